@@ -1,0 +1,22 @@
+PYTHON ?= python3
+
+.PHONY: demo test clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/xpdeval demo
+
+test: .venv/installed
+	.venv/bin/python -m pytest -n auto
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[test]"
+	touch $@
+
+clean:
+	rm -rf .venv .venv-demo

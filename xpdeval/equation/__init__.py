@@ -1,0 +1,1 @@
+"""Equations: grammar, dialects, canonical form and symbolic calculus."""

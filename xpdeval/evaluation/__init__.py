@@ -1,0 +1,1 @@
+"""Candidates and metrics to the result table; scenarios; verdicts."""

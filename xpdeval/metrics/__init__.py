@@ -1,0 +1,1 @@
+"""The metrics, a module per family."""

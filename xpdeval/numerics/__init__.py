@@ -1,0 +1,1 @@
+"""Grids, derivatives, weak forms, time steppers and error control, on plain arrays."""

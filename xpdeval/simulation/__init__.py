@@ -1,0 +1,1 @@
+"""From an equation and a labelled start to a labelled solution."""
