@@ -1,0 +1,189 @@
+"""An equation as a system that is first order in time and solved for its rates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.terms import Call, Fractional, Group, Jet, Law, Sum, Term
+
+
+class Unsolvable(ValueError):
+    """The equation cannot be marched in time; the message says why."""
+
+
+@dataclass(frozen=True)
+class System:
+    """``masses[i] = rates[i]`` for each of the state `variables`.
+
+    A field that is second order in time has a further state variable, named like ``"u_t"``, so
+    that u_xt is ``Jet("u_t", (("x", 1),))``. Only `given` fields keep derivatives in time.
+
+    ``masses[i]`` is linear, with constant coefficients, in space derivatives of variable i, and
+    stands for that operator applied to the variable's rate. It is the variable itself unless the
+    equation has mixed terms: ``u_t = u_xxt + f`` has the mass ``u - u_xx`` and the rate ``f``.
+    """
+
+    variables: tuple[str, ...]
+    fields: tuple[str, ...]
+    given: tuple[str, ...]
+    rates: tuple[Sum, ...]
+    masses: tuple[Sum, ...]
+
+    @property
+    def has_mass(self) -> bool:
+        pairs = zip(self.variables, self.masses, strict=True)
+        return any(mass != Sum.of(Jet(name)) for name, mass in pairs)
+
+
+def rate_name(field: str, order: int = 1) -> str:
+    """The state variable that holds a field's time derivative of this order."""
+    return f"{field}_{'t' * order}" if order else field
+
+
+def first_order_system(laws: Sequence[Law]) -> System:
+    """The system of these laws: their fields first, then the fields' lower time derivatives."""
+    orders = {law.variable: _time_order(law) for law in laws}
+    masses, rates = {}, {}
+    for law in laws:
+        masses[law.variable], rates[law.variable] = _solve_for_rate(law, orders[law.variable])
+    for _ in laws:
+        rates = {name: _without_rates(rate, rates, masses, orders) for name, rate in rates.items()}
+    for name, rate in rates.items():
+        for jet in rate.jets:
+            if jet.field in orders and jet.order("t") >= orders[jet.field]:
+                raise Unsolvable(
+                    f"The law of {name} cannot be solved for its time derivative, because it "
+                    f"holds {jet}. Write it with that term eliminated."
+                )
+
+    def as_state(jet: Jet) -> Sum:
+        if jet.field not in orders:
+            return Sum.of(jet)
+        return Sum.of(Jet(rate_name(jet.field, jet.order("t")), _in_space(jet)))
+
+    states = [(name, 0) for name in orders]
+    states += [(name, n) for name, order in orders.items() for n in range(1, order)]
+    state_rates, state_masses = [], []
+    for name, n in states:
+        own = rate_name(name, n)
+        if n + 1 < orders[name]:
+            state_rates.append(Sum.of(Jet(rate_name(name, n + 1))))
+            state_masses.append(Sum.of(Jet(own)))
+        else:
+            state_rates.append(substitute(rates[name], as_state))
+            state_masses.append(_renamed(masses[name], own))
+    given = {jet.field for rate in rates.values() for jet in rate.jets} - set(orders)
+    return System(
+        variables=tuple(rate_name(*state) for state in states),
+        fields=tuple(orders),
+        given=tuple(sorted(given)),
+        rates=tuple(state_rates),
+        masses=tuple(state_masses),
+    )
+
+
+def substitute(expression: Sum, replacement: Callable[[Jet], Sum]) -> Sum:
+    """The expression with each jet, nested ones too, replaced."""
+    total = Sum.of(0)
+    for term, coefficient in expression.terms:
+        product = Sum.of(coefficient)
+        for factor, power in term.factors:
+            product = product * _raised(_substituted(factor, replacement), power)
+        total = total + product
+    return total
+
+
+def _substituted(factor: object, replacement: Callable[[Jet], Sum]) -> Sum:
+    if isinstance(factor, Jet):
+        return replacement(factor)
+    if isinstance(factor, Call):
+        return Sum.of(Call(factor.function, substitute(factor.argument, replacement)))
+    if isinstance(factor, Group):
+        return substitute(factor.body, replacement)
+    if isinstance(factor, Fractional):
+        operand = _lone_factor(replacement(factor.operand))
+        if factor.dim == "t" or not isinstance(operand, Jet):
+            raise Unsolvable(f"{factor} cannot stand on the right-hand side of a law.")
+        return Sum.of(replace(factor, operand=operand))
+    return Sum.of(factor)  # type: ignore[arg-type]
+
+
+def _lone_factor(expression: Sum) -> object:
+    """The factor that the expression consists of, or None."""
+    match expression.terms:
+        case ((Term(factors=((factor, 1),)), 1),):
+            return factor
+    return None
+
+
+def _raised(base: Sum, power: float) -> Sum:
+    if power == 1:
+        return base
+    if (factor := _lone_factor(base)) is not None:
+        return Sum.of(Term(((factor, power),)))  # type: ignore[arg-type]
+    if power < 0 or power != int(power):
+        return Sum.of(Term(((Group(base), power),)))
+    return base * _raised(base, power - 1)
+
+
+def _time_order(law: Law) -> int:
+    if not isinstance(law.lhs, Jet):
+        raise Unsolvable(f"{law.lhs} is not a time derivative of whole order.")
+    return law.lhs.order("t")
+
+
+def _in_space(jet: Jet) -> tuple[tuple[str, int], ...]:
+    return tuple((dim, n) for dim, n in jet.orders if dim != "t")
+
+
+def _renamed(expression: Sum, field: str) -> Sum:
+    return substitute(expression, lambda jet: Sum.of(Jet(field, jet.orders)))
+
+
+def _solve_for_rate(law: Law, order: int) -> tuple[Sum, Sum]:
+    """The law's mass, and its right-hand side less the terms that are linear in its own rate."""
+    own = Sum.of(Jet(law.variable))
+    mass, divisor, rest = own, Sum.of(1), Sum.of(0)
+    for term, coefficient in law.rhs.terms:
+        factor = _lone_factor(Sum.of(term))
+        if isinstance(factor, Jet) and (factor.field, factor.order("t")) == (law.variable, order):
+            mass = mass - Sum.of(coefficient) * Sum.of(Jet(law.variable, _in_space(factor)))
+        elif (law.lhs, 1) in term.factors:
+            others = Term(tuple(pair for pair in term.factors if pair[0] != law.lhs))
+            divisor = divisor - Sum.of(coefficient) * Sum.of(others)
+        else:
+            rest = rest + Sum.of(coefficient) * Sum.of(term)
+    if divisor == Sum.of(1):
+        return mass, rest
+    if mass != own:
+        raise Unsolvable(
+            f"The law of {law.variable} cannot be solved for {law.lhs}: mixed derivatives need "
+            f"{law.lhs} to have a constant coefficient."
+        )
+    return mass, rest * _raised(divisor, -1)
+
+
+def _without_rates(
+    rate: Sum, rates: Mapping[str, Sum], masses: Mapping[str, Sum], orders: Mapping[str, int]
+) -> Sum:
+    """The rate with the time derivatives that other laws state replaced by what they state."""
+
+    def is_stated(jet: Jet) -> bool:
+        return (
+            jet.order("t") == orders.get(jet.field)
+            and rates[jet.field] is not rate
+            and masses[jet.field] == Sum.of(Jet(jet.field))
+        )
+
+    def stated(jet: Jet) -> Sum:
+        if not is_stated(jet):
+            return Sum.of(jet)
+        value = rates[jet.field]
+        for dim, n in _in_space(jet):
+            for _ in range(n):
+                value = differentiate(value, dim)
+        return value
+
+    return substitute(rate, stated) if any(map(is_stated, rate.jets)) else rate
