@@ -1,0 +1,148 @@
+"""Powers, functions and substitution, each giving a sum in canonical form."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable, Iterable
+
+from xpdeval.equation.errors import MAX_EXPONENT, EquationError
+from xpdeval.equation.terms import (
+    Call,
+    Coordinate,
+    Factor,
+    Fractional,
+    Group,
+    Jet,
+    Number,
+    Power,
+    Sum,
+    Term,
+    number_text,
+)
+
+_ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "erf", "sign"})
+_EVEN = frozenset({"cos", "cosh"})
+_OF_A_NUMBER: dict[str, Callable[[Number], Number]] = {
+    "abs": abs,
+    "sign": lambda z: z / abs(z) if z else 0.0,
+    "conj": lambda z: z.conjugate(),
+    "re": lambda z: z.real,
+    "im": lambda z: z.imag,
+}
+
+
+def total(sums: Iterable[Sum]) -> Sum:
+    """The sum of many sums, collected once."""
+    return Sum.collect(pair for part in sums for pair in part.terms)
+
+
+def power(base: Sum, exponent: Power) -> Sum:
+    """`base ** exponent`, expanded where that holds for fields of either sign."""
+    exponent = int(exponent) if exponent == int(exponent) else exponent
+    if (value := base.constant) is not None:
+        return Sum.of(_number_power(value, exponent))
+    if abs(exponent) > MAX_EXPONENT:
+        raise EquationError(
+            f"The exponent {number_text(exponent)} passes the limit of {MAX_EXPONENT}."
+        )
+    if exponent in (0, 1):
+        return base if exponent else Sum.of(1.0)
+    term, value = base.terms[0]
+    whole = isinstance(exponent, int)
+    if len(base.terms) == 1 and (whole or _root_splits(term, value)):
+        raised = Term.from_powers({f: p * exponent for f, p in term.factors})
+        return Sum.of(raised) * _number_power(value, exponent)
+    if isinstance(exponent, int) and exponent > 0:
+        result = base
+        for _ in range(exponent - 1):
+            result = result * base
+        return result
+    # The first coefficient is taken out, so that 2/(2 + 2*u) and 1/(1 + u) are one term.
+    scale = value if whole else abs(value)
+    body = Sum.collect((t, 1.0 if c == scale else c / scale) for t, c in base.terms)
+    if not whole and abs(abs(value) - 1) < 1e-15:
+        body, scale = base, 1.0
+    return Sum.of(Term.of(Group(body), exponent)) * _number_power(scale, exponent)
+
+
+def _root_splits(term: Term, value: Number) -> bool:
+    """sqrt(4*u) is 2*sqrt(u), but sqrt(u^2) is not u, nor sqrt(u*v) sqrt(u)*sqrt(v)."""
+    signed = [
+        p
+        for f, p in term.factors
+        if isinstance(p, int) and not (isinstance(f, Call) and f.function == "abs")
+    ]
+    return not value.imag and value.real > 0 and signed in ([], [1], [-1])
+
+
+def _number_power(value: Number, exponent: Power) -> Number:
+    if value == 0 and exponent < 0:
+        raise EquationError("This divides by zero.")
+    try:
+        if exponent == 0.5 and not value.imag and value.real < 0:
+            return cmath.sqrt(value)
+        return value**exponent
+    except (OverflowError, ZeroDivisionError):
+        raise EquationError("This power is not a finite number.") from None
+
+
+def call(function: str, argument: Sum) -> Sum:
+    """`function(argument)`, with numbers worked out and the signs of sin(-u) or abs(-u) outside."""
+    if (value := argument.constant) is not None:
+        return Sum.of(_of_number(function, value))
+    term, value = argument.terms[0]
+    if function == "conj":
+        return total(_conjugate(t) * c.conjugate() for t, c in argument.terms)
+    if function == "abs" and len(argument.terms) == 1 and value != 1:
+        return call("abs", Sum.of(term)) * abs(value)
+    if not value.imag and value.real < 0 and (function in _ODD | _EVEN or function == "abs"):
+        flipped = Sum.of(Call(function, -argument))
+        return -flipped if function in _ODD else flipped
+    return Sum.of(Call(function, argument))
+
+
+def _conjugate(term: Term) -> Sum:
+    result = Sum.of(1.0)
+    for factor, exponent in term.factors:
+        name = factor.function if isinstance(factor, Call) else ""
+        if isinstance(factor, Coordinate) or name in ("abs", "re", "im"):
+            mirrored = Sum.of(factor)
+        elif isinstance(factor, Call):
+            argument = factor.argument
+            mirrored = argument if name == "conj" else call(name, call("conj", argument))
+        elif isinstance(factor, Group):
+            mirrored = call("conj", factor.body)
+        else:
+            mirrored = Sum.of(Call("conj", Sum.of(factor)))
+        result = result * power(mirrored, exponent)
+    return result
+
+
+def _of_number(function: str, value: Number) -> Number:
+    try:
+        if function in _OF_A_NUMBER:
+            return _OF_A_NUMBER[function](value)
+        result: Number = getattr(cmath if value.imag else math, function)(value)
+    except (ValueError, OverflowError, AttributeError):
+        raise EquationError(f"{function}({number_text(value)}) is not a finite number.") from None
+    return result
+
+
+def substitute(expression: Sum, replace: Callable[[Jet | Coordinate | Fractional], Sum]) -> Sum:
+    """Put `replace(leaf)` for every jet, coordinate and fractional derivative, at any depth."""
+
+    def raised(factor: Factor, exponent: Power) -> Sum:
+        if isinstance(factor, Call):
+            return power(call(factor.function, substitute(factor.argument, replace)), exponent)
+        if isinstance(factor, Group):
+            return power(substitute(factor.body, replace), exponent)
+        return power(replace(factor), exponent)
+
+    def product(term: Term, value: Number) -> Sum:
+        result = Sum.of(value)
+        for factor, exponent in term.factors:
+            result = result * raised(factor, exponent)
+        return result
+
+    return total(product(term, value) for term, value in expression.terms)

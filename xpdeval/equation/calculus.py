@@ -1,0 +1,103 @@
+"""Derivatives of sums: along a coordinate, and with respect to one jet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from xpdeval.equation.algebra import call, power, total
+from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.terms import (
+    TIME,
+    Call,
+    Coordinate,
+    Factor,
+    Fractional,
+    Group,
+    Jet,
+    Sum,
+    Term,
+)
+
+_Leaf = Jet | Coordinate | Fractional
+_ZERO, _UNIT = Sum(), Sum.of(1.0)
+
+_SLOPES: dict[str, Callable[[Sum], Sum]] = {
+    "sin": lambda a: call("cos", a),
+    "cos": lambda a: -call("sin", a),
+    "tan": lambda a: 1 + power(call("tan", a), 2),
+    "exp": lambda a: call("exp", a),
+    "log": lambda a: power(a, -1),
+    "sinh": lambda a: call("cosh", a),
+    "cosh": lambda a: call("sinh", a),
+    "tanh": lambda a: 1 - power(call("tanh", a), 2),
+    "asin": lambda a: power(1 - a * a, -0.5),
+    "acos": lambda a: -power(1 - a * a, -0.5),
+    "atan": lambda a: power(1 + a * a, -1),
+    "erf": lambda a: call("exp", -(a * a)) * (2 / math.sqrt(math.pi)),
+    "abs": lambda a: call("sign", a),
+    "sign": lambda a: _ZERO,
+}
+
+
+def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) -> Sum:
+    """The total derivative along `dim`.
+
+    The derivative of abs(u) is sign(u)*u_x unless `complex_fields` is set.
+
+    >>> u = Sum.of(Jet("u"))
+    >>> print(differentiate(u * u, "x"))
+    2*u*u_x
+    """
+
+    def of_leaf(leaf: _Leaf) -> Sum:
+        if isinstance(leaf, Coordinate):
+            return _UNIT if leaf.name == dim else _ZERO
+        if isinstance(leaf, Jet):
+            return Sum.of(leaf.differentiated(dim))
+        if leaf.dim != dim:
+            return Sum.of(replace(leaf, operand=leaf.operand.differentiated(dim)))
+        if leaf.kind == "riemann_liouville" and leaf.order + 1 <= MAX_ORDER:
+            return Sum.of(replace(leaf, order=leaf.order + 1)) * (-1 if leaf.side == "right" else 1)
+        where = "time" if dim == TIME else dim
+        raise EquationError(f"{leaf} cannot be differentiated again in {where}.")
+
+    return _chain(expression, of_leaf, complex_fields)
+
+
+def partial(expression: Sum, jet: Jet | Coordinate | Fractional) -> Sum:
+    """The derivative with respect to one jet, all others held fixed.
+
+    For a complex field it is the derivative along a real change of the jet. A fractional
+    derivative counts as a variable of its own.
+    """
+    return _chain(expression, lambda leaf: _UNIT if leaf == jet else _ZERO, False)
+
+
+def _chain(expression: Sum, of_leaf: Callable[[_Leaf], Sum], complex_fields: bool) -> Sum:
+    def of_factor(factor: Factor) -> Sum:
+        if isinstance(factor, Group):
+            return _chain(factor.body, of_leaf, complex_fields)
+        if not isinstance(factor, Call):
+            return of_leaf(factor)
+        argument = factor.argument
+        change = _chain(argument, of_leaf, complex_fields)
+        if not change.terms:
+            return _ZERO
+        if factor.function in ("conj", "re", "im"):
+            return call(factor.function, change)
+        if factor.function == "abs" and complex_fields:
+            both = call("conj", argument) * change + argument * call("conj", change)
+            return both * power(Sum.of(factor), -1) * 0.5
+        return _SLOPES[factor.function](argument) * change
+
+    def pieces() -> Iterator[Sum]:
+        for term, value in expression.terms:
+            for factor, exponent in term.factors:
+                change = of_factor(factor)
+                if change.terms:
+                    rest = term * Term(((factor, -1),))
+                    yield Sum(((rest, value * exponent),)) * change
+
+    return total(pieces())

@@ -1,0 +1,37 @@
+"""The error raised for an equation that cannot be read, and the limits on its size."""
+
+from __future__ import annotations
+
+MAX_TEXT_BYTES = 200_000
+MAX_NESTING = 100
+MAX_TERMS = 5_000
+MAX_EXPONENT = 64
+MAX_ORDER = 12
+
+_SHOWN = 100
+
+
+class EquationError(ValueError):
+    """An equation cannot be read; the message names the cause, the place and the fix."""
+
+
+def error_at(text: str, start: int, end: int, cause: str, fix: str = "") -> EquationError:
+    """An error that quotes the line of `text` and underlines `text[start:end]`."""
+    start = min(start, len(text))
+    first = text.rfind("\n", 0, start) + 1
+    last = text.find("\n", start)
+    last = len(text) if last < 0 else last
+    left = first if last - first <= _SHOWN else max(first, start - _SHOWN // 2)
+    right = min(last, left + _SHOWN)
+    lead = "... " if left > first else ""
+    line = "".join(c if c.isprintable() else " " for c in text[left:right])
+    lines = [
+        cause,
+        f"    {lead}{line}{' ...' if right < last else ''}",
+        "    " + " " * (len(lead) + start - left) + "^" * max(1, min(end, right) - start),
+    ]
+    return EquationError("\n".join([*lines, fix] if fix else lines))
+
+
+def too_many_terms() -> EquationError:
+    return EquationError(f"The expansion passes the limit of {MAX_TERMS:,} terms.")

@@ -1,0 +1,400 @@
+"""The canonical form: a law is a sum of terms, and a term a product of powers of factors.
+
+Everything here is immutable and hashable, and `str()` gives text that parses back.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal, TypeAlias
+
+from xpdeval.equation.errors import MAX_TERMS, too_many_terms
+
+Number: TypeAlias = float | complex
+Power: TypeAlias = int | float
+
+TIME = "t"
+SPACE = ("x", "y", "z")
+FUNCTIONS = (
+    *("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "erf", "abs", "sign", "conj", "re", "im"),
+)
+
+_PLAIN_NAME = re.compile(r"[^\W\d_][^\W_]*(_[^\W_]+)*")
+_READS_AS_SOMETHING_ELSE = re.compile(
+    rf".*_[txyz]+|[txyz]|{'|'.join(FUNCTIONS)}|pi|given|[Dd]_.*|.*[Δπ].*"
+)
+# Rounding leaves about this much of two coefficients that cancel, as in 0.1 + 0.2 - 0.3.
+_ROUNDING = 4e-16
+
+
+@lru_cache(maxsize=1024)
+def name_text(name: str) -> str:
+    """A field's name as it is typed: in backticks if it would read as something else."""
+    plain = _PLAIN_NAME.fullmatch(name) and not _READS_AS_SOMETHING_ELSE.fullmatch(name)
+    return name if plain else f"`{name}`"
+
+
+def number_text(value: Number) -> str:
+    """The shortest text that reads back as exactly `value`."""
+    if isinstance(value, complex):
+        imaginary = f"{number_text(abs(value.imag))}j"
+        if value.real == 0:
+            return f"-{imaginary}" if value.imag < 0 else imaginary
+        return f"({number_text(value.real)}{'-' if value.imag < 0 else '+'}{imaginary})"
+    return repr(float(value)).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Jet:
+    """A field or one of its partial derivatives: u_xxt is `Jet("u", (("t", 1), ("x", 2)))`."""
+
+    field: str
+    orders: tuple[tuple[str, int], ...] = ()
+
+    def order(self, dim: str) -> int:
+        return next((n for name, n in self.orders if name == dim), 0)
+
+    @property
+    def space_order(self) -> int:
+        return sum(n for name, n in self.orders if name != TIME)
+
+    @property
+    def total_order(self) -> int:
+        return sum(n for _, n in self.orders)
+
+    def differentiated(self, dim: str, n: int = 1) -> Jet:
+        orders = dict(self.orders)
+        orders[dim] = orders.get(dim, 0) + n
+        return Jet(self.field, tuple(sorted(pair for pair in orders.items() if pair[1])))
+
+    @property
+    def subscript(self) -> str:
+        """Space first and time last, as in u_xxt."""
+        space = "".join(name * n for name, n in self.orders if name != TIME)
+        return space + TIME * self.order(TIME)
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return (1, self.total_order, self.field, self.subscript)
+
+    def __str__(self) -> str:
+        return name_text(self.field) + (f"_{self.subscript}" if self.orders else "")
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """t, x, y or z."""
+
+    name: str
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (0, self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """One of `FUNCTIONS`, applied to a sum."""
+
+    function: str
+    argument: Sum
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return (2, self.function, self.argument.key)
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.argument})"
+
+
+@dataclass(frozen=True)
+class Group:
+    """A sum that cannot be expanded, because its power is negative or fractional."""
+
+    body: Sum
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return (3, self.body.key)
+
+    def __str__(self) -> str:
+        return f"({self.body})"
+
+
+@dataclass(frozen=True)
+class Fractional:
+    """A derivative of fractional order. Riesz's acts on all space dims, so its `dim` is None."""
+
+    kind: Literal["riesz", "caputo", "riemann_liouville"]
+    operand: Jet
+    order: float
+    dim: str | None = None
+    side: Literal["left", "right"] = "left"
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (4, self.kind, self.operand.key, self.dim or "", self.side, self.order)
+
+    def __str__(self) -> str:
+        arguments = [str(self.operand), number_text(self.order)]
+        if self.dim not in (None, TIME) or self.side == "right":
+            arguments.append(str(self.dim))
+        if self.side == "right":
+            arguments.append("right")
+        return f"{self.kind}({', '.join(arguments)})"
+
+
+Factor: TypeAlias = Jet | Coordinate | Call | Group | Fractional
+
+
+def inside(factor: Factor) -> Sum | None:
+    """The sum that a function or a group encloses."""
+    if isinstance(factor, Call):
+        return factor.argument
+    return factor.body if isinstance(factor, Group) else None
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of powers of factors, with no coefficient. `Term(())` is 1."""
+
+    factors: tuple[tuple[Factor, Power], ...] = ()
+
+    @classmethod
+    def of(cls, factor: Factor, power: Power = 1) -> Term:
+        return cls.from_powers({factor: power})
+
+    @classmethod
+    def from_powers(cls, powers: Mapping[Factor, Power]) -> Term:
+        """The canonical product: sorted, no zero power, and u*conj(u) written abs(u)^2."""
+        if any(isinstance(f, Call) and f.function == "conj" for f in powers):
+            powers = _with_moduli(powers)
+        kept = [(f, _tidy_power(p)) for f, p in powers.items()]
+        return cls(tuple(sorted((pair for pair in kept if pair[1]), key=lambda p: p[0].key)))
+
+    def __mul__(self, other: Term) -> Term:
+        if not self.factors or not other.factors:
+            return self if self.factors else other
+        powers = dict(self.factors)
+        for factor, power in other.factors:
+            powers[factor] = powers.get(factor, 0) + power
+        return Term.from_powers(powers)
+
+    def walk(self) -> Iterator[Factor]:
+        """Every factor, those inside functions and groups too."""
+        for factor, _ in self.factors:
+            yield factor
+            if (body := inside(factor)) is not None:
+                yield from body.walk()
+
+    @cached_property
+    def jets(self) -> frozenset[Jet]:
+        """Every field and derivative, nested ones and the operands of fractional ones too."""
+        found = (f.operand if isinstance(f, Fractional) else f for f in self.walk())
+        return frozenset(f for f in found if isinstance(f, Jet))
+
+    @cached_property
+    def degree(self) -> int | None:
+        """The degree as a polynomial in the fields and their conjugates; None if it is not one."""
+        total = 0
+        for factor, power in self.factors:
+            body = inside(factor)
+            if isinstance(factor, Coordinate) or (body is not None and not body.jets):
+                continue
+            if not isinstance(power, int) or power < 0:
+                return None
+            if body is None:
+                total += power
+                continue
+            name = factor.function if isinstance(factor, Call) else ""
+            polynomial = name in ("conj", "re", "im") or (name == "abs" and power % 2 == 0)
+            if not polynomial or body.degree is None:
+                return None
+            total += power * body.degree
+        return total
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        """Terms are sorted by highest derivative, then by degree."""
+        highest = max((jet.total_order for jet in self.jets), default=0)
+        return (
+            highest,
+            sum(p for _, p in self.factors),
+            tuple((f.key, p) for f, p in self.factors),
+        )
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.factors)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The cached hash must stay behind: another process hashes strings differently.
+        return (Term, (self.factors,))
+
+    @cached_property
+    def _text(self) -> str:
+        return "*".join(str(f) + _power_text(p) for f, p in self.factors) or "1"
+
+    def __str__(self) -> str:
+        return self._text
+
+
+ONE = Term(())
+
+
+def _tidy_power(power: Power) -> Power:
+    return round(power) if abs(power - round(power)) < 1e-14 else power
+
+
+def _power_text(power: Power) -> str:
+    if power == 1:
+        return ""
+    return f"^{number_text(power)}" if power > 0 else f"^({number_text(power)})"
+
+
+def _with_moduli(powers: Mapping[Factor, Power]) -> dict[Factor, Power]:
+    merged = dict(powers)
+    for factor, power in powers.items():
+        if isinstance(factor, Call) and factor.function == "conj":
+            plain = factor.argument.lone_factor
+            shared = min(power, merged.get(plain, 0)) if plain else 0
+            if plain and shared >= 1 and shared == int(shared):
+                modulus = Call("abs", factor.argument)
+                merged[factor] -= shared
+                merged[plain] -= shared
+                merged[modulus] = merged.get(modulus, 0) + 2 * shared
+    return merged
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Terms with their coefficients: expanded, sorted, and none of them zero. `Sum()` is 0."""
+
+    terms: tuple[tuple[Term, Number], ...] = ()
+
+    @classmethod
+    def of(cls, value: Sum | Factor | Term | Number) -> Sum:
+        if isinstance(value, Sum):
+            return value
+        if isinstance(value, Jet | Coordinate | Call | Group | Fractional):
+            value = Term(((value, 1),))
+        return cls(((value, 1.0),)) if isinstance(value, Term) else cls.collect([(ONE, value)])
+
+    @classmethod
+    def collect(cls, pairs: Iterable[tuple[Term, Number]]) -> Sum:
+        """Add up (term, coefficient) pairs, given in any order."""
+        totals: dict[Term, Number] = {}
+        for term, value in pairs:
+            before = totals.get(term)
+            if before is not None:
+                value = before + value
+                if abs(value) < _ROUNDING * abs(before):
+                    value = 0.0
+            elif len(totals) >= MAX_TERMS:
+                raise too_many_terms()
+            totals[term] = value
+        kept = [(t, complex(c) if c.imag else float(c.real)) for t, c in totals.items() if c != 0]
+        if len(kept) > 1:
+            kept.sort(key=lambda pair: pair[0].key)
+        return cls(tuple(kept))
+
+    @property
+    def coefficients(self) -> dict[Term, Number]:
+        return dict(self.terms)
+
+    def walk(self) -> Iterator[Factor]:
+        """Every factor of every term, nested ones too."""
+        for term, _ in self.terms:
+            yield from term.walk()
+
+    @cached_property
+    def jets(self) -> frozenset[Jet]:
+        return frozenset().union(*(term.jets for term, _ in self.terms))
+
+    @property
+    def degree(self) -> int | None:
+        degrees = [term.degree for term, _ in self.terms]
+        return None if None in degrees else max((d or 0 for d in degrees), default=0)
+
+    @property
+    def constant(self) -> Number | None:
+        """The value, if the sum is just a number."""
+        if not self.terms:
+            return 0.0
+        return self.terms[0][1] if len(self.terms) == 1 and not self.terms[0][0].factors else None
+
+    @property
+    def lone_factor(self) -> Factor | None:
+        """The factor, if the sum is just that: coefficient 1, power 1."""
+        match self.terms:
+            case ((Term(((factor, 1),)), 1),):
+                return factor
+        return None
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return tuple((term.key, value.real, value.imag) for term, value in self.terms)
+
+    def __add__(self, other: Sum | Number) -> Sum:
+        return Sum.collect(self.terms + Sum.of(other).terms)
+
+    def __neg__(self) -> Sum:
+        return Sum(tuple((term, -value) for term, value in self.terms))
+
+    def __sub__(self, other: Sum | Number) -> Sum:
+        return self + -Sum.of(other)
+
+    def __rsub__(self, other: Number) -> Sum:
+        return -self + other
+
+    def __mul__(self, other: Sum | Number) -> Sum:
+        right = Sum.of(other).terms
+        products = ((s * t, a * b) for s, a in self.terms for t, b in right)
+        return Sum.collect(pair for product in products for pair in _opened(*product))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __str__(self) -> str:
+        text = ""
+        for term, value in self.terms:
+            number = number_text(value)
+            negative, size = number.startswith("-"), number.removeprefix("-")
+            piece = size if not term.factors else str(term) if size == "1" else f"{size}*{term}"
+            text += (" - " if negative else " + ") + piece if text else "-" * negative + piece
+        return text or "0"
+
+
+def _opened(term: Term, value: Number) -> tuple[tuple[Term, Number], ...]:
+    """Expand a group whose power has become whole, as in sqrt(1 + u)*sqrt(1 + u)."""
+    for factor, power in term.factors:
+        if isinstance(factor, Group) and isinstance(power, int) and power > 0:
+            rest = Sum(((term * Term(((factor, -1),)), value),))
+            return (rest * factor.body).terms
+    return ((term, value),)
+
+
+@dataclass(frozen=True)
+class Law:
+    """One field's evolution: its highest pure time derivative equals the rest."""
+
+    variable: str
+    lhs: Jet | Fractional
+    rhs: Sum
+
+    @property
+    def time_order(self) -> float:
+        return self.lhs.order if isinstance(self.lhs, Fractional) else self.lhs.order(TIME)
+
+    def __str__(self) -> str:
+        return f"{self.lhs} = {self.rhs}"
