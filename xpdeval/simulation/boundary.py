@@ -1,0 +1,115 @@
+"""From the user's `bc=` to a condition on every wall."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData, Neumann
+
+if TYPE_CHECKING:
+    from xpdeval.fields.probe import Probe
+
+_NAMED: dict[str, Condition] = {
+    "dirichlet": Dirichlet(),
+    "neumann": Neumann(),
+    "clamped": Dirichlet(extra="clamped"),
+    "hinged": Dirichlet(extra="hinged"),
+    "data": FromData(),
+}
+_FORMS = (
+    "bc= takes 'auto', 'periodic', 'dirichlet', 'neumann', 'clamped', 'hinged', 'data', a "
+    "Dirichlet, Neumann or Robin, a (low, high) pair of walls, or a dict of these by axis or field."
+)
+
+
+def resolve_boundary(
+    bc: object, space: tuple[str, ...], variables: Iterable[str], probe: Probe | None
+) -> Boundary:
+    """The conditions that `bc` sets for each variable on each axis.
+
+    "auto" asks the probe whether an axis's seam is smooth; without data it means periodic.
+
+    >>> print(resolve_boundary({"x": ("dirichlet", Neumann(1)), "y": "periodic"}, ("x", "y"),
+    ...                        ["u"], None))
+    y: periodic; u on x: Dirichlet(0.0), Neumann(1.0)
+    """
+    if isinstance(bc, Boundary):
+        return bc
+    variables = tuple(variables)
+    periodic: dict[str, bool] = {}
+    conditions: dict[tuple[str, str], tuple[Condition, Condition]] = {}
+    notes = []
+    for dim in space:
+        choices = {name: _select(bc, dim, name, space, variables) for name in variables or ("u",)}
+        choices = {name: choice for name, choice in choices.items() if choice is not None}
+        if not choices:
+            raise ValueError(f"bc= says nothing of the axis {dim!r}: give it walls or 'periodic'.")
+        automatic = [name for name, choice in choices.items() if choice == "auto"]
+        if automatic:
+            seam = None if probe is None else probe.seams[dim]
+            smooth = seam is None or seam.periodic
+            if stated := [choice for choice in choices.values() if choice != "auto"]:
+                smooth = stated[0] == "periodic"
+            elif seam is not None and seam.doubtful:
+                taken = "as periodic" if smooth else "to have walls, driven from the data"
+                notes.append(f"the seam in {dim} is in doubt and was taken {taken}; pass bc=")
+            choices |= dict.fromkeys(automatic, "periodic" if smooth else "data")
+        wraps = {choice == "periodic" for choice in choices.values()}
+        if len(wraps) > 1:
+            raise ValueError(f"The axis {dim!r} must be periodic for every field or for none.")
+        periodic[dim] = wraps.pop()
+        if not periodic[dim]:
+            for name, choice in choices.items():
+                noise = probe.noise.get(name, 0.0) if probe is not None else 0.0
+                conditions[name, dim] = _pair(choice, space, float(noise))
+    return Boundary(periodic, conditions, "; ".join(notes))
+
+
+def _select(
+    bc: object, dim: str, variable: str, space: tuple[str, ...], variables: tuple[str, ...]
+) -> object:
+    """What dicts by axis and by field, nested either way, say of one field on one axis."""
+    while isinstance(bc, Mapping):
+        keys = set(bc)
+        if keys in ({"low", "high"}, {"left", "right"}):
+            return bc.get("low", bc.get("left")), bc.get("high", bc.get("right"))
+        if not keys <= set(space) and not keys <= set(variables):
+            raise ValueError(
+                f"The keys of bc= must be all axes ({', '.join(space)}) or all fields "
+                f"({', '.join(variables)}), not {', '.join(map(repr, bc))}."
+            )
+        key = dim if keys <= set(space) else variable
+        if key not in bc:
+            # A given field needs no walls; the solver objects if an evolving one has none.
+            return None
+        bc = bc[key]
+    if not isinstance(bc, str | tuple | list | Condition):
+        raise ValueError(f"Cannot read {bc!r} as a boundary condition. {_FORMS}")
+    return bc.strip().lower() if isinstance(bc, str) else bc
+
+
+def _pair(choice: object, space: tuple[str, ...], noise: float) -> tuple[Condition, Condition]:
+    sides = choice if isinstance(choice, tuple | list) else (choice, choice)
+    if len(sides) != 2:
+        raise ValueError(f"An axis has two walls, but bc= lists {len(sides)}. {_FORMS}")
+    return _wall(sides[0], space, noise), _wall(sides[1], space, noise)
+
+
+def _wall(choice: object, space: tuple[str, ...], noise: float) -> Condition:
+    if isinstance(choice, str):
+        name = choice.strip().lower()
+        if name in ("periodic", "auto"):
+            raise ValueError(f"{name!r} holds for a whole axis, so it cannot be one of a pair.")
+        choice = _NAMED.get(name, choice)
+    if not isinstance(choice, Condition):
+        raise ValueError(f"Cannot read {choice!r} as a boundary condition. {_FORMS}")
+    if isinstance(choice, FromData):
+        return FromData(choice.noise or noise)
+    assert not isinstance(choice.extra, str | Mapping)
+    for value in (choice.value, *(value for _, value in choice.extra or ())):
+        if isinstance(value, str):
+            from xpdeval.numerics.wall_values import parse_value
+
+            parse_value(value, space)  # A misspelt value is the caller's error, not a candidate's.
+    return choice
