@@ -1,0 +1,133 @@
+"""Laws linearised about given states, with the coefficients frozen there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation.calculus import partial
+from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Sum, Term
+from xpdeval.numerics.pointwise import evaluate_sum
+
+Lookup = Callable[[Any], Any]
+# A derivative of a field, and whether it is the imaginary part that is perturbed.
+_Seed = tuple[Jet | Fractional, bool]
+_ARGUMENT = Jet("z")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """`coefficient` times a derivative of unknown `column`, on the right of law `row`.
+
+    A complex field counts as two unknowns, so coefficients are real. `source` is the term that
+    gave the entry.
+    """
+
+    row: int
+    column: int
+    derivative: Jet | Fractional
+    coefficient: Any
+    source: Sum
+
+    @property
+    def jet(self) -> Jet:
+        return (
+            self.derivative.operand if isinstance(self.derivative, Fractional) else self.derivative
+        )
+
+    @property
+    def space_order(self) -> float:
+        extra = self.derivative.order if isinstance(self.derivative, Fractional) else 0
+        return float(self.jet.space_order + extra)
+
+    def depends_on(self, quantity: Jet | Coordinate | Fractional) -> bool:
+        """Whether the coefficient varies with this quantity."""
+        term = self.source.terms[0][0]
+        rest = Term(tuple(pair for pair in term.factors if pair != (self.derivative, 1)))
+        return quantity in set(rest.walk())
+
+    def symbol(self, directions: np.ndarray, dims: Sequence[str]) -> np.ndarray:
+        """What the space derivative does to a wave of unit wavenumber in each direction."""
+        value = np.full(len(directions), (1, 1j, -1, -1j)[self.jet.space_order % 4], complex)
+        for column, dim in enumerate(dims):
+            if order := self.jet.order(dim):
+                value *= directions[:, column] ** order
+        if not isinstance(self.derivative, Fractional):
+            return value
+        if self.derivative.dim is None:
+            return -value
+        side = 1j if self.derivative.side == "left" else -1j
+        along = directions[:, list(dims).index(self.derivative.dim)]
+        return value * (side * along) ** self.derivative.order
+
+
+def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[Entry]:
+    """The derivative of each right-hand side by each derivative of each unknown."""
+    columns = {law.variable: index for index, law in enumerate(laws)}
+    parts = (False, True) if is_complex else (False,)
+    entries = []
+    for row, law in enumerate(laws):
+        for term, coefficient in law.rhs.terms:
+            source = Sum(((term, coefficient),))
+            for (derivative, imaginary), slope in _slopes(term, lookup, columns, parts):
+                jet = derivative.operand if isinstance(derivative, Fractional) else derivative
+                column = columns[jet.field] * len(parts) + imaginary
+                for part in parts:
+                    value = (np.imag if part else np.real)(coefficient * slope)
+                    if np.any(value):
+                        index = row * len(parts) + part
+                        entries.append(Entry(index, column, derivative, value, source))
+    return entries
+
+
+def _slopes(
+    term: Term, lookup: Lookup, unknowns: Any, parts: tuple[bool, ...]
+) -> Iterator[tuple[_Seed, Any]]:
+    """The product and chain rules. A factor is only evaluated if some slope needs it."""
+    for index, (factor, power) in enumerate(term.factors):
+        inner = list(_factor_slopes(factor, lookup, unknowns, parts))
+        if not inner:
+            continue
+        lowered = ((factor, power - 1),) if power != 1 else ()
+        rest = Term((*term.factors[:index], *lowered, *term.factors[index + 1 :]))
+        outer = power * evaluate_sum(Sum.of(rest), lookup) if rest.factors else 1.0
+        for seed, slope in inner:
+            yield seed, outer * slope
+
+
+def _factor_slopes(
+    factor: Any, lookup: Lookup, unknowns: Any, parts: tuple[bool, ...]
+) -> Iterator[tuple[_Seed, Any]]:
+    if isinstance(factor, Coordinate):
+        return
+    if isinstance(factor, Jet | Fractional):
+        if (factor if isinstance(factor, Jet) else factor.operand).field in unknowns:
+            yield from (((factor, part), 1j if part else 1.0) for part in parts)
+        return
+    body = factor.body if isinstance(factor, Group) else factor.argument
+    for term, coefficient in body.terms:
+        for seed, slope in _slopes(term, lookup, unknowns, parts):
+            change = coefficient * slope
+            if isinstance(factor, Call):
+                change = _through(factor.function, evaluate_sum(body, lookup), change)
+            yield seed, change
+
+
+def _through(function: str, argument: Any, change: Any) -> Any:
+    """How far a function's value moves when its argument moves by `change`."""
+    if function in ("conj", "re", "im"):
+        return {"conj": np.conj, "re": np.real, "im": np.imag}[function](change)
+    if function == "abs":
+        return np.real(np.conj(np.sign(argument)) * change)
+    if function == "sign":
+        return 0.0
+    return evaluate_sum(_derivative(function), lambda _: np.asarray(argument)) * change
+
+
+@cache
+def _derivative(function: str) -> Sum:
+    return partial(Sum.of(Call(function, Sum.of(_ARGUMENT))), _ARGUMENT)
