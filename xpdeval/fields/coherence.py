@@ -1,0 +1,64 @@
+"""Whether successive frames show one evolving scene, or unrelated ones."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+_PAIRS = 24
+_RELATED = 0.35
+_POINTS = 2**17
+
+
+def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
+    """Whether the frames of `runs` (run, frame, *space) resemble their successors.
+
+    None if there is no pattern above the noise to judge by.
+    """
+    n_runs, n_frames = runs.shape[:2]
+    if n_frames < 2:
+        return None
+    total = n_runs * (n_frames - 1)
+    chosen = np.linspace(0, total - 1, min(total, _PAIRS)).round().astype(int)
+    run, frame = np.divmod(chosen, n_frames - 1)
+    stride = math.ceil((runs[0, 0].size / _POINTS) ** (1 / (runs.ndim - 2)))
+    runs = runs[(..., *(slice(None, None, stride),) * (runs.ndim - 2))]
+    pairs = np.stack([runs[run, frame], runs[run, frame + 1]])
+    space = tuple(range(2, pairs.ndim))
+    present = np.isfinite(pairs).all(axis=0, keepdims=True)
+    count = np.maximum(present.sum(space, keepdims=True), 1)
+    pairs = np.where(present, pairs, 0)
+    pairs = np.where(present, pairs - pairs.sum(space, keepdims=True) / count, 0)
+    noise_energy = noise**2 * count.ravel()
+
+    def signal(frames: np.ndarray) -> np.ndarray:
+        return (np.abs(frames) ** 2).sum(space) - noise_energy
+
+    if len(space) > 1 and present.all():
+        # Unrelated images share the microscope's shading.
+        detail = _without_shading(pairs)
+        if signal(detail).sum() > max(0.05 * signal(pairs).sum(), noise_energy.sum()):
+            pairs = detail
+    energy = signal(pairs)
+    visible = (energy > np.maximum(0.25 * noise_energy, 1e-20 * energy.max())).all(axis=0)
+    if not visible.any():
+        return None
+    before, after = pairs[:, visible] / np.sqrt(energy[:, visible])[(..., *(None,) * len(space))]
+    axes = tuple(range(1, before.ndim))
+    if np.median(np.abs((before.conj() * after).sum(axes))) > _RELATED:
+        return True
+    # A wave may travel far between frames, but by the same way each time.
+    cross = (np.fft.fftn(before, axes=axes).conj() * np.fft.fftn(after, axes=axes)).mean(axis=0)
+    by_shift = np.abs(np.fft.ifftn(cross))
+    power = (np.abs(np.fft.fftn(before, axes=axes)) ** 2).mean(axis=0)
+    chance = math.sqrt((power**2).sum() / len(before)) / power.sum()
+    return bool(by_shift.max() > min(0.8, max(0.15, 5 * chance)))
+
+
+def _without_shading(pairs: np.ndarray) -> np.ndarray:
+    shading = pairs
+    for axis in range(2, pairs.ndim):
+        basis = np.linalg.qr(np.vander(np.linspace(-1, 1, pairs.shape[axis]), 3))[0]
+        shading = np.moveaxis(np.moveaxis(shading, axis, -1) @ basis @ basis.T, -1, axis)
+    return pairs - shading

@@ -1,0 +1,99 @@
+"""What was understood of a field, for the user to check before trusting any score."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xpdeval.fields.coordinates import TimeUnit
+from xpdeval.fields.field import Field, check_field
+from xpdeval.fields.probe import Probe
+from xpdeval.fields.seam import Seam
+from xpdeval.numerics.grid import Axis
+
+_MOST_COUNTED = 2**24
+
+_Row = tuple[str, object, str]
+
+
+def describe(obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = None) -> pd.DataFrame:
+    """One row per fact, with the columns `subject`, `property`, `value` and `note`.
+
+    A subject is a dim, a variable, or "data" for the whole.
+
+    >>> x, t = np.arange(64) * np.pi / 32, np.linspace(0, 1, 21)
+    >>> u = xr.DataArray(np.sin(x - t[:, None]), coords={"t": t, "x": x})
+    >>> facts = describe(u).set_index(["subject", "property"])["value"]
+    >>> facts["x", "periodic"], facts["t", "spacing"], facts["data", "coherent"]
+    (True, 0.05, True)
+    """
+    field = check_field(obj, time_unit=time_unit)
+    probe = Probe(field)
+    sections = [(dim, _ensemble_rows(field, dim)) for dim in field.ensemble]
+    sections += [(dim, _axis_rows(probe, dim)) for dim in ("t", *field.space)]
+    sections += [(field.name or name, _variable_rows(probe, name)) for name in field.variables]
+    sections.append(("data", _whole_rows(probe, obj)))
+    rows = [(subject, *row) for subject, section in sections for row in section]
+    return pd.DataFrame(rows, columns=["subject", "property", "value", "note"])
+
+
+def _ensemble_rows(field: Field, dim: str) -> Iterator[_Row]:
+    yield "size", field.data.sizes[dim], "an ensemble dim: its members are scored separately"
+
+
+def _axis_rows(probe: Probe, dim: str) -> Iterator[_Row]:
+    field = probe.field
+    axis = Axis(dim, field.points(dim), periodic=False)
+    given = field.labels[dim].name
+    yield "size", axis.size, "" if given == dim else f"called {given!r} in the data"
+    yield "first", float(axis.points[0]), ""
+    yield "last", float(axis.points[-1]), ""
+    if axis.size > 1:
+        steps = np.diff(axis.points)
+        uneven = f"uneven, from {steps.min():.4g} to {steps.max():.4g}"
+        yield "spacing", axis.step, "" if axis.uniform else uneven
+    yield "units", field.data[dim].attrs.get("units", "not stated"), ""
+    if dim in field.space:
+        yield "periodic", probe.seams[dim].periodic, _seam_note(probe.seams[dim])
+        if field.cell_centred(dim):
+            yield "cell-centred", True, "walls stand half a cell outside the end points"
+
+
+def _seam_note(seam: Seam) -> str:
+    notes = ["the last point repeats the first"] if seam.repeated else []
+    return "; ".join(notes + (["in doubt: pass bc="] if seam.doubtful else []))
+
+
+def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
+    array = probe.field.data[name]
+    yield "type", str(array.dtype), ""
+    yield "units", array.attrs.get("units", "not stated"), ""
+    yield "mean", probe.mean[name], ""
+    yield "std", probe.std[name], ""
+    noise, std = probe.noise[name], probe.std[name]
+    yield "noise", noise, f"{100 * noise / std:.2g}% of std" if std > 0 else ""
+    if array.size <= _MOST_COUNTED:
+        count = int((~np.isfinite(array)).sum())
+        yield "missing", count / array.size, f"{count} of {array.size} values" if count else ""
+    else:
+        looked_at = probe.runs.values[name]
+        share = float(np.isnan(looked_at).mean())
+        yield "missing", share, f"estimated from {math.prod(looked_at.shape[:2])} frames"
+
+
+def _whole_rows(probe: Probe, obj: xr.DataArray | xr.Dataset) -> Iterator[_Row]:
+    yield "noisy", probe.noisy, ""
+    for what, holds, otherwise in (
+        ("space resolved", probe.space_resolved, "space derivatives of the data are unreliable"),
+        ("time resolved", probe.time_resolved, "time derivatives of the data are unreliable"),
+        ("coherent", probe.coherent, "frames are unrelated: only their statistics can be scored"),
+    ):
+        yield what, holds, "" if holds else otherwise
+    arrays = obj.data_vars.values() if isinstance(obj, xr.Dataset) else ()
+    histories = (str(part.attrs.get("history", "")) for part in (obj, *arrays))
+    for step in dict.fromkeys(line for history in histories for line in history.splitlines()):
+        yield "history", step, ""

@@ -1,0 +1,145 @@
+"""How much white noise, or else rounding, a sample of a field holds.
+
+A difference filter of unit norm passes white noise unchanged and damps whatever is smooth, so each
+gives an upper bound on the noise. A bound that no longer falls as the order rises is the noise;
+one that keeps falling is coarsely sampled signal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+_ORDERS = (1, 2, 4, 8, 16)
+_VALUES_FILTERED = 2**16
+_VALUES_RANKED = 2**13
+# Quartiles of |z| for a standard normal z.
+_NORMAL_QUARTILES = np.array([0.31864, 0.67449, 1.15035])
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """One filter's output, as the standard deviations of normal noise that would explain it."""
+
+    lower: float
+    median: float
+    upper: float
+    rms: float
+    count: int
+
+    @property
+    def normal(self) -> bool:
+        return self.upper < (1.35 + 4 / math.sqrt(self.count)) * self.lower
+
+
+def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -> np.ndarray:
+    """Divided differences along `axis`, scaled so that white noise keeps its variance."""
+    steps = np.diff(points)
+    if np.ptp(steps) <= 1e-3 * steps.mean():
+        return np.diff(values, order, axis) / math.sqrt(math.comb(2 * order, order))
+    stencils = sliding_window_view(points / steps.mean(), order + 1)
+    gaps = stencils[:, :, None] - stencils[:, None, :] + np.eye(order + 1)
+    weights = 1 / gaps.prod(axis=2)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    windows = sliding_window_view(np.moveaxis(values, axis, -1), order + 1, axis=-1)
+    return np.moveaxis(np.einsum("...ij,ij->...i", windows, weights), -1, axis)
+
+
+def thinned(values: np.ndarray, keep: Sequence[int], limit: int = _VALUES_FILTERED) -> np.ndarray:
+    """About `limit` of the values, with the axes in `keep` left whole."""
+    while values.size > 1.5 * limit:
+        others = [axis for axis in range(values.ndim) if axis not in keep]
+        longest = max(others, key=lambda axis: values.shape[axis], default=None)
+        if longest is None or values.shape[longest] < 2:
+            break
+        values = values[(slice(None),) * longest + (slice(1, None, 2),)]
+    return values
+
+
+def noise_level(runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]) -> float:
+    """The standard deviation of the white noise in `runs`, and at least that of their rounding.
+
+    `runs` is (run, frame, *space), with consecutive frames at `times` (run, frame).
+    """
+    if np.iscomplexobj(runs):
+        return math.hypot(*(noise_level(part, times, points) for part in (runs.real, runs.imag)))
+    ladders = [ladder for ladder in _ladders(runs, times, points) if ladder]
+    return max(_plateau(ladders) if ladders else 0.0, _rounding(runs))
+
+
+def _ladders(
+    runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]
+) -> Iterator[list[_Bound]]:
+    """Bounds of rising order: along each space axis, along time, and along time and space."""
+
+    def in_time(values: np.ndarray, order: int) -> np.ndarray:
+        pairs = zip(values, times, strict=True)
+        return np.stack([differenced(run, 0, order, t) for run, t in pairs])
+
+    def bounds(outputs: Iterator[np.ndarray]) -> list[_Bound]:
+        return [bound for output in outputs if (bound := _bound(output))]
+
+    for axis, x in enumerate(points, start=2):
+        lines = thinned(runs, [axis], _VALUES_FILTERED // 2)
+        yield bounds(differenced(lines, axis, p, x) for p in _ORDERS if 2 * p <= len(x))
+    time_orders = [p for p in _ORDERS if p < runs.shape[1] and p <= 8]
+    series = thinned(runs, [0, 1], _VALUES_FILTERED // 2)
+    yield bounds(in_time(series, p) for p in time_orders)
+    sheets, x = thinned(runs, [0, 1, 2]), points[0]
+    yield bounds(differenced(in_time(sheets, p), 2, p, x) for p in time_orders if 2 * p <= len(x))
+
+
+def _bound(output: np.ndarray) -> _Bound | None:
+    sizes = np.abs(output).ravel()
+    sizes = sizes[np.isfinite(sizes)]
+    if sizes.size < 12:
+        return None
+    ranked = np.sort(sizes[:: (sizes.size // _VALUES_RANKED) | 1])
+    lower, median, upper = ranked[np.arange(1, 4) * ranked.size // 4] / _NORMAL_QUARTILES
+    return _Bound(lower, median, upper, math.sqrt(sizes @ sizes / sizes.size), ranked.size)
+
+
+def _plateau(ladders: list[list[_Bound]]) -> float:
+    """The level at which the lowest bounds settle, or 0 if they do not."""
+    bounds = [bound for ladder in ladders for bound in ladder]
+    lowest = min(bounds, key=lambda bound: bound.upper)
+    ladder = next(ladder for ladder in ladders if lowest in ladder)
+    scatter = 3 / math.sqrt(lowest.count)
+    settled = [bound for bound in ladder if bound.upper <= (1.4 + scatter) * lowest.upper]
+    level = [bound for bound in bounds if bound.upper <= (1.05 + scatter) * lowest.upper]
+    if lowest.upper == 0:
+        return 0.0
+    if lowest.normal and (len(settled) >= 2 or len(ladder) == 1):
+        # The mean square is the better estimate unless a front inflates it.
+        return float(np.median([b.rms if b.rms < 1.1 * b.median else b.median for b in level]))
+    # Noise whose size varies from place to place is not normal, but every filter agrees on it.
+    agreeing = [bound for bound in bounds if bound.upper <= 1.4 * lowest.upper]
+    if len(settled) >= 3 and 2 * len(agreeing) >= len(bounds):
+        return min(bound.rms for bound in agreeing)
+    return 0.0
+
+
+def _rounding(runs: np.ndarray) -> float:
+    """The error of the coarsest storage that the values fit: decimals, float32 or float64."""
+    values = thinned(runs, [], 2**11).ravel()
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0.0
+    spread = values.std()
+    # A field of a few levels, such as a step, is exact rather than rounded.
+    if len(np.unique(values)) > 16:
+        for decimals in range(13):
+            scaled = values * 10.0**decimals
+            if np.abs(scaled).max() > 1e10:
+                break
+            if spread * 10.0**decimals > 3 and np.abs(scaled - np.rint(scaled)).max() < 1e-4:
+                return 10.0**-decimals / math.sqrt(12)
+        with np.errstate(over="ignore"):
+            single = values.astype(np.float32)
+        if np.array_equal(single, values):
+            return math.sqrt(np.mean(np.spacing(single).astype(float) ** 2) / 12)
+    return math.sqrt(np.mean(np.spacing(values) ** 2) / 12)

@@ -1,0 +1,206 @@
+"""A bounded look at a field: its seams, its noise, and how well it is sampled."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xpdeval.fields.coherence import frames_cohere
+from xpdeval.fields.noise import differenced, noise_level, thinned
+from xpdeval.fields.seam import Lines, Seam, judge_seam
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.grid import Axis
+
+if TYPE_CHECKING:
+    from xpdeval.fields.field import Field
+
+# Values read per variable: as a rule, and at most (64 MB in all) where frames are large.
+_USUAL_VALUES = 2**17
+_MOST_VALUES = 2**23
+_RUN_LENGTH = 16
+_MOST_RUNS = 8
+_MOST_MEMBERS = 8
+_NOISY = 1e-4
+_UNRESOLVED = 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Stretches of consecutive frames from all over the time range.
+
+    `values` holds (run, frame, *space) per field and `times` (run, frame). Each member that was
+    looked at gives the same number of runs, in order.
+    """
+
+    times: np.ndarray
+    values: dict[str, np.ndarray]
+
+
+class Probe:
+    """What a few frames say about a field. Which frames does not depend on how it is chunked."""
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+
+    @cached_property
+    def sample(self) -> Window:
+        """The first frames of the first members."""
+        frames = self._frame_budget(2 * _USUAL_VALUES)
+        members = max(
+            1, min(self.field.n_members, _MOST_MEMBERS, frames // min(self._n_frames, 64))
+        )
+        return self.field.window(
+            slice(0, members), slice(0, min(self._n_frames, frames // members))
+        )
+
+    @cached_property
+    def runs(self) -> Runs:
+        field, budget = self.field, self._frame_budget(_USUAL_VALUES)
+        sizes = dict(zip(field.ensemble, field.ensemble_shape, strict=True))
+        widest = max(sizes, key=sizes.__getitem__, default=None)
+        wanted = budget // min(self._n_frames, 4 * _RUN_LENGTH)
+        members = max(1, min(sizes.get(widest, 1), _MOST_MEMBERS, wanted))
+        frames = _spread(self._n_frames, budget // members)
+        selection = {dim: slice(0, members if dim == widest else 1) for dim in sizes}
+        part = field.data[list(field.variables)].isel(selection).isel(t=frames.ravel()).compute()
+        values = {}
+        for name in field.variables:
+            array = part[name].to_numpy()
+            array = array.astype(complex if np.iscomplexobj(array) else float, copy=False)
+            array = np.where(np.isfinite(array), array, np.nan)
+            values[name] = array.reshape(-1, frames.shape[1], *self._shape)
+        return Runs(np.tile(field.times[frames], (members, 1)), values)
+
+    @cached_property
+    def mean(self) -> dict[str, float]:
+        """Complex for a complex field."""
+        return {name: v.mean().item() if v.size else math.nan for name, v in self._present.items()}
+
+    @cached_property
+    def std(self) -> dict[str, float]:
+        return {name: float(v.std()) if v.size else math.nan for name, v in self._present.items()}
+
+    @cached_property
+    def rms(self) -> dict[str, float]:
+        return {name: math.hypot(abs(self.mean[name]), std) for name, std in self.std.items()}
+
+    @cached_property
+    def missing(self) -> float:
+        """The share of the values looked at that are missing."""
+        present = sum(values.size for values in self._present.values())
+        return 1 - present / sum(values.size for values in self.runs.values.values())
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """The standard deviation of each field's white noise or, without any, of its rounding."""
+        return {
+            name: noise_level(values, self.runs.times, self._points)
+            for name, values in self.runs.values.items()
+        }
+
+    @cached_property
+    def noisy(self) -> bool:
+        return any(self.noise[name] > _NOISY * self.std[name] for name in self._varying)
+
+    @cached_property
+    def seams(self) -> dict[str, Seam]:
+        seams = {}
+        for axis, (dim, points) in enumerate(zip(self.field.space, self._points, strict=True), 2):
+            even = len(points) < 3 or Axis(dim, points, periodic=False).uniform
+            seams[dim] = judge_seam(self._lines(axis)) if even else Seam(periodic=False)
+        return seams
+
+    @cached_property
+    def coherent(self) -> bool:
+        """Whether frames follow from each other. An attribute `coherent` (1 or 0) settles it."""
+        data = self.field.data
+        for attrs in (data.attrs, *(data[name].attrs for name in self.field.variables)):
+            if "coherent" in attrs:
+                return bool(attrs["coherent"])
+        found = {frames_cohere(self.runs.values[name], self.noise[name]) for name in self._varying}
+        return True in found or False not in found
+
+    @cached_property
+    def space_resolved(self) -> bool:
+        """Whether under 1% of the signal's amplitude varies from one point to the next."""
+        return all(
+            self._smooth(name, differenced(lines, axis, min(8, len(points) - 1), points))
+            for name in self._varying
+            for axis, points in enumerate(self._points, 2)
+            for lines in [thinned(self._evolved(name), [axis])]
+        )
+
+    @cached_property
+    def time_resolved(self) -> bool:
+        """Whether under 1% of the signal's amplitude varies from one frame to the next."""
+        times = self.runs.times
+        if times.shape[1] < 3 or not self.coherent:
+            return False
+        order = min(6, times.shape[1] - 1)
+        for name in self._varying:
+            runs = zip(thinned(self.runs.values[name], [0, 1]), times, strict=True)
+            if not self._smooth(name, np.stack([differenced(v, 0, order, t) for v, t in runs])):
+                return False
+        return True
+
+    def _smooth(self, name: str, differences: np.ndarray) -> bool:
+        energy = np.abs(differences[np.isfinite(differences)]) ** 2
+        if not energy.size:
+            return True
+        noise = self.noise[name] ** 2 * (1.2 + 8 / math.sqrt(energy.size))
+        return bool(energy.mean() <= noise + (_UNRESOLVED * self.std[name]) ** 2)
+
+    def _evolved(self, name: str) -> np.ndarray:
+        """The runs without their first frames: a start need not be smooth, nor fit its walls."""
+        values = self.runs.values[name]
+        return values[:, 1:] if values.shape[1] > 1 else values
+
+    def _lines(self, axis: int) -> list[Lines]:
+        channels = []
+        for name in self._varying:
+            values = thinned(self._evolved(name), [axis], 2 * _USUAL_VALUES)
+            values = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+            values = (values - self.mean[name]) / self.std[name]
+            parts = [values.real, values.imag] if np.iscomplexobj(values) else [values]
+            noise = self.noise[name] / self.std[name] / math.sqrt(len(parts))
+            channels += [Lines(part, noise) for part in parts]
+        return channels
+
+    def _frame_budget(self, usual: int) -> int:
+        size = math.prod(self._shape)
+        affordable = _MOST_VALUES // (size * len(self.field.variables))
+        return max(2, usual // size, min(2 * _RUN_LENGTH, affordable))
+
+    @cached_property
+    def _present(self) -> dict[str, np.ndarray]:
+        return {name: values[~np.isnan(values)] for name, values in self.runs.values.items()}
+
+    @cached_property
+    def _varying(self) -> list[str]:
+        return [name for name, std in self.std.items() if std > 1e-13 * self.rms[name]]
+
+    @cached_property
+    def _points(self) -> list[np.ndarray]:
+        return [self.field.data[dim].to_numpy().astype(float) for dim in self.field.space]
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(len(points) for points in self._points)
+
+    @property
+    def _n_frames(self) -> int:
+        return len(self.field.times)
+
+
+def _spread(n_frames: int, budget: int) -> np.ndarray:
+    """Frame indices (run, frame), `budget` at most, from the first frame to the last."""
+    if n_frames <= budget:
+        return np.arange(n_frames)[None]
+    n_runs = min(_MOST_RUNS, max(budget // _RUN_LENGTH, min(4, budget // 4), 1))
+    length = budget // n_runs
+    starts = np.linspace(n_frames - length, 0, n_runs).round().astype(int)[::-1]
+    return starts[:, None] + np.arange(length)

@@ -1,0 +1,197 @@
+"""Whether a field continues smoothly from the last point of an axis to the first.
+
+Differences that straddle the seam are compared with those beside it: a jump or a kink stands out,
+while a periodic field looks the same on and off the seam. Where noise hides the answer, points and
+frames are averaged in ever larger blocks until the signal shows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from xpdeval.fields.field import Field
+
+# By order of difference, how many times its neighbours' energy marks the seam as broken. A steep
+# but smooth front that stands on the seam stays below these.
+_BROKEN_RATIO = {1: 6.0, 2: 6.0, 4: 25.0, 6: 100.0}
+_SIDE = 12
+_FEWEST_POINTS = 8
+# Relative to the field's standard deviation: a smaller flaw moves no score.
+_NEGLIGIBLE = 1e-5
+# Likewise: if noise could hide a jump of this size, the seam is not shown to be smooth.
+_HIDDEN_JUMP = 0.15
+
+
+@dataclass(frozen=True)
+class Seam:
+    """What the ends of one axis show. `repeated`: the last point is the first over again."""
+
+    periodic: bool
+    doubtful: bool = False
+    repeated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """Real samples (line, point) along one axis, neighbours in order, and their noise level.
+
+    Both are in units of the field's standard deviation.
+    """
+
+    values: np.ndarray
+    noise: float
+
+
+def repeated_endpoints(field: Field) -> tuple[str, ...]:
+    """The periodic dims whose last point repeats the first, as `numpy.linspace` leaves them."""
+    from xpdeval.fields.probe import Probe
+
+    return tuple(dim for dim, seam in Probe(field).seams.items() if seam.repeated)
+
+
+def judge_seam(channels: Sequence[Lines]) -> Seam:
+    """The seam of an evenly spaced axis, from the lines of every field that varies."""
+    if not channels:
+        return Seam(periodic=True, doubtful=True)
+    if channels[0].values.shape[1] < _FEWEST_POINTS:
+        return Seam(periodic=False, doubtful=True)
+    flaw, repeated = _worst_flaw(channels), False
+    if _may_repeat(channels):
+        flaw_without = _worst_flaw([Lines(c.values[:, :-1], c.noise) for c in channels])
+        # A mirror image about the seam has equal ends too, and is smoother with both kept.
+        repeated = flaw_without <= max(flaw, 0.5)
+        flaw = flaw_without if repeated else flaw
+    flaw, repeated = float(flaw), bool(repeated)
+    if math.isnan(flaw):
+        return Seam(periodic=False, doubtful=True)
+    if flaw > 1:
+        return Seam(periodic=False, doubtful=flaw < 2)
+    if any(_hidden_jump(lines) > _HIDDEN_JUMP and not _continues(lines) for lines in channels):
+        return Seam(periodic=False, doubtful=True)
+    # Ends that never move may as well be walls.
+    pinned = repeated and all(_rms(c.values[:, 0] - c.values[0, 0]) < _NEGLIGIBLE for c in channels)
+    return Seam(periodic=True, doubtful=flaw > 0.6 or pinned, repeated=repeated)
+
+
+def _mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """The mean of what is not missing; NaN, and no warning, if all is."""
+    present = np.isfinite(values)
+    if present.all():
+        return values.mean(axis)
+    with np.errstate(invalid="ignore"):
+        return np.where(present, values, 0).sum(axis) / present.sum(axis)
+
+
+def _rms(values: np.ndarray) -> float:
+    return math.sqrt(_mean(values**2))
+
+
+def _strip(values: np.ndarray, side: int, width: int = 1) -> np.ndarray:
+    """Means over `width` points, `side` of them before the seam and as many after."""
+    joined = np.concatenate([values[:, -side * width :], values[:, : side * width]], axis=1)
+    return _mean(joined.reshape(len(values), 2 * side, width), 2)
+
+
+def _worst_flaw(channels: Sequence[Lines]) -> float:
+    """Above 1 if the seam is broken; NaN if too much is missing to look."""
+    return max((flaw for lines in channels for flaw in _flaws(lines)), default=math.nan)
+
+
+def _flaws(lines: Lines) -> Iterator[float]:
+    count, size = lines.values.shape
+    missing = np.isnan(lines.values[:, [0, -1]]).mean()
+    orders = [order for order in _BROKEN_RATIO if 2 * (order + 2) <= size]
+    width = 1
+    while orders and (side := min(_SIDE, size // (2 * width))) >= orders[0] + 2:
+        strip = _strip(lines.values, side, width)
+        for order in [order for order in orders if order + 2 <= side]:
+            differences = np.diff(strip, order) / math.sqrt(math.comb(2 * order, order))
+            variance = lines.noise**2 / width / max(1 - missing, 0.1)
+            for pooled in (1, 4, 16, 64, 256):
+                if pooled > count:
+                    break
+                groups = differences[: count // pooled * pooled].reshape(
+                    count // pooled, pooled, -1
+                )
+                energy = _mean(_mean(groups, 1) ** 2, 0)
+                straddling = slice(side - order, side)
+                on, beside = energy[straddling], np.delete(energy, straddling)
+                if np.isnan(on).all() or np.isnan(beside).all():
+                    break
+                on, beside = np.nanmax(on), np.nanmax(beside)
+                chance = variance / pooled * (1.5 + 6 / math.sqrt(len(groups)) + 20 / len(groups))
+                if pooled == 1:
+                    signal = beside
+                # What averaging cancels beside the seam, such as a passing wave, is no flaw on it.
+                beside = max(beside, signal - 2 * variance)
+                yield on / max(_BROKEN_RATIO[order] * beside, chance, _NEGLIGIBLE**2)
+                if signal > 4 * variance:
+                    # Coarser blocks would turn a smooth feature on the seam into a spike.
+                    orders.remove(order)
+                    break
+        if lines.noise < _NEGLIGIBLE:
+            return
+        width *= 2
+
+
+def _hidden_jump(lines: Lines) -> float:
+    """The least lasting jump that would stand out of the noise."""
+    count, size = lines.values.shape
+    return 5 * lines.noise * math.sqrt(2 / (count * max(1, size // 16)))
+
+
+def _continues(lines: Lines) -> bool:
+    """Whether the ends are far closer to each other than points that lie well apart."""
+    values = lines.values
+    size = values.shape[1]
+    across = _rms(values[:, 0] - values[:, -1])
+    apart = min(
+        _rms(values[:, end] - values[:, far]) for end in (0, -1) for far in (size // 6, -size // 6)
+    )
+    return len(values) >= 4 and across < 0.4 * apart
+
+
+def _may_repeat(channels: Sequence[Lines]) -> bool:
+    moving = [c for c in channels if _rms(c.values[:, 1] - c.values[:, 0]) > 0]
+    return bool(moving) and (
+        all(_ends_equal(lines) for lines in moving) or any(_lags(lines) for lines in moving)
+    )
+
+
+def _ends_equal(lines: Lines) -> bool:
+    values = lines.values
+    return _rms(values[:, 0] - values[:, -1]) < 1e-2 * _rms(values[:, 1] - values[:, 0])
+
+
+def _lags(lines: Lines) -> bool:
+    """Whether noisy lines, once across the seam, are one step behind their own slope."""
+    count, size = lines.values.shape
+    if lines.noise < _NEGLIGIBLE:
+        return False
+    for side in (4, 8, 16, 32):
+        if 8 * side > size:
+            break
+        strip = _strip(lines.values, side)
+        strip = strip[np.isfinite(strip).all(axis=1)]
+        if len(strip) < min(count, 8):
+            break
+        x = (np.arange(2 * side) - side + 0.5) / side
+        smooth = np.vander(x, 6, increasing=True)
+        slope = strip @ np.linalg.pinv(smooth)[1] / side
+        step_weights = np.linalg.pinv(np.column_stack([smooth, x > 0]))[-1]
+        step = strip @ step_weights
+        power = slope @ slope
+        if power == 0:
+            break
+        lag = -(step @ slope) / power
+        scatter = max(_rms(step + lag * slope), lines.noise * math.hypot(*step_weights))
+        error = scatter / math.sqrt(power)
+        if error < 0.2:
+            return bool(max(0.5, 4 * error) < lag < 1.5 + 2 * error)
+    return False
