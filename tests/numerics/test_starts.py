@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+
+from xpdeval.equation import Equation
+from xpdeval.numerics.denoising import denoise, low_pass, signal_band
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.gaps import bridge_gaps
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.starts import NoStart, start_from_data
+
+HEAT, WAVE = Equation("u_t = u_xx"), Equation("u_tt = u_xx")
+
+
+def box(size, *periodic):
+    return Grid(
+        tuple(
+            Axis(name, np.linspace(0, 2 * np.pi, size, endpoint=not ring), ring)
+            for name, ring in zip("xyz", periodic, strict=False)
+        )
+    )
+
+
+def smooth(grid):
+    """Has a slope at every wall."""
+    total = 0
+    for axis, x in zip(grid.axes, grid.coordinates.values(), strict=True):
+        total = total + (np.exp(np.sin(x)) if axis.periodic else np.sin(1.3 * x + 0.4) + x / 3)
+    return total - 1.5
+
+
+def rms(values):
+    return np.sqrt(np.mean(abs(values) ** 2))
+
+
+GRIDS = [
+    box(256, True),
+    box(256, False),
+    box(1500, False),
+    box(48, True, False),
+    box(20, False, True, False),
+    Grid((Axis("x", np.linspace(1, 2.5, 200) ** 2, False),)),
+]
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize("phase", [1.0, np.exp(1j)])
+def test_denoising_removes_most_noise_without_bias_and_knows_what_is_left(grid, phase):
+    clean = phase * smooth(grid)
+    noisy = clean + 0.1 * np.random.default_rng(0).normal(size=(30, *grid.shape))
+    result = denoise(noisy, grid, 0.1)
+    left = rms(result.values - clean)
+    assert left < 0.035
+    assert rms(result.values.mean(axis=0) - clean) < 0.01
+    assert 0.6 < rms(result.error) / left < 2.2
+
+
+@pytest.mark.parametrize("grid", GRIDS[:2])
+def test_a_low_pass_at_the_signal_band_keeps_the_signal(grid):
+    noisy = smooth(grid) + 0.05 * np.random.default_rng(0).normal(size=(20, *grid.shape))
+    band = signal_band(noisy, grid, 0.05)
+    assert band[0] < 16
+    assert rms(low_pass(smooth(grid), grid, band) - smooth(grid)) < 0.003
+
+
+def test_fine_structure_past_the_wall_modes_is_kept():
+    grid = box(1500, False)
+    clean = np.sin(400 * grid.coordinates["x"])
+    assert rms(denoise(clean, grid, 0.01).values - clean) < 0.01
+
+
+def test_clean_data_is_its_own_start():
+    grid = GRIDS[0]
+    window = Window(np.zeros(1), {"u": smooth(grid)[None, None]})
+    start = start_from_data(window, 0, HEAT, grid, {})
+    assert np.array_equal(start.values["u"][0], smooth(grid))
+    assert (start.perturbed, start.note) == (None, "")
+
+
+@pytest.mark.parametrize("grid", [GRIDS[0], GRIDS[1], GRIDS[3]])
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+def test_scattered_gaps_and_a_hole_are_filled(grid, noise):
+    rng = np.random.default_rng(0)
+    values = smooth(grid) + noise * rng.normal(size=grid.shape)
+    values[rng.random(grid.shape) < 0.2] = np.nan
+    values[(slice(20, 32),) * len(grid.axes)] = np.nan
+    window = Window(np.zeros(1), {"u": values[None, None]})
+    start = start_from_data(window, 0, HEAT, grid, {"u": noise})
+    error = rms(start.values["u"] - smooth(grid))
+    assert error < 0.03
+    assert error < 2 * rms(start.perturbed["u"] - start.values["u"])
+    assert "gaps filled" in start.note
+
+
+def test_a_missing_frame_is_bridged_in_time():
+    grid, times = box(8, True), np.linspace(0, 1, 11)
+    clean = np.exp(times)[None, :, None] * np.ones(8)
+    holed = np.where(np.arange(11)[:, None] == 5, np.nan, clean)
+    np.testing.assert_allclose(bridge_gaps(holed, grid, times), clean, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "within"), [(0.0, 1e-6), (0.02, 0.08)])
+def test_the_rate_of_a_wave_is_estimated(noise, within):
+    grid, times = GRIDS[0], np.arange(9) * 0.1
+    angle = grid.coordinates["x"] - times[None, :, None]
+    values = np.sin(angle) + noise * np.random.default_rng(0).normal(size=angle.shape)
+    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": noise})
+    error = rms(start.values["u_t"] + np.cos(angle[:, 0]))
+    assert error < within
+    assert error < 2 * rms(start.perturbed["u_t"] - start.values["u_t"]) < 10 * within
+
+
+def test_a_density_stays_non_negative():
+    grid = GRIDS[1]
+    values = (grid.coordinates["x"] > 3) * np.random.default_rng(0).uniform(0.8, 1.2, 256)
+    start = start_from_data(
+        Window(np.zeros(1), {"u": values[None, None]}), 0, HEAT, grid, {"u": 0.1}
+    )
+    assert min(start.values["u"].min(), start.perturbed["u"].min()) >= 0
+
+
+def test_data_that_holds_no_start_is_refused():
+    grid = box(8, True)
+    with pytest.raises(NoStart, match="wholly missing"):
+        start_from_data(Window(np.zeros(1), {"u": np.full((1, 1, 8), np.nan)}), 0, HEAT, grid, {})
+    with pytest.raises(NoStart, match="at least 2 frames"):
+        start_from_data(Window(np.zeros(1), {"u": np.ones((1, 1, 8))}), 0, WAVE, grid, {})

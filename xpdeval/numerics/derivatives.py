@@ -1,0 +1,205 @@
+"""Derivatives of sampled fields: spectral on periodic axes, finite differences elsewhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation.terms import Coordinate, Fractional, Jet
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.stencils import apply_along, derivative_matrix
+
+Orders = Mapping[str, int] | Iterable[tuple[str, int]]
+
+# A time derivative uses the frames within this many of its own, so it is the same in any window
+# that has that margin.
+TIME_REACH = 4
+_STENCIL_ACCURACY = 6
+
+
+def space_derivative(
+    values: np.ndarray, grid: Grid, orders: Orders, *, coarsening: int = 0
+) -> np.ndarray:
+    """Differentiate an array whose last axes are the grid's. A NaN spoils only its neighbours.
+
+    Each step of `coarsening` (0 to 2) gives a less accurate rule, to estimate the error with.
+
+    >>> x = np.arange(16) * np.pi / 8
+    >>> grid = Grid((Axis("x", x, periodic=True),))
+    >>> np.allclose(space_derivative(np.sin(x), grid, {"x": 1}), np.cos(x))
+    True
+    """
+    for dim, order in dict(orders).items():
+        if order:
+            index = grid.names.index(dim)
+            axis, position = grid.axes[index], grid.array_axes[index]
+            values = _along(values, axis, position, order, coarsening)
+    return values
+
+
+def difference_weights(offsets: np.ndarray, used: np.ndarray, order: int) -> np.ndarray:
+    """Weights for the derivative at 0 of the polynomial through the `used` of the `offsets`.
+
+    Both arrays are (stencil, node). Order 0 interpolates.
+    """
+    width = offsets.shape[1]
+    # The Taylor coefficients at 0 of each Lagrange polynomial, built up one root at a time.
+    taylor = np.zeros((order + 1, *offsets.shape))
+    taylor[0] = used
+    for node in range(width):
+        root = offsets[:, node, None]
+        counts = used & used[:, node, None] & (np.arange(width) != node)
+        product = -root * taylor
+        product[1:] += taylor[:-1]
+        taylor = np.where(counts, product / np.where(counts, offsets - root, 1.0), taylor)
+    return taylor[order] * math.factorial(order)
+
+
+def time_derivative(
+    values: np.ndarray,
+    times: np.ndarray,
+    order: int,
+    frames: slice | np.ndarray = slice(None),
+    *,
+    coarsening: int = 0,
+) -> np.ndarray:
+    """Differentiate (member, frame, ...) along its frames, which may be unevenly spaced.
+
+    The rule is of order 8 inside and 4 at the ends. With too few frames the result is NaN.
+    """
+    from scipy.sparse import csr_array
+
+    count = len(times)
+    centres = np.arange(count)[frames]
+    shape = (len(values), len(centres), *values.shape[2:])
+    if count <= order or not len(centres):
+        return np.full(shape, np.nan, values.dtype)
+    reach = max(min(TIME_REACH, count - 1) - coarsening, order)
+    nodes = centres[:, None] + np.arange(-reach, reach + 1)
+    used = (nodes >= 0) & (nodes < count)
+    nodes = nodes.clip(0, count - 1)
+    weights = difference_weights(times[nodes] - times[centres, None], used, order)
+    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+    matrix = csr_array((weights[used], nodes[used], starts), shape=(len(centres), count))
+    return np.stack([matrix @ member.reshape(count, -1) for member in values]).reshape(shape)
+
+
+class Derivatives:
+    """The value of any jet or coordinate on some `frames` of a window, each computed once.
+
+    Call it, or pass it as the `lookup` of `evaluate_sum`. Arrays are (member, frame, *space).
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        window: Window,
+        frames: slice | np.ndarray = slice(None),
+        *,
+        coarsening: int = 0,
+    ) -> None:
+        self.grid, self.window, self.frames, self.coarsening = grid, window, frames, coarsening
+        self._known: dict[Jet | Fractional, np.ndarray] = {}
+        self._spectra: dict[tuple[Jet, str], np.ndarray] = {}
+
+    def __call__(self, factor: Jet | Coordinate | Fractional) -> np.ndarray:
+        if isinstance(factor, Coordinate):
+            if factor.name == "t":
+                return self.window.times[self.frames].reshape(-1, *[1] * len(self.grid.axes))
+            return self.grid.coordinates[factor.name]
+        if factor not in self._known:
+            is_jet = isinstance(factor, Jet)
+            self._known[factor] = self._jet(factor) if is_jet else self._fractional(factor)
+        return self._known[factor]
+
+    def _jet(self, jet: Jet) -> np.ndarray:
+        in_space = [(dim, order) for dim, order in jet.orders if dim != "t"]
+        if not in_space:
+            values, order = self.window.values[jet.field], jet.order("t")
+            if not order:
+                return values[:, self.frames]
+            times = self.window.times
+            return time_derivative(values, times, order, self.frames, coarsening=self.coarsening)
+        dim, order = in_space[-1]
+        inner = Jet(jet.field, tuple(pair for pair in jet.orders if pair[0] != dim))
+        values, index = self(inner), self.grid.names.index(dim)
+        axis, position = self.grid.axes[index], self.grid.array_axes[index]
+        if axis.periodic and axis.uniform and (inner, dim) not in self._spectra:
+            self._spectra[inner, dim] = _forward(values, position)
+        spectrum = self._spectra.get((inner, dim))
+        return _along(values, axis, position, order, self.coarsening, spectrum)
+
+    def _fractional(self, factor: Fractional) -> np.ndarray:
+        raise NotImplementedError(str(factor))
+
+
+def differencing_error(levels: Iterable[np.ndarray]) -> np.ndarray:
+    """The likely error of a (member, frame, ...) array, from its values at coarsening 0, 1 and 2.
+
+    The error is taken to shrink once more as it did from level to level, frame by frame.
+    """
+    fine, middle, coarse = levels
+    last, previous = fine - middle, middle - coarse
+    axes = tuple(range(2, fine.ndim))
+    new, old = (np.nansum(abs(step) ** 2, axis=axes, keepdims=True) for step in (last, previous))
+    # Doubled, since fine scales make up more of each further step and shrink more slowly.
+    ratio = 2 * np.sqrt(np.divide(new, old, out=np.ones_like(new), where=old > 0))
+    return last * np.minimum(ratio, 1.0)
+
+
+def _along(
+    values: np.ndarray,
+    axis: Axis,
+    position: int,
+    order: int,
+    coarsening: int,
+    spectrum: np.ndarray | None = None,
+) -> np.ndarray:
+    if not (axis.periodic and axis.uniform):
+        return _by_stencil(values, axis, position, order, coarsening)
+    from scipy import fft
+
+    if spectrum is None:
+        spectrum = _forward(values, position)
+    real = not np.iscomplexobj(values)
+    symbol = _symbol(axis, order, coarsening, real).reshape(-1, *[1] * (-1 - position))
+    inverse = fft.irfft if real else fft.ifft
+    result = inverse(spectrum * symbol, axis.size, axis=position, overwrite_x=True)
+    holed = ~np.isfinite(np.take(spectrum, [0], axis=position))
+    if holed.any():
+        return np.where(holed, _by_stencil(values, axis, position, order, coarsening), result)
+    return result
+
+
+def _forward(values: np.ndarray, position: int) -> np.ndarray:
+    from scipy import fft
+
+    return (fft.fft if np.iscomplexobj(values) else fft.rfft)(values, axis=position)
+
+
+@lru_cache(maxsize=64)
+def _symbol(axis: Axis, order: int, coarsening: int, real: bool) -> np.ndarray:
+    cycles = (np.fft.rfftfreq if real else np.fft.fftfreq)(axis.size)
+    symbol = 1j**order * (2 * np.pi * cycles / axis.step) ** order
+    if order % 2:
+        symbol[abs(cycles) == 0.5] = 0
+    symbol[abs(cycles) > 0.5 - coarsening / 16] = 0
+    return symbol
+
+
+def _by_stencil(
+    values: np.ndarray, axis: Axis, position: int, order: int, coarsening: int
+) -> np.ndarray:
+    if axis.size <= order:
+        return np.full_like(values, np.nan)
+    return apply_along(_stencil(axis, order, coarsening), values, position)
+
+
+@lru_cache(maxsize=64)
+def _stencil(axis: Axis, order: int, coarsening: int) -> Any:
+    return derivative_matrix(axis, order, _STENCIL_ACCURACY - 2 * coarsening)

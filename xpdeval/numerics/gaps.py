@@ -1,0 +1,88 @@
+"""Values for the points that the data lacks."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from xpdeval.numerics.derivatives import TIME_REACH, difference_weights
+from xpdeval.numerics.grid import Grid
+
+_BATCH = 2**15
+_LARGEST_DIRECT_SOLVE = {1: 10**7, 2: 100_000, 3: 8_000}
+
+
+def bridge_gaps(
+    values: np.ndarray, grid: Grid, times: np.ndarray | None = None, *, coarsening: int = 0
+) -> np.ndarray:
+    """Interpolate across gaps of a few points, and leave wider holes NaN.
+
+    With `times`, the array is (member, frame, *space) and what space leaves open is tried in time.
+    """
+    if np.isfinite(values).all():
+        return values
+    values = np.where(np.isfinite(values), values, np.nan)
+    # Well-surrounded points go first, and then support the others.
+    for least in (2, 1):
+        for axis, position in zip(grid.axes, grid.array_axes, strict=True):
+            period = axis.length if axis.periodic else None
+            _bridge(np.moveaxis(values, position, -1), axis.points, period, least, 3 - coarsening)
+    if times is not None:
+        _bridge(np.moveaxis(values, 1, -1), times, None, 1, 3 - coarsening)
+    return values
+
+
+def fill_holes(frame: np.ndarray, grid: Grid, *, smooth: bool = True) -> np.ndarray:
+    """Fill every NaN of one frame with the surface of least curvature, or else of least slope."""
+    from scipy.sparse.linalg import cg, spsolve
+
+    missing = np.isnan(frame).ravel()
+    if not missing.any():
+        return frame
+    laplacian = _graph_laplacian(grid)
+    energy = (laplacian @ laplacian if smooth else laplacian).tocsr()[missing]
+    filled = frame.flatten()
+    matrix, load = energy[:, missing].astype(frame.dtype), -energy[:, ~missing] @ filled[~missing]
+    if len(load) <= _LARGEST_DIRECT_SOLVE[len(grid.axes)]:
+        filled[missing] = spsolve(matrix.tocsc(), load)
+    else:
+        guess = np.full_like(load, filled[~missing].mean())
+        filled[missing] = cg(matrix, load, guess, rtol=1e-6, maxiter=2000)[0]
+    return filled.reshape(frame.shape)
+
+
+def _bridge(
+    lines: np.ndarray, points: np.ndarray, period: float | None, least: int, most: int
+) -> None:
+    """Fill, in place, points that have `least` near neighbours on each side along the last axis."""
+    known, count = lines.copy(), len(points)
+    reach = TIME_REACH if period is None else min(TIME_REACH, (count - 1) // 2)
+    steps = np.array([-1, 1])[:, None] * np.arange(1, reach + 1)
+    missing = np.argwhere(np.isnan(known))
+    for first in range(0, len(missing), _BATCH):
+        where = missing[first : first + _BATCH]
+        turns, nodes = np.divmod(where[:, -1, None, None] + steps, count)
+        near = known[(*(index[:, None, None] for index in where.T[:-1]), nodes)]
+        used = ~np.isnan(near) & ((turns == 0) | (period is not None))
+        keep = used.sum(axis=2).min(axis=1) >= least
+        used &= used.cumsum(axis=2) <= most
+        offsets = points[nodes] + turns * (period or 0.0) - points[where[:, -1], None, None]
+        near, used, offsets = (a[keep].reshape(-1, 2 * reach) for a in (near, used, offsets))
+        weights = difference_weights(offsets, used, 0)
+        lines[tuple(where[keep].T)] = (weights * np.where(used, near, 0)).sum(axis=1)
+
+
+def _graph_laplacian(grid: Grid) -> Any:
+    from scipy import sparse
+
+    parts = []
+    for axis in reversed(grid.axes):
+        gaps = np.diff(axis.points, append=axis.points[0] + axis.length)
+        links = axis.size if axis.periodic else axis.size - 1
+        step = sparse.eye_array(links, axis.size, k=1) - sparse.eye_array(links, axis.size)
+        if axis.periodic:
+            step = step + sparse.eye_array(links, axis.size, k=1 - links)
+        parts.append(step.T @ sparse.diags_array(1 / (gaps[:links] * axis.step)) @ step)
+    return reduce(sparse.kronsum, parts)

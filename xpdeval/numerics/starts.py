@@ -1,0 +1,164 @@
+"""The state from which a run starts, estimated from imperfect data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xpdeval.equation.terms import Jet, Law
+from xpdeval.numerics.denoising import Denoised, denoise
+from xpdeval.numerics.derivatives import TIME_REACH
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.gaps import bridge_gaps, fill_holes
+from xpdeval.numerics.grid import Grid
+
+if TYPE_CHECKING:
+    from xpdeval.equation.equation import Equation
+
+_REFILLS = 3
+_RATE_FRAMES = 2 * TIME_REACH + 1
+# The energy, over the noise's in one mode, above which a degree in time counts as signal.
+_SIGNIFICANT = 30.0
+
+
+class NoStart(ValueError):
+    """The data does not hold what a run needs to start."""
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """A state as (member, *space) per variable, and the same moved by about its own error.
+
+    `perturbed` is None, and `note` empty, when the state is the data itself.
+    """
+
+    values: Mapping[str, np.ndarray]
+    perturbed: Mapping[str, np.ndarray] | None
+    note: str
+
+
+def start_from_data(
+    window: Window,
+    frame: int,
+    equation: Equation,
+    grid: Grid,
+    noise: Mapping[str, float],
+    *,
+    seed: int = 0,
+) -> Start:
+    """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
+
+    Each member is treated on its own, so the result does not depend on how they are grouped.
+    """
+    parts: dict[str, Denoised] = {}
+    notes: dict[str, None] = {}
+    for law in equation.laws:
+        for order in range(state_size(law)):
+            name = f"{law.variable}_{'t' * order}" if order else law.variable
+            source = name if name in window.values else law.variable
+            level, own_seed = noise.get(source, 0.0), seed + 100 * len(parts)
+            if source != name:
+                parts[name] = _rate(window, source, frame, order, grid, level, own_seed)
+                notes[f"{name} estimated from the neighbouring frames"] = None
+                continue
+            values = window.values[name][:, frame]
+            parts[name] = _clean(values, name, grid, level, own_seed)
+            if not np.isfinite(values).all():
+                notes["gaps filled"] = None
+            if level > 0:
+                notes[f"{name} denoised (noise {level:.2g})"] = None
+    state = {name: part.values for name, part in parts.items()}
+    if not notes:
+        return Start(state, None, "")
+    perturbed = {name: part.values + part.error for name, part in parts.items()}
+    return Start(state, perturbed, "start: " + ", ".join(notes))
+
+
+def state_size(law: Law) -> int:
+    """How many of u, u_t, ... a start for this law must give."""
+    return law.lhs.order("t") if isinstance(law.lhs, Jet) else math.ceil(law.lhs.order)
+
+
+def _clean(frames: np.ndarray, name: str, grid: Grid, noise: float, seed: int) -> Denoised:
+    present = np.isfinite(frames)
+    if not present.any(axis=grid.array_axes).all():
+        raise NoStart(
+            f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
+        )
+    filled, doubt = _filled(frames, grid, noise)
+    clean = denoise(filled, grid, noise, seed=seed)
+    values = clean.values
+    if noise > 0 and not np.iscomplexobj(frames):
+        # Ringing must not turn a density negative, where many equations blow up.
+        never_negative = ~(frames < 0).any(axis=grid.array_axes, keepdims=True)
+        lowest = np.where(never_negative, 0.0, -np.inf)
+        values = np.maximum(values, lowest)
+        return Denoised(values, np.maximum(values + clean.error + doubt, lowest) - values)
+    return Denoised(values, clean.error + doubt)
+
+
+def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """Frames with every gap filled, and how far a cruder filling differs."""
+    filled, doubt = frames, np.zeros_like(frames)
+    holed = np.flatnonzero(~np.isfinite(frames).all(axis=grid.array_axes))
+    if len(holed):
+        filled = frames.copy()
+    for member in holed:
+        crude = fill_holes(bridge_gaps(frames[member], grid, coarsening=1), grid, smooth=False)
+        bridged = bridge_gaps(frames[member], grid)
+        holes = np.isnan(bridged)
+        if noise > 0 and holes.any():
+            # The slope at a hole's rim is carried across it, so it must be the signal's.
+            filled[member] = crude
+            for _ in range(_REFILLS):
+                rim = np.where(holes, np.nan, denoise(filled[member], grid, noise).values)
+                filled[member] = np.where(holes, fill_holes(rim, grid), bridged)
+        else:
+            filled[member] = fill_holes(bridged, grid)
+        doubt[member] = crude - filled[member]
+    return filled, doubt
+
+
+def _rate(
+    window: Window, name: str, frame: int, order: int, grid: Grid, noise: float, seed: int
+) -> Denoised:
+    members = [
+        _member_rate(values, window.times - window.times[frame], name, order, grid, noise, seed)
+        for values in window.values[name]
+    ]
+    return Denoised(np.stack([m.values for m in members]), np.stack([m.error for m in members]))
+
+
+def _member_rate(
+    values: np.ndarray, lags: np.ndarray, name: str, order: int, grid: Grid, noise: float, seed: int
+) -> Denoised:
+    """Differentiate a polynomial in time of the highest degree that stands out of the noise."""
+    usable = np.flatnonzero(np.isfinite(values).any(axis=grid.array_axes))
+    near = usable[np.argsort(abs(lags[usable]), kind="stable")[:_RATE_FRAMES]]
+    if len(near) <= order:
+        raise NoStart(
+            f"Estimating {name}_{'t' * order} needs at least {order + 1} frames. "
+            f"Give more, or add '{name}_{'t' * order}' to the data."
+        )
+    span = abs(lags[near]).max()
+    basis, triangle = np.linalg.qr(np.vander(lags[near] / span, increasing=True))
+    slopes = np.linalg.inv(triangle)[order] * math.factorial(order) / span**order
+    filled, doubt = _filled(values[near], grid, noise)
+    parts = [
+        denoise(part, grid, noise, seed=seed + degree)
+        for degree, part in enumerate(np.tensordot(basis.T, filled, 1))
+    ]
+    strong = [(abs(part.values) ** 2).sum() > _SIGNIFICANT * noise**2 for part in parts]
+    last = order
+    # An even or odd signal skips every other degree.
+    while any(strong[last + 1 : last + 3]):
+        last += 1
+    rate = np.tensordot(slopes[: last + 1], [part.values for part in parts[: last + 1]], 1)
+    error = np.tensordot(slopes[: last + 2], [part.error for part in parts[: last + 2]], 1)
+    if last == len(parts) - 1:
+        error += slopes[last] * parts[last].values
+    return Denoised(rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1))
