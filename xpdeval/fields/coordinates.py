@@ -1,0 +1,178 @@
+"""From the labels that a user's axes carry to increasing floats, and back."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.fields.errors import FieldError
+
+SPACE = ("x", "y", "z")
+TimeUnit = str | datetime.timedelta | np.timedelta64
+
+# Points this close, as a share of their spacing, are the same point.
+_SAME_POINT = 1e-3
+
+
+def canonical_name(name: object) -> str | None:
+    """The axis (t, x, y or z) that a dim's name stands for, if any."""
+    lower = str(name).lower()
+    if lower in ("t", "time"):
+        return "t"
+    return lower if lower in SPACE else None
+
+
+def rounding_slack(labels: np.ndarray) -> float:
+    """How far storing or printing may have moved these increasing labels."""
+    points = labels.astype(float)
+    if len(points) < 2:
+        return 1e-6 * float(np.abs(points).max(initial=0.0))
+    step = float(np.diff(points).min())
+    slack = _SAME_POINT * step
+    if np.array_equal(points, np.round(points)):
+        return slack
+    for decimals in range(1, 9):
+        if np.allclose(points, np.round(points, decimals), rtol=1e-14, atol=0):
+            if 10.0**-decimals <= step / 20:
+                slack = max(slack, 0.75 * 10.0**-decimals)
+            return slack
+    if np.array_equal(points, points.astype(np.float32)):
+        last_bit = float(np.spacing(np.float32(np.abs(points).max())))
+        if labels.dtype.itemsize <= 4 or last_bit <= step / 20:
+            slack = max(slack, min(2 * last_bit, step / 2))
+    return slack
+
+
+def evened(labels: np.ndarray) -> np.ndarray:
+    """Increasing labels as float64, exactly even if only rounding kept them from being so.
+
+    >>> evened(np.float32([0, 0.1, 0.2, 0.3, 0.4])).tolist()[:3]
+    [0.0, 0.1, 0.2]
+    """
+    points = labels.astype(float)
+    if len(points) < 3:
+        return points
+    index = np.arange(len(points))
+
+    def misfit(origin: float, step: float) -> float:
+        return float(np.abs(points - (origin + step * index)).max())
+
+    step = (points[-1] - points[0]) / index[-1]
+    if misfit(points[0], step) <= 1e-14 * np.abs(points).max():
+        return points
+    if points[0] == 0:
+        origin, step = 0.0, float(index @ points / (index @ index.astype(float)))
+    else:
+        step, origin = np.polyfit(index, points - points[0], 1) + np.array([0, points[0]])
+    error = misfit(origin, step)
+    if error > rounding_slack(labels):
+        return points
+    # If round numbers explain the labels as well as the fit does, they are what was meant.
+    last_bit = float(np.spacing(np.abs(labels).max())) if labels.dtype.kind == "f" else 0.0
+    for digits in range(1, 7):
+        plain = float(f"{origin:.{digits}g}"), float(f"{step:.{digits}g}")
+        if misfit(*plain) <= max(1.5 * error, last_bit / 2):
+            origin, step = plain
+            break
+    return origin + step * index
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Counts dates or durations in the equation's unit of time, dates from `origin`."""
+
+    unit: pd.Timedelta
+    origin: Any = None
+
+    @classmethod
+    def of(cls, labels: np.ndarray, time_unit: TimeUnit | None) -> Clock:
+        if time_unit is None:
+            kind = "durations" if labels.dtype.kind == "m" else "dates"
+            raise FieldError(
+                f"The time axis holds {kind}, and the equation's unit of time is not known. "
+                'Pass time_unit="s", "min", "h" or "D" (--time-unit on the command line).'
+            )
+        return cls(_duration(time_unit), None if labels.dtype.kind == "m" else labels.min())
+
+    def count(self, labels: np.ndarray) -> np.ndarray:
+        if labels.dtype.kind != "m":
+            if self.origin is None:
+                raise FieldError("Dates were given for a time axis that holds durations.")
+            labels = labels - self.origin
+        return np.asarray(pd.to_timedelta(labels) / self.unit, dtype=float)
+
+    def label(self, times: np.ndarray) -> np.ndarray:
+        elapsed = pd.to_timedelta(np.round(times * self.unit.value), unit="ns")
+        if self.origin is None:
+            return elapsed.to_numpy()
+        if isinstance(self.origin, np.datetime64):
+            return self.origin + elapsed.to_numpy()
+        return np.array([self.origin + step for step in elapsed.to_pytimedelta()])
+
+
+def is_calendar(labels: np.ndarray) -> bool:
+    """Whether labels are dates or durations rather than numbers."""
+    if labels.dtype.kind == "O":
+        return labels.size > 0 and hasattr(labels.flat[0], "year")
+    return labels.dtype.kind in "mM"
+
+
+def _duration(unit: TimeUnit) -> pd.Timedelta:
+    try:
+        counted = f"1 {unit}" if isinstance(unit, str) and unit[:1].isalpha() else unit
+        duration = pd.Timedelta("1 D" if counted == "1 d" else counted)
+    except ValueError:
+        duration = pd.NaT
+    if not duration > pd.Timedelta(0):
+        raise FieldError(f'time_unit={unit!r} is not a duration such as "s", "h", "D" or "10min".')
+    return duration
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """One axis as the user labelled it. `values[order]` increases, and is `points` as floats."""
+
+    name: str
+    values: np.ndarray
+    order: slice | np.ndarray
+    points: np.ndarray
+    slack: float
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, clock: Clock | None = None) -> Labels:
+        numbers = clock.count(values) if clock else _numbers(name, values)
+        if not np.isfinite(numbers).all():
+            raise FieldError(f"The coordinate {name!r} has missing or infinite values. Drop them.")
+        order: slice | np.ndarray
+        if (numbers[1:] > numbers[:-1]).all():
+            order = slice(None)
+        elif (numbers[1:] < numbers[:-1]).all():
+            order = slice(None, None, -1)
+        else:
+            order = np.argsort(numbers, kind="stable")
+        ordered = numbers[order]
+        repeats = np.flatnonzero(ordered[1:] == ordered[:-1])
+        if repeats.size:
+            raise FieldError(
+                f"The coordinate {name!r} holds {values[order][repeats[0]]} more than once. "
+                f"Keep one with .drop_duplicates({name!r}), or give each run its own dim."
+            )
+        return cls(name, values, order, evened(ordered), rounding_slack(ordered))
+
+
+def _numbers(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "iuf":
+        return values
+    if values.dtype.kind in "OUS":
+        try:
+            return values.astype(float)
+        except (TypeError, ValueError):
+            pass
+    raise FieldError(
+        f"The coordinate {name!r} must hold real numbers, but starts with {values[0]!s}. "
+        f"Set it with .assign_coords({name}=...)."
+    )

@@ -1,0 +1,248 @@
+"""A field whose axes have been checked, in the one layout that the rest of the package reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.coordinates import SPACE, Clock, Labels, TimeUnit, is_calendar
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.grid import Axis, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Data on dims (*ensemble, t, *space), with increasing float coordinates.
+
+    `data` keeps the dtype it came with; windows are float64 or complex128. `evolving` names the
+    variables that had every axis of their own, as opposed to those that were broadcast.
+    """
+
+    data: xr.Dataset
+    ensemble: tuple[str, ...]
+    space: tuple[str, ...]
+    evolving: tuple[str, ...]
+    labels: Mapping[str, Labels]
+    lone: bool = False
+    name: str | None = None
+    clock: Clock | None = None
+    trimmed: tuple[str, ...] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(str(name) for name in self.data.data_vars)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return (*self.ensemble, "t", *self.space)
+
+    @property
+    def ensemble_shape(self) -> tuple[int, ...]:
+        return tuple(self.data.sizes[dim] for dim in self.ensemble)
+
+    @property
+    def n_members(self) -> int:
+        return math.prod(self.ensemble_shape)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.points("t")
+
+    @cached_property
+    def chunked(self) -> bool:
+        return any(self.data.variables[name].chunks is not None for name in self.variables)
+
+    def points(self, dim: str) -> np.ndarray:
+        return np.asarray(self.data.variables[dim].values)
+
+    def cell_centred(self, dim: str) -> bool:
+        return self.data.variables[dim].attrs.get("cell_centred", 0) in (1, "1", "true", "True")
+
+    def grid(self, periodic: Mapping[str, bool]) -> Grid:
+        return Grid(
+            tuple(Axis(d, self.points(d), periodic[d], self.cell_centred(d)) for d in self.space)
+        )
+
+    def to_times(self, labels: Any) -> np.ndarray:
+        """Times as the user gives them (numbers, dates or durations) on the scale of `times`."""
+        values = np.atleast_1d(np.asarray(labels))
+        if values.dtype.kind in "OU" and self.clock is not None:
+            values = np.array(values, dtype=self.labels["t"].values.dtype)
+        if not is_calendar(values):
+            return values.astype(float)
+        if self.clock is None:
+            raise FieldError("The data's time axis holds numbers, so give times as numbers too.")
+        return self.clock.count(values)
+
+    def window(self, members: slice = slice(None), frames: slice = slice(None)) -> Window:
+        """Load these members, counted through the flattened ensemble, and frames."""
+        arrays = self.arrays(members, frames)
+        if self.chunked:
+            import dask
+
+            (arrays,) = dask.compute(arrays)
+        values = {
+            name: np.asarray(array, dtype=complex if array.dtype.kind == "c" else float)
+            for name, array in arrays.items()
+        }
+        return Window(self.times[frames], values)
+
+    def arrays(self, members: slice = slice(None), frames: slice = slice(None)) -> dict[str, Any]:
+        """What `window` would load, as (member, frame, *space) arrays: still lazy, and not cast."""
+        chosen = range(self.n_members)[members]
+        runs = [(chosen.start, chosen.stop)] if chosen.step == 1 else [(m, m + 1) for m in chosen]
+        boxes = [box for run in runs for box in _boxes(self.ensemble_shape, *run)]
+        arrays = {}
+        for name in self.variables:
+            whole = self.data.variables[name].data
+            parts = [whole[(*box, frames)] for box in boxes]
+            parts = [_flattened(part, len(self.space) + 1) for part in parts]
+            arrays[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return arrays
+
+    def without_last(self, dims: Iterable[str]) -> Field:
+        """The field less the last point of these periodic dims, which repeats their first."""
+        new = tuple(dim for dim in dims if dim not in self.trimmed)
+        if not new:
+            return self
+        data = self.data.isel({dim: slice(-1) for dim in new})
+        return replace(self, data=data, trimmed=self.trimmed + new)
+
+    def restore(self, dataset: xr.Dataset) -> xr.DataArray | xr.Dataset:
+        """A result on this field's grid, at any times, labelled as the user's data was."""
+        for dim in self.trimmed:
+            if dim in dataset.dims:
+                dataset = dataset.isel({dim: np.r_[: dataset.sizes[dim], 0]})
+        for dim, labels in self.labels.items():
+            if dim in dataset.dims:
+                dataset = self._relabelled(dataset, dim, labels)
+        extra = {
+            name: coordinate.variable
+            for name, coordinate in self.data.coords.items()
+            if name not in dataset.variables
+            and all(
+                dim in self.ensemble and dataset.sizes.get(dim) == self.data.sizes[dim]
+                for dim in coordinate.dims
+            )
+        }
+        dataset = dataset.assign_coords(extra).copy()
+        for name in set(dataset.data_vars) & set(self.variables):
+            dataset[name].attrs = {**self.data[name].attrs, **dataset[name].attrs}
+        dataset = dataset.rename(
+            {d: own.name for d, own in self.labels.items() if d != own.name and d in dataset.dims}
+        )
+        if self.lone and list(dataset.data_vars) == ["u"]:
+            result = dataset["u"].assign_attrs(dataset.attrs)
+            result.name = self.name
+            return result
+        return dataset.assign_attrs({**self.data.attrs, **dataset.attrs})
+
+    def _relabelled(self, dataset: xr.Dataset, dim: str, labels: Labels) -> xr.Dataset:
+        values = labels.values
+        if dim == "t" and "t" in dataset.coords and not np.array_equal(dataset.t, labels.points):
+            values = dataset.t.values
+            values = self.clock.label(values) if self.clock else values
+        elif dataset.sizes[dim] != len(values):
+            return dataset
+        elif isinstance(labels.order, np.ndarray):
+            dataset = dataset.isel({dim: np.argsort(labels.order)})
+        else:
+            dataset = dataset.isel({dim: labels.order})
+        return dataset.assign_coords({dim: (dim, values, self.data[dim].attrs)})
+
+
+def check_field(
+    obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = None, start: bool = False
+) -> Field:
+    """Check labelled data and bring it to the layout of `Field`, without reading real values.
+
+    `time_unit` is the equation's unit of time, needed when the time axis holds dates or
+    durations. With `start`, a state that has no time dim becomes a single frame.
+
+    >>> u = xr.DataArray(np.zeros((3, 2)), coords={"x": [2, 1, 0], "time": [0, 0.5]})
+    >>> field = check_field(u)
+    >>> field.dims, field.points("x").tolist()
+    (('t', 'x'), [0.0, 1.0, 2.0])
+    """
+    data, names = named_axes(as_dataset(obj), start=start)
+    for dim, name in names.items():
+        if dim not in data.coords:
+            raise FieldError(
+                f"The dim {name!r} has no coordinate, so its spacing is unknown. "
+                f"Give it one with .assign_coords({name}=...)."
+            )
+    times = data.variables["t"]
+    clock = None
+    if is_calendar(times.values):
+        unit = times.attrs.get("time_unit") if time_unit is None else time_unit
+        clock = Clock.of(times.values, unit)
+    labels = {
+        dim: Labels.of(name, data.variables[dim].values, clock if dim == "t" else None)
+        for dim, name in names.items()
+    }
+    field = assemble(data, labels, start=start)
+    if isinstance(obj, xr.DataArray):
+        own_name = None if obj.name is None else str(obj.name)
+        return replace(field, lone=True, name=own_name, clock=clock)
+    return replace(field, clock=clock)
+
+
+def assemble(data: xr.Dataset, labels: Mapping[str, Labels], *, start: bool = False) -> Field:
+    """Sort, order and broadcast a dataset whose axes have their canonical names."""
+    space = tuple(dim for dim in SPACE if dim in labels)
+    axes = {*space} if start else {"t", *space}
+    evolving = [name for name, array in data.data_vars.items() if axes <= set(array.dims)]
+    if not evolving:
+        raise FieldError(
+            f"No variable has all of the dims {', '.join(labels)}. "
+            "Put the fields on one grid with .interp(...)."
+        )
+    owners = [data[name] for name in (data.data_vars if start else evolving)]
+    ensemble = tuple(dict.fromkeys(str(d) for a in owners for d in a.dims if d not in labels))
+    sizes = {dim: data.sizes[dim] for dim in (*ensemble, "t", *space)}
+    order = {dim: own.order for dim, own in labels.items()}
+    variables = {
+        name: tidy_variable(data.variables[name], order, sizes)
+        for name, array in data.data_vars.items()
+        if set(array.dims) <= set(sizes)
+    }
+    axis_coordinates = {
+        dim: (dim, own.points, data.variables[dim].attrs if dim in data.coords else {})
+        for dim, own in labels.items()
+    }
+    others = [name for name, c in data.coords.items() if not set(c.dims) <= set(ensemble)]
+    tidy = data.coords.to_dataset().drop_vars(others).assign_coords(axis_coordinates)
+    tidy = tidy.assign(variables).assign_attrs(data.attrs)
+    return Field(tidy, ensemble, space, tuple(map(str, evolving)), labels)
+
+
+def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
+    """Cover a run of flat indices, in order, with as few boxes as slices can express."""
+    if len(shape) < 2:
+        yield (slice(start, stop),) * len(shape)
+        return
+    row = math.prod(shape[1:])
+    while start < stop:
+        index, offset = divmod(start, row)
+        rows = (stop - start) // row if offset == 0 else 0
+        if rows:
+            yield (slice(index, index + rows),) + (slice(None),) * (len(shape) - 1)
+            start += rows * row
+        else:
+            end = min(row, offset + stop - start)
+            yield from ((slice(index, index + 1), *box) for box in _boxes(shape[1:], offset, end))
+            start += end - offset
+
+
+def _flattened(array: Any, kept: int) -> Any:
+    if array.ndim == kept:
+        return array[None]
+    return array.reshape((math.prod(array.shape[:-kept]), *array.shape[-kept:]))

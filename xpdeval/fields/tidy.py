@@ -1,0 +1,150 @@
+"""The steps that bring a user's DataArray or Dataset to canonical names and layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.coordinates import SPACE, canonical_name
+from xpdeval.fields.errors import FieldError
+
+# Data in a file is read at once up to this size, and in chunks of about a quarter of it beyond.
+EAGER_BYTES = 128 * 2**20
+# What an inverse FFT leaves behind, in single precision too.
+_NEGLIGIBLE_IMAGINARY = 1e-6
+_SAMPLED_FRAMES = 3
+
+
+def as_dataset(obj: object) -> xr.Dataset:
+    """The numeric variables of `obj`; a DataArray's is called u."""
+    if isinstance(obj, xr.DataArray):
+        if "u" in obj.dims:
+            raise FieldError("A dim is called 'u', which stands for the field. Rename the dim.")
+        data = obj.drop_vars("u", errors="ignore").to_dataset(name="u")
+    elif isinstance(obj, xr.Dataset):
+        data = obj
+    else:
+        raise FieldError(
+            f"A field must be an xarray DataArray or Dataset, not {type(obj).__name__}. Use "
+            "open_field for a file or DataFrame, or xr.DataArray(values, coords={'t': t, 'x': x})."
+        )
+    data = data.drop_vars([n for n, a in data.data_vars.items() if a.dtype.kind not in "biufc"])
+    if not data.data_vars:
+        raise FieldError("The field holds no numbers. Convert it with .astype(float).")
+    for dim, size in data.sizes.items():
+        if size == 0:
+            raise FieldError(f"The field is empty: its dim {dim!r} has length 0.")
+    return data
+
+
+def named_axes(data: xr.Dataset, *, start: bool = False) -> tuple[xr.Dataset, dict[str, str]]:
+    """The data with its axes called t, x, y and z, and the user's name for each."""
+    data = _promoted(data)
+    names: dict[str, str] = {}
+    for dim in map(str, data.dims):
+        if (axis := canonical_name(dim)) is None:
+            continue
+        if axis in names:
+            raise FieldError(f"Both {names[axis]!r} and {dim!r} could be {axis}. Rename one.")
+        names[axis] = dim
+    found = ", ".join(map(str, data.dims))
+    if not set(names) & set(SPACE):
+        raise FieldError(
+            f"The field has no space dim: its dims are ({found}), and none is x, y or z. "
+            "Name it with .rename({...: 'x'})."
+        )
+    if "t" not in names:
+        if not start:
+            raise FieldError(
+                f"The field has no time dim: its dims are ({found}), and none is t or time. "
+                "Name it with .rename({...: 't'})."
+            )
+        names["t"] = next((n for n in ("t", "time") if n in data.coords and not data[n].ndim), "t")
+        data = data.expand_dims(names["t"] if names["t"] in data.coords else {"t": [0.0]})
+    for axis, dim in names.items():
+        if axis != dim:
+            if axis in data.data_vars:
+                raise FieldError(f"The variable {axis!r} has the name of an axis. Rename it.")
+            data = data.drop_vars(axis, errors="ignore").rename({dim: axis})
+    # A slab one point thick is a field of lower dimension.
+    thin = [axis for axis in names if axis != "t" and data.sizes[axis] == 1]
+    names = {axis: names[axis] for axis in ("t", *SPACE) if axis in names and axis not in thin}
+    if len(names) == 1:
+        raise FieldError(f"The field has a single point along {thin[0]!r}; it needs at least two.")
+    return data.squeeze(thin), names
+
+
+def _promoted(data: xr.Dataset) -> xr.Dataset:
+    """Use a 1-D variable with an axis's name, such as x(nx) or time(t), as its dim's coordinate."""
+    for name, variable in list(data.variables.items()):
+        axis = canonical_name(name)
+        if axis is None or variable.ndim != 1 or name in data.dims:
+            continue
+        dim = variable.dims[0]
+        if canonical_name(dim) == axis and dim not in data.coords:
+            data = data.drop_vars([name]).assign_coords({dim: variable})
+        elif not canonical_name(dim) and axis not in map(canonical_name, data.dims):
+            data = data.swap_dims({dim: name})
+    return data
+
+
+def tidy_variable(
+    variable: xr.Variable, order: Mapping[str, slice | np.ndarray], sizes: Mapping[str, int]
+) -> xr.Variable:
+    """Sorted, real if it is so but for rounding, and broadcast to `sizes`; a view if possible."""
+    variable = readable(variable)
+    variable = variable.isel({dim: index for dim, index in order.items() if dim in variable.dims})
+    variable = real_if_negligible(variable)
+    if variable.ndim == len(sizes):
+        return variable.transpose(*sizes)
+    return variable.set_dims(dict(sizes))
+
+
+def readable(variable: xr.Variable) -> xr.Variable:
+    """A variable that is still in its file, as a NumPy array if small and a Dask array if not."""
+    if variable.chunks is not None or variable._in_memory:
+        return variable
+    if variable.nbytes <= EAGER_BYTES:
+        return variable.compute()
+    return variable.chunk(frame_chunks(variable))
+
+
+def frame_chunks(variable: xr.Variable) -> dict[str, int]:
+    """Chunks of whole frames, as long along t as a quarter of `EAGER_BYTES` allows."""
+    chunks = {str(dim): size for dim, size in variable.sizes.items()}
+    others = [dim for dim in chunks if dim not in (*SPACE, "t")]
+    size = variable.nbytes
+    stored = variable.encoding.get("preferred_chunks", {})
+    for dim in others + ["t"] * ("t" in chunks):
+        each = size // chunks[dim]
+        count = max(1, min(chunks[dim], EAGER_BYTES // 4 // each))
+        if 1 < stored.get(dim, 1) <= count < chunks[dim]:
+            count -= count % stored[dim]
+        chunks[dim], size = count, each * count
+    return chunks
+
+
+def real_if_negligible(variable: xr.Variable) -> xr.Variable:
+    """The real part, if the imaginary part is rounding. Chunked data is judged on a few frames."""
+    if variable.dtype.kind != "c":
+        return variable
+    sample = variable
+    if variable.chunks is not None:
+        picks = {
+            dim: np.unique(
+                np.linspace(0, size - 1, _SAMPLED_FRAMES if dim == "t" else 2, dtype=int)
+            )
+            for dim, size in variable.sizes.items()
+            if dim not in SPACE
+        }
+        sample = variable.isel(picks)
+    values = sample.values
+    if _largest(values.imag) <= _NEGLIGIBLE_IMAGINARY * _largest(values.real):
+        return variable.real
+    return variable
+
+
+def _largest(values: np.ndarray) -> float:
+    return max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
