@@ -76,25 +76,27 @@ def _ladders(
 ) -> Iterator[list[_Bound]]:
     """Bounds of rising order: along each space axis, along time, and along time and space."""
 
+    some_runs = slice(None, None, 2 if len(runs) > 4 else 1)
+
     def in_time(values: np.ndarray, order: int) -> np.ndarray:
-        pairs = zip(values, times, strict=True)
+        pairs = zip(values, times[some_runs], strict=True)
         return np.stack([differenced(run, 0, order, t) for run, t in pairs])
 
     def bounds(outputs: Iterator[np.ndarray]) -> list[_Bound]:
         return [bound for output in outputs if (bound := _bound(output))]
 
     for axis, x in enumerate(points, start=2):
-        lines = thinned(runs, [axis], _VALUES_FILTERED // 2)
+        lines = thinned(runs, [axis], _VALUES_FILTERED // 4)
         yield bounds(differenced(lines, axis, p, x) for p in _ORDERS if 2 * p <= len(x))
     time_orders = [p for p in _ORDERS if p < runs.shape[1] and p <= 8]
-    series = thinned(runs, [0, 1], _VALUES_FILTERED // 2)
+    series = thinned(runs[some_runs], [0, 1], _VALUES_FILTERED // 4)
     yield bounds(in_time(series, p) for p in time_orders)
-    sheets, x = thinned(runs, [0, 1, 2]), points[0]
+    sheets, x = thinned(runs[some_runs], [0, 1, 2]), points[0]
     yield bounds(differenced(in_time(sheets, p), 2, p, x) for p in time_orders if 2 * p <= len(x))
 
 
 def _bound(output: np.ndarray) -> _Bound | None:
-    sizes = np.abs(output).ravel()
+    sizes = np.abs(output.ravel()[:: (output.size // (2 * _VALUES_RANKED)) | 1])
     sizes = sizes[np.isfinite(sizes)]
     if sizes.size < 12:
         return None

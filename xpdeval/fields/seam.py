@@ -25,7 +25,7 @@ _FEWEST_POINTS = 8
 # Relative to the field's standard deviation: a smaller flaw moves no score.
 _NEGLIGIBLE = 1e-5
 # Likewise: if noise could hide a jump of this size, the seam is not shown to be smooth.
-_HIDDEN_JUMP = 0.15
+_HIDDEN_JUMP = 0.1
 
 
 @dataclass(frozen=True)
@@ -104,40 +104,41 @@ def _worst_flaw(channels: Sequence[Lines]) -> float:
 
 
 def _flaws(lines: Lines) -> Iterator[float]:
-    count, size = lines.values.shape
-    missing = np.isnan(lines.values[:, [0, -1]]).mean()
-    orders = [order for order in _BROKEN_RATIO if 2 * (order + 2) <= size]
-    width = 1
-    while orders and (side := min(_SIDE, size // (2 * width))) >= orders[0] + 2:
-        strip = _strip(lines.values, side, width)
-        for order in [order for order in orders if order + 2 <= side]:
-            differences = np.diff(strip, order) / math.sqrt(math.comb(2 * order, order))
-            variance = lines.noise**2 / width / max(1 - missing, 0.1)
-            for pooled in (1, 4, 16, 64, 256):
-                if pooled > count:
-                    break
-                groups = differences[: count // pooled * pooled].reshape(
-                    count // pooled, pooled, -1
-                )
-                energy = _mean(_mean(groups, 1) ** 2, 0)
-                straddling = slice(side - order, side)
-                on, beside = energy[straddling], np.delete(energy, straddling)
-                if np.isnan(on).all() or np.isnan(beside).all():
-                    break
-                on, beside = np.nanmax(on), np.nanmax(beside)
-                chance = variance / pooled * (1.5 + 6 / math.sqrt(len(groups)) + 20 / len(groups))
-                if pooled == 1:
-                    signal = beside
-                # What averaging cancels beside the seam, such as a passing wave, is no flaw on it.
-                beside = max(beside, signal - 2 * variance)
-                yield on / max(_BROKEN_RATIO[order] * beside, chance, _NEGLIGIBLE**2)
-                if signal > 4 * variance:
-                    # Coarser blocks would turn a smooth feature on the seam into a spike.
-                    orders.remove(order)
-                    break
-        if lines.noise < _NEGLIGIBLE:
-            return
-        width *= 2
+    size = lines.values.shape[1]
+    present = max(0.1, 1 - np.isnan(lines.values[:, [0, -1]]).mean())
+    for order in _BROKEN_RATIO:
+        width = 1
+        while (side := min(_SIDE, size // (2 * width))) >= order + 2:
+            differences = np.diff(_strip(lines.values, side, width), order)
+            differences /= math.sqrt(math.comb(2 * order, order))
+            flaw, signal_seen = _flaw(differences, order, lines.noise**2 / width / present)
+            if not math.isnan(flaw):
+                yield flaw
+            # Coarser blocks would turn a smooth feature on the seam into a spike.
+            if signal_seen or order > 2 or lines.noise < _NEGLIGIBLE:
+                break
+            width *= 2
+
+
+def _flaw(differences: np.ndarray, order: int, variance: float) -> tuple[float, bool]:
+    """How far the seam stands out, and whether anything but noise shows beside it."""
+    count, positions = differences.shape
+    straddling = slice((positions - order) // 2, (positions + order) // 2)
+    flaws, signal = [], 0.0
+    for pooled in (size for size in (1, 4, 16, 64, 256) if size <= count):
+        groups = differences[: count // pooled * pooled].reshape(-1, pooled, positions)
+        energy = _mean(_mean(groups, 1) ** 2, 0)
+        on, beside = (
+            np.fmax.reduce(energy[straddling]),
+            np.fmax.reduce(np.delete(energy, straddling)),
+        )
+        if np.isnan(on + beside):
+            break
+        chance = variance / pooled * (1.5 + 6 / math.sqrt(len(groups)) + 20 / len(groups))
+        # What averaging cancels beside the seam, such as a passing wave, still counts as signal.
+        signal = max(signal, beside - chance)
+        flaws.append(on / max(_BROKEN_RATIO[order] * max(beside, signal), chance, _NEGLIGIBLE**2))
+    return (max(flaws), signal > min(chance, 2 * variance)) if flaws else (math.nan, False)
 
 
 def _hidden_jump(lines: Lines) -> float:
@@ -171,27 +172,30 @@ def _ends_equal(lines: Lines) -> bool:
 
 def _lags(lines: Lines) -> bool:
     """Whether noisy lines, once across the seam, are one step behind their own slope."""
-    count, size = lines.values.shape
     if lines.noise < _NEGLIGIBLE:
         return False
-    for side in (4, 8, 16, 32):
-        if 8 * side > size:
-            break
-        strip = _strip(lines.values, side)
-        strip = strip[np.isfinite(strip).all(axis=1)]
-        if len(strip) < min(count, 8):
-            break
-        x = (np.arange(2 * side) - side + 0.5) / side
-        smooth = np.vander(x, 6, increasing=True)
-        slope = strip @ np.linalg.pinv(smooth)[1] / side
-        step_weights = np.linalg.pinv(np.column_stack([smooth, x > 0]))[-1]
-        step = strip @ step_weights
-        power = slope @ slope
-        if power == 0:
-            break
-        lag = -(step @ slope) / power
-        scatter = max(_rms(step + lag * slope), lines.noise * math.hypot(*step_weights))
-        error = scatter / math.sqrt(power)
-        if error < 0.2:
-            return bool(max(0.5, 4 * error) < lag < 1.5 + 2 * error)
-    return False
+    sides = [side for side in (3, 4, 6, 10, 16, 32) if 4 * side <= lines.values.shape[1]]
+    fits = (_lag(lines, side, degree) for side in sides for degree in (3, 5) if degree < side + 1)
+    error, lag = min(fits, default=(math.inf, 0.0))
+    # A repeated point flattens the fitted slope, so a lag of one step can read as two.
+    return max(0.5, 4 * error) < lag < 2.5
+
+
+def _lag(lines: Lines, side: int, degree: int) -> tuple[float, float]:
+    """The standard error and the lag in steps, from a polynomial with a jump at the seam."""
+    strip = _strip(lines.values, side)
+    strip = strip[np.isfinite(strip).all(axis=1)]
+    x = (np.arange(2 * side) - side + 0.5) / side
+    smooth = np.vander(x, degree + 1, increasing=True)
+    broken = np.column_stack([smooth, x > 0])
+    fit = np.linalg.pinv(broken)
+    slope, jump = strip @ np.linalg.pinv(smooth)[1] / side, strip @ fit[-1]
+    power = float(slope @ slope)
+    if len(strip) < 8 or power == 0:
+        return math.inf, 0.0
+    misfit = _rms(strip - strip @ (broken @ fit)) * math.sqrt(2 * side / (2 * side - degree - 2))
+    if misfit > 1.3 * lines.noise and side > 3:
+        return math.inf, 0.0
+    lag = -float(jump @ slope) / power
+    scatter = max(_rms(jump + lag * slope), lines.noise * math.hypot(*fit[-1]))
+    return scatter / math.sqrt(power), lag
