@@ -1,12 +1,15 @@
 """Equations: grammar, dialects, canonical form and symbolic calculus."""
 
 from xpdeval.equation.calculus import differentiate, partial
+from xpdeval.equation.equation import Equation, as_equation
 from xpdeval.equation.errors import EquationError
+from xpdeval.equation.reader import parse_sum, parse_term
 from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Law, Sum, Term
 
 __all__ = [
     "Call",
     "Coordinate",
+    "Equation",
     "EquationError",
     "Factor",
     "Fractional",
@@ -15,6 +18,9 @@ __all__ = [
     "Law",
     "Sum",
     "Term",
+    "as_equation",
     "differentiate",
+    "parse_sum",
+    "parse_term",
     "partial",
 ]

@@ -75,6 +75,13 @@ def partial(expression: Sum, jet: Jet | Coordinate | Fractional) -> Sum:
     return _chain(expression, lambda leaf: _UNIT if leaf == jet else _ZERO, False)
 
 
+def variation(
+    expression: Sum, change: Callable[[_Leaf], Sum], *, complex_fields: bool = False
+) -> Sum:
+    """The first-order change of the sum when each of its leaves moves by `change(leaf)`."""
+    return _chain(expression, change, complex_fields)
+
+
 def _chain(expression: Sum, of_leaf: Callable[[_Leaf], Sum], complex_fields: bool) -> Sum:
     def of_factor(factor: Factor) -> Sum:
         if isinstance(factor, Group):

@@ -5,47 +5,19 @@ Everything here is immutable and hashable, and `str()` gives text that parses ba
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from xpdeval.equation.errors import MAX_TERMS, too_many_terms
+from xpdeval.equation.errors import MAX_TERMS, WORK, too_many_terms
+from xpdeval.equation.names import TIME, name_text, number_text
 
 Number: TypeAlias = float | complex
 Power: TypeAlias = int | float
 
-TIME = "t"
-SPACE = ("x", "y", "z")
-FUNCTIONS = (
-    *("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh"),
-    *("asin", "acos", "atan", "erf", "abs", "sign", "conj", "re", "im"),
-)
-
-_PLAIN_NAME = re.compile(r"[^\W\d_][^\W_]*(_[^\W_]+)*")
-_READS_AS_SOMETHING_ELSE = re.compile(
-    rf".*_[txyz]+|[txyz]|{'|'.join(FUNCTIONS)}|pi|given|[Dd]_.*|.*[Δπ].*"
-)
 # Rounding leaves about this much of two coefficients that cancel, as in 0.1 + 0.2 - 0.3.
 _ROUNDING = 4e-16
-
-
-@lru_cache(maxsize=1024)
-def name_text(name: str) -> str:
-    """A field's name as it is typed: in backticks if it would read as something else."""
-    plain = _PLAIN_NAME.fullmatch(name) and not _READS_AS_SOMETHING_ELSE.fullmatch(name)
-    return name if plain else f"`{name}`"
-
-
-def number_text(value: Number) -> str:
-    """The shortest text that reads back as exactly `value`."""
-    if isinstance(value, complex):
-        imaginary = f"{number_text(abs(value.imag))}j"
-        if value.real == 0:
-            return f"-{imaginary}" if value.imag < 0 else imaginary
-        return f"({number_text(value.real)}{'-' if value.imag < 0 else '+'}{imaginary})"
-    return repr(float(value)).removesuffix(".0")
 
 
 @dataclass(frozen=True)
@@ -101,7 +73,7 @@ class Coordinate:
 
 @dataclass(frozen=True)
 class Call:
-    """One of `FUNCTIONS`, applied to a sum."""
+    """One of `names.FUNCTIONS`, applied to a sum."""
 
     function: str
     argument: Sum
@@ -294,7 +266,10 @@ class Sum:
     def collect(cls, pairs: Iterable[tuple[Term, Number]]) -> Sum:
         """Add up (term, coefficient) pairs, given in any order."""
         totals: dict[Term, Number] = {}
+        work = WORK.get()
         for term, value in pairs:
+            if work is not None:
+                work.spend(2 + len(term.factors))
             before = totals.get(term)
             if before is not None:
                 value = before + value

@@ -1,0 +1,243 @@
+"""What each discovery tool prints, translated into the one grammar.
+
+A dialect is recognised by marks that no other notation has; otherwise `format=` names it.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xpdeval.equation.errors import EquationError
+from xpdeval.equation.names import SPACE, TIME, name_text
+from xpdeval.equation.notation import from_latex, from_leibniz, from_unicode, tidy_scripts
+from xpdeval.equation.source import Source
+
+_NUMBER = r"(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+"
+_DEFAULT_FIELDS = ("u", "v", "w")
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the user has named, for the tools that only number their fields and axes."""
+
+    fields: tuple[str, ...] | None
+    dims: tuple[str, ...] | None
+    params: frozenset[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.params or name in (self.fields or ())
+
+    def field(self, index: int) -> str:
+        fields = self.fields or _DEFAULT_FIELDS
+        if not 0 <= index < len(fields):
+            raise EquationError(
+                f"This is field number {index + 1}, but the fields are {', '.join(fields)}.\n"
+                "Pass fields=[...] in the order that the tool was given them."
+            )
+        return name_text(fields[index])
+
+    def axis(self, index: int, written: str) -> str:
+        dims = self.dims or SPACE
+        if not 0 <= index < len(dims):
+            ordinal = {1: "a second", 2: "a third"}.get(index, "another")
+            raise EquationError(
+                f"{written} needs {ordinal} space axis; the data has only {', '.join(dims)}."
+            )
+        return dims[index]
+
+
+def _pysindy(source: Source, known: Known) -> Source:
+    """(u)' = 0.1 u_11 + -1.0 uu_1, where a digit counts a space axis."""
+    source.refuse(
+        r"\(\w+\)\[k\+1\]", "This is a map in discrete time, not a differential equation."
+    )
+    if source.has(r"\)'\s*+="):
+        source.refuse(
+            r"(?<=\w)_[1-3]*+t[t1-3]*+\b",
+            "A time derivative stands on the right of a first-order equation.",
+            "With implicit_terms=True, pysindy 2.1 labels space derivatives t too, so these names "
+            "cannot be trusted. Refit without it, or write the equation out.",
+        )
+    source = source.sub(r"\((\w++)\)'(?=\s*+=)", r"\1_t")
+    if source.has(r"x\d") and not any(name in known for name in re.findall(r"x\d+", source.text)):
+        laws = len(re.findall(r"x\d+_t\s*+=", source.text))
+        if laws and known.fields and laws < len(known.fields):
+            source.refuse(
+                r"x\d+",
+                f"pysindy's default names do not say which of {', '.join(known.fields)} this is.",
+                "Fit with feature_names=[...], or pass fields= with just the fitted ones.",
+            )
+        source = source.sub(r"x(\d{1,3})", lambda m: f" {known.field(int(m[1]))}")
+
+    def derivative(match: re.Match[str]) -> str:
+        stem, digits = match[1], match[2]
+        # A field may itself be called u_1, whose derivative is then u_1_1.
+        if any(match[0].endswith(name) for name in (*own, *known.params) if "_" in name):
+            return match[0]
+        return f"{stem}_" + "".join(known.axis(int(d) - 1, match[0]) for d in digits)
+
+    own = {*(known.fields or ()), *re.findall(r"\b(\w+)_t\s*+=", source.text)}
+    return source.sub(r"(?<![A-Za-z_])([A-Za-z`][\w`]{0,80})_([1-9]++)\b", derivative)
+
+
+def _epde(source: Source, known: Known) -> Source:
+    """du/dx1{power: 1.0}, where axis 0 is time; a system is set in a brace of / | \\."""
+
+    def axis(index: float, written: str) -> str:
+        return TIME if index == 0 else known.axis(int(index) - 1, written)
+
+    def token(match: re.Match[str]) -> str:
+        name = match[1]
+        given = dict(re.findall(rf"(\w+):\s*(-?{_NUMBER})", match[2]))
+        if "power" not in given or set(given) - {"power", "dim", "freq", "value"}:
+            raise EquationError(f"The EPDE token {name} has parameters that are not understood.")
+        dim = axis(float(given["dim"]), name) if "dim" in given else None
+        if found := re.fullmatch(r"d(?:\^(\d\d?))?(\w+)/dx(\d)(?:\^(\d\d?))?", name):
+            if found[1] != found[4]:
+                raise EquationError("This derivative's orders above and below differ.")
+            base = f"{found[2]}_{axis(int(found[3]), name) * int(found[1] or 1)}"
+        elif name in ("sin", "cos") and dim and "freq" in given:
+            base = f"{name}({given['freq']}*{dim})"
+        elif name == "const" and "value" in given:
+            base = f"({given['value']})"
+        elif dim and "freq" not in given and re.fullmatch(r"[txyz](_?\d)?", name):
+            base = dim
+        elif len(given) > 1 or not name.isidentifier():
+            raise EquationError(f"The EPDE token {name} is a custom one.\nWrite that factor out.")
+        else:
+            base = name
+        return base if float(given["power"]) == 1 else f"{base}^({given['power']})"
+
+    source = source.sub(r"(?m)^[ \t]*+\{['(].*$|^[ \t]*+[/|\\] ", "")
+    source = source.sub(r"(?<![\w^/])([A-Za-z][\w^/]*+)\{([^{}]*+)\}", token)
+    if not source.has(r"_t+\b"):
+        raise source.error(
+            0,
+            len(source.text),
+            "There is no time derivative, so this is not an evolution equation.",
+            "In EPDE's output axis 0 is time. Old versions count from 1: lower each index by one.",
+        )
+    return source
+
+
+def _discover(source: Source, known: Known) -> Source:
+    """diff2(u1,x1) and mul_t(...): fields and axes count from 1."""
+    source = source.sub(r"\b([a-z]+\d?)_t(?=\()", r"\1")
+    source = source.sub(
+        r"\bu(\d)\b", lambda m: m[0] if m[0] in known else known.field(int(m[1]) - 1)
+    )
+    return source.sub(r"\bx(\d)\b", lambda m: known.axis(int(m[1]) - 1, m[0]))
+
+
+def _sga(source: Source, known: Known) -> Source:
+    """(u d^2 x) is u_xx, and ( ^3 u) is u^3."""
+    source = source.sub(r" d(\^2)? ([txyz])\)", lambda m: ")_" + m[2] * (2 if m[1] else 1))
+    return source.sub(r"\( ?\^([23]) ", lambda m: " square(" if m[1] == "2" else " cube(")
+
+
+def _wsindy(source: Source, known: Known) -> Source:
+    """u^{1,2}_{x} is (u*v^2)_x: a power for each field, then the derivative of the product."""
+
+    def product(match: re.Match[str]) -> str:
+        powers = [(known.field(k), p.strip()) for k, p in enumerate(match[1].split(","))]
+        return f"({'*'.join(f'{name}^{p}' for name, p in powers if p != '0') or 1})"
+
+    return source.sub(r"u\^\{(\d+(?:,\s*\d+)*)\}", product)
+
+
+def _pde_read(source: Source, known: Known) -> Source:
+    """(D_x^2 U), as PDE-READ and PDE-LEARN print it."""
+    return source if "U" in known else source.sub(r"\bU\b", lambda _: known.field(0))
+
+
+def _term_list(source: Source, known: Known) -> Source:
+    """A line of "term: coefficient" for each term, where b is the constant."""
+
+    def line(match: re.Match[str]) -> str:
+        term = match[1].strip()
+        constant = term in ("b", "bias", "const") and term not in known
+        return f" + ({match[2].strip().rstrip(',')})*({1 if constant else term})"
+
+    source.refuse(r"(?m)^[^:\n]*+(?<=\S)$", "Each line of a term list is 'term: coefficient'.")
+    return source.sub(r"(?m)^([^:\n]++):([^:\n]++)$", line).sub(r"\n", " ")
+
+
+def _sympy(source: Source, known: Known) -> Source:
+    source = source.sub(r"\A\s*+[\[(](?=Eq\()|(?<=\))\]\s*+\Z", "")
+    return source if "E" in known else source.sub(r"(?<![\w.])E\b", "exp(1)")
+
+
+def _unchanged(source: Source, known: Known) -> Source:
+    return source
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    translate: Callable[[Source, Known], Source] = _unchanged
+    marks: str | None = None
+
+
+_DIALECTS = {
+    "epde": _Dialect(_epde, r"\{power: "),
+    "pysindy": _Dialect(
+        _pysindy,
+        r"\(\w++\)(?:'|\[k\+1\])\s*+=|\A(?![^=*]*+[=*]).*?\d\.\d++ [\w^ ()]{1,80}_[123]+\b",
+    ),
+    "term-list": _Dialect(_term_list, r"\A\s*+[^=:\n\\{]++:[^=:\n]++(?:\n|\Z)"),
+    "wsindy": _Dialect(_wsindy, r"u\^\{(?:1|\d++(?:,\d++)++)\}_\{t+\}\s*+="),
+    "discover": _Dialect(
+        _discover, rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{_NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z"
+    ),
+    "sga-pde": _Dialect(_sga, r"[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] "),
+    "pde-read": _Dialect(_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
+    "pde-learn": _Dialect(_pde_read),
+    "sympy": _Dialect(_sympy, r"\b(?:Eq|Derivative)\("),
+    **dict.fromkeys(
+        ("plain", "unicode", "latex", "pde-find", "pysr", "py-pde", "deepymod"), _Dialect()
+    ),
+}
+FORMATS = tuple(_DIALECTS)
+
+
+def _recognised(source: Source, known: Known) -> str:
+    for name, dialect in _DIALECTS.items():
+        if dialect.marks and source.has(dialect.marks):
+            # PySR's pow(x0, x1) has a comma before a numbered x too, but no numbered field.
+            if name == "discover" and not source.has(r"\bu\d\b"):
+                continue
+            if name == "sga-pde" and source.has(r"\\"):
+                continue
+            return name
+    return "plain"
+
+
+def _named(format: str) -> str:
+    name = str(format).lower().replace("_", "-")
+    name = {"sindy": "pysindy", "sga": "sga-pde", "tex": "latex", "pypde": "py-pde"}.get(name, name)
+    if name not in _DIALECTS:
+        near = difflib.get_close_matches(name, FORMATS, n=1)
+        hint = f"Did you mean {near[0]!r}? " if near else ""
+        raise EquationError(f"Unknown format {format!r}. {hint}The formats: {', '.join(FORMATS)}.")
+    return name
+
+
+def translate(text: str, format: str | None, known: Known) -> Source:
+    """The text in the grammar's own notation."""
+    source = Source.of(text).sub(r"\r\n?", "\n")
+    source.refuse(
+        r"\b(?:tensor|array)\(\[|\A\s*+\[[-+\d\s.,eE\[\]]++\Z",
+        "These are coefficients without term names.",
+        "Pass (names, coefficients), with the names in the library's order.",
+    )
+    source = from_unicode(source)
+    name = _recognised(source, known) if format is None else _named(format)
+    source = _DIALECTS[name].translate(source, known)
+    if source.has("`"):  # A dialect wrote a field's name that needs quoting.
+        source = source.masked()
+    if name == "latex" or source.has(r"[\\$]"):
+        source = from_latex(source)
+    source = source.sub(r"\b(?:np|numpy|math|sp|sympy|torch|jnp)\.(?=[A-Za-z])", "")
+    return from_leibniz(tidy_scripts(source), known)

@@ -1,0 +1,267 @@
+"""`Equation`: one PDE or a system of them, however it was written, in canonical form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from xpdeval.equation import binding
+from xpdeval.equation.errors import EquationError
+from xpdeval.equation.latex import laws_latex, unexpanded_latex
+from xpdeval.equation.names import SPACE
+from xpdeval.equation.reader import Context, Reading, in_dims, read_text, with_declarations
+from xpdeval.equation.sources import as_text
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, inside
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Equation:
+    """An evolution equation or a system of them: immutable, hashable and picklable.
+
+    Parameters
+    ----------
+    source
+        Text in any supported notation, a `{term: coefficient}` mapping, `(names, coefficients)`,
+        a SymPy expression or equality, or a fitted pysindy model.
+    fields
+        The names of all fields, those that evolve first. By default they are read off the text.
+    dims
+        The space dims. Without them ∇ stays unexpanded until the equation meets data.
+    params
+        Values of named constants, or text for the term that a name stands for.
+    format
+        The tool that printed the text, where that cannot be told from the text itself.
+    threshold
+        Drop the terms whose coefficient is smaller than this in size. By default none is dropped.
+
+    Examples
+    --------
+    >>> burgers = Equation("u_t + 0.5*(u^2)_x = nu*u_xx", params={"nu": 0.1})
+    >>> print(burgers)
+    u_t = -u*u_x + 0.1*u_xx
+    >>> burgers == Equation({"u_xx": 0.1, "u_x*u": -1})
+    True
+    """
+
+    _reading: Reading
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        fields: Iterable[str] | None = None,
+        dims: Iterable[str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        format: str | None = None,
+        threshold: float = 0.0,
+    ) -> None:
+        context = Context.of(fields, dims, params, format)
+        if isinstance(source, Equation):
+            reading = source.bind(context.fields, context.dims)._reading
+        else:
+            reading = read_text(*as_text(source, context))
+        self.__dict__["_reading"] = _pruned(reading, threshold) if threshold else reading
+
+    @classmethod
+    def _of(cls, reading: Reading) -> Equation:
+        equation = cls.__new__(cls)
+        equation.__dict__["_reading"] = reading
+        return equation
+
+    @classmethod
+    def from_laws(cls, laws: Iterable[Law]) -> Equation:
+        return cls._of(Reading(tuple(laws)))
+
+    @property
+    def laws(self) -> tuple[Law, ...]:
+        """A law for each variable. While `unexpanded`, ∇ acts on x alone here."""
+        return self._reading.laws
+
+    @property
+    def unexpanded(self) -> bool:
+        """Whether the equation holds a ∇ that still waits for the data's dims."""
+        return self._reading.unexpanded is not None
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The fields that evolve."""
+        return tuple(law.variable for law in self.laws)
+
+    @cached_property
+    def given(self) -> tuple[str, ...]:
+        """The fields that have no law, and so must come from the data."""
+        used = {jet.field for law in self.laws for jet in law.rhs.jets}
+        return tuple(sorted(used - set(self.variables)))
+
+    @cached_property
+    def dims(self) -> tuple[str, ...]:
+        """The space dims that the equation names."""
+        used = {dim for law in self.laws for jet in law.rhs.jets for dim, _ in jet.orders}
+        for factor in (factor for law in self.laws for factor in law.rhs.walk()):
+            if isinstance(factor, Coordinate):
+                used.add(factor.name)
+            elif isinstance(factor, Fractional) and factor.dim:
+                used.add(factor.dim)
+        return tuple(dim for dim in SPACE if dim in used)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        """Whether any number in the equation is complex."""
+        sums = [law.rhs for law in self.laws]
+        sums += [body for rhs in sums for f in rhs.walk() if (body := inside(f)) is not None]
+        return any(isinstance(value, complex) for part in sums for _, value in part.terms)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """A row of `variable, term, coefficient` for each term on the right."""
+        import pandas as pd
+
+        rows = [(law.variable, str(t), c) for law in self.laws for t, c in law.rhs.terms]
+        table = pd.DataFrame(rows, columns=["variable", "term", "coefficient"])
+        table.attrs["lhs"] = {law.variable: str(law.lhs) for law in self.laws}
+        return table.astype({"coefficient": float}) if not rows else table
+
+    def bind(
+        self, fields: Sequence[str] | None, dims: Sequence[str] | None, lone: bool = False
+    ) -> Equation:
+        """The equation on the data's dims and under the data's names; None leaves either open.
+
+        With `lone`, the data is a single array, and the equation's only field is that one.
+        """
+        bound = self
+        if dims is not None and self._reading.unexpanded is not None:
+            bound = Equation.from_laws(in_dims(self._reading.unexpanded, dims))
+        if dims is not None and (absent := [dim for dim in bound.dims if dim not in dims]):
+            raise EquationError(
+                f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
+            )
+        if not fields:
+            return bound
+        if misread := sorted(self._reading.guesses.intersection(fields) - {*SPACE, "t"}):
+            raise EquationError(
+                f"'{misread[0]}' is a field of the data, but the equation was read without knowing "
+                f"that. Pass fields={list(fields)} to Equation."
+            )
+        names = binding.data_names(bound.variables, bound.given, fields, lone)
+        if all(old == new for old, new in names.items()):
+            return bound
+        if bound.unexpanded:
+            raise EquationError("Give dims too: a field under ∇ is renamed as ∇ is expanded.")
+        return Equation.from_laws(binding.renamed(law, names) for law in bound.laws)
+
+    def rescaled(self, scales: Mapping[str, float], dims: Sequence[str] | None = None) -> Equation:
+        """The same law in the data's units: `scales["x"]` is the equation's unit length in them.
+
+        >>> print(Equation("u_t = u_xx").rescaled({"x": 10, "t": 4}))
+        u_t = 25*u_xx
+        """
+        scales = binding.checked_scales(scales)
+        bound = self.bind(None, dims)
+        if bound.unexpanded:
+            raise EquationError("Give dims: ∇ must be expanded before the equation is rescaled.")
+        along = dims or bound.dims or [dim for dim in SPACE if dim in scales] or SPACE[:1]
+        return Equation.from_laws(binding.rescaled(law, scales, along) for law in bound.laws)
+
+    def latex(self, digits: int | None = None) -> str:
+        """The equation as LaTeX, its numbers in full or to `digits` significant ones."""
+        text = self._reading.unexpanded
+        return laws_latex(self.laws, digits) if text is None else unexpanded_latex(text)
+
+    def to_sympy(self) -> Any:
+        """A SymPy equality in functions and their derivatives; for a system, a list of them."""
+        import sympy
+
+        from xpdeval.equation.symbolic import to_sympy
+
+        dims = self.dims or SPACE[:1]
+        equalities = [
+            sympy.Eq(
+                to_sympy(Sum.of(law.lhs), dims=dims), to_sympy(law.rhs, dims=dims), evaluate=False
+            )
+            for law in self.laws
+        ]
+        return equalities[0] if len(equalities) == 1 else equalities
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        """With ∇ unexpanded, two equations are equal if they are so in each number of dims."""
+        text = self._reading.unexpanded
+        if text is None:
+            return (_laws_key(self.laws),)
+        keys: list[Any] = []
+        for count in (1, 2, 3):
+            try:
+                keys.append(_laws_key(in_dims(text, SPACE[:count])))
+            except EquationError:
+                keys.append(None)
+        return (_laws_key(self.laws), *keys)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, Equation) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("An Equation cannot be changed; make a new one.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("An Equation cannot be changed; make a new one.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Equation._of, (self._reading,))
+
+    @cached_property
+    def _text(self) -> str:
+        text = "; ".join(map(str, self.laws))
+        return self._reading.unexpanded or with_declarations(text, self.laws, self.given)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Equation({self._text!r})"
+
+    def _repr_latex_(self) -> str:
+        return rf"$\displaystyle {self.latex(6)}$"
+
+
+def _laws_key(laws: Iterable[Law]) -> frozenset[tuple[Jet | Fractional, tuple[Any, ...]]]:
+    # The last digits are left out, so that 0.1 + 0.2 equals 0.3.
+    return frozenset(
+        (law.lhs, tuple((t, f"{c.real + 0.0:.13e}{c.imag + 0.0:.13e}") for t, c in law.rhs.terms))
+        for law in laws
+    )
+
+
+def _pruned(reading: Reading, threshold: float) -> Reading:
+    if not threshold > 0:
+        raise EquationError(f"threshold must be positive, not {threshold!r}.")
+    if reading.unexpanded is not None:
+        raise EquationError("A threshold applies to expanded terms: pass dims= so that ∇ expands.")
+    laws = (
+        replace(law, rhs=Sum(tuple((t, c) for t, c in law.rhs.terms if abs(c) >= threshold)))
+        for law in reading.laws
+    )
+    return replace(reading, laws=tuple(laws))
+
+
+def as_equation(
+    source: Any,
+    fields: Sequence[str] | None = None,
+    dims: Sequence[str] | None = None,
+    lone: bool = False,
+    *,
+    params: Mapping[str, Any] | None = None,
+    format: str | None = None,
+) -> Equation:
+    """Anything that `Equation` takes, read in the light of the data's fields and dims."""
+    if not isinstance(source, Equation):
+        context = Context.of(None if lone else fields, dims or None, params, format)
+        source = Equation._of(read_text(*as_text(source, replace(context, ordered=False))))
+    equation: Equation = source
+    return equation.bind(fields, dims, lone)

@@ -1,0 +1,165 @@
+"""Every name that can be called in an equation, under the spellings that tools give it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from xpdeval.equation.algebra import call, power
+from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.names import FUNCTIONS, TIME
+from xpdeval.equation.operators import (
+    Calculus,
+    Value,
+    add,
+    divide,
+    multiply,
+    real_number,
+    scalar,
+)
+from xpdeval.equation.terms import Coordinate, Sum
+
+# Besides values, an argument may be a bracketed pair, as in (x, 2), or the word left or right.
+Argument = Any
+
+_ALIASES = {
+    "ln": "log",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "sgn": "sign",
+    "conjugate": "conj",
+    "real": "re",
+    "imag": "im",
+    "Re": "re",
+    "Im": "im",
+}
+_RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
+_POWERS = {
+    "sqrt": 0.5,
+    "square": 2,
+    "cube": 3,
+    "inv": -1,
+    "n2": 2,
+    "n3": 3,
+    "n4": 4,
+    "n5": 5,
+}
+_OF_A_SUM: dict[str, Callable[[Sum], Sum]] = {
+    **{name: partial(call, name) for name in FUNCTIONS},
+    **{alias: partial(call, name) for alias, name in _ALIASES.items()},
+    **{name: partial(power, exponent=p) for name, p in _POWERS.items()},
+    "neg": lambda a: -a,
+    "cbrt": lambda a: call("sign", a) * power(call("abs", a), 1 / 3),
+    "log10": lambda a: call("log", a) * (1 / math.log(10)),
+    "log_10": lambda a: call("log", a) * (1 / math.log(10)),
+    "log2": lambda a: call("log", a) * (1 / math.log(2)),
+    "log1p": lambda a: call("log", 1 + a),
+    "erfc": lambda a: 1 - call("erf", a),
+    "relu": lambda a: (a + call("abs", a)) * 0.5,
+    "Heaviside": lambda a: (1 + call("sign", a)) * 0.5,
+    "heaviside": lambda a: (1 + call("sign", a)) * 0.5,
+}
+
+
+def _extreme(sign: float, _: Calculus, a: Value, b: Value) -> Sum:
+    return (scalar(a) + scalar(b) + call("abs", scalar(a) - scalar(b)) * sign) * 0.5
+
+
+def _dim(argument: Argument) -> str:
+    factor = argument.lone_factor if isinstance(argument, Sum) else None
+    if not isinstance(factor, Coordinate):
+        raise EquationError("A derivative is taken along t, x, y or z.")
+    return factor.name
+
+
+def _derivative(times: int, calculus: Calculus, value: Value, *steps: Argument) -> Value:
+    """Derivative(u, x, y), Derivative(u, (x, 2)) and diff(u, x, 2)."""
+    along = ""
+    for step in (part for s in steps for part in (s if isinstance(s, tuple) else (s,))):
+        count = step.constant if isinstance(step, Sum) and along else None
+        if isinstance(count, float) and count >= 1 and count % 1 == 0:
+            along += along[-1] * min(int(count) - 1, MAX_ORDER)
+        else:
+            along += _dim(step)
+    return calculus.derivative(value, along * times)
+
+
+def _one_sided(
+    kind: Literal["caputo", "riemann_liouville"],
+    calculus: Calculus,
+    value: Value,
+    order: Value,
+    along: Argument = None,
+    side: Argument = "left",
+) -> Value:
+    dim = TIME if along is None else _dim(along)
+    if side not in ("left", "right") or (side == "right" and dim == TIME):
+        raise EquationError("The side is left or right, and in time it is left.")
+    return calculus.fractional(kind, value, real_number(order, "The order"), dim, side)
+
+
+def _along(dims: str, calculus: Calculus, value: Value) -> Value:
+    return calculus.derivative(value, dims)
+
+
+def _of_sum(function: Callable[[Sum], Sum], _: Calculus, value: Value) -> Sum:
+    return function(scalar(value))
+
+
+def _reciprocal(name: str, _: Calculus, value: Value) -> Sum:
+    return power(call(name, scalar(value)), -1)
+
+
+def _entries(names: str, function: Callable[..., Value], least: int, most: int = 0) -> _Table:
+    return dict.fromkeys(names.split(), (function, least, most or least))
+
+
+_Table = dict[str, tuple[Callable[..., Value], int, int]]
+_TABLE: _Table = {
+    **{name: (partial(_of_sum, f), 1, 1) for name, f in _OF_A_SUM.items()},
+    **{name: (partial(_reciprocal, f), 1, 1) for name, f in _RECIPROCALS.items()},
+    **{name: (partial(_along, d), 1, 1) for d in "txyz" for name in (f"d_d{d}", f"d{d}")},
+    **{f"d2_d{d}2": (partial(_along, d * 2), 1, 1) for d in "txyz"},
+    **{f"diff{n}": (partial(_derivative, n), 2, 2) for n in (2, 3, 4)},
+    **_entries("Derivative diff", partial(_derivative, 1), 2, 2 * MAX_ORDER),
+    **_entries("abs Abs norm", Calculus.modulus, 1),
+    **_entries("laplace laplacian Laplacian lap", Calculus.laplacian, 1),
+    **_entries("gradient grad", Calculus.gradient, 1),
+    **_entries("gradient_squared", lambda c, a: multiply(c.gradient(a), c.gradient(a)), 1),
+    **_entries("divergence", Calculus.divergence, 1),
+    **_entries("div", lambda c, a, b=None: c.divergence(a) if b is None else divide(a, b), 1, 2),
+    **_entries("dot inner mul", lambda _, a, b: multiply(a, b), 2),
+    **_entries("add", lambda _, a, b: add([a, b]), 2),
+    **_entries("sub", lambda _, a, b: add([a, multiply(Sum.of(-1.0), b)]), 2),
+    **_entries("Rational", lambda _, a, b: divide(a, b), 2),
+    **_entries("pow", Calculus.power, 2),
+    **_entries("max Max", partial(_extreme, 1), 2),
+    **_entries("min Min", partial(_extreme, -1), 2),
+    **_entries("riesz", lambda c, a, b: c.fractional("riesz", a, real_number(b, "The order")), 2),
+    **_entries("caputo", partial(_one_sided, "caputo"), 2, 4),
+    **_entries("riemann_liouville rl", partial(_one_sided, "riemann_liouville"), 2, 4),
+}
+CALLABLE = frozenset({*_TABLE, "Eq"})
+# These may also be written without brackets, as in sin u.
+PREFIXES = frozenset(
+    {*FUNCTIONS, *_RECIPROCALS, "ln", "sqrt", "arcsin", "arccos", "arctan", "sgn"} - {"re", "im"}
+)
+COMPLEX_MARKS = frozenset({"conj", "conjugate", "re", "im", "Re", "Im", "real", "imag"})
+
+
+def apply_function(name: str, calculus: Calculus, arguments: Sequence[Argument]) -> Value:
+    if name not in _TABLE:
+        raise EquationError(f"{name}(left, right) must be a whole equation.")
+    function, least, most = _TABLE[name]
+    if not least <= len(arguments) <= most:
+        count = str(least) if least == most else f"{least} to {most}"
+        raise EquationError(
+            f"{name} takes {count} argument{'s' * (most > 1)}, not {len(arguments)}."
+        )
+    for argument in arguments if most <= 2 else arguments[: 1 + (most == 4)]:
+        if isinstance(argument, tuple | str):
+            raise EquationError(f"{name} cannot take this argument.")
+    return function(calculus, *arguments)

@@ -1,0 +1,113 @@
+"""From equations as they were written to laws: each solved for its field's time derivative."""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Iterable, Sequence
+
+from xpdeval.equation.errors import (
+    MAX_EXPONENT,
+    MAX_ORDER,
+    MAX_TERMS,
+    EquationError,
+    too_many_terms,
+)
+from xpdeval.equation.names import TIME
+from xpdeval.equation.operators import divide, scalar
+from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term, inside
+
+
+def time_order(factor: Factor) -> float:
+    """The order of a pure time derivative; 0 for any other factor."""
+    if isinstance(factor, Jet):
+        return 0 if factor.space_order else factor.order(TIME)
+    if isinstance(factor, Fractional) and factor.dim == TIME and not factor.operand.space_order:
+        return factor.order + factor.operand.order(TIME)
+    return 0
+
+
+def _leading(factors: Iterable[Factor]) -> dict[str, Jet | Fractional]:
+    """Each field's highest pure time derivative."""
+    leading: dict[str, Jet | Fractional] = {}
+    for factor in factors:
+        if isinstance(factor, Jet | Fractional) and time_order(factor):
+            field = factor.field if isinstance(factor, Jet) else factor.operand.field
+            if field not in leading or time_order(factor) > time_order(leading[field]):
+                leading[field] = factor
+    return leading
+
+
+def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:
+    """One law for each (left, right) pair, in the order written."""
+    leading = [_leading((*left.walk(), *right.walk())) for left, right in equations]
+    choices = []
+    for (left, right), found in zip(equations, leading, strict=True):
+        if not found:
+            raise EquationError(
+                f"'{_shown(left, right)}' has no time derivative such as u_t, "
+                "so it is not an evolution equation."
+            )
+        written = [field for field in _leading(left.walk()) if field in found]
+        choices.append(written if len(written) == 1 else list(found))
+    chosen: dict[int, str] = {}
+    for k in sorted(range(len(choices)), key=lambda k: len(choices[k])):
+        free = [field for field in choices[k] if field not in chosen.values()]
+        if not free:
+            raise EquationError(
+                f"There are two equations for {choices[k][0]}. A system has one for each field; "
+                "give rival candidates as a list, or in a file for read_equations."
+            )
+        if len(free) > 1:
+            raise EquationError(
+                f"'{_shown(*equations[k])}' could be the law of {' or of '.join(free)}. "
+                "Put one time derivative alone on the left."
+            )
+        chosen[k] = free[0]
+    return tuple(
+        _solved(chosen[k], leading[k][chosen[k]], *pair) for k, pair in enumerate(equations)
+    )
+
+
+def _shown(left: Sum, right: Sum) -> str:
+    text = f"{left} = {right}"
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _solved(variable: str, lead: Jet | Fractional, left: Sum, right: Sum) -> Law:
+    if left.lone_factor == lead and lead not in right.walk():
+        return Law(variable, lead, right)
+    weight, rest = [], []
+    for term, value in (left - right).terms:
+        if lead not in term.walk():
+            rest.append((term, -value))
+            continue
+        others = term * Term(((lead, -1),))
+        if lead in others.walk():
+            raise EquationError(
+                f"'{_shown(left, right)}' is not linear in {lead}, so it cannot be solved for it."
+            )
+        weight.append((others, value))
+    if not weight:
+        raise EquationError(f"{lead} cancels out of '{_shown(left, right)}'.")
+    return Law(variable, lead, scalar(divide(Sum.collect(rest), Sum.collect(weight))))
+
+
+def check_limits(expression: Sum) -> None:
+    for term, value in expression.terms:
+        if not cmath.isfinite(value):
+            raise EquationError(f"The coefficient of {term} is not a finite number.")
+        for factor, power in term.factors:
+            if abs(power) > MAX_EXPONENT:
+                raise EquationError(f"The exponent {power:g} passes the limit of {MAX_EXPONENT}.")
+            if isinstance(factor, Jet):
+                if factor.orders and factor.total_order > MAX_ORDER:
+                    raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
+            elif (body := inside(factor)) is not None:
+                check_limits(body)
+
+
+def check_laws(laws: Sequence[Law]) -> None:
+    if sum(len(law.rhs.terms) for law in laws) > MAX_TERMS:
+        raise too_many_terms()
+    for law in laws:
+        check_limits(law.rhs)

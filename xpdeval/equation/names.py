@@ -1,0 +1,54 @@
+"""The names that the notation reserves, and how names and numbers are printed."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import lru_cache
+
+TIME = "t"
+SPACE = ("x", "y", "z")
+FUNCTIONS = (
+    *("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "erf", "abs", "sign", "conj", "re", "im"),
+)
+
+
+def _greek_name(letter: str) -> str:
+    words = unicodedata.name(unicodedata.normalize("NFKC", letter)).split()
+    name = words[-1].lower().replace("lamda", "lambda")
+    return name.capitalize() if "CAPITAL" in words else name
+
+
+# Capital delta is left out: it is the Laplacian.
+GREEK = {letter: _greek_name(letter) for letter in "αβγδεϵζηθϑικλμµνξπρϱστυφϕχψωΓΘΛΞΠΣΦΨΩ"}
+GREEK_NAMES = frozenset(GREEK.values())
+
+_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
+_READS_AS_SOMETHING_ELSE = re.compile(
+    rf".*_\d*[txyz]+|[txyzdDij]|[dD]_.*|{'|'.join(FUNCTIONS)}|pi|given|fields|frac"
+)
+
+
+@lru_cache(maxsize=1024)
+def name_text(name: str) -> str:
+    """A field's name as it is typed: in backticks if it would read as something else."""
+    plain = _PLAIN_NAME.fullmatch(name) and not _READS_AS_SOMETHING_ELSE.fullmatch(name)
+    return name if plain else f"`{name}`"
+
+
+def spelled_out(name: str) -> str:
+    """One spelling for ν, \\nu and nu, and for k₁, k_{1} and k_1."""
+    name = re.sub("[₀-₉]+", lambda m: "_" + unicodedata.normalize("NFKC", m[0]), name)
+    name = re.sub(r"\\(?:var)?|[{}]", "", name)
+    return "".join(GREEK.get(letter, letter) for letter in name)
+
+
+def number_text(value: float | complex) -> str:
+    """The shortest text that reads back as exactly `value`."""
+    if isinstance(value, complex):
+        imaginary = f"{number_text(abs(value.imag))}j"
+        if value.real == 0:
+            return f"-{imaginary}" if value.imag < 0 else imaginary
+        return f"({number_text(value.real)}{'-' if value.imag < 0 else '+'}{imaginary})"
+    return repr(float(value)).removesuffix(".0")

@@ -1,0 +1,189 @@
+"""Typeset mathematics (Unicode, LaTeX, Leibniz's fractions) rewritten in the grammar's notation."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Container
+
+from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.names import GREEK, GREEK_NAMES
+from xpdeval.equation.source import MASKS, Source
+
+_SYMBOLS = {
+    **dict.fromkeys("−–—‐‑‒", "-"),
+    **dict.fromkeys("·⋅∙•×∗", "*"),
+    **dict.fromkeys("÷⁄∕", "/"),
+    **dict.fromkeys("∣‖∥", "|"),
+    **dict.fromkeys("∆△", "Δ"),
+    **dict.fromkeys("\ufeff\u200b\u200c\u200d\u2060\u2061\u0302", ""),
+    **dict.fromkeys("\u2028\u2029\x85", "\n"),
+    **dict.fromkeys("’′", "'"),
+    "\u2062": " ",
+    "√": " sqrt ",
+    "≈": "=",
+    "û": "u",
+    "ᵧ": "y",
+    "▽": "∇",
+    "ˆ": "^",
+}
+_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ᵅᵝ"
+_SUBSCRIPTS = "₀-₉ₜₓᵧ"
+
+_COMMANDS = {
+    **dict.fromkeys(("cdot", "times", "ast"), "*"),
+    **dict.fromkeys(("frac", "dfrac", "tfrac", "cfrac"), " frac"),
+    **dict.fromkeys(("vert", "lvert", "rvert", "Vert", "lVert", "rVert", "mid"), "|"),
+    **dict.fromkeys(("Delta", "triangle", "bigtriangleup"), "Δ"),
+    "partial": "∂",
+    "nabla": "∇",
+    "div": "/",
+    "approx": "=",
+    "simeq": "=",
+    "overline": " conj",
+    "Re": " re",
+    "Im": " im",
+    "imath": " i ",
+    **{name: f" {name}" for name in GREEK_NAMES},
+    **{f"var{name}": f" {name}" for name in ("epsilon", "phi", "theta", "rho", "kappa", "sigma")},
+    **{
+        name: f" {name}"
+        for name in (
+            *("sin", "cos", "tan", "sec", "csc", "cot", "sinh", "cosh", "tanh", "coth", "sech"),
+            *("arcsin", "arccos", "arctan", "exp", "log", "ln", "sqrt", "max", "min"),
+        )
+    },
+}
+_STYLES = r"math(?:bf|rm|it|sf|tt|normal)|bm|boldsymbol|text(?:rm|bf|it)?|operatorname|(?:wide)?hat"
+_LAYOUT = (
+    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}(?:\{[lcr]+\})?|\\(?:label|tag)\{[^{}]*+\}"
+    r"|\\left\\\{(?=\s*+\\begin)|\\(?:left|right)\.|\\[\[\]()]|[$&~]|\\[,;:! ]"
+    r"|\\(?:q?quad|displaystyle|textstyle|nonumber|notag|rm|left|right|[bB]igg?[lrm]?)(?![a-zA-Z])"
+)
+
+
+def balanced(opening: str, closing: str, depth: int = 6) -> str:
+    """A pattern for a bracket and all inside it."""
+    pattern = rf"\{opening}[^{opening}{closing}]{{0,400}}+\{closing}"
+    for _ in range(depth):
+        pattern = rf"\{opening}(?:[^{opening}{closing}]|{pattern}){{0,400}}+\{closing}"
+    return pattern
+
+
+def from_unicode(source: Source) -> Source:
+    if source.text.isascii():
+        return source
+
+    def plain(text: str) -> str:
+        folded = "".join(_SYMBOLS.get(c) or unicodedata.normalize("NFKC", c) for c in text)
+        return "".join(_SYMBOLS.get(c, c) for c in folded)
+
+    source = source.sub(f"[{_SUPERSCRIPTS}]+(?:[˙·][⁰¹²³⁴-⁹]+)?", lambda m: _exponent(plain(m[0])))
+    source = source.sub(f"[{_SUBSCRIPTS}]+", lambda m: f"_{{{plain(m[0])}}}")
+    source = source.sub("[¼-¾⅐-⅞]", lambda m: f"({plain(m[0])})")
+    source = source.sub(rf"[^\x00-\x7f{MASKS}]", lambda m: plain(m[0]))
+    # A Greek letter is a whole name, though what follows may be its subscript, as in φ_t or φxx.
+    return source.sub(
+        rf"([{''.join(GREEK)}])(?=(?![txyz]+\b)([A-Za-z])|)",
+        lambda m: f" {GREEK[m[1]]}{' ' if m[2] else ''}",
+    )
+
+
+def _exponent(text: str) -> str:
+    return f"^{{{text.replace('*', '.')}}}"
+
+
+def from_latex(source: Source) -> Source:
+    source = source.sub(r"%[^\n]*", "").sub(r"\\\\(?:\[[\w.]+\])?", "\n").sub(_LAYOUT, " ")
+    source = source.sub(r"\\([{}|_])", r"\1")
+    source.refuse(
+        r"\\bar\b",
+        "A bar marks a complex conjugate in some papers and a mean in others.",
+        "Write conj(u) for the first; a mean must be a field of the data.",
+    )
+    source = source.sub(r"\\([a-zA-Z]+)", _command)
+    for _ in range(3):
+        source = source.sub(rf"\\(?:{_STYLES})(?:\s*+\{{\s*+([^{{}}]*+)\}}|\s++(\w))", _styled)
+        source = source.sub(r"\\(d?)dot\s*+(?:\{\s*+(\w+)\s*+\}|(\w))", _dotted)
+    source.refuse(r"\\[a-zA-Z]*", "This LaTeX command is not one that an equation can hold.")
+    source = source.sub(r"frac\s*+(\d)\s*+(\d)", r"frac{\1}{\2}")
+    source = source.sub(rf"sqrt\[(\d+)\]\s*+({balanced('{', '}')})", r"(\2^(1/\1))")
+    source = source.sub(r"\{\s*+([A-Za-z]\w*+)\s*+\}(?=_)", r" \1")
+    # LaTeX sets a power and a subscript on the same letter: u^2_x is u_x^2.
+    script = r"(\{[^{}]*+\}|[txyz]+|\d+)"
+    return source.sub(rf"(?<=[A-Za-z])\^{script}_{script}", r"_\2^\1")
+
+
+def _command(match: re.Match[str]) -> str:
+    return _COMMANDS.get(match[1], match[0])
+
+
+def _styled(match: re.Match[str]) -> str:
+    """A styled name stays apart from its neighbours, yet keeps the subscript that follows it."""
+    after = match.string[match.end() : match.end() + 1]
+    before = match.string[match.start() - 1 : match.start()]
+    name = (match[1] or match[2] or "").strip()
+    return f"{'' if before == '_' else ' '}{name}{' ' if after.isalnum() else ''}"
+
+
+def _dotted(match: re.Match[str]) -> str:
+    return f" {match[2] or match[3]}_t{'t' if match[1] else ''} "
+
+
+def tidy_scripts(source: Source) -> Source:
+    """u_{xx} and u_{2x} as u_xx, u^* as conj(u), and ∂^2_x as ∂_x^2."""
+    if source.has(r"_\{|_\d+[xyzt]"):
+        source = source.sub(r"_\{([\w\s,]{0,40}+)\}", lambda m: _subscript(m[1]))
+        source = source.sub(r"(?<=[A-Za-z)])_(\d\d?)([txyz])\b", lambda m: "_" + m[2] * int(m[1]))
+    if source.has(r"\^\{?\s*+\*"):
+        source = source.sub(r"\b([A-Za-z]\w*+)\s*+\^(?:\*|\{\s*+\*\s*+\})", r" conj(\1)")
+    if source.has("∂"):
+        source = source.sub(r"∂\s*+(\^(?:\d+|\{[^{}]*+\}))\s*+_([txyz]+)", r"∂_\2\1")
+    return source
+
+
+def _subscript(text: str) -> str:
+    letters = re.sub(r"[\s,]", "", text)
+    return f"_{letters} " if letters else " "
+
+
+_ORDER = r"(?:\s*+(?:\^|\*\*)\s*+(?:\d++|\{\s*+\d++\s*+\}))?+"
+_STEP = rf"[∂d]\s*+[txyz](?![a-ce-zA-Z0-9_]){_ORDER}"
+_BELOW = rf"(?:{_STEP}\s*+){{0,11}}{_STEP}"
+_ARGUMENTS = r"(?:\{?\s*+\([txyz,\s]++\)\s*+\}?)?+"
+_OPERAND = rf"(?:[A-Za-z{MASKS}]\w{{0,60}}+|{balanced('(', ')')})\s*+{_ORDER}{_ARGUMENTS}"
+_MARK = rf"(?P<mark>∂|d)(?P<order>{_ORDER})\s*+"
+_LEIBNIZ = (
+    rf"frac\s*+\{{\s*+{_MARK}(?P<body>(?:[^{{}}]|{balanced('{', '}')}){{0,400}}+)\}}"
+    rf"\s*+\{{\s*+(?P<below>{_BELOW})\s*+\}}",
+    rf"\(\s*+{_MARK}(?P<body>{_OPERAND})?\s*+\)\s*+/\s*+\(\s*+(?P<below>{_BELOW})\s*+\)",
+    rf"{_MARK}(?P<body>{_OPERAND})?\s*+/\s*+(?P<open>\(\s*+)?(?P<below>{_BELOW})(?(open)\s*+\))",
+)
+
+
+def from_leibniz(source: Source, names: Container[str]) -> Source:
+    """∂²u/∂x² and its kin as (∂_xx(u)). A "dx" among the user's `names` is left alone."""
+    if not source.has(r"[/{(]\s*+[∂d]\s*+[txyz]"):
+        return source
+
+    def derivative(match: re.Match[str]) -> str:
+        if match["below"] in names:
+            return match[0]
+        order = int(re.sub(r"\D", "", match["order"])[:9] or 1)
+        steps = re.findall(r"([txyz])[\s^*{]*(\d{0,9})", match["below"])
+        below = sum(int(count or 1) for _, count in steps)
+        if max(order, below) > MAX_ORDER:
+            raise EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+        if order != below:
+            raise EquationError(f"This derivative has order {order} above and {below} below.")
+        operator = "∂_" + "".join(dim * int(count or 1) for dim, count in steps)
+        body = (match["body"] or "").strip()
+        return f" ({operator}({body}))" if body else f" {operator} "
+
+    for _ in range(4):  # Once for each derivative inside another's numerator.
+        before = source
+        for pattern in _LEIBNIZ:
+            source = source.sub(pattern, derivative)
+        if source is before:
+            break
+    return source

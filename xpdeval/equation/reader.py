@@ -1,0 +1,316 @@
+"""Text to laws: translate the dialect, settle the names, parse, and solve."""
+
+from __future__ import annotations
+
+import cmath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from xpdeval.equation.dialects import Known, translate
+from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, limited_work
+from xpdeval.equation.functions import CALLABLE, COMPLEX_MARKS
+from xpdeval.equation.grammar import sides
+from xpdeval.equation.laws import check_laws, check_limits, solved_laws, time_order
+from xpdeval.equation.lexer import ENDS_OPERAND, Lexeme, statements
+from xpdeval.equation.names import SPACE, TIME, name_text, spelled_out
+from xpdeval.equation.operators import Calculus
+from xpdeval.equation.scope import NUMBER, WORD, Scope, inferred_fields, spellings
+from xpdeval.equation.source import Source
+from xpdeval.equation.terms import Coordinate, Jet, Law, Number, Sum, Term
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the caller knows. `ordered`: the user listed the fields, the evolving ones first."""
+
+    fields: tuple[str, ...] | None = None
+    dims: tuple[str, ...] | None = None
+    params: tuple[tuple[str, Number | str], ...] = ()
+    format: str | None = None
+    ordered: bool = True
+
+    @classmethod
+    def of(
+        cls, fields: Any = None, dims: Any = None, params: Any = None, format: Any = None
+    ) -> Context:
+        names, axes = _names(fields), _names(dims)
+        if axes is not None:
+            axes = tuple(dim for dim in axes if dim not in (TIME, "time"))
+            if not axes or set(axes) - set(SPACE):
+                raise EquationError(f"dims must be among x, y and z, not {list(axes)}.")
+        if params is not None and not isinstance(params, Mapping):
+            raise EquationError('params must map names to values, as in {"nu": 0.1}.')
+        values = tuple((spelled_out(str(k)), _value(k, v)) for k, v in (params or {}).items())
+        for name, value in values:
+            if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
+                raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
+        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format)
+
+
+def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:
+    if isinstance(names, str):
+        names = re.findall(r"[^\s,]+", names)
+    return None if names is None else tuple(dict.fromkeys(map(str, names)))
+
+
+def _value(name: Any, value: Any) -> Number | str:
+    if isinstance(value, str):
+        return value
+    try:
+        number = complex(value)
+    except (TypeError, ValueError, OverflowError):
+        raise EquationError(f"params[{name!r}] must be a number or text, not {value!r}.") from None
+    if not cmath.isfinite(number):
+        raise EquationError(f"params[{name!r}] is not a finite number.")
+    return number if number.imag else number.real
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`unexpanded` is text that stands on its own, if the laws depend on dims not yet known."""
+
+    laws: tuple[Law, ...]
+    unexpanded: str | None = None
+    guesses: frozenset[str] = frozenset()
+
+
+def read_text(text: str, context: Context) -> Reading:
+    source, scope = _prepared(text, context)
+    lines: list[list[Lexeme]] = []
+    with limited_work(len(text)):
+        quick = _read_quickly(source.text, scope)
+        if quick is not None:
+            written, guesses, used_dims = *quick, False
+        else:
+            lines = statements(source, scope)
+            written, used_dims = _parsed(lines, source, scope)
+            guesses = frozenset(x.guess for line in lines for x in line if x.guess)
+        equations = _with_left_sides(written, scope, context)
+        laws = solved_laws(equations)
+        check_laws(laws)
+    if context.dims is not None or not used_dims:
+        return Reading(laws, None, guesses)
+    texts = [
+        _printed(line) if before is not None else f"{left} = {_printed(line)}"
+        for line, (before, _), (left, _) in zip(lines, written, equations, strict=True)
+    ]
+    jets = {j for line in lines for x in line if isinstance(x.value, Sum) for j in x.value.jets}
+    names = {jet.field for jet in jets} | {law.variable for law in laws}
+    return Reading(laws, with_declarations("; ".join(texts), laws, names), guesses)
+
+
+def parse_sum(
+    text: str,
+    fields: Iterable[str] = (),
+    dims: Iterable[str] | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+) -> Sum:
+    """An expression with no equals sign. Without `fields`, u is one; without `dims`, ∇ acts on x.
+
+    >>> print(parse_sum("-0.5*(u^2)_x + sin(2*pi*x/L)", params={"L": 2}))
+    sin(3.141592653589793*x) - u*u_x
+    """
+    source, scope = _prepared(text, Context.of(tuple(fields), dims, params))
+    with limited_work(len(text)):
+        written, _ = _parsed(statements(source, scope), source, scope)
+        if len(written) != 1 or written[0][0] is not None:
+            raise EquationError(f"{text[:80]!r} must be one expression, with no equals sign.")
+        check_limits(written[0][1])
+    return written[0][1]
+
+
+def parse_term(text: str, fields: Iterable[str] = (), dims: Iterable[str] | None = None) -> Term:
+    """One term, such as a dictionary's entry; a constant factor is ignored.
+
+    >>> print(parse_term("u_x·u"))
+    u*u_x
+    """
+    expression = parse_sum(text, fields, dims)
+    if len(expression.terms) != 1:
+        raise EquationError(f"{text[:80]!r} must be one term, but it expands to {expression}.")
+    return expression.terms[0][0]
+
+
+_DECLARATION = rf"(?m:^|;)[ \t]*+(?:given|fields) ++({WORD}(?: *+, *+{WORD})*+)[ \t]*+(?=;|\n|\Z)"
+
+
+def with_declarations(text: str, laws: Sequence[Law], names: Iterable[str]) -> str:
+    """The text, followed by the names that a reader could not tell to be fields."""
+    variables = [law.variable for law in laws]
+    if given := sorted(set(names) - set(variables)):
+        text += f"; given {', '.join(map(name_text, given))}"
+    long = [name for name in variables if len(name) > 1 and name_text(name) == name]
+    if long or "∇" in text or "Δ" in text:
+        try:
+            found = _prepared(text, Context())[1].names
+        except EquationError:
+            found = ()
+        if hidden := [name for name in variables if name not in found]:
+            text += f"; fields {', '.join(map(name_text, hidden))}"
+    return text
+
+
+def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
+    if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise EquationError(f"The text passes the limit of {MAX_TEXT_BYTES // 1000} kB.")
+    known = Known(context.fields, context.dims, frozenset(name for name, _ in context.params))
+    source = translate(text, context.format, known)
+    params = tuple(
+        (name, translate(value, None, known).text if isinstance(value, str) else value)
+        for name, value in context.params
+    )
+    declared = [n.strip() for m in re.findall(_DECLARATION, source.text) for n in m.split(",")]
+    if declared:
+        source = source.sub(_DECLARATION, "")
+    masks = dict(source.quoted)
+    own = (*source.quoted, *((name, name) for name in declared if name not in masks))
+    if context.fields is not None:
+        listed = spellings(context.fields)
+        if absent := [name for _, name in own if name not in dict(listed)]:
+            raise EquationError(f"'{absent[0]}' is not a field ({', '.join(context.fields)}).")
+        fields = (*listed, *((spelling, dict(listed)[name]) for spelling, name in own))
+        return source, Scope(fields, context.dims, params, frozenset(dict(own)))
+    everything = " ; ".join([source.text, *(v for _, v in params if isinstance(v, str))])
+    found = inferred_fields(everything, Scope(own, context.dims, params), CALLABLE)
+    fields = (*own, *((name, name) for name in found))
+    return source, Scope(fields, context.dims, params, frozenset(dict(own)))
+
+
+_Written = list[tuple[Sum | None, Sum]]
+
+
+def _is_complex(lexemes: Iterable[Lexeme]) -> bool:
+    return any(
+        isinstance(x.value.constant, complex)
+        if isinstance(x.value, Sum)
+        else x.text in COMPLEX_MARKS
+        for x in lexemes
+    )
+
+
+def _parsed(lines: list[list[Lexeme]], source: Source, scope: Scope) -> tuple[_Written, bool]:
+    lexemes = [lexeme for line in lines for lexeme in line]
+    calculus = Calculus(scope.dims or _least_dims(lexemes), _is_complex(lexemes))
+    return [sides(line, source, calculus) for line in lines], calculus.used_dims
+
+
+def _least_dims(lexemes: Iterable[Lexeme]) -> tuple[str, ...]:
+    """x alone, unless the text speaks of y or z."""
+    used = {"x"}
+    for lexeme in lexemes:
+        factor = lexeme.value.lone_factor if isinstance(lexeme.value, Sum) else None
+        if lexeme.kind in ("OPERATOR", "SUBSCRIPT"):
+            used.update(lexeme.value or "")
+        elif isinstance(factor, Jet | Coordinate):
+            used.update(factor.subscript if isinstance(factor, Jet) else factor.name)
+    return tuple(dim for dim in SPACE if dim in used)
+
+
+# Most candidates are a long sum of number*term over a few dozen terms that they all share, so each
+# such term goes through the grammar once. Anything else, and any error, takes the full path.
+_SUMMAND = re.compile(
+    rf" *+(?P<signs>[-+ ]*+)(?:(?P<number>{NUMBER}) *+(?:\* *+(?=[A-Za-z(]))?)?"
+    r"(?P<term>(?=[A-Za-z(])(?:[\w*^/. ]|\([\w*^/.,+ -]*+\))++)?(?<![0-9.][eE])(?=[-+]|\Z)"
+)
+
+
+def _read_quickly(text: str, scope: Scope) -> tuple[_Written, frozenset[str]] | None:
+    written: _Written = []
+    guesses: set[str] = set()
+    lines = [line for line in re.split("[;\n]", text) if line.strip()]
+    for line in lines:
+        parts = [_quick_sum(side, scope, guesses) for side in line.split("=", 2)]
+        sums = [part for part in parts if part is not None]
+        if len(sums) != len(parts) or len(sums) > 2 or (len(sums) == 1 and len(lines) > 1):
+            return None
+        written.append((sums[0] if len(sums) == 2 else None, sums[-1]))
+    return written, frozenset(guesses)
+
+
+def _quick_sum(text: str, scope: Scope, guesses: set[str]) -> Sum | None:
+    pairs: list[tuple[Term, Number]] = []
+    position = 0
+    while not position or position < len(text):
+        match = _SUMMAND.match(text, position)
+        if match is None or not (match["number"] or match["term"]):
+            return None
+        found = _shared_term((match["term"] or "1").rstrip(), scope)
+        value = float(match["number"] or 1) * (-1) ** match["signs"].count("-")
+        if found is None or (value == 0 and "e" in match["number"].lower()):
+            return None
+        pairs.extend((term, value * weight) for term, weight in found[0].terms)
+        guesses.update(found[1])
+        position = match.end()
+    return Sum.collect(pairs)
+
+
+@lru_cache(maxsize=16384)
+def _shared_term(text: str, scope: Scope) -> tuple[Sum, tuple[str, ...]] | None:
+    source = Source(text)
+    try:
+        lines = statements(source, scope)
+        written, used_dims = _parsed(lines, source, scope)
+    except EquationError:
+        return None
+    if len(written) != 1 or written[0][0] is not None or text.endswith("."):
+        return None
+    if (used_dims and scope.dims is None) or _is_complex(lines[0]):
+        return None
+    return written[0][1], tuple(x.guess for x in lines[0] if x.guess)
+
+
+def _with_left_sides(written: _Written, scope: Scope, context: Context) -> list[tuple[Sum, Sum]]:
+    """A right-hand side alone is that of u_t."""
+    if not written:
+        raise EquationError("There is no equation in this text.")
+    complete = [(left, right) for left, right in written if left is not None]
+    if len(complete) == len(written):
+        return complete
+    if any(
+        time_order(factor) for left, right in written if left is None for factor in right.walk()
+    ):
+        raise EquationError(
+            "There is a time derivative but no equals sign, so this is either an expression that "
+            "equals zero or the right-hand side of a higher derivative. Write both sides."
+        )
+    listed = context.fields if context.ordered and context.fields else ()
+    if len(written) == 1:
+        used = sorted({jet.field for jet in written[0][1].jets})
+        variables = list(listed[:1]) or used or list(context.fields or ("u",))
+    else:
+        variables = list(listed) if not complete else []
+    if len(variables) != len(written):
+        options = f" ({', '.join(variables)})" if len(variables) > len(written) else ""
+        raise EquationError(
+            f"A right-hand side alone does not say which field{options} it is for. "
+            "Write the left side too, as in u_t = ..., or list the evolving fields in fields=."
+        )
+    rates = [Sum.of(Jet(name).differentiated(TIME)) for name in variables]
+    return [(rate, right) for rate, (_, right) in zip(rates, written, strict=True)]
+
+
+def _printed(lexemes: Sequence[Lexeme]) -> str:
+    text, previous = "", Lexeme("OPEN", "", 0, 0)
+    for lexeme in lexemes:
+        piece, after_operand = lexeme.text, previous.kind in ENDS_OPERAND
+        if lexeme.kind == "EQUALS" or (lexeme.kind == "SIGN" and after_operand):
+            piece = f" {piece[0]} "
+        elif lexeme.kind == "COMMA":
+            piece = ", "
+        elif lexeme.kind in ("NUMBER", "VALUE", "OPERATOR", "CALL", "FRAC", "OPEN", "BAR_OPEN"):
+            bare = previous.kind in ("SIGN", "LINK", "EQUALS", "OPEN") and piece[:1] == "("
+            if bare and re.fullmatch(rf"\({NUMBER}\)", piece) and previous.text != "/":
+                piece = piece[1:-1]
+            if after_operand or (previous.kind == "OPERATOR" and previous.text[-1].isascii()):
+                piece = f" {piece}"
+        text, previous = text + piece, lexeme
+    return text
+
+
+def in_dims(text: str, dims: Sequence[str] | None) -> tuple[Law, ...]:
+    """The laws of a reading's `unexpanded` text, once the dims are known."""
+    return read_text(text, replace(Context(), dims=None if dims is None else tuple(dims))).laws

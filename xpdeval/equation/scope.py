@@ -1,0 +1,170 @@
+"""What the names in an equation stand for, and how a word such as uu_x falls into them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, spelled_out
+from xpdeval.equation.source import MASKS
+from xpdeval.equation.terms import Coordinate, Jet, Number
+
+NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
+WORD = rf"(?:[^\W\d_Δ]|[{MASKS}])(?:[^\WΔ]|[{MASKS}])*+"
+_LONGEST_WORD = 120
+
+# A parameter or a constant stands for itself, by name, until the lexer puts in its value.
+Piece = Jet | Coordinate | str
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`fields` pairs each spelling with the field's name; `certain` spellings have one reading."""
+
+    fields: tuple[tuple[str, str], ...] = ()
+    dims: tuple[str, ...] | None = None
+    params: tuple[tuple[str, Number | str], ...] = ()
+    certain: frozenset[str] = frozenset()
+
+    @cached_property
+    def field_by_spelling(self) -> dict[str, str]:
+        return dict(self.fields)
+
+    @cached_property
+    def values(self) -> dict[str, Number | str]:
+        return dict(self.params)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for _, name in self.fields))
+
+    def knows(self, word: str) -> bool:
+        return word in self.field_by_spelling or word in self.values
+
+    def check_dim(self, dim: str, written: str) -> None:
+        if self.dims is not None and dim != TIME and dim not in self.dims:
+            has = f"only {', '.join(self.dims)}" if self.dims else "no space axis"
+            raise EquationError(f"{written} needs the axis {dim}; the data has {has}.")
+
+
+@lru_cache(maxsize=8192)
+def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
+    """The factors that a word is made of, None if it is unknown; two readings are an error."""
+    if word in scope.values:
+        return (word,)
+    if word in scope.certain:
+        return (Jet(scope.field_by_spelling[word]),)
+    if len(word) > _LONGEST_WORD:
+        return None
+    readings = _readings(word, scope)
+    if word in scope.field_by_spelling:
+        # A field called uv is not the product u*v, but ux beside u is a real doubt.
+        readings = [reading for reading in readings if len(reading) == 1]
+    elif word in GREEK_NAMES and word != "pi":
+        return None
+    elif exact := [r for r in readings if len(r) == 1 and "_" in word]:
+        readings = exact
+    if len(readings) > 1:
+        for spelling in scope.field_by_spelling:
+            if spelling != word and spelling in word:
+                read_word(spelling, scope)  # A field's own name may be the root of the doubt.
+        first, second = (_described(reading, word) for reading in readings[:2])
+        raise EquationError(
+            f"'{word}' is both {first} and {second}.\n"
+            "Write products with *, derivatives with _, and a field's own name in backticks."
+        )
+    for piece in readings[0] if readings else ():
+        if isinstance(piece, Jet) and piece.total_order > MAX_ORDER:
+            raise EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+    return readings[0] if readings else None
+
+
+def _described(reading: tuple[Piece, ...], word: str) -> str:
+    if isinstance(reading[0], Jet) and len(reading) == 1 and not reading[0].orders:
+        return "a field of the data"
+    return "a spelling of " + "*".join(map(str, reading))
+
+
+def _readings(word: str, scope: Scope) -> list[tuple[Piece, ...]]:
+    """Up to three ways to cut the word into known names, the shortest first."""
+    tails: dict[int, list[tuple[Piece, ...]]] = {len(word): [()]}
+    for start in reversed(range(len(word))):
+        found = [(p, *rest) for p, end in _pieces(word, start, scope) for rest in tails[end]]
+        tails[start] = sorted(dict.fromkeys(found), key=len)[:3]
+    return tails[0]
+
+
+def _pieces(word: str, start: int, scope: Scope) -> Iterator[tuple[Piece, int]]:
+    for end in range(start + 1, len(word) + 1):
+        name = word[start:end]
+        if name in scope.values:
+            yield name, end
+        elif name in scope.field_by_spelling:
+            suffix = re.match(r"(?:_[txyz]+)+|[txyz]*", word[end:])
+            letters = suffix[0] if suffix else ""
+            jet = Jet(scope.field_by_spelling[name])
+            for dim in letters.replace("_", ""):
+                jet = jet.differentiated(dim)
+            yield jet, end + len(letters)
+        elif name in (TIME, *SPACE):
+            yield Coordinate(name), end
+        elif name == "pi" or (name == "i" and start == 0):
+            yield name, end
+
+
+_LEXEMES = re.compile(rf"{NUMBER}|({WORD})")
+_DERIVED = re.compile(r"(.+?)((?:_[txyz]+)+)")
+_POWER = r"(?:\s*+\^\s*+(?:\d++|[{(][^{}()]*+[})]))?+"
+_EVOLVING = re.compile(
+    rf"(?:[∂D]_?t++{_POWER}\s*+\(?|\b(?:caputo|riemann_liouville|rl|d_dt|dt)\()\s*+({WORD})"
+    rf"(?!\s*+[*^])|\b(?:Derivative|diff)\(\s*+({WORD})\s*+,\s*+\(?t\b"
+    r"|(?m:^|;)[ \t]*+([A-Za-z])t++\s*+="
+)
+_VARYING = re.compile(
+    rf"(?:[∇Δ]|[∂D]_[xyz]++){_POWER}\s*+(?:\(\s*+({WORD})\s*+\)|({WORD}))"
+    rf"|\b(?:lap\w*+|grad\w*+|d\d?_d[xyz]\d?|riesz|diff|Derivative)\(\s*+({WORD})\s*+[,)]"
+)
+_APPLIED = re.compile(
+    rf"(?<![A-Za-z_])({WORD}){_POWER}\s*+\{{?\s*+\(\s*+[txyz](?:\s*+,\s*+[txyz])++\s*+\)"
+)
+
+
+def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[str, ...]:
+    """The names that the text itself shows to be fields, by taking derivatives of them.
+
+    Any name with a time derivative counts. With a space derivative only a short one does,
+    since vw_y is more likely a product than a new field.
+    """
+    evolving: set[str] = set()
+    varying: set[str] = set()
+    for word in set(_LEXEMES.findall(text)):
+        if (match := _DERIVED.fullmatch(word[:_LONGEST_WORD])) and word not in scope.values:
+            (evolving if TIME in match[2] else varying).add(match[1])
+    evolving.update(filter(None, (name for found in _EVOLVING.findall(text) for name in found)))
+    if re.search(r"[(∇Δ∂]|D_", text):
+        varying.update(filter(None, (name for found in _VARYING.findall(text) for name in found)))
+        evolving.update(_APPLIED.findall(text))
+    reserved = {"d", "D", "pi", TIME, *SPACE, *operators}
+    evolving -= reserved
+    short = {n for n in varying - reserved if n in GREEK_NAMES or re.fullmatch(r"[A-Za-z]\d*", n)}
+    names = evolving | short
+    if not evolving and not scope.fields:
+        names.add("u")
+    found: list[str] = []
+    for name in sorted(names, key=lambda name: (len(name), name))[:200]:
+        if scope.knows(name) or len(name) > _LONGEST_WORD:
+            continue
+        so_far = Scope((*scope.fields, *((n, n) for n in found)), None, scope.params)
+        glued = any(any(isinstance(p, Jet) for p in r) for r in _readings(name, so_far))
+        if name in GREEK_NAMES or not glued:
+            found.append(name)
+    return tuple(found)
+
+
+def spellings(fields: Iterable[str]) -> tuple[tuple[str, str], ...]:
+    """Each field under its own name and, for φ or k₁, under the spelled-out one."""
+    fields = tuple(fields)
+    return tuple(({spelled_out(name): name for name in fields} | {n: n for n in fields}).items())

@@ -1,0 +1,209 @@
+"""Everything besides text that an equation can be made from, written out as text.
+
+Coefficients are printed in full, so nothing is lost, and every source meets the same grammar.
+"""
+
+from __future__ import annotations
+
+import cmath
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
+from xpdeval.equation.names import number_text
+from xpdeval.equation.reader import Context
+
+_MONOMIAL = re.compile(r"[A-Za-z][\w*^ ]*+(?<![*^ ])")
+_CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
+
+
+def as_text(source: Any, context: Context) -> tuple[str, Context]:
+    """The source as text, and the context with whatever the source adds to it."""
+    if isinstance(source, str):
+        return source, context
+    if _is_sympy(source):
+        from xpdeval.equation.symbolic import sympy_text
+
+        return sympy_text(source, dict(context.params)), context
+    if hasattr(source, "get_feature_names") and hasattr(source, "optimizer"):
+        return _from_pysindy(source, context)
+    if hasattr(source, "columns") and {"term", "coefficient"} <= set(source.columns):
+        return _from_table(source, context)
+    if isinstance(source, Mapping) or (
+        hasattr(source, "items") and getattr(source, "ndim", 0) == 1
+    ):
+        return _from_mapping(list(source.items()), context)
+    if isinstance(source, tuple | list) and source:
+        if all(isinstance(item, str) or _is_sympy(item) for item in source):
+            return "; ".join(as_text(item, context)[0] for item in source), context
+        if len(source) == 2 and not isinstance(source[0], str) and _are_names(source[0]):
+            return _from_rows(list(source[0]), _rows(source[1], len(source[0])), None, context)
+    if isinstance(source, os.PathLike):
+        raise EquationError("A path is not an equation: read the file with read_equations.")
+    if isinstance(source, tuple | list) or hasattr(source, "shape"):
+        raise EquationError(
+            "These look like coefficients without term names. "
+            "Pass (names, coefficients), with the names in the library's order."
+        )
+    raise EquationError(
+        f"An equation cannot be made from {type(source).__name__}. Pass text, a mapping of terms "
+        "to coefficients, (names, coefficients), SymPy, or a fitted pysindy model."
+    )
+
+
+def _is_sympy(source: Any) -> bool:
+    return hasattr(source, "free_symbols") and hasattr(source, "args")
+
+
+def _are_names(names: Any) -> bool:
+    return hasattr(names, "__len__") and all(
+        isinstance(name, str) or _is_sympy(name) or hasattr(name, "factors") for name in names
+    )
+
+
+def _listed(values: Any) -> Any:
+    """Arrays and tensors as nested lists, without importing their libraries."""
+    if hasattr(values, "tolist"):
+        return values.tolist()
+    return [_listed(value) for value in values] if isinstance(values, tuple | list) else values
+
+
+def _rows(coefficients: Any, width: int) -> list[list[Any]]:
+    """A row for each field. DeePyMoD gives a list that holds a column for each."""
+    table = _listed(coefficients)
+    if not isinstance(table, list):
+        raise EquationError("The coefficients must be a sequence of numbers, one for each name.")
+
+    def flat(row: list[Any]) -> list[Any]:
+        return [v[0] if isinstance(v, list) and len(v) == 1 else v for v in row]
+
+    if len(table) == width and not any(isinstance(value, list) for value in flat(table)):
+        return [flat(table)]
+    rows = [flat(row) for row in table] if all(isinstance(row, list) for row in table) else [table]
+    if rows and all(len(row) == width for row in rows):
+        return rows
+    if len(rows) == width and len({len(row) for row in rows}) == 1:
+        return [list(column) for column in zip(*rows, strict=True)]
+    count = len(rows[0]) if rows else 0
+    raise EquationError(f"There are {width} names but {count} coefficients.")
+
+
+def _from_mapping(items: list[tuple[Any, Any]], context: Context) -> tuple[str, Context]:
+    """{term: coefficient}; or for a system, {field: that mapping or a right-hand side}."""
+    if items and all(isinstance(value, Mapping) or _is_expression(value) for _, value in items):
+        laws = [(_left_side(str(key)), *as_text(value, context)) for key, value in items]
+        format = next((found.format for _, _, found in laws if found.format), None)
+        text = "; ".join(f"{left} = {right}" for left, right, _ in laws)
+        return text, replace(context, format=format)
+    return _from_rows([key for key, _ in items], [[value for _, value in items]], None, context)
+
+
+def _is_expression(value: Any) -> bool:
+    if isinstance(value, str):
+        return re.fullmatch(r"[-+−\d.,eEj()\s]*|[-+]?(?i:nan|inf)", value) is None
+    return _is_sympy(value) and bool(value.free_symbols)
+
+
+def _left_side(key: str) -> str:
+    return f"{key}_t" if re.fullmatch(r"\w+", key) and not re.search(r"_t+$", key) else key
+
+
+def _from_table(table: Any, context: Context) -> tuple[str, Context]:
+    """The layout of `Equation.coefficients`."""
+    keys = table["variable"] if "variable" in table.columns else [None] * len(table)
+    lefts = table.attrs.get("lhs", {})
+    laws: dict[Any, list[tuple[Any, Any]]] = {key: [] for key in lefts}
+    for key, term, value in zip(keys, table["term"], table["coefficient"], strict=True):
+        laws.setdefault(key, []).append((term, value))
+    return from_pairs({lefts.get(key, key): pairs for key, pairs in laws.items()}, context)
+
+
+def from_pairs(
+    laws: Mapping[str | None, Sequence[tuple[Any, Any]]], context: Context
+) -> tuple[str, Context]:
+    """(term, coefficient) pairs under each field's name or left side, or under None."""
+    texts = []
+    for key, pairs in (laws or {None: []}).items():
+        lefts = None if key is None else [_left_side(str(key))]
+        text, context = _from_rows([t for t, _ in pairs], [[c for _, c in pairs]], lefts, context)
+        texts.append(text)
+    return "; ".join(texts), context
+
+
+def _from_pysindy(model: Any, context: Context) -> tuple[str, Context]:
+    if "Discrete" in type(model).__name__ or getattr(model, "discrete_time", False):
+        raise EquationError("This model is a map in discrete time, not a differential equation.")
+    if not hasattr(model.optimizer, "coef_"):
+        raise EquationError("This pysindy model has not been fitted.")
+    names = [str(name) for name in model.get_feature_names()]
+    rows = _rows(model.coefficients(), len(names))
+    fields = [str(name) for name in model.feature_names]
+    if len(rows) > len(fields):
+        raise EquationError(
+            "This model has an equation for each library term (SINDy-PI). "
+            "Pass the chosen one as text."
+        )
+    intercepts = _listed(getattr(model.optimizer, "intercept_", 0.0))
+    intercepts = intercepts if isinstance(intercepts, list) else [intercepts] * len(rows)
+    rows = [[*row, intercept] for row, intercept in zip(rows, intercepts, strict=True)]
+    lefts = [f"({name})'" for name in fields[: len(rows)]]
+    text, context = _from_rows([*names, "1"], rows, lefts, replace(context, format="pysindy"))
+    controls = [name for name in fields[len(rows) :] if not re.fullmatch(r"x\d+", name)]
+    if controls and context.fields is None:
+        text += f"; given {', '.join(controls)}"
+    return text, context
+
+
+def _from_rows(
+    names: list[Any], rows: list[list[Any]], lefts: list[str] | None, context: Context
+) -> tuple[str, Context]:
+    terms = [as_text(name, context)[0] if _is_sympy(name) else str(name).strip() for name in names]
+    everything = " ".join(terms)
+    known = {*(context.fields or ()), *dict(context.params)}
+    numbered = set(re.findall(r"\b[A-Za-z]\w*_[123]+\b", everything)) - known
+    if context.format is None and numbered and not re.search(r"_\{?[xyz]", everything):
+        context = replace(context, format="pysindy")
+    if lefts is None and len(rows) > 1 and not (context.fields and context.ordered):
+        raise EquationError(
+            f"There are coefficients for {len(rows)} equations: name their fields with fields=."
+        )
+    fields = {*known, *(left.partition("_t")[0].strip("()'") for left in lefts or ())}
+    terms = ["1" if term in _CONSTANT_NAMES and term not in fields else term for term in terms]
+    texts = [_sum_text(zip(terms, row, strict=True)) for row in rows]
+    if lefts is not None:
+        texts = [f"{left} = {text}" for left, text in zip(lefts, texts, strict=True)]
+    return "; ".join(texts), context
+
+
+def _sum_text(pairs: Iterable[tuple[str, Any]]) -> str:
+    pieces = []
+    for term, value in pairs:
+        try:
+            number = complex(value.replace("−", "-") if isinstance(value, str) else value)
+        except (TypeError, ValueError, OverflowError):
+            raise EquationError(f"The coefficient of {term} is not a number: {value!r}.") from None
+        if not cmath.isfinite(number):
+            raise EquationError(f"The coefficient of {term} is not a finite number.")
+        if number == 0:
+            continue
+        text = number_text(number if number.imag else number.real)
+        if term != "1":
+            text += f"*{term}" if _MONOMIAL.fullmatch(term) else f"*({_balanced(term)})"
+        pieces.append(text)
+    if len(pieces) > MAX_TERMS:
+        raise too_many_terms()
+    return " + ".join(pieces) or "0"
+
+
+def _balanced(term: str) -> str:
+    depth = 0
+    for bracket in re.findall(r"[()]", term):
+        depth += 1 if bracket == "(" else -1
+        if depth < 0:
+            break
+    if depth or "#" in term:
+        raise EquationError(f"{term[:80]!r} is not a whole term: check its brackets.")
+    return term

@@ -1,0 +1,121 @@
+"""To and from SymPy. SymPy is never handed text: expressions are built and read node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+import sympy
+from sympy.core.function import AppliedUndef
+
+from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
+from xpdeval.equation.names import SPACE, TIME, number_text
+from xpdeval.equation.reader import parse_sum
+from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Number, Sum
+
+_SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
+
+
+def symbol(leaf: Jet | Coordinate | Fractional, *, real: bool = True) -> sympy.Symbol:
+    """The symbol that `to_sympy` gives a jet, a coordinate or a fractional derivative."""
+    is_real = real or isinstance(leaf, Coordinate)
+    return sympy.Symbol(str(leaf), real=True) if is_real else sympy.Symbol(str(leaf))
+
+
+def to_sympy(
+    expression: Sum, *, real: bool = True, exact: bool = False, dims: Sequence[str] | None = None
+) -> sympy.Expr:
+    """The sum with a symbol for each jet or, given `dims`, with functions and their derivatives.
+
+    With `exact`, a coefficient is the fraction that its decimals spell.
+    """
+
+    def number(value: Number) -> sympy.Expr:
+        if isinstance(value, complex):
+            return number(value.real) + sympy.I * number(value.imag)
+        if exact or (value == int(value) and abs(value) < 1e15):
+            return sympy.Rational(repr(float(value)))
+        return sympy.Float(value)
+
+    def of_factor(factor: Factor) -> sympy.Expr:
+        if isinstance(factor, Call):
+            function = getattr(sympy, _SYMPY_NAMES.get(factor.function, factor.function))
+            return function(of_sum(factor.argument))
+        if isinstance(factor, Group):
+            return of_sum(factor.body)
+        if dims is None:
+            return symbol(factor, real=real)
+        if isinstance(factor, Coordinate):
+            return sympy.Symbol(factor.name)
+        if isinstance(factor, Fractional):
+            where = [
+                sympy.Symbol(name) for name in (factor.dim, factor.side) if factor.dim and name
+            ]
+            return sympy.Function(factor.kind)(of_factor(factor.operand), factor.order, *where)
+        field = sympy.Function(factor.field)(*map(sympy.Symbol, (*dims, TIME)))
+        steps = [(sympy.Symbol(dim), n) for dim, n in factor.orders]
+        return sympy.Derivative(field, *steps) if steps else field
+
+    def of_sum(part: Sum) -> sympy.Expr:
+        return sympy.Add(
+            *(
+                sympy.Mul(number(value), *(of_factor(f) ** number(p) for f, p in term.factors))
+                for term, value in part.terms
+            )
+        )
+
+    return of_sum(expression)
+
+
+def from_sympy(expression: Any, fields: Iterable[str] = ()) -> Sum:
+    """The inverse of `to_sympy`. Without `fields`, each symbol is a jet or a coordinate."""
+    if not fields:
+        names = {s.name for s in expression.free_symbols if s.name.isidentifier()}
+        stems = {
+            name.rstrip("txyz")[:-1] if name.rstrip("txyz")[-1:] == "_" else name for name in names
+        }
+        applied = {f.name for f in expression.atoms(AppliedUndef) if _of_coordinates(f)}
+        fractional = any(not s.name.isidentifier() for s in expression.free_symbols)
+        fields = () if fractional else sorted((stems | applied) - {TIME, *SPACE})
+    return parse_sum(sympy_text(expression, ()), fields)
+
+
+def _of_coordinates(function: Any) -> bool:
+    return all(getattr(argument, "name", None) in (TIME, *SPACE) for argument in function.args)
+
+
+def sympy_text(expression: Any, params: Container[str], depth: int = 0) -> str:
+    """A SymPy expression or equality in the grammar's notation, at full precision."""
+    if depth > 2 * MAX_NESTING:
+        raise too_deep()
+
+    def text(part: Any) -> str:
+        return sympy_text(part, params, depth + 1)
+
+    if isinstance(expression, sympy.Equality):
+        return f"{text(expression.lhs)} = {text(expression.rhs)}"
+    if isinstance(expression, sympy.Symbol):
+        # A symbol called I is not the imaginary unit.
+        name = str(expression.name)
+        return f"`{name}`" if name in ("i", "I", "e", "pi") and name not in params else name
+    if isinstance(expression, AppliedUndef) and _of_coordinates(expression):
+        return f"`{expression.name}`"
+    if isinstance(expression, sympy.Expr) and expression.is_number and expression.is_Atom:
+        if not expression.is_finite:
+            raise EquationError(f"{expression} is not a finite number.")
+        value = complex(expression)
+        return f"({number_text(value if value.imag else value.real)})"
+    if isinstance(expression, sympy.Derivative):
+        steps = ", ".join(f"({text(dim)}, {count})" for dim, count in expression.variable_count)
+        return f"diff({text(expression.expr)}, {steps})"
+    if isinstance(expression, sympy.Add):
+        return f"({' + '.join(map(text, expression.args))})"
+    if isinstance(expression, sympy.Mul):
+        return "*".join(map(text, expression.args))
+    if isinstance(expression, sympy.Pow):
+        return f"pow({text(expression.base)}, {text(expression.exp)})"
+    if isinstance(expression, sympy.Heaviside):
+        return f"Heaviside({text(expression.args[0])})"
+    if isinstance(expression, sympy.Function | sympy.Max | sympy.Min):
+        return f"{type(expression).__name__}({', '.join(map(text, expression.args))})"
+    raise EquationError(f"SymPy's {type(expression).__name__} cannot stand in an equation.")

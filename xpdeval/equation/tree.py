@@ -1,0 +1,84 @@
+"""The expression tree of an expanded sum, with derivatives as leaves, and its measures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from xpdeval.equation.names import number_text
+from xpdeval.equation.terms import Call, Factor, Fractional, Group, Number, Power, Sum, Term
+
+CONSTANT = "const"
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operation (+, *, ^, a function) or a leaf. Every coefficient has the label `CONSTANT`."""
+
+    label: str
+    children: tuple[Node, ...] = ()
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(child.size for child in self.children)
+
+    @cached_property
+    def depth(self) -> int:
+        """The number of nodes on the longest path from the root to a leaf."""
+        return 1 + max((child.depth for child in self.children), default=0)
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def branching(self) -> tuple[int, ...]:
+        """The number of children of each sum and each product."""
+        return tuple(len(node.children) for node in self.walk() if node.label in ("+", "*"))
+
+
+def expression_tree(expression: Sum, *, unit_coefficients: bool = False) -> Node:
+    """The tree as SymPy would hold it: a coefficient of 1 has no node unless `unit_coefficients`.
+
+    >>> from xpdeval.equation import parse_sum
+    >>> tree = expression_tree(parse_sum("-0.9*u*u_x + 0.1*u_xx"))
+    >>> tree.size, tree.depth, tree.branching
+    (8, 3, (2, 3, 2))
+    """
+    terms = tuple(
+        _term_tree(term, _is_shown(term, value, unit_coefficients), unit_coefficients)
+        for term, value in expression.terms
+    )
+    return _joined("+", terms) if terms else Node(CONSTANT)
+
+
+def _is_shown(term: Term, coefficient: Number, unit_coefficients: bool) -> bool:
+    return unit_coefficients or coefficient != 1 or not term.factors
+
+
+def _joined(label: str, children: tuple[Node, ...]) -> Node:
+    return children[0] if len(children) == 1 else Node(label, children)
+
+
+@lru_cache(maxsize=4096)
+def _term_tree(term: Term, coefficient: bool, unit_coefficients: bool) -> Node:
+    factors = tuple(
+        _factor_tree(factor, power, unit_coefficients) for factor, power in term.factors
+    )
+    return _joined("*", (Node(CONSTANT),) * coefficient + factors)
+
+
+def _factor_tree(factor: Factor, power: Power, unit_coefficients: bool) -> Node:
+    if isinstance(factor, Call):
+        argument = expression_tree(factor.argument, unit_coefficients=unit_coefficients)
+        node = Node(factor.function, (argument,))
+    elif isinstance(factor, Group):
+        node = expression_tree(factor.body, unit_coefficients=unit_coefficients)
+    elif isinstance(factor, Fractional):
+        label = " ".join(filter(None, (factor.kind, factor.dim, factor.side)))
+        node = Node(label, (Node(str(factor.operand)), Node(CONSTANT)))
+    else:
+        node = Node(str(factor))
+    return node if power == 1 else Node("^", (node, Node(number_text(power))))

@@ -1,0 +1,185 @@
+"""Calculus under an integral sign: the Euler operator and integration by parts.
+
+Fields are real here. The method is in Olver, Applications of Lie Groups to Differential
+Equations, chapters 4 and 5.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+
+from xpdeval.equation.budget import Undecided, spend
+from xpdeval.equation.calculus import differentiate, partial
+from xpdeval.equation.terms import (
+    TIME,
+    Call,
+    Coordinate,
+    Fractional,
+    Jet,
+    Number,
+    Sum,
+    Term,
+    inside,
+)
+
+# Coefficients that agree to this many digits cancel: 3*0.1 and 0.3 differ in the last bit.
+CANCELS = 1e-12
+
+
+def net(sums: Iterable[Sum], weights: Iterable[Number] | None = None) -> Sum:
+    """A weighted total, without what rounding leaves of terms that cancel."""
+    values: dict[Term, Number] = {}
+    sizes: dict[Term, float] = {}
+    scales = iter(weights) if weights is not None else None
+    for part in sums:
+        weight = 1.0 if scales is None else next(scales)
+        spend(len(part.terms))
+        for term, value in part.terms:
+            values[term] = values.get(term, 0.0) + weight * value
+            sizes[term] = sizes.get(term, 0.0) + abs(weight * value)
+    return Sum.collect(pair for pair in values.items() if abs(pair[1]) > CANCELS * sizes[pair[0]])
+
+
+def product(left: Sum, right: Sum) -> Sum:
+    spend(len(left.terms) * len(right.terms))
+    return left * right
+
+
+def single(term: Term, value: Number = 1.0) -> Sum:
+    return Sum(((term, value),))
+
+
+@lru_cache(maxsize=8192)
+def _term_derivative(term: Term, dim: str) -> Sum:
+    return differentiate(single(term), dim)
+
+
+@lru_cache(maxsize=8192)
+def _term_slope(term: Term, leaf: Jet | Coordinate | Fractional) -> Sum:
+    return partial(single(term), leaf)
+
+
+def derive(expression: Sum, *dims: str) -> Sum:
+    """The total derivative along each of `dims` in turn."""
+    for dim in dims:
+        terms = expression.terms
+        expression = net((_term_derivative(t, dim) for t, _ in terms), (c for _, c in terms))
+    return expression
+
+
+def slope(expression: Sum, leaf: Jet | Coordinate | Fractional) -> Sum:
+    """The partial derivative by one jet or coordinate."""
+    terms = [(t, c) for t, c in expression.terms if leaf in t.jets or not isinstance(leaf, Jet)]
+    return net((_term_slope(t, leaf) for t, _ in terms), (c for _, c in terms))
+
+
+def steps(jet: Jet, *, time: bool = False) -> list[str]:
+    """The jet's space derivatives one at a time, and those in time if asked for."""
+    return [dim for dim, n in jet.orders for _ in range(n) if time or dim != TIME]
+
+
+def base(jet: Jet) -> Jet:
+    """The jet without its space derivatives. At one instant, u_t is a field apart from u."""
+    return Jet(jet.field, tuple(pair for pair in jet.orders if pair[0] == TIME))
+
+
+def ordered(jets: Iterable[Jet]) -> list[Jet]:
+    return sorted(jets, key=lambda jet: jet.key)
+
+
+def is_nonlocal(expression: Sum | Term) -> bool:
+    return any(isinstance(factor, Fractional) for factor in expression.walk())
+
+
+def has_jump(expression: Sum | Term) -> bool:
+    """Whether sign() occurs, whose derivative is a spike that the calculus here leaves out."""
+    return any(isinstance(f, Call) and f.function == "sign" for f in expression.walk())
+
+
+def euler(density: Sum, field: Jet) -> Sum:
+    """The variational derivative of the density's integral over space.
+
+    >>> print(euler(Sum.of(Term.of(Jet("u", (("x", 1),)), 2)), Jet("u")))
+    -2*u_xx
+    """
+    if is_nonlocal(density):
+        raise Undecided("a fractional derivative is beyond the local calculus used here")
+    jets = ordered(jet for jet in density.jets if base(jet) == field)
+    parts = (derive(slope(density, jet), *steps(jet)) for jet in jets)
+    return net(parts, ((-1) ** jet.space_order for jet in jets))
+
+
+def tagged(expression: Sum, name: str) -> Sum:
+    """The expression times a marker, so that one sum can stand for a vector of them."""
+    marker = Term.of(Coordinate("#" + name))
+    return Sum(tuple((term * marker, value) for term, value in expression.terms))
+
+
+def obstruction(density: Sum, fields: Collection[str] | None = None) -> Sum:
+    """All variational derivatives as one sum. It is zero for a divergence plus a given function."""
+    bases = {base(jet) for jet in density.jets if fields is None or jet.field in fields}
+    return net(tagged(euler(density, field), str(field)) for field in ordered(bases))
+
+
+def by_parts(density: Sum) -> Sum:
+    """The density up to a divergence, with derivatives shared out as evenly as they go.
+
+    >>> print(by_parts(Sum.of(Jet("u")) * Sum.of(Jet("u", (("x", 4),)))))
+    u_xx^2
+    """
+    done = []
+    while density.terms:
+        moved = []
+        for term, value in density.terms:
+            step = _moved(term)
+            if step is None:
+                done.append(single(term, value))
+            else:
+                moved.append((step, value))
+        density = net((step for step, _ in moved), (value for _, value in moved))
+    return net(done)
+
+
+def _rank(jet: Jet) -> tuple[int, Jet | tuple[object, ...]]:
+    return jet.space_order, (jet.order(TIME), jet.field, jet.subscript)
+
+
+def _moved(term: Term) -> Sum | None:
+    """One derivative taken off the highest jet, if what comes of that is of lower rank."""
+    if not term.jets or is_nonlocal(term) or has_jump(term):
+        return None
+    top = max(term.jets, key=_rank)
+    powers = dict(term.factors)
+    if powers.pop(top, None) != 1:
+        return None
+    for dim in dict.fromkeys(steps(top)):
+        lower = top.differentiated(dim, -1)
+        exponent = powers.get(lower, 0) + 1
+        rest = Term.from_powers({f: p for f, p in powers.items() if f != lower})
+        if exponent and all(_rank(jet.differentiated(dim)) < _rank(top) for jet in rest.jets):
+            return derive(single(rest), dim) * single(Term.of(lower, exponent), -1 / exponent)
+        if len(term.jets) == 2 and term.jets == {top, lower} and len(powers) and _only(rest, lower):
+            return Sum()  # f(u)*u_x is the derivative of something, with a closed form or not
+    return None
+
+
+def _only(term: Term, jet: Jet) -> bool:
+    return all(f == jet or inside(f) is not None for f in term.walk())
+
+
+def homogeneity(term: Term) -> float | None:
+    """The power of λ by which the term grows when all fields grow by λ > 0, if there is one."""
+    total = 0.0
+    for factor, exponent in term.factors:
+        body = inside(factor)
+        if body is None:
+            total += 0 if isinstance(factor, Coordinate) else exponent
+        elif body.jets:
+            name = factor.function if isinstance(factor, Call) else "abs"
+            degrees = {homogeneity(inner) for inner, _ in body.terms}
+            degree = degrees.pop()
+            if name not in ("abs", "sign") or degrees or degree is None:
+                return None
+            total += exponent * degree * (name == "abs")
+    return total
