@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from xpdeval.equation import algebra
 from xpdeval.equation.calculus import differentiate
-from xpdeval.equation.terms import Call, Fractional, Group, Jet, Law, Sum, Term
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, Term
 
 
 class Unsolvable(ValueError):
@@ -85,47 +86,17 @@ def first_order_system(laws: Sequence[Law]) -> System:
 
 
 def substitute(expression: Sum, replacement: Callable[[Jet], Sum]) -> Sum:
-    """The expression with each jet, nested ones too, replaced."""
-    total = Sum.of(0)
-    for term, coefficient in expression.terms:
-        product = Sum.of(coefficient)
-        for factor, power in term.factors:
-            product = product * _raised(_substituted(factor, replacement), power)
-        total = total + product
-    return total
+    """The expression with each jet replaced, those under a fractional derivative too."""
 
+    def replaced(leaf: Jet | Coordinate | Fractional) -> Sum:
+        if not isinstance(leaf, Fractional):
+            return replacement(leaf) if isinstance(leaf, Jet) else Sum.of(leaf)
+        operand = replacement(leaf.operand).lone_factor
+        if leaf.dim == "t" or not isinstance(operand, Jet):
+            raise Unsolvable(f"{leaf} cannot stand on the right-hand side of this law.")
+        return Sum.of(replace(leaf, operand=operand))
 
-def _substituted(factor: object, replacement: Callable[[Jet], Sum]) -> Sum:
-    if isinstance(factor, Jet):
-        return replacement(factor)
-    if isinstance(factor, Call):
-        return Sum.of(Call(factor.function, substitute(factor.argument, replacement)))
-    if isinstance(factor, Group):
-        return substitute(factor.body, replacement)
-    if isinstance(factor, Fractional):
-        operand = _lone_factor(replacement(factor.operand))
-        if factor.dim == "t" or not isinstance(operand, Jet):
-            raise Unsolvable(f"{factor} cannot stand on the right-hand side of a law.")
-        return Sum.of(replace(factor, operand=operand))
-    return Sum.of(factor)  # type: ignore[arg-type]
-
-
-def _lone_factor(expression: Sum) -> object:
-    """The factor that the expression consists of, or None."""
-    match expression.terms:
-        case ((Term(factors=((factor, 1),)), 1),):
-            return factor
-    return None
-
-
-def _raised(base: Sum, power: float) -> Sum:
-    if power == 1:
-        return base
-    if (factor := _lone_factor(base)) is not None:
-        return Sum.of(Term(((factor, power),)))  # type: ignore[arg-type]
-    if power < 0 or power != int(power):
-        return Sum.of(Term(((Group(base), power),)))
-    return base * _raised(base, power - 1)
+    return algebra.substitute(expression, replaced)
 
 
 def _time_order(law: Law) -> int:
@@ -147,7 +118,7 @@ def _solve_for_rate(law: Law, order: int) -> tuple[Sum, Sum]:
     own = Sum.of(Jet(law.variable))
     mass, divisor, rest = own, Sum.of(1), Sum.of(0)
     for term, coefficient in law.rhs.terms:
-        factor = _lone_factor(Sum.of(term))
+        factor = Sum.of(term).lone_factor
         if isinstance(factor, Jet) and (factor.field, factor.order("t")) == (law.variable, order):
             mass = mass - Sum.of(coefficient) * Sum.of(Jet(law.variable, _in_space(factor)))
         elif (law.lhs, 1) in term.factors:
@@ -162,7 +133,7 @@ def _solve_for_rate(law: Law, order: int) -> tuple[Sum, Sum]:
             f"The law of {law.variable} cannot be solved for {law.lhs}: mixed derivatives need "
             f"{law.lhs} to have a constant coefficient."
         )
-    return mass, rest * _raised(divisor, -1)
+    return mass, rest * algebra.power(divisor, -1)
 
 
 def _without_rates(

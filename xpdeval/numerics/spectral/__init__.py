@@ -1,0 +1,1 @@
+"""Solving on periodic grids: Fourier modes in space, exponential integrators in time."""

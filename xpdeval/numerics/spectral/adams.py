@@ -1,0 +1,249 @@
+"""An exponential Adams predictor-corrector, of variable step and order.
+
+The rest of the rates is replaced by the polynomial through its last few values, and that linear
+equation is solved exactly (Hochbruck and Ostermann, Acta Numerica 19, 2010, section 2.5). So a
+step costs two evaluations whatever its order, and times inside a step cost none.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
+
+_HIGHEST_ORDER = 8
+_KEPT = _HIGHEST_ORDER + 1
+_FACTORIALS = np.array([float(math.factorial(n)) for n in range(_KEPT + 1)])
+_FIRST_STEP = 2.0**-9
+_AIM = 0.4
+_CACHE_BYTES = 2**25
+# Times closer than this many units are the same time, rounded differently.
+_DIGITS = 11
+
+
+class _Formulas(NamedTuple):
+    """In powers of the fraction of the step gone, for the past rates in order of time."""
+
+    predictor: np.ndarray
+    corrector: np.ndarray
+    excess: np.ndarray
+    extrapolation: np.ndarray
+
+
+class _Weights(NamedTuple):
+    exp: np.ndarray
+    predictor: np.ndarray
+    corrector: np.ndarray
+    excess: np.ndarray
+    extrapolation: np.ndarray
+
+
+class Adams(Stepper):
+    """Steps are simple fractions of `unit`, the frames' spacing, so that their weights recur."""
+
+    def __init__(
+        self, problem: Problem, state: np.ndarray, time: float, unit: float, longest: float
+    ):
+        super().__init__(problem, state, time)
+        self._unit, self._longest = unit, longest / unit
+        self.restart()
+
+    def restart(self) -> None:
+        self._origin, self._clock = self.time, 0.0
+        self._starting, self._failures = True, 0
+        self._steps: tuple[float, ...] = ()
+        self._states = [self.state]
+        self._set(_FIRST_STEP, 1)
+        self._store(self.problem.rest(self.state, self.time)[None])
+
+    def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
+        h, order, end = self._h, self.order, self._end
+        room = (limit - self.time) / self._unit
+        if room < 2 * h:
+            h = room if room < 1.001 * h else room / 2
+        time = limit if h == room else self._origin + (self._clock + h) * self._unit
+        self._tried = steps = (*self._steps[len(self._steps) - order + 1 :], h)
+        self._tried_time = time
+        weights = self._cache.get(steps) or self._weigh(steps)
+        linear, rest, past = self.problem.linear, self.problem.rest, self._rates[end - order : end]
+
+        state = linear.combine(weights.predictor, past)
+        state += linear.apply(weights.exp, self.state)
+        guess = rest(state, time)
+        surprise = guess - _mixed(weights.extrapolation, past)
+        state += linear.apply(weights.corrector, surprise)
+        self._rates[end] = rate = rest(state, time)
+        rate -= guess
+        error = linear.apply(weights.corrector, rate)
+        state += error
+        error += linear.apply(weights.excess, surprise)
+        self.evaluations += 2
+        return state, error
+
+    def accept(self, state: np.ndarray, error: float, weights: np.ndarray) -> None:
+        h = self._tried[-1]
+        self._held += 1
+        self._failures = 0
+        if self._starting and error * 2 ** (self.order + 1) < 4 and h == self._h:
+            self._set(2 * h, min(self.order + 1, _HIGHEST_ORDER // 2))
+        elif self._held > self.order or error > 0.8:
+            self._starting = False
+            self._choose(error, weights)
+        self._states = [*self._states[-_KEPT + 1 if self.problem.frozen else -1 :], state]
+        self._steps = (*self._steps[-_KEPT + 2 :], h)
+        self._clock += h
+        self.state, self.time, self._taken = state, self._tried_time, self._tried
+        self._end += 1
+        if self._end == len(self._rates):
+            self._rates[:_KEPT] = self._rates[-_KEPT:]
+            self._end = _KEPT
+
+    def reject(self, error: float, weights: np.ndarray) -> None:
+        self._failures += 1
+        h = self._tried[-1]
+        if self._failures > 2 or not math.isfinite(error):
+            self._set(h / 4, max(1, self.order // 2))
+        else:
+            self._choose(error, weights)
+            self._set(min(self._h, 0.8 * h), self.order)
+
+    def at(self, time: float) -> np.ndarray:
+        steps = self._taken
+        before = round((self.time - time) / self._unit, _DIGITS)
+        if before <= 0:
+            return self.state
+        weights = self._inner.get((steps, before))
+        if weights is None:
+            part = steps[-1] - before
+            phi, integrals = self._table(part)
+            powers = (part / steps[-1]) ** np.arange(len(steps) + 1)
+            weights = phi, _mixed(_formulas(steps).corrector * powers, integrals[: len(powers)])
+            self._remember(self._inner, (steps, before), weights)
+        linear = self.problem.linear
+        state = linear.combine(weights[1], self._rates[self._end - len(steps) - 1 : self._end])
+        state += linear.apply(weights[0], self._states[-2])
+        return state
+
+    def change(self, problem: Problem, convert: Conversion) -> None:
+        rates = self._rates[self._end - len(self._steps) - 1 : self._end]
+        states = np.array(self._states)
+        if self.problem.shift is not None:
+            rates = rates + self.problem.shift * states
+        rates, states = convert(rates), convert(states)
+        if problem.shift is not None:
+            rates = rates - problem.shift * states
+        self.problem, self._states, self.state = problem, list(states), states[-1]
+        self._store(rates)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_cache": {}, "_inner": {}, "_tables": {}}
+
+    def _store(self, rates: np.ndarray) -> None:
+        """Past rates lie in a row in a buffer, and move to its front when they reach its end."""
+        spare = min(max(2**16 // rates[0].size, _KEPT), 64)
+        self._rates = np.zeros((_KEPT + spare, *rates.shape[1:]), dtype=complex)
+        self._rates[: len(rates)], self._end = rates, len(rates)
+        self._cache: dict[tuple[float, ...], _Weights] = {}
+        self._inner: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
+        self._tables: dict[float, tuple[np.ndarray, np.ndarray]] = {}
+
+    def _set(self, h: float, order: int) -> None:
+        self._h, self.order, self._held = on_ladder(min(h, self._longest)), order, 0
+        self.step = self._h * self._unit
+
+    def _choose(self, error: float, weights: np.ndarray) -> None:
+        """Go to the neighbouring order that promises the longest step, and to that step."""
+        h, order = self._tried[-1], self.order
+        known = min(len(self._steps) + 1, order + 1, _HIGHEST_ORDER)
+        orders = range(max(1, order - 1), known + 1)
+        steps = (*self._steps[len(self._steps) - known + 1 :], h)
+        differences = _mixed(
+            _surprises(steps)[orders[0] - 1 :], self._rates[self._end - known : self._end + 1]
+        )
+        response = self._table(h)[1][0]
+        sizes = [
+            math.sqrt((squared_norms(self.problem.linear.apply(response, d)) * weights).max())
+            for d in differences
+        ]
+        scale = error / max(sizes[order - orders[0]], 1e-300)
+        gain, best = max(
+            ((_AIM / max(scale * size, 1e-10)) ** (1 / (q + 1)) * (1.05 if q == order else 1), q)
+            for q, size in zip(orders, sizes, strict=True)
+        )
+        gain = min(max(gain, 0.1 if self._failures else 0.5), 2.0)
+        wanted = gain * h if gain < 1 else max(gain * h, self._h)
+        if on_ladder(min(wanted, self._longest)) != self._h or best != order:
+            self._set(wanted, best)
+        else:
+            self._held = -order
+
+    def _table(self, h: float) -> tuple[np.ndarray, np.ndarray]:
+        """What a step makes of the state, and of each power of the fraction of it gone."""
+        table = self._tables.get(h)
+        if table is None:
+            step = h * self._unit
+            phi = self.problem.linear.phi(step, _KEPT)
+            phi[1:] *= step * _FACTORIALS[:_KEPT].reshape(-1, 1, 1, 1)
+            table = phi[0], phi[1:]
+            self._remember(self._tables, h, table)
+        return table
+
+    def _weigh(self, steps: tuple[float, ...]) -> _Weights:
+        exp, integrals = self._table(steps[-1])
+        formulas, order = _formulas(steps), len(steps)
+        rows = np.vstack([formulas.predictor, formulas.corrector[-1], formulas.excess])
+        mixed = _mixed(rows, integrals[: order + 1])
+        weights = _Weights(exp, mixed[:order], mixed[order], mixed[-1], formulas.extrapolation)
+        self._remember(self._cache, steps, weights)
+        return weights
+
+    @staticmethod
+    def _remember(cache: dict, key: object, entry: tuple) -> None:
+        if len(cache) > min(256, max(4, _CACHE_BYTES // entry[1].nbytes // 3)):
+            del cache[next(iter(cache))]
+        cache[key] = entry
+
+
+def _mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    """Sums of the arrays in a stack, with real weights."""
+    mixed = weights.dot(stack.reshape(len(stack), -1).view(float)).view(stack.dtype)
+    return mixed.reshape(weights.shape[:-1] + stack.shape[1:])
+
+
+def _nodes(steps: tuple[float, ...]) -> np.ndarray:
+    """The times around these steps, latest first, with the last step from 0 to 1."""
+    return 1 - np.cumsum((0, *steps[::-1])) / steps[-1]
+
+
+def _divided_differences(nodes: np.ndarray) -> np.ndarray:
+    """Row q weighs values at the first q + 1 nodes into their divided difference."""
+    gaps = nodes - nodes[:, None] + np.eye(len(nodes))
+    return np.tril(1 / np.cumprod(gaps, axis=0))
+
+
+@lru_cache(maxsize=4096)
+def _surprises(steps: tuple[float, ...]) -> np.ndarray:
+    """Row q - 1 weighs the rates into how far the last is from the polynomial through q before."""
+    differences = _divided_differences(_nodes(steps))[1:]
+    return (differences / differences[:, :1])[:, ::-1].copy()
+
+
+@lru_cache(maxsize=4096)
+def _formulas(steps: tuple[float, ...]) -> _Formulas:
+    past, order = _nodes(steps)[1:], len(steps)
+    newton = np.eye(order + 1)
+    for q, node in enumerate(past):
+        newton[q + 1] = -node * newton[q]
+        newton[q + 1, 1:] += newton[q, :-1]
+    predictor = (_divided_differences(past).T @ newton[:order])[::-1]
+    extrapolation = predictor.sum(axis=1)
+    newest = newton[order] / newton[order].sum()
+    corrector = np.vstack([predictor - np.outer(extrapolation, newest), newest])
+    # By this much the corrector beats the one that does without the oldest rate.
+    excess = newest - newton[order - 1] / newton[order - 1].sum()
+    return _Formulas(predictor, corrector, excess, extrapolation)

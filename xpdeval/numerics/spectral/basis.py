@@ -1,0 +1,122 @@
+"""A box of Fourier modes on a periodic domain."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from xpdeval.equation.terms import TIME, Fractional, Jet
+from xpdeval.numerics.grid import Grid
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The modes -reach..reach along each axis; real fields keep only 0..reach along the last.
+
+    Coefficients are flattened into the last axis of an array. They are amplitudes, so they do
+    not change with the number of modes or of points.
+    """
+
+    names: tuple[str, ...]
+    origins: tuple[float, ...]
+    lengths: tuple[float, ...]
+    reach: tuple[int, ...]
+    real: bool
+
+    @classmethod
+    def of(cls, grid: Grid, *, real: bool) -> Basis:
+        """Every mode that the grid holds."""
+        origins = tuple(axis.bounds[0] for axis in grid.axes)
+        lengths = tuple(axis.length for axis in grid.axes)
+        return cls(grid.names, origins, lengths, tuple(n // 2 for n in grid.shape), real)
+
+    def reaching(self, reach: tuple[int, ...]) -> Basis:
+        return self if reach == self.reach else replace(self, reach=reach)
+
+    def is_halved(self, axis: int) -> bool:
+        return self.real and axis == len(self.reach) - 1
+
+    @cached_property
+    def numbers(self) -> tuple[np.ndarray, ...]:
+        """The mode numbers along each axis, shaped to broadcast against each other."""
+        lows = [0 if self.is_halved(axis) else -m for axis, m in enumerate(self.reach)]
+        return np.ix_(*(np.arange(low, m + 1) for low, m in zip(lows, self.reach, strict=True)))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(numbers.size for numbers in self.numbers)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def mean_index(self) -> int:
+        centre = [0 if self.is_halved(axis) else m for axis, m in enumerate(self.reach)]
+        return int(np.ravel_multi_index(centre, self.shape))
+
+    def boxed(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients.reshape(*coefficients.shape[:-1], *self.shape)
+
+    def beyond(self, reach: tuple[int, ...]) -> np.ndarray:
+        """Which modes lie outside a smaller box."""
+        outside = np.zeros(self.shape, dtype=bool)
+        for numbers, m in zip(self.numbers, reach, strict=True):
+            outside |= np.abs(numbers) > m
+        return outside.ravel()
+
+    def symbol(self, operator: Jet | Fractional) -> np.ndarray:
+        """What the space derivatives in `operator` multiply each mode by."""
+        k = {
+            name: 2 * np.pi / length * numbers
+            for name, length, numbers in zip(self.names, self.lengths, self.numbers, strict=True)
+        }
+        symbol = np.ones(self.shape, dtype=complex)
+        jet = operator if isinstance(operator, Jet) else operator.operand
+        for dim, order in jet.orders:
+            if dim != TIME:
+                symbol *= (1, 1j, -1, -1j)[order % 4] * k[dim] ** order
+        if isinstance(operator, Fractional):
+            if operator.kind == "riesz":
+                dims = self.names if operator.dim is None else (operator.dim,)
+                symbol *= -(sum(k[dim] ** 2 for dim in dims) ** (operator.order / 2))
+            else:
+                direction = 1j if operator.side == "left" else -1j
+                symbol *= (direction * k[str(operator.dim)]) ** operator.order
+        return symbol.ravel()
+
+    def coordinates(self, points: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """An even grid of this many points, each axis shaped to broadcast."""
+        axes = zip(self.origins, self.lengths, points, strict=True)
+        lines = np.ix_(*(origin + length * np.arange(n) / n for origin, length, n in axes))
+        return dict(zip(self.names, lines, strict=True))
+
+    def adopt(self, coefficients: np.ndarray, source: Basis) -> np.ndarray:
+        """Coefficients in `source`, cut or padded with zeros to fit this basis."""
+        result = np.zeros((*coefficients.shape[:-1], self.size), dtype=complex)
+        shared = tuple(map(min, self.reach, source.reach))
+        kept = source.boxed(coefficients)[..., *source._inner(shared)]
+        self.boxed(result)[..., *self._inner(shared)] = kept
+        return result
+
+    def _inner(self, reach: tuple[int, ...]) -> list[slice]:
+        return [
+            slice(0, m + 1) if self.is_halved(axis) else slice(own - m, own + m + 1)
+            for axis, (own, m) in enumerate(zip(self.reach, reach, strict=True))
+        ]
+
+    def spectra(self, power: np.ndarray) -> list[np.ndarray]:
+        """For each axis, `power` summed into its mode numbers 0..reach."""
+        boxed, count = self.boxed(power), len(self.reach)
+        spectra = []
+        for axis, m in enumerate(self.reach):
+            others = tuple(other - count for other in range(count) if other != axis)
+            line = boxed.sum(axis=others)
+            if not self.is_halved(axis):
+                line[..., m + 1 :] += line[..., :m][..., ::-1]
+                line = line[..., m:]
+            spectra.append(line)
+        return spectra

@@ -1,0 +1,210 @@
+"""Members that share their steps and their modes."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from xpdeval.numerics.spectral import resolution
+from xpdeval.numerics.spectral.basis import Basis
+from xpdeval.numerics.spectral.budget import Budget
+from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.scales import Scales
+from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
+from xpdeval.numerics.spectral.stiffness import frozen_coefficients
+
+_STEPS_BETWEEN_REVIEWS = 48
+_REVIEWS_BEFORE_SHRINKING = 3
+# A step this small beside the time gone means a singularity.
+_COLLAPSE = 1e-13
+# Companions are pushed off by this many times each step's error.
+_COMPANION_GAIN = 3.0
+_HELD_COEFFICIENTS = 2**19
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run aims at. Tolerances are relative, and times count from its start.
+
+    `finest` is None where the modes are fixed. `lost_tail` is how much of the solution may lie in
+    the margin when no more modes are to be had. `ceiling` is the growth that counts as blow-up.
+    """
+
+    data: Basis
+    horizon: float
+    step_tolerance: float
+    tail_tolerance: float
+    lost_tail: float
+    finest: tuple[int, ...] | None
+    ceiling: float = math.inf
+
+
+class Halt(NamedTuple):
+    """Why a batch stopped stepping, and the rows at fault."""
+
+    cause: Literal["review", "spill", "blow-up", "budget"]
+    rows: np.ndarray | None = None
+    trial: np.ndarray | None = None
+
+
+class Batch:
+    def __init__(self, stepper: Stepper, plan: Plan, scales: Scales, budget: Budget):
+        self.stepper, self.plan, self.scales, self.budget = stepper, plan, scales, budget
+        self.watched = np.full(stepper.problem.rows, bool(stepper.problem.splitting.fluxes))
+        self.at_finest = plan.finest is None
+        self._steps, self._review_at = 0, 4
+        self._needs: list[tuple[int, ...]] = []
+        self._errors = np.ones(stepper.problem.rows)
+        self._weigh()
+
+    @property
+    def problem(self) -> Problem:
+        return self.stepper.problem
+
+    def run(self, times: list[float], limit: float) -> tuple[list[np.ndarray], Halt | None]:
+        """The states at the first of these times, up to where the batch needs attention."""
+        stepper, states = self.stepper, []
+        companions = slice(len(self.problem.members), None) if self.problem.copies > 1 else None
+        for time in times[: 1 + _HELD_COEFFICIENTS // stepper.state.size]:
+            while stepper.time < time:
+                if self._steps >= self._review_at:
+                    return states, Halt("review")
+                self._steps += 1
+                state, error = stepper.attempt(time, limit)
+                worst = 0.0
+                if error is not None:
+                    errors = squared_norms(error) * self._weights
+                    worst, self._errors = math.sqrt(errors.max()), errors
+                    if not worst <= 1:
+                        stepper.reject(worst, self._weights)
+                        if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * time):
+                            return states, Halt("blow-up", self._limiting_rows())
+                        continue
+                    if companions:
+                        state[:, companions] += _COMPANION_GAIN * error[:, companions]
+                alarm = state.view(float) * self._watch
+                if not np.vdot(alarm, alarm) <= 1:
+                    return states, self._alarm(state)
+                stepper.accept(state, worst, self._weights)
+            states.append(stepper.at(time))
+        return states, None
+
+    def review(self) -> Halt | None:
+        """Keep the scales, the modes and the frozen coefficients up with the solution."""
+        stepper, problem = self.stepper, self.problem
+        self._review_at = self._steps + min(self._steps, _STEPS_BETWEEN_REVIEWS)
+        if stepper.step < _COLLAPSE * stepper.time:
+            return Halt("blow-up", self._limiting_rows())
+        if self.budget.is_spent(stepper, self.plan.horizon):
+            return Halt("budget", self._limiting_rows())
+        self.scales = self.scales.after(stepper.state, problem.basis)
+        if self.plan.finest is not None and problem.splitting.fluxes:
+            self._review_modes()
+        frozen = frozen_coefficients(self.problem, stepper.state, stepper.time)
+        if frozen != self.problem.frozen:
+            stepper.change(replace(self.problem, frozen=frozen), lambda states: states)
+        self._weigh()
+        return None
+
+    def make_room(self, trial: np.ndarray) -> bool:
+        """Take on modes for a step that reached the margin; False if there are no more."""
+        problem, finest = self.problem, self.plan.finest
+        self.scales = self.scales.after(trial, problem.basis)
+        self._weigh()
+        if self.spills(trial).sum() <= 0.5:
+            return True
+        if self.at_finest or finest is None:
+            return False
+        need, old = self._need(trial), problem.basis.reach
+        growth = 1.3 if len(old) == 1 else 1.12
+        full = [
+            live / (m - band) for live, m, band in zip(need.live, old, problem.band, strict=True)
+        ]
+        reach = tuple(
+            min(cap, max(wanted, math.ceil(growth * m) + 1)) if share >= min(1, max(full)) else m
+            for m, wanted, cap, share in zip(old, need.reach, finest, full, strict=True)
+        )
+        self.at_finest = reach == old
+        self._resize(reach, need)
+        self._needs = [reach]
+        return True
+
+    def spills(self, state: np.ndarray) -> np.ndarray:
+        """By row, what lies in the margin, as a multiple of what may."""
+        return squared_norms(state.view(float) * self._watch).sum(axis=0)
+
+    def stop_watching(self, rows: np.ndarray) -> None:
+        self.watched = self.watched & ~rows
+        self._weigh()
+
+    def restart(self) -> None:
+        """Forget the tiny steps and the cost that members who have left brought about."""
+        self.budget.forgive()
+        self.stepper.restart()
+
+    def selected(self, rows: np.ndarray) -> Batch:
+        """A batch of these rows: some members' own, then as many companions if there are any."""
+        batch = copy.copy(self)
+        batch.stepper, batch.budget = copy.copy(self.stepper), copy.copy(self.budget)
+        members = self.problem.members[rows[: len(rows) // self.problem.copies]]
+        problem = replace(self.problem, members=members)
+        batch.stepper.change(problem, lambda states: states.take(rows, axis=-2))
+        batch.scales, batch.watched = self.scales.selected(rows), self.watched[rows]
+        batch._errors = np.ones(len(rows))
+        batch._weigh()
+        return batch
+
+    def _weigh(self) -> None:
+        """One product with the watch tells of a full margin, a huge value and a NaN alike."""
+        plan, sizes = self.plan, self.scales.sizes
+        self._weights = (plan.step_tolerance * sizes) ** -2.0
+        tail = plan.lost_tail if self.at_finest else plan.tail_tolerance
+        margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
+        self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
+
+    def _alarm(self, state: np.ndarray) -> Halt:
+        heights = squared_norms(state / self.scales.ceilings(self.plan.ceiling)[..., None])
+        blown = ~(heights.sum(axis=0) < 0.1 / state.shape[1])
+        return Halt("blow-up", blown) if blown.any() else Halt("spill", trial=state)
+
+    def _limiting_rows(self) -> np.ndarray:
+        errors = np.atleast_2d(self._errors).max(axis=0)
+        broken = ~np.isfinite(errors)
+        return broken if broken.any() else errors >= 1e-4 * errors.max()
+
+    def _tail_weights(self) -> np.ndarray:
+        # Aim well inside the tolerance, or the next step would ask for more again.
+        return 8 * (self.plan.tail_tolerance * self.scales.sizes) ** -2.0
+
+    def _need(self, state: np.ndarray) -> resolution.Need:
+        power = resolution.weighted_power(state, self._tail_weights())
+        return resolution.need(self.problem.basis, power, self.problem.splitting.degree)
+
+    def _review_modes(self) -> None:
+        stepper, problem, old = self.stepper, self.problem, self.problem.basis.reach
+        need = self._need(stepper.state)
+        if not problem.splitting.homogeneous:
+            ahead = min(self.plan.horizon, stepper.time + _STEPS_BETWEEN_REVIEWS * stepper.step)
+            forced = resolution.forced_reach(
+                problem, stepper.state, self._tail_weights(), self.plan.data, stepper.time, ahead
+            )
+            need = need._replace(live=tuple(map(max, need.live, forced)))
+        self._needs = [*self._needs[1 - _REVIEWS_BEFORE_SHRINKING :], need.reach]
+        wanted = tuple(map(min, np.max(self._needs, axis=0).tolist(), self.plan.finest or old))
+        if any(live > m for live, m in zip(need.live, old, strict=True)) and not self.at_finest:
+            self._resize(tuple(map(max, wanted, old)), need)
+        elif len(self._needs) == _REVIEWS_BEFORE_SHRINKING and math.prod(wanted) < 0.85 * math.prod(
+            old
+        ):
+            self.at_finest = False
+            self._resize(wanted, need)
+
+    def _resize(self, reach: tuple[int, ...], need: resolution.Need) -> None:
+        source, band = self.problem.basis, need.band_within(reach)
+        problem = replace(self.problem, basis=source.reaching(reach), band=band)
+        self.stepper.change(problem, lambda states: problem.basis.adopt(states, source))
+        self._weigh()

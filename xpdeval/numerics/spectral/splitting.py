@@ -1,0 +1,152 @@
+"""A system split into its linear part, solved exactly, and the rest, in its cheapest form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Number, Sum, Term
+from xpdeval.numerics.system import System
+
+Operator: TypeAlias = Jet | Fractional
+
+# No grid dealiases exp(u), and a resolved spectrum leaves little to alias at a high power.
+_DEGREE_OF_FUNCTIONS = 3
+_HIGHEST_DEGREE = 8
+_MOST_TERMS_TO_INTEGRATE = 200
+
+
+class Entry(NamedTuple):
+    """`coefficient` times `operator`, in the rate of the variable numbered `target`."""
+
+    target: int
+    coefficient: Number
+    operator: Operator
+
+
+@dataclass(frozen=True)
+class Flux:
+    """A pointwise expression, of which the `entries` take derivatives."""
+
+    expression: Sum
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """`rest` is what `linear` leaves of each rate, and `fluxes` add up to the same."""
+
+    system: System
+    linear: tuple[Entry, ...]
+    rest: tuple[Sum, ...]
+    fluxes: tuple[Flux, ...]
+    degree: int
+    coordinates: frozenset[str]
+
+    @property
+    def driven(self) -> bool:
+        return TIME in self.coordinates or bool(self.system.given)
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether fine scales can come only from the solution itself."""
+        return not (self.coordinates - {TIME} or self.system.given)
+
+
+@lru_cache(maxsize=256)
+def split(system: System) -> Splitting:
+    linear, rest = [], []
+    for target, rate in enumerate(system.rates):
+        others = []
+        for term, coefficient in rate.terms:
+            factor = Sum.of(term).lone_factor
+            if isinstance(factor, Operator) and field_of(factor) in system.variables:
+                linear.append(Entry(target, coefficient, factor))
+            else:
+                others.append((term, coefficient))
+        rest.append(Sum.collect(others))
+    forms = [_fluxes(rest, by_parts=False)]
+    if sum(len(rate.terms) for rate in rest) <= _MOST_TERMS_TO_INTEGRATE:
+        forms.append(_fluxes(rest, by_parts=True))
+    return Splitting(
+        system=system,
+        linear=tuple(linear),
+        rest=tuple(rest),
+        fluxes=min(reversed(forms), key=_transforms_needed),
+        degree=max((_degree(term) for rate in rest for term, _ in rate.terms), default=0),
+        coordinates=frozenset(f.name for s in rest for f in s.walk() if isinstance(f, Coordinate)),
+    )
+
+
+def field_of(operator: Operator) -> str:
+    return operator.field if isinstance(operator, Jet) else operator.operand.field
+
+
+def order_of(operator: Operator) -> float:
+    if isinstance(operator, Jet):
+        return operator.space_order
+    return operator.order + operator.operand.space_order
+
+
+def operators_in(*expressions: Sum) -> list[Operator]:
+    found = {f for expression in expressions for f in expression.walk() if isinstance(f, Operator)}
+    return sorted(found, key=lambda operator: operator.key)
+
+
+def _degree(term: Term) -> int:
+    varying = any(isinstance(f, Coordinate) and f.name != TIME for f in term.walk())
+    degree = _DEGREE_OF_FUNCTIONS if term.degree is None else term.degree + varying
+    return min(degree, _HIGHEST_DEGREE)
+
+
+def _transforms_needed(fluxes: tuple[Flux, ...]) -> int:
+    return len(fluxes) + len(operators_in(*(flux.expression for flux in fluxes)))
+
+
+def _fluxes(rest: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
+    """Expressions that differ only by a factor share one transform."""
+    entries: dict[Sum, list[Entry]] = {}
+    for target, rate in enumerate(rest):
+        parts = _integrated(rate, Jet("")) if by_parts else {Jet(""): rate}
+        for derivative, part in parts.items():
+            if part.terms:
+                lead = part.terms[0][1]
+                shape = Sum.collect((term, value / lead) for term, value in part.terms)
+                entries.setdefault(shape, []).append(Entry(target, lead, derivative))
+    return tuple(Flux(shape, tuple(found)) for shape, found in entries.items())
+
+
+def _integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
+    """The expression as derivatives of simpler ones: u*u_x is the x derivative of u^2/2."""
+    inner: dict[str, Sum] = {}
+    for _ in range(_MOST_TERMS_TO_INTEGRATE):
+        steps = (_antiderivative(*pair) for pair in reversed(expression.terms))
+        if (step := next(filter(None, steps), None)) is None:
+            break
+        dim, antiderivative = step
+        inner[dim] = inner.get(dim, Sum()) + antiderivative
+        expression = expression - differentiate(antiderivative, dim)
+    parts = {outer: expression}
+    for dim, antiderivative in inner.items():
+        for derivative, part in _integrated(antiderivative, outer.differentiated(dim)).items():
+            parts[derivative] = parts.get(derivative, Sum()) + part
+    return parts
+
+
+def _antiderivative(term: Term, coefficient: Number) -> tuple[str, Sum] | None:
+    """A product whose derivative is the term, up to terms of a lower order."""
+    jets = {factor: power for factor, power in term.factors if isinstance(factor, Jet)}
+    if not jets or len(jets) < len(term.factors) or term.degree is None:
+        return None
+    top = max(jets, key=lambda jet: jet.key)
+    if jets.pop(top) != 1:
+        return None
+    for dim in (name for name, _ in top.orders if name != TIME):
+        below = top.differentiated(dim, -1)
+        if all(jet == below or jet.differentiated(dim).key < top.key for jet in jets):
+            power = jets.get(below, 0) + 1
+            product = Term.from_powers({**jets, below: power})  # type: ignore[dict-item]
+            return dim, Sum.collect([(product, coefficient / power)])
+    return None

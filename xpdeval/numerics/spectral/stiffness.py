@@ -1,0 +1,81 @@
+"""Derivatives with varying coefficients, as in u*u_xx, which the linear part does not hold."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation.terms import Jet, Sum
+from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.splitting import (
+    Operator,
+    Splitting,
+    field_of,
+    operators_in,
+    order_of,
+)
+
+_NUDGE = 1e-6
+_MARGIN = 0.5
+
+
+@lru_cache(maxsize=256)
+def stiff_operators(splitting: Splitting) -> tuple[tuple[int, Operator], ...]:
+    """By variable, its own derivatives in the rest that the linear part does not outrank."""
+    found = []
+    for target, name in enumerate(splitting.system.variables):
+        own = (e.operator for e in splitting.linear if e.target == target)
+        highest = max((order_of(op) for op in own if field_of(op) == name), default=0)
+        for operator in operators_in(splitting.rest[target]):
+            order = order_of(operator)
+            if field_of(operator) == name and order > 1 and order >= highest:
+                found.append((target, operator))
+    return tuple(found)
+
+
+def frozen_coefficients(
+    problem: Problem, state: np.ndarray, time: float
+) -> dict[tuple[int, Operator], complex]:
+    """A constant for each stiff operator; the problem's own, while they are still near enough."""
+    operators = stiff_operators(problem.splitting)
+    if not operators:
+        return {}
+    values, frozen, stale = problem.pointwise(state, time), {}, not problem.frozen
+    for target, operator in operators:
+        slope = _slope(problem.splitting.rest[target], operator, values)
+        parts = np.stack([slope.real.ravel(), slope.imag.ravel()])
+        low, high = complex(*parts.min(axis=1)), complex(*parts.max(axis=1))
+        centre, spread = (low + high) / 2, abs(high - low) / 2
+        symbol = problem.basis.symbol(operator)
+        # Err towards damping: what is left in the rest must stay the smaller part.
+        if np.all(symbol.imag == 0) and (symbol.real.min() >= 0 or symbol.real.max() <= 0):
+            centre -= _MARGIN * spread * np.sign(symbol.real.sum())
+        elif isinstance(operator, Jet) and operator.space_order % 2 == 0:
+            centre = spread = 0.0
+        frozen[target, operator] = centre
+        drift = abs(centre - problem.frozen.get((target, operator), 0))
+        stale |= drift > 0.1 * spread + 0.02 * abs(centre)
+    return frozen if stale else dict(problem.frozen)
+
+
+def fastest_rate(problem: Problem, state: np.ndarray, time: float) -> float:
+    """A bound on how fast the derivatives in the rest act on the finest modes."""
+    values = problem.pointwise(state, time)
+    return sum(
+        float(np.abs(_slope(rest, operator, values)).max())
+        * float(np.abs(problem.basis.symbol(operator) / mass).max())
+        for rest, mass in zip(problem.splitting.rest, problem.masses, strict=True)
+        for operator in operators_in(rest)
+        if order_of(operator) > 0
+    )
+
+
+def _slope(rest: Sum, operator: Operator, values: dict[Any, Any]) -> np.ndarray:
+    """The derivative of `rest` by one operator's values, which need not be differentiable."""
+    nudge = _NUDGE * (np.abs(values[operator]).max() or 1.0)
+    nudged = values | {operator: values[operator] + nudge}
+    change = evaluate_sum(rest, nudged.__getitem__) - evaluate_sum(rest, values.__getitem__)
+    return np.nan_to_num(change / nudge, posinf=0, neginf=0)

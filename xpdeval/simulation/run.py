@@ -1,0 +1,177 @@
+"""From an equation and a start to the engine that solves it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xpdeval.equation.terms import TIME, Fractional
+from xpdeval.numerics.composite import Checked, Divided, IllPosed, of_members
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.engine import Engine, Window
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.posedness import ill_posed_reason
+from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.spectral.engine import SpectralEngine
+from xpdeval.numerics.system import Unsolvable, first_order_system
+
+if TYPE_CHECKING:
+    from xpdeval.equation.equation import Equation
+
+_State = Mapping[str, np.ndarray]
+
+# An ill-posed run has no accuracy to aim at: it only has to show whether it blows up.
+_ILL_POSED_RTOL = 1e-3
+_ILL_POSED_BUDGET_SHARE = 10
+# The run that checks a fixed step needs only to be well ahead of it.
+_CHECK_SLACK = {"etd1": 1000, "etdrk2": 10}
+
+
+def start_run(
+    equation: Equation,
+    grid: Grid,
+    boundary: Boundary,
+    solver: Solver,
+    start: _State,
+    t0: float,
+    *,
+    horizon: float,
+    companion: bool = True,
+    companion_start: _State | None = None,
+    drive: Window | None = None,
+) -> Engine:
+    """An engine at `t0` that will be asked for times up to `horizon`.
+
+    `start` holds an array (member, *space) for each variable, and for ``"u_t"`` if the law is
+    second order in time. The companion begins at `companion_start`, if there is one. `drive` is
+    the data around `t0` for given fields and for walls that follow the data.
+
+    Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
+    if they blow up there and `unresolved` if they do not.
+    """
+    run = _Run(equation, grid, boundary, solver, start, t0, horizon, companion_start, drive)
+    _check_start(run)
+    reasons = _ill_posed_reasons(run)
+    flags = np.array([reason is not None for reason in reasons])
+    if flags.all() or not flags.any():
+        return _engine(run, companion, [reason for reason in reasons if reason])
+    members = [np.flatnonzero(~flags), np.flatnonzero(flags)]
+    engines = [
+        _engine(run.of(part), companion, [reason for m in part if (reason := reasons[m])])
+        for part in members
+    ]
+    return Divided(engines, members)
+
+
+def has_memory(equation: Equation) -> bool:
+    """Whether the equation is of fractional order in time."""
+    factors = (factor for law in equation.laws for factor in (law.lhs, *law.rhs.walk()))
+    return any(isinstance(factor, Fractional) and factor.dim == TIME for factor in factors)
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    equation: Equation
+    grid: Grid
+    boundary: Boundary
+    solver: Solver
+    start: _State
+    t0: float
+    horizon: float
+    companion_start: _State | None
+    drive: Window | None
+
+    def of(self, members: np.ndarray) -> _Run:
+        other, drive = self.companion_start, self.drive
+        return replace(
+            self,
+            start=of_members(self.start, members),
+            companion_start=other and of_members(other, members),
+            drive=drive and Window(drive.times, of_members(drive.values, members)),
+        )
+
+
+def _check_start(run: _Run) -> None:
+    equation = run.equation
+    needed = equation.variables if has_memory(equation) else None
+    for name in needed or first_order_system(equation.laws).variables:
+        if name not in run.start:
+            raise Unsolvable(f"The start has no {name}. Add it as a variable of a Dataset.")
+        if not np.isfinite(run.start[name]).all():
+            raise Unsolvable(f"The start of {name} has missing or infinite values. Fill them in.")
+
+
+def _ill_posed_reasons(run: _Run) -> list[str | None]:
+    laws, states = run.equation.laws, dict(run.start)
+    count = len(states[run.equation.variables[0]])
+    if run.drive is not None:
+        frame = int(np.abs(run.drive.times - run.t0).argmin())
+        given = (name for name in run.equation.given if name in run.drive.values)
+        states |= {name: np.nan_to_num(run.drive.values[name][:, frame]) for name in given}
+
+    def reason(member: int) -> str | None:
+        state = of_members(states, np.array([member]))
+        return ill_posed_reason(laws, run.grid.names, state, run.grid)
+
+    if _posedness_depends_on_state(run):
+        return [reason(member) for member in range(count)]
+    return [reason(0)] * count
+
+
+def _posedness_depends_on_state(run: _Run) -> bool:
+    """It cannot for one real field whose highest even derivative has a constant coefficient."""
+    laws = run.equation.laws
+    terms = [term for law in laws for term, _ in law.rhs.terms if term.jets]
+    orders = {term: max(jet.space_order for jet in term.jets) for term in terms}
+    varying = [
+        order
+        for term, order in orders.items()
+        if term.degree != 1 or any(isinstance(factor, Fractional) for factor in term.walk())
+    ]
+    plain = len(laws) == 1 and laws[0].time_order == 1 and not run.equation.is_complex
+    if plain and not any(map(np.iscomplexobj, run.start.values())):
+        highest = max(orders.values(), default=0)
+        outranked = highest % 2 == 0 and max(varying, default=0) < highest
+        return not outranked and max(varying, default=0) > 1
+    return any(varying)
+
+
+def _engine(run: _Run, companion: bool, reasons: list[str]) -> Engine:
+    if not reasons:
+        return _plain_engine(run, companion, ill_posed=False)
+    solver = replace(
+        run.solver,
+        rtol=max(run.solver.rtol, _ILL_POSED_RTOL),
+        refine=run.solver.refine if run.solver.fixed_resolution else 1,
+        max_evaluations=max(1, run.solver.max_evaluations // _ILL_POSED_BUDGET_SHARE),
+    )
+    engine = _plain_engine(replace(run, solver=solver), companion, ill_posed=True)
+    return IllPosed(engine, reasons, run.t0)
+
+
+def _plain_engine(run: _Run, companion: bool, *, ill_posed: bool) -> Engine:
+    equation, grid, solver = run.equation, run.grid, run.solver
+    options: dict[str, Any] = {"horizon": run.horizon, "drive": run.drive}
+    paired: dict[str, Any] = {"companion": companion, "companion_start": run.companion_start}
+    if has_memory(equation) or not (grid.periodic and all(axis.uniform for axis in grid.axes)):
+        from xpdeval.numerics import walls
+
+        kind = walls.FractionalEngine if has_memory(equation) else walls.WallEngine
+        return kind(equation, grid, run.boundary, solver, run.start, run.t0, **options, **paired)
+
+    def spectral(solver: Solver, start: _State, **more: Any) -> Engine:
+        return SpectralEngine(
+            equation.laws, grid, solver, start, run.t0, ill_posed=ill_posed, **options, **more
+        )
+
+    if solver.dt is None or not companion or ill_posed:
+        return spectral(solver, run.start, **paired)
+    rtol = min(solver.rtol * _CHECK_SLACK.get(solver.scheme, 0.1), 1e-2)
+    adaptive = Solver(rtol=max(rtol, 1e-13), max_evaluations=solver.max_evaluations)
+    return Checked(
+        spectral(solver, run.start, companion=False),
+        spectral(adaptive, {**run.start, **(run.companion_start or {})}, companion=False),
+    )
