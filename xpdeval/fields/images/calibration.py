@@ -1,0 +1,156 @@
+"""What a microscope recorded about the size of a pixel and the extent of the scan.
+
+The resolution tags of an ordinary TIFF are a printing size, so they count only where ImageJ
+vouches for them with a unit.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xpdeval.fields.errors import FieldError
+
+_METRES = {
+    "m": 1.0,
+    "meter": 1.0,
+    "metre": 1.0,
+    "cm": 1e-2,
+    "mm": 1e-3,
+    "nm": 1e-9,
+    "pm": 1e-12,
+    "um": 1e-6,
+    "µm": 1e-6,
+    "μm": 1e-6,
+    "micron": 1e-6,
+    "å": 1e-10,
+    "angstrom": 1e-10,
+    **{
+        f"{prefix}{metre}": size
+        for metre in ("meter", "metre")
+        for prefix, size in (("milli", 1e-3), ("micro", 1e-6), ("nano", 1e-9))
+    },
+}
+_LENGTH = re.compile(r"\s*(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?|\.\d+)\s*([^\d\s]+)\s*", re.IGNORECASE)
+_ZEISS_WIDTH = 1024
+_LONGEST_SIDECAR = 2**20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A pixel's width and height in metres, and how many rows were scanned, where known."""
+
+    source: str = ""
+    pixel: tuple[float, float] | None = None
+    rows: int | None = None
+
+
+def unit_in_metres(unit: str) -> float | None:
+    # ImageJ writes what is not ASCII as an escape.
+    unit = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit).strip().lower()
+    return _METRES.get(unit) or _METRES.get(unit.removesuffix("s") if len(unit) > 4 else "")
+
+
+def length_in_metres(text: str) -> float | None:
+    """The length that `text` states with a unit, if it does.
+
+    >>> length_in_metres("2,5 mm"), length_in_metres("2.5")
+    (0.0025, None)
+    """
+    match = _LENGTH.fullmatch(text)
+    unit = unit_in_metres(match[2]) if match else None
+    return float(match[1].replace(",", ".")) * unit if match and unit else None
+
+
+def from_tags(tiff: Any) -> Calibration:
+    """From an open `tifffile.TiffFile`. ImageJ comes first: it was the last to touch the pixels."""
+    for reader in (_imagej, _fei, _zeiss):
+        try:
+            found = reader(tiff, tiff.pages.first.imagewidth)
+        except (KeyError, IndexError, TypeError, ValueError, ZeroDivisionError):
+            continue
+        if found.pixel and all(0 < size < math.inf for size in found.pixel):
+            return found
+    return Calibration()
+
+
+def _imagej(tiff: Any, width: int) -> Calibration:
+    stated = tiff.imagej_metadata or {}
+    sizes = []
+    for tag, unit in (("XResolution", "unit"), ("YResolution", "yunit")):
+        pixels, length = tiff.pages.first.tags[tag].value
+        metres = unit_in_metres(str(stated.get(unit, stated["unit"])))
+        if metres is None:
+            return Calibration()
+        sizes.append(metres * length / pixels)
+    return Calibration("the ImageJ resolution", (sizes[0], sizes[1]))
+
+
+def _fei(tiff: Any, width: int) -> Calibration:
+    stated = tiff.fei_metadata or {}
+    scan, image = stated.get("Scan") or stated["EScan"], stated.get("Image", {})
+    if image.get("ResolutionX", width) != width:
+        return Calibration()  # Resized or cropped since, and the tags cannot tell which.
+    pixel = float(scan["PixelWidth"]), float(scan.get("PixelHeight", scan["PixelWidth"]))
+    rows = image.get("ResolutionY")
+    if rows is None and (bar := stated.get("PrivateFei", {}).get("DatabarHeight")):
+        rows = tiff.pages.first.imagelength - bar
+    return Calibration("the FEI tags", pixel, None if rows is None else int(rows))
+
+
+def _zeiss(tiff: Any, width: int) -> Calibration:
+    stated = tiff.sem_metadata or {}
+    header = stated.get("", ())
+    if len(header) > 3 and isinstance(header[3], float) and header[3] > 0:
+        size = header[3] * _ZEISS_WIDTH / width
+    elif "ap_image_pixel_size" in stated:
+        _, number, unit = stated["ap_image_pixel_size"]
+        size = number * (unit_in_metres(unit) or 0)
+    else:
+        _, number, unit = stated["ap_pixel_size"]
+        size = number * (unit_in_metres(unit) or 0) * _ZEISS_WIDTH / width
+    return Calibration("the Zeiss tags", (size, size))
+
+
+def from_sidecar(image: Path, width: int) -> Calibration:
+    """From the text file of the same name that JEOL microscopes write beside an image."""
+    sidecars = (image.with_suffix(suffix) for suffix in (".txt", ".TXT", ".Txt"))
+    sidecar = next((path for path in sidecars if path.is_file()), None)
+    if sidecar is None:
+        return Calibration()
+    with sidecar.open("rb") as file:
+        text = _decoded(file.read(_LONGEST_SIDECAR))
+    entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
+    stated = {key.upper(): value for key, value in entries}
+    size = [int(n) for n in re.findall(r"\d{1,9}", stated.get("CM_FULL_SIZE", ""))]
+    if len(size) == 2 and size[0] != width:
+        raise FieldError(
+            f"{sidecar} describes an image {size[0]} pixels wide, but {image.name} is {width}. "
+            "Pass pixel_size=."
+        )
+    rows = size[1] if len(size) == 2 else None
+    if not {"SM_MICRON_BAR", "SM_MICRON_MARKER", "CM_FORMAT"} & set(stated):
+        return Calibration()
+    bar, marker = stated.get("SM_MICRON_BAR", ""), stated.get("SM_MICRON_MARKER", "")
+    pixels = float(bar.replace(",", ".")) if re.fullmatch(r"\d+([.,]\d*)?", bar) else 0
+    length = length_in_metres(marker)
+    if not pixels or not length:
+        raise FieldError(
+            f"{sidecar} gives no pixel size: $$SM_MICRON_BAR is {bar!r} and $$SM_MICRON_MARKER "
+            f"is {marker!r}, where a pixel count and a length are needed. Pass pixel_size=."
+        )
+    return Calibration("the JEOL sidecar", (length / pixels, length / pixels), rows)
+
+
+def _decoded(raw: bytes) -> str:
+    wide = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le"
+    # JEOL's Japanese systems write μ in Shift JIS.
+    narrow = "cp932" if b"\x83\xca" in raw else "utf-8-sig"
+    try:
+        text = raw.decode(wide if b"\0" in raw[:64] else narrow)
+    except UnicodeDecodeError:
+        text = raw.decode("latin-1")
+    return "\n".join(text.splitlines())

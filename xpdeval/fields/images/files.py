@@ -1,0 +1,62 @@
+"""What an image file declares, read and checked before any pixel is decoded."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.images.calibration import Calibration
+
+
+@dataclass(frozen=True)
+class Options:
+    channel: str | int | None
+    max_pixels: int
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile:
+    """A file's frames, each a function that decodes to (row, column) floats of `shape`.
+
+    In a stack of volumes, `depth` consecutive frames make one, `spacing` metres apart.
+    """
+
+    path: Path
+    shape: tuple[int, int]
+    dtype: np.dtype
+    frames: list[Callable[[], np.ndarray]]
+    calibration: Calibration = field(default_factory=Calibration)
+    lossy: bool = False
+    interval: tuple[float, str] | None = None
+    depth: int = 1
+    spacing: float | None = None
+    note: str = ""
+
+
+def check_size(path: Path, width: int, height: int, samples: int, options: Options) -> None:
+    if width < 1 or height < 1:
+        raise FieldError(f"{path} is damaged: it declares {width}×{height} pixels.")
+    if width * height * -(-samples // 4) > options.max_pixels:
+        raise FieldError(
+            f"{path} declares {width}×{height} pixels, more than the limit of "
+            f"{options.max_pixels:,} a frame. If that is right, pass a larger max_pixels=."
+        )
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever a decoder raises: they raise nearly anything on damaged input."""
+    try:
+        yield
+    except (FieldError, ImportError):
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise FieldError(f"{path} cannot be opened: {error.strerror}.") from error
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise FieldError(f"{path} is truncated or damaged: {cause}.") from error

@@ -1,0 +1,221 @@
+"""Changes to where a field is known: masks, and other grids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.field import check_field
+from xpdeval.fields.images.calibration import unit_in_metres
+from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, recorded, space_dims
+from xpdeval.fields.probe import Probe
+
+_STENCILS = {"nearest": 1, "linear": 2, "cubic": 4, "quintic": 6}
+# In steps of the source: points this close are the same point, rounded differently.
+_SAME_POINT = 1e-4
+
+
+def mask(obj: Labelled, where: Any) -> Labelled:
+    """Mark points as missing, so that every metric leaves them out.
+
+    `where` is True at the points to drop: a boolean DataArray, a function of the field that
+    returns one, or a box such as ``{"x": slice(2e-6, 3e-6)}``.
+
+    >>> u = xr.DataArray([1.0, 2.0, 3.0], coords={"x": [0, 1, 2]})
+    >>> mask(u, {"x": slice(1, None)}).values.tolist(), mask(u, u > 2).history
+    ([1.0, nan, nan], 'masked 1 of 3 points')
+    """
+    dropped = where(obj) if callable(where) else where
+    if isinstance(dropped, Mapping) and not isinstance(dropped, xr.Dataset):
+        dropped = _box(obj, dropped)
+    if isinstance(dropped, xr.Dataset):
+        dropped = dropped.to_dataarray().any("variable")
+    if not isinstance(dropped, xr.DataArray) or dropped.dtype != bool:
+        raise FieldError(
+            "A mask must be a boolean DataArray, such as u > 250, a function that returns one, or "
+            "a box such as {'x': slice(0, 1)}. A bare array does not say which axis is which."
+        )
+    for dim in dropped.dims:
+        if dim not in obj.dims or not _same_labels(dropped, obj, str(dim)):
+            raise FieldError(f"The mask's {dim!r} is not the field's. Put it on the field's grid.")
+    dropped = xr.DataArray(dropped.variable)
+
+    def masked(array: xr.DataArray) -> xr.DataArray:
+        return array.where(~dropped).assign_attrs(array.attrs)
+
+    result = each_field(obj, [*space_dims(obj), *map(str, dropped.dims)], masked)
+    share = "some" if dropped.chunks else f"{int(dropped.sum())} of {dropped.size}"
+    return recorded(result, f"masked {share} points")
+
+
+def _box(obj: xr.DataArray | xr.Dataset, ranges: Mapping[str, Any]) -> xr.DataArray:
+    inside = xr.DataArray(bool(ranges))
+    for dim, span in ranges.items():
+        if dim not in obj.dims or not isinstance(span, slice):
+            raise FieldError(f"A box gives a slice for some of the dims {tuple(obj.dims)}.")
+        points = obj[dim]
+        ends = (
+            points.min() if span.start is None else span.start,
+            points.max() if span.stop is None else span.stop,
+        )
+        inside = inside & (points >= ends[0]) & (points <= ends[1])
+    return inside
+
+
+def _same_labels(own: xr.DataArray, other: xr.DataArray | xr.Dataset, dim: str) -> bool:
+    if own.sizes[dim] != other.sizes[dim] or dim not in own.coords:
+        return own.sizes[dim] == other.sizes[dim]
+    left, right = own[dim].to_numpy(), other[dim].to_numpy()
+    if left.dtype.kind != "f":
+        return np.array_equal(left, right)
+    return bool(np.abs(left - right).max() <= 1e-6 * np.abs(right).max())
+
+
+def regrid(
+    obj: Labelled, like: xr.DataArray | xr.Dataset, *, method: str = "cubic", time: bool = True
+) -> Labelled:
+    """Put the field on the points of `like`, and on its times unless `time` is False.
+
+    `method` is "nearest", "linear", "cubic", "quintic", or "mean", which averages the points in
+    each cell of a coarser grid and so lowers the noise. A periodic axis wraps around; otherwise
+    points outside the field are missing, as are those that depend on a missing one. Lengths are
+    converted if both fields state their `units`.
+    """
+    if method not in (*_STENCILS, "mean"):
+        raise ValueError(f"method must be one of {(*_STENCILS, 'mean')}, not {method!r}.")
+    own, wanted = axis_names(obj), axis_names(like)
+    if set(own) - {"t"} != set(wanted) - {"t"}:
+        raise FieldError(
+            f"The field's space dims are {space_dims(obj)}, but the other's are {space_dims(like)}."
+        )
+    dated = "t" in own and obj[own["t"]].dtype.kind in "mM"
+    seams = Probe(check_field(obj, time_unit="s" if dated else None, start=True)).seams
+    result, done = obj, []
+    for axis in (axis for axis in own if axis in wanted and (time or axis != "t")):
+        source, target = _comparable(obj[own[axis]], like[wanted[axis]])
+        seam, period = seams.get(axis), None
+        if seam and seam.periodic and not seam.doubtful:
+            period = np.ptp(source) * (1 if seam.repeated else len(source) / (len(source) - 1))
+        weigh = "linear" if (axis, method) == ("t", "mean") else method
+        weights = _weights(own[axis], source, target, weigh, period)
+        result = _resampled(result, own[axis], weights, like[wanted[axis]])
+        done.append(f"{len(source)} to {len(target)} points in {own[axis]}")
+    return recorded(result, f"regridded ({method}) from {', '.join(done)}")
+
+
+def _comparable(source: xr.DataArray, target: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """Both coordinates as floats in one unit."""
+    old, new = source.to_numpy(), target.to_numpy()
+    if old.dtype.kind in "mM" or new.dtype.kind in "mM":
+        if old.dtype.kind != new.dtype.kind:
+            raise FieldError("One field's times are dates or durations and the other's are not.")
+        return (old - old[0]) / np.timedelta64(1, "s"), (new - old[0]) / np.timedelta64(1, "s")
+    units = [str(c.attrs.get("units", "")) for c in (source, target)]
+    sizes = [unit_in_metres(unit) for unit in units]
+    if sizes[0] and sizes[1]:
+        return old.astype(float), new.astype(float) * (sizes[1] / sizes[0])
+    if all(units) and units[0] != units[1]:
+        raise FieldError(
+            f"{source.name} is in {units[0]} here and in {units[1]} there. Convert one."
+        )
+    return old.astype(float), new.astype(float)
+
+
+def _weights(
+    dim: str, source: np.ndarray, target: np.ndarray, method: str, period: float | None
+) -> Any:
+    """A sparse matrix (target, source). A target that is not covered has a NaN in its row."""
+    from scipy import sparse
+
+    order = np.argsort(source)
+    points = source[order]
+    slack = _SAME_POINT * (np.diff(points).min() if len(points) > 1 else 1.0)
+    if period is not None:
+        once = points < points[0] + period - slack
+        points = np.concatenate([points[once] + turn * period for turn in (-1, 0, 1)])
+        order = np.tile(order[once], 3)
+        if np.ptp(target) < 1.5 * period:
+            target = target - period * np.round((target.mean() - source.mean()) / period)
+    if method == "mean":
+        rows, columns, values = _cell_means(points, target)
+    else:
+        rows, columns, values = _interpolation(points, target, _STENCILS[method], slack)
+    outside = np.setdiff1d(np.arange(len(target)), rows)
+    if len(outside) == len(target):
+        raise FieldError(
+            f"The field's {dim} runs from {source.min():g} to {source.max():g}, and the other's "
+            f"from {target.min():g} to {target.max():g}: they do not overlap. Check their units."
+        )
+    values = np.r_[values, np.full(len(outside), np.nan)]
+    where = np.r_[rows, outside], np.r_[order[columns], np.zeros(len(outside), int)]
+    return sparse.csr_array((values, where), shape=(len(target), len(source)))
+
+
+def _interpolation(
+    points: np.ndarray, target: np.ndarray, size: int, slack: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lagrange weights on the `size` points around each target."""
+    covered = np.flatnonzero((target >= points[0] - slack) & (target <= points[-1] + slack))
+    size = min(size, len(points))
+    nearest = np.searchsorted((points[1:] + points[:-1]) / 2, target[covered])
+    at = np.where(
+        np.abs(points[nearest] - target[covered]) <= slack, points[nearest], target[covered]
+    )
+    first = nearest if size == 1 else np.searchsorted(points, at) - size // 2
+    stencil = np.clip(first, 0, len(points) - size)[:, None] + np.arange(size)
+    nodes, other = points[stencil], ~np.eye(size, dtype=bool)
+    gaps = np.where(other, nodes[:, :, None] - nodes[:, None, :], 1)
+    weights = np.where(other, (at[:, None] - nodes)[:, None, :] / gaps, 1).prod(axis=2)
+    used = weights != 0
+    return np.broadcast_to(covered[:, None], used.shape)[used], stencil[used], weights[used]
+
+
+def _cell_means(
+    points: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each source cell counts by how much of it lies in the target's."""
+
+    def edges(centres: np.ndarray) -> np.ndarray:
+        padded = np.r_[2 * centres[0] - centres[1], centres, 2 * centres[-1] - centres[-2]]
+        return (padded[1:] + padded[:-1]) / 2
+
+    order = np.argsort(target)
+    old, new = edges(points), edges(target[order])
+    cuts = np.union1d(old, new)
+    cuts = cuts[(cuts >= max(old[0], new[0])) & (cuts <= min(old[-1], new[-1]))]
+    real = np.diff(cuts) > _SAME_POINT * np.diff(old).min()
+    middles, lengths = ((cuts[1:] + cuts[:-1]) / 2)[real], np.diff(cuts)[real]
+    rows, columns = np.searchsorted(new, middles) - 1, np.searchsorted(old, middles) - 1
+    return order[rows], columns, lengths / np.bincount(rows, lengths)[rows]
+
+
+def _resampled(obj: Labelled, dim: str, weights: Any, coordinate: xr.DataArray) -> Labelled:
+    def along_last(values: np.ndarray) -> np.ndarray:
+        lines = weights @ values.reshape(-1, values.shape[-1]).T
+        return lines.T.reshape(*values.shape[:-1], -1)
+
+    def resampled(array: xr.DataArray) -> xr.Variable:
+        whole = array.variable.chunk({dim: -1}) if array.chunks else array.variable
+        return xr.apply_ufunc(
+            along_last,
+            whole,
+            input_core_dims=[[dim]],
+            output_core_dims=[[dim]],
+            exclude_dims={dim},
+            dask="parallelized",
+            dask_gufunc_kwargs={"output_sizes": {dim: coordinate.size}},
+            output_dtypes=[np.result_type(array.dtype, float)],
+            keep_attrs=True,
+        ).transpose(*array.dims)
+
+    coords: dict[Any, Any] = {n: c.variable for n, c in obj.coords.items() if dim not in c.dims}
+    coords[dim] = (dim, coordinate.to_numpy(), {**obj[dim].attrs, **coordinate.attrs})
+    if isinstance(obj, xr.DataArray):
+        return xr.DataArray(resampled(obj), coords, name=obj.name, attrs=obj.attrs)
+    kept = {n: a for n, a in obj.data_vars.items() if dim not in a.dims or a.dtype.kind in "biufc"}
+    fields = {name: resampled(a) if dim in a.dims else a.variable for name, a in kept.items()}
+    return xr.Dataset(fields, coords, obj.attrs)
