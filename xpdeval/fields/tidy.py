@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,8 +11,9 @@ import xarray as xr
 from xpdeval.fields.coordinates import SPACE, canonical_name
 from xpdeval.fields.errors import FieldError
 
-# Data in a file is read at once up to this size, and in chunks of about a quarter of it beyond.
+# Data in a file is read at once up to this size, and in chunks beyond it.
 EAGER_BYTES = 128 * 2**20
+CHUNK_BYTES = 32 * 2**20
 # What an inverse FFT leaves behind, in single precision too.
 _NEGLIGIBLE_IMAGINARY = 1e-6
 _SAMPLED_FRAMES = 3
@@ -108,20 +110,24 @@ def readable(variable: xr.Variable) -> xr.Variable:
         return variable
     if variable.nbytes <= EAGER_BYTES:
         return variable.compute()
-    return variable.chunk(frame_chunks(variable))
+    sizes = {str(dim): size for dim, size in variable.sizes.items()}
+    blocks = variable.encoding.get("preferred_chunks", {})
+    return variable.chunk(frame_chunks(sizes, variable.dtype.itemsize, blocks))
 
 
-def frame_chunks(variable: xr.Variable) -> dict[str, int]:
-    """Chunks of whole frames, as long along t as a quarter of `EAGER_BYTES` allows."""
-    chunks = {str(dim): size for dim, size in variable.sizes.items()}
-    others = [dim for dim in chunks if dim not in (*SPACE, "t")]
-    size = variable.nbytes
-    stored = variable.encoding.get("preferred_chunks", {})
-    for dim in others + ["t"] * ("t" in chunks):
-        each = size // chunks[dim]
-        count = max(1, min(chunks[dim], EAGER_BYTES // 4 // each))
-        if 1 < stored.get(dim, 1) <= count < chunks[dim]:
-            count -= count % stored[dim]
+def frame_chunks(
+    sizes: Mapping[str, int], itemsize: int, blocks: Mapping[str, int]
+) -> dict[str, int]:
+    """Chunks of whole frames near `CHUNK_BYTES`, in multiples of the file's own `blocks`."""
+    chunks = dict(sizes)
+    whole = (*SPACE, "field")
+    split = [dim for dim in sizes if dim not in (*whole, "t") and not dim.startswith("_")]
+    size = itemsize * math.prod(sizes.values())
+    for dim in split + ["t"] * ("t" in sizes):
+        each = size // sizes[dim]
+        count = max(1, min(sizes[dim], CHUNK_BYTES // each))
+        if blocks.get(dim, 1) <= count < sizes[dim]:
+            count -= count % blocks.get(dim, 1)
         chunks[dim], size = count, each * count
     return chunks
 

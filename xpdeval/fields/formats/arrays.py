@@ -1,0 +1,242 @@
+"""Making a field of bare arrays, by finding its axes from their names and lengths."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.hints import AXES, Hints
+from xpdeval.fields.formats.names import axis_of, find, identifier, leaf, listed, names_for
+from xpdeval.fields.formats.stored import Stored, as_variable
+
+Array = np.ndarray | Stored
+# The name in `dims=` of an axis that runs over the fields of a system.
+FIELD_DIM = "field"
+
+
+@dataclass(frozen=True, eq=False)
+class _Coordinate:
+    """An axis's points, or only its step. A mesh also tells which axis of its shape it is."""
+
+    source: str | None = None
+    points: np.ndarray | None = None
+    step: float | None = None
+    mesh: tuple[tuple[int, ...], int] | None = None
+
+    def fits(self, shape: tuple[int, ...], position: int) -> bool:
+        if self.mesh and self.mesh[0] == shape[-len(self.mesh[0]) :]:
+            return position == len(shape) - len(self.mesh[0]) + self.mesh[1]
+        return self.points is None or len(self.points) == shape[position]
+
+    def of_size(self, size: int) -> np.ndarray:
+        return np.arange(size) * (self.step or 1.0) if self.points is None else self.points
+
+
+def from_arrays(arrays: Mapping[str, Array], hints: Hints) -> xr.Dataset:
+    """The fields among `arrays`. Where more than one reading fits, the error asks for a hint."""
+    arrays = {
+        name: a for name, a in arrays.items() if a.dtype.kind in "biufcMm" and 0 not in a.shape
+    }
+    if not arrays:
+        raise FieldError("it holds no array of numbers.")
+    chosen = [find(name, arrays, hint="variable") for name in hints.variable]
+    others = {name: array for name, array in arrays.items() if name not in chosen}
+    axes = {axis: found for axis in AXES if (found := _coordinate(axis, others, hints))}
+    sources = [found.source for found in axes.values()]
+    spare = {name: array for name, array in others.items() if name not in sources}
+    chosen = chosen or _fields(spare, axes, hints)
+    main = max(chosen, key=lambda name: len(_shape(arrays[name])))
+    dims = _layout(main, arrays, axes, hints)
+    sizes = dict(zip(dims, _shape(arrays[main], len(dims)), strict=True))
+    leaves = [identifier(leaf(name)) for name in chosen]
+    if len(set(leaves)) < len(leaves):
+        raise FieldError(f"it holds {listed(chosen)}. Choose with group= or variable=.")
+    data = xr.Dataset(
+        {
+            own: _variable(name, arrays[name], sizes)
+            for own, name in zip(leaves, chosen, strict=True)
+        },
+        {axis: found.of_size(sizes[axis]) for axis, found in axes.items() if axis in sizes},
+    )
+    if "t" in axes and "t" not in sizes:
+        data = data.assign_coords(t=axes["t"].of_size(1)[0])
+    unused = [n for n, a in spare.items() if n not in chosen and len(_shape(a)) > 1]
+    if unused and not hints.variable:
+        data.attrs["history"] = f"left out the arrays {listed(unused)}"
+    return split_fields(data, hints.names) if FIELD_DIM in sizes else data
+
+
+def split_fields(data: xr.Dataset, names: Sequence[str] = ()) -> xr.Dataset:
+    """One variable per entry of the field dim, called `names` or else u, v, w."""
+    count = data.sizes[FIELD_DIM]
+    if len(data.data_vars) > 1:
+        raise FieldError(f"choose one of {listed(data.data_vars)} with variable=.")
+    if names and len(set(names)) != count:
+        raise FieldError(f"names= must give {count} different names, one per field.")
+    names = names or (tuple("uvw"[:count]) if count <= 3 else [f"u{i}" for i in range(count)])
+    (array,) = data.data_vars.values()
+    fields = {name: array.isel({FIELD_DIM: i}, drop=True) for i, name in enumerate(names)}
+    return xr.Dataset(fields, attrs=data.attrs)
+
+
+def _shape(array: Array, rank: int | None = None) -> tuple[int, ...]:
+    """Without axes of length 1, with which MATLAB pads, unless they make up the wanted rank."""
+    return array.shape if array.ndim == rank else tuple(n for n in array.shape if n > 1)
+
+
+def _coordinate(axis: str, arrays: Mapping[str, Array], hints: Hints) -> _Coordinate | None:
+    if hints.gives_points(axis):
+        return _Coordinate(points=hints.values_of(axis), step=getattr(hints, f"d{axis}"))
+    if wanted := hints.name_of(axis):
+        name = find(wanted, arrays, hint=axis)
+        if found := _as_coordinate(name, arrays[name]):
+            return found
+        raise FieldError(f"{axis}={wanted!r} names an array that varies along more than one axis.")
+    taken = [find(n, arrays, hint=a) for a in AXES if (n := hints.name_of(a))]
+    named = [name for name in arrays if axis_of(name) == axis and name not in taken]
+    usable = {name: found for name in named if (found := _as_coordinate(name, arrays[name]))}
+    # A lone number beside a vector, as T is beside t, is the end of the axis.
+    usable = {n: c for n, c in usable.items() if _shape(arrays[n])} or usable
+    best = [usable[name] for name in names_for(axis, usable)]
+    if any(not np.array_equal(other.of_size(0), best[0].of_size(0)) for other in best):
+        raise FieldError(
+            f"{listed(c.source for c in best)} could each be {axis}. "
+            f"Choose with {axis}=, or with group= if they belong to different runs."
+        )
+    if best and _shape(arrays[str(best[0].source)]):
+        meshes = (c.mesh for c in usable.values() if c.mesh and c.mesh[0][c.mesh[1]] > 1)
+        return _Coordinate(best[0].source, best[0].points, mesh=next(meshes, None))
+    for name, array in arrays.items():
+        if leaf(name) == f"d{axis}" and not _shape(array):
+            return _Coordinate(name, step=float(np.asarray(array).real.item()))
+    return best[0] if best and axis == "t" else None
+
+
+def _as_coordinate(name: str, array: Array) -> _Coordinate | None:
+    shape = _shape(array)
+    if len(shape) < 2:
+        values = np.asarray(array).ravel()
+        return _Coordinate(name, values.real if values.dtype.kind == "c" else values)
+    # The lines through one corner tell a mesh from a field without reading the whole of either.
+    corner = (slice(1),) * array.ndim
+    long_axes = [i for i, size in enumerate(array.shape) if size > 1]
+    lines = [array[(*corner[:i], slice(None), *corner[i + 1 :])].ravel() for i in long_axes]
+    varying = [i for i, line in enumerate(lines) if (line != line[0]).any()]
+    far = array[tuple(slice(size - 1, size) for size in array.shape)].item()
+    if len(varying) != 1 or far != lines[varying[0]][-1]:
+        return None
+    return _Coordinate(name, lines[varying[0]], mesh=(shape, varying[0]))
+
+
+def _fields(
+    arrays: Mapping[str, Array], axes: Mapping[str, _Coordinate], hints: Hints
+) -> list[str]:
+    """The arrays that could lie on all of the axes."""
+    lengths = [len(c.points) for c in axes.values() if c.points is not None and len(c.points) > 1]
+    shapes = {
+        name: _shape(array)
+        for name, array in arrays.items()
+        if _shape(array) and not (axis_of(name) and _as_coordinate(name, array))
+    }
+    if not shapes:
+        raise FieldError("it holds coordinates but no field. If one is the field, pass variable=.")
+    rank = max(map(len, shapes.values()))
+    fitting = {
+        name: shape
+        for name, shape in shapes.items()
+        if all(shape.count(n) >= lengths.count(n) for n in lengths)
+        and len(shape) >= min(rank, len(hints.dims) or max(2, len(axes)))
+    } or {name: shape for name, shape in shapes.items() if len(shape) == rank}
+    if len(set(fitting.values())) > 1:
+        found = listed(f"{name} {shape}" for name, shape in fitting.items())
+        raise FieldError(f"the field could be any of {found}. Choose with variable=.")
+    return list(fitting)
+
+
+def _layout(
+    name: str, arrays: Mapping[str, Array], axes: Mapping[str, _Coordinate], hints: Hints
+) -> tuple[str, ...]:
+    """The name of each axis of the array `name`."""
+    shape = _shape(arrays[name], len(hints.dims) or None)
+    subject = f"{name.lstrip('/')!r} has shape {shape}"
+    if hints.dims:
+        if len(hints.dims) != len(shape):
+            raise FieldError(f"{subject}, but dims= names {len(hints.dims)} axes.")
+        for dim, size in zip(hints.dims, shape, strict=True):
+            if dim in AXES and dim not in axes:
+                raise FieldError(_unknown_axis(dim, subject, arrays, (size,)))
+            if dim in AXES and (count := len(axes[dim].of_size(size))) != size:
+                raise FieldError(
+                    f"{subject}, which dims= gives {size} points in {dim}, not {count}."
+                )
+        return hints.dims
+    spanning = {a: c for a, c in axes.items() if c.points is None or len(c.points) > 1}
+    if not spanning.keys() - {"t"}:
+        raise FieldError(_unknown_axis("x", subject, arrays, shape))
+    if "t" not in axes and len(shape) > len(spanning):
+        raise FieldError(_unknown_axis("t", subject, arrays, shape))
+    readings = [
+        dict(zip(positions, spanning, strict=True))
+        for positions in itertools.permutations(range(len(shape)), len(spanning))
+        if all(c.fits(shape, p) for c, p in zip(spanning.values(), positions, strict=True))
+    ]
+    if not readings:
+        lengths = ", ".join(
+            f"{a}: {len(c.points)}" for a, c in axes.items() if c.points is not None
+        )
+        raise FieldError(
+            f"{subject}, which does not fit the lengths of the axes ({lengths}). "
+            "Name the right arrays with t=, x= and variable=."
+        )
+    layouts = [_with_members(reading, len(shape)) for reading in readings]
+    if len(layouts) > 1:
+        options = " or ".join(f'dims="{",".join(layout)}"' for layout in layouts[:6])
+        raise FieldError(f"{subject}, so the order of its axes is ambiguous. Pass {options}.")
+    if min(readings[0]) != len(shape) - len(spanning):
+        raise FieldError(
+            f'{subject}, with an axis that no coordinate fits. Pass dims="{",".join(layouts[0])}" '
+            f'if it counts runs; write "{FIELD_DIM}" for it if it counts fields, or y (with dy=).'
+        )
+    return layouts[0]
+
+
+def _with_members(reading: Mapping[int, str], rank: int) -> tuple[str, ...]:
+    members = (f"member{n}" if n > 1 else "member" for n in itertools.count(1))
+    return tuple(reading.get(position) or next(members) for position in range(rank))
+
+
+def _unknown_axis(
+    axis: str, subject: str, arrays: Mapping[str, Array], sizes: Sequence[int]
+) -> str:
+    vectors = [n for n, a in arrays.items() if len(_shape(a)) == 1 and math.prod(a.shape) in sizes]
+    vectors = [name for name in vectors if not axis_of(name)]
+    choice = f"the name of an array ({listed(vectors)}) or " if vectors else ""
+    return (
+        f"{subject}, but nothing says where its points lie in {axis}. Pass {axis}= with {choice}"
+        f'the values, or the spacing d{axis}=; dims="t,x" gives the order of the axes.'
+    )
+
+
+def _variable(name: str, array: Array, sizes: Mapping[str, int]) -> xr.Variable:
+    """An array on all of the dims or, as a given coefficient may be, on some of them."""
+    shape = _shape(array, len(sizes))
+    fits = [
+        dims
+        for dims in itertools.combinations(sizes, len(shape))
+        if tuple(sizes[dim] for dim in dims) == shape
+    ]
+    if len(fits) != 1:
+        raise FieldError(
+            f"{name!r} has shape {shape}, which does not lie on {dict(sizes)} one way."
+        )
+    if shape == array.shape:
+        return as_variable(array, fits[0])
+    own = iter(fits[0])
+    padded = [next(own) if size > 1 else f"_{i}" for i, size in enumerate(array.shape)]
+    return as_variable(array, padded).squeeze()

@@ -1,0 +1,109 @@
+"""Joining the fields of several files: along time, as members, or as variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.coordinates import SPACE, rounding_slack
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.hints import Hints
+
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+
+
+def natural_order(path: Path) -> list[tuple[str, float]]:
+    """A key that puts 9 before 10."""
+    text = str(path).casefold()
+    numbers = [*map(float, _NUMBER.findall(text)), -1.0]
+    return list(zip(_NUMBER.split(text), numbers, strict=True))
+
+
+def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
+    """Single states become frames. Runs are joined in time, or side by side if at equal times."""
+    (first_path, first), *_ = parts.items()
+    for path, part in parts.items():
+        for dim in (*SPACE, "t"):
+            if (dim in first.dims) != (dim in part.dims) or (
+                dim != "t" and dim in first.dims and not _same(first[dim].values, part[dim].values)
+            ):
+                raise FieldError(f"{path.name} and {first_path.name} differ along {dim}.")
+    names = [name for part in parts.values() for name in part.data_vars]
+    datasets = list(parts.values())
+    simultaneous = "t" in first.dims and all(_same(first.t.values, p.t.values) for p in datasets)
+    if simultaneous and len(set(names)) == len(names):
+        return xr.merge(
+            datasets, join="override", compat="override", combine_attrs="drop_conflicts"
+        )
+    for path, part in parts.items():
+        if set(part.data_vars) != set(first.data_vars):
+            raise FieldError(f"{path.name} and {first_path.name} hold different fields.")
+    if simultaneous:
+        stems = [path.stem for path in parts]
+        labels = stems if len(set(stems)) == len(stems) else [str(path) for path in parts]
+        return _concatenated(datasets, "file").assign_coords(file=labels)
+    if "t" not in first.dims:
+        times = _frame_times(parts, hints)
+        frames = [part.drop_vars("t", errors="ignore") for part in datasets]
+        return _concatenated(frames, "t").assign_coords(t=times)
+    return _in_sequence(parts)
+
+
+def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.shape != theirs.shape or ours.dtype.kind not in "iuf":
+        return np.array_equal(ours, theirs)
+    return bool(np.abs(ours - theirs).max() <= rounding_slack(ours))
+
+
+def _concatenated(parts: list[xr.Dataset], dim: str) -> xr.Dataset:
+    for other in set(parts[0].indexes) - {"t", *SPACE}:
+        if not all(parts[0].indexes[other].equals(part.indexes.get(other)) for part in parts):
+            raise FieldError(f"the files have different members along {other!r}.")
+    try:
+        return xr.concat(
+            parts,
+            dim,
+            data_vars="minimal" if dim in parts[0].dims else "all",
+            coords="different",
+            compat="equals",
+            join="override",
+            combine_attrs="drop_conflicts",
+        )
+    except ValueError as error:
+        raise FieldError(f"the files do not fit together ({error}).") from error
+
+
+def _frame_times(parts: Mapping[Path, xr.Dataset], hints: Hints) -> np.ndarray:
+    if (given := hints.points("t", len(parts))) is not None:
+        return given
+    if all("t" in part.coords for part in parts.values()):
+        return np.array([part.t.values for part in parts.values()])
+    numbers = [[float(n) for n in _NUMBER.findall(path.stem)] for path in parts]
+    if len({len(row) for row in numbers}) == 1:
+        varying = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
+        if len(varying) == 1:
+            return np.array(varying[0])
+    raise FieldError("each file is one state, and their names give no times. Pass t= or dt=.")
+
+
+def _in_sequence(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
+    ordered = sorted(parts.items(), key=lambda item: item[1].t.values[0])
+    pieces = [ordered[0][1]]
+    for path, part in ordered[1:]:
+        before = pieces[-1]
+        # A restarted run begins with the frame on which the last one ended.
+        if _same(before.t.values[-1:], part.t.values[:1]) and part.sizes["t"] > 1:
+            last, again = (p.isel(t=i, drop=True) for p, i in ((before, -1), (part, 0)))
+            if all(np.allclose(last[n], again[n], equal_nan=True) for n in part.data_vars):
+                part = part.isel(t=slice(1, None))
+        if part.t.values[0] <= before.t.values[-1]:
+            raise FieldError(
+                f"the times in {path.name} overlap those of another file without being the same. "
+                "Open the files one by one."
+            )
+        pieces.append(part)
+    return _concatenated(pieces, "t")

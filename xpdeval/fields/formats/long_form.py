@@ -1,0 +1,259 @@
+"""Long tables: a row per point, with columns for its time, its place, its labels and its values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.columns import Column
+from xpdeval.fields.formats.hints import AXES, Hints
+from xpdeval.fields.formats.names import (
+    find,
+    identifier,
+    is_spread_of,
+    listed,
+    names_for,
+    split_unit,
+    squeezed,
+)
+
+_MEMBER = re.compile(r"(run|member|replicate|rep|sample|seed|trial|experiment|traj(ectory)?)(id)?")
+_ROW_NUMBER = re.compile(r"|index|row|id|unnamed\d+")
+_MOST_LABELS = 10
+# Below this share of filled points, rows are scattered samples and not a grid with gaps.
+_LEAST_FILLED = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class _Key:
+    """A column that places its rows: row i lies at `levels[codes[i]]`."""
+
+    column: Column
+    codes: np.ndarray
+    levels: np.ndarray
+    unit: str = ""
+
+
+def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
+    spare = _by_header(columns)
+    chosen = [spare.pop(find(name, spare, hint="variable")) for name in hints.variable]
+    axes = _axes(spare, hints, chosen)
+    named = [spare.pop(find(name, spare, hint="ensemble")) for name in hints.ensemble]
+    named += [spare.pop(h) for h in list(spare) if _MEMBER.fullmatch(squeezed(h))]
+    spare = {header: column for header, column in spare.items() if column.filled}
+    members = _members([_label_key(c) for c in named], spare, axes, has_values=bool(chosen))
+    single = [key for key in members if len(key.levels) == 1 and not hints.ensemble]
+    members = [key for key in members if key not in single]
+    rest = [c for c in spare.values() if all(c is not key.column for key in members)]
+    constants = [column for column in rest if _is_constant(column, members)]
+    chosen = chosen or _fields([c for c in rest if c not in constants]) or _fields(constants)
+    if not chosen:
+        raise FieldError("no column of numbers is left for the field. Name it with variable=.")
+    if "t" not in axes and len(chosen) > 1 and not hints.variable:
+        raise FieldError(_no_axis("t", spare))
+    keys = {_name(key.column): key for key in members} | axes
+    data = _on_grid(chosen, keys)
+    data = data.assign_coords({_name(key.column): key.levels[0] for key in single})
+    notes = [data.attrs["history"]] if data.attrs else []
+    if not hints.variable and (unused := [c.header for c in rest if c not in chosen]):
+        notes.append(f"left out the columns {listed(unused)}; variable= chooses others")
+    # What pandas calls a melted table names its fields in a column.
+    melted = [dim for dim in keys if squeezed(dim) in ("variable", "field", "quantity")]
+    if melted and len(chosen) == 1 and keys[melted[0]].levels.dtype.kind == "U":
+        data = data[_name(chosen[0])].to_dataset(melted[0])
+        data = data.rename({name: identifier(str(name)) for name in data.data_vars})
+    return data.assign_attrs(history="\n".join(notes)) if notes else data
+
+
+def _name(column: Column) -> str:
+    return identifier(split_unit(column.header)[0])
+
+
+def _by_header(columns: Sequence[Column]) -> dict[str, Column]:
+    found: dict[str, Column] = {}
+    for column in columns:
+        if _ROW_NUMBER.fullmatch(squeezed(column.header)) and _counts_rows(column):
+            continue
+        if not column.header and not column.is_numeric:
+            continue
+        if not column.header:
+            column.refuse(0, "stands in a column without a name. Name it or delete it")
+        if found.setdefault(column.header, column) is not column:
+            raise FieldError(f"two columns are called {column.header!r}. Rename one.")
+    return found
+
+
+def _counts_rows(column: Column) -> bool:
+    return (
+        column.is_numeric
+        and bool((column.numbers()[0] % 1 == 0).all())
+        and (not column.header or len(column.filled) == len(column.cells))
+    )
+
+
+def _axes(spare: dict[str, Column], hints: Hints, chosen: Sequence[Column]) -> dict[str, _Key]:
+    """Take the columns of the axes out of `spare`."""
+    headers = list(spare)
+    named = {a: find(name, headers, hint=a) for a in AXES if (name := hints.name_of(a))}
+    if len(set(named.values())) < len(named):
+        raise FieldError("the same column was named for two axes.")
+    axes = {}
+    for axis in AXES:
+        free = [header for header in spare if header not in named.values()]
+        found = [named[axis]] if axis in named else names_for(axis, free)
+        dates = [h for h in free if squeezed(h) == "date" and h not in found and axis == "t"]
+        if len(found) > 1:
+            raise FieldError(f"the columns {listed(found)} could each be {axis}. Pass {axis}=.")
+        if not found:
+            continue
+        column = spare.pop(found[0])
+        values, unit = column.times(hints.date_format) if axis == "t" else column.numbers()
+        if dates and values.dtype.kind == "m":
+            values = spare.pop(dates[0]).times(hints.date_format)[0] + values
+        column.require(~pd.isna(values))
+        codes, levels = _levels(values)
+        points = hints.points(axis, len(levels))
+        axes[axis] = _Key(column, codes, levels if points is None else points, unit)
+    if not axes.keys() - {"t"}:
+        raise FieldError(_no_axis("x", headers))
+    if "t" not in axes and _repeats(list(axes.values())) is not None:
+        raise FieldError(_no_axis("t", headers))
+    return axes
+
+
+def _no_axis(axis: str, headers: Sequence[str] | Mapping[str, Column]) -> str:
+    return (
+        f"none of the columns ({listed(headers)}) is known as {axis}. Name one with {axis}=; or, "
+        f"if the columns are themselves points along {axis}, pass d{axis}= or their values."
+    )
+
+
+def _levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and distinct values, where values that differ by rounding alone count as one."""
+    levels, codes = np.unique(values, return_inverse=True)
+    if levels.dtype.kind != "f" or len(levels) < 2:
+        return codes, levels
+    span = levels[-1] - levels[0]
+    tolerance = np.minimum(1e-6 * np.abs(levels[1:]), 1e-7 * span) + 1e-14 * span
+    new = np.r_[True, np.diff(levels) > tolerance]
+    return (np.cumsum(new) - 1)[codes], levels[new]
+
+
+def _label_key(column: Column) -> _Key:
+    values = column.labels()
+    levels, codes = np.unique(values, return_inverse=True)
+    return _Key(column, codes, levels, column.unit)
+
+
+def _joint(codes: Sequence[np.ndarray]) -> np.ndarray:
+    """One code per distinct combination."""
+    joint = codes[0]
+    for more in codes[1:]:
+        joint = pd.factorize(joint * (more.max() + 1) + more)[0]
+    return joint
+
+
+def _repeats(keys: Sequence[_Key]) -> tuple[int, int] | None:
+    """Two rows that these keys put in one place."""
+    joint = _joint([key.codes for key in keys])
+    again = pd.Series(joint).duplicated().to_numpy()
+    if not again.any():
+        return None
+    second = int(again.argmax())
+    return int((joint == joint[second]).argmax()), second
+
+
+def _members(
+    named: list[_Key], spare: Mapping[str, Column], axes: Mapping[str, _Key], *, has_values: bool
+) -> list[_Key]:
+    """The fewest columns of labels that give each row a place of its own."""
+    fixed = [*named, *axes.values()]
+    if _repeats(fixed) is None:
+        return named
+    space = _joint([key.codes for axis, key in axes.items() if axis != "t"])
+    columns = sorted(spare.values(), key=lambda column: column.is_numeric)
+    columns = [column for column in columns if _could_label(column, space)][:_MOST_LABELS]
+    keys, faults = [], []
+    for column in columns:
+        try:
+            keys.append(_label_key(column))
+        except FieldError as error:
+            faults.append(error)
+    numeric = sum(column.is_numeric for column in spare.values())
+    for count in range(1, len(keys) + 1):
+        for labels in itertools.combinations(keys, count):
+            leaves_values = has_values or sum(key.column.is_numeric for key in labels) < numeric
+            if leaves_values and _repeats([*fixed, *labels]) is None:
+                for key in labels:
+                    _require_members(key, space)
+                return [*named, *labels]
+    if faults:
+        raise faults[0]
+    first, second = _repeats([*fixed, *keys]) or _repeats(fixed) or (0, 0)
+    lines = fixed[0].column.lines
+    place = ", ".join(f"{axis} = {key.levels[key.codes[first]]}" for axis, key in axes.items())
+    raise FieldError(
+        f"the point {place} is duplicated, in rows {lines[first]} and {lines[second]}. Delete one, "
+        "or add a column that tells the runs apart and name it with ensemble=."
+    )
+
+
+def _could_label(column: Column, space: np.ndarray) -> bool:
+    """Whether it has so few values that each could cover a good part of the grid."""
+    return 1 < len(column.filled) <= 2 * len(space) / (space.max() + 1) and (
+        not column.is_numeric or len(column.filled) <= len(space) / 4
+    )
+
+
+def _require_members(key: _Key, space: np.ndarray) -> None:
+    """A label on one row alone is a slip of the pen, or a remark on a duplicated point."""
+    counts = np.bincount(key.codes)
+    if counts.min() == 1 < space.max():
+        row = (key.codes == counts.argmin()).argmax()
+        key.column.refuse(row, "labels this row alone: it is mistyped, or the point is duplicated")
+
+
+def _is_constant(column: Column, members: Sequence[_Key]) -> bool:
+    """Whether it is the same throughout each member, as a parameter of the run is."""
+    codes = pd.factorize(column.cells, use_na_sentinel=False)[0]
+    member = _joint([np.zeros_like(codes), *(key.codes for key in members)])
+    return bool(_joint([member, codes]).max() == member.max())
+
+
+def _fields(columns: Sequence[Column]) -> list[Column]:
+    numeric = [column for column in columns if column.is_numeric]
+    return [c for c in numeric if not any(is_spread_of(_name(c), _name(o)) for o in numeric)]
+
+
+def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
+    shape = tuple(len(key.levels) for key in keys.values())
+    rows, size = len(columns[0].cells), math.prod(shape)
+    counts = ", ".join(f"{n} in {dim}" for dim, n in zip(keys, shape, strict=True))
+    if rows < _LEAST_FILLED * size:
+        raise FieldError(
+            f"its {rows} rows do not lie on a grid: their distinct values number {counts}. "
+            "Round or interpolate them onto one; if an axis is really a field, pass variable=."
+        )
+    data = xr.Dataset(coords={d: (d, k.levels, _units(k.unit)) for d, k in keys.items()})
+    for column in columns:
+        values, unit = column.numbers()
+        if _name(column) in data.variables:
+            raise FieldError(f"two columns are called {_name(column)!r}. Rename one.")
+        grid = np.full(shape, np.nan, dtype=np.result_type(values.dtype, np.float32))
+        grid[tuple(key.codes for key in keys.values())] = values
+        data[_name(column)] = (tuple(keys), grid, _units(unit))
+    if rows < size:
+        data.attrs["history"] = f"{size - rows} of {size} points have no row, and are missing"
+    return data
+
+
+def _units(unit: str) -> dict[str, str]:
+    return {"units": unit} if unit else {}

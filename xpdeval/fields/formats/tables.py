@@ -1,0 +1,205 @@
+"""Finding the header and the columns of a text table, a spreadsheet or a DataFrame."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.arrays import from_arrays
+from xpdeval.fields.formats.cells import Rows, sheets, text_rows
+from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
+from xpdeval.fields.formats.hints import AXES, Hints
+from xpdeval.fields.formats.long_form import from_long
+from xpdeval.fields.formats.names import axis_of, listed, split_unit, squeezed
+from xpdeval.fields.formats.wide_form import lengthened
+
+_SEARCHED_ROWS = 500
+
+
+def read_text_table(path: Path, hints: Hints) -> xr.Dataset:
+    rows, separator = text_rows(path, hints)
+    return _from_rows(rows, hints, point_likely=separator != ";")
+
+
+def read_workbook(path: Path, hints: Hints) -> xr.Dataset:
+    found, refusals = {}, []
+    for name, rows in sheets(path, hints):
+        try:
+            found[name] = _from_rows(rows, hints)
+        except FieldError as error:
+            refusals.append((len(rows), f"sheet {name!r}: {error}"))
+    if len(found) > 1:
+        raise FieldError(f"the sheets {listed(found)} each hold a field. Choose with sheet=.")
+    if not found:
+        raise FieldError(max(refusals)[1] if refusals else "its sheets are empty.")
+    ((name, data),) = found.items()
+    if refusals:
+        data.attrs["history"] = f"read the sheet {name!r}\n{data.attrs.get('history', '')}".strip()
+    return data
+
+
+def read_frame(frame: pd.DataFrame, hints: Hints) -> xr.Dataset:
+    if frame.empty:
+        raise FieldError("it has no rows of data.")
+    if frame.columns.nlevels > 1:
+        levels = [i for i, name in enumerate(frame.columns.names) if name is not None]
+        if not levels:
+            raise FieldError("its columns have several unnamed levels. Name them, or flatten them.")
+        stacked = frame.stack(levels, future_stack=True)
+        return read_frame(stacked.to_frame("u") if stacked.ndim == 1 else stacked, hints)
+    lines = np.arange(len(frame))
+    series = [(label, frame.iloc[:, i]) for i, label in enumerate(frame.columns)]
+    counted = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
+    if counted and isinstance(frame.columns, pd.RangeIndex):
+        return from_arrays({"u": frame.to_numpy()}, hints)
+    has_axis = any(axis_of(str(label)) or label in _hinted(hints) for label in frame.columns)
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if name is None and values.dtype.kind in "mM":
+            name = "t"
+        if name not in frame.columns and (name is not None or not has_axis):
+            series.insert(level, ("" if name is None else name, values.to_series()))
+    columns = [_column(label, _cells(values), lines, hints.decimal) for label, values in series]
+    across = axis_of(str(frame.columns.name))
+    return _from_columns(columns, [label for label, _ in series], hints, across)
+
+
+def _cells(series: pd.Series) -> np.ndarray:
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        return series.dt.tz_convert(None).to_numpy()
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return series.to_numpy()
+    cells = series.astype(object).where(series.notna(), "")
+    return np.array([cell.strip() if isinstance(cell, str) else cell for cell in cells], object)
+
+
+def _column(
+    label: Any, cells: np.ndarray, lines: np.ndarray, decimal: str | None, **options: Any
+) -> Column:
+    header = str(label).strip()
+    unit = options.pop("unit", "") or split_unit(header)[1]
+    return Column(header, cells, lines, unit, decimal, **options)
+
+
+def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dataset:
+    numbers, cells = list(rows), list(rows.values())
+    top = _header_index(cells[:_SEARCHED_ROWS], hints)
+    if top is None:
+        first = next(i for i, row in enumerate(cells) if _is_data(row))
+        labels: list[Any] = [""] * len(cells[first])
+    else:
+        first, labels = top + 1, cells[top]
+    units = [""] * len(labels)
+    if top is not None and first < len(cells) and _is_units(cells[first]):
+        units, first = cells[first] + units, first + 1
+    lines, body = np.array(numbers[first:]), cells[first:]
+    if not body:
+        raise FieldError("it has a header but no rows of data.")
+    grid = _rectangle(body, lines, labels)
+    sample = grid[:: 1 + grid.size // 20_000].ravel()
+    decimal = hints.decimal or decimal_mark(itertools.chain(labels, sample))
+    if decimal == "." and not point_likely and not hints.decimal:
+        # Where semicolons are used, 12.000 may be twelve thousand whatever other columns show.
+        decimal = None
+    used = [i for i in range(grid.shape[1]) if labels[i] != "" or (grid[:, i] != "").any()]
+    columns = [
+        _column(
+            labels[i],
+            grid[:, i],
+            lines,
+            decimal,
+            unit=str(units[i]).strip("()[]"),
+            point_likely=point_likely,
+        )
+        for i in used
+    ]
+    if top is not None:
+        return _from_columns(columns, [labels[i] for i in used], hints, None)
+    if not hints.dims:
+        raise FieldError(
+            'it has no header. Add one such as "t,x,u"; or, if it is a bare matrix, pass '
+            'dims="t,x" (or "x,t") with dt= and dx=.'
+        )
+    return from_arrays({"u": np.column_stack([column.numbers()[0] for column in columns])}, hints)
+
+
+def _from_columns(
+    columns: list[Column], labels: list[Any], hints: Hints, across: str | None
+) -> xr.Dataset:
+    wide = lengthened(columns, labels, hints, across)
+    return from_long(*wide) if wide else from_long(columns, hints)
+
+
+def _hinted(hints: Hints) -> list[str]:
+    return [name for axis in AXES if (name := hints.name_of(axis))] + list(hints.variable)
+
+
+def _is_data(row: list[Any]) -> bool:
+    return sum(cell != "" and is_value(cell) for cell in row[:100]) >= 2
+
+
+def _is_units(row: list[Any]) -> bool:
+    return not any(cell not in ("", "1") and is_value(cell) for cell in row)
+
+
+def _header_index(rows: list[list[Any]], hints: Hints) -> int | None:
+    """Which row names the columns, below any title and details of the export."""
+    data = [_is_data(row) for row in rows]
+    if not any(data):
+        if len(rows) == 1 and any(axis_of(str(cell)) for cell in rows[0]):
+            return 0
+        raise FieldError("it holds no table of numbers." if rows else "it is empty.")
+    starts = [i for i in range(len(rows)) if all(data[i : i + 3])]
+    first = starts[0] if starts else data.index(True)
+    hinted = {squeezed(name) for name in _hinted(hints)}
+
+    def axes_named(row: list[Any]) -> int:
+        names = [cell for cell in row if isinstance(cell, str) and cell]
+        return sum(bool(axis_of(name)) or squeezed(name) in hinted for name in names)
+
+    def width(row: list[Any]) -> int:
+        return sum(cell != "" for cell in row)
+
+    usual = Counter(map(width, itertools.compress(rows, data))).most_common(1)[0][0]
+    above = [i for i in range(first) if width(rows[i]) >= max(2, 0.6 * usual)]
+    best = max(reversed(above), key=lambda i: min(2, axes_named(rows[i])), default=None)
+    below = rows[min(first + 1, len(rows) - 1)]
+    corner = [
+        cell
+        for cell, under in zip(rows[first], below, strict=False)
+        if (cell == "" or not is_value(cell)) and under != "" and is_value(under)
+    ]
+    # The header of a wide table is numbers too, but for the cell above the other axis.
+    if axes_named(corner) or (corner and best is None and not is_value(_leftmost(rows, first))):
+        return first
+    if corner and best is not None and not axes_named(rows[best]) and width(rows[best]) < usual:
+        return first
+    return best
+
+
+def _leftmost(rows: list[list[Any]], index: int) -> Any:
+    """The cell of this row in the first column that the table uses."""
+    pairs = zip(rows[index], rows[min(index + 1, len(rows) - 1)], strict=False)
+    return next(cell for cell, under in pairs if cell != "" or under != "")
+
+
+def _rectangle(body: list[list[Any]], lines: np.ndarray, labels: list[Any]) -> np.ndarray:
+    named = max((i + 1 for i, label in enumerate(labels) if label != ""), default=len(labels))
+    width = len(labels)
+    for index, row in enumerate(body):
+        if len(row) == width:
+            continue
+        if len(row) < named or any(cell != "" for cell in row[width:]):
+            cause = "Quote cells that hold the separator, or pass separator="
+            if len(row) < named:
+                cause = "The file may be truncated" if row is body[-1] else "Complete or delete it"
+            raise FieldError(f"row {lines[index]} has {len(row)} cells, not {named}. {cause}.")
+        body[index] = (row + [""] * width)[:width]
+    return np.array(body, dtype=object)

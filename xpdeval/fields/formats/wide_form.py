@@ -1,0 +1,127 @@
+"""Wide tables: one axis runs down a column, and the other along the header."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.columns import Column, is_value
+from xpdeval.fields.formats.hints import Hints
+from xpdeval.fields.formats.names import axis_of, find, split_unit
+
+_PREFIXED = re.compile(r"(?:\w+\s*[(@]\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?")
+_TIME_UNIT = re.compile(r"[mµμn]?s|sec|min|h|hrs?|hours?|d|days?")
+
+
+def lengthened(
+    columns: list[Column], labels: list[Any], hints: Hints, across: str | None
+) -> tuple[list[Column], Hints] | None:
+    """The same table in long form, or None if it is not wide.
+
+    `across` is the axis along the header, where that is known beforehand.
+    """
+    positions = [_position(label) for label in labels]
+    spread = [i for i, position in enumerate(positions) if position]
+    if len(spread) < 2:
+        spread = _unlabelled_spread(columns, hints)
+    if len(spread) < 2:
+        return None
+    fixed = [column for i, column in enumerate(columns) if i not in spread]
+    stated = [position for position in positions if position]
+    across = across or next((axis for axis, _ in stated if axis), None)
+    header = replace(
+        columns[0],
+        header="the header",
+        cells=np.array([cell for _, cell in stated], dtype=object),
+        lines=np.full(len(stated), columns[0].lines[0] - 1),
+        unit="",
+    )
+    key, down, across = _orientation(fixed, header, hints, across)
+    points, unit = hints.points(across, len(spread)), ""
+    if points is None:
+        points, unit = header.times(hints.date_format) if across == "t" else header.numbers()
+    values = [columns[i].numbers() for i in spread]
+    lines = np.repeat(key.lines, len(spread))
+    long = [
+        replace(
+            column,
+            header=down if column is key else column.header,
+            cells=np.repeat(column.cells, len(spread)),
+            lines=lines,
+        )
+        for column in fixed
+        if column is key or column.header
+    ]
+    name = hints.variable[0] if hints.variable else "u"
+    long.append(Column(across, np.tile(points, len(key.lines)), lines, unit))
+    long.append(Column(name, np.column_stack([v for v, _ in values]).ravel(), lines))
+    cleared: dict[str, Any] = {down: None, across: None, f"d{across}": None}
+    date_format = hints.date_format if down == "t" else None
+    return long, replace(hints, variable=(name,), date_format=date_format, **cleared)
+
+
+def _position(label: Any) -> tuple[str | None, Any] | None:
+    """A header such as 0.5, "12 h" or "x=0.5", as the axis that it names and the value."""
+    if label != "" and is_value(label):
+        return None, label
+    match = _PREFIXED.fullmatch(str(label)[:80])
+    if match and (axis := axis_of(match[1])) and is_value(match[2].strip()):
+        return axis, match[2].strip()
+    return None
+
+
+def _unlabelled_spread(columns: list[Column], hints: Hints) -> list[int]:
+    """Columns such as "probe A" and "probe B" are points too, if the user says where they are."""
+    headers = [column.header for column in columns]
+    named = [find(name, headers, hint=axis) for axis in "tx" if (name := hints.name_of(axis))]
+    named += [find(name, headers, hint="ensemble") for name in hints.ensemble]
+    present = [axis_of(header) for header in headers]
+    if not any(hints.gives_points(axis) and axis not in present for axis in "tx"):
+        return []
+    if hints.gives_points("t") and "y" in present:
+        return []
+    return [
+        i
+        for i, column in enumerate(columns)
+        if column.is_numeric and column.header not in ("", *named) and not present[i]
+    ]
+
+
+def _orientation(
+    fixed: list[Column], header: Column, hints: Hints, across: str | None
+) -> tuple[Column, str, str]:
+    """The column that holds an axis, that axis, and the one along the header."""
+    if not fixed:
+        raise FieldError("its header is all numbers, and no column is left for the other axis.")
+    headers = [column.header for column in fixed]
+    # A corner cell such as "t\x" names the rows, then the columns.
+    corners = [re.split(r"\s*[\\/]\s*", name) for name in headers]
+    axes = [
+        axis_of(parts[0]) if len(parts) == 2 and axis_of(parts[1]) else axis_of(name)
+        for name, parts in zip(headers, corners, strict=True)
+    ]
+    for axis in "txyz":
+        if wanted := hints.name_of(axis):
+            axes[headers.index(find(wanted, headers, hint=axis))] = axis
+    if len(hints.dims) == 2:
+        down, across = hints.dims
+        return fixed[axes.index(down) if down in axes else 0], down, across
+    if across is None and header.cells.size:
+        unit = split_unit(f"x {str(header.cells[-1]).lstrip('0123456789.,+- ')}")[1]
+        across = "t" if _TIME_UNIT.fullmatch(unit) else None
+    found = {axis: column for axis, column in zip(axes, fixed, strict=True) if axis}
+    if across is None and "t" in found and "x" in found:
+        across = "y" if "y" not in found else "z"
+        raise FieldError(f'its header holds numbers. If they are {across}, write "{across}=0.5".')
+    across = across or ("x" if "t" in found else "t" if found else None)
+    if across is None:
+        raise FieldError(
+            "it is a wide table that does not say which way time runs. Pass "
+            'dims="t,x" if each row is a time, or dims="x,t" if each row is a position.'
+        )
+    down = "x" if across == "t" else "t"
+    return found.get(down, fixed[0]), down, across
