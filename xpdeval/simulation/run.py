@@ -157,10 +157,11 @@ def _plain_engine(run: _Run, companion: bool, *, ill_posed: bool) -> Engine:
     options: dict[str, Any] = {"horizon": run.horizon, "drive": run.drive}
     paired: dict[str, Any] = {"companion": companion, "companion_start": run.companion_start}
     if has_memory(equation) or not (grid.periodic and all(axis.uniform for axis in grid.axes)):
-        from xpdeval.numerics import walls
+        from xpdeval.numerics.walls import WallEngine
 
-        kind = walls.FractionalEngine if has_memory(equation) else walls.WallEngine
-        return kind(equation, grid, run.boundary, solver, run.start, run.t0, **options, **paired)
+        return WallEngine(
+            equation, grid, run.boundary, solver, run.start, run.t0, **options, **paired
+        )
 
     def spectral(solver: Solver, start: _State, **more: Any) -> Engine:
         return SpectralEngine(

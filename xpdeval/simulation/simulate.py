@@ -83,8 +83,9 @@ def simulate(
     labels = inputs.output_labels(t)
     field = _checked_start(u0, given, time_unit)
     times = inputs.output_times(labels, field, time_unit)
-    lone = field.lone and len(field.variables) == 1
-    law = as_equation(equation, field.variables, field.space, lone)
+    rates = {rate_name(name, order) for name in field.variables for order in (1, 2, 3)}
+    fields = [name for name in field.variables if name not in rates]
+    law = as_equation(equation, fields, field.space, field.lone and len(fields) == 1)
     if not has_memory(law):
         first_order_system(law.laws)
     probe = Probe(field)

@@ -122,7 +122,8 @@ class Batch:
         need, old = self._need(trial), problem.basis.reach
         growth = 1.3 if len(old) == 1 else 1.12
         full = [
-            live / (m - band) for live, m, band in zip(need.live, old, problem.band, strict=True)
+            (live + 1) / (m - band + 1)
+            for live, m, band in zip(need.live, old, problem.band, strict=True)
         ]
         reach = tuple(
             min(cap, max(wanted, math.ceil(growth * m) + 1)) if share >= min(1, max(full)) else m

@@ -56,6 +56,7 @@ def need(basis: Basis, power: np.ndarray, degree: int) -> Need:
         spectrum = spectra.max(axis=(0, 1))
         tail = np.cumsum(spectrum[::-1])[::-1]
         live = int(np.count_nonzero(tail[1:] > 1))
+        live = max(live, 1)
         lives.append(live)
         # A spectrum of separate lines spreads by leaps, so the margin must span one.
         lines = 1 + np.flatnonzero(spectrum[1 : live + 1] > 1e-4 * tail[1 : live + 1])
