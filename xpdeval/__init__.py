@@ -1,3 +1,48 @@
-"""Tells whether a discovered PDE deserves to be believed."""
+"""Tells whether a discovered PDE deserves to be believed.
+
+Importing it adds the `.pdeval` accessor to xarray's DataArray and Dataset. Everything else is
+loaded on first use.
+"""
+
+import importlib
+from typing import Any
+
+from xpdeval import accessor as _accessor  # noqa: F401
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Dirichlet": "numerics.conditions",
+    "Equation": "equation",
+    "EquationError": "equation",
+    "FieldError": "fields.errors",
+    "Neumann": "numerics.conditions",
+    "Robin": "numerics.conditions",
+    "Solver": "numerics.solver",
+    "Surrogate": "simulation.surrogate",
+    "catalog": "metrics.selection",
+    "evaluate": "evaluation.evaluate",
+    "generalize": "evaluation.generalize",
+    "metric": "metrics.selection",
+    "open_field": "fields.open",
+    "rank": "evaluation.rank",
+    "read_equations": "equation",
+    "register_metric": "metrics.registry",
+    "report": "reporting.report",
+    "simulate": "simulation.simulate",
+    "verdict": "evaluation.verdict",
+    "write_field": "fields.write",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'xpdeval' has no attribute {name!r}")
+    found = getattr(importlib.import_module(f"xpdeval.{_HOMES[name]}"), name)
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

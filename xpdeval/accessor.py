@@ -1,0 +1,123 @@
+"""The `.pdeval` accessor: the package's functions, called on the reference data.
+
+Its imports are late, so that `import xpdeval` costs little more than `import xarray`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from xpdeval.metrics.registry import Definition
+
+Data = xr.DataArray | xr.Dataset
+
+
+@xr.register_dataarray_accessor("pdeval")
+@xr.register_dataset_accessor("pdeval")
+class Accessor:
+    """Judge equations against this data. Every metric of `catalog()` is a method too."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+
+    def evaluate(self, candidates: Any, **options: Any) -> pd.DataFrame:
+        """The result table; the options are those of `xpdeval.evaluate`."""
+        from xpdeval.evaluation.evaluate import evaluate
+
+        return evaluate(candidates, self._data, **options)
+
+    def simulate(self, equation: Any, **options: Any) -> Data:
+        """The very run that `evaluate` scores: the same start, grid, times and walls.
+
+        It takes `evaluate`'s bc, solver, protocol, scales, seed and time_unit, and is lazy if
+        this data is chunked.
+        """
+        from xpdeval.evaluation.rerun import simulate_like
+
+        return simulate_like(equation, self._data, **options)
+
+    def describe(self, *, time_unit: Any = None) -> pd.DataFrame:
+        """What was understood of this data: axes, units, seams, gaps, noise and resolution."""
+        from xpdeval.fields.describe import describe
+
+        return describe(self._data, time_unit=time_unit)
+
+    def level(self, *, degree: int = 2, width: float | None = None) -> Data:
+        """Take off each frame's background: a polynomial, or a blur of this `width`."""
+        return _preparation().level(self._data, degree=degree, width=width)
+
+    def normalize(self, *, robust: bool = False) -> Data:
+        """Give every frame a mean of 0 and a spread of 1; `robust` uses medians."""
+        return _preparation().normalize(self._data, robust=robust)
+
+    def register(
+        self, *, to: str = "previous", variable: str | None = None, crop: bool = True
+    ) -> Data:
+        """Undo the drift between frames, to a fraction of a pixel."""
+        return _preparation().register(self._data, to=to, variable=variable, crop=crop)
+
+    def denoise(self, *, noise: float | None = None) -> Data:
+        """Filter out white noise of this standard deviation, which by default is estimated."""
+        return _preparation().denoise(self._data, noise=noise)
+
+    def mask(self, where: Any) -> Data:
+        """Mark the points `where` as missing, so that every metric leaves them out."""
+        return _preparation().mask(self._data, where)
+
+    def regrid(self, like: Data, *, method: str = "cubic", time: bool = True) -> Data:
+        """Interpolate onto the grid of `like` and, unless `time` is False, onto its times."""
+        return _preparation().regrid(self._data, like, method=method, time=time)
+
+    def __getattr__(self, name: str) -> Callable[..., pd.DataFrame]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        from xpdeval.metrics.registry import definition
+
+        try:
+            return _method(definition(name), self._data)
+        except ValueError as error:
+            raise AttributeError(str(error)) from None
+
+    def __dir__(self) -> list[str]:
+        from xpdeval.metrics.registry import definitions
+
+        return sorted({*super().__dir__(), *definitions()})
+
+
+def _preparation() -> Any:
+    from xpdeval.fields import preparation
+
+    return preparation
+
+
+def _method(definition: Definition, data: Data) -> Callable[..., pd.DataFrame]:
+    """`evaluate` for one metric, with its parameters beside `evaluate`'s own options."""
+    from xpdeval.evaluation.evaluate import evaluate
+    from xpdeval.metrics.selection import metric
+
+    shared = inspect.signature(evaluate).parameters
+    options = [p for p in shared.values() if p.kind is p.KEYWORD_ONLY and p.name != "metrics"]
+    option_names = {option.name for option in options}
+
+    def method(candidates: Any, **given: Any) -> pd.DataFrame:
+        own = {
+            k: v for k, v in given.items() if k in definition.parameters or k not in option_names
+        }
+        passed = {k: v for k, v in given.items() if k not in own}
+        return evaluate(candidates, data, metrics=metric(definition.name, **own), **passed)
+
+    others = [option for option in options if option.name not in definition.parameters]
+    arguments = [shared["candidates"], *definition.parameters.values(), *others]
+    method.__name__ = method.__qualname__ = definition.name
+    method.__doc__ = (
+        f"{definition.doc}\n\nIt returns the table of `evaluate`, and takes its options."
+    )
+    method.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
+    return method

@@ -1,0 +1,149 @@
+"""Reading `candidates=`, `truth=` and `dictionary=` in the terms of the data."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xpdeval import equation as equations
+from xpdeval.equation import EquationError, Term
+from xpdeval.fields.align import align
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.field import Field
+from xpdeval.metrics.study import Candidate
+
+_WRAP = (
+    "A dict here names the candidates, but {}. If it is one equation, wrap it: Equation({{...}})."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """`scales` gives the equations' units in the data's."""
+
+    data: Field | None
+    scales: Mapping[str, float]
+    _caches: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
+
+    def candidates(self, given: Any) -> tuple[Candidate, ...]:
+        if isinstance(given, pd.DataFrame | os.PathLike):
+            given = equations.read_equations(given)
+        if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
+            found = [self.candidate(item, name) for name, item in self._named(given).items()]
+        else:
+            found = _numbered([self.candidate(item) for item in _items(given)])
+        if not found:
+            raise ValueError("There are no candidates. Pass an equation, a list or a dict by name.")
+        return tuple(found)
+
+    def candidate(self, item: Any, name: str | None = None) -> Candidate:
+        try:
+            if isinstance(item, xr.DataArray | xr.Dataset):
+                return self._predicted(item, name)
+            if isinstance(item, np.ndarray):
+                raise FieldError(
+                    "A bare array has no coordinates to align. Label it: data.copy(data=array)."
+                )
+            stated = equations.as_equation(item, *self._context())
+        except (EquationError, FieldError) as error:
+            if name is not None:
+                error.args = (f"In {name!r}: {error}",)
+            raise
+        note = ""
+        if stated.unexpanded:
+            dims = stated.dims or ("x",)
+            stated = stated.bind(None, dims)
+            note = f"there is no data, so ∇ is taken along {', '.join(dims)} alone"
+        solved = stated.rescaled(self.scales, self._context()[1]) if self.scales else stated
+        cache = self._caches.setdefault(stated, {})
+        return Candidate(name or str(stated), stated, solved, note=note, cache=cache)
+
+    def truth(self, item: Any) -> Candidate | None:
+        if isinstance(item, xr.DataArray | xr.Dataset):
+            raise TypeError("truth= takes the true equation. The true field goes in data=.")
+        return None if item is None else self.candidate(item, "truth")
+
+    def dictionary(self, given: Any, known: Iterable[Candidate]) -> tuple[Term, ...] | None:
+        """The distinct terms of a list of texts, or of one text with commas."""
+        if given is None:
+            return None
+        fields, dims, _ = self._context()
+        if fields is None:
+            stated = [c.stated for c in known if c.stated is not None]
+            fields = tuple(dict.fromkeys(n for e in stated for n in (*e.variables, *e.given)))
+        options = {"fields": fields} | ({"dims": dims} if dims else {})
+        terms = []
+        for item in _split_terms(given) if isinstance(given, str) else given:
+            parsed = equations.parse_sum(str(item), **options)
+            terms += [term for term, _ in parsed.terms]
+        if not terms:
+            raise ValueError(
+                'dictionary= is empty. List its terms, such as ["u", "u*u_x", "u_xx"].'
+            )
+        return tuple(dict.fromkeys(terms))
+
+    def _context(self) -> tuple[Any, Any, bool]:
+        if self.data is None:
+            return None, None, False
+        return self.data.variables, self.data.space, self.data.lone
+
+    def _predicted(self, item: xr.DataArray | xr.Dataset, name: str | None) -> Candidate:
+        if self.data is None:
+            raise FieldError("A predicted field needs data to be compared with: pass data=.")
+        return Candidate(name or "prediction", prediction=align(item, self.data))
+
+    def _named(self, given: Mapping[Any, Any]) -> dict[str, Any]:
+        if any(isinstance(item, numbers.Number) for item in given.values()):
+            raise EquationError(_WRAP.format("this one has numbers as values"))
+        fields = {"u"} if self.data is None else {*self.data.variables, self.data.name}
+        if given and set(given) <= fields:
+            raise EquationError(_WRAP.format("its keys are the data's fields"))
+        named = {str(name): item for name, item in given.items()}
+        if len(named) < len(given) or not all(name.strip() for name in named):
+            raise ValueError("Each candidate needs a name of its own, and one that is not empty.")
+        return named
+
+
+def _items(given: Any) -> list[Any]:
+    if isinstance(given, str | xr.DataArray | xr.Dataset | np.ndarray):
+        return [given]
+    if not isinstance(given, Iterable):
+        return [given]
+    items = list(given)
+    # (names, coefficients) is one equation.
+    if len(items) == 2 and isinstance(items[1], list | tuple | np.ndarray):
+        first = next(iter(np.ravel(np.asarray(items[1], object))), None)
+        if isinstance(first, numbers.Number):
+            return [tuple(items)]
+    return items
+
+
+def _numbered(candidates: list[Candidate]) -> list[Candidate]:
+    """Unnamed candidates that would share a name get " (2)", " (3)" and so on."""
+    seen: dict[str, int] = {}
+    numbered = []
+    for candidate in candidates:
+        count = seen[candidate.name] = seen.get(candidate.name, 0) + 1
+        numbered.append(
+            replace(candidate, name=f"{candidate.name} ({count})") if count > 1 else candidate
+        )
+    return numbered
+
+
+def _split_terms(text: str) -> list[str]:
+    """Split at the commas that stand outside brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part for part in parts if part.strip()]

@@ -1,0 +1,169 @@
+"""One metric on one case: its values, their uncertainty, their floor and their status."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.evaluation.rows import Rows
+from xpdeval.evaluation.trust import apply_run_status
+from xpdeval.metrics.case import Case, Usage
+from xpdeval.metrics.inputs import WholeField
+from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
+from xpdeval.metrics.selection import Metric
+from xpdeval.metrics.stream.ledger import View
+from xpdeval.numerics.system import Unsolvable
+
+HELD_OUT = "scored outside the training part"
+_NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
+
+
+def measure(metric: Metric, case: Case) -> list[Rows]:
+    results = _results(metric, case)
+    companion: dict[str, Any] | None = None
+    if case.usage.run and case.equation is not None and any(r.uncertainty is None for r in results):
+        companion = _values(metric, _viewed(case, "companion"))
+    return [_rows(metric, case, result, companion) for result in results]
+
+
+def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] | None) -> Rows:
+    definition, study, spread = metric.definition, case.study, case.study.cells.spread
+    key, tags = metric.label(result.tags), result.tags
+    if case.usage.run and case.equation is not None and study.boundary.from_data:
+        tags = {**tags, "bc": "data"}
+    rows = Rows(
+        case.name,
+        case.variable,
+        definition.name,
+        key if tags is result.tags else metric.label(tags),
+        result.better or definition.better,
+        definition.question,
+        value=spread(result.value),
+        status=spread(result.status),
+        note=spread(result.note),
+    )
+    if result.uncertainty is not None:
+        rows.uncertainty = spread(result.uncertainty)
+    elif companion is not None:
+        with np.errstate(invalid="ignore"):
+            rows.uncertainty = np.abs(companion.get(key, math.nan) - rows.value)
+    else:
+        rows.uncertainty = 0.0
+    if result.expected is not None:
+        rows.expected = spread(result.expected)
+    else:
+        rows.expected = _expected(metric, case).get(key, math.nan)
+    _settle_status(rows, case, definition.worst)
+    _add_circumstances(rows, case)
+    return rows
+
+
+def _results(metric: Metric, case: Case) -> list[Result]:
+    """The metric's results, or the one that says why there are none."""
+    try:
+        if any(issubclass(kind, WholeField) for kind in metric.definition.inputs):
+            return _cell_by_cell(metric, case)
+        return case.call(metric)
+    except Missing as reason:
+        status, note = "skipped", str(reason)
+    except Unresolved as reason:
+        status, note = "unresolved", str(reason)
+    except Undefined as reason:
+        status, note = "undefined", str(reason)
+    except Unsolvable as reason:
+        status, note = "undefined", f"cannot be solved: {reason}"
+    except (ArithmeticError, np.linalg.LinAlgError) as error:
+        status, note = "undefined", f"the computation failed: {error}"
+    expected = math.nan if status == "skipped" else None
+    return [Result(math.nan, math.nan, expected, status, note)]
+
+
+def _cell_by_cell(metric: Metric, case: Case) -> list[Result]:
+    cells = case.study.cells
+    found = [
+        replace(case, cell=dict(zip(cells.dims, index, strict=True))).call(metric)
+        for index in np.ndindex(cells.shape)
+    ]
+
+    def gathered(results: tuple[Result, ...]) -> Result:
+        values = np.reshape([_number(result.value, metric) for result in results], cells.shape)
+        return replace(results[0], value=xr.DataArray(values, dims=cells.dims))
+
+    return [gathered(results) for results in zip(*found, strict=True)]
+
+
+def _number(value: Any, metric: Metric) -> float:
+    if np.ndim(value):
+        raise ValueError(
+            f"{metric.definition.name} must return one number, not an array of shape "
+            f"{np.shape(value)}. It is called once for each cell of by=, so reduce every dim."
+        )
+    return float(value)
+
+
+def _viewed(case: Case, view: View) -> Case:
+    return replace(case, view=view, usage=Usage())
+
+
+def _values(metric: Metric, case: Case) -> dict[str, Any]:
+    spread = case.study.cells.spread
+    return {metric.label(result.tags): spread(result.value) for result in _results(metric, case)}
+
+
+def _expected(metric: Metric, case: Case) -> dict[str, Any]:
+    """By label, what the true law scores, or else what noise and chaos alone would."""
+    study = case.study
+    truth = study.true_candidate
+    if truth is None:
+        if not case.usage.run:
+            return {}
+        key = ("floor", metric, case.variables)
+        return study.cached(key, lambda: _values(metric, _viewed(case, "floor")))
+    if not set(case.variables) <= set(truth.variables):
+        return {}
+
+    def of_truth() -> dict[str, Any]:
+        true_case = Case(truth, study, case.variables)
+        values = {}
+        for result in _results(metric, true_case):
+            rows = _rows(metric, true_case, replace(result, expected=math.nan), None)
+            values[metric.label(result.tags)] = np.where(
+                rows.status == "diverged", math.nan, rows.value
+            )
+        return values
+
+    return study.cached(("truth", metric, case.variables), of_truth)
+
+
+def _settle_status(rows: Rows, case: Case, worst: float) -> None:
+    plain = isinstance(rows.status, str) and isinstance(rows.value, float | int)
+    if not (plain and rows.status == "ok" and rows.value == rows.value):
+        unexplained = np.isnan(rows.value) & (rows.status == "ok")
+        rows.overrule(unexplained, "undefined", _NO_VALUE, math.nan)
+        rows.value = np.where(rows.status == "diverged", _worst(rows, worst), rows.value)
+        rows.uncertainty = np.where(np.isfinite(rows.value), rows.uncertainty, math.nan)
+    if case.usage.run:
+        apply_run_status(rows, case, worst)
+
+
+def _worst(rows: Rows, worst: float) -> Any:
+    """A metric that reports its own blow-up may have given the worst value itself."""
+    return np.where(np.isnan(rows.value), worst, rows.value)
+
+
+def _add_circumstances(rows: Rows, case: Case) -> None:
+    study, usage = case.study, case.usage
+    notes = [case.candidate.note]
+    if usage.run and case.equation is not None and (run := study.run(case.candidate)):
+        notes += [run.note, study.boundary.note]
+    if usage.data:
+        if missing := sum(study.missing[name] for name in case.variables):
+            notes.append(f"{missing} missing values left out")
+        if study.training:
+            notes.append(HELD_OUT)
+    for note in filter(None, notes):
+        rows.add_note(note)

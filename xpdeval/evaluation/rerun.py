@@ -1,0 +1,31 @@
+"""The run that `evaluate` scores, handed to the user."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import xarray as xr
+
+from xpdeval.evaluation.setting import set_up
+from xpdeval.metrics.stream.trajectory import trajectories
+from xpdeval.numerics.system import Unsolvable
+
+
+def simulate_like(
+    equation: Any, data: xr.DataArray | xr.Dataset, **options: Any
+) -> xr.DataArray | xr.Dataset:
+    """Solve `equation` from the data's start, on its grid and times, as `evaluate` would."""
+    study = set_up([equation], data, by=(), **options)
+    solved = study.candidates[0].equation
+    if solved is None:
+        raise TypeError("simulate takes an equation, not a field.")
+    run = None
+    if not study.field.chunked:
+        run = study.solved_whole(solved)
+        if run.failure:
+            raise Unsolvable(run.failure)
+        for note in list(dict.fromkeys(o.note for o in run.outcomes if o.status != "ok"))[:3]:
+            warnings.warn(note, RuntimeWarning, stacklevel=3)
+    fields = trajectories(study, solved, run)["main"]
+    return study.field.restore(fields.assign_attrs(equation=str(solved), bc=str(study.boundary)))

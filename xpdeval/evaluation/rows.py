@@ -1,0 +1,84 @@
+"""The rows of one label, and the table made of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.metrics.cells import Cells
+
+COLUMNS = (
+    "candidate",
+    "variable",
+    "metric",
+    "label",
+    "value",
+    "uncertainty",
+    "expected",
+    "better",
+    "question",
+    "status",
+    "note",
+)
+_NUMBERS = ("value", "uncertainty", "expected")
+
+
+@dataclass(slots=True)
+class Rows:
+    """From `value` on, each part is a scalar or a flat array with an entry per cell."""
+
+    candidate: str
+    variable: str
+    metric: str
+    label: str
+    better: str
+    question: str
+    value: Any = math.nan
+    uncertainty: Any = math.nan
+    expected: Any = math.nan
+    status: Any = "ok"
+    note: Any = ""
+
+    def add_note(self, note: Any) -> None:
+        if isinstance(note, str) and isinstance(self.note, str):
+            self.note = _joined(self.note, note)
+        else:
+            self.note = _joined_each(self.note, note)
+
+    def overrule(self, where: Any, status: str, why: Any, value: float | None = None) -> None:
+        """Give the cells `where` this status, with `why` before whatever their note said."""
+        if not np.any(where):
+            return
+        if value is not None:
+            self.value = np.where(where, value, self.value)
+            self.uncertainty = np.where(where, math.nan, self.uncertainty)
+            self.note = np.where(where, "", np.asarray(self.note, object))
+        self.status = np.where(where, status, np.asarray(self.status, object))
+        self.note = _joined_each(np.where(where, np.asarray(why, object), ""), self.note)
+
+
+def _joined(first: str, second: str) -> str:
+    if not second or second in first:
+        return first
+    return f"{first}; {second}" if first else second
+
+
+_joined_each = np.frompyfunc(_joined, 2, 1)
+
+
+def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for name in COLUMNS:
+        column = np.empty((len(rows), cells.size), float if name in _NUMBERS else object)
+        for index, row in enumerate(rows):
+            column[index] = getattr(row, name)
+        columns[name] = column.ravel() if name in _NUMBERS else column.ravel().tolist()
+    positions = np.indices(cells.shape).reshape(len(cells.shape), cells.size)
+    for dim, name, position in zip(cells.dims, cells.columns, positions, strict=True):
+        columns[name] = np.tile(cells.values(dim)[position], len(rows))
+    return pd.DataFrame(columns)

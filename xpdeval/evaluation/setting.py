@@ -1,0 +1,136 @@
+"""From the options of `evaluate` to the study that its metrics share."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.evaluation.candidates import Reader
+from xpdeval.evaluation.rows import COLUMNS
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.field import Field, check_field
+from xpdeval.fields.probe import Probe
+from xpdeval.metrics.cells import Cells
+from xpdeval.metrics.study import Study
+from xpdeval.metrics.training import Training, training_part
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.solver import Solver
+from xpdeval.simulation.boundary import resolve_boundary
+
+
+def set_up(
+    candidates: Any,
+    data: xr.DataArray | xr.Dataset | None = None,
+    *,
+    truth: Any = None,
+    by: str | Iterable[str] | None = None,
+    bc: Any = "auto",
+    solver: Solver | None = None,
+    dictionary: Any = None,
+    protocol: str | None = None,
+    train: Mapping[str, Any] | None = None,
+    scales: Mapping[str, float | str] | str | None = None,
+    seed: int = 0,
+    time_unit: Any = None,
+) -> Study:
+    """Check every option and read every candidate, before any long work begins."""
+    if protocol not in (None, "paper"):
+        raise ValueError(f'protocol must be None or "paper", not {protocol!r}.')
+    if solver is not None and not isinstance(solver, Solver):
+        raise TypeError(f'solver= takes a Solver, such as Solver(scheme="etdrk4"), not {solver!r}.')
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    field = probe = boundary = None
+    if data is not None:
+        field, probe, boundary = _observed(check_field(data, time_unit=time_unit), bc)
+    elif train is not None:
+        raise ValueError("train= names a part of the data, but no data was given.")
+    given_scales, fitted = _scales(scales, field)
+    reader = Reader(field, given_scales)
+    found, true_candidate = reader.candidates(candidates), reader.truth(truth)
+    everyone = (*found, *([true_candidate] if true_candidate else []))
+    return Study(
+        candidates=found,
+        true_candidate=true_candidate,
+        field=field,
+        probe=probe,
+        boundary=boundary,
+        cells=_cells(by, field),
+        training=Training() if field is None else training_part(train, field),
+        solver=solver or _default_solver(protocol, field),
+        dictionary=reader.dictionary(dictionary, everyone),
+        paper=protocol == "paper",
+        seed=int(seed),
+        scales=given_scales,
+        fitted=fitted,
+    )
+
+
+def _observed(field: Field, bc: Any) -> tuple[Field, Probe, Boundary]:
+    probe = Probe(field)
+    boundary = resolve_boundary(bc, field.space, field.variables, probe)
+    repeated = [dim for dim in field.space if boundary.periodic[dim] and probe.seams[dim].repeated]
+    if repeated:
+        field = field.without_last(repeated)
+        probe = Probe(field)
+    return field, probe, boundary
+
+
+def _cells(by: str | Iterable[str] | None, field: Field | None) -> Cells:
+    cells = Cells.of(by, field)
+    for name in cells.columns:
+        if name in COLUMNS:
+            raise FieldError(
+                f"The dim {name!r} has the name of one of the table's columns. Rename it with "
+                f'.rename({{"{name}": ...}}), or make it the fields of a Dataset with '
+                f'.to_dataset("{name}").'
+            )
+    return cells
+
+
+def _default_solver(protocol: str | None, field: Field | None) -> Solver:
+    if protocol is None or field is None or len(field.times) < 2:
+        return Solver()
+    steps = np.diff(field.times)
+    even = np.ptp(steps) <= 1e-6 * steps.mean()
+    return Solver(scheme="etd1", dt=float(steps.mean() if even else steps.min()))
+
+
+def _scales(
+    scales: Mapping[str, float | str] | str | None, field: Field | None
+) -> tuple[dict[str, float], frozenset[str]]:
+    """The scales that are given, and the names of those that are to be fitted."""
+    if scales is None:
+        return {}, frozenset()
+    if field is None:
+        raise ValueError("scales= gives the equation's units in the data's, but there is no data.")
+    names = {name: name for name in ("t", *field.space, *field.variables)}
+    if scales == "fit":
+        return {}, frozenset(names)
+    if not isinstance(scales, Mapping):
+        raise ValueError('scales= takes "fit" or a dict, such as {"x": 1e-7, "t": "fit"}.')
+    aliases = {labels.name: dim for dim, labels in field.labels.items()} | {field.name: "u"}
+    given, fitted = {}, set()
+    for key, value in scales.items():
+        name = names.get(key) or aliases.get(key)
+        if name is None:
+            raise ValueError(f"scales= names {key!r}, but the data has only {', '.join(names)}.")
+        if value == "fit":
+            fitted.add(name)
+        elif isinstance(value, numbers.Real) and 0 < float(value) < math.inf:
+            given[name] = float(value)
+        else:
+            raise ValueError(f'The scale of {key!r} must be a positive number or "fit": {value!r}.')
+    # One length serves every axis that has none of its own.
+    for dim in field.space[1:]:
+        if dim not in given and dim not in fitted:
+            if field.space[0] in given:
+                given[dim] = given[field.space[0]]
+            elif field.space[0] in fitted:
+                fitted.add(dim)
+    return given, frozenset(fitted)

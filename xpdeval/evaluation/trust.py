@@ -1,0 +1,87 @@
+"""The statuses that a simulated value takes from its run."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any
+
+import numpy as np
+
+from xpdeval.evaluation.rows import Rows
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.stream.run import Run
+
+
+class Trouble(enum.IntEnum):
+    """What can be wrong with a frame, from least to worst."""
+
+    NONE = 0
+    PARTED = 1
+    UNRESOLVED = 2
+    UNSOLVED = 3
+    DIVERGED = 4
+
+
+def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
+    run = case.study.run(case.candidate)
+    if run is None or run.failure:
+        return
+    key = ("trouble", case.variables, case.usage.pointwise)
+    trouble, why = case.cached(key, lambda: _by_cell(run, case))
+    if trouble is not None:
+        rows.overrule(
+            (trouble == Trouble.PARTED) | (trouble == Trouble.UNRESOLVED), "unresolved", why
+        )
+        rows.overrule(trouble == Trouble.UNSOLVED, "unresolved", why, math.nan)
+        rows.overrule(trouble == Trouble.DIVERGED, "diverged", why, worst)
+    if case.study.paper and case.usage.pointwise and run.parted.any():
+        rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
+
+
+def _by_cell(run: Run, case: Case) -> tuple[Any, Any]:
+    """The worst trouble among each cell's frames, and the note of the first member that has it."""
+    times = case.study.field.times
+    failed = run.track("failed", case.variables) > 0
+    parted = _parted(run, case)
+    trouble = np.where(parted, Trouble.PARTED, Trouble.NONE)
+    for member, outcome in enumerate(run.outcomes):
+        if outcome.status != "ok":
+            level = Trouble.DIVERGED if outcome.status == "diverged" else Trouble.UNRESOLVED
+            trouble[member, times >= outcome.time] = level
+    gave_up = np.array([outcome.status == "unresolved" for outcome in run.outcomes])[:, None]
+    trouble = np.where(failed, np.where(gave_up, Trouble.UNSOLVED, Trouble.DIVERGED), trouble)
+    trouble *= run.track("count", case.variables) > 0
+    if not trouble.any():
+        return None, ""
+
+    def explain(level: int, member: int) -> str:
+        if level == Trouble.NONE:
+            return ""
+        if level == Trouble.PARTED:
+            return (
+                f"past the horizon, t = {times[parted[member].argmax()]:.4g}, that the noise or "
+                "the precision allows: equally good solutions part there, so read valid_time, "
+                "spectrum_distance and histogram_distance"
+            )
+        lost = f"not finite from t = {times[failed[member].argmax()]:.4g}"
+        return run.outcomes[member].note or f"the prediction is missing or {lost}"
+
+    members = len(trouble)
+    ranked = trouble * members + np.arange(members)[::-1, None]
+    cells = case.study.cells
+    worst = np.asarray(cells.spread(cells.reduce(ranked, np.maximum)))
+    notes = {
+        code: explain(code // members, members - 1 - code % members) for code in np.unique(worst)
+    }
+    return worst // members, np.frompyfunc(notes.get, 1, 1)(worst)
+
+
+def _parted(run: Run, case: Case) -> np.ndarray:
+    """Frames that chaos has put out of reach: of this run, or of the true law's."""
+    study = case.study
+    if study.paper or not case.usage.pointwise:
+        return np.zeros_like(run.parted)
+    if study.pacer is None or case.equation is None:
+        return run.parted
+    return run.parted | study.pacer.parted

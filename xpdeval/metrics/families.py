@@ -1,0 +1,20 @@
+"""The modules that hold metrics, in the order of the catalogue. Importing one registers them."""
+
+FAMILIES = (
+    "errors",
+    "residuals.errors",
+    "residuals.segments",
+    "residuals.criteria",
+    "residuals.terms",
+    "fourier",
+    "horizon",
+    "shape",
+    "tradeoff",
+    "convergence",
+    "lyapunov",
+    "cost",
+    "sensitivity",
+    "structure.complexity",
+    "structure.recovery",
+    "structure.coefficients",
+)

@@ -1,0 +1,173 @@
+"""The two ways in which a metric takes part in the one pass over the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.grid import Grid
+
+if TYPE_CHECKING:
+    from xpdeval.numerics.derivatives import Derivatives
+
+HALO = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive frames of some members, with up to `HALO` frames of their neighbours each side.
+
+    `own` picks this block's frames out of `window`, and `first` is the index of the first of them
+    in the whole data. `scored` broadcasts to the own frames and is False in the training part.
+    Missing values are NaN. The arrays may be the user's own: never write to them.
+    """
+
+    window: Window
+    own: slice
+    first: int
+    members: slice
+    scored: np.ndarray
+    grid: Grid
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.window.times[self.own]
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        """Over the whole window, and shared by every statistic."""
+        from xpdeval.numerics.derivatives import Derivatives
+
+        return Derivatives(self.grid, self.window)
+
+
+class Statistic:
+    """Something gathered from the data alone. Subclass it as a frozen dataclass.
+
+    Equal statistics are gathered once. Each group of members gets its blocks in order of time.
+    """
+
+    def update(self, state: Any, block: Block) -> Any:
+        """The next state, from None at first. A task may be retried, so leave `state` as it is."""
+        raise NotImplementedError
+
+    def finish(self, state: Any) -> Any:
+        """One group's piece of the total."""
+        return state
+
+    def combine(self, pieces: Sequence[Any]) -> Any:
+        """The total, from the pieces in order of their members."""
+        return pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A few frames of one predicted field and its reference, each (member, frame, *space).
+
+    Where `valid` is False, a point is missing or not scored and both fields are 0. It is None if
+    every point counts. `kept` names the space dims that `total` and `dot` do not add over.
+    """
+
+    prediction: np.ndarray
+    reference: np.ndarray
+    valid: np.ndarray | None
+    grid: Grid
+    times: np.ndarray
+    variable: str
+    kept: tuple[str, ...] = ()
+    of_reference: dict[Hashable, Any] = field(default_factory=dict)
+
+    @cached_property
+    def error(self) -> np.ndarray:
+        return self.prediction - self.reference
+
+    @cached_property
+    def frame_error(self) -> np.ndarray:
+        """The squared error of each frame."""
+        return frame_dot(self.error, self.error).real
+
+    @property
+    def frame_energy(self) -> np.ndarray:
+        """The squared reference of each frame."""
+        return self.shared("energy", lambda: frame_dot(self.reference, self.reference).real)
+
+    def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """Something small that depends on the reference alone, computed once for all candidates."""
+        if key not in self.of_reference:
+            self.of_reference[key] = compute()
+        return self.of_reference[key]
+
+    @property
+    def summed_axes(self) -> tuple[int, ...]:
+        names = zip(self.grid.names, self.grid.array_axes, strict=True)
+        return tuple(axis for name, axis in names if name not in self.kept)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=self.summed_axes) if self.kept else frame_sum(values)
+
+    def dot(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The real part of the sum of conj(left) * right."""
+        return (self.total(left.conj() * right) if self.kept else frame_dot(left, right)).real
+
+
+def frame_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.vecdot(left.reshape(*left.shape[:2], -1), right.reshape(*right.shape[:2], -1))
+
+
+def frame_sum(values: np.ndarray) -> np.ndarray:
+    flat = values.reshape(*values.shape[:2], -1)
+    # BLAS adds about three times faster than `sum`.
+    return flat @ np.ones(flat.shape[-1])
+
+
+class Comparison:
+    """Sums over a prediction and its reference. Subclass it as a frozen dataclass.
+
+    The pass solves each candidate once, and adds the sums over the members and frames that are
+    not among the `by` dims.
+    """
+
+    #: Keep a sum per frame even if t is not a `by` dim.
+    per_frame: ClassVar[bool] = False
+    #: It compares point with point, so it gets a floor and loses its meaning to chaos.
+    pointwise: ClassVar[bool] = False
+    #: Its sums come from `Pair.total` and `Pair.dot`, so that space dims can be `by` dims.
+    per_point: ClassVar[bool] = False
+    #: The names of the sums' axes after (member, frame).
+    dims: ClassVar[tuple[str, ...]] = ("bin",)
+    #: The sums that are maxima.
+    largest: ClassVar[frozenset[str]] = frozenset()
+
+    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
+        """Arrays of shape (member, frame, *dims), by name."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Track(Comparison):
+    """The error frame by frame, which every run keeps: its statuses and horizon come from it."""
+
+    per_frame: ClassVar[bool] = True
+
+    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {"squared": pair.frame_error, **pair.shared(self, lambda: self._reference(pair))}
+
+    @staticmethod
+    def _reference(pair: Pair) -> dict[str, np.ndarray]:
+        if pair.valid is None:
+            count = np.full(pair.reference.shape[:2], float(pair.grid.size))
+        else:
+            count = frame_sum(pair.valid)
+        return {
+            "count": count,
+            "reference": frame_sum(pair.reference),
+            "reference_squared": pair.frame_energy,
+        }
+
+
+TRACK = Track()

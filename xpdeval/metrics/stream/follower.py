@@ -1,0 +1,104 @@
+"""One subject's way through the blocks of one lane."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from xpdeval.metrics.statistics import Block
+from xpdeval.metrics.stream.comparing import Comparer
+from xpdeval.metrics.stream.ledger import Ledger, Page
+from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.numerics.engine import Engine, Frames, Window
+
+#: What a strange equation can make a solver raise. It must not cost the others their rows.
+SOLVER_FAILURES = (ArithmeticError, ValueError, RuntimeError, MemoryError)
+
+
+@dataclass(frozen=True, eq=False)
+class Follower:
+    """`failure` says why the equation could not be run at all, and `note` how it was started."""
+
+    engine: Engine | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    frames: tuple[Frames, ...] = ()
+    note: str = ""
+    failure: str = ""
+
+    def detached(self) -> Follower:
+        """A copy that can go on without moving this one's engine."""
+        return replace(self, engine=copy.deepcopy(self.engine))
+
+    def solve(self, subject: Subject, block: Block, plan: Plan) -> tuple[Follower, Frames]:
+        assert subject.equation is not None
+        driven = bool(subject.equation.given) or plan.boundary.from_data
+        drive = block.window if driven else None
+        engine, note = self.engine, self.note
+        if engine is None:
+            engine, note = _started(subject, block, plan, drive)
+        return replace(self, engine=engine, note=note), engine.advance(block.times, drive)
+
+    def follow(
+        self,
+        subject: Subject,
+        block: Block,
+        plan: Plan,
+        comparer: Comparer,
+        predicted: Mapping[str, np.ndarray] | None,
+    ) -> Follower:
+        if self.failure:
+            return self
+        follower, companion = self, None
+        if subject.equation is not None:
+            try:
+                follower, frames = self.solve(subject, block, plan)
+            except SOLVER_FAILURES as error:
+                return Follower(failure=str(error) or type(error).__name__)
+            predicted, companion = frames.values, frames.companion
+            if plan.keeps_frames:
+                follower = replace(follower, frames=(*self.frames, frames))
+        page = Page(plan, *comparer.shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for variable in subject.variables:
+                comparer.compare(
+                    page,
+                    variable,
+                    main=None if predicted is None else predicted[variable],
+                    companion=None if companion is None else companion[variable],
+                    floor=subject.floor,
+                )
+        return replace(follower, ledger=self.ledger.after(page, plan))
+
+
+def _started(
+    subject: Subject, block: Block, plan: Plan, drive: Window | None
+) -> tuple[Engine, str]:
+    from xpdeval.numerics.starts import start_from_data
+    from xpdeval.simulation.run import start_run
+
+    equation, seed = subject.equation, plan.seed + block.members.start
+    assert equation is not None
+    start = start_from_data(block.window, 0, equation, plan.grid, plan.noise, seed=seed)
+    perturbed = start.perturbed
+    if perturbed is None and any(plan.rounding.values()):
+        random = np.random.default_rng([seed, 2])
+        perturbed = {
+            name: values + plan.rounding.get(name, 0.0) * random.standard_normal(values.shape)
+            for name, values in start.values.items()
+        }
+    engine = start_run(
+        equation,
+        plan.grid,
+        plan.boundary,
+        plan.solver,
+        start.values,
+        float(plan.times[0]),
+        horizon=float(plan.times[-1]),
+        companion=subject.companion,
+        companion_start=perturbed,
+        drive=drive,
+    )
+    return engine, start.note

@@ -1,0 +1,95 @@
+"""What a pass is to do. It holds no data, so it can be sent to any worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.metrics.statistics import Comparison, Statistic
+from xpdeval.metrics.training import Training
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.solver import Solver
+
+_BLOCK_POINTS = 2**20
+_LANE_POINTS = 2**16
+_TILE_POINTS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Something to compare with the data: an equation's run, or the field numbered `source`.
+
+    With neither, it stands for a perfect prediction, whose only use is its `floor`: the same
+    comparisons made between two copies of itself that differ by the data's noise.
+    """
+
+    variables: tuple[str, ...]
+    equation: Equation | None = None
+    source: int | None = None
+    floor: bool = False
+    companion: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by."""
+
+    grid: Grid
+    times: np.ndarray
+    boundary: Boundary
+    solver: Solver
+    seed: int
+    noise: Mapping[str, float]
+    rounding: Mapping[str, float]
+    training: Training
+    by: tuple[str, ...]
+    statistics: tuple[Statistic, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
+    subjects: tuple[Subject, ...] = ()
+    keeps_frames: bool = False
+
+    @property
+    def lane_members(self) -> int:
+        """How many members are solved as one batch."""
+        return max(1, _LANE_POINTS // self.grid.size)
+
+    def block_frames(self, members: int) -> int:
+        frames = _BLOCK_POINTS // (members * self.grid.size)
+        return max(frames, 8 if frames else 2)
+
+    def tiles(self, members: int, frames: int) -> list[tuple[slice, slice]]:
+        """Pieces of a block that stay in cache while every sum is taken."""
+        across = max(1, min(frames, _TILE_POINTS // self.grid.size))
+        down = max(1, _TILE_POINTS // (across * self.grid.size))
+        return [
+            (slice(member, member + down), slice(frame, frame + across))
+            for member in range(0, members, down)
+            for frame in range(0, frames, across)
+        ]
+
+    @cached_property
+    def kept(self) -> tuple[str, ...]:
+        return tuple(name for name in self.grid.names if name in self.by)
+
+    def keeps_time(self, comparison: Comparison) -> bool:
+        return comparison.per_frame or "t" in self.by
+
+    def unit_noise(self, frames: np.ndarray, *, complex_valued: bool) -> np.ndarray:
+        """White noise for these frames that does not depend on how the data is chunked."""
+        bank = self._noise_bank
+        noise = bank[frames % len(bank)]
+        if complex_valued:
+            return (noise + 1j * bank[(frames + 1) % len(bank)]) / np.sqrt(2)
+        return noise
+
+    @cached_property
+    def _noise_bank(self) -> np.ndarray:
+        shape = (max(2, _TILE_POINTS // self.grid.size), *self.grid.shape)
+        # A stream of its own: users often draw their noise from `default_rng(seed)` too.
+        bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
+        return bank / bank.std()

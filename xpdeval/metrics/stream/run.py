@@ -1,0 +1,106 @@
+"""What the pass found for one subject, and how far each of its frames can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xpdeval.metrics.statistics import TRACK
+from xpdeval.metrics.stream.comparing import SEPARATION
+from xpdeval.metrics.stream.lane import Piece
+from xpdeval.metrics.stream.ledger import Entry, Sums, View, stacked
+from xpdeval.numerics.engine import Outcome
+
+#: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
+PARTED = 0.3
+
+
+@dataclass(eq=False)
+class Run:
+    """Arrays are (member, frame). A further pass adds to `sums`."""
+
+    variables: tuple[str, ...]
+    sums: Sums
+    outcomes: tuple[Outcome, ...]
+    evaluations: int
+    frames: dict[View, dict[str, np.ndarray]]
+    note: str
+    failure: str
+
+    @classmethod
+    def of(cls, variables: tuple[str, ...], pieces: Sequence[Piece]) -> Run:
+        failure = next((piece.failure for piece in pieces if piece.failure), "")
+        return cls(
+            variables,
+            {} if failure else stacked([piece.sums for piece in pieces]),
+            tuple(outcome for piece in pieces for outcome in piece.outcomes),
+            max(piece.evaluations for piece in pieces),
+            {} if failure else _kept_frames(variables, pieces),
+            next((piece.note for piece in pieces if piece.note), ""),
+            failure,
+        )
+
+    def has(self, view: View) -> bool:
+        return Entry(view, self.variables[0], TRACK) in self.sums
+
+    def track(self, name: str, variables: Sequence[str], view: View = "main") -> np.ndarray:
+        return np.sum([self.sums[Entry(view, v, TRACK)][name] for v in variables], axis=0)
+
+    def fluctuation(self, variable: str, view: View = "main") -> np.ndarray:
+        """The reference's variance over all frames and points: shape (member, 1)."""
+        count, total, energy = (
+            self.track(name, [variable], view).sum(axis=1, keepdims=True)
+            for name in ("count", "reference", "reference_squared")
+        )
+        count = np.maximum(count, 1)
+        variance = energy / count - np.abs(total / count) ** 2
+        # A constant reference has no fluctuation to measure by, only its size.
+        return np.where(variance > 1e-14 * energy / count, variance, energy / count)
+
+    def relative(self, squared: np.ndarray, variable: str, view: View = "main") -> np.ndarray:
+        """Sums of squares as shares of the reference's fluctuation."""
+        scale = self.track("count", [variable], view) * self.fluctuation(variable, view)
+        return np.divide(squared, scale, out=np.zeros_like(squared), where=scale > 0)
+
+    @cached_property
+    def parted(self) -> np.ndarray:
+        """From the frame on where the companion, as good a solution as the run, has left it."""
+        if not self.has("companion"):
+            return np.zeros_like(self.track("count", self.variables), bool)
+        apart = self.track("failed", self.variables, "companion") > 0
+        for variable in self.variables:
+            squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
+            apart |= self.relative(squared, variable) > PARTED**2
+        return np.logical_or.accumulate(apart, axis=1)
+
+    @cached_property
+    def misfit(self) -> float:
+        """Orders runs by how closely and how long they follow the data; infinite if one fails."""
+        if self.failure or any(outcome.status != "ok" for outcome in self.outcomes):
+            return np.inf
+        shares = [self.relative(self.track("squared", [v]), v) for v in self.variables]
+        return float(np.log(np.clip(shares, 1e-30, 1)).mean())
+
+
+def _kept_frames(
+    variables: tuple[str, ...], pieces: Sequence[Piece]
+) -> dict[View, dict[str, np.ndarray]]:
+    if not pieces[0].frames:
+        return {}
+    parts: dict[View, list[list]] = {
+        "main": [[frames.values for frames in piece.frames] for piece in pieces],
+        "companion": [[frames.companion for frames in piece.frames] for piece in pieces],
+    }
+    return {
+        view: {
+            name: np.concatenate(
+                [np.concatenate([b[name] for b in lane], axis=1) for lane in lanes]
+            )
+            for name in variables
+        }
+        for view, lanes in parts.items()
+        if lanes[0][0] is not None
+    }

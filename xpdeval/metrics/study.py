@@ -1,0 +1,263 @@
+"""What all the candidates of one evaluation share: the data, the options and the work done."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.equation import Equation
+from xpdeval.equation.terms import Term
+from xpdeval.fields.field import Field
+from xpdeval.metrics.cells import Cells
+from xpdeval.metrics.statistics import HALO, TRACK, Comparison, Statistic
+from xpdeval.metrics.stream.driver import run_pass
+from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.metrics.stream.run import Run
+from xpdeval.metrics.training import Training
+from xpdeval.numerics.engine import Window
+from xpdeval.numerics.solver import Solver
+
+if TYPE_CHECKING:
+    from xpdeval.metrics.case import Case
+
+Value = TypeVar("Value")
+
+# Rounding below this share of the data's spread is lost in the solver's own error.
+_ROUNDING_THAT_MATTERS = 1e-7
+_PATTERNS = "compare spectrum_distance, histogram_distance and order_parameter_error"
+_PERFECT = "a perfect prediction"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """An equation, as `stated` and in the data's units, or else a `prediction` made elsewhere."""
+
+    name: str
+    stated: Equation | None = None
+    equation: Equation | None = None
+    prediction: Field | None = None
+    note: str = ""
+    cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        if self.equation is not None:
+            return tuple(self.equation.variables)
+        assert self.prediction is not None
+        return self.prediction.evolving
+
+    @property
+    def key(self) -> Hashable:
+        """Equal equations share one run."""
+        return self if self.equation is None else self.equation
+
+
+@dataclass(eq=False)
+class Study:
+    """`field`, `probe`, `boundary` and `grid` are None when there is no data."""
+
+    candidates: tuple[Candidate, ...]
+    true_candidate: Candidate | None
+    field: Any
+    probe: Any
+    boundary: Any
+    cells: Cells
+    training: Training
+    solver: Solver
+    dictionary: tuple[Term, ...] | None = None
+    paper: bool = False
+    seed: int = 0
+    scales: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    fitted: frozenset[str] = frozenset()
+    keeps_frames: bool = False
+
+    def __post_init__(self) -> None:
+        self._cache: dict[Hashable, Any] = {}
+        self._totals: dict[Statistic, Any] = {}
+        self._runs: dict[Hashable, Run] = {}
+        self._compared: set[Comparison] = set()
+        #: Points with no value, by variable; known once the data has been read.
+        self.missing: Counter[str] = Counter()
+
+    @property
+    def truth(self) -> Equation | None:
+        """In the data's units."""
+        return self.true_candidate.equation if self.true_candidate else None
+
+    @property
+    def stated_truth(self) -> Equation | None:
+        return self.true_candidate.stated if self.true_candidate else None
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return self.cells.dims
+
+    @cached_property
+    def grid(self) -> Any:
+        return None if self.field is None else self.field.grid(self.boundary.periodic)
+
+    @cached_property
+    def cases(self) -> tuple[Case, ...]:
+        """The candidates, pooled over their fields. The truth is not among them."""
+        from xpdeval.metrics.case import Case
+
+        return tuple(Case(candidate, self, candidate.variables) for candidate in self.candidates)
+
+    @cached_property
+    def everyone(self) -> tuple[Candidate, ...]:
+        return (*self.candidates, *([self.true_candidate] if self.true_candidate else []))
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        """The distinct equations of the candidates and the truth, in the data's units."""
+        return tuple(dict.fromkeys(c.equation for c in self.everyone if c.equation is not None))
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """The noise that scores allow for: none on clean data, or under the paper's protocol."""
+        matters = not self.paper and self.probe.noisy
+        return {name: self.probe.noise[name] if matters else 0.0 for name in self.field.variables}
+
+    @cached_property
+    def no_trajectory(self) -> str:
+        """Why an equation cannot be set beside this data frame by frame; empty if it can."""
+        if not self.probe.coherent:
+            return (
+                "successive frames are incoherent, as images of different spots are, so there is "
+                f"no trajectory to follow: {_PATTERNS}. If they do follow from each other, set "
+                "attrs['coherent'] = 1"
+            )
+        if self.fitted:
+            return f"with scales still to be fitted there is no trajectory to follow: {_PATTERNS}"
+        return ""
+
+    @cached_property
+    def scored_frames(self) -> np.ndarray:
+        """For each frame, whether any of it lies outside the training part."""
+        frames = np.zeros(len(self.field.times), bool)
+        if not self.training:
+            return ~frames
+        members, times, *space = self.training.sides
+        whole = all(side is None or side.all() for side in (members, *space))
+        return ~times if whole and times is not None else ~frames
+
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def first(self, members: slice = slice(None)) -> Window:
+        """The first few frames."""
+        key = ("first frames", members.indices(self.field.n_members))
+        return self.cached(key, lambda: self.field.window(members, slice(2 * HALO + 1)))
+
+    def label(self, array: np.ndarray, *dims: str) -> xr.DataArray:
+        """An array over "member" (the flattened ensemble), "t" and so on, on the data's dims."""
+        return self.cells.label(array, *dims)
+
+    def pool(self, array: xr.DataArray) -> xr.DataArray:
+        """The sum over those dims of the data that are not `by` dims."""
+        pooled = self.cells.pooled_dims(array.dims)
+        return array.sum(pooled, skipna=False) if pooled else array
+
+    def total(self, statistic: Statistic) -> Any:
+        if statistic not in self._totals:
+            self.gather([statistic])
+        return self._totals[statistic]
+
+    def run(self, candidate: Candidate, comparison: Comparison = TRACK) -> Run | None:
+        """None for an equation if the frames are no trajectory that it could follow."""
+        if comparison not in self._compared:
+            self.gather([comparison])
+        return self._runs.get(candidate.key)
+
+    @cached_property
+    def pacer(self) -> Run | None:
+        """The run that stands for the true law, and so sets the floor and the horizon.
+
+        It is the truth's, else that of the candidate that follows the data best.
+        """
+        contenders = [self.true_candidate] if self.true_candidate else self.candidates
+        runs = [self.run(c) for c in contenders if c.equation is not None]
+        sound = [run for run in runs if run and run.misfit < np.inf]
+        return min(sound, key=lambda run: run.misfit, default=self._runs.get(_PERFECT))
+
+    def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
+        """Make one pass over the data for whichever of these have not been gathered yet."""
+        wanted = list(dict.fromkeys(requests))
+        statistics = [r for r in wanted if isinstance(r, Statistic) and r not in self._totals]
+        comparisons = [r for r in wanted if isinstance(r, Comparison) and r not in self._compared]
+        subjects, fields = self._subjects() if comparisons else ({}, [self.field])
+        self._compared.update(comparisons, [TRACK] if comparisons else [])
+        if not statistics and not subjects:
+            return
+        plan = dataclasses.replace(
+            self.plan,
+            statistics=tuple(statistics),
+            comparisons=tuple(dict.fromkeys([TRACK, *comparisons])),
+            subjects=tuple(subjects.values()),
+            keeps_frames=self.keeps_frames,
+        )
+        harvests = run_pass(fields, plan)
+        self.missing = sum((harvest.missing for harvest in harvests), Counter())
+        for index, statistic in enumerate(statistics):
+            self._totals[statistic] = statistic.combine([h.statistics[index] for h in harvests])
+        for index, (key, subject) in enumerate(subjects.items()):
+            run = Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
+            self._runs.setdefault(key, run).sums.update(run.sums)
+
+    def solved_whole(self, equation: Equation) -> Run:
+        """A run of `equation` that keeps its frames."""
+        subject = Subject(equation.variables, equation)
+        plan = dataclasses.replace(
+            self.plan, comparisons=(TRACK,), subjects=(subject,), keeps_frames=True
+        )
+        return Run.of(subject.variables, [h.subjects[0] for h in run_pass([self.field], plan)])
+
+    @cached_property
+    def plan(self) -> Plan:
+        """How to solve on this data, with nothing to gather yet."""
+        rounding = {
+            name: level
+            for name, level in ({} if self.paper else self.probe.noise).items()
+            if level > _ROUNDING_THAT_MATTERS * self.probe.std[name]
+        }
+        return Plan(
+            grid=self.grid,
+            times=self.field.times,
+            boundary=self.boundary,
+            solver=self.solver,
+            seed=self.seed,
+            noise=self.noise,
+            rounding=rounding,
+            training=self.training,
+            by=self.by,
+        )
+
+    def _subjects(self) -> tuple[dict[Hashable, Subject], list[Field]]:
+        subjects: dict[Hashable, Subject] = {}
+        fields = [self.field]
+        for candidate in self.everyone:
+            if candidate.prediction is not None:
+                subjects[candidate.key] = Subject(candidate.variables, source=len(fields))
+                fields.append(candidate.prediction)
+            elif not self.no_trajectory:
+                # The paper's protocol sets no horizon, which is all the truth's companion is for.
+                companion = not (self.paper and candidate is self.true_candidate)
+                subject = Subject(
+                    candidate.variables,
+                    candidate.equation,
+                    floor=self.truth is None,
+                    companion=companion,
+                )
+                subjects.setdefault(candidate.key, subject)
+        if not self.equations and any(self.noise.values()) and self.probe.coherent:
+            subjects[_PERFECT] = Subject(self.field.evolving, floor=True)
+        return subjects, fields

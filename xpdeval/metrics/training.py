@@ -1,0 +1,104 @@
+"""The part of the data that the candidates were fitted on, which is left out of the scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpdeval.fields.field import Field
+
+# In steps of the axis: slice(0, 0.3) must take in a time stored as 0.30000000000000004.
+_LABEL_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A box: a flag per member, per frame and per point of each axis, or None for all of them."""
+
+    sides: tuple[np.ndarray | None, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.sides)
+
+    def scored(self, members: slice, frames: slice, space_dims: int) -> np.ndarray:
+        """False inside the box; it broadcasts to (member, frame, *space)."""
+        rank = 2 + space_dims
+        inside = np.full((1,) * rank, bool(self))
+        for axis, side in enumerate(self.sides):
+            if side is not None:
+                part = side[(members, frames)[axis]] if axis < 2 else side
+                inside = inside & part.reshape([-1 if a == axis else 1 for a in range(rank)])
+        return ~inside
+
+
+def training_part(train: Mapping[str, Any] | None, field: Field) -> Training:
+    """Read `train=`, whose values select by label as `.sel` does."""
+    if train is None:
+        return Training()
+    if not isinstance(train, Mapping) or not train:
+        raise ValueError('train= takes a dict by dim, such as {"t": slice(0, 5)}.')
+    flags = {}
+    for name, selection in train.items():
+        dim = own_dim(name, field, option="train")
+        flags[dim] = _selected(field, dim, selection)
+        if not flags[dim].any():
+            raise ValueError(f"train= selects nothing along {name!r}: {selection!r}.")
+    if all(flag.all() for flag in flags.values()):
+        raise ValueError("train= covers all of the data, so nothing is left to score. Narrow it.")
+    members = np.ones(field.ensemble_shape, bool)
+    for axis, dim in enumerate(field.ensemble):
+        if dim in flags:
+            members &= flags[dim].reshape([-1 if a == axis else 1 for a in range(members.ndim)])
+    return Training((members.ravel(), *(flags.get(dim) for dim in ("t", *field.space))))
+
+
+def own_dim(name: str, field: Field, *, option: str) -> str:
+    """Our name for a dim, given either that or the user's."""
+    names = {labels.name: dim for dim, labels in field.labels.items()} | {d: d for d in field.dims}
+    if name not in names:
+        raise ValueError(
+            f"{option}= names {name!r}, which is not a dim of the data ({', '.join(field.dims)})."
+        )
+    return names[name]
+
+
+def _selected(field: Field, dim: str, selection: Any) -> np.ndarray:
+    size = field.data.sizes[dim]
+    if dim in field.ensemble:
+        return np.isin(np.arange(size), _positions(field, dim, selection))
+    points = field.points(dim)
+    slack = _LABEL_TOLERANCE * np.diff(points).min() if size > 1 else 0.0
+
+    def numbers(labels: Any) -> np.ndarray:
+        return field.to_times(labels) if dim == "t" else np.atleast_1d(np.asarray(labels, float))
+
+    if isinstance(selection, slice):
+        ends = [
+            None if end is None else numbers(end)[0] for end in (selection.start, selection.stop)
+        ]
+        low, high = (
+            -np.inf if ends[0] is None else ends[0],
+            np.inf if ends[1] is None else ends[1],
+        )
+        inside = np.flatnonzero(
+            (points >= min(low, high) - slack) & (points <= max(low, high) + slack)
+        )
+        return np.isin(np.arange(size), inside[:: selection.step])
+    near = np.abs(points[:, None] - numbers(selection)) <= slack
+    if not near.any(axis=0).all():
+        raise ValueError(
+            f"train= lists values of {dim} that the data does not have: {selection!r}. "
+            "For a range, use slice(start, stop)."
+        )
+    return near.any(axis=1)
+
+
+def _positions(field: Field, dim: str, selection: Any) -> np.ndarray:
+    labels = field.data[dim]
+    try:
+        return labels.copy(data=np.arange(labels.size)).sel({dim: selection}).values
+    except (KeyError, IndexError, TypeError) as error:
+        raise ValueError(f"train= names a {dim} that the data lacks: {selection!r}.") from error
