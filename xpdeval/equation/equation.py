@@ -12,6 +12,7 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import laws_latex, unexpanded_latex
 from xpdeval.equation.names import SPACE
 from xpdeval.equation.reader import Context, Reading, in_dims, read_text, with_declarations
+from xpdeval.equation.scope import without_rates
 from xpdeval.equation.sources import as_text
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, inside
 
@@ -141,7 +142,9 @@ class Equation:
             )
         if not fields:
             return bound
-        if misread := sorted(self._reading.guesses.intersection(fields) - {*SPACE, "t"}):
+        if misread := sorted(
+            self._reading.guesses.intersection(without_rates(fields)) - {*SPACE, "t"}
+        ):
             raise EquationError(
                 f"'{misread[0]}' is a field of the data, but the equation was read without knowing "
                 f"that. Pass fields={list(fields)} to Equation."

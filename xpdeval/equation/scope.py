@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -132,18 +132,27 @@ _APPLIED = re.compile(
 )
 
 
+def _derivatives(text: str, params: Container[str]) -> Iterator[tuple[str, str]]:
+    for word in set(_LEXEMES.findall(text)):
+        if word not in params and (match := _DERIVED.fullmatch(word[:_LONGEST_WORD])):
+            yield match[1], match[2]
+
+
+def evolving_names(text: str, params: Container[str] = ()) -> set[str]:
+    """The names that the text takes a time derivative of."""
+    names = {stem for stem, along in _derivatives(text, params) if TIME in along}
+    names.update(name for found in _EVOLVING.findall(text) for name in found)
+    return names - {"", "d", "D"}
+
+
 def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[str, ...]:
     """The names that the text itself shows to be fields, by taking derivatives of them.
 
     Any name with a time derivative counts. With a space derivative only a short one does,
     since vw_y is more likely a product than a new field.
     """
-    evolving: set[str] = set()
-    varying: set[str] = set()
-    for word in set(_LEXEMES.findall(text)):
-        if (match := _DERIVED.fullmatch(word[:_LONGEST_WORD])) and word not in scope.values:
-            (evolving if TIME in match[2] else varying).add(match[1])
-    evolving.update(filter(None, (name for found in _EVOLVING.findall(text) for name in found)))
+    evolving = evolving_names(text, scope.values)
+    varying = {stem for stem, along in _derivatives(text, scope.values) if TIME not in along}
     if re.search(r"[(∇Δ∂]|D_", text):
         varying.update(filter(None, (name for found in _VARYING.findall(text) for name in found)))
         evolving.update(_APPLIED.findall(text))
@@ -164,7 +173,13 @@ def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[
     return tuple(found)
 
 
+def without_rates(fields: Iterable[str]) -> tuple[str, ...]:
+    """Beside u, a variable called u_t is its rate of change and no field of its own."""
+    fields = tuple(fields)
+    return tuple(f for f in fields if f == (stem := re.sub(r"_t+$", "", f)) or stem not in fields)
+
+
 def spellings(fields: Iterable[str]) -> tuple[tuple[str, str], ...]:
     """Each field under its own name and, for φ or k₁, under the spelled-out one."""
-    fields = tuple(fields)
+    fields = without_rates(fields)
     return tuple(({spelled_out(name): name for name in fields} | {n: n for n in fields}).items())

@@ -9,7 +9,7 @@ import cmath
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
@@ -20,10 +20,19 @@ _MONOMIAL = re.compile(r"[A-Za-z][\w*^ ]*+(?<![*^ ])")
 _CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
 
 
+@dataclass(frozen=True)
+class TermLists:
+    """(term, coefficient) pairs under each field's name or left side, or under None."""
+
+    laws: Mapping[str | None, Sequence[tuple[Any, Any]]]
+
+
 def as_text(source: Any, context: Context) -> tuple[str, Context]:
     """The source as text, and the context with whatever the source adds to it."""
     if isinstance(source, str):
         return source, context
+    if isinstance(source, TermLists):
+        return _from_pairs(source.laws, context)
     if _is_sympy(source):
         from xpdeval.equation.symbolic import sympy_text
 
@@ -118,13 +127,12 @@ def _from_table(table: Any, context: Context) -> tuple[str, Context]:
     laws: dict[Any, list[tuple[Any, Any]]] = {key: [] for key in lefts}
     for key, term, value in zip(keys, table["term"], table["coefficient"], strict=True):
         laws.setdefault(key, []).append((term, value))
-    return from_pairs({lefts.get(key, key): pairs for key, pairs in laws.items()}, context)
+    return _from_pairs({lefts.get(key, key): pairs for key, pairs in laws.items()}, context)
 
 
-def from_pairs(
+def _from_pairs(
     laws: Mapping[str | None, Sequence[tuple[Any, Any]]], context: Context
 ) -> tuple[str, Context]:
-    """(term, coefficient) pairs under each field's name or left side, or under None."""
     texts = []
     for key, pairs in (laws or {None: []}).items():
         lefts = None if key is None else [_left_side(str(key))]

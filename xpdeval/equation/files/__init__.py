@@ -1,0 +1,120 @@
+"""Many equations from a file, a folder or a DataFrame."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from xpdeval._extras import require
+from xpdeval.equation.equation import Equation
+from xpdeval.equation.errors import EquationError
+from xpdeval.equation.files.entries import OPTIONS, Entry, decoded
+from xpdeval.equation.files.records import json_entries, merged_options, toml_entries
+from xpdeval.equation.files.tables import csv_entries, frame_entries
+from xpdeval.equation.files.text import text_entries
+
+MAX_FILE_BYTES = 20_000_000
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv"), csv_entries),
+    **dict.fromkeys((".json", ".jsonl"), json_entries),
+    **dict.fromkeys((".txt", ".eq", ".eqn", ".pde", ".tex"), text_entries),
+    ".toml": toml_entries,
+}
+
+
+def read_equations(path: Any, **options: Any) -> dict[str, Equation]:
+    """The equations in a file, a folder or a DataFrame, by name.
+
+    A file is text, CSV, TSV, xlsx, JSON or TOML. An equation with no name of its own takes the
+    file's, with a number if there are several. The options are `Equation`'s, and those that the
+    file gives for an equation come before them.
+    """
+    if unknown := sorted(set(options) - set(OPTIONS)):
+        raise TypeError(f"{unknown[0]!r} is not an option. The options: {', '.join(OPTIONS)}.")
+    if hasattr(path, "columns"):
+        return _equations(_lazily(path), "the table", "equation", options)
+    path = Path(os.fspath(path)).expanduser()
+    if not os.path.isdir(path):
+        return _equations(_file_entries(path), str(path), path.stem, options)
+    files = sorted(filter(_holds_equations, path.iterdir()), key=_natural_order)
+    if not files:
+        raise EquationError(f"{path} holds no equation files ({', '.join(_READERS)}, .xlsx).")
+    read = [
+        (file, _equations(_file_entries(file), str(file), file.stem, options)) for file in files
+    ]
+    names = [name for _, found in read for name in found]
+    repeated = (
+        {name for name in names if names.count(name) > 1} if len(set(names)) < len(names) else ()
+    )
+    return {
+        f"{file.name}/{name}" if name in repeated else name: equation
+        for file, found in read
+        for name, equation in found.items()
+    }
+
+
+def _holds_equations(path: Path) -> bool:
+    aside = path.name.startswith((".", "~$")) or path.stem.lower() in ("readme", "license")
+    return path.is_file() and path.suffix.lower() in (*_READERS, ".xlsx") and not aside
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _lazily(frame: Any) -> Iterator[Entry]:
+    yield from frame_entries(frame)
+
+
+def _file_entries(path: Path) -> Iterator[Entry]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise EquationError(f"The file cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise EquationError(f"The file passes the limit of {MAX_FILE_BYTES // 10**6} MB.")
+    if data.startswith(b"PK\x03\x04"):
+        yield from frame_entries(_first_sheet(path), header=False)
+    else:
+        yield from _READERS.get(path.suffix.lower(), text_entries)(decoded(data))
+
+
+def _first_sheet(path: Path) -> Any:
+    import pandas as pd
+
+    require("openpyxl", extra="excel")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size <= 10 * MAX_FILE_BYTES:
+            return pd.read_excel(path, header=None, engine="openpyxl", keep_default_na=False)
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError):
+        raise EquationError("This is not a whole xlsx workbook.") from None
+    raise EquationError(f"The workbook unpacks to more than {MAX_FILE_BYTES // 10**5} MB.")
+
+
+def _equations(
+    entries: Iterable[Entry], where: str, stem: str, options: dict[str, Any]
+) -> dict[str, Equation]:
+    try:
+        listed = list(entries)
+    except EquationError as error:
+        raise EquationError(f"{where}: {error}") from None
+    if not listed:
+        raise EquationError(f"There are no equations in {where}.")
+    equations: dict[str, Equation] = {}
+    for number, entry in enumerate(listed, 1):
+        name = entry.name or (stem if len(listed) == 1 else f"{stem}_{number}")
+        place = ", ".join(filter(None, (where, entry.place, entry.name and repr(entry.name))))
+        if name in equations:
+            raise EquationError(f"{place}: there are two equations of this name.")
+        try:
+            equations[name] = Equation(entry.source, **merged_options(options, entry.options))
+        except EquationError as error:
+            raise EquationError(f"{place}: {error}") from None
+    return equations

@@ -1,0 +1,100 @@
+"""Equations in a text file: one to a line, with or without a name before it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from xpdeval.equation.dialects import Known, translate
+from xpdeval.equation.errors import EquationError
+from xpdeval.equation.files.entries import Entry
+from xpdeval.equation.scope import NUMBER, evolving_names
+
+_COEFFICIENT = rf"\s*+[-+−]?{NUMBER}j?\s*+,?\s*+"
+_HEADING = re.compile(r"\s*+(?:\[([^\[\]=]++)\]|([^:={}]++):)\s*+")
+_NAMED = re.compile(r"\s*+(?:([^:={}\\]++):(?!=)|([^:={}\\]++)=(?=[^=]++=))(.*)")
+_DISPLAYED = re.compile(
+    r"\\begin\{(equation|align|gather|multline|eqnarray)(\*?)\}(?P<a>.*?)\\end\{\1\2\}"
+    r"|\$\$(?P<b>.*?)\$\$|(?<!\\)\\\[(?P<c>.*?)\\\]",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class _Statement:
+    name: str | None
+    text: str
+    line: int
+
+
+def text_entries(text: str) -> Iterator[Entry]:
+    """Lines that follow each other are one system until a name, or a field's second law, comes."""
+    if displayed := [m for m in _DISPLAYED.finditer(text) if "=" in m[0]]:
+        for match in displayed:
+            line = text.count("\n", 0, match.start()) + 1
+            yield Entry(match["a"] or match["b"] or match["c"], place=f"line {line}")
+        return
+    groups: list[list[_Statement]] = []
+    evolving: set[str] = set()
+    for statement in _statements(text):
+        fields = _evolving(statement.text)
+        declaration = re.match(r"\s*(given|fields) ", statement.text) is not None
+        joins = declaration or (fields and evolving and not fields & evolving)
+        if groups and statement.name is None and joins:
+            groups[-1].append(statement)
+            evolving |= fields
+        else:
+            groups.append([statement])
+            evolving = fields
+    for group in groups:
+        yield Entry("\n".join(s.text for s in group), group[0].name, f"line {group[0].line}")
+
+
+def _evolving(text: str) -> set[str]:
+    """The fields whose time derivatives stand on the left, or failing that anywhere."""
+    try:
+        translated = translate(text, None, Known(None, None, frozenset())).text
+    except EquationError:
+        return set()
+    lefts = "=;".join(part.partition("=")[0] for part in translated.split(";")) + "="
+    return evolving_names(lefts) or evolving_names(translated)
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    current: _Statement | None = None
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.partition("#")[0].rstrip()
+        if not line.strip() or re.match(r"\s*(%|\{')", line):
+            continue
+        heading = _HEADING.fullmatch(line)
+        if current and not heading and _continues(current.text, line):
+            current = replace(current, text=f"{current.text}\n{line}".lstrip("\n"))
+            continue
+        if current:
+            yield current
+        named = None if _is_listed_term(line) else _NAMED.fullmatch(line)
+        if heading and not re.search(r"\d.*[, ].*\d\]", line):
+            current = _Statement((heading[1] or heading[2]).strip(), "", number)
+        elif named and not (
+            named[2] and (_evolving(f"{named[2]}=") or ";" in named[3].split("=")[0])
+        ):
+            current = _Statement((named[1] or named[2]).strip(), named[3].strip(), number)
+        else:
+            current = _Statement(None, line, number)
+    if current:
+        yield current
+
+
+def _is_listed_term(line: str) -> bool:
+    return re.fullmatch(rf"[^:={{}}]++:{_COEFFICIENT}", line) is not None
+
+
+def _continues(text: str, line: str) -> bool:
+    if not text:
+        return True
+    if _is_listed_term(line):
+        return _is_listed_term(text.rpartition("\n")[2])
+    if re.search(r"[-+−*/=(]\Z", text) or line.lstrip()[0] == "=":
+        return True
+    return "=" in text and "=" not in line and ":" not in line and line.lstrip()[0] in "+-−*&)"

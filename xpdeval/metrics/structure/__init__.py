@@ -1,0 +1,1 @@
+"""Metrics read off the equations alone: their terms, coefficients and size."""

@@ -1,0 +1,185 @@
+"""Did the candidate find the true terms?"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from xpdeval.equation import Law, Sum
+from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
+from xpdeval.equation.skeleton import difference_in_form, listed
+from xpdeval.equation.tree import Node, expression_tree
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.registry import register_metric
+from xpdeval.metrics.result import Result, Undefined
+from xpdeval.metrics.structure.matched import matched, require_true_law
+
+_NEEDS = ("equation", "truth")
+# The edit distance takes time and memory in proportion to the product of the two trees' sizes.
+_MOST_NODE_PAIRS = 250_000
+
+
+def _counts(matching: Matching) -> tuple[int, int, int]:
+    """The numbers of terms that are shared, spurious and missed."""
+    spurious = sum(not pair.true for pair in matching.pairs)
+    missed = sum(not pair.found for pair in matching.pairs)
+    return len(matching.pairs) - spurious - missed, spurious, missed
+
+
+def _share(part: int, whole: int, matching: Matching) -> Result:
+    missing = [pair.term for pair in matching.pairs if not pair.found]
+    extra = [pair.term for pair in matching.pairs if not pair.true]
+    notes = [matching.note] if matching.note else []
+    notes += [f"{word} {listed(t)}" for word, t in (("missing", missing), ("extra", extra)) if t]
+    return Result(part / whole if whole else 1.0, note="; ".join(notes))
+
+
+@register_metric(
+    question="Q5", also=("Q3",), better="higher", suites=("default", "paper"), needs=_NEEDS, worst=0
+)
+def tpr(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
+    r"""The share of all terms, true or found, that both equations have (Jaccard's index).
+
+    .. math:: \frac{TP}{TP + FP + FN}
+
+    From 0 to 1; the paper's (4) and (7). Terms are compared after expansion, and a tiny
+    coefficient counts as much as a large one. A fractional derivative matches one of the same kind,
+    or the ordinary derivative that it tends to, whose order is within `order_tolerance`; so it is
+    for every recovery metric. Laws of different order in time have no term in common.
+    """
+    matching = matched(case, order_tolerance)
+    return _share(_counts(matching)[0], len(matching.pairs), matching)
+
+
+@register_metric(
+    question="Q5", also=("Q3",), better="higher", suites=("paper",), needs=_NEEDS, worst=0
+)
+def precision(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
+    r"""The share of the candidate's terms that are true.
+
+    .. math:: \frac{TP}{TP + FP}
+
+    From 0 to 1; the paper's (5). It is undefined for a candidate with no terms.
+    """
+    matching = matched(case, order_tolerance)
+    shared, spurious, missed = _counts(matching)
+    if missed and not shared + spurious:
+        raise Undefined("the candidate has no terms")
+    return _share(shared, shared + spurious, matching)
+
+
+@register_metric(question="Q5", better="higher", suites=("paper",), needs=_NEEDS, worst=0)
+def recall(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
+    r"""The share of the true terms that the candidate has.
+
+    .. math:: \frac{TP}{TP + FN}
+
+    From 0 to 1; the paper's (6). A candidate that keeps the whole library scores 1.
+    """
+    matching = matched(case, order_tolerance)
+    shared, spurious, missed = _counts(matching)
+    if spurious and not shared + missed:
+        raise Undefined("the truth has no terms")
+    return _share(shared, shared + missed, matching)
+
+
+@register_metric(question="Q5", better="higher", needs=_NEEDS, worst=0)
+def f1(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
+    r"""The harmonic mean of `precision` and `recall`.
+
+    .. math:: \frac{2\,TP}{2\,TP + FP + FN}
+
+    From 0 to 1. It orders candidates just as `tpr` does.
+    """
+    matching = matched(case, order_tolerance)
+    shared, spurious, missed = _counts(matching)
+    return _share(2 * shared, 2 * shared + spurious + missed, matching)
+
+
+@register_metric(question="Q5", better="higher", needs=_NEEDS, worst=0)
+def equivalent(case: Case) -> Result:
+    r"""Whether the candidate is the true equation up to the values of its constants.
+
+    .. math:: \exists\, c \ne 0 :\; \hat F(u; c) \equiv F(u)
+
+    1 or 0, decided on the canonical forms, with no model and no tolerance. The constants are the
+    coefficients, whatever their sign and inside functions too, the fractional orders, and the
+    exponents that are not whole. None may vanish, so a spurious term gives 0. Where the forms
+    differ but hold functions or fractions, SymPy looks for an identity that makes them
+    proportional, such as sin(2u) = 2 sin(u) cos(u); that is tried up to 80 nodes and powers of 6.
+    """
+    require_true_law(case)
+    laws = {law.variable: law for law in case.laws}
+    differences = [
+        difference_in_form(laws.pop(truth.variable), truth)
+        if truth.variable in laws
+        else f"the candidate has no law for {truth.variable}"
+        for truth in case.true_laws
+    ]
+    differences += [f"the truth has no law for {name}" for name in laws]
+    note = "; ".join(filter(None, differences))
+    return Result(float(not note), note=note)
+
+
+@register_metric(question="Q5", better="lower", needs=_NEEDS)
+def tree_edit_distance(case: Case, *, normalized: bool = False) -> float:
+    r"""The fewest nodes to insert, delete or relabel to turn one expression tree into the other.
+
+    .. math:: \min_{e:\ \hat T \to T} |e|
+
+    0 or more, by the APTED algorithm of Pawlik and Augsten. Every term has one node for its
+    coefficient, whatever the value, and children stand in canonical order, so the way that an
+    equation was written does not matter. `normalized` divides by the size of the true tree.
+    """
+    require_true_law(case)
+    found, true = _laws_tree(case.laws), _laws_tree(case.true_laws)
+    if found.size * true.size > _MOST_NODE_PAIRS:
+        raise Undefined(f"trees of {found.size} and {true.size} nodes are too large to compare")
+    size = sum(expression_tree(law.rhs, unit_coefficients=True).size for law in case.true_laws)
+    return _edit_distance(found, true) / (size if normalized else 1)
+
+
+def _laws_tree(laws: tuple[Law, ...]) -> Node:
+    sides = (
+        (expression_tree(Sum.of(law.lhs)), expression_tree(law.rhs, unit_coefficients=True))
+        for law in sorted(laws, key=lambda law: law.variable)
+    )
+    return Node(";", tuple(Node("=", pair) for pair in sides))
+
+
+@lru_cache(maxsize=1024)
+def _edit_distance(first: Node, second: Node) -> int:
+    if first == second:
+        return 0
+    from apted import APTED
+    from apted.helpers import Tree
+
+    def copied(node: Node) -> Any:
+        return Tree(node.label, *map(copied, node.children))
+
+    return int(APTED(copied(first), copied(second)).compute_edit_distance())
+
+
+@register_metric(question="Q5", better="lower", needs=_NEEDS)
+def order_error(case: Case) -> Result:
+    r"""The largest error in the order of a fractional derivative.
+
+    .. math:: \max_i |\hat\beta_i - \beta_i|
+
+    0 or more. Each fractional derivative, in time or in space, is paired with the nearest of its
+    kind in the other equation, or else with the ordinary derivative next to it: u_xx for
+    riesz(u, 1.5) is an error of 0.5. It is undefined where a true one has no counterpart, and
+    where neither equation has any.
+    """
+    orders = matched(case, math.inf).orders
+    sums = [part for law in case.true_laws for part in (Sum.of(law.lhs), law.rhs)]
+    paired = {true for true, _ in orders}
+    for factor in (factor for part in sums for factor in fractional_factors(part)):
+        if factor.order not in paired:
+            raise Undefined(f"the candidate has no counterpart of {factor}")
+    if not orders:
+        raise Undefined("no fractional derivative has a counterpart whose order could be compared")
+    true, found = max(orders, key=lambda pair: abs(pair[0] - pair[1]))
+    note = f"order {found:g} for {true:g}" if found != true else ""
+    return Result(abs(found - true), expected=0.0, note=note)
