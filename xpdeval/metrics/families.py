@@ -9,6 +9,8 @@ FAMILIES = (
     "fourier",
     "horizon",
     "shape",
+    "physics.invariances",
+    "physics.structure",
     "tradeoff",
     "convergence",
     "lyapunov",

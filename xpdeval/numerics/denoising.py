@@ -13,8 +13,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.stencils import apply_along
+
+#: The last mode to keep along each axis, or None for all.
+Band = tuple[int | None, ...]
 
 _MOST_WALL_MODES = 512
 # How many neighbouring modes along each axis are averaged to judge the signal, by dimension.
@@ -69,7 +73,7 @@ def white_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generato
     return rng.standard_normal(shape)
 
 
-def signal_band(values: np.ndarray, grid: Grid, noise: float) -> tuple[int | None, ...]:
+def signal_band(values: np.ndarray, grid: Grid, noise: float) -> Band:
     """Along each axis, the last mode in which sample frames hold signal; None if they all do."""
     band: list[int | None] = []
     for axis, position in zip(grid.axes, grid.array_axes, strict=True):
@@ -82,14 +86,24 @@ def signal_band(values: np.ndarray, grid: Grid, noise: float) -> tuple[int | Non
     return tuple(band)
 
 
-def low_pass(values: np.ndarray, grid: Grid, band: tuple[int | None, ...]) -> np.ndarray:
+def low_pass(values: np.ndarray, grid: Grid, band: Band) -> np.ndarray:
     """Drop the modes beyond `band`. Unlike `denoise` this is linear, and the same for any frame."""
     for axis, position, last in zip(grid.axes, grid.array_axes, band, strict=True):
-        if last is not None:
+        if last is not None and _fourier(axis) and not np.iscomplexobj(values):
+            modes = np.take(np.fft.rfft(values, axis=position), range(last + 1), axis=position)
+            values = np.fft.irfft(modes, axis.size, axis=position)
+        elif last is not None:
             kept = (_ranks(axis) <= last).reshape(-1, *[1] * (-1 - position))
             smooth = _backward(kept * _forward(values, axis, position), axis, position)
             values = smooth if np.iscomplexobj(values) else smooth.real
     return values
+
+
+def smoothed(values: np.ndarray, grid: Grid, band: Band) -> np.ndarray:
+    """As `low_pass`, for frames that may have holes. These stay NaN."""
+    if np.isfinite(values.sum()):
+        return low_pass(values, grid, band)
+    return np.where(np.isnan(values), np.nan, low_pass(fill_holes(values, grid), grid, band))
 
 
 def _fourier(axis: Axis) -> bool:

@@ -72,27 +72,20 @@ def time_derivative(
 
     The rule is of order 8 inside and 4 at the ends. With too few frames the result is NaN.
     """
-    from scipy.sparse import csr_array
-
     count = len(times)
-    centres = np.arange(count)[frames]
-    shape = (len(values), len(centres), *values.shape[2:])
-    if count <= order or not len(centres):
+    shape = (len(values), len(times[frames]), *values.shape[2:])
+    if order >= min(count, TIME_REACH + 1):
         return np.full(shape, np.nan, values.dtype)
-    reach = max(min(TIME_REACH, count - 1) - coarsening, order)
-    nodes = centres[:, None] + np.arange(-reach, reach + 1)
-    used = (nodes >= 0) & (nodes < count)
-    nodes = nodes.clip(0, count - 1)
-    weights = difference_weights(times[nodes] - times[centres, None], used, order)
-    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
-    matrix = csr_array((weights[used], nodes[used], starts), shape=(len(centres), count))
-    return np.stack([matrix @ member.reshape(count, -1) for member in values]).reshape(shape)
+    matrix = _time_matrix(times.astype(float).tobytes(), order, coarsening)[frames]
+    parts = [matrix @ member.reshape(count, -1) for member in values]
+    return (parts[0] if len(parts) == 1 else np.stack(parts)).reshape(shape)
 
 
 class Derivatives:
     """The value of any jet or coordinate on some `frames` of a window, each computed once.
 
     Call it, or pass it as the `lookup` of `evaluate_sum`. Arrays are (member, frame, *space).
+    `known` gives values outright, as it must for fractional derivatives in time.
     """
 
     def __init__(
@@ -102,9 +95,11 @@ class Derivatives:
         frames: slice | np.ndarray = slice(None),
         *,
         coarsening: int = 0,
+        known: Mapping[Any, np.ndarray] | None = None,
     ) -> None:
         self.grid, self.window, self.frames, self.coarsening = grid, window, frames, coarsening
-        self._known: dict[Jet | Fractional, np.ndarray] = {}
+        self._given = known or {}
+        self._known: dict[Jet | Fractional, np.ndarray] = dict(self._given)
         self._spectra: dict[tuple[Jet, str], np.ndarray] = {}
 
     def __call__(self, factor: Jet | Coordinate | Fractional) -> np.ndarray:
@@ -113,9 +108,26 @@ class Derivatives:
                 return self.window.times[self.frames].reshape(-1, *[1] * len(self.grid.axes))
             return self.grid.coordinates[factor.name]
         if factor not in self._known:
-            is_jet = isinstance(factor, Jet)
-            self._known[factor] = self._jet(factor) if is_jet else self._fractional(factor)
+            found = self._jet(factor) if isinstance(factor, Jet) else self._fractional(factor)
+            self._known[factor] = found
         return self._known[factor]
+
+    def narrowed(self, selection: slice | np.ndarray, *, coarsening: int = 0) -> Derivatives:
+        """A fresh lookup for some of these frames."""
+        numbers = np.arange(len(self.window.times))[self.frames][selection]
+        consecutive = numbers[-1] - numbers[0] == len(numbers) - 1
+        frames = slice(numbers[0], numbers[-1] + 1) if consecutive else numbers
+        known = {factor: values[:, selection] for factor, values in self._given.items()}
+        return Derivatives(self.grid, self.window, frames, coarsening=coarsening, known=known)
+
+    def with_known(self, known: Mapping[Any, np.ndarray]) -> Derivatives:
+        return Derivatives(self.grid, self.window, self.frames, known=known)
+
+    def can_take(self, jet: Jet) -> bool:
+        """Whether there are enough frames and points for this derivative."""
+        walled = (axis for axis in self.grid.axes if not axis.periodic)
+        enough = jet.order("t") < min(len(self.window.times), TIME_REACH + 1)
+        return enough and all(jet.order(axis.name) < axis.size for axis in walled)
 
     def _jet(self, jet: Jet) -> np.ndarray:
         in_space = [(dim, order) for dim, order in jet.orders if dim != "t"]
@@ -135,7 +147,11 @@ class Derivatives:
         return _along(values, axis, position, order, self.coarsening, spectrum)
 
     def _fractional(self, factor: Fractional) -> np.ndarray:
-        raise NotImplementedError(str(factor))
+        from xpdeval.numerics.nonlocal_space import fractional_in_space
+
+        if factor.dim == "t":
+            raise ValueError(f"{factor} depends on the whole past, which a window does not hold.")
+        return fractional_in_space(self(factor.operand), self.grid, factor)
 
 
 def differencing_error(levels: Iterable[np.ndarray]) -> np.ndarray:
@@ -150,6 +166,21 @@ def differencing_error(levels: Iterable[np.ndarray]) -> np.ndarray:
     # Doubled, since fine scales make up more of each further step and shrink more slowly.
     ratio = 2 * np.sqrt(np.divide(new, old, out=np.ones_like(new), where=old > 0))
     return last * np.minimum(ratio, 1.0)
+
+
+@lru_cache(maxsize=16)
+def _time_matrix(stored: bytes, order: int, coarsening: int) -> Any:
+    from scipy.sparse import csr_array
+
+    times = np.frombuffer(stored)
+    count = len(times)
+    reach = max(min(TIME_REACH, count - 1) - coarsening, order)
+    nodes = np.arange(count)[:, None] + np.arange(-reach, reach + 1)
+    used = (nodes >= 0) & (nodes < count)
+    nodes = nodes.clip(0, count - 1)
+    weights = difference_weights(times[nodes] - times[:, None], used, order)
+    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+    return csr_array((weights[used], nodes[used], starts), shape=(count, count))
 
 
 def _along(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -34,23 +34,31 @@ def bridge_gaps(
     return values
 
 
-def fill_holes(frame: np.ndarray, grid: Grid, *, smooth: bool = True) -> np.ndarray:
-    """Fill every NaN of one frame with the surface of least curvature, or else of least slope."""
-    from scipy.sparse.linalg import cg, spsolve
+def fill_holes(values: np.ndarray, grid: Grid, *, smooth: bool = True) -> np.ndarray:
+    """Fill each frame of (..., *space) with the surface of least curvature, or of least slope.
 
-    missing = np.isnan(frame).ravel()
-    if not missing.any():
-        return frame
-    laplacian = _graph_laplacian(grid)
-    energy = (laplacian @ laplacian if smooth else laplacian).tocsr()[missing]
-    filled = frame.flatten()
-    matrix, load = energy[:, missing].astype(frame.dtype), -energy[:, ~missing] @ filled[~missing]
-    if len(load) <= _LARGEST_DIRECT_SOLVE[len(grid.axes)]:
-        filled[missing] = spsolve(matrix.tocsc(), load)
-    else:
-        guess = np.full_like(load, filled[~missing].mean())
-        filled[missing] = cg(matrix, load, guess, rtol=1e-6, maxiter=2000)[0]
-    return filled.reshape(frame.shape)
+    A frame with no value at all stays NaN.
+    """
+    from scipy.sparse.linalg import cg, splu
+
+    frames = values.reshape(-1, grid.size).copy()
+    alike: dict[bytes, list[int]] = {}
+    for index, missing in enumerate(np.isnan(frames)):
+        if missing.any() and not missing.all():
+            alike.setdefault(missing.tobytes(), []).append(index)
+    for indices in alike.values():
+        missing = np.isnan(frames[indices[0]])
+        energy, known = _roughness(grid, smooth)[missing], frames[np.ix_(indices, ~missing)]
+        matrix, loads = energy[:, missing].astype(values.dtype), -energy[:, ~missing] @ known.T
+        if len(loads) <= _LARGEST_DIRECT_SOLVE[len(grid.axes)]:
+            found = splu(matrix.tocsc()).solve(loads).T
+        else:
+            found = [
+                cg(matrix, load, np.full_like(load, mean), rtol=1e-6, maxiter=2000)[0]
+                for load, mean in zip(loads.T, known.mean(axis=1), strict=True)
+            ]
+        frames[np.ix_(indices, missing)] = found
+    return frames.reshape(values.shape)
 
 
 def _bridge(
@@ -74,7 +82,8 @@ def _bridge(
         lines[tuple(where[keep].T)] = (weights * np.where(used, near, 0)).sum(axis=1)
 
 
-def _graph_laplacian(grid: Grid) -> Any:
+@lru_cache(maxsize=2)
+def _roughness(grid: Grid, smooth: bool) -> Any:
     from scipy import sparse
 
     parts = []
@@ -85,4 +94,5 @@ def _graph_laplacian(grid: Grid) -> Any:
         if axis.periodic:
             step = step + sparse.eye_array(links, axis.size, k=1 - links)
         parts.append(step.T @ sparse.diags_array(1 / (gaps[:links] * axis.step)) @ step)
-    return reduce(sparse.kronsum, parts)
+    laplacian = reduce(sparse.kronsum, parts)
+    return (laplacian @ laplacian if smooth else laplacian).tocsr()

@@ -1,0 +1,1 @@
+"""How well an equation fits the data where it stands, without being solved."""

@@ -1,0 +1,169 @@
+"""The error of short runs restarted from the data, which neither noise nor chaos swamps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.registry import register_metric
+from xpdeval.metrics.residuals.fit import labelled, share
+from xpdeval.metrics.residuals.memory import remembers
+from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
+from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
+from xpdeval.metrics.residuals.tabulation import leaves
+from xpdeval.metrics.result import Result, Undefined
+
+if TYPE_CHECKING:
+    from xpdeval.metrics.study import Study
+
+# A segment's length, in units of the time over which the data varies.
+_LENGTH = 3.0
+# The share of the data's variance by which equally good runs may part within a segment.
+_PARTED = 0.25
+_START_DOUBT = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Restarted(Input):
+    case: Case
+    restarts: Restarts
+
+    needs = ("data", "equation")
+
+    @classmethod
+    def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Restarts]:
+        restarts = _restarts(study, params["frames"])
+        return (restarts,) if restarts.equations and restarts.segments else ()
+
+    @classmethod
+    def of(cls, case: Case, params: Mapping[str, Any]) -> Restarted:
+        restarts = _restarts(case.study, params["frames"])
+        if case.study.no_trajectory:
+            raise Undefined(case.study.no_trajectory)
+        if not restarts.segments:
+            raise Undefined("needs at least two frames")
+        if _has_memory(case.equation):
+            raise Undefined("a fractional derivative in time needs the past, which a restart loses")
+        return cls(case, restarts)
+
+
+@register_metric(question="Q1", also=("Q4",), better="lower", suites=("default",))
+def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
+    r"""Squared error of short runs restarted from the data, relative to the data's energy.
+
+    .. math:: \sum_s \sum_{t_s < t \le t_{s+1}} (\hat u_s - u)^2 / \sum u^2
+
+    0 is perfect. Each run starts from a frame of the data, denoised if it is noisy, and is scored
+    on the next `frames` frames; no run is scored on its own start. By default a segment lasts three
+    times as long as the data takes to vary, and at most a third of the record. Chaos has no time to
+    act, so this ranks equations where `nmse` saturates.
+
+    Noise in the data adds its variance for every equation: compare with `expected`, not with 0.
+    It says nothing of long-run behaviour.
+    """
+    case, study = runs.case, runs.case.study
+    records: Mapping[Equation, Record] = case.total(runs.restarts)
+    record = records[case.equation]
+    if record.failure:
+        raise Undefined(f"cannot be solved: {record.failure}")
+    sums = _sums(study, case.equation, record, case.variables)
+    squared, energy = sums["squared"], sums["energy"]
+    diverged = sums["diverged"] > 0
+    pacer = study.cached(
+        ("best restarts", runs.restarts, case.variables),
+        lambda: _best(study, records, case.variables),
+    )
+    floor = sums["noise"] + (sums if pacer is None else pacer)["apart"]
+    floor = floor + study.solver.rtol**2 * energy
+
+    variance = sums["noise"] / np.maximum(sums["count"], 1)
+    with np.errstate(invalid="ignore"):
+        misfit = np.maximum(squared - sums["noise"], 0)
+        scatter = np.sqrt(2 * variance * (sums["noise"] + 2 * misfit))
+        # A noisy start's error is part of the floor, which leaves only the doubt about its size.
+        doubt = _START_DOUBT if any(study.noise.values()) else 1.0
+        spread = scatter + abs(sums["other"] - squared - sums["apart"]) + doubt * sums["apart"]
+        parted = ~(sums["apart"] <= np.maximum(_PARTED * sums["variation"], _PARTED * squared))
+    unresolved = (sums["unresolved"] > 0) | (parted & (sums["count"] > 0))
+    lead = runs.restarts.segments[0]
+    usual = f"restarted every {lead.end - lead.start} frames"
+    usual += ", from denoised frames" if any(study.noise.values()) else ""
+    unsure = record.notes.get(
+        "unresolved", "the start's error outgrows a segment: pass fewer frames"
+    )
+    choices = [diverged, unresolved]
+    return Result(
+        labelled(study, np.where(diverged, np.inf, share(squared, energy))),
+        labelled(study, np.where(diverged, np.nan, share(spread, energy))),
+        labelled(study, share(floor, energy)) if study.truth is None else None,
+        labelled(study, np.select(choices, ["diverged", "unresolved"], "ok")),
+        labelled(study, np.select(choices, [record.notes.get("diverged", ""), unsure], usual)),
+        {"bc": "data"} if study.boundary.from_data else {},
+    )
+
+
+def _sums(
+    study: Study, equation: Equation, record: Record, variables: tuple[str, ...]
+) -> dict[str, np.ndarray]:
+    field, probe = study.field, study.probe
+    array = record.sums[0][[equation.variables.index(name) for name in variables]]
+    array = array.reshape(*array.shape[:2], *field.ensemble_shape, *array.shape[3:])
+    pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
+    array = array.sum(axis=pooled, keepdims=True)
+    sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
+    for key, levels in (("noise", probe.noise), ("variation", probe.std)):
+        sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
+    return sums
+
+
+def _best(
+    study: Study, records: Mapping[Equation, Record], variables: tuple[str, ...]
+) -> dict[str, np.ndarray] | None:
+    """The sums of the equation that follows the data best, which stands in for the true law."""
+    sound = [
+        _sums(study, equation, record, variables)
+        for equation, record in records.items()
+        if not record.failure and not record.notes and set(variables) <= set(equation.variables)
+    ]
+    return min(sound, key=lambda sums: sums["squared"].sum(), default=None)
+
+
+def _restarts(study: Study, frames: int | None) -> Restarts:
+    if frames is not None and (not isinstance(frames, int | np.integer) or frames < 1):
+        raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
+
+    def build() -> Restarts:
+        equations = [e for e in study.equations if not (study.no_trajectory or _has_memory(e))]
+        return Restarts(tuple(equations), _segments(study, frames), study.plan)
+
+    return study.cached(("restarts", frames), build)
+
+
+def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
+    """Of one length, so that they can run together; the last overlaps the one before it."""
+    stretches = [stretch for stretch in scored_stretches(study) if len(stretch) > 1]
+    stretches = stretches or [range(len(study.field.times))]
+    longest = max(map(len, stretches)) - 1
+    if not longest:
+        return ()
+    if frames is None:
+        wanted = max(min(_LENGTH * data_scales(study)[0], longest / 3), 1)
+        frames = math.ceil(longest / round(longest / wanted))
+    segments = []
+    for stretch in stretches:
+        for start in stretch[:-1:frames]:
+            end = min(start + frames, stretch[-1])
+            segments.append(Segment(max(end - frames, stretch[0]), start + 1, end))
+    return tuple(segments)
+
+
+def _has_memory(equation: Equation) -> bool:
+    terms = (term for law in equation.laws for term, _ in law.rhs.terms)
+    return any(map(remembers, (*(law.lhs for law in equation.laws), *leaves(terms))))

@@ -1,0 +1,181 @@
+"""What the data says of each term, and a criterion that charges for uncertain ones."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xpdeval.equation.terms import Law, Term
+from xpdeval.metrics.registry import register_metric
+from xpdeval.metrics.residuals.criteria import Evidence, bic_of
+from xpdeval.metrics.residuals.fit import Fit, LawFit, fit_law, response_of, share
+from xpdeval.metrics.residuals.regression import Regression, regress
+from xpdeval.metrics.residuals.tables import all_laws, combination, moments_of, weak_table
+from xpdeval.metrics.residuals.tabulation import Tabulation
+from xpdeval.metrics.result import Result, Undefined
+
+if TYPE_CHECKING:
+    from xpdeval.metrics.study import Study
+
+# A standard error from this many draws of noise is good to about 11%.
+_DRAWS = 40
+_AMBIGUOUS = "on this data the term is zero, or a combination of the others"
+_NOISY = "on this data the term is mostly noise"
+
+
+class Refit(Fit):
+    """The weak residuals, with enough draws of noise for standard errors."""
+
+    @classmethod
+    def table_of(cls, study: Study, params: Mapping[str, Any]) -> Tabulation:
+        return weak_table(study, draws=_DRAWS)
+
+    def terms(self) -> Iterator[tuple[LawFit, Term, complex, Regression, dict[str, object]]]:
+        """Each term with its coefficient, its regression over the cells, and its tags."""
+        if not any(law.law.rhs.terms for law in self.laws):
+            raise Undefined("the equation has no terms")
+        for law in self.laws:
+            found = refitted(self.case.study, self.table, law)
+            for index, (term, value) in enumerate(law.law.rhs.terms):
+                tags = {"of": law.law.variable} if len(self.laws) > 1 else {}
+                yield law, term, value, found.term(index), {**tags, "term": str(term)}
+
+    def row(self, found: Regression, value: Any, error: Any, **parts: Any) -> Result:
+        ambiguous = np.isnan(found.errors)
+        choices = [ambiguous & np.isfinite(found.coefficients), found.noisy > 0]
+        return Result(
+            self.labelled(np.where(ambiguous, np.nan, value)),
+            self.labelled(error),
+            parts.get("expected"),
+            self.labelled(np.select(choices, ["undefined", "unresolved"], "ok"), "ok"),
+            self.labelled(np.select(choices, [_AMBIGUOUS, _NOISY], parts.get("note", "")), ""),
+            parts["tags"],
+        )
+
+
+@register_metric(question="Q3", also=("Q1",), better="higher")
+def term_importance(fit: Refit, *, refit: bool = True) -> Iterator[Result]:
+    r"""How much `weak_residual` rises without a term: a row per term.
+
+    .. math:: (\mathrm{RSS}_{\text{without}} - \mathrm{RSS}) / \sum \langle\phi, u_t\rangle^2
+
+    Both sums are taken after refitting the coefficients, so a term that the others can stand in
+    for scores near 0: within two `uncertainty` of 0, the data gives no reason to keep it. With
+    ``refit=False`` the stated coefficients are kept, and a negative value marks a term that harms.
+    """
+    for law, term, _, found, tags in fit.terms():
+        if refit:
+            size, weight = (
+                abs(found.coefficients),
+                share(share(np.ones_like(law.energy), found.inverse), law.energy),
+            )
+            spread = found.errors * (2 * size + found.errors) * weight
+            yield fit.row(found, size**2 * weight, spread, tags=tags)
+            continue
+        rest = tuple(pair for pair in law.law.rhs.terms if pair[0] != term)
+        shorter = dataclasses.replace(law.law, rhs=dataclasses.replace(law.law.rhs, terms=rest))
+        without = fit_law(fit.case.study, fit.table, shorter)
+        rise = share(without.squared - law.squared, law.energy)
+        spread = share(np.hypot(without.spread, law.spread), law.energy)
+        yield Result(fit.labelled(rise), fit.labelled(spread), tags=tags)
+
+
+@register_metric(question="Q3", also=("Q1",), better="neither")
+def coef_refit(fit: Refit) -> Iterator[Result]:
+    r"""The coefficient that the data supports for each term, with its standard error.
+
+    .. math:: \arg\min_c \sum_j \langle\phi_j, u_t - \textstyle\sum_i c_i \theta_i\rangle^2
+
+    A row per term, in the equation's own units; `uncertainty` is the standard error, and `expected`
+    the true coefficient if there is a truth. The note says how far off the stated one is. The fit
+    is in weak form and corrected for noise in the terms. It assumes that no term is missing: if one
+    is, the others absorb what they can. A complex coefficient has rows for both its parts.
+    """
+    study = fit.case.study
+    stated = {law.variable: law.rhs.coefficients for law in fit.case.laws}
+    true = {law.lhs: law.rhs.coefficients for law in fit.case.true_laws}
+    for law, term, in_data_units, found, tags in fit.terms():
+        own = stated[law.law.variable].get(term, in_data_units)
+        unit = abs(own / in_data_units)
+        value, error = found.coefficients * unit, found.errors * unit
+        known = true[law.law.lhs].get(term, 0.0) if law.law.lhs in true else complex(np.nan, np.nan)
+        parts = {"re": np.real, "im": np.imag} if fit.table.is_complex else {"": np.real}
+        error = error / np.sqrt(len(parts))
+        for name, part in parts.items():
+            away = share(abs(part(value - own)), error)
+            note = np.char.mod(f"stated {part(own):.6g}, %.1f standard errors away", away)
+            labels = {**tags, "part": name} if name else tags
+            expected = float(part(known)) if study.truth else np.nan
+            yield fit.row(found, part(value), error, expected=expected, note=note, tags=labels)
+
+
+@register_metric(question="Q3", also=("Q1",), better="lower")
+def ubic(fit: Fit, *, residual: str = "auto", weight: float = 1.0) -> Result:
+    r"""`bic` with a penalty on uncertain coefficients (Thanasutives et al. 2024).
+
+    .. math:: \mathrm{BIC} + \lambda \ln(n)\, \mathrm{CV} / \min \mathrm{CV},
+        \quad \mathrm{CV} = \lVert\sigma\rVert_1 / \lVert\mu\rVert_1
+
+    μ and σ are the posterior means and deviations of the coefficients under a flat prior. The least
+    CV is that among the candidates, so a value depends on its rivals. The authors raise λ, here
+    `weight`, while the choice that it gives keeps its fit; it is not tuned here. CV adds up
+    coefficients, so it depends on the data's units. `residual` is as for `bic`.
+    """
+    study, table = fit.case.study, fit.table
+    penalties = {}
+    for law in fit.laws:
+        least = study.cached(
+            ("least variation", table, law.law.variable),
+            lambda name=law.law.variable: _least_variation(study, table, name),  # type: ignore[misc]
+        )
+        own = _variation(study, table, law) if law.law.rhs.terms else least
+        penalties[law.law.variable] = np.where(own == least, 1.0, share(own, least))
+
+    def criterion(law: Law, deviance: Any, n: Any) -> Any:
+        return bic_of(law, deviance, n) + weight * np.log(n) * penalties[law.variable]
+
+    return Evidence(fit.case, fit).judged(criterion)
+
+
+def refitted(study: Study, table: Tabulation, law: LawFit) -> Regression:
+    """The regression in every cell: arrays are (*cells, term), and NaN in an empty cell."""
+    columns, _ = combination(table, law.law.rhs)
+    response, moments = response_of(study, table, law.law), moments_of(study, table)
+
+    def over_cells() -> Regression:
+        shape = (*law.count.shape, len(columns))
+        arrays = [np.full(shape, np.nan, kind) for kind in (table.dtype, float, float, float)]
+        squared = np.full(law.count.shape, np.nan)
+        for cell in map(tuple, np.argwhere(law.count > 0) if len(columns) else ()):
+            found = regress(table, moments[cell], response, columns)
+            parts = (found.coefficients, found.errors, found.inverse, found.noisy)
+            squared[cell] = found.squared
+            for array, part in zip(arrays, parts, strict=True):
+                array[cell] = part
+        return Regression(arrays[0], arrays[1], arrays[2], arrays[3], squared)
+
+    return study.cached(("regression", table, response, columns.tobytes()), over_cells)
+
+
+def _variation(study: Study, table: Tabulation, law: LawFit) -> np.ndarray:
+    found = refitted(study, table, law)
+    # A fit closer than the floor is chance, and no sign of a surer coefficient.
+    variance = np.maximum(found.squared, law.error) / law.size
+    deviations = np.sqrt(variance[..., None] * found.inverse).sum(axis=-1)
+    variation = share(deviations, abs(found.coefficients).sum(axis=-1))
+    return np.where(np.isnan(found.errors).any(axis=-1), np.inf, variation)
+
+
+def _least_variation(study: Study, table: Tabulation, variable: str) -> np.ndarray:
+    rivals = {law for case in study.cases if case.equation for law in case.equation.laws}
+    least = np.full(moments_of(study, table).count.shape, np.inf)
+    for law in all_laws(study):
+        if law.variable == variable and law.rhs.terms and law in rivals:
+            try:
+                least = np.fmin(least, _variation(study, table, fit_law(study, table, law)))
+            except Undefined:
+                continue
+    return least

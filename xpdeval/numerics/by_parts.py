@@ -1,0 +1,70 @@
+"""Integration by parts: a term as a sum of derivatives of terms of lower order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import lru_cache
+
+from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term, inside
+
+Orders = tuple[tuple[str, int], ...]
+#: The coefficient, the derivative that a test function can take over, and what it acts on.
+Piece = tuple[complex, Orders, Term]
+
+
+@lru_cache(maxsize=4096)
+def divergence_form(term: Term) -> tuple[Piece, ...]:
+    """Pull every derivative that can be pulled out of a term.
+
+    >>> u, u_xx = Jet("u"), Jet("u", (("x", 2),))
+    >>> for coefficient, orders, inner in divergence_form(Term.from_powers({u: 1, u_xx: 1})):
+    ...     print(coefficient, dict(orders), inner)
+    0.5 {'x': 2} u^2
+    -1.0 {} u_x^2
+    """
+    step = _one_step(term)
+    if step is None:
+        return ((1.0, (), term),)
+    totals: dict[tuple[Orders, Term], complex] = defaultdict(float)
+    for coefficient, dim, inner in step:
+        for weight, orders, piece in divergence_form(inner):
+            outer = Jet("", orders).differentiated(dim).orders if dim else orders
+            totals[outer, piece] += coefficient * weight
+    return tuple((value, orders, piece) for (orders, piece), value in totals.items() if value)
+
+
+def _one_step(term: Term) -> list[tuple[complex, str | None, Term]] | None:
+    """Write H K^m K' as (H K^(m+1))' - H' K^(m+1), over m + 1, if that lowers the order."""
+    powers = dict(term.factors)
+    jets = [factor for factor in powers if isinstance(factor, Jet)]
+    top = max(jets, key=lambda jet: jet.total_order, default=None)
+    if top is None or powers.pop(top) != 1:
+        return None
+    for dim, _ in top.orders:
+        lower = top.differentiated(dim, -1)
+        raised = powers.get(lower, 0) + 1
+        rest = Term.from_powers({f: p for f, p in powers.items() if f != lower})
+        if raised <= 0 or not _smooth(rest):
+            continue
+        if any(jet.total_order >= lower.total_order for jet in rest.jets):
+            continue
+        primitive = Term.of(lower, raised)
+        remainder = differentiate(Sum.of(rest), dim) * Sum.of(primitive)
+        return [
+            (1 / raised, dim, rest * primitive),
+            *((-value / raised, None, inner) for inner, value in remainder.terms),
+        ]
+    return None
+
+
+def _smooth(term: Term) -> bool:
+    """Whether its derivative is bounded wherever it is, for real and complex fields alike."""
+    for factor, power in term.factors:
+        kinked = isinstance(factor, Call) and factor.function in ("abs", "sign")
+        if kinked or isinstance(factor, Fractional) or 0 < power < 1:
+            return False
+        body = inside(factor)
+        if body is not None and not all(_smooth(inner) for inner, _ in body.terms):
+            return False
+    return True

@@ -1,0 +1,52 @@
+"""How many samples a field takes to change its slope: the inverse of its typical wavenumber."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+_MOST_VALUES = 2**15
+_FARTHEST_GUESS = 6.0
+
+
+def variation_scale(samples: Sequence[np.ndarray], axis: int, noise: float) -> float:
+    """The lag at which second differences along `axis` grow as large as first differences.
+
+    Their ratio is the mean of 4 sin^2(k lag / 2) over the spectrum of the gradient, so a wave gives
+    about 1/k and a front about its width. Unlike a transform it needs no period and no complete
+    data. Lags at which the change is smaller than the noise are passed over. A field that does not
+    vary gives infinity.
+    """
+    lines = [_some_lines(sample, axis) for sample in samples]
+    longest = (max(len(line) for line in lines) - 1) // 2
+    lag, ratio, varies = 1, 0.0, False
+    for lag in np.unique(np.rint(np.geomspace(1, max(longest, 1), 24)).astype(int)):
+        firsts = [line[lag:] - line[:-lag] for line in lines if len(line) > 2 * lag]
+        first = _mean_square(firsts) - 2 * noise**2
+        second = _mean_square([step[lag:] - step[:-lag] for step in firsts]) - 6 * noise**2
+        varies = first > 0
+        ratio = max(second / first, 0.0) if first > 2 * noise**2 else 0.0
+        if ratio >= 1:
+            return float(lag)
+    if not varies:
+        return math.inf
+    return float(lag / max(math.sqrt(ratio), 1 / _FARTHEST_GUESS))
+
+
+def _some_lines(sample: np.ndarray, axis: int) -> np.ndarray:
+    """(point, line), with the lines taken from all over the sample."""
+    moved = np.moveaxis(sample, axis, 0)
+    count = moved[0].size
+    wanted = min(count, max(_MOST_VALUES // len(moved), 16))
+    chosen = np.random.default_rng(0).choice(count, wanted, replace=False)
+    return np.ascontiguousarray(moved[(slice(None), *np.unravel_index(chosen, moved.shape[1:]))])
+
+
+def _mean_square(arrays: Sequence[np.ndarray]) -> float:
+    total, count = 0.0, 0
+    for array in arrays:
+        present = array if np.isfinite(array.sum()) else array[np.isfinite(array)]
+        total, count = total + np.vdot(present, present).real, count + present.size
+    return total / count if count else math.nan
