@@ -1,0 +1,138 @@
+"""The leading Lyapunov exponent, by tangent dynamics."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.registry import register_metric
+from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
+from xpdeval.metrics.study import Study
+from xpdeval.metrics.tangent_flow import TangentFlow
+from xpdeval.metrics.trials import data_span
+from xpdeval.simulation.run import has_memory
+
+_PRECISION = 0.03
+_ACCEPTABLE = 0.15
+# Growth over this many e-foldings has forgotten how the perturbation began.
+_E_FOLDINGS = 20.0
+# In units of the inverse of the data's span: an exponent that is zero, and one as good as zero.
+_ZERO, _NEARLY_ZERO = 1e-4, 2e-2
+_GROWTH_AIMED_AT, _MOST_GROWTH = 4.0, 8.0
+_MOST_SEGMENTS = 300
+
+
+@dataclass(frozen=True)
+class Exponent:
+    """`error` is the standard error, widened if the estimate still drifts."""
+
+    value: float
+    error: float
+    status: str = "ok"
+    note: str = ""
+
+    @property
+    def settled(self) -> bool:
+        return self.status == "ok"
+
+
+@register_metric(question="Q4", better="neither", per_field=False, needs=("data", "equation"))
+def lyapunov(case: Case) -> Result:
+    r"""The leading Lyapunov exponent: positive for chaos, negative if perturbations die out.
+
+    .. math:: \lambda = \lim_{t \to \infty} \frac1t \ln \frac{\|\delta u(t)\|}{\|\delta u(0)\|}
+
+    δu follows the linearised equation along runs from near the data's start, and is renormalised
+    as it goes (Benettin's method). The runs go on past the data until the standard error, which is
+    the `uncertainty`, is 3% or a work budget is spent. Compare it with `expected`, the true law's.
+    A conserved quantity makes it at least 0. A run that the data drives, through its walls or a
+    given field, must end with the data and may stay `unresolved`.
+    """
+    found = leading_exponent(case)
+    return Result(found.value, found.error, status=found.status, note=found.note)
+
+
+def leading_exponent(case: Case) -> Exponent:
+    """The candidate's exponent, in the data's unit of time. It is computed once."""
+    if advice := case.lacking(("data", "equation")):
+        raise Missing(advice)
+    return _cached(case.study, case.equation)
+
+
+def data_exponent(case: Case) -> Exponent:
+    """The exponent of what made the data: the truth's, or without one the candidate's."""
+    if case.study.truth is None or case.study.field is None:
+        return leading_exponent(case)
+    return _cached(case.study, case.study.truth)
+
+
+def _cached(study: Study, equation: Equation) -> Exponent:
+    return study.cached(("leading exponent", equation), lambda: _exponent(study, equation))
+
+
+def _exponent(study: Study, equation: Equation) -> Exponent:
+    if has_memory(equation):
+        raise Undefined("an equation with memory relaxes by power laws, not at an exponential rate")
+    first, last = data_span(study)
+    span, flow = last - first, TangentFlow(study, equation)
+    times, logs, length = [0.0], [np.zeros(flow.members)], span / 16
+    for _ in range(_MOST_SEGMENTS):
+        length = min(length, span - times[-1]) if flow.driven else length
+        segment = flow.attempt(first + times[-1], length)
+        if segment.failure is not None:
+            failure = segment.failure
+            if failure.status == "diverged":
+                return Exponent(math.inf, math.nan, "diverged", failure.note)
+            raise Unresolved(failure.note)
+        growth = float(np.abs(segment.growth).max())
+        if not growth <= _MOST_GROWTH:
+            length /= 4
+            continue
+        flow.accept(segment)
+        times.append(times[-1] + length)
+        logs.append(logs[-1] + segment.growth)
+        length *= min(2.0, _GROWTH_AIMED_AT / max(growth, 1e-3))
+        ended = flow.spent >= 1 or (flow.driven and times[-1] >= span * (1 - 1e-9))
+        if ended or _has_settled(times, logs, span, flow.spent):
+            break
+    if len(times) < 4:
+        raise Unresolved("the work budget ran out before perturbations could be followed")
+    found = _estimate(times, logs)
+    note = f"{flow.members} runs to t = {first + times[-1]:.4g}"
+    long_enough = abs(found.value) * times[-1] > _E_FOLDINGS / 4
+    if (long_enough and found.error <= _ACCEPTABLE * abs(found.value)) or (
+        not flow.driven and (abs(found.value) + found.error) * span <= 5 * _NEARLY_ZERO
+    ):
+        return replace(found, note=note)
+    limit = "the data that drives them ends; pass bc=" if flow.driven else "the work budget ends"
+    return replace(found, status="unresolved", note=f"not settled after {note}, where {limit}")
+
+
+def _has_settled(times: list[float], logs: list[np.ndarray], span: float, spent: float) -> bool:
+    if len(times) < 6:
+        return False
+    found = _estimate(times, logs)
+    size = abs(found.value)
+    if size * times[-1] >= _E_FOLDINGS:
+        return found.error <= _PRECISION * size
+    zero = _NEARLY_ZERO if spent > 0.2 else _ZERO
+    return times[-1] >= 4 * span and (size + found.error) * span <= zero
+
+
+def _estimate(times: list[float], logs: list[np.ndarray]) -> Exponent:
+    """The mean rate after a first quarter that is left for transients."""
+
+    def rates_after(share: float) -> np.ndarray:
+        at = min(int(np.searchsorted(times, share * times[-1])), len(times) - 2)
+        return (logs[-1] - logs[at]) / (times[-1] - times[at])
+
+    rates = rates_after(0.25)
+    drifts = rates - rates_after(0.49)
+    scatter, chance = (part.std(ddof=1) / math.sqrt(len(part)) for part in (rates, drifts))
+    # An estimate that closes in like 1/t, the slowest way, has four times its drift still to go.
+    bias = 4 * max(abs(drifts.mean()) - 2 * chance, 0.0)
+    return Exponent(float(rates.mean()), math.hypot(scatter, bias))

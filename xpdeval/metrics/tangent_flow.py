@@ -1,0 +1,158 @@
+"""Runs from near the data's start, each with a perturbation that is renormalised as it goes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.metrics.study import Study
+from xpdeval.metrics.trials import (
+    DataDrive,
+    Trial,
+    data_span,
+    data_start,
+    energy,
+    fields_are_complex,
+    is_driven,
+)
+from xpdeval.numerics.engine import Outcome
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.regrid import refined, regrid
+from xpdeval.numerics.starts import state_size
+from xpdeval.numerics.stencils import stencil_weights
+from xpdeval.numerics.system import rate_name
+from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+
+# An exponent is an average over the attractor, which needs no single run to be accurate.
+_RTOL = 1e-3
+_SPREAD = 1e-2
+_FEWEST_MEMBERS, _MOST_MEMBERS, _BATCH_POINTS = 4, 24, 2**15
+_EVALUATIONS, _LEAST_EVALUATIONS = 20_000, 3_000
+_RATE_STEP = 1e-3  # Of a segment.
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The logarithm of each member's growth over a stretch of time, and the state after it."""
+
+    growth: np.ndarray
+    state: dict[str, np.ndarray]
+    failure: Outcome | None = None
+
+
+class TangentFlow:
+    """`spent` is the share of the work budget that has been used."""
+
+    def __init__(self, study: Study, equation: Equation) -> None:
+        start = data_start(study, equation)
+        is_complex = fields_are_complex(equation, start)
+        tangents = tangent_laws(equation.laws, complex_fields=is_complex)
+        boundary = tangent_boundary(study.boundary, [0])
+        # A linear equation's perturbations do not depend on its solution, which may well overflow.
+        linear = not any(jet.field in equation.variables for t in tangents for jet in t.rhs.jets)
+        laws = [*(() if linear else equation.laws), *tangents]
+        unknowns = {law.variable for law in laws}
+        conditions = {key: pair for key, pair in boundary.conditions.items() if key[0] in unknowns}
+        self._equation = Equation.from_laws(laws)
+        self._boundary = replace(boundary, conditions=conditions)
+        self.driven = is_driven(self._equation, self._boundary)
+        self._grid = study.grid
+        if not (self.driven or linear or study.probe.space_resolved):
+            # The state passes through this grid between segments, so it must hold all of it.
+            self._grid = refined(study.grid, 4 if len(study.grid.axes) == 1 else 2)
+        fitting = 0 if linear or not self._grid.periodic else _BATCH_POINTS // self._grid.size
+        self.members = int(np.clip(fitting, _FEWEST_MEMBERS, _MOST_MEMBERS))
+        self._data = DataDrive(study, adapt=lambda values: values.repeat(self.members, axis=0))
+        self._solver = study.solver
+        if study.solver.dt is None:
+            self._solver = replace(
+                study.solver, rtol=max(study.solver.rtol, _RTOL / (1 + 99 * linear))
+            )
+        load = max(1, self.members * self._grid.size / _BATCH_POINTS) * (
+            1 if self._grid.periodic else 2
+        )
+        self._budget, self.spent = max(_EVALUATIONS / load, _LEAST_EVALUATIONS), 0.0
+        first, last = data_span(study)
+        self._rate_scales = {
+            tangent_name(rate_name(law.variable, order)): ((last - first) / 16) ** order
+            for law in equation.laws
+            for order in range(state_size(law))
+        }
+        rng = np.random.default_rng([study.seed, 13])
+        state = {}
+        for name, values in start.items():
+            values = regrid(values, study.grid, self._grid)
+            noise = [self._noise(rng, is_complex) for _ in range(2)]
+            state[tangent_name(name)] = noise[0] / self._rate_scales[tangent_name(name)]
+            if not linear:
+                state[name] = _nudged(values, noise[1], self._grid)
+        self._state = self._normalised(self._compatible(state, first))[0]
+
+    def attempt(self, time: float, length: float) -> Segment:
+        span = (time, time + length)
+        trial = Trial.begin(
+            self._equation,
+            self._grid,
+            self._boundary,
+            self._solver,
+            self._state,
+            span,
+            data=self._data,
+        )
+        most = max(map(state_size, self._equation.laws))
+        offsets = -_RATE_STEP * length * np.arange(most + 2 if most > 1 else 1)[::-1]
+        frames = trial.advance(span[1] + offsets).values
+        self.spent += trial.engine.evaluations / self._budget
+        state = {}
+        for law in self._equation.laws:
+            state[law.variable] = frames[law.variable][:, -1]
+            for order in range(1, state_size(law)):
+                weights = stencil_weights(offsets, order)
+                rate = np.tensordot(weights, frames[law.variable], axes=(0, 1))
+                state[rate_name(law.variable, order)] = rate
+        with np.errstate(all="ignore"):
+            state, norms = self._normalised(state)
+            return Segment(np.log(norms), state, trial.failure)
+
+    def accept(self, segment: Segment) -> None:
+        self._state = segment.state
+
+    def _normalised(self, state: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        parts = (scale * state[name] for name, scale in self._rate_scales.items())
+        norms = np.sqrt(energy(parts, self._grid) / self._grid.weights.sum())
+        divisor = norms.reshape(-1, *(1,) * len(self._grid.axes))
+        return state | {name: state[name] / divisor for name in self._rate_scales}, norms
+
+    def _compatible(self, state: dict[str, np.ndarray], time: float) -> dict[str, np.ndarray]:
+        if self._grid.periodic:
+            return state
+        from xpdeval.numerics.wall_starts import compatible_start
+
+        tangents = {name: state[name] for name in self._rate_scales}
+        return state | compatible_start(tangents, self._grid, self._boundary, self._equation, time)
+
+    def _noise(self, rng: np.random.Generator, is_complex: bool) -> np.ndarray:
+        """Of unit size, with every wavelength that the grid resolves well."""
+        from scipy.ndimage import gaussian_filter
+
+        if is_complex:
+            return self._noise(rng, False) + 1j * self._noise(rng, False)
+        white = rng.standard_normal((self.members, *self._grid.shape))
+        modes = ["wrap" if axis.periodic else "reflect" for axis in self._grid.axes]
+        smooth = gaussian_filter(white, 3.0, mode=modes, truncate=8, axes=self._grid.array_axes)
+        return smooth / smooth.std()
+
+
+def _nudged(start: np.ndarray, noise: np.ndarray, grid: Grid) -> np.ndarray:
+    """Distinct starts near one, that keep its mean, its walls and, where it has one, its sign."""
+    one_signed = not np.iscomplexobj(start) and start.min() * start.max() >= 0
+    envelope = start / (np.abs(start).max() or 1.0) if one_signed else np.ones(grid.shape)
+    for axis in grid.axes:
+        if not axis.periodic:
+            position = (grid.coordinates[axis.name] - axis.bounds[0]) / axis.length
+            envelope = envelope * np.sin(np.pi * position) ** 4
+    weights = envelope * grid.weights
+    mean = np.sum(noise * weights, axis=grid.array_axes, keepdims=True) / (weights.sum() or 1.0)
+    return start + _SPREAD * start.std() * envelope * (noise - mean)
