@@ -61,7 +61,8 @@ def resolve_boundary(
         periodic[dim] = wraps.pop()
         if not periodic[dim]:
             for name, choice in choices.items():
-                noise = probe.noise.get(name, 0.0) if probe is not None else 0.0
+                noisy = "data" in str(choice).lower() and probe is not None and probe.noisy
+                noise = probe.noise.get(name, 0.0) if probe and noisy else 0.0
                 conditions[name, dim] = _pair(choice, space, float(noise))
     return Boundary(periodic, conditions, "; ".join(notes))
 
@@ -109,7 +110,7 @@ def _wall(choice: object, space: tuple[str, ...], noise: float) -> Condition:
     assert not isinstance(choice.extra, str | Mapping)
     for value in (choice.value, *(value for _, value in choice.extra or ())):
         if isinstance(value, str):
-            from xpdeval.numerics.wall_values import parse_value
+            from xpdeval.numerics.walled.closure import parse_value
 
             parse_value(value, space)  # A misspelt value is the caller's error, not a candidate's.
     return choice

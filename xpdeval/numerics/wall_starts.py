@@ -1,0 +1,92 @@
+"""Bending a start so that it meets the conditions at the walls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xpdeval.equation.terms import Coordinate
+from xpdeval.numerics.conditions import Boundary, Condition, Constraint, FromData, constraints
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.stencils import stencil_weights
+from xpdeval.numerics.walled.closure import parse_value
+from xpdeval.numerics.walled.mesh import sample_points
+
+if TYPE_CHECKING:
+    from xpdeval.equation import Equation
+
+# A correction fades like a Gaussian of this width, as a share of the axis.
+_REACH = 0.1
+_STENCIL_WIDTH = 9
+
+
+def compatible_start(
+    values: Mapping[str, np.ndarray],
+    grid: Grid,
+    boundary: Boundary,
+    equation: Equation | None = None,
+    t0: float = 0.0,
+) -> dict[str, np.ndarray]:
+    """The fields, of shape (..., *space), changed smoothly near each wall to meet its conditions.
+
+    With an `equation` of third order or above, its extra conditions are met too. A field that
+    already fits, or that has no conditions, stays as it is.
+    """
+    result = dict(values)
+    jets = [jet for law in equation.laws for jet in law.rhs.jets] if equation else []
+    for (name, dim), pair in boundary.conditions.items():
+        if name in result and dim in grid.names:
+            order = max([2, *(jet.order(dim) for jet in jets if jet.field == name)])
+            result[name] = _fitted(result[name], grid, dim, pair, order, t0)
+    return result
+
+
+def _fitted(
+    values: np.ndarray,
+    grid: Grid,
+    dim: str,
+    pair: tuple[Condition, Condition],
+    order: int,
+    t0: float,
+) -> np.ndarray:
+    position = grid.names.index(dim)
+    axis, array_axis = grid.axes[position], grid.array_axes[position]
+    points, reach = sample_points(axis), max(_REACH * axis.length, 2 * axis.step)
+    rows, shapes, targets = [], [], []
+    for side, condition in enumerate(pair):
+        if isinstance(condition, FromData):
+            continue
+        wall = axis.bounds[side]
+        outward = points - wall if side else wall - points
+        near = slice(-_STENCIL_WIDTH, None) if side else slice(_STENCIL_WIDTH)
+        each = constraints(condition, math.ceil(order / 2), order)
+        for constraint in each:
+            row = np.zeros(axis.size)
+            for n, weight in constraint.weights:
+                row[near] += weight * stencil_weights(outward[near], n)
+            scale = sum(abs(weight) / reach**n for n, weight in constraint.weights)
+            rows.append(row / scale)
+            target = _value(constraint, grid, dim, wall, t0) / scale
+            targets.append(np.broadcast_to(target, values.shape).take(0, array_axis))
+        powers = sorted({n for constraint in each for n, _ in constraint.weights})
+        shapes += [(outward / reach) ** n * np.exp(-((outward / reach) ** 2)) for n in powers]
+    if not rows:
+        return values
+    lines = np.moveaxis(values, array_axis, -1)
+    misfits = np.stack(targets, axis=-1) - lines @ np.transpose(rows)
+    corrections = np.linalg.pinv(np.array(shapes) @ np.transpose(rows)) @ np.array(shapes)
+    return np.moveaxis(lines + misfits @ corrections, -1, array_axis)
+
+
+def _value(constraint: Constraint, grid: Grid, dim: str, wall: float, t0: float) -> np.ndarray:
+    at: dict[str, Any] = {**grid.coordinates, dim: np.float64(wall), "t": np.float64(t0)}
+
+    def lookup(coordinate: Coordinate) -> Any:
+        return at[coordinate.name]
+
+    assert constraint.value is not None
+    return evaluate_sum(parse_value(constraint.value, grid.names), lookup)

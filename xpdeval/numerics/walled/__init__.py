@@ -1,0 +1,1 @@
+"""The method of lines on finite differences, behind `numerics.walls.WallEngine`."""

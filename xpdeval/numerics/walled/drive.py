@@ -1,0 +1,183 @@
+"""What the data says between its frames: the values at driven walls, and the given fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from xpdeval.equation.terms import Jet
+from xpdeval.numerics.conditions import Boundary, FromData
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.walled.mesh import rms, sample_points, spread
+
+_EXACT_WIDTH = 9
+_FIT_WIDTHS = (7, 10, 14, 20, 28, 40, 56)
+# Two estimates of an edge value agree if their intervals of this many deviations overlap.
+_AGREEMENT = 2.0
+_FARTHEST_EXTRAPOLATION = 2
+
+
+class Series:
+    """Values at frames, joined by local polynomials of the highest degree that they bear.
+
+    Each interval looks only at the four frames on either side, so any window gives the same curve.
+    """
+
+    def __init__(self, times: np.ndarray, values: np.ndarray) -> None:
+        self.times, self.values = times, values
+        self._interval = (math.inf, -math.inf)
+
+    def at(self, t: float, derivative: int = 0, cruder: bool = False) -> np.ndarray:
+        """The value at a time; `cruder` gives one that is off by about the likely error."""
+        if not self._interval[0] <= t <= self._interval[1]:
+            self._fit(int(np.searchsorted(self.times, t)) - 1)
+        coefficients = self._polynomials[cruder]
+        if derivative:
+            coefficients = np.polynomial.polynomial.polyder(
+                coefficients, derivative, 1 / self._span
+            )
+        powers = ((t - self._interval[0]) / self._span) ** np.arange(len(coefficients))
+        return (powers @ coefficients).reshape(self.values.shape[1:])
+
+    def doubt(self) -> float:
+        """The likely error between frames, from a sample of the intervals."""
+        middles = (self.times[1:] + self.times[:-1]) / 2
+        middles = middles[:: max(1, len(middles) // 8)]
+        return max((rms(self.at(t) - self.at(t, cruder=True)) for t in middles), default=0.0)
+
+    def _fit(self, index: int) -> None:
+        count = len(self.times)
+        index = min(max(index, 0), max(count - 2, 0))
+        begin, end = self.times[index], self.times[min(index + 1, count - 1)]
+        self._interval, self._span = (begin, end), (end - begin) or 1.0
+        fits = []
+        for width in sorted({min(width, count) for width in (2, 4, 6, 8)}):
+            first = min(max(index + 1 - width // 2, 0), count - width)
+            nodes = (self.times[first : first + width] - begin) / self._span
+            frames = self.values[first : first + width].reshape(width, -1)
+            fits.append(np.linalg.solve(np.vander(nodes, increasing=True), frames))
+        halfway = [0.5 ** np.arange(len(fit)) @ fit for fit in fits]
+        changes = [rms(new - old) for old, new in pairwise(halfway)]
+        # A higher degree is taken while its correction is clearly smaller than the one before.
+        best = min(1, len(changes))
+        while best < len(changes) and changes[best] < 0.3 * changes[best - 1]:
+            best += 1
+        if best == 1 and len(changes) > 1 and changes[1] > changes[0]:
+            best = 0
+        other = best + 1 if best < len(changes) else max(best - 1, 0)
+        self._polynomials = (fits[best], fits[other])
+
+
+class Drive:
+    """One member's data, as series that are made when first asked for."""
+
+    def __init__(
+        self, times: np.ndarray, values: Mapping[str, np.ndarray], grid: Grid, boundary: Boundary
+    ) -> None:
+        self.times, self.values, self.grid, self.boundary = times, values, grid, boundary
+        self._series: dict[object, Series] = {}
+        self._sizes: dict[object, float] = {}
+        self._noisy = False
+
+    def edge(self, field: str, position: int, side: int, order: int, cruder: bool) -> Series:
+        """An outward derivative at a wall, over the data's points along that wall."""
+        key = (field, position, side, order)
+        if (*key, cruder) not in self._series:
+            axis, values = self.grid.axes[position], self._field(field)
+            wall = self.boundary.conditions[field, axis.name][side]
+            assert isinstance(wall, FromData)
+            lines = np.moveaxis(values, position + 1, -1)
+            for other, edge in enumerate(edge_values(lines, axis, side, order, wall.noise)):
+                filled = _filled(np.expand_dims(edge, position + 1), self.times, field)
+                self._series[*key, bool(other)] = Series(self.times, filled)
+            self._noisy |= wall.noise > 0
+            if order == 0:
+                sample = values[:: max(1, len(values) // 4)]
+                self._sizes[*key, False] = spread(sample[np.isfinite(sample)])
+        return self._series[*key, cruder]
+
+    def given(self, jet: Jet) -> Series:
+        """A given field's derivative in space, on the data's grid."""
+        key = (jet.field, *(jet.order(dim) for dim in self.grid.names))
+        if key not in self._series:
+            values = _filled(self._field(jet.field), self.times, jet.field)
+            for position, axis in enumerate(self.grid.axes):
+                if order := jet.order(axis.name):
+                    values = apply_along(derivative_matrix(axis, order, 8), values, position + 1)
+            self._series[key], self._sizes[key] = Series(self.times, values), spread(values[-1])
+        return self._series[key]
+
+    def doubt(self) -> float:
+        """The largest relative error between frames among the series used so far; inf if noisy."""
+        doubts = (self._series[key].doubt() / size for key, size in self._sizes.items() if size)
+        return math.inf if self._noisy else max(doubts, default=0.0)
+
+    def _field(self, name: str) -> np.ndarray:
+        if name not in self.values:
+            raise Unsolvable(f"The data has no field {name} to take its values from.")
+        return self.values[name]
+
+
+def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: float) -> np.ndarray:
+    """Two estimates of an outward derivative at a wall, for each line; NaN if its edge is missing.
+
+    Noisy data is fitted by a cubic over ever more points, for as long as the estimates agree.
+    The second estimate is a narrower fit, which differs from the first by about its error.
+    """
+    points = sample_points(axis)
+    outward = (points - axis.bounds[1])[::-1] if side else axis.bounds[0] - points
+    reach = min(axis.size, _FIT_WIDTHS[-1])
+    near = (lines[..., ::-1] if side else lines)[..., :reach].reshape(-1, reach)
+    known = np.isfinite(near)
+    chosen = np.arange(reach)[None] if known.all() else np.argsort(~known, axis=1, kind="stable")
+    near, offsets = np.take_along_axis(np.where(known, near, np.nan), chosen, 1), outward[chosen]
+
+    def fitted(width: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
+        if degree == width - 1:
+            weights = stencil_weights(offsets[:, :width], order)
+        else:
+            span = np.abs(offsets[:, width - 1 : width])
+            powers = (offsets[:, :width] / span)[..., None] ** np.arange(degree + 1)
+            weights = np.linalg.pinv(powers)[:, order] * math.factorial(order) / span**order
+        return (weights * near[:, :width]).sum(axis=1), noise * np.linalg.norm(weights, axis=1)
+
+    width = min(reach, order + 4 if noise else _EXACT_WIDTH)
+    estimate, deviation = fitted(width, width - 1)
+    if order == 0:
+        estimate = np.where(offsets[:, 0] == 0, near[:, 0], estimate)
+    earlier, agreed, second = [(estimate, deviation)], np.ones(len(near), bool), estimate
+    for width in _FIT_WIDTHS if noise else ():
+        if order + 4 < width <= reach:
+            wider, deviation = fitted(width, max(3, order + 2))
+            for other, other_deviation in earlier:
+                agreed &= np.abs(wider - other) <= _AGREEMENT * (deviation + other_deviation)
+            second = np.where(agreed, earlier[max(0, len(earlier) - 2)][0], second)
+            estimate = np.where(agreed, wider, estimate)
+            earlier.append((wider, deviation))
+    both = np.where(chosen[:, 0] > _FARTHEST_EXTRAPOLATION, np.nan, [estimate, second])
+    return both.reshape(2, *lines.shape[:-1])
+
+
+def _filled(values: np.ndarray, times: np.ndarray, name: str) -> np.ndarray:
+    """Gaps bridged along time, and lines that are wholly missing bridged along space."""
+    if np.isfinite(values).all():
+        return values
+    from scipy.interpolate import CubicSpline
+
+    values = values.copy()
+    for position, size in enumerate(values.shape):
+        lines = np.moveaxis(values, position, -1)
+        at = np.arange(size) if position else times
+        known = np.isfinite(lines)
+        for index in map(tuple, np.argwhere(known.any(axis=-1) & ~known.all(axis=-1))):
+            line, has = lines[index], known[index]
+            inside = np.clip(at[~has], at[has][0], at[has][-1])
+            line[~has] = CubicSpline(at[has], line[has])(inside) if has.sum() > 1 else line[has]
+    if not np.isfinite(values).all():
+        raise Unsolvable(f"The data of {name} is missing where the solver needs it.")
+    return values

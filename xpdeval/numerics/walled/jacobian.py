@@ -1,0 +1,210 @@
+"""The rates' sparse Jacobian, and the shifted systems that an implicit step solves with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, lgmres, splu
+
+from xpdeval.equation.terms import Jet, Sum
+from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.walled.problem import Leaf, operand
+from xpdeval.numerics.walled.rates import Instant
+
+Solve = Callable[[np.ndarray], np.ndarray]
+
+_DENSE_SHARE = 0.1
+_KRYLOV_TOLERANCE = 1e-3
+_KRYLOV_STEPS = 400
+# The most unknowns for which a sparse factorisation is affordable, by number of space dims.
+_DIRECT_LIMITS = {1: math.inf, 2: 80_000, 3: 6_000}
+
+
+class Jacobian:
+    """Holds `mass * y' = f` linearised; the memories' copies are eliminated from each solve."""
+
+    def __init__(self, instant: Instant, charge: Callable[[float], None]) -> None:
+        self.instant, self.rates, self.charge = instant, instant.rates, charge
+        self.dtype = self.rates.layout.dtype
+        self.width = 2 if self.dtype is complex else 1
+        self.size = self.rates.unknowns * self.width
+        self.matrix = _total(list(self._pieces()), self.size)
+        self.memories = [
+            (
+                memory,
+                self._scaled(memory.owner, self._slopes(memory.owner, Jet(memory.name))),
+                self._columns(
+                    self.rates.operator(memory.operand, memory.owner), memory.operand.field
+                )
+                if memory.operand.field in self.rates.fields
+                else None,
+            )
+            for memory in self.rates.memories.values()
+        ]
+
+    def _pieces(self) -> Iterator[Any]:
+        for name, leaf in self.rates.problem.slopes:
+            if (other := operand(leaf).field) in self.rates.fields:
+                columns = self._columns(self.rates.operator(leaf, name), other)
+                yield _product(self._scaled(name, self._slopes(name, leaf)), columns)
+        for pull in self.instant.inflow_terms():
+            spread = sparse.eye_array(self.rates.layout.count(pull.on), format="csr")[:, pull.rows]
+            matrix = spread @ pull.matrix.multiply(np.reshape(pull.strength, (-1, 1)))
+            yield self._scaled(pull.on, (1.0, 1j)) @ self._columns(matrix, pull.by)
+
+    def _slopes(self, name: str, leaf: Leaf) -> tuple[Any, Any]:
+        """The change of a rate under a real, and under an imaginary, change of the leaf."""
+        if self.dtype is float:
+            return self.instant.slope(name, leaf), 0.0
+        # abs and conj have no complex derivative, so each direction is differenced.
+        terms = self.rates.problem.rates[name].terms
+        holding = Sum(tuple(pair for pair in terms if leaf in pair[0].walk()))
+        step = 1e-6 * (np.abs(self.instant.leaf(name, leaf)).max() or 1.0)
+
+        def moved(by: complex) -> np.ndarray:
+            return evaluate_sum(holding, lambda f: self.instant.leaf(name, f) + by * (f == leaf))
+
+        real, imaginary = ((moved(d * step) - moved(-d * step)) / (2 * step) for d in (1, 1j))
+        return real, imaginary
+
+    def _scaled(self, name: str, slopes: tuple[Any, Any]) -> sparse.csr_array:
+        """From changes of a leaf at a variable's unknowns to changes of the whole rate vector."""
+        part, width = self.rates.parts[name], self.width
+        count = part.stop - part.start
+        blocks = np.empty((count, width, width))
+        for column, slope in enumerate(slopes[:width]):
+            for row, component in enumerate((np.real, np.imag)[:width]):
+                blocks[:, row, column] = component(slope)
+        blocks[~np.isfinite(blocks)] = 0.0
+        columns = np.arange(count * width).reshape(count, 1, width).repeat(width, axis=1)
+        ends = np.clip(np.arange(self.size + 1) - part.start * width, 0, count * width) * width
+        return sparse.csr_array((blocks.ravel(), columns.ravel(), ends), (self.size, count * width))
+
+    def _columns(self, operator: Any, name: str) -> Any:
+        """An operator on a variable's slots, as one on the whole real vector of unknowns."""
+        slots = self.rates.layout.embedding(self.rates.fields[name])
+        own = self.rates.parts[name].start + np.arange(len(slots))
+        shape = (self.rates.layout.mesh.size, self.rates.unknowns)
+        chosen = _product(operator, sparse.csr_array((np.ones(len(slots)), (slots, own)), shape))
+        if self.dtype is float:
+            return chosen
+        if sparse.issparse(chosen):
+            turn = np.array([[0.0, -1.0], [1.0, 0.0]])
+            real = sparse.kron(chosen.real, sparse.eye_array(2), format="csr")
+            return (
+                real + sparse.kron(chosen.imag, turn, format="csr")
+                if chosen.dtype.kind == "c"
+                else real
+            )
+        return LinearOperator(
+            (2 * chosen.shape[0], self.size),
+            lambda pairs: (chosen @ pairs.reshape(-1, 2)).ravel(),
+            dtype=float,
+        )
+
+    @cached_property
+    def mass(self) -> sparse.csr_array:
+        if not self.rates.masses:
+            return sparse.eye_array(self.size, format="csr")
+        blocks = []
+        for name in self.rates.fields:
+            plain = self.rates.operator(Jet(name), name)
+            columns = self._columns(self.rates.masses.get(name, plain), name)
+            blocks.append(self._scaled(name, (1.0, 1j)) @ columns)
+        return _total(blocks, self.size)
+
+    @cached_property
+    def radius(self) -> float:
+        """About the fastest rate of the linearised system, by power iteration."""
+        vector, growth = np.random.default_rng(0).standard_normal(self.size), [0.0]
+        for _ in range(14):
+            vector = self.matrix @ vector
+            for name, factors in self.rates.mass_factors.items():
+                own = vector.view(self.dtype)[self.rates.parts[name]]
+                own[:] = factors.solve(own)
+            growth.append(float(np.linalg.norm(vector)))
+            if not 0 < growth[-1] < math.inf:
+                return 0.0 if growth[-1] == 0 else math.inf
+            vector /= growth[-1]
+        return math.sqrt(growth[-1] * growth[-2])
+
+    def solver(self, shift: complex) -> Solve:
+        """A function that solves `(shift - J) x = b`, where J is the whole system's Jacobian."""
+        pieces = [self.mass * shift, -self.matrix]
+        for memory, effect, cause in self.memories:
+            gain = memory.kernel.weights @ (shift / (shift + memory.kernel.rates))
+            if cause is not None:
+                pieces.append(-gain * (effect @ cause))
+        reduced = self._factorised(_total(pieces, self.size), shift)
+        if not self.memories and not self.rates.masses:
+            return reduced
+
+        def solve(b: np.ndarray) -> np.ndarray:
+            top, lagged = self.mass @ b[: self.size], []
+            for memory, effect, _ in self.memories:
+                part, rates = self.rates.parts[memory.name], memory.kernel.rates[:, None]
+                own = b[part.start * self.width : part.stop * self.width].reshape(len(rates), -1)
+                lagged.append(own / (shift + rates))
+                top = top - effect @ (memory.kernel.weights @ lagged[-1])
+            x = reduced(top)
+            for (memory, _, cause), copies in zip(self.memories, lagged, strict=True):
+                if cause is not None:
+                    copies += np.outer(1 / (1 + shift / memory.kernel.rates), cause @ x)
+            return np.concatenate([x, *(copies.ravel() for copies in lagged)])
+
+        return solve
+
+    def _factorised(self, matrix: Any, shift: complex) -> Solve:
+        dims = len(self.rates.layout.mesh.axes)
+        if not sparse.issparse(matrix) or self.size > _DIRECT_LIMITS[dims]:
+            return self._iterative(matrix)
+        # Measured: in 2-D and 3-D a factorisation costs about this many evaluations of the rates.
+        cost = 5.0 if dims == 1 else 30 * self.size ** (1 - 1 / dims)
+        plain = not self.memories and not self.rates.masses
+        if dims > 1 and plain and 100 * math.sqrt(1 + self.radius / abs(shift)) < cost:
+            return self._iterative(matrix)
+        self.charge(cost)
+        if not np.isfinite(matrix.data).all():
+            return lambda b: b * np.nan
+        if matrix.nnz > _DENSE_SHARE * self.size**2:
+            getrf, getrs = linalg.get_lapack_funcs(("getrf", "getrs"), (matrix.data,))
+            factors, pivots, _ = getrf(matrix.toarray())
+            return lambda b: getrs(factors, pivots, b)[0]
+        try:
+            ordering = "COLAMD" if dims == 1 else "MMD_AT_PLUS_A"
+            return splu(matrix.tocsc(), ordering, diag_pivot_thresh=0.01 ** (dims > 1)).solve
+        except RuntimeError:  # Exactly singular: the integrator will try another step.
+            return lambda b: b * np.nan
+
+    def _iterative(self, matrix: Any) -> Solve:
+        def solve(b: np.ndarray) -> np.ndarray:
+            norm = np.linalg.norm(b)
+            if not 0 < norm < math.inf:
+                return b
+            options = {"rtol": _KRYLOV_TOLERANCE, "callback": lambda _: self.charge(2)}
+            x, failed = bicgstab(matrix, b / norm, maxiter=_KRYLOV_STEPS, **options)
+            if failed:
+                self.charge(300)
+                x, failed = lgmres(matrix, b / norm, maxiter=10, rtol=_KRYLOV_TOLERANCE)
+            return x * (np.nan if failed else norm)
+
+        return solve
+
+
+def _product(left: Any, right: Any) -> Any:
+    if sparse.issparse(left) and sparse.issparse(right):
+        return left @ right
+    return aslinearoperator(left) @ aslinearoperator(right)
+
+
+def _total(pieces: list[Any], size: int) -> Any:
+    if not pieces:
+        return sparse.csr_array((size, size))
+    if not all(map(sparse.issparse, pieces)):
+        pieces = [aslinearoperator(piece) for piece in pieces]
+    return reduce(lambda a, b: a + b, pieces)

@@ -1,0 +1,114 @@
+"""The points that are solved on, and the way between them and the data's points."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import CubicSpline, PchipInterpolator, make_interp_spline
+
+from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.stencils import stencil_weights
+
+_ROUGHNESS_ORDER = 8
+
+
+def sample_points(axis: Axis) -> np.ndarray:
+    """The axis's points, freed of the rounding of stored coordinates."""
+    if axis.uniform:
+        return float(axis.points[0]) + axis.step * np.arange(axis.size)
+    return axis.points.astype(float)
+
+
+def cell_count(axis: Axis) -> int:
+    return axis.size if axis.periodic or axis.cell_centred else axis.size - 1
+
+
+def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
+    """Nodes from wall to wall that are graded like the data's, but smoothly.
+
+    `extra_nodes` are added inside each wall's cell, at those fractions of it. They make one-sided
+    differences of high order stable (the idea of Hagstrom and Hagstrom, J. Comput. Phys. 2007).
+    """
+    low, high = Axis(axis.name, sample_points(axis), axis.periodic, axis.cell_centred).bounds
+    shares = np.linspace(0.0, 1.0, cells + 1)
+    if axis.periodic:
+        return Axis(axis.name, low + (high - low) * shares[:-1], True)
+    if not axis.uniform:
+        from scipy.ndimage import gaussian_filter1d
+
+        steps = gaussian_filter1d(np.diff(sample_points(axis)), max(2, axis.size / 20))
+        reached = np.concatenate([[0.0], np.cumsum(steps)]) / steps.sum()
+        shares = CubicSpline(np.linspace(0.0, 1.0, axis.size), reached)(shares)
+    nodes, extra = low + (high - low) * shares, np.array(extra_nodes)
+    near = [low + extra * (nodes[1] - low), high - extra * (high - nodes[-2])]
+    return Axis(axis.name, np.sort(np.concatenate([nodes, *near])), False)
+
+
+def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> sparse.csr_array:
+    """Interpolation by the polynomial through the `width` points around each target."""
+    points, size = sample_points(source), source.size
+    width = min(width, size)
+    first = np.searchsorted(points, targets) - width // 2
+    if not source.periodic:
+        first = np.clip(first, 0, size - width)
+    turns, columns = np.divmod(first[:, None] + np.arange(width), size)
+    weights = stencil_weights(points[columns] + turns * source.length - targets[:, None], 0)
+    weights[np.abs(weights) < 1e-13] = 0.0
+    rows = np.repeat(np.arange(len(targets)), width)
+    matrix = sparse.csr_array((weights.ravel(), (rows, columns.ravel())), (len(targets), size))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def unresolved_part(
+    values: np.ndarray, axis: Axis, position: int, order: int = _ROUGHNESS_ORDER
+) -> np.ndarray:
+    """Differences of high order along an axis, scaled so that a sawtooth keeps its amplitude."""
+    order = min(order, axis.size - 1)
+    if axis.uniform:
+        return np.diff(values, order, axis=position) / 2**order
+    lines = np.moveaxis(values, position, -1)
+    windows = np.lib.stride_tricks.sliding_window_view(lines, order + 1, axis=-1)
+    return np.moveaxis((windows * difference_weights(axis, order)).sum(-1), -1, position)
+
+
+def difference_weights(axis: Axis, order: int) -> np.ndarray:
+    """Divided differences over each run of `order + 1` points, with absolute sum 1."""
+    runs = np.lib.stride_tricks.sliding_window_view(sample_points(axis), order + 1)
+    gaps = (runs[:, :, None] - runs[:, None, :]) / axis.step + np.eye(order + 1)
+    weights = 1 / gaps.prod(axis=-1)
+    return weights / np.abs(weights).sum(axis=1, keepdims=True)
+
+
+def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int) -> np.ndarray:
+    """Data at other points along one axis: to high order if smooth, without overshoot if rough."""
+    points = sample_points(axis)
+    if len(points) == len(targets) and np.abs(points - targets).max() < 1e-9 * axis.step:
+        return values
+    if np.iscomplexobj(values):
+        real, imaginary = (resample(p, axis, targets, position) for p in (values.real, values.imag))
+        return real + 1j * imaginary
+    fourth, eighth = (rms(unresolved_part(values, axis, position, n)) for n in (4, 8))
+    smooth = axis.size > 9 and eighth <= 0.35 * fourth
+    rough = not smooth and fourth > 1e-3 * np.ptp(values)
+    if axis.periodic:
+        turns, wrapped = np.divmod(np.arange(-32, axis.size + 32), axis.size)
+        points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
+    if rough:
+        inside = np.clip(targets, points[0], points[-1])
+        with np.errstate(all="ignore"):
+            return PchipInterpolator(points, values, axis=position)(inside)
+    degree = 9 if smooth and axis.uniform else 7 if smooth else min(3, len(points) - 1)
+    return make_interp_spline(points, values, k=degree, axis=position)(targets)
+
+
+def rms(values: np.ndarray) -> float:
+    return math.sqrt(np.vdot(values, values).real / max(values.size, 1))
+
+
+def spread(values: np.ndarray) -> float:
+    """The size that errors are judged against: the variation, unless the field is nearly flat."""
+    mean = values.sum() / max(values.size, 1)
+    return max(rms(values - mean), 0.01 * abs(mean))

@@ -1,0 +1,125 @@
+"""The engine for whatever the spectral one cannot take: walls, uneven points, memory in time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xpdeval.numerics.conditions import Boundary, FromData
+from xpdeval.numerics.engine import Frames, Outcome, Window
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.walled.closure import has_complex_values
+from xpdeval.numerics.walled.drive import Drive
+from xpdeval.numerics.walled.member import Member
+from xpdeval.numerics.walled.problem import Problem
+from xpdeval.numerics.walled.scheme import Scheme
+
+if TYPE_CHECKING:
+    from xpdeval.equation import Equation
+
+_IMPULSE_NOTE = (
+    "a Riemann-Liouville law has no bounded solution from a non-zero start, so the start was taken "
+    "as the initial value of the fractional integral; caputo(...) starts from the field itself"
+)
+
+
+class WallEngine:
+    """Eighth-order differences in space and SciPy's integrators in time; see `engine.Engine`.
+
+    Each member has its own steps and its own mesh, so none depends on the others in its batch.
+    """
+
+    def __init__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        boundary: Boundary,
+        solver: Solver,
+        start: Mapping[str, np.ndarray],
+        t0: float,
+        *,
+        horizon: float,
+        companion: bool = True,
+        companion_start: Mapping[str, np.ndarray] | None = None,
+        drive: Window | None = None,
+    ) -> None:
+        horizon = float(horizon if horizon > t0 else t0 + 1.0)
+        problem = Problem.of(equation.laws, horizon - t0, solver.rtol)
+        names = problem.system.variables
+        if missing := [name for name in names if name not in start]:
+            raise Unsolvable(f"The start has no values for {', '.join(missing)}.")
+        given = [drive.values.get(jet.field) for jet in problem.given] if drive else []
+        arrays = (*(start[name] for name in names), *given)
+        is_complex = equation.is_complex or any(map(np.iscomplexobj, arrays))
+        with np.errstate(all="ignore"):
+            dtype = complex if is_complex or has_complex_values(boundary, grid.names) else float
+        self._scheme = Scheme(problem, grid, boundary, solver, dtype, float(t0), horizon)
+        self._companion, self._reached, self._drive = companion, float(t0), drive
+        walls = (wall for pair in boundary.conditions.values() for wall in pair)
+        self._driven = bool(problem.given) or any(isinstance(wall, FromData) for wall in walls)
+
+        def of_member(values: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:
+            return {name: np.array(values.get(name, start[name])[index], dtype) for name in names}
+
+        self._members = []
+        for index in range(len(start[names[0]])):
+            own = of_member(start, index)
+            perturbed = None if companion_start is None else of_member(companion_start, index)
+            with np.errstate(all="ignore"):
+                member = Member(self._scheme, own, perturbed, companion)
+            if member.alive and _starts_with_impulse(problem, own):
+                member.outcome = Outcome(note=_IMPULSE_NOTE)
+            self._members.append(member)
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return [member.outcome for member in self._members]
+
+    @property
+    def evaluations(self) -> int:
+        return max((member.work.evaluations for member in self._members), default=0)
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        scheme, times = self._scheme, np.asarray(times, float)
+        if len(times) and (times[0] < self._reached or (np.diff(times) < 0).any()):
+            raise ValueError(f"The times must increase from {self._reached:g}, the last reached.")
+        if drive is not None:
+            self._drive = None  # The first window would otherwise travel with every pickle.
+        drive = (drive or self._drive) if self._driven else None
+        shape = (len(self._members), len(times), *scheme.grid.shape)
+        outputs = [
+            {name: np.empty(shape, scheme.dtype) for name in scheme.problem.system.fields}
+            for _ in range(1 + self._companion)
+        ]
+        for index, member in enumerate(self._members):
+            own = [{name: frames[index] for name, frames in each.items()} for each in outputs]
+            with np.errstate(all="ignore"):
+                member.advance(times, drive and self._data(drive, index), own)
+        self._reached = float(times[-1]) if len(times) else self._reached
+        return Frames(outputs[0], outputs[1] if self._companion else None)
+
+    def _data(self, drive: Window, index: int) -> Drive:
+        values = {name: array[index % len(array)] for name, array in drive.values.items()}
+        return Drive(
+            np.asarray(drive.times, float), values, self._scheme.grid, self._scheme.boundary
+        )
+
+
+def _starts_with_impulse(problem: Problem, start: Mapping[str, np.ndarray]) -> bool:
+    impulses = [memory.owner for memory in problem.memories if memory.impulse != 1]
+    for name in impulses:
+        field, order = problem.origins[name]
+        if order and start[field].any():
+            raise Unsolvable(
+                f"A Riemann-Liouville law of order above 1 needs {field} to start at zero. "
+                "Use caputo(...) to start from a field."
+            )
+    return any(start[name].any() for name in impulses)
+
+
+# Memory in time is only more unknowns, so one engine serves both.
+FractionalEngine = WallEngine
