@@ -225,7 +225,7 @@ def _unknown_axis(
 
 def _variable(name: str, array: Array, sizes: Mapping[str, int]) -> xr.Variable:
     """An array on all of the dims or, as a given coefficient may be, on some of them."""
-    shape = _shape(array, len(sizes))
+    shape = array.shape if array.shape == tuple(sizes.values()) else _shape(array)
     fits = [
         dims
         for dims in itertools.combinations(sizes, len(shape))

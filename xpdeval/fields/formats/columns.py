@@ -18,7 +18,7 @@ from xpdeval.fields.errors import FieldError
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "n.a.", "null", "none", "missing", "-", "--", "–", "—"}
 _QUANTITY = re.compile(
     r"([-+]?(?:\d[\d.,]*(?:[ '’]\d{3}[\d.,]*)*|[.,]\d+)(?:[eEdD][-+]?\d+)?)"
-    r"\s*((?:[^\W\d_]|[%°/])\S{0,20})?"
+    r"\s*((?!\S*\d\d)(?:/?[^\W\d_]|[%°])\S{0,20})?"
 )
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),

@@ -1,0 +1,210 @@
+import io
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xpdeval as xe
+from xpdeval.cli import main, values
+from xpdeval.examples import CANDIDATES, TRUTH
+
+ROOT = Path(__file__).parents[2]
+HEAT = "data/diffusion.csv -e 'u_t = 0.1*u_xx' --bc neumann"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        code = main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return err if status else out
+
+    return run
+
+
+@pytest.fixture
+def scores(run):
+    return lambda line: pd.read_csv(io.StringIO(run(f"evaluate {line} --output -")))
+
+
+def test_the_public_kuramoto_sivashinsky_data(run, shared):
+    data = shared / "data" / "kuramoto_sivishinky.mat"
+    run(f"evaluate {data} --equation 'true={TRUTH}' --equation 'A={CANDIDATES['A']}' -o t.csv")
+    nmse = pd.read_csv("t.csv").query("metric == 'nmse'").set_index("candidate")["value"]
+    assert nmse["true"] < 1e-8
+    assert nmse["A"] == pytest.approx(0.160002, rel=1e-4)
+
+
+def test_the_public_burgers_data(scores, shared):
+    laws = "-e 'u_t = -u*u_x + 0.1*u_xx' -e 'u_t = -0.9*u*u_x + 0.1*u_xx'"
+    true, wrong = scores(f"{shared}/data/burgers.mat {laws}").query("metric == 'nmse'")["value"]
+    assert true < 1e-10
+    assert wrong == pytest.approx(0.00756856, rel=1e-5)
+
+
+def test_the_scratch_assay(scores, shared):
+    law = "u_t = {}*u_xx + {}*u*(1 - u/0.0017)".format
+    laws = f"-e 'low={law(250, 0.044)}' -e 'high={law(1030, 0.064)}' -e 'still=u_t = 0'"
+    table = scores(f"{shared}/data/scratch_assay.csv {laws} --bc neumann --metrics nmse")
+    nmse = table.set_index(["candidate", "cells_per_well"])["value"]
+    assert [nmse["low", 12000], nmse["high", 20000]] == pytest.approx([0.0173, 0.0098], rel=0.02)
+    assert nmse["still"].tolist() == pytest.approx([0.3575, 0.2410], rel=0.02)
+
+
+def test_files_of_equations_truth_and_dictionary(scores):
+    files = "--equations data/equations --truth data/truth.txt --dictionary data/dictionary.txt"
+    table = scores(f"data/ks.nc {files} --metrics nmse,tpr --metrics sparsity")
+    table = table.pivot(index="metric", columns="candidate", values="value")
+    direct = xe.evaluate(CANDIDATES, xe.open_field("data/ks.nc"), metrics="nmse")
+    np.testing.assert_allclose(table.loc["nmse"], direct["value"], rtol=1e-6)
+    assert table.loc[["tpr", "sparsity"]].values.tolist() == [[1, 0.6], [0.6, 1]]
+
+
+def test_options_reach_the_library(scores):
+    options = "--by t --train t=0:0.5 --rtol 1e-5 --scale x=2 --param D=0.1 --hint variable=dye"
+    table = scores(f"data/diffusion.csv -e 'u_t = D*u_xx' --bc x=neumann --metrics mse {options}")
+    direct = xe.evaluate(
+        "u_t = 0.1*u_xx",
+        xe.open_field("data/diffusion.csv"),
+        metrics="mse",
+        bc="neumann",
+        by="t",
+        train={"t": slice(0, 0.5)},
+        scales={"x": 2},
+        solver=xe.Solver(rtol=1e-5),
+    )
+    np.testing.assert_allclose(table[["t", "value"]], direct[["t", "value"]].astype(float))
+    assert table["candidate"][0] == direct["candidate"][0]
+    assert len(scores(f"{HEAT} --metrics mse --by none")) == 1
+
+
+def test_the_terminal_table_has_every_note(run, monkeypatch):
+    for columns in ("60", "200"):
+        monkeypatch.setenv("COLUMNS", columns)
+        shown = run("evaluate data/ks.nc -e 'boom\x1b[2J=u_t = u^2' --metrics 'nmse,fmse[k_max=3]'")
+        note = xe.evaluate("u_t = u^2", xe.open_field("data/ks.nc"), metrics="nmse")["note"][0]
+        assert note and note in " ".join(shown.split())
+        assert "diverged" in shown and "fmse[k_max=3]" in shown and "\x1b" not in shown
+
+
+def test_a_name_stays_text_in_a_spreadsheet(run):
+    run("evaluate -e '@SUM(A1)=u_t = u_xx' --metrics n_terms -o t.csv")
+    assert pd.read_csv("t.csv")["candidate"].tolist() == ["'@SUM(A1)"]
+
+
+def test_simulate_then_score_the_prediction(run, scores):
+    run(f"simulate {HEAT} -o heat.nc")
+    table = scores("data/diffusion.csv --prediction heat.nc --metrics nmse")
+    assert set(table["candidate"]) == {"heat"}
+    assert table["value"].max() < 1e-9
+
+
+def test_simulate_from_a_formula_and_onward_from_a_file(run):
+    start = f"--start 'sin(x)' --grid x=0:{2 * np.pi}:16"
+    run(f"simulate -e 'u_t = u_xx' {start} --times 0:1:0.5 -o a.nc")
+    run("simulate a.nc -e 'u_t = u_xx' --times 0,2,3 -o b.nc")
+    u = xe.open_field("b.nc")
+    np.testing.assert_allclose(u, np.exp(-u.t) * np.sin(u.x), atol=1e-9)
+
+
+def test_describe_and_metrics(run):
+    assert "x periodic yes" in " ".join(run("describe data/ks.nc").split())
+    assert set(xe.catalog()["metric"]) <= set(run("metrics").split())
+    assert "math::" in run("metrics nmse")
+    assert "evaluate" in run("")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("evaluate absent.nc -e 'u_t = 0'", "absent.nc: no such file"),
+        ("evaluate data/ks.nc", "no equation"),
+        ("evaluate data/ks.nc -e 'u_t = nu*u_xx'", "'nu'"),
+        ("evaluate data/ks.nc --equations absent.txt", "absent.txt"),
+        ("evaluate -e 'A=u_t = 0' -e 'A=u_t = u'", "Two candidates"),
+        ("evaluate -e 'u_t = 0' --metrics nmse", "nmse"),
+        (f"evaluate {HEAT} --metrics nsme", "nmse"),
+        (f"evaluate {HEAT} --metrics tpr", "truth"),
+        (f"evaluate {HEAT} --hint oops", "NAME=VALUE"),
+        (f"evaluate {HEAT} --hint varable=dye", "variable"),
+        (f"evaluate {HEAT} --by colour", "colour"),
+        (f"evaluate {HEAT} --train colour=1:2", "colour"),
+        (f"evaluate {HEAT} --dt fast", "--dt"),
+        (f"evaluate {HEAT} --dt -1", "positive"),
+        (f"evaluate {HEAT} --bc 'robin(1)'", "robin(a, b, value)"),
+        (f"evaluate {HEAT} -o absent/t.csv", "does not exist"),
+        (f"evaluate {HEAT} -o t.xlsx", ".csv"),
+        (f"evaluate {HEAT} -o data/diffusion.csv", "also an input"),
+        (f"simulate {HEAT} -o u.txt", ".nc"),
+        (f"simulate {HEAT} -o u.nc --times 1:2:1", "first frame"),
+        ("simulate data/diffusion.csv -e 'u_t = u_xx' -o u.nc --times 0,1", "--bc"),
+        ("simulate -e 'u_t = u_xx' -o u.nc", "--start"),
+        ("describe data/truth.txt", "truth.txt"),
+        ("frobnicate", "invalid choice"),
+    ],
+)
+def test_bad_input_gives_one_message_and_status_2(run, line, cause):
+    message = run(line, status=2)
+    assert message.count("xpdeval: error:") == 1
+    assert cause in message
+    assert os.listdir() == ["data"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("A=u_t = u_xx", "A"),
+        ("run 3 (noisy) = u_t = u_xx", "run 3 (noisy)"),
+        ("wave=u_t = v; v_t = u_xx", "wave"),
+        ("sym=Eq(Derivative(u(x, t), t), 0)", "sym"),
+        ("u_t=u_xx", None),
+        ("ut=uxx", None),
+        ("u_t = v\nv_t = u_xx", None),
+        ("u_t + u*u_x = 0", None),
+        ("u_t == u_xx", None),
+    ],
+)
+def test_names_are_told_from_left_hand_sides(text, name):
+    assert values.named_equation(text)[0] == name
+
+
+def test_walls_and_hints():
+    assert values.boundary(["x=dirichlet(1),robin(1,2,sin(t)),y=periodic"]) == {
+        "x": (xe.Dirichlet(1), xe.Robin(1, 2, "sin(t)")),
+        "y": "periodic",
+    }
+    given = ["t=0:1:0.5", "dims=x,t", "decimal=,", "dx=1e-3", "chunks=t=10", "group=0001"]
+    assert list(values.hints(given).values()) == [[0, 0.5, 1], "x,t", ",", 1e-3, {"t": 10}, "0001"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_ctrl_c_leaves_no_partial_file(tmp_path):
+    line = f"simulate -e '{TRUTH}' --start 'cos(2*pi*x/22)' --grid x=0:22:1024 --times 0:9000:0.05"
+    process = subprocess.Popen(
+        [sys.executable, "-m", "xpdeval", *shlex.split(line), "-o", tmp_path / "u.nc"],
+        cwd=ROOT,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    try:
+        while process.poll() is None and not list(tmp_path.glob("*/u.nc")):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (130, "xpdeval: interrupted\n")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,202 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from xpdeval import FieldError, open_field
+
+T, X = np.array([0, 0.5, 2, 3]), np.arange(5) * 625.0
+FIELD = xr.DataArray(np.round(np.sin(X / 900 - T[:, None]), 4), {"t": T, "x": X}, name="u")
+LONG = FIELD.to_dataframe().reset_index()
+TEXT = LONG.to_csv(index=False, lineterminator="\n")
+WIDE = FIELD.to_pandas()
+RUNS = pd.concat([LONG.assign(cells=n, u=LONG.u * n) for n in (20, 12)], ignore_index=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **hints):
+        (tmp_path / "a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return open_field(tmp_path / "a.csv", **hints)
+
+    return read
+
+
+def headed(header):
+    return header + TEXT[TEXT.index("\n") :]
+
+
+SAVED = {
+    "plain": TEXT,
+    "windows": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": TEXT.replace("\n", "\r"),
+    "utf-16 tabs": TEXT.replace(",", "\t").encode("utf-16"),
+    "cp1252": headed("Time [s],Position (µm),u").encode("cp1252"),
+    "decimal commas": LONG.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": LONG.to_csv(index=False, decimal=","),
+    "thousands": LONG.assign(x=LONG.x.map("{:,.0f}".format)).to_csv(index=False),
+    "thousands points": LONG.assign(x=LONG.x.map("{:,.0f}".format).str.replace(",", ".")).to_csv(
+        index=False, sep=";", decimal=","
+    ),
+    "title": "Run 3, 12 March\nExported:,2024-03-12 10:00\nTime step,0.5\n\n" + TEXT + ",,\n\n",
+    "sep line": "sep=|\n" + TEXT.replace(",", "|"),
+    "savetxt": "# made by a script\n# " + TEXT.replace(",", "  "),
+    "capitals": headed("T , X , U"),
+    "units row": headed("t,x,u\n(s),(mm),(K)"),
+    "group row": headed("Time,Place,Data\nt,x,u"),
+    "units in cells": LONG.assign(t=LONG.t.map("{} h".format)).to_csv(index=False),
+    "minus signs": TEXT.replace("-", "−"),
+    "shuffled, with the index": LONG.sample(frac=1, random_state=0).to_csv(),
+    "remarks": LONG.assign(remark="fine, I think", u_sd=LONG.u / 9, nu=0.1).to_csv(index=False),
+    "rounding": LONG.assign(x=LONG.x * (1 + 1e-15 * LONG.t)).to_csv(index=False),
+    "wide by time": WIDE.to_csv(),
+    "wide by position": "A title\n\n" + WIDE.T.to_csv(sep=";", decimal=","),
+    "wide with prefixes": WIDE.rename(columns="x={}".format).to_csv(index_label=""),
+    "wide with units": WIDE.T.rename(columns="{} h".format).to_csv(index_label="depth"),
+    "wide with a corner": WIDE.to_csv(index_label="t\\x"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_however_it_was_saved(read, name):
+    xr.testing.assert_allclose(read(SAVED[name]), FIELD)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        LONG,
+        LONG.convert_dtypes(),
+        LONG.astype(str),
+        FIELD.to_series(),
+        WIDE,
+        WIDE.T,
+        WIDE.reset_index(),
+        FIELD.to_dataframe().unstack("x"),
+        LONG.sample(frac=1, random_state=1),
+    ],
+)
+def test_dataframes(frame):
+    xr.testing.assert_allclose(open_field(frame), FIELD)
+
+
+def test_workbooks(tmp_path):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["a test"]}).to_excel(book, sheet_name="Notes")
+        LONG.to_excel(book, sheet_name="Long", startrow=3, startcol=2, index=False)
+        book.sheets["Long"]["A1"] = "A title"
+    xr.testing.assert_allclose(open_field(tmp_path / "a.xlsx"), FIELD)
+    with pd.ExcelWriter(tmp_path / "a.xlsx", mode="a") as book:
+        (-WIDE).to_excel(book, sheet_name="Wide", startcol=1)
+    with pytest.raises(FieldError, match="sheet="):
+        open_field(tmp_path / "a.xlsx")
+    xr.testing.assert_allclose(open_field(tmp_path / "a.xlsx", sheet="wide"), -FIELD)
+
+
+def test_units_are_kept(read):
+    u = read(headed("time_h,Position [µm],Cell density (1/µm²)"))
+    assert u.name == "Cell_density"
+    assert [a.attrs["units"] for a in (u.t, u.x, u)] == ["h", "µm", "1/µm²"]
+
+
+def test_hints_name_columns(read):
+    with pytest.raises(FieldError, match="Name one with x="):
+        read(headed("Age,Depth (m),y"), variable="y")
+    u = read(headed("Age,Depth (m),y"), t="age", x="depth", variable="y")
+    xr.testing.assert_allclose(u, FIELD)
+
+
+def test_labels_become_ensemble_dims(read):
+    both = pd.concat([RUNS.assign(well=well, v=RUNS.u + 1) for well in ("1A", "1B")])
+    data = read(both.sample(frac=1, random_state=0).to_csv(index=False))
+    assert (list(data), data.u.dims) == (["u", "v"], ("well", "cells", "t", "x"))
+    np.testing.assert_allclose(data.u.sel(well="1B", cells=12), 12 * FIELD)
+    wide = RUNS.pivot(index=["cells", "t"], columns="x", values="u")
+    np.testing.assert_allclose(read(wide.to_csv()).sel(cells=20), 20 * FIELD)
+    melted = LONG.assign(v=-LONG.u).melt(["t", "x"])
+    np.testing.assert_allclose(open_field(melted).v, -FIELD)
+
+
+def test_runs_at_different_times_are_not_merged():
+    u = open_field(LONG.assign(run=np.where(LONG.t.isin([0, 2]), "a", "b")))
+    assert u.sel(run="a").notnull().all("x").values.tolist() == [True, False, True, False]
+
+
+def test_gaps_are_missing_values(read):
+    u = read(LONG.assign(u=LONG.u.mask(LONG.index == 3)).drop(7).to_csv(index=False, na_rep="n/a"))
+    assert int(u.isnull().sum()) == 2
+    assert "1 of 20 points" in u.attrs["history"]
+
+
+def test_two_space_dims_and_complex_values(read):
+    u = (FIELD * xr.DataArray([1, 2j, 3], {"y": [0, 1, 2]})).rename("u")
+    xr.testing.assert_allclose(read(u.to_dataframe().to_csv()), u)
+
+
+@pytest.mark.parametrize(
+    "layout", ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M"]
+)
+def test_dates(read, layout):
+    dates = pd.Timestamp("2024-03-11") + pd.to_timedelta(LONG.t, "D")
+    text = LONG.assign(t=dates.dt.strftime(layout)).to_csv(index=False)
+    assert read(text).t[0] == np.datetime64("2024-03-11")
+    xr.testing.assert_allclose(read(text, time_unit="D"), FIELD)
+
+
+def test_ambiguous_dates_and_clock_times(read):
+    dates = pd.Timestamp("2024-03-01") + pd.to_timedelta(2 * LONG.t, "D")
+    text = LONG.assign(t=dates.dt.strftime("%d/%m/%Y")).to_csv(index=False)
+    with pytest.raises(FieldError, match="day or the month"):
+        read(text)
+    xr.testing.assert_allclose(read(text, date_format="%d/%m/%Y", time_unit="2D"), FIELD)
+    moments = pd.Timestamp("2024-03-01 23:00") + pd.to_timedelta(LONG.t, "h")
+    split = LONG.assign(t=moments.dt.strftime("%H:%M:%S"), date=moments.dt.date)
+    xr.testing.assert_allclose(read(split.to_csv(index=False), time_unit="h"), FIELD)
+
+
+def test_matrices_need_their_orientation(read):
+    for text, hints in [
+        (WIDE.T.to_csv(index_label=""), {"dims": "x,t"}),
+        (WIDE.to_csv(index=False, header=False), {"dims": "t,x", "t": T, "dx": 625}),
+    ]:
+        with pytest.raises(FieldError, match="dims="):
+            read(text)
+        xr.testing.assert_allclose(read(text, **hints), FIELD)
+    probes = WIDE.set_axis(list("abcde"), axis=1).to_csv()
+    with pytest.raises(FieldError, match="dx="):
+        read(probes)
+    xr.testing.assert_allclose(read(probes, dx=625), FIELD)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TEXT + "0.5,625.0,7\n", r"t = 0.5, x = 625.0 is duplicated, in rows 8 and 22"),
+        (TEXT + TEXT.partition("\n")[2], "duplicated"),
+        (pd.concat([RUNS, RUNS[3:4]]).to_csv(index=False), "duplicated"),
+        (pd.concat([LONG, LONG.assign(u=1 + LONG.u)]).assign(v=LONG.u).to_csv(), "duplicated"),
+        (TEXT.replace("0.5,625.0,", "0.5,625.0,about "), "row 8, column 'u'.*not a number"),
+        (TEXT.replace("0.5,625.0,", "0.5,,"), "row 8, column 'x'"),
+        (TEXT.replace("0.5,625.0,", "0,5,625.0,"), "row 8 has 4 cells"),
+        (TEXT[: TEXT.rindex(",")], "truncated"),
+        ("t,x,u\n", "no rows"),
+        ("t;x;u\n0;1.250;1\n0;2.500;2\n1;1.250;3\n1;2.500;4\n", "decimal="),
+        ('t,x,u\n0,"1,250",1\n0,"2,500",2\n1,"1,250",3\n1,"2,500",4\n', "decimal="),
+        ("t,x,u\n" + "".join(f"{i},{i * i},1.5\n" for i in range(30)), "do not lie on a grid"),
+        ("t,x,u\n0 h,0,1\n0 h,1,2\n1 h,0,3\n60 min,1,4\n", "row 5|unit"),
+    ],
+)
+def test_faults_name_their_place(read, text, cause):
+    with pytest.raises(FieldError, match=rf"a\.csv: .*({cause})"):
+        read(text)
+
+
+def test_the_scratch_assay(shared):
+    path = shared / "data" / "scratch_assay.csv"
+    u = open_field(path)
+    assert dict(u.sizes) == {"cells_per_well": 2, "t": 5, "x": 38}
+    peer = pd.read_csv(path).set_index(["cells_per_well", "time_h", "position_um"]).to_xarray()
+    np.testing.assert_allclose(u, peer.density, rtol=1e-12)
+    named = open_field(path, t="time_h", x="position_um", variable="density")
+    xr.testing.assert_equal(named, u)

@@ -1,0 +1,137 @@
+"""One function per command. Its docstring is its line in --help."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import xpdeval as xe
+from xpdeval.cli import inputs, terminal, values
+from xpdeval.fields.tidy import CHUNK_BYTES, EAGER_BYTES
+
+
+def evaluate(arguments: Namespace) -> None:
+    """Score candidate equations against data, a true equation, or both."""
+    from xpdeval.reporting.spreadsheet import csv_text, write_csv
+
+    if arguments.output not in (None, "-"):
+        inputs.check_output(arguments, (".csv", ".tsv"))
+    data = inputs.data(arguments)
+    table = xe.evaluate(inputs.candidates(arguments, data), data, **inputs.scoring(arguments, data))
+    if arguments.output is None:
+        print(terminal.results(table))
+    elif arguments.output == "-":
+        sys.stdout.write(csv_text(table))
+    else:
+        write_csv(table, arguments.output)
+        statuses = ", ".join(
+            f"{n} {status}" for status, n in table["status"].value_counts().items()
+        )
+        print(f"Wrote {arguments.output}: {len(table)} rows ({statuses}).")
+
+
+def report(arguments: Namespace) -> None:
+    """Score candidates, and write the verdicts and plots as one HTML page."""
+    inputs.check_output(arguments, (".html", ".htm"))
+    data = inputs.data(arguments)
+    candidates = inputs.candidates(arguments, data)
+    xe.report(candidates, data, arguments.output, **inputs.scoring(arguments, data))
+    print(f"Wrote {arguments.output}.")
+
+
+def simulate(arguments: Namespace) -> None:
+    """Solve an equation from the first frame of a file, or from a formula."""
+    from xpdeval.fields.write import check_field_destination
+
+    check_field_destination(arguments.output)
+    inputs.check_output(arguments)
+    if arguments.data and (arguments.start or arguments.grid):
+        raise ValueError("Pass either DATA or --start with --grid, not both.")
+    options = inputs.solving(arguments)
+    data = inputs.data(arguments)
+    if data is None:
+        data = inputs.start(arguments, options.setdefault("bc", "periodic"))
+    equation, *others = inputs.candidates(arguments, data).values()
+    if others:
+        raise ValueError("simulate solves one equation. Join the laws of a system with ';'.")
+    if arguments.times is not None:
+        solution = _from_first_frame(equation, data, arguments.times, options)
+    elif "t" in data.dims:
+        solution = data.pdeval.simulate(equation, **options)
+    else:
+        raise ValueError("The start has no times of its own. Pass --times FIRST:LAST:STEP.")
+    xe.write_field(solution, arguments.output)
+    sizes = ", ".join(f"{dim}: {size}" for dim, size in solution.sizes.items())
+    print(f"Wrote {arguments.output} ({sizes}).")
+
+
+def _from_first_frame(
+    equation: Any, data: inputs.Data, text: str, options: dict[str, Any]
+) -> inputs.Data:
+    from xpdeval.fields.field import check_field
+    from xpdeval.fields.probe import Probe
+
+    times = values.series("--times", text)
+    field = check_field(data, time_unit=options.pop("time_unit", None), start=True)
+    if "t" in data.coords and times.size and not np.isclose(times[0], field.times[0], atol=0):
+        raise ValueError(f"--times must begin at the first frame, t = {field.times[0]:.9g}.")
+    if options.get("bc", "auto") == "auto":
+        if walled := [dim for dim, seam in Probe(field).seams.items() if not seam.periodic]:
+            raise ValueError(f"The data is not periodic in {walled[0]}. Give its walls with --bc.")
+        options["bc"] = "periodic"
+    first = (data.isel(t=0) if "t" in data.dims else data).drop_vars("t", errors="ignore")
+    if first.nbytes * len(times) > EAGER_BYTES:
+        options["chunks"] = {"t": max(1, CHUNK_BYTES // first.nbytes)}
+    if isinstance(data, xr.Dataset) and "t" in data.dims:
+        options["given"] = data
+    return xe.simulate(equation, first, times, **options)
+
+
+def describe(arguments: Namespace) -> None:
+    """Say what was understood of a file: axes, units, periodicity, gaps, noise, resolution."""
+    data = inputs.data(arguments)
+    assert data is not None
+    if "t" not in data.dims:
+        data = data.expand_dims("t" if "t" in data.coords else {"t": [0.0]})
+    facts = data.pdeval.describe(time_unit=arguments.time_unit)
+    # A sentence among the values would push every note off the screen.
+    long = facts["value"].map(lambda value: isinstance(value, str) and len(value) > 20)
+    facts.loc[long, "note"] = facts["value"][long] + " " + facts["note"][long]
+    facts.loc[long, "value"] = ""
+    print(terminal.frame(facts))
+
+
+def metrics(arguments: Namespace) -> None:
+    """List the metrics, or explain those that are named."""
+    from xpdeval.metrics.selection import select
+
+    catalog = xe.catalog().set_index("metric", drop=False)
+    chosen = select(values.metrics(arguments.names) or "all")
+    if listed := [metric.definition.name for metric in chosen if not metric.named]:
+        rows = catalog.loc[listed, ["question", "metric", "better", "summary"]]
+        print(terminal.frame(rows.sort_values("question", kind="stable")))
+    for metric in chosen:
+        if metric.named:
+            facts = catalog.loc[metric.definition.name].drop(["metric", "summary"])
+            stated = "; ".join(f"{key}: {value}" for key, value in facts.items() if value)
+            print(f"{metric.definition.name} ({stated})\n\n{metric.definition.doc}\n")
+
+
+def demo(arguments: Namespace) -> None:
+    """Judge two discovered Kuramoto-Sivashinsky equations on synthetic data, and write a report."""
+    from xpdeval.examples import CANDIDATES, DICTIONARY, TRUTH, running_example
+
+    inputs.check_output(arguments, (".html", ".htm"))
+    print(f"Synthetic data from {TRUTH}, on 1024 points and 1001 frames.\n", flush=True)
+    data = running_example()
+    options = {"truth": TRUTH, "dictionary": list(DICTIONARY)}
+    table = xe.evaluate(CANDIDATES, data, **options)
+    print(terminal.results(table))
+    print(f"\nVerdict\n{terminal.frame(xe.verdict(table))}")
+    print(f"\nRanking\n{terminal.frame(xe.rank(table))}", flush=True)
+    xe.report(CANDIDATES, data, arguments.output, **options)
+    print(f"\nWrote {arguments.output}.")

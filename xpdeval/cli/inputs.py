@@ -1,0 +1,195 @@
+"""The data, candidates and options that a command's arguments stand for."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import xpdeval as xe
+from xpdeval._files import check_destination
+from xpdeval.cli import values
+from xpdeval.fields.tidy import EAGER_BYTES
+
+Data = xr.DataArray | xr.Dataset
+
+_SOLVER_OPTIONS = ("scheme", "dt", "rtol", "modes", "refine", "max_evaluations")
+
+
+def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
+    """Fail before the work is done, and never write over an input."""
+    output = arguments.output
+    target = check_destination(output)
+    if suffixes and (target.is_dir() or Path(output).suffix.lower() not in suffixes):
+        raise ValueError(f"--output must name a {' or '.join(suffixes)} file, not {output!r}.")
+    if not os.access(target.parent, os.W_OK):
+        raise ValueError(f"Cannot write {output}: the folder {target.parent} is read-only.")
+    given = vars(arguments)
+    read = [*given.get("data", ()), *given.get("equations", ())]
+    read += [_named_file(item)[1] for item in given.get("prediction", ())]
+    read += [given[key] for key in ("truth", "dictionary") if given.get(key)]
+    if target.exists() and any(os.path.exists(path) and target.samefile(path) for path in read):
+        raise ValueError(f"--output {output} is also an input. Choose another name.")
+
+
+def data(arguments: Namespace) -> Data | None:
+    if not arguments.data:
+        return None
+    hints = values.hints(arguments.hint)
+    field = xe.open_field(
+        arguments.data[0] if len(arguments.data) == 1 else arguments.data, **hints
+    )
+    return field if "chunks" in hints else _loaded_if_small(field)
+
+
+def _loaded_if_small(field: Data) -> Data:
+    return field.compute() if field.nbytes <= EAGER_BYTES else field
+
+
+def candidates(arguments: Namespace, field: Data | None) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, candidate in _candidates(arguments, field):
+        if name in found:
+            raise ValueError(f"Two candidates are called {name!r}. Name them as in 'A=u_t = ...'.")
+        found[name] = candidate
+    if not found:
+        raise ValueError("There is no equation. Pass --equation 'u_t = ...' or --equations FILE.")
+    return found
+
+
+def _candidates(arguments: Namespace, field: Data | None) -> Iterator[tuple[str, Any]]:
+    options = _equation_options(arguments, field)
+    for item in arguments.equation:
+        name, text = values.named_equation(item)
+        source = xe.Equation(text, **options) if arguments.format or arguments.param else text
+        yield name or _as_understood(source, field), source
+    for path in arguments.equations:
+        yield from xe.read_equations(path, **options).items()
+    for item in getattr(arguments, "prediction", ()):
+        name, path = _named_file(item)
+        yield name, _loaded_if_small(_prediction(path, values.hints(arguments.hint)))
+
+
+def _as_understood(source: Any, field: Data | None) -> str:
+    """The name that `evaluate` gives an equation that has none."""
+    from xpdeval.equation import as_equation
+
+    if field is None:
+        return str(as_equation(source))
+    lone = isinstance(field, xr.DataArray)
+    fields = ("u",) if lone else tuple(map(str, field.data_vars))
+    return str(as_equation(source, fields, tuple(d for d in "xyz" if d in field.dims), lone))
+
+
+def _prediction(path: str, hints: dict[str, Any]) -> Data:
+    """A file that cannot be read by itself is taken to be laid out like the data."""
+    try:
+        return xe.open_field(path)
+    except xe.FieldError as error:
+        try:
+            return xe.open_field(path, **hints)
+        except xe.FieldError:
+            raise error from None
+
+
+def _named_file(item: str) -> tuple[str, str]:
+    name, equals, path = item.partition("=")
+    return (name, path) if equals and not os.path.exists(item) else (Path(item).stem, item)
+
+
+def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if isinstance(field, xr.Dataset):
+        options["fields"] = [str(name) for name in field.data_vars]
+    if arguments.format:
+        options["format"] = arguments.format
+    if params := values.pairs("--param", arguments.param):
+        options["params"] = {name: values.number("--param", text) for name, text in params.items()}
+    return options
+
+
+def _truth(arguments: Namespace, field: Data | None) -> Any:
+    # --format is about the tool that found the candidates, and the truth is typed by hand.
+    options = _equation_options(arguments, field)
+    options.pop("format", None)
+    text = arguments.truth
+    if text is None or not os.path.isfile(text):
+        return xe.Equation(text, **options) if text and arguments.param else text
+    equations = list(xe.read_equations(text, **options).values())
+    if len(equations) != 1:
+        raise ValueError(f"--truth {text} holds {len(equations)} equations, not one.")
+    return equations[0]
+
+
+def _dictionary(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    lines = Path(text).read_text("utf-8-sig").splitlines() if os.path.isfile(text) else [text]
+    return [term for line in lines for term in values.split(line.partition("#")[0])]
+
+
+def solving(arguments: Namespace) -> dict[str, Any]:
+    """The options that `simulate` and `evaluate` share, where the user gave them."""
+    given = {key: value for key in _SOLVER_OPTIONS if (value := vars(arguments)[key]) is not None}
+    return _stated(
+        bc=values.boundary(arguments.bc),
+        solver=xe.Solver(**given) if given else None,
+        time_unit=arguments.time_unit,
+    )
+
+
+def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
+    """The options of `evaluate`, where the user gave them."""
+    by = arguments.by
+    scales = values.pairs("--scale", (part for s in arguments.scale for part in values.split(s)))
+    return solving(arguments) | _stated(
+        truth=_truth(arguments, field),
+        metrics=values.metrics(arguments.metrics) if arguments.metrics else None,
+        dictionary=_dictionary(arguments.dictionary),
+        protocol=arguments.protocol,
+        by=None if by is None else () if by.lower() == "none" else tuple(values.split(by)),
+        train=values.train(arguments.train),
+        scales={name: values.literal(text) for name, text in scales.items()} or None,
+        seed=arguments.seed,
+    )
+
+
+def _stated(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def start(arguments: Namespace, bc: Any) -> Data:
+    """The state that --start and --grid describe. A periodic axis leaves out its upper end."""
+    from xpdeval.equation import parse_sum
+    from xpdeval.numerics.pointwise import evaluate_sum
+    from xpdeval.simulation.boundary import resolve_boundary
+
+    spans = values.pairs("--grid", arguments.grid)
+    if not arguments.start or not spans or not spans.keys() <= set("xyz"):
+        raise ValueError("Pass DATA, or --start 'sin(x)' with --grid x=LOW:HIGH:POINTS.")
+    texts = values.pairs("--start", (s if "=" in s else f"u={s}" for s in arguments.start))
+    dims = tuple(sorted(spans))
+    periodic = resolve_boundary(bc, dims, texts, None).periodic
+    coords = {dim: _axis(spans[dim], periodic[dim]) for dim in dims}
+    mesh = dict(zip(dims, np.ix_(*coords.values()), strict=True)) | {"t": np.zeros(())}
+    params = _equation_options(arguments, None).get("params")
+    state = xr.Dataset(coords=coords)
+    for name, text in texts.items():
+        formula = parse_sum(text, (), dims, params=params)
+        if formula.jets:
+            raise ValueError(f"--start {text!r} may hold only the coordinates {', '.join(dims)}.")
+        sampled = evaluate_sum(formula, lambda coordinate: mesh[str(coordinate)])
+        state[name] = (dims, sampled + np.zeros([len(points) for points in coords.values()]))
+    return state if len(texts) > 1 else state[next(iter(texts))]
+
+
+def _axis(text: str, periodic: bool) -> np.ndarray:
+    numbers = [values.number("--grid", part) for part in text.split(":")]
+    if len(numbers) != 3 or numbers[1] <= numbers[0] or numbers[2] % 1 or numbers[2] < 2:
+        raise ValueError(f"--grid takes AXIS=LOW:HIGH:POINTS, such as x=0:22:128, not {text!r}.")
+    return np.linspace(numbers[0], numbers[1], int(numbers[2]), endpoint=not periodic)
