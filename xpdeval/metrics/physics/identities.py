@@ -1,0 +1,213 @@
+"""Whether a sum is zero, or of one sign, for every value of what it holds."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation.algebra import power
+from xpdeval.equation.budget import Undecided, spend
+from xpdeval.equation.flux import relations
+from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term, inside
+from xpdeval.equation.variational import net, product, single
+from xpdeval.numerics.pointwise import evaluate_term
+
+_POINTS = 96
+_SIGN_OF_ARGUMENT = ("sign", "tanh", "sinh", "atan", "asin", "erf")
+# Each function's square in terms of another: sin^2 = 1 - cos^2.
+_SQUARES = {"sin": ("cos", 1.0, -1.0), "sinh": ("cosh", -1.0, 1.0)}
+_MOST_FOR_SYMPY = 24
+
+
+def is_monomial(term: Term) -> bool:
+    """Distinct monomials are independent, so a sum of them is zero only if it is empty."""
+    return all(inside(factor) is None for factor, _ in term.factors)
+
+
+def vanishes(expression: Sum) -> bool:
+    """True with a proof, False with a point where the sum is not zero; else `Undecided`."""
+    if all(is_monomial(term) for term, _ in expression.terms):
+        return not expression.terms
+    values = _samples(expression)
+    if (np.abs(values.sum(axis=0)) > 1e-9 * np.abs(values).sum(axis=0)).any():
+        return False
+    reduced = _reduced(expression)
+    if all(is_monomial(term) for term, _ in reduced.terms):
+        return not reduced.terms
+    if _sympy_proves_zero(reduced):
+        return True
+    raise Undecided("a remainder is zero wherever it was tried, but was not proved to be zero")
+
+
+def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
+    """As `relations`, but `Undecided` if an identity between functions may hide another."""
+    columns = [Sum() if vanishes(column) else column for column in columns]
+    found = relations(columns)
+    if not all(is_monomial(term) for column in columns for term, _ in column.terms):
+        matrix = np.array([_samples(column).sum(axis=0) for column in columns])
+        matrix = matrix[:, np.isfinite(matrix).all(axis=0)]
+        for axis in (1, 0):
+            matrix = matrix / np.maximum(np.abs(matrix).max(axis, keepdims=True, initial=0), 1e-300)
+        if not matrix.size or np.linalg.matrix_rank(matrix, 1e-11) + len(found) < len(columns):
+            raise Undecided("the answer turns on an identity between functions")
+    return found
+
+
+def _samples(expression: Sum) -> np.ndarray:
+    """Each term at fixed random points of several sizes, half of them with all values positive."""
+    drawn: dict[Any, np.ndarray] = {}
+
+    def lookup(leaf: Any) -> np.ndarray:
+        if leaf not in drawn:
+            rng = np.random.default_rng(zlib.crc32(str(leaf).encode()))
+            values = rng.uniform(-1, 1, _POINTS) * np.resize([0.3, 1.0, 4.0], _POINTS)
+            drawn[leaf] = np.where(np.arange(_POINTS) % 2, values, np.abs(values))
+        return drawn[leaf]
+
+    with np.errstate(all="ignore"):
+        rows = [c * evaluate_term(t, lookup) * np.ones(_POINTS) for t, c in expression.terms]
+    values = np.array(rows).reshape(-1, _POINTS)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _reduced(expression: Sum) -> Sum:
+    """Zero just when the expression is: without denominators, abs(), or squares of sines."""
+    lowest: dict[Factor, int] = {}
+    for term, _ in expression.terms:
+        for factor, exponent in term.factors:
+            if isinstance(factor, Group) and exponent < 0:
+                lowest[factor] = max(lowest.get(factor, 0), math.ceil(-exponent))
+    clearing = Term.from_powers(lowest)
+    pieces = []
+    for term, value in expression.terms:
+        piece = Sum.of(value)
+        for factor, exponent in (term * clearing).factors:
+            piece = product(piece, _rewritten(factor, exponent))
+        pieces += [single(_without_squared_signs(t), c) for t, c in piece.terms]
+    return net(pieces)
+
+
+def _rewritten(factor: Factor, exponent: Power) -> Sum:
+    whole = math.floor(exponent)
+    if isinstance(factor, Group) and whole > 0:
+        spend(math.comb(len(factor.body.terms) + whole, whole))
+        return power(factor.body, whole) * single(Term.of(factor, exponent - whole))
+    if (
+        isinstance(factor, Call)
+        and factor.function == "abs"
+        and (whole > 0 or factor.argument.lone_factor)
+    ):
+        rest = Term.from_powers({factor: exponent - whole, Call("sign", factor.argument): whole})
+        return power(factor.argument, whole) * single(rest)
+    if isinstance(factor, Call) and factor.function in _SQUARES and whole >= 2:
+        other, constant, sign = _SQUARES[factor.function]
+        square = single(Term.of(Call(other, factor.argument), 2), sign) + constant
+        return power(square, whole // 2) * single(Term.of(factor, exponent - whole // 2 * 2))
+    return single(Term.of(factor, exponent))
+
+
+def _without_squared_signs(term: Term) -> Term:
+    return Term.from_powers(
+        {f: p % 2 if isinstance(f, Call) and f.function == "sign" else p for f, p in term.factors}
+    )
+
+
+def _sympy_proves_zero(expression: Sum) -> bool:
+    """Trigonometric and hyperbolic identities, by writing all as exponentials."""
+    powers = [abs(p) for term, _ in expression.terms for f, p in term.factors if inside(f)]
+    if (
+        len(powers) > 2 * _MOST_FOR_SYMPY
+        or len(expression.terms) > _MOST_FOR_SYMPY
+        or max(powers) > 6
+    ):
+        return False
+    import sympy
+
+    def of_sum(part: Sum) -> Any:
+        return sympy.Add(*(sympy.Rational(f"{c.real:.13g}") * of_term(t) for t, c in part.terms))
+
+    def of_term(term: Term) -> Any:
+        return sympy.Mul(*(of_factor(f) ** sympy.Rational(f"{p:.13g}") for f, p in term.factors))
+
+    def of_factor(factor: Factor) -> Any:
+        if isinstance(factor, Group):
+            return of_sum(factor.body)
+        if isinstance(factor, Call):
+            name = "Abs" if factor.function == "abs" else factor.function
+            return getattr(sympy, name)(of_sum(factor.argument))
+        return sympy.Symbol(str(factor), real=True)
+
+    exponential = of_sum(expression).rewrite(
+        [sympy.sin, sympy.cos, sympy.tan, sympy.sinh, sympy.cosh, sympy.tanh], sympy.exp
+    )
+    return bool(sympy.expand(exponential.as_numer_denom()[0]) == 0)
+
+
+def never_negative(expression: Sum, positive: Collection[Factor] = ()) -> bool:
+    """Whether the sum is plainly at least zero, given that the factors in `positive` are.
+
+    Terms may be squares, or squares times a polynomial in one factor that has no negative values.
+    """
+    if all(
+        value.real > 0 and _term_never_negative(term, positive) for term, value in expression.terms
+    ):
+        return True
+    leaves = {f for term, _ in expression.terms for f, _ in term.factors}
+    for leaf in sorted(leaves, key=lambda factor: factor.key):
+        groups: dict[Term, dict[Power, float]] = {}
+        for term, value in expression.terms:
+            exponent = dict(term.factors).get(leaf, 0)
+            groups.setdefault(term * Term.of(leaf, -exponent), {})[exponent] = value.real
+        bounded = isinstance(leaf, Call) and leaf.function in ("sin", "cos", "tanh", "erf")
+        low = (
+            0.0 if _term_never_negative(Term.of(leaf), positive) else -1.0 if bounded else -math.inf
+        )
+        high = 1.0 if bounded else math.inf
+        if all(
+            _term_never_negative(rest, positive) and least_value(polynomial, low, high) >= 0
+            for rest, polynomial in groups.items()
+        ):
+            return True
+    return False
+
+
+def _term_never_negative(term: Term, positive: Collection[Factor]) -> bool:
+    odd: set[Factor] = set()
+    for factor, exponent in term.factors:
+        # A fractional power exists only where its base is not negative.
+        if not isinstance(exponent, int) or exponent % 2 == 0 or factor in positive:
+            continue
+        name = factor.function if isinstance(factor, Call) else ""
+        body = inside(factor)
+        if name in ("abs", "exp", "cosh"):
+            continue
+        if body is not None and name in ("", *_SIGN_OF_ARGUMENT):
+            if never_negative(body, positive):
+                continue
+            if len(body.terms) == 1 and body.terms[0][1].real > 0:
+                factor = single(body.terms[0][0]).lone_factor or factor
+        odd ^= {factor}
+    return not odd
+
+
+def least_value(
+    polynomial: dict[Power, float], low: float = -math.inf, high: float = math.inf
+) -> float:
+    """The minimum between `low` and `high` of a polynomial given by power; 0 if within rounding."""
+    if any(not isinstance(n, int) or n < 0 for n in polynomial):
+        signs = all(c > 0 and (low >= 0 or n % 2 != 1) for n, c in polynomial.items())
+        return 0.0 if signs else -math.inf
+    degree = int(max(polynomial, default=0))
+    coefficients = np.array([polynomial.get(n, 0.0) for n in range(degree, -1, -1)])
+    for end in (low, high):
+        if degree and math.isinf(end) and coefficients[0] * math.copysign(1, end) ** degree < 0:
+            return -math.inf
+    ends = [end for end in (low, high) if math.isfinite(end)]
+    points = np.clip([0.0, *ends, *np.roots(np.polyder(coefficients)).real], low, high)
+    values = np.polyval(coefficients, points)
+    rounding = 1e-12 * np.polyval(np.abs(coefficients), np.abs(points))
+    return float(np.where(np.abs(values) <= rounding, 0.0, values).min())

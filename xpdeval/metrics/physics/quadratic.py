@@ -1,0 +1,134 @@
+"""Integrals that are quadratic in the fields, which come apart wave by wave."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpdeval.equation.terms import TIME, Fractional, Jet, Sum, Term
+from xpdeval.equation.variational import base, ordered
+
+_ROUNDING = 1e-11
+_ZOOMS = 7
+
+
+def is_plain(term: Term) -> bool:
+    """A product of whole powers of jets and of fractional space derivatives."""
+    return all(
+        isinstance(exponent, int)
+        and exponent > 0
+        and (isinstance(factor, Jet) or (isinstance(factor, Fractional) and factor.dim != TIME))
+        for factor, exponent in term.factors
+    )
+
+
+def multiplier(
+    leaf: Jet | Fractional, wavevector: Sequence[np.ndarray], dims: Sequence[str]
+) -> np.ndarray:
+    """What the leaf's space derivatives do to a wave; the wavevector has a component per dim."""
+    jet = leaf if isinstance(leaf, Jet) else leaf.operand
+    value = np.asarray((1 + 0j, 1j, -1 + 0j, -1j)[jet.space_order % 4])
+    for dim, component in zip(dims, wavevector, strict=True):
+        value = value * component ** jet.order(dim)
+    if isinstance(leaf, Jet):
+        return value
+    if leaf.dim is None:
+        return -value * sum(component**2 for component in wavevector) ** (leaf.order / 2)
+    side = 1j if leaf.side == "left" else -1j
+    return value * (side * wavevector[list(dims).index(leaf.dim)]) ** leaf.order
+
+
+@dataclass(frozen=True, eq=False)
+class Wave:
+    """A wavevector, and the complex amplitude of each field in it."""
+
+    vector: np.ndarray
+    amplitudes: dict[Jet, complex]
+
+    def integral(self, density: Sum, dims: Sequence[str]) -> float:
+        """That of the density's plain quadratic terms, up to a positive factor."""
+        total = 0.0
+        for term, value in density.terms:
+            if is_plain(term) and term.degree == 2:
+                a, b = (
+                    self.amplitudes.get(_field(leaf), 0) * multiplier(leaf, list(self.vector), dims)
+                    for leaf in _pair(term)
+                )
+                total += float((value * np.conj(a) * b).real)
+        return total
+
+
+def _pair(term: Term) -> list[Jet | Fractional]:
+    return [f for f, n in term.factors for _ in range(int(n)) if isinstance(f, Jet | Fractional)]
+
+
+def _field(leaf: Jet | Fractional) -> Jet:
+    return base(leaf if isinstance(leaf, Jet) else leaf.operand)
+
+
+class Quadratic:
+    """A density of plain terms of degree two: a Hermitian matrix for each wavevector."""
+
+    def __init__(self, density: Sum, dims: Sequence[str]) -> None:
+        self.density, self.dims = density, dims
+        self.fields = ordered({base(jet) for jet in density.jets})
+
+    def is_zero(self) -> bool:
+        matrices, _ = self._matrices(self._scan(29))
+        return not matrices.any()
+
+    def positive_wave(self) -> Wave | None:
+        """The wave that makes the integral most clearly positive, if any does."""
+        vectors = self._scan(241 if len(self.dims) == 1 else 61)
+        reach = 0.5
+        for zoom in range(_ZOOMS + 1):
+            matrices, sizes = self._matrices(vectors)
+            scales = 1 / np.sqrt(np.where(sizes > 0, sizes, 1.0))
+            matrices = matrices * scales[:, :, None] * scales[:, None, :]
+            top = (
+                matrices[:, 0, 0].real
+                if len(self.fields) == 1
+                else np.linalg.eigvalsh(matrices)[:, -1]
+            )
+            if top.max() > _ROUNDING:
+                # Of the waves that show it about as well as the best, take the one nearest k = 1.
+                distance = np.abs(np.log(np.linalg.norm(vectors, axis=1)))
+                best = np.where(top >= top.max() / 2, distance, np.inf).argmin()
+                amplitudes = np.linalg.eigh(matrices[best])[1][:, -1] * scales[best]
+                return Wave(vectors[best], dict(zip(self.fields, amplitudes, strict=True)))
+            # A band of growth may be narrower than the scan's step.
+            centre = vectors[np.where(np.abs(top) > _ROUNDING, top, -np.inf).argmax()]
+            offsets = np.random.default_rng(zoom).uniform(
+                -1, 1, (40 * len(self.dims) ** 2, len(self.dims))
+            )
+            vectors = np.vstack([centre, centre + reach * np.linalg.norm(centre) * offsets])
+            reach /= 4
+        return None
+
+    def _scan(self, count: int) -> np.ndarray:
+        directions = np.eye(len(self.dims))
+        if len(self.dims) > 1:
+            others = np.random.default_rng(0).normal(size=(8 * len(self.dims), len(self.dims)))
+            directions = np.vstack([directions, others / np.linalg.norm(others, axis=1)[:, None]])
+        sizes = np.logspace(-10, 10, count)
+        return (directions[:, None, :] * sizes[None, :, None]).reshape(-1, len(self.dims))
+
+    def _matrices(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrices, rid of rounding, and the size of the terms that touch each field."""
+        count = len(self.fields)
+        matrices = np.zeros((len(vectors), count, count), complex)
+        sizes = np.zeros(matrices.shape)
+        for term, value in self.density.terms:
+            first, second = _pair(term)
+            i, j = self.fields.index(_field(first)), self.fields.index(_field(second))
+            a, b = (multiplier(leaf, list(vectors.T), self.dims) for leaf in (first, second))
+            entry = value * np.conj(a) * b / 2
+            entry = entry.real if i == j else entry
+            for row, column, part in ((i, j, entry), (j, i, np.conj(entry))):
+                matrices[:, row, column] += part
+                sizes[:, row, column] += np.abs(part)
+        matrices[np.abs(matrices) <= 1e-13 * sizes] = 0
+        diagonal = np.diagonal(sizes, axis1=1, axis2=2)
+        return matrices, np.where(diagonal > 0, diagonal, sizes.sum(axis=2))

@@ -1,0 +1,62 @@
+"""From a case to the model that the checks work on, and from a finding to a row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xpdeval.equation import Equation, Sum, parse_sum
+from xpdeval.equation.real_form import real_parts
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.physics.model import Finding, Model, decide, plain
+from xpdeval.metrics.physics.observed import demanded
+from xpdeval.metrics.result import Result
+
+BOTH_SUITES = ("default", "physics")
+
+
+def model_of(case: Case, equation: Equation | None = None) -> Model:
+    """The equation as it was stated, unless another form of it is passed, on the data's dims."""
+    equation, field = equation or case.stated, case.study.field
+
+    def build() -> Model:
+        if field is None:
+            return Model(equation.laws, tuple(equation.dims) or ("x",))
+        names = (name for name in field.variables if field.data[name].dtype.kind == "c")
+        return Model(equation.laws, field.space, frozenset(names))
+
+    return case.cached(("physics model", equation), build)
+
+
+def read_density(text: str, model: Model, option: str) -> Sum:
+    """A user's density as written, in the equation's own fields."""
+    if not isinstance(text, str):
+        raise ValueError(f'{option}= takes text, such as "u_x^2/2 - u^3", not {text!r}.')
+    used = sorted({jet.field for law in model.stated for jet in law.rhs.jets} | {*model.variables})
+    return parse_sum(text, fields=used, dims=model.dims)
+
+
+def real_density(density: Sum, model: Model) -> Sum:
+    return real_parts(density, model.complex)[0]
+
+
+def judged(case: Case, check: Callable[[Model], Finding], observed: str | None = None) -> Result:
+    """The row for a check. `observed` names the property of the data that bears on it."""
+    finding = decide(lambda: check(model_of(case)))
+    expected, note = None, plain(finding.note)
+    if observed and case.study.truth is None and case.study.field is not None:
+        demand = demanded(case.study, observed, case.variables)
+        if demand is not None:
+            expected = float(bool(demand.holds))
+            if finding.holds is not None and finding.holds != demand.holds:
+                note += f"; but in the data {demand.note}"
+    if finding.holds is None:
+        return Result(math.nan, math.nan, expected, "undefined", note)
+    return Result(float(finding.holds), 0.0, expected, note=note)
+
+
+def as_mapping(given: Any, option: str, example: str) -> Mapping[Any, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ValueError(f"{option}= takes a dict, such as {example}, not {given!r}.")
+    return given or {}
