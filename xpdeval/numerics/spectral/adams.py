@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpdeval.numerics.spectral.problem import Problem
-from xpdeval.numerics.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
+from xpdeval.numerics.spectral.stepper import Conversion, Stepper, mixed, on_ladder, squared_norms
 
 _HIGHEST_ORDER = 8
 _KEPT = _HIGHEST_ORDER + 1
@@ -57,7 +57,7 @@ class Adams(Stepper):
         self._origin, self._clock = self.time, 0.0
         self._starting, self._failures = True, 0
         self._steps: tuple[float, ...] = ()
-        self._states = [self.state]
+        self._before = self.state
         self._set(_FIRST_STEP, 1)
         self._store(self.problem.rest(self.state, self.time)[None])
 
@@ -75,7 +75,7 @@ class Adams(Stepper):
         state = linear.combine(weights.predictor, past)
         state += linear.apply(weights.exp, self.state)
         guess = rest(state, time)
-        surprise = guess - _mixed(weights.extrapolation, past)
+        surprise = guess - mixed(weights.extrapolation, past)
         state += linear.apply(weights.corrector, surprise)
         self._rates[end] = rate = rest(state, time)
         rate -= guess
@@ -85,7 +85,7 @@ class Adams(Stepper):
         self.evaluations += 2
         return state, error
 
-    def accept(self, state: np.ndarray, error: float, weights: np.ndarray) -> None:
+    def accept(self, state: np.ndarray, error: float) -> None:
         h = self._tried[-1]
         self._held += 1
         self._failures = 0
@@ -93,8 +93,8 @@ class Adams(Stepper):
             self._set(2 * h, min(self.order + 1, _HIGHEST_ORDER // 2))
         elif self._held > self.order or error > 0.8:
             self._starting = False
-            self._choose(error, weights)
-        self._states = [*self._states[-_KEPT + 1 if self.problem.frozen else -1 :], state]
+            self._choose(error)
+        self._before = self.state
         self._steps = (*self._steps[-_KEPT + 2 :], h)
         self._clock += h
         self.state, self.time, self._taken = state, self._tried_time, self._tried
@@ -103,13 +103,13 @@ class Adams(Stepper):
             self._rates[:_KEPT] = self._rates[-_KEPT:]
             self._end = _KEPT
 
-    def reject(self, error: float, weights: np.ndarray) -> None:
+    def reject(self, error: float) -> None:
         self._failures += 1
         h = self._tried[-1]
         if self._failures > 2 or not math.isfinite(error):
             self._set(h / 4, max(1, self.order // 2))
         else:
-            self._choose(error, weights)
+            self._choose(error)
             self._set(min(self._h, 0.8 * h), self.order)
 
     def at(self, time: float) -> np.ndarray:
@@ -122,23 +122,17 @@ class Adams(Stepper):
             part = steps[-1] - before
             phi, integrals = self._table(part)
             powers = (part / steps[-1]) ** np.arange(len(steps) + 1)
-            weights = phi, _mixed(_formulas(steps).corrector * powers, integrals[: len(powers)])
+            weights = phi, mixed(_formulas(steps).corrector * powers, integrals[: len(powers)])
             self._remember(self._inner, (steps, before), weights)
         linear = self.problem.linear
         state = linear.combine(weights[1], self._rates[self._end - len(steps) - 1 : self._end])
-        state += linear.apply(weights[0], self._states[-2])
+        state += linear.apply(weights[0], self._before)
         return state
 
     def change(self, problem: Problem, convert: Conversion) -> None:
-        rates = self._rates[self._end - len(self._steps) - 1 : self._end]
-        states = np.array(self._states)
-        if self.problem.shift is not None:
-            rates = rates + self.problem.shift * states
-        rates, states = convert(rates), convert(states)
-        if problem.shift is not None:
-            rates = rates - problem.shift * states
-        self.problem, self._states, self.state = problem, list(states), states[-1]
-        self._store(rates)
+        super().change(problem, convert)
+        self._before = convert(self._before)
+        self._store(convert(self._rates[self._end - len(self._steps) - 1 : self._end]))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_cache": {}, "_inner": {}, "_tables": {}}
@@ -156,18 +150,18 @@ class Adams(Stepper):
         self._h, self.order, self._held = on_ladder(min(h, self._longest)), order, 0
         self.step = self._h * self._unit
 
-    def _choose(self, error: float, weights: np.ndarray) -> None:
+    def _choose(self, error: float) -> None:
         """Go to the neighbouring order that promises the longest step, and to that step."""
         h, order = self._tried[-1], self.order
         known = min(len(self._steps) + 1, order + 1, _HIGHEST_ORDER)
         orders = range(max(1, order - 1), known + 1)
         steps = (*self._steps[len(self._steps) - known + 1 :], h)
-        differences = _mixed(
+        differences = mixed(
             _surprises(steps)[orders[0] - 1 :], self._rates[self._end - known : self._end + 1]
         )
         response = self._table(h)[1][0]
         sizes = [
-            math.sqrt((squared_norms(self.problem.linear.apply(response, d)) * weights).max())
+            math.sqrt((squared_norms(self.problem.linear.apply(response, d)) * self.weights).max())
             for d in differences
         ]
         scale = error / max(sizes[order - orders[0]], 1e-300)
@@ -197,8 +191,8 @@ class Adams(Stepper):
         exp, integrals = self._table(steps[-1])
         formulas, order = _formulas(steps), len(steps)
         rows = np.vstack([formulas.predictor, formulas.corrector[-1], formulas.excess])
-        mixed = _mixed(rows, integrals[: order + 1])
-        weights = _Weights(exp, mixed[:order], mixed[order], mixed[-1], formulas.extrapolation)
+        stack = mixed(rows, integrals[: order + 1])
+        weights = _Weights(exp, stack[:order], stack[order], stack[-1], formulas.extrapolation)
         self._remember(self._cache, steps, weights)
         return weights
 
@@ -207,12 +201,6 @@ class Adams(Stepper):
         if len(cache) > min(256, max(4, _CACHE_BYTES // entry[1].nbytes // 3)):
             del cache[next(iter(cache))]
         cache[key] = entry
-
-
-def _mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
-    """Sums of the arrays in a stack, with real weights."""
-    mixed = weights.dot(stack.reshape(len(stack), -1).view(float)).view(stack.dtype)
-    return mixed.reshape(weights.shape[:-1] + stack.shape[1:])
 
 
 def _nodes(steps: tuple[float, ...]) -> np.ndarray:

@@ -13,9 +13,10 @@ from xpdeval.numerics.spectral import resolution
 from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.budget import Budget
 from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.race import Race
 from xpdeval.numerics.spectral.scales import Scales
 from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
-from xpdeval.numerics.spectral.stiffness import frozen_coefficients
+from xpdeval.numerics.spectral.stiffness import with_frozen
 
 _STEPS_BETWEEN_REVIEWS = 48
 _REVIEWS_BEFORE_SHRINKING = 3
@@ -23,6 +24,8 @@ _REVIEWS_BEFORE_SHRINKING = 3
 _COLLAPSE = 1e-13
 # Companions are pushed off by this many times each step's error.
 _COMPANION_GAIN = 3.0
+# A companion's own error limits the step only so far as to keep it stable.
+_COMPANION_SLACK = 30.0
 _HELD_COEFFICIENTS = 2**19
 
 
@@ -52,9 +55,14 @@ class Halt(NamedTuple):
 
 
 class Batch:
-    def __init__(self, stepper: Stepper, plan: Plan, scales: Scales, budget: Budget):
+    def __init__(
+        self, stepper: Stepper, plan: Plan, scales: Scales, budget: Budget, race: Race | None
+    ):
         self.stepper, self.plan, self.scales, self.budget = stepper, plan, scales, budget
-        self.watched = np.full(stepper.problem.rows, bool(stepper.problem.splitting.fluxes))
+        self._race = race
+        problem = stepper.problem
+        is_own = np.arange(problem.rows) < len(problem.members)
+        self.watched = is_own & bool(problem.splitting.fluxes)
         self.at_finest = plan.finest is None
         self._steps, self._review_at = 0, 4
         self._needs: list[tuple[int, ...]] = []
@@ -68,7 +76,7 @@ class Batch:
     def run(self, times: list[float], limit: float) -> tuple[list[np.ndarray], Halt | None]:
         """The states at the first of these times, up to where the batch needs attention."""
         stepper, states = self.stepper, []
-        companions = slice(len(self.problem.members), None) if self.problem.copies > 1 else None
+        count, paired = len(self.problem.members), self.problem.copies > 1
         for time in times[: 1 + _HELD_COEFFICIENTS // stepper.state.size]:
             while stepper.time < time:
                 if self._steps >= self._review_at:
@@ -77,19 +85,19 @@ class Batch:
                 state, error = stepper.attempt(time, limit)
                 worst = 0.0
                 if error is not None:
-                    errors = squared_norms(error) * self._weights
+                    errors = squared_norms(error) * stepper.weights
                     worst, self._errors = math.sqrt(errors.max()), errors
                     if not worst <= 1:
-                        stepper.reject(worst, self._weights)
+                        stepper.reject(worst)
                         if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * time):
                             return states, Halt("blow-up", self._limiting_rows())
                         continue
-                    if companions:
-                        state[:, companions] += _COMPANION_GAIN * error[:, companions]
+                    if paired:
+                        state[:, count:] += self._push * error[:, :count]
                 alarm = state.view(float) * self._watch
                 if not np.vdot(alarm, alarm) <= 1:
                     return states, self._alarm(state)
-                stepper.accept(state, worst, self._weights)
+                stepper.accept(state, worst)
             states.append(stepper.at(time))
         return states, None
 
@@ -104,9 +112,12 @@ class Batch:
         self.scales = self.scales.after(stepper.state, problem.basis)
         if self.plan.finest is not None and problem.splitting.fluxes:
             self._review_modes()
-        frozen = frozen_coefficients(self.problem, stepper.state, stepper.time)
-        if frozen != self.problem.frozen:
-            stepper.change(replace(self.problem, frozen=frozen), lambda states: states)
+        if problem.frozen:
+            refrozen = with_frozen(self.problem, stepper.state, stepper.time)
+            if refrozen is not self.problem:
+                stepper.change(refrozen, lambda states: states)
+        if self._race is not None:
+            self.stepper = self._race.leader(stepper, self.plan.horizon)
         self._weigh()
         return None
 
@@ -151,6 +162,7 @@ class Batch:
         """A batch of these rows: some members' own, then as many companions if there are any."""
         batch = copy.copy(self)
         batch.stepper, batch.budget = copy.copy(self.stepper), copy.copy(self.budget)
+        batch._race = copy.copy(self._race)
         members = self.problem.members[rows[: len(rows) // self.problem.copies]]
         problem = replace(self.problem, members=members)
         batch.stepper.change(problem, lambda states: states.take(rows, axis=-2))
@@ -162,9 +174,11 @@ class Batch:
     def _weigh(self) -> None:
         """One product with the watch tells of a full margin, a huge value and a NaN alike."""
         plan, sizes = self.plan, self.scales.sizes
-        self._weights = (plan.step_tolerance * sizes) ** -2.0
+        self.stepper.weights = (plan.step_tolerance * sizes) ** -2.0
+        self.stepper.weights[:, len(self.problem.members) :] /= _COMPANION_SLACK**2
         tail = plan.lost_tail if self.at_finest else plan.tail_tolerance
         margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
+        self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
         self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
 
     def _alarm(self, state: np.ndarray) -> Halt:
@@ -179,7 +193,7 @@ class Batch:
 
     def _tail_weights(self) -> np.ndarray:
         # Aim well inside the tolerance, or the next step would ask for more again.
-        return 8 * (self.plan.tail_tolerance * self.scales.sizes) ** -2.0
+        return 8 * self.watched * (self.plan.tail_tolerance * self.scales.sizes) ** -2.0
 
     def _need(self, state: np.ndarray) -> resolution.Need:
         power = resolution.weighted_power(state, self._tail_weights())

@@ -14,10 +14,11 @@ from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.batch import Batch, Plan
 from xpdeval.numerics.spectral.budget import Budget
 from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.race import Race
 from xpdeval.numerics.spectral.runge_kutta import DoubledSteps, FixedSteps
 from xpdeval.numerics.spectral.scales import Scales
 from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
-from xpdeval.numerics.spectral.stiffness import fastest_rate, frozen_coefficients
+from xpdeval.numerics.spectral.stiffness import fastest_rate, with_frozen
 
 # Errors add up over steps and modes, so each gets a share of rtol.
 _STEP_SHARE = 0.03
@@ -71,9 +72,10 @@ def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
         rough = np.sqrt(squared_norms(state * problem.margin)) / scales.sizes
         plan = replace(plan, lost_tail=max(_LOST_TAIL_OF_FIXED_MODES, 2 * np.linalg.norm(rough)))
         state[:, len(problem.members) :] *= ~problem.margin
-    problem = replace(problem, frozen=frozen_coefficients(problem, state, 0.0))
     allowed = solver.max_evaluations * (_FIXED_STEP_ALLOWANCE if solver.dt else 1)
-    return Batch(_stepper(job, problem, state), plan, scales, _budget(job, allowed))
+    stepper = _stepper(job, problem, state)
+    race = Race(job.spacing, _longest_step(job, problem)) if isinstance(stepper, Adams) else None
+    return Batch(stepper, plan, scales, _budget(job, allowed), race)
 
 
 def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
@@ -81,14 +83,17 @@ def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
     source, time = batch.problem.basis, batch.stepper.time
     reach = tuple(map(min, source.reach, job.data.reach))
     basis, band = source.reaching(reach), resolution.usual_band(reach)
-    problem = replace(batch.problem, basis=basis, band=band)
+    problem = replace(batch.problem, basis=basis, band=band, frozen={})
     state = basis.adopt(batch.stepper.state, source)
     if not ill_posed:
         problem = replace(problem, damping=fastest_rate(problem, state, time))
     ceiling = _ILL_POSED_CEILING if ill_posed else math.inf
     plan = replace(batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, ceiling=ceiling)
-    stepper = _adams(job, problem, state, time)
-    rough = Batch(stepper, plan, batch.scales, _budget(job, job.solver.max_evaluations / 8))
+    stepper, race = (
+        _adams(job, problem, state, time),
+        Race(job.spacing, _longest_step(job, problem)),
+    )
+    rough = Batch(stepper, plan, batch.scales, _budget(job, job.solver.max_evaluations / 8), race)
     rough.stop_watching(np.ones(problem.rows, dtype=bool))
     return rough
 
@@ -130,10 +135,11 @@ def _stepper(job: Job, problem: Problem, state: np.ndarray) -> Stepper:
     scheme, dt = job.solver.scheme, job.solver.dt
     if not problem.splitting.fluxes:
         return FixedSteps(problem, state, 0.0, "etd1", math.inf)
+    if scheme == "auto" and dt is None:
+        return _adams(job, problem, state, 0.0)
+    problem = with_frozen(problem, state, 0.0)
     if dt is not None:
         return FixedSteps(problem, state, 0.0, "etdrk4" if scheme == "auto" else scheme, dt)
-    if scheme == "auto":
-        return _adams(job, problem, state, 0.0)
     return DoubledSteps(problem, state, 0.0, scheme, _longest_step(job, problem))
 
 

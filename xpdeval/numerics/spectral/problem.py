@@ -64,13 +64,18 @@ class Problem:
 
     @cached_property
     def matrices(self) -> np.ndarray:
-        """The equation's own linear part: (variable, variable, mode)."""
+        """The linear part before any shift: (variable, variable, mode)."""
         variables = self.splitting.system.variables
         matrices = np.zeros((len(variables), len(variables), self.basis.size), dtype=complex)
         for target, coefficient, operator in self.splitting.linear:
             source = variables.index(field_of(operator))
             matrices[target, source] += coefficient * self.basis.symbol(operator)
-        return matrices / self.masses[:, None]
+        matrices /= self.masses[:, None]
+        if self.damping:
+            axes = zip(self.basis.numbers, self.basis.reach, strict=True)
+            shares = np.ravel(sum((numbers / m) ** 4 for numbers, m in axes))
+            np.einsum("vvk->vk", matrices)[:] -= self.damping * shares
+        return matrices
 
     @cached_property
     def shift(self) -> np.ndarray | None:
@@ -85,18 +90,22 @@ class Problem:
     @cached_property
     def linear(self) -> Linear:
         matrices = self.matrices.copy()
-        diagonal = np.einsum("vvk->vk", matrices)
         if self.shift is not None:
-            diagonal += self.shift[:, 0]
-        if self.damping:
-            axes = zip(self.basis.numbers, self.basis.reach, strict=True)
-            diagonal -= self.damping * np.ravel(sum((numbers / m) ** 4 for numbers, m in axes))
+            np.einsum("vvk->vk", matrices)[:] += self.shift[:, 0]
         return linear_operator(matrices)
 
     @cached_property
     def rest(self) -> _Rest:
         """``rest(state, time)`` is a new array."""
         return _Rest(self)
+
+    def rates(self, state: np.ndarray, time: float) -> np.ndarray:
+        """The whole of the equation's right-hand side."""
+        rates = self.rest(state, time)
+        rates += np.einsum("vwk,wrk->vrk", self.matrices, state)
+        if self.shift is not None:
+            rates += self.shift * state
+        return rates
 
     def pointwise(self, state: np.ndarray, time: float) -> dict[Any, Any]:
         """The values on the grid of everything that the equation's own rest is made of."""

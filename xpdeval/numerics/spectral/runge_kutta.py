@@ -97,10 +97,10 @@ class FixedSteps(Stepper):
         self._end = target if count == 1 else self.time + h
         return self._stepped(self.state, self.time, h), None
 
-    def accept(self, state: np.ndarray, error: float, weights: np.ndarray) -> None:
+    def accept(self, state: np.ndarray, error: float) -> None:
         self.state, self.time = state, self._end
 
-    def reject(self, error: float, weights: np.ndarray) -> None:
+    def reject(self, error: float) -> None:
         raise AssertionError("A fixed step has no error to be rejected for.")
 
     def restart(self) -> None:
@@ -136,13 +136,13 @@ class DoubledSteps(FixedSteps):
         # Stiff modes converge more slowly than the order promises, so count on half its gain.
         return halves, (whole - halves) / 2 ** (self._scheme.order - 1)
 
-    def accept(self, state: np.ndarray, error: float, weights: np.ndarray) -> None:
-        super().accept(state, error, weights)
+    def accept(self, state: np.ndarray, error: float) -> None:
+        super().accept(state, error)
         wanted = self._h * min(4, self._factor(error))
         if wanted > self.step or wanted < self._h:
             self.step = min(on_ladder(wanted), self._longest)
 
-    def reject(self, error: float, weights: np.ndarray) -> None:
+    def reject(self, error: float) -> None:
         self.step = on_ladder(self._h * (max(0.1, self._factor(error)) if error > 1 else 0.1))
 
     def _factor(self, error: float) -> float:

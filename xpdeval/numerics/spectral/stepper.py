@@ -20,17 +20,19 @@ class Stepper(ABC):
         self.problem, self.state, self.time = problem, state, time
         self.step = math.inf
         self.evaluations = 0
+        # By (variable, row), what turns a squared error into a multiple of the tolerance.
+        self.weights = np.ones(state.shape[:2])
 
     @abstractmethod
     def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
         """The state a step towards `target` and not past `limit`; and its error, if estimated."""
 
     @abstractmethod
-    def accept(self, state: np.ndarray, error: float, weights: np.ndarray) -> None:
+    def accept(self, state: np.ndarray, error: float) -> None:
         """Take the attempted step, whose error was this multiple of the tolerance."""
 
     @abstractmethod
-    def reject(self, error: float, weights: np.ndarray) -> None:
+    def reject(self, error: float) -> None:
         """Make the next attempt more careful."""
 
     @abstractmethod
@@ -49,6 +51,12 @@ class Stepper(ABC):
 def squared_norms(states: np.ndarray) -> np.ndarray:
     parts = states.view(float)
     return np.vecdot(parts, parts)
+
+
+def mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    """Sums of the arrays in a stack, with real weights."""
+    sums = weights.dot(stack.reshape(len(stack), -1).view(float)).view(stack.dtype)
+    return sums.reshape(weights.shape[:-1] + stack.shape[1:])
 
 
 def on_ladder(step: float) -> float:

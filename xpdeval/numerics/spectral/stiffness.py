@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -23,26 +24,28 @@ _MARGIN = 0.5
 
 
 @lru_cache(maxsize=256)
-def stiff_operators(splitting: Splitting) -> tuple[tuple[int, Operator], ...]:
-    """By variable, its own derivatives in the rest that the linear part does not outrank."""
+def stiff_operators(splitting: Splitting, every: bool) -> tuple[tuple[int, Operator], ...]:
+    """By variable, its own derivatives in the rest: `every` one, or those of the top order."""
     found = []
     for target, name in enumerate(splitting.system.variables):
         own = (e.operator for e in splitting.linear if e.target == target)
         highest = max((order_of(op) for op in own if field_of(op) == name), default=0)
         for operator in operators_in(splitting.rest[target]):
             order = order_of(operator)
-            if field_of(operator) == name and order > 1 and order >= highest:
+            if field_of(operator) == name and (
+                order != 1 if every else order >= max(highest, 1.01)
+            ):
                 found.append((target, operator))
     return tuple(found)
 
 
-def frozen_coefficients(
-    problem: Problem, state: np.ndarray, time: float
-) -> dict[tuple[int, Operator], complex]:
-    """A constant for each stiff operator; the problem's own, while they are still near enough."""
-    operators = stiff_operators(problem.splitting)
+def with_frozen(
+    problem: Problem, state: np.ndarray, time: float, *, every: bool = False
+) -> Problem:
+    """The problem with a constant for each stiff operator; itself, if its own are near enough."""
+    operators = tuple(problem.frozen) or stiff_operators(problem.splitting, every)
     if not operators:
-        return {}
+        return problem
     values, frozen, stale = problem.pointwise(state, time), {}, not problem.frozen
     for target, operator in operators:
         slope = _slope(problem.splitting.rest[target], operator, values)
@@ -58,7 +61,7 @@ def frozen_coefficients(
         frozen[target, operator] = centre
         drift = abs(centre - problem.frozen.get((target, operator), 0))
         stale |= drift > 0.1 * spread + 0.02 * abs(centre)
-    return frozen if stale else dict(problem.frozen)
+    return replace(problem, frozen=frozen) if stale else problem
 
 
 def fastest_rate(problem: Problem, state: np.ndarray, time: float) -> float:

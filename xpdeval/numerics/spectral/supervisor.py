@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -22,6 +23,7 @@ _LARGEST_BATCH = 2**13
 # Exponential growth would overflow long before its e-folding time is this share of the time gone.
 _RUNAWAY = 2e-3
 _GROWN = 20.0
+_STEPS_TO_TIME_A_BLOW_UP = 200
 
 
 def groups(batch: Batch, priority: np.ndarray) -> list[Batch]:
@@ -78,6 +80,10 @@ class Supervisor:
         return [batch]
 
     def _blown_up(self, job: Job, batch: Batch, rows: np.ndarray) -> list[Batch]:
+        if math.isinf(batch.stepper.step):
+            # A linear equation leaps from frame to frame, which is too far to time a blow-up.
+            batch.stepper.step = job.spacing / _STEPS_TO_TIME_A_BLOW_UP
+            return [batch]
         count = len(batch.problem.members)
         own, either = rows[:count], _by_member(batch, rows)
         for position in np.flatnonzero(either):
@@ -165,9 +171,7 @@ def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
 def _growth(batch: Batch, position: int) -> tuple[float, bool]:
     """How many times its first size a member's peak is, and whether that is running away."""
     problem, state, time = batch.problem, batch.stepper.state, batch.stepper.time
-    rates = problem.rest(state, time) + np.einsum("vwk,wrk->vrk", problem.matrices, state)
-    if problem.shift is not None:
-        rates += problem.shift * state
+    rates = problem.rates(state, time)
     both = np.stack([state[:, position], rates[:, position]])
     values, changes = synthesise(problem.basis, both, problem.points).reshape(2, -1)
     peak = np.argmax(np.abs(values))
