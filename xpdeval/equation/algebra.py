@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import cmath
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import combinations_with_replacement
 
-from xpdeval.equation.errors import MAX_EXPONENT, EquationError
+from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
 from xpdeval.equation.terms import (
     Call,
     Coordinate,
@@ -54,16 +56,34 @@ def power(base: Sum, exponent: Power) -> Sum:
         raised = Term.from_powers({f: p * exponent for f, p in term.factors})
         return Sum.of(raised) * _number_power(value, exponent)
     if isinstance(exponent, int) and exponent > 0:
-        result = base
-        for _ in range(exponent - 1):
-            result = result * base
-        return result
+        return _expanded(base, exponent)
     # The first coefficient is taken out, so that 2/(2 + 2*u) and 1/(1 + u) are one term.
     scale = value if whole else abs(value)
     body = Sum.collect((t, 1.0 if c == scale else c / scale) for t, c in base.terms)
     if not whole and abs(abs(value) - 1) < 1e-15:
         body, scale = base, 1.0
     return Sum.of(Term.of(Group(body), exponent)) * _number_power(scale, exponent)
+
+
+def _expanded(base: Sum, exponent: int) -> Sum:
+    """By the multinomial theorem; or, if that has too many terms before they merge, stepwise."""
+    if math.comb(exponent + len(base.terms) - 1, exponent) > MAX_TERMS:
+        result = base
+        for _ in range(exponent - 1):
+            result = result * base
+        return result
+
+    def product(counts: Counter[int]) -> Sum:
+        ways, value, powers = math.factorial(exponent), 1.0, Counter[Factor]()
+        for index, count in counts.items():
+            term, coefficient = base.terms[index]
+            ways //= math.factorial(count)
+            value *= coefficient**count
+            powers.update({factor: p * count for factor, p in term.factors})
+        return Sum.of(Term.from_powers(powers)) * (ways * value)
+
+    choices = combinations_with_replacement(range(len(base.terms)), exponent)
+    return total(product(Counter(choice)) for choice in choices)
 
 
 def _root_splits(term: Term, value: Number) -> bool:

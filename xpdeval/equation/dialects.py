@@ -240,4 +240,9 @@ def translate(text: str, format: str | None, known: Known) -> Source:
     if name == "latex" or source.has(r"[\\$]"):
         source = from_latex(source)
     source = source.sub(r"\b(?:np|numpy|math|sp|sympy|torch|jnp)\.(?=[A-Za-z])", "")
+    source.refuse(
+        r"(?m)(?<=[\w)}])[ \t]{2,40}+\(\d++(?:\.\d++)?[a-z]?\)[ \t]*+$",
+        "This is either a factor or the equation's number in a paper.",
+        "Remove it, or put * before it.",
+    )
     return from_leibniz(tidy_scripts(source), known)

@@ -19,6 +19,9 @@ from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, inside
 if TYPE_CHECKING:
     import pandas as pd
 
+# Pickle recurses a dozen times for each level of nesting; deeper equations travel as text.
+_DEEPEST_PICKLE = 20
+
 
 class Equation:
     """An evolution equation or a system of them: immutable, hashable and picklable.
@@ -216,6 +219,9 @@ class Equation:
         raise AttributeError("An Equation cannot be changed; make a new one.")
 
     def __reduce__(self) -> tuple[Any, ...]:
+        factors = (factor for law in self.laws for factor in law.rhs.walk())
+        if any(getattr(factor, "depth", 0) > _DEEPEST_PICKLE for factor in factors):
+            return (Equation, (self._text,))
         return (Equation._of, (self._reading,))
 
     @cached_property

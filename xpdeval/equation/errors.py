@@ -12,8 +12,9 @@ MAX_NESTING = 100
 MAX_TERMS = 5_000
 MAX_EXPONENT = 64
 MAX_ORDER = 12
+MAX_TERM_LENGTH = 2_000
 
-_BASE_WORK = 200_000
+_BASE_WORK = 120_000
 _SHOWN = 100
 
 
@@ -65,7 +66,7 @@ WORK: ContextVar[_Allowance | None] = ContextVar("work", default=None)
 @contextmanager
 def limited_work(text_length: int) -> Iterator[None]:
     """Bound the algebra done inside: a short text within every limit can expand for hours."""
-    token = WORK.set(_Allowance(_BASE_WORK + 8 * text_length))
+    token = WORK.set(_Allowance(_BASE_WORK + 3 * text_length))
     try:
         yield
     except RecursionError:

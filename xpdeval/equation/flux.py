@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from xpdeval.equation.algebra import call
 from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Jet, Sum, Term
 from xpdeval.equation.variational import (
     by_parts,
@@ -122,7 +121,6 @@ def _primitives(term: Term, variable: Factor) -> Iterator[Term]:
             elif factor.function == "log":
                 yield lifted * Term.of(factor, -1)
             elif factor.function == "tanh":
-                yield without * Term.of(Call("log", call("cosh", factor.argument)))
                 yield without * Term.of(factor)
 
 

@@ -284,7 +284,8 @@ class _Rules:
         return self.calculus.power(value, children[2].value)
 
     def modulus(self, children: list[_Node]) -> Value:
-        return self.calculus.modulus(children[1].value)
+        inner = children[1]  # Double bars are one norm.
+        return inner.value if inner.kind == "modulus" else self.calculus.modulus(inner.value)
 
     def fraction(self, children: list[_Node]) -> Value:
         return divide(children[1].value, children[2].value)

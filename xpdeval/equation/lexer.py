@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
+from xpdeval.equation.errors import MAX_NESTING, MAX_TERM_LENGTH, EquationError, too_deep
 from xpdeval.equation.functions import CALLABLE, PREFIXES
 from xpdeval.equation.names import SPACE, TIME, number_text
 from xpdeval.equation.scope import NUMBER, WORD, Piece, Scope, read_word
@@ -31,7 +31,7 @@ _PATTERN = re.compile(
     rf"(?P<number>{NUMBER})(?P<imaginary>j(?!\w))?|(?P<word>{WORD})|(?P<blank>[^\S\n]++)"
     r"|(?P<SUBSCRIPT>_[txyz]++)|(?P<OPERATOR>∂\s*+_?[txyz]++|∇\s*+[*.]|[∇Δ])|(?P<CARET>\^|\*\*)"
     r"|(?P<SIGN>[-+])|(?P<LINK>[*/])|(?P<EQUALS>==?)|(?P<COMMA>,)|(?P<OPEN>[(\[{])"
-    r"|(?P<CLOSE>[)\]}])|(?P<bar>\|)|(?P<end>;|\.(?=\s*+(?:\n|\Z)))|(?P<newline>\n)|(?P<other>.)"
+    r"|(?P<CLOSE>[)\]}])|(?P<bar>\|)|(?P<end>;|\.(?=\s*+(?:\n|\Z)))|(?P<newline>\n\s*+)|(?P<other>.)"
 )
 _POWER = r"(?:\s*+\^\s*+(?:[\d.]++|[{(][^{}()]*+[})]))?+"
 _BRACKET_FOLLOWS = re.compile(rf"{_POWER}\s*+[(\[{{]")
@@ -83,7 +83,7 @@ def _lexemes(source: Source, scope: Scope) -> Iterator[Lexeme]:
     text, previous = source.text, ""
     opened: list[Lexeme] = []
     skipped: dict[int, int] = {}  # Where a field's list of coordinates starts and ends.
-    position = 0
+    position = term_length = 0
     while position < len(text):
         if position in skipped:
             position = skipped.pop(position)
@@ -93,6 +93,10 @@ def _lexemes(source: Source, scope: Scope) -> Iterator[Lexeme]:
         kind, (start, position) = match.lastgroup or "", match.span()
         if kind == "blank" or (kind == "newline" and opened):
             continue
+        term_length = 0 if kind in ("SIGN", "EQUALS", "end", "newline") else term_length + 1
+        if term_length > MAX_TERM_LENGTH:
+            cause = f"This term passes the limit of {MAX_TERM_LENGTH:,} symbols."
+            raise source.error(start, position, cause)
         lexeme = Lexeme(kind, match[0], start, position)
         if kind == "bar":
             closes = opened and opened[-1].text == "|" and previous in ENDS_OPERAND
@@ -182,6 +186,9 @@ def _word(lexeme: Lexeme, source: Source, scope: Scope) -> list[Lexeme]:
         if operator and re.match(r"[^-+*/=),]", following):
             return _resolved(lexeme._replace(kind="OPERATOR", text="∂" + word[1:]), source, scope)
     pieces = ("I",) if word == "I" and not scope.knows(word) else read_word(word, scope)
+    if pieces and len(pieces) > 1 and following.startswith("*") and "_" not in word:
+        # Beside a parameter D, the Dv of Dv*v_xx is a parameter with no value, not D*v.
+        pieces = None if any(piece in scope.values for piece in pieces) else pieces
     if pieces is not None:
         guess = "" if scope.knows(word) else word
         return [x for piece in pieces for x in _piece(piece, lexeme._replace(guess=guess), scope)]

@@ -6,20 +6,18 @@ import cmath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 from xpdeval.equation.dialects import Known, translate
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, limited_work
-from xpdeval.equation.functions import CALLABLE, COMPLEX_MARKS
-from xpdeval.equation.grammar import sides
+from xpdeval.equation.functions import CALLABLE
 from xpdeval.equation.laws import check_laws, check_limits, solved_laws, time_order
 from xpdeval.equation.lexer import ENDS_OPERAND, Lexeme, statements
 from xpdeval.equation.names import SPACE, TIME, name_text, spelled_out
-from xpdeval.equation.operators import Calculus
+from xpdeval.equation.parsing import Written, parsed, read_quickly
 from xpdeval.equation.scope import NUMBER, WORD, Scope, inferred_fields, spellings
 from xpdeval.equation.source import Source
-from xpdeval.equation.terms import Coordinate, Jet, Law, Number, Sum, Term
+from xpdeval.equation.terms import Jet, Law, Number, Sum, Term
 
 
 @dataclass(frozen=True)
@@ -81,12 +79,12 @@ def read_text(text: str, context: Context) -> Reading:
     source, scope = _prepared(text, context)
     lines: list[list[Lexeme]] = []
     with limited_work(len(text)):
-        quick = _read_quickly(source.text, scope)
+        quick = read_quickly(source.text, scope)
         if quick is not None:
             written, guesses, used_dims = *quick, False
         else:
             lines = statements(source, scope)
-            written, used_dims = _parsed(lines, source, scope)
+            written, used_dims = parsed(lines, source, scope)
             guesses = frozenset(x.guess for line in lines for x in line if x.guess)
         equations = _with_left_sides(written, scope, context)
         laws = solved_laws(equations)
@@ -116,7 +114,7 @@ def parse_sum(
     """
     source, scope = _prepared(text, Context.of(tuple(fields), dims, params))
     with limited_work(len(text)):
-        written, _ = _parsed(statements(source, scope), source, scope)
+        written, _ = parsed(statements(source, scope), source, scope)
         if len(written) != 1 or written[0][0] is not None:
             raise EquationError(f"{text[:80]!r} must be one expression, with no equals sign.")
         check_limits(written[0][1])
@@ -180,90 +178,7 @@ def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
     return source, Scope(fields, context.dims, params, frozenset(dict(own)))
 
 
-_Written = list[tuple[Sum | None, Sum]]
-
-
-def _is_complex(lexemes: Iterable[Lexeme]) -> bool:
-    return any(
-        isinstance(x.value.constant, complex)
-        if isinstance(x.value, Sum)
-        else x.text in COMPLEX_MARKS
-        for x in lexemes
-    )
-
-
-def _parsed(lines: list[list[Lexeme]], source: Source, scope: Scope) -> tuple[_Written, bool]:
-    lexemes = [lexeme for line in lines for lexeme in line]
-    calculus = Calculus(scope.dims or _least_dims(lexemes), _is_complex(lexemes))
-    return [sides(line, source, calculus) for line in lines], calculus.used_dims
-
-
-def _least_dims(lexemes: Iterable[Lexeme]) -> tuple[str, ...]:
-    """x alone, unless the text speaks of y or z."""
-    used = {"x"}
-    for lexeme in lexemes:
-        factor = lexeme.value.lone_factor if isinstance(lexeme.value, Sum) else None
-        if lexeme.kind in ("OPERATOR", "SUBSCRIPT"):
-            used.update(lexeme.value or "")
-        elif isinstance(factor, Jet | Coordinate):
-            used.update(factor.subscript if isinstance(factor, Jet) else factor.name)
-    return tuple(dim for dim in SPACE if dim in used)
-
-
-# Most candidates are a long sum of number*term over a few dozen terms that they all share, so each
-# such term goes through the grammar once. Anything else, and any error, takes the full path.
-_SUMMAND = re.compile(
-    rf" *+(?P<signs>[-+ ]*+)(?:(?P<number>{NUMBER}) *+(?:\* *+(?=[A-Za-z(]))?)?"
-    r"(?P<term>(?=[A-Za-z(])(?:[\w*^/. ]|\([\w*^/.,+ -]*+\))++)?(?<![0-9.][eE])(?=[-+]|\Z)"
-)
-
-
-def _read_quickly(text: str, scope: Scope) -> tuple[_Written, frozenset[str]] | None:
-    written: _Written = []
-    guesses: set[str] = set()
-    lines = [line for line in re.split("[;\n]", text) if line.strip()]
-    for line in lines:
-        parts = [_quick_sum(side, scope, guesses) for side in line.split("=", 2)]
-        sums = [part for part in parts if part is not None]
-        if len(sums) != len(parts) or len(sums) > 2 or (len(sums) == 1 and len(lines) > 1):
-            return None
-        written.append((sums[0] if len(sums) == 2 else None, sums[-1]))
-    return written, frozenset(guesses)
-
-
-def _quick_sum(text: str, scope: Scope, guesses: set[str]) -> Sum | None:
-    pairs: list[tuple[Term, Number]] = []
-    position = 0
-    while not position or position < len(text):
-        match = _SUMMAND.match(text, position)
-        if match is None or not (match["number"] or match["term"]):
-            return None
-        found = _shared_term((match["term"] or "1").rstrip(), scope)
-        value = float(match["number"] or 1) * (-1) ** match["signs"].count("-")
-        if found is None or (value == 0 and "e" in match["number"].lower()):
-            return None
-        pairs.extend((term, value * weight) for term, weight in found[0].terms)
-        guesses.update(found[1])
-        position = match.end()
-    return Sum.collect(pairs)
-
-
-@lru_cache(maxsize=16384)
-def _shared_term(text: str, scope: Scope) -> tuple[Sum, tuple[str, ...]] | None:
-    source = Source(text)
-    try:
-        lines = statements(source, scope)
-        written, used_dims = _parsed(lines, source, scope)
-    except EquationError:
-        return None
-    if len(written) != 1 or written[0][0] is not None or text.endswith("."):
-        return None
-    if (used_dims and scope.dims is None) or _is_complex(lines[0]):
-        return None
-    return written[0][1], tuple(x.guess for x in lines[0] if x.guess)
-
-
-def _with_left_sides(written: _Written, scope: Scope, context: Context) -> list[tuple[Sum, Sum]]:
+def _with_left_sides(written: Written, scope: Scope, context: Context) -> list[tuple[Sum, Sum]]:
     """A right-hand side alone is that of u_t."""
     if not written:
         raise EquationError("There is no equation in this text.")
@@ -308,7 +223,7 @@ def _printed(lexemes: Sequence[Lexeme]) -> str:
             if after_operand or (previous.kind == "OPERATOR" and previous.text[-1].isascii()):
                 piece = f" {piece}"
         text, previous = text + piece, lexeme
-    return text
+    return re.sub(r"\^\((\d+)\)", r"^\1", text)
 
 
 def in_dims(text: str, dims: Sequence[str] | None) -> tuple[Law, ...]:

@@ -16,7 +16,7 @@ from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
 from xpdeval.equation.names import number_text
 from xpdeval.equation.reader import Context
 
-_MONOMIAL = re.compile(r"[A-Za-z][\w*^ ]*+(?<![*^ ])")
+_MONOMIAL = re.compile(r"[A-Za-z](?:[\w*^/ ]|\([^()#]*+\))*+(?<![*^/ ])")
 _CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
 
 

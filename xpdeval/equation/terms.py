@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from xpdeval.equation.errors import MAX_TERMS, WORK, too_many_terms
+from xpdeval.equation.errors import MAX_NESTING, MAX_TERMS, WORK, too_deep, too_many_terms
 from xpdeval.equation.names import TIME, name_text, number_text
 
 Number: TypeAlias = float | complex
@@ -71,33 +71,52 @@ class Coordinate:
         return self.name
 
 
-@dataclass(frozen=True)
-class Call:
+class _Enclosure:
+    """A factor with a sum inside. It is compared by its text, which is made as it is built from
+    the inside out, so that deep nesting never costs deep recursion."""
+
+    key: tuple[Any, ...]
+    depth: int
+    jets: frozenset[Jet]
+
+    def _enclose(self, rank: int, name: str, body: Sum) -> None:
+        inner = (f.depth for t, _ in body.terms for f, _ in t.factors if isinstance(f, _Enclosure))
+        depth, text = 1 + max(inner, default=0), f"{name}({body})"
+        if depth > MAX_NESTING:
+            raise too_deep()
+        if (work := WORK.get()) is not None:
+            work.spend(10 + len(text) // 32)
+        self.__dict__.update(key=(rank, text), depth=depth, jets=body.jets)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Enclosure) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __str__(self) -> str:
+        return str(self.key[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Call(_Enclosure):
     """One of `names.FUNCTIONS`, applied to a sum."""
 
     function: str
     argument: Sum
 
-    @cached_property
-    def key(self) -> tuple[Any, ...]:
-        return (2, self.function, self.argument.key)
-
-    def __str__(self) -> str:
-        return f"{self.function}({self.argument})"
+    def __post_init__(self) -> None:
+        self._enclose(2, self.function, self.argument)
 
 
-@dataclass(frozen=True)
-class Group:
+@dataclass(frozen=True, eq=False)
+class Group(_Enclosure):
     """A sum that cannot be expanded, because its power is negative or fractional."""
 
     body: Sum
 
-    @cached_property
-    def key(self) -> tuple[Any, ...]:
-        return (3, self.body.key)
-
-    def __str__(self) -> str:
-        return f"({self.body})"
+    def __post_init__(self) -> None:
+        self._enclose(3, "", self.body)
 
 
 @dataclass(frozen=True)
@@ -161,16 +180,18 @@ class Term:
 
     def walk(self) -> Iterator[Factor]:
         """Every factor, those inside functions and groups too."""
-        for factor, _ in self.factors:
-            yield factor
+        pending = [factor for factor, _ in reversed(self.factors)]
+        while pending:
+            yield (factor := pending.pop())
             if (body := inside(factor)) is not None:
-                yield from body.walk()
+                pending += [f for term, _ in body.terms[::-1] for f, _ in term.factors[::-1]]
 
     @cached_property
     def jets(self) -> frozenset[Jet]:
         """Every field and derivative, nested ones and the operands of fractional ones too."""
-        found = (f.operand if isinstance(f, Fractional) else f for f in self.walk())
-        return frozenset(f for f in found if isinstance(f, Jet))
+        own = [f.operand if isinstance(f, Fractional) else f for f, _ in self.factors]
+        nested = (f.jets for f in own if isinstance(f, _Enclosure))
+        return frozenset(f for f in own if isinstance(f, Jet)).union(*nested)
 
     @cached_property
     def degree(self) -> int | None:
@@ -182,14 +203,12 @@ class Term:
                 continue
             if not isinstance(power, int) or power < 0:
                 return None
-            if body is None:
-                total += power
-                continue
             name = factor.function if isinstance(factor, Call) else ""
             polynomial = name in ("conj", "re", "im") or (name == "abs" and power % 2 == 0)
-            if not polynomial or body.degree is None:
+            inner = 1 if body is None else body.degree if polynomial else None
+            if inner is None:
                 return None
-            total += power * body.degree
+            total += power * inner
         return total
 
     @cached_property
@@ -315,10 +334,6 @@ class Sum:
             case ((Term(((factor, 1),)), 1),):
                 return factor
         return None
-
-    @cached_property
-    def key(self) -> tuple[Any, ...]:
-        return tuple((term.key, value.real, value.imag) for term, value in self.terms)
 
     def __add__(self, other: Sum | Number) -> Sum:
         return Sum.collect(self.terms + Sum.of(other).terms)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from xpdeval.equation.names import number_text
 from xpdeval.equation.terms import Call, Factor, Fractional, Group, Number, Power, Sum, Term
@@ -18,15 +18,13 @@ class Node:
 
     label: str
     children: tuple[Node, ...] = ()
+    size: int = field(init=False, compare=False)
+    #: The number of nodes on the longest path from the root to a leaf.
+    depth: int = field(init=False, compare=False)
 
-    @cached_property
-    def size(self) -> int:
-        return 1 + sum(child.size for child in self.children)
-
-    @cached_property
-    def depth(self) -> int:
-        """The number of nodes on the longest path from the root to a leaf."""
-        return 1 + max((child.depth for child in self.children), default=0)
+    def __post_init__(self) -> None:
+        self.__dict__["size"] = 1 + sum(child.size for child in self.children)
+        self.__dict__["depth"] = 1 + max((child.depth for child in self.children), default=0)
 
     def walk(self) -> Iterator[Node]:
         yield self
