@@ -25,12 +25,13 @@ _HOMES = {
     "generalize": "evaluation.generalize",
     "metric": "metrics.selection",
     "open_field": "fields.open",
-    "rank": "evaluation.rank",
+    "rank": "evaluation.judging.rank",
     "read_equations": "equation",
     "register_metric": "metrics.registry",
     "report": "reporting.report",
     "simulate": "simulation.simulate",
-    "verdict": "evaluation.verdict",
+    "synthetic_sem": "simulation.synthetic",
+    "verdict": "evaluation.judging.verdict",
     "write_field": "fields.write",
 }
 __all__ = list(_HOMES)

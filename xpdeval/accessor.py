@@ -43,6 +43,27 @@ class Accessor:
 
         return simulate_like(equation, self._data, **options)
 
+    def residual(self, equation: Any, **options: Any) -> Data:
+        """The time derivative less the right-hand side, at every point; lazy if this data is.
+
+        It takes `evaluate`'s bc, scales and time_unit.
+        """
+        from xpdeval.evaluation.residual import residual
+
+        return residual(equation, self._data, **options)
+
+    def generalize(self, candidates: Any, **options: Any) -> pd.DataFrame:
+        """Other starts, walls and horizons; the options are those of `xpdeval.generalize`."""
+        from xpdeval.evaluation.generalize import generalize
+
+        return generalize(candidates, self._data, **options)
+
+    def properties(self, *, bc: Any = "auto", time_unit: Any = None) -> pd.DataFrame:
+        """Which conservation laws and symmetries the observations themselves support."""
+        from xpdeval.evaluation.properties import properties
+
+        return properties(self._data, bc=bc, time_unit=time_unit)
+
     def describe(self, *, time_unit: Any = None) -> pd.DataFrame:
         """What was understood of this data: axes, units, seams, gaps, noise and resolution."""
         from xpdeval.fields.describe import describe

@@ -1,0 +1,112 @@
+"""Holding one finding against its thresholds."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xpdeval.evaluation.judging.findings import Finding, known
+
+#: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
+THRESHOLDS: Mapping[str, tuple[float, float]] = {
+    "nmse": (1e-3, 0.1),
+    "nmse_centered": (1e-3, 0.1),
+    "segment_nmse": (1e-3, 0.1),
+    "nmae": (0.03, 0.3),
+    "weak_residual": (1e-3, 0.1),
+    "residual_nmse": (1e-3, 0.1),
+    "spectrum_distance": (0.1, 0.5),
+    "histogram_distance": (0.1, 0.5),
+    "wavelength_error": (0.05, 0.2),
+    "order_parameter_error": (0.1, 0.4),
+    "valid_time": (0.5, 0.1),
+    "n_terms": (7, 15),
+    "coef_l2": (1e-3, 0.05),
+    "coef_linf": (0.05, 0.25),
+    "coef_rel_error": (0.05, 0.25),
+}
+# The noise is known to about a tenth, so a floor that is its square is known to about a quarter.
+_FLOOR_MARGIN = 1.25
+_UNCERTAINTIES = 2.0
+
+
+class Grade(enum.IntEnum):
+    PASS = 0
+    WARN = 1
+    FAIL = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    grade: Grade
+    words: str
+
+
+@dataclass(frozen=True)
+class Standards:
+    """`floors` is False when the `expected` column comes from a truth that does not fit."""
+
+    thresholds: Mapping[str, tuple[float, float]]
+    floors: bool = True
+
+    def grade(self, metric: str, value: float) -> Grade:
+        passing, failing = self.thresholds[metric]
+        sign = 1 if passing <= failing else -1
+        if sign * value <= sign * passing:
+            return Grade.PASS
+        return Grade.FAIL if sign * value > sign * failing else Grade.WARN
+
+    def error(self, finding: Finding) -> Check | None:
+        """What is left of an error once its floor and its uncertainty are allowed for."""
+        if finding.status == "diverged":
+            return Check(Grade.FAIL, finding.note or "its solution blows up")
+        if not finding.ok or finding.metric not in self.thresholds:
+            return None
+        if finding.metric == "valid_time":
+            return self._lasting(finding)
+        floor = known(finding.expected) if self.floors else 0.0
+        excess = finding.value - _FLOOR_MARGIN * floor - _UNCERTAINTIES * known(finding.uncertainty)
+        words = f"{named(finding)} is {finding.value:.3g}"
+        if floor > max(0.01 * finding.value, 1e-6):
+            words += f" (floor {floor:.3g})"
+        return Check(self.grade(finding.metric, excess), words)
+
+    def _lasting(self, finding: Finding) -> Check | None:
+        if not (self.floors and finding.expected > 0):
+            return None
+        share = (finding.value + _UNCERTAINTIES * known(finding.uncertainty)) / finding.expected
+        words = f"{named(finding)} is {finding.value:.3g} ({finding.expected:.3g} is expected)"
+        return Check(self.grade("valid_time", share), words)
+
+
+def named(finding: Finding) -> str:
+    return (
+        finding.label
+        if finding.variable in ("u", "all")
+        else f"{finding.label} of {finding.variable}"
+    )
+
+
+def with_overrides(
+    overrides: Mapping[str, tuple[float, float]] | None,
+) -> dict[str, tuple[float, float]]:
+    thresholds = dict(THRESHOLDS)
+    for metric, limits in (overrides or {}).items():
+        if metric not in THRESHOLDS:
+            raise ValueError(
+                f"There is no threshold for {metric!r}, only for {', '.join(THRESHOLDS)}."
+            )
+        try:
+            passing, failing = map(float, limits)
+        except (TypeError, ValueError):
+            passing = failing = math.nan
+        usual = THRESHOLDS[metric]
+        if not (failing - passing) * (usual[1] - usual[0]) > 0:
+            raise ValueError(
+                f"The thresholds of {metric} are a pair, the limit for a pass and then the one for "
+                f"a fail, such as {usual}; not {limits!r}."
+            )
+        thresholds[metric] = (passing, failing)
+    return thresholds

@@ -1,0 +1,122 @@
+"""Reading a result table back from its columns alone, as after `concat` or `read_csv`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.evaluation.rows import COLUMNS
+
+#: Errors relative to the data, which mean the same on any data set.
+RELATIVE_ERRORS = ("segment_nmse", "nmse", "nmse_centered", "nmae")
+RESIDUALS = ("weak_residual", "residual_nmse")
+PATTERN_ERRORS = (
+    "spectrum_distance",
+    "histogram_distance",
+    "wavelength_error",
+    "order_parameter_error",
+)
+
+_KEY = ["candidate", "metric", "label", "variable", "scenario", "case"]
+_STATUS_FROM_WORST = ("diverged", "unresolved", "ok", "undefined", "skipped")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One candidate's rows of one label. The numbers are means over its trusted cells.
+
+    It is `diverged` if any cell is, and `ok` if at least half of the cells with a value are.
+    """
+
+    candidate: str
+    metric: str
+    label: str
+    variable: str
+    scenario: str
+    case: str
+    question: str
+    better: str
+    value: float
+    uncertainty: float
+    expected: float
+    status: str
+    note: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+def tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with no gaps in its text, and a `cell` number for its remaining columns."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"Expected the DataFrame that evaluate returns, not {type(table).__name__}."
+        )
+    if absent := [name for name in COLUMNS if name not in table.columns]:
+        raise ValueError(
+            f"The table lacks the columns {', '.join(absent)}. Pass the table as evaluate returns "
+            "it: rows may be left out, but not columns."
+        )
+    if table.empty:
+        raise ValueError("The table has no rows.")
+    known = {*COLUMNS, *_KEY, "index"}
+    by = [c for c in table.columns if c not in known and not str(c).startswith("Unnamed:")]
+    cell = table.groupby(by, dropna=False, sort=False).ngroup().to_numpy() if by else 0
+    rows = table.reindex(columns=[*COLUMNS, "scenario", "case"]).reset_index(drop=True)
+    for name in (*_KEY, "note"):
+        rows[name] = rows[name].astype(object).fillna("").astype(str)
+    # Whether the walls came from the data does not change what a label measures.
+    rows["label"] = rows.label.str.replace(r"\[bc=data\]|,bc=data|bc=data,", "", regex=True)
+    numbers = dict.fromkeys(("value", "uncertainty", "expected"), float)
+    return rows.astype(numbers).assign(cell=cell)
+
+
+def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
+    """Each candidate's findings, in the order of a `tidy` table."""
+    columns = {name: rows[name].to_numpy() for name in rows.columns}
+    found: dict[str, list[Finding]] = {name: [] for name in dict.fromkeys(columns["candidate"])}
+    groups = rows.groupby(_KEY, sort=False).indices
+    for at in sorted(groups.values(), key=lambda at: at[0]):
+        status, note, at = _summary(columns["status"][at], columns["note"][at], at)
+        texts = {name: columns[name][at[0]] for name in (*_KEY, "question", "better")}
+        numbers = {name: _mean(columns[name][at]) for name in ("value", "uncertainty", "expected")}
+        found[texts["candidate"]].append(Finding(**texts, **numbers, status=status, note=note))
+    return found
+
+
+def _summary(
+    statuses: np.ndarray, notes: np.ndarray, at: np.ndarray
+) -> tuple[str, str, np.ndarray]:
+    status = next((s for s in _STATUS_FROM_WORST if s in statuses), "undefined")
+    if status == "unresolved" and np.sum(statuses == "ok") >= np.sum(statuses == status):
+        status = "ok"
+    chosen = statuses == status
+    return (status, notes[chosen][0], at[chosen]) if chosen.any() else (status, notes[0], at)
+
+
+def _mean(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    with np.errstate(invalid="ignore"):
+        return float(known.mean()) if len(known) else math.nan
+
+
+def per_field(found: Iterable[Finding]) -> list[Finding]:
+    """Without a system's pooled rows where it has rows per field: its largest field leads those."""
+    found = list(found)
+    split = {(f.label, f.scenario, f.case) for f in found if f.variable != "all"}
+    return [f for f in found if f.variable != "all" or (f.label, f.scenario, f.case) not in split]
+
+
+def pooled(found: Iterable[Finding], metric: str) -> Finding | None:
+    """The finding of `metric` for the candidate as a whole, outside any scenario."""
+    own = [f for f in found if f.metric == metric and not f.scenario]
+    return min(own, key=lambda f: (not f.ok, f.label != metric, f.variable != "all"), default=None)
+
+
+def known(number: float, otherwise: float = 0.0) -> float:
+    return number if math.isfinite(number) else otherwise

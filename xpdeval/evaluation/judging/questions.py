@@ -1,0 +1,236 @@
+"""The rule by which each of the five questions is answered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from xpdeval.evaluation.judging.checks import Check, Grade, Standards, named
+from xpdeval.evaluation.judging.findings import (
+    PATTERN_ERRORS,
+    RELATIVE_ERRORS,
+    RESIDUALS,
+    Finding,
+    known,
+    per_field,
+    pooled,
+)
+from xpdeval.evaluation.measure import HELD_OUT
+
+_ACCURACY = (*RELATIVE_ERRORS, "valid_time", *PATTERN_ERRORS)
+_NOT_PROPERTIES = ("mechanisms",)
+#: What any law must satisfy, whatever the physics, and the value that says it does.
+_REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
+_MOST_CITED = 4
+_ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: str
+    words: str
+
+    @classmethod
+    def of(cls, checks: Iterable[Check], *remarks: str) -> Answer:
+        """The worst grade, with the checks that gave it."""
+        checks = list(checks)
+        worst = max(check.grade for check in checks)
+        cited = list(dict.fromkeys(check.words for check in checks if check.grade == worst))
+        if len(cited) > _MOST_CITED + 1:
+            cited[_MOST_CITED:] = [f"and {len(cited) - _MOST_CITED} more"]
+        return cls(worst.name.lower(), ". ".join(filter(None, ["; ".join(cited), *remarks])))
+
+    def doubted(self, reason: str) -> Answer:
+        if not reason:
+            return self
+        return Answer(
+            "warn" if self.verdict == "pass" else self.verdict, f"{self.words}. Note that {reason}"
+        )
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.words}."
+
+
+def truth_is_known(found: Iterable[Finding]) -> bool:
+    return any(f.question == "Q5" and f.status != "skipped" for f in found)
+
+
+def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
+    own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
+    checks = _error_checks(own, standards)
+    if not checks:
+        return _untested(own, "Ask for the default metrics, with data")
+    remarks = [_doubts(own)]
+    if not any(HELD_OUT in f.note for f in own):
+        remarks.append("This may be the training data: pass train= to score only the rest")
+    return Answer.of(checks, *remarks)
+
+
+def _error_checks(found: Sequence[Finding], standards: Standards) -> list[Check]:
+    usable = [f for f in found if f.metric in _ACCURACY or f.status == "diverged"]
+    if any(f.ok and f.metric == "nmse" for f in usable):
+        # It says the same again, and its floor is rougher.
+        usable = [f for f in usable if f.metric != "nmae"]
+    return [check for f in usable if (check := standards.error(f))]
+
+
+def _doubts(found: Sequence[Finding]) -> str:
+    doubtful = [f for f in found if f.status == "unresolved" and f.metric in _ACCURACY]
+    return f"{doubtful[0].label} is unresolved, and was left aside" if doubtful else ""
+
+
+def _untested(found: Sequence[Finding], advice: str) -> Answer:
+    reason = next((f for f in found if not f.ok and f.note), None)
+    return Answer(
+        "untested", f"{reason.label} is {reason.status}: {reason.note}" if reason else advice
+    )
+
+
+def consistency(
+    found: Sequence[Finding], standards: Standards, expect: Mapping[str, bool]
+) -> Answer:
+    own = [f for f in found if not f.scenario]
+    physical = [f for f in own if f.question == "Q2"]
+    expectations = list(_expectation_checks(physical, expect, use_column=standards.floors))
+    basics = [
+        Check(Grade.FAIL, f.note or f"{named(f)} is {f.value:g}")
+        for f in physical
+        if f.ok and f.metric not in expect and f.value != _REQUIRED.get(f.metric, f.value)
+    ]
+    residuals = per_field(f for f in own if f.metric in RESIDUALS)
+    basics += [check for f in residuals if (check := standards.error(f))]
+    if expectations:
+        held = [check.words for check in expectations if check.grade == Grade.PASS]
+        summary = [Check(Grade.PASS, f"as expected, it has {', '.join(held)}")] if held else []
+        broken = [check for check in expectations if check.grade != Grade.PASS]
+        return Answer.of([*summary, *broken, *basics])
+    advice = 'No property is expected of it: pass expect=, such as {"conserves_mass": True}'
+    if not basics:
+        return (
+            Answer("untested", advice)
+            if any(f.ok for f in physical)
+            else _untested(physical, advice)
+        )
+    answer = Answer.of(basics, advice)
+    return Answer("untested", answer.words) if answer.verdict == "pass" else answer
+
+
+def _expectation_checks(
+    physical: Sequence[Finding], expect: Mapping[str, bool], *, use_column: bool
+) -> Iterator[Check]:
+    for name, wanted in expect.items():
+        rows = [f for f in physical if name in (f.metric, f.label)]
+        whole = [f for f in rows if f.variable == "all"] or rows
+        if not rows:
+            yield Check(Grade.WARN, f"{name} is expected but is not in the table")
+        yield from (_property(f, wanted) for f in whole)
+    for f in per_field(physical) if use_column else ():
+        stated = f.metric in expect or f.label in expect
+        is_property = f.better == "neither" and f.metric not in _NOT_PROPERTIES
+        if is_property and not stated and f.expected in (0, 1) and f.status != "skipped":
+            check = _property(f, bool(f.expected))
+            # Lacking what the truth lacks too is no evidence of anything.
+            if f.expected or (f.ok and check.grade != Grade.PASS):
+                yield check
+
+
+def _property(finding: Finding, wanted: bool) -> Check:
+    name = named(finding)
+    if not finding.ok:
+        return Check(Grade.WARN, f"{name} could not be decided: {finding.note}")
+    if bool(finding.value) == wanted:
+        return Check(Grade.PASS, f"{name} = {finding.value:g}")
+    return Check(Grade.FAIL, f"{name} is {finding.value:g}, not {wanted:d} ({finding.note})")
+
+
+def has_fewer_terms(first: Sequence[Finding], second: Sequence[Finding]) -> bool:
+    one, other = pooled(first, "n_terms"), pooled(second, "n_terms")
+    return one is not None and other is not None and one.value < other.value
+
+
+def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence[str]) -> Answer:
+    """`simpler` names the candidates that have fewer terms and fit as well."""
+    counts = [f for f in per_field(found) if f.metric == "n_terms"]
+    if not any(f.ok for f in counts):
+        return _untested(counts, "Ask for n_terms")
+    checks = []
+    for f in counts:
+        words = f"{named(f)} is {f.value:g}"
+        if math.isnan(f.expected):
+            checks.append(Check(standards.grade("n_terms", f.value), words))
+        else:
+            grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
+            checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
+    if simpler:
+        words = f"{checks[-1].words}, but {simpler[0]} fits as well with fewer"
+        checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
+    for f in per_field(found):
+        if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
+            words = f"{named(f)} is {f.value:.2g} ± {f.uncertainty:.2g}, so the term is not needed"
+            checks.append(Check(Grade.WARN, words))
+    return Answer.of(checks)
+
+
+def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
+    scenarios: dict[tuple[str, str], list[Finding]] = {}
+    for f in per_field(f for f in found if f.scenario):
+        scenarios.setdefault((f.scenario, f.case), []).append(f)
+    checks, compared = [], 0
+    for (scenario, case), own in scenarios.items():
+        made = _error_checks(own, standards)
+        compared += any(f.ok and f.metric in _ACCURACY for f in own)
+        made += [Check(Grade.FAIL, f.note) for f in own if f.metric == "bounded" and f.value == 0]
+        if made:
+            worst = max(made, key=lambda check: check.grade)
+            checks.append(Check(worst.grade, f"for {scenario} {case}, {worst.words}"))
+    checks += [
+        Check(Grade.FAIL, f"{f.label} is 0 ({f.note})")
+        for f in found
+        if f.label.endswith("[of=converges]") and f.ok and f.value == 0
+    ]
+    kinds = ", ".join(dict.fromkeys(scenario for scenario, _ in scenarios))
+    if compared or any(check.grade != Grade.PASS for check in checks):
+        passed = sum(check.grade == Grade.PASS for check in checks)
+        return Answer.of(
+            checks, f"It passes {passed} of {len(scenarios)} cases ({kinds})" if scenarios else ""
+        )
+    if scenarios:
+        words = f"It survives {len(scenarios)} cases ({kinds}), but none has a trusted reference"
+        return Answer("untested", f"{words}: give generalize a truth, observations or a surrogate")
+    why = (
+        "to see it on other starts, walls and horizons"
+        if truth_is_known(found)
+        else ("since a law that is discovered, not recovered, stands on what it was not fitted to")
+    )
+    return Answer("untested", f"No scenario was tried: {_ADVICE_FOR_Q4}, {why}")
+
+
+def recovery(found: Sequence[Finding], standards: Standards) -> Answer:
+    own = [f for f in found if f.question == "Q5" and not f.scenario]
+    if not truth_is_known(own):
+        if any("predicted field" in f.note for f in own):
+            return Answer("untested", "It is a predicted field, and has no terms to compare")
+        return Answer(
+            "untested",
+            "No true equation was scored, so this is a discovery, which rests on Q1 to Q4",
+        )
+    terms = next((f for n in ("tpr", "f1", "equivalent") if (f := pooled(own, n)) and f.ok), None)
+    checks = []
+    if terms is not None:
+        detail = f" ({terms.note})" if terms.note else ""
+        grade = Grade.PASS if terms.value == 1 else Grade.FAIL
+        checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
+    sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
+    checks += [
+        Check(standards.grade(f.metric, f.value), f"{named(f)} is {f.value:.3g}") for f in sizes
+    ]
+    if not checks:
+        return _untested(own, "Ask for tpr and coef_l2")
+    if terms is None or not sizes:
+        unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_l2"
+        checks.append(
+            Check(Grade.WARN, f"{checks[0].words}, but nothing here compares the {unseen}")
+        )
+    return Answer.of(checks, "This is the recovery of a known law, not a discovery")

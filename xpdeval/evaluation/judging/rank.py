@@ -1,0 +1,143 @@
+"""Putting candidates in order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.evaluation.judging.contest import Contest
+from xpdeval.evaluation.judging.findings import Finding, findings, pooled, tidy
+
+_SIZES = ("n_terms", "weighted_complexity", "tree_size")
+
+
+def rank(table: pd.DataFrame) -> pd.DataFrame:
+    """The candidates of a result table, best first: `candidate, rank, pareto, reason`.
+
+    Candidates are compared in pairs, on the rows that are `ok` for both. A difference within its
+    uncertainty, or one that does not hold across an ensemble's members, is a tie, and a tie goes
+    to the simpler equation. Tied candidates that are as simple share a rank, the closer fit first.
+    One that blows up or is ill-posed comes after all that do not. `pareto` marks those for which
+    no other fits better and is as simple, or fits as well and is simpler.
+
+    It reads only the table's columns, so the table may be concatenated or read back from CSV.
+    """
+    standing = Standing.of(tidy(table))
+    rows, above = [], []
+    for group in standing.groups():
+        place = len(rows) + 1
+        for index in group:
+            reason = standing.reason(index, above, group)
+            rows.append((standing.contest.names[index], place, standing.on_front(index), reason))
+        above += group
+    return pd.DataFrame(rows, columns=["candidate", "rank", "pareto", "reason"])
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """`sizes` orders candidates from simple to complex; `faults` is empty for a sound one."""
+
+    contest: Contest
+    sizes: Sequence[tuple[float, ...]]
+    faults: Sequence[str]
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Standing:
+        found = findings(rows).values()
+        return cls(Contest.of(rows), [_size(own) for own in found], [_fault(own) for own in found])
+
+    @cached_property
+    def _complexity(self) -> np.ndarray:
+        places = {size: place for place, size in enumerate(sorted(set(self.sizes)))}
+        return np.array([places[size] for size in self.sizes])
+
+    @cached_property
+    def _class(self) -> np.ndarray:
+        """0 for sound candidates, 1 for those with no trusted score, 2 for those with a fault."""
+        return np.where(
+            [bool(fault) for fault in self.faults], 2, ~self.contest.compared.diagonal()
+        )
+
+    def groups(self) -> Iterator[list[int]]:
+        """The candidates that share each rank in turn."""
+        beats, lead = self.contest.beats, self.contest.lead
+        for level in np.unique(self._class):
+            waiting = self._class == level
+            losses = beats[waiting].sum(axis=0)
+            while waiting.any():
+                # With conflicting evidence wins can go round in a circle, so none may be unbeaten.
+                best = waiting & (losses == losses[waiting].min())
+                group = np.flatnonzero(best & (self._complexity == self._complexity[best].min()))
+                closeness = lead[np.ix_(group, group)].sum(axis=1)
+                yield group[np.argsort(-closeness, kind="stable")].tolist()
+                waiting[group] = False
+                losses -= beats[group].sum(axis=0)
+
+    def simpler_equals(self, index: int) -> np.ndarray:
+        """The sound candidates that are simpler and fit no worse."""
+        fits = self.contest.compared[index] & ~self.contest.beats[index] & (self._class == 0)
+        return np.flatnonzero(fits & (self._complexity < self._complexity[index]))
+
+    def on_front(self, index: int) -> bool:
+        as_simple = (self._complexity <= self._complexity[index]) & (self._class == 0)
+        outdone = (self.contest.beats[:, index] & as_simple).any() or self.simpler_equals(
+            index
+        ).size
+        return bool(self._class[index] == self._class.min() < 2 and not outdone)
+
+    def reason(self, index: int, above: Sequence[int], group: Sequence[int]) -> str:
+        contest, names = self.contest, self.contest.names
+        if self.faults[index]:
+            return self.faults[index]
+        if self._class[index]:
+            return "no score of its fit can be trusted, so it is placed by simplicity alone"
+        for other in above:
+            if contest.beats[other, index]:
+                figures = contest.figures(index, other, favouring=other)
+                return f"fits worse than {names[other]}: {figures}"
+        for other in above:
+            if contest.compared[other, index] and not contest.beats[index, other]:
+                figures = contest.figures(index, other, favouring=index)
+                return f"fits no better than {names[other]}, which is simpler: {figures}"
+        for other in group:
+            if other != index and contest.compared[index, other]:
+                figures = contest.figures(index, other, favouring=index)
+                return f"cannot be told from {names[other]}: {figures}"
+        return self._reason_for_first(index)
+
+    def _reason_for_first(self, index: int) -> str:
+        contest = self.contest
+        rivals = contest.compared[index] & (self._class == 0)
+        rivals[index] = False
+        if not rivals.any():
+            return "there is no other sound candidate to compare it with"
+        among = np.flatnonzero(rivals)
+        closest = int(among[contest.lead[np.ix_(among, among)].sum(axis=1).argmax()])
+        figures, name = contest.figures(index, closest, favouring=index), contest.names[closest]
+        if contest.beats[index, closest]:
+            return f"fits better than the next, {name}: {figures}"
+        return f"fits as well as {name}, and is simpler: {figures}"
+
+
+def _size(found: Sequence[Finding]) -> tuple[float, ...]:
+    """A predicted field has no size, and so loses a tie to any equation."""
+    sizes = (pooled(found, name) for name in _SIZES)
+    return tuple(size.value if size is not None and size.ok else math.inf for size in sizes)
+
+
+def _fault(found: Sequence[Finding]) -> str:
+    for finding in found:
+        if finding.status == "diverged" and finding.question == "Q1" and not finding.scenario:
+            return f"its solution fails: {finding.note}"
+    posed = pooled(found, "well_posed")
+    if posed is not None and posed.ok and posed.value == 0:
+        return posed.note or "ill-posed"
+    for finding in found:
+        if finding.status == "diverged" and finding.scenario and math.isfinite(finding.expected):
+            return f"its solution fails for {finding.scenario} {finding.case}: {finding.note}"
+    return ""
