@@ -61,6 +61,14 @@ class Basis:
     def boxed(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients.reshape(*coefficients.shape[:-1], *self.shape)
 
+    def make_real(self, coefficients: np.ndarray) -> None:
+        """Restore the symmetry of a real field among the modes that are stored with their mirrors.
+
+        No transform sees what rounding puts outside it, so nothing would check its growth.
+        """
+        plane = coefficients[..., :: self.shape[-1]]
+        plane[:] = (plane + plane[..., ::-1].conj()) / 2
+
     def beyond(self, reach: tuple[int, ...]) -> np.ndarray:
         """Which modes lie outside a smaller box."""
         outside = np.zeros(self.shape, dtype=bool)

@@ -63,7 +63,8 @@ class Batch:
         problem = stepper.problem
         is_own = np.arange(problem.rows) < len(problem.members)
         self.watched = is_own & bool(problem.splitting.fluxes)
-        self.at_finest = plan.finest is None
+        # Where more modes cannot be had, or would gain little, the margin may hold more.
+        self._lenient = plan.finest is None
         self._steps, self._review_at = 0, 4
         self._needs: list[tuple[int, ...]] = []
         self._errors = np.ones(stepper.problem.rows)
@@ -77,6 +78,7 @@ class Batch:
         """The states at the first of these times, up to where the batch needs attention."""
         stepper, states = self.stepper, []
         count, paired = len(self.problem.members), self.problem.copies > 1
+        mirrored = self.problem.basis.real and len(self.problem.band) > 1
         for time in times[: 1 + _HELD_COEFFICIENTS // stepper.state.size]:
             while stepper.time < time:
                 if self._steps >= self._review_at:
@@ -94,6 +96,8 @@ class Batch:
                         continue
                     if paired:
                         state[:, count:] += self._push * error[:, :count]
+                if mirrored:
+                    stepper.problem.basis.make_real(state)
                 alarm = state.view(float) * self._watch
                 if not np.vdot(alarm, alarm) <= 1:
                     return states, self._alarm(state)
@@ -107,7 +111,7 @@ class Batch:
         self._review_at = self._steps + min(self._steps, _STEPS_BETWEEN_REVIEWS)
         if stepper.step < _COLLAPSE * stepper.time:
             return Halt("blow-up", self._limiting_rows())
-        if self.budget.is_spent(stepper, self.plan.horizon):
+        if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data.size):
             return Halt("budget", self._limiting_rows())
         self.scales = self.scales.after(stepper.state, problem.basis)
         if self.plan.finest is not None and problem.splitting.fluxes:
@@ -128,21 +132,22 @@ class Batch:
         self._weigh()
         if self.spills(trial).sum() <= 0.5:
             return True
-        if self.at_finest or finest is None:
+        if finest is None:
             return False
-        need, old = self._need(trial), problem.basis.reach
-        growth = 1.3 if len(old) == 1 else 1.12
-        full = [
-            (live + 1) / (m - band + 1)
-            for live, m, band in zip(need.live, old, problem.band, strict=True)
-        ]
-        reach = tuple(
-            min(cap, max(wanted, math.ceil(growth * m) + 1)) if share >= min(1, max(full)) else m
-            for m, wanted, cap, share in zip(old, need.reach, finest, full, strict=True)
-        )
-        self.at_finest = reach == old
-        self._resize(reach, need)
-        self._needs = [reach]
+        power = resolution.weighted_power(trial, self._tail_weights())
+        need = resolution.need(problem.basis, power, problem.splitting.degree)
+        reach = resolution.widened(problem, need, finest)
+        exhausted = reach == problem.basis.reach
+        if not self._lenient and (
+            exhausted or resolution.is_kinked(problem.basis, power, self.plan.data)
+        ):
+            self._lenient = True
+            self._weigh()
+        elif exhausted:
+            return False
+        else:
+            self._resize(reach, need)
+            self._needs = [reach]
         return True
 
     def spills(self, state: np.ndarray) -> np.ndarray:
@@ -176,7 +181,7 @@ class Batch:
         plan, sizes = self.plan, self.scales.sizes
         self.stepper.weights = (plan.step_tolerance * sizes) ** -2.0
         self.stepper.weights[:, len(self.problem.members) :] /= _COMPANION_SLACK**2
-        tail = plan.lost_tail if self.at_finest else plan.tail_tolerance
+        tail = plan.lost_tail if self._lenient else plan.tail_tolerance
         margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
         self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
         self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
@@ -195,13 +200,10 @@ class Batch:
         # Aim well inside the tolerance, or the next step would ask for more again.
         return 8 * self.watched * (self.plan.tail_tolerance * self.scales.sizes) ** -2.0
 
-    def _need(self, state: np.ndarray) -> resolution.Need:
-        power = resolution.weighted_power(state, self._tail_weights())
-        return resolution.need(self.problem.basis, power, self.problem.splitting.degree)
-
     def _review_modes(self) -> None:
         stepper, problem, old = self.stepper, self.problem, self.problem.basis.reach
-        need = self._need(stepper.state)
+        power = resolution.weighted_power(stepper.state, self._tail_weights())
+        need = resolution.need(problem.basis, power, problem.splitting.degree)
         if not problem.splitting.homogeneous:
             ahead = min(self.plan.horizon, stepper.time + _STEPS_BETWEEN_REVIEWS * stepper.step)
             forced = resolution.forced_reach(
@@ -210,12 +212,12 @@ class Batch:
             need = need._replace(live=tuple(map(max, need.live, forced)))
         self._needs = [*self._needs[1 - _REVIEWS_BEFORE_SHRINKING :], need.reach]
         wanted = tuple(map(min, np.max(self._needs, axis=0).tolist(), self.plan.finest or old))
-        if any(live > m for live, m in zip(need.live, old, strict=True)) and not self.at_finest:
+        if any(live > m for live, m in zip(need.live, old, strict=True)) and not self._lenient:
             self._resize(tuple(map(max, wanted, old)), need)
         elif len(self._needs) == _REVIEWS_BEFORE_SHRINKING and math.prod(wanted) < 0.85 * math.prod(
             old
         ):
-            self.at_finest = False
+            self._lenient = False
             self._resize(wanted, need)
 
     def _resize(self, reach: tuple[int, ...], need: resolution.Need) -> None:

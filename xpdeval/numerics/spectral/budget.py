@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xpdeval.numerics.spectral.stepper import Stepper
 
-_POINTS_OF_A_PLAIN_EVALUATION = 1024
+_PLAIN_MODES = 512
 _PACE_WINDOWS = 40
 
 
@@ -20,11 +20,11 @@ class Budget:
     _counted: int = 0
     _mark: tuple[float, float] | None = None
 
-    def is_spent(self, stepper: Stepper, horizon: float) -> bool:
+    def is_spent(self, stepper: Stepper, horizon: float, data_modes: int) -> bool:
         """Whether the run is past its budget, or at its present pace hopelessly far from done."""
-        weight = math.sqrt(
-            max(1, math.prod(stepper.problem.points) / _POINTS_OF_A_PLAIN_EVALUATION)
-        )
+        # Large data may take longer than small data; a run refined far past its data may not.
+        modes, usual = stepper.problem.basis.size, max(2 * data_modes, _PLAIN_MODES)
+        weight = math.sqrt(max(1, modes / _PLAIN_MODES) * max(1, modes / usual))
         self.spent += weight * (stepper.evaluations - self._counted)
         self._counted = stepper.evaluations
         spent_then, time_then = self._mark = self._mark or (self.spent, stepper.time)

@@ -15,6 +15,7 @@ from xpdeval.numerics.spectral.problem import Problem
 _FINEST = {1: (4096, 4.0), 2: (256, 2.0), 3: (48, 1.5)}
 _NARROWEST_BAND = 2
 _BAND_SHARE = 8
+_SLOW_DECAY = 10.0
 _LEAST_SEARCHED = 64
 # Uneven, so that no periodic forcing is zero at them all.
 _SAMPLED_TIMES = np.array([0.0, 0.382, 0.931])
@@ -65,6 +66,29 @@ def need(basis: Basis, power: np.ndarray, degree: int) -> Need:
         leap = leaps[2 * lines > live].max(initial=0) if degree > 1 else 0
         bands.append(max(_NARROWEST_BAND, live // _BAND_SHARE, int(leap)))
     return Need(tuple(lives), tuple(bands))
+
+
+def widened(problem: Problem, need: Need, finest: tuple[int, ...]) -> tuple[int, ...]:
+    """The reach after a spill: longer along the axes that are full, or else along the fullest."""
+    old = problem.basis.reach
+    growth = 1.3 if len(old) == 1 else 1.12
+    axes = zip(need.live, old, problem.band, strict=True)
+    shares = [(live + 1) / (m - band + 1) for live, m, band in axes]
+    return tuple(
+        min(cap, max(wanted, math.ceil(growth * m) + 1)) if share >= min(1, max(shares)) else m
+        for m, wanted, cap, share in zip(old, need.reach, finest, shares, strict=True)
+    )
+
+
+def is_kinked(basis: Basis, power: np.ndarray, data: Basis) -> bool:
+    """Whether, well past the data's modes, the spectrum still falls only as a low power."""
+    least = _FINEST[len(data.reach)][0] // 8
+    for spectra, m, own in zip(basis.spectra(power), basis.reach, data.reach, strict=True):
+        spectrum = spectra.sum(axis=(0, 1))
+        octave_gain = spectrum[3 * m // 8 : m // 2].sum() / spectrum[3 * m // 4 :].sum()
+        if m >= max(2 * own, least) and octave_gain < _SLOW_DECAY**2:
+            return True
+    return False
 
 
 def forced_reach(
