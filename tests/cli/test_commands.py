@@ -119,6 +119,22 @@ def test_simulate_from_a_formula_and_onward_from_a_file(run):
     np.testing.assert_allclose(u, np.exp(-u.t) * np.sin(u.x), atol=1e-9)
 
 
+def test_demo_and_report(run):
+    pytest.importorskip("xpdeval.reporting.report")
+    shown = run("demo")
+    assert "0.017396" in shown and "Verdict" in shown and "Ranking" in shown
+    run(f"report {HEAT} --metrics nmse -o heat.html")
+    for page in ("report.html", "heat.html"):
+        assert "</html>" in Path(page).read_text("utf-8")
+
+
+def test_the_documented_commands_run(run):
+    lines = (ROOT / "docs" / "command-line.md").read_text("utf-8").splitlines()
+    for line in [line for line in lines if line.startswith("xpdeval ")]:
+        assert run(line.removeprefix("xpdeval "))
+    assert {"table.csv", "a.nc", "heat.nc"} <= set(os.listdir())
+
+
 def test_describe_and_metrics(run):
     assert "x periodic yes" in " ".join(run("describe data/ks.nc").split())
     assert set(xe.catalog()["metric"]) <= set(run("metrics").split())

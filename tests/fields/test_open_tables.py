@@ -155,6 +155,22 @@ def test_ambiguous_dates_and_clock_times(read):
     xr.testing.assert_allclose(read(split.to_csv(index=False), time_unit="h"), FIELD)
 
 
+@pytest.mark.parametrize(
+    "days", [[45350, 45351, 45354, 45356], [20240228, 20240229, 20240303, 20240305]]
+)
+def test_dates_written_as_numbers(days):
+    u = open_field(LONG.assign(t=np.repeat(days, 5)).rename(columns={"t": "Date"}))
+    assert u.t[0] == np.datetime64("2024-02-28")
+    np.testing.assert_array_equal((u.t - u.t[0]) / np.timedelta64(2, "D"), T)
+
+
+def test_a_stated_unit_is_converted_and_never_ignored(read):
+    text = headed("Time（min）,x,u")
+    np.testing.assert_allclose(read(text, time_unit="s").t, 60 * T)
+    with pytest.raises(FieldError, match="numbers in min"):
+        read(text).pdeval.describe(time_unit="s")
+
+
 def test_matrices_need_their_orientation(read):
     for text, hints in [
         (WIDE.T.to_csv(index_label=""), {"dims": "x,t"}),
@@ -181,6 +197,8 @@ def test_matrices_need_their_orientation(read):
         (TEXT.replace("0.5,625.0,", "0,5,625.0,"), "row 8 has 4 cells"),
         (TEXT[: TEXT.rindex(",")], "truncated"),
         ("t,x,u\n", "no rows"),
+        (LONG.assign(run="a").to_csv(index=False) + "27,25000,1,Total\n", "row 22.*no other row"),
+        (WIDE.to_csv().replace("625.0", "about 625"), "headed 'about 625'"),
         ("t;x;u\n0;1.250;1\n0;2.500;2\n1;1.250;3\n1;2.500;4\n", "decimal="),
         ('t,x,u\n0,"1,250",1\n0,"2,500",2\n1,"1,250",3\n1,"2,500",4\n', "decimal="),
         ("t,x,u\n" + "".join(f"{i},{i * i},1.5\n" for i in range(30)), "do not lie on a grid"),

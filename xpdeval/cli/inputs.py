@@ -14,7 +14,7 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval._files import check_destination
 from xpdeval.cli import values
-from xpdeval.fields.tidy import EAGER_BYTES
+from xpdeval.fields.tidy import EAGER_BYTES, counted_in
 
 Data = xr.DataArray | xr.Dataset
 
@@ -44,6 +44,9 @@ def data(arguments: Namespace) -> Data | None:
     field = xe.open_field(
         arguments.data[0] if len(arguments.data) == 1 else arguments.data, **hints
     )
+    # Dates are left to the library, so that --train can name them.
+    if arguments.time_unit and "t" in field.dims and field.t.dtype.kind in "iuf":
+        field = counted_in(field, arguments.time_unit)
     return field if "chunks" in hints else _loaded_if_small(field)
 
 

@@ -121,6 +121,15 @@ def is_calendar(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "mM"
 
 
+def unit_ratio(stated: object, time_unit: TimeUnit) -> float:
+    """How many of `time_unit` make the unit that numeric times state; 1 if they state none."""
+    wanted = _duration(time_unit)
+    try:
+        return float(_duration(str(stated)) / wanted) if str(stated)[-1:].isalpha() else 1.0
+    except FieldError:
+        return 1.0
+
+
 def _duration(unit: TimeUnit) -> pd.Timedelta:
     try:
         counted = f"1 {unit}" if isinstance(unit, str) and unit[:1].isalpha() else unit

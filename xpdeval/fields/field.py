@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import SPACE, Clock, Labels, TimeUnit, is_calendar
+from xpdeval.fields.coordinates import SPACE, Clock, Labels, TimeUnit, is_calendar, unit_ratio
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
 from xpdeval.numerics.engine import Window
@@ -184,6 +184,11 @@ def check_field(
     if is_calendar(times.values):
         unit = times.attrs.get("time_unit") if time_unit is None else time_unit
         clock = Clock.of(times.values, unit)
+    elif time_unit is not None and unit_ratio(times.attrs.get("units"), time_unit) != 1:
+        raise FieldError(
+            f"The times are numbers in {times.attrs['units']}, not in time_unit={time_unit!r}. "
+            "Pass time_unit= to open_field, which converts them, or use scales={'t': ...}."
+        )
     labels = {
         dim: Labels.of(name, data.variables[dim].values, clock if dim == "t" else None)
         for dim, name in names.items()

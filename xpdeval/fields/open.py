@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -22,7 +22,7 @@ from xpdeval.fields.formats.collection import joined, natural_order
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.tidy import as_dataset, named_axes, real_if_negligible
+from xpdeval.fields.tidy import as_dataset, counted_in, named_axes, real_if_negligible
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
 _KINDS = {
@@ -55,7 +55,7 @@ _REFUSED = {
 }
 _UNNAMED = "__xarray_dataarray_variable__"
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 
 def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
@@ -71,7 +71,7 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
       over the fields of a system, and ``names`` names them.
     - ``group`` in HDF5, netCDF, Zarr or a MATLAB struct; ``sheet`` in a workbook.
     - ``separator``, ``decimal``, ``date_format``, ``encoding``: how a table was written.
-    - ``time_unit``: the unit in which to count dates and durations, such as "h".
+    - ``time_unit``: the unit to count dates, durations or times of a stated unit in, such as "h".
     - ``cell_centred``: whether walls stand half a cell outside the first and last points.
     - ``chunks``: Dask chunks for the result.
 
@@ -225,9 +225,8 @@ def _tidied(data: xr.Dataset) -> xr.Dataset:
 
 
 def _finished(data: xr.Dataset, hints: Hints) -> xr.DataArray | xr.Dataset:
-    if hints.time_unit is not None and "t" in data.dims and is_calendar(times := data.t.values):
-        counted = Clock.of(times, hints.time_unit).count(times)
-        data = data.assign_coords(t=("t", counted, {"units": str(hints.time_unit)}))
+    if hints.time_unit is not None and "t" in data.dims:
+        data = counted_in(data, hints.time_unit)
     if hints.cell_centred is not None:
         mark = {"cell_centred": int(bool(hints.cell_centred))}
         data = data.assign_coords({d: data[d].assign_attrs(mark) for d in "xyz" if d in data.dims})

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import SPACE, canonical_name
+from xpdeval.fields.coordinates import (
+    SPACE,
+    Clock,
+    TimeUnit,
+    canonical_name,
+    is_calendar,
+    unit_ratio,
+)
 from xpdeval.fields.errors import FieldError
 
 # Data in a file is read at once up to this size, and in chunks beyond it.
@@ -17,6 +25,8 @@ CHUNK_BYTES = 32 * 2**20
 # What an inverse FFT leaves behind, in single precision too.
 _NEGLIGIBLE_IMAGINARY = 1e-6
 _SAMPLED_FRAMES = 3
+
+Data = TypeVar("Data", bound=xr.DataArray | xr.Dataset)
 
 
 def as_dataset(obj: object) -> xr.Dataset:
@@ -90,6 +100,17 @@ def _promoted(data: xr.Dataset) -> xr.Dataset:
         elif not canonical_name(dim) and axis not in map(canonical_name, data.dims):
             data = data.swap_dims({dim: name})
     return data
+
+
+def counted_in(data: Data, time_unit: TimeUnit) -> Data:
+    """With its dates, its durations, or its times in a stated unit as numbers of `time_unit`."""
+    times = data.t.values
+    if is_calendar(times):
+        counted = Clock.of(times, time_unit).count(times)
+    else:
+        counted = times * unit_ratio(data.t.attrs.get("units"), time_unit)
+    attrs = {**data.t.attrs, "units": str(time_unit)}
+    return cast(Data, data.assign_coords(t=("t", counted, attrs)))
 
 
 def tidy_variable(

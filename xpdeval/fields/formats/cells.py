@@ -19,7 +19,8 @@ from xpdeval.fields.formats.names import find
 from xpdeval.fields.formats.stored import decoding
 
 # The cells of each row that is not blank, by its number in the file. An empty cell is "".
-Rows = dict[int, list[Any]]
+Row = tuple[Any, ...]
+Rows = dict[int, Row]
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -46,7 +47,7 @@ def text_rows(path: Path, hints: Hints) -> tuple[Rows, str]:
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     with decoding("a table"):
-        stripped = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        stripped = ((reader.line_num, tuple(map(str.strip, row))) for row in reader)
         return {number: row for number, row in stripped if any(row)}, separator
 
 
@@ -70,6 +71,8 @@ def _blank_comments(lines: list[str]) -> None:
     last_comment = None
     started = False
     for index, line in enumerate(lines):
+        if started and line[0].isalnum():
+            continue
         if line.startswith("```"):
             lines[index] = "\n"
         elif mark := _COMMENT.match(line):
@@ -120,4 +123,4 @@ def _sheet_rows(sheet: Any) -> Rows:
         if any(cell != "" for cell in row):
             rows[number] = row
     width = max(map(len, rows.values()), default=0)
-    return {number: row + [""] * (width - len(row)) for number, row in rows.items()}
+    return {number: (*row, *[""] * (width - len(row))) for number, row in rows.items()}

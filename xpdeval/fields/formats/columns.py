@@ -6,7 +6,7 @@ import datetime
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -53,7 +53,7 @@ def _number(digits: str, decimal: str) -> float | None:
 
 def decimal_mark(cells: Iterable[Any]) -> str | None:
     """The decimal mark that these cells prove, if they prove one and not both."""
-    proven = set()
+    proven: set[str] = set()
     for cell in cells:
         if isinstance(cell, str) and (match := _QUANTITY.fullmatch(_plain(cell)[:80])):
             marks = [mark for mark in ".," if _number(match[1], mark) is not None]
@@ -82,6 +82,8 @@ class Column:
     @cached_property
     def filled(self) -> list[Any]:
         """The distinct cells that are not missing."""
+        if (numbers := self._plain_numbers) is not None:
+            return list(pd.unique(numbers[~np.isnan(numbers)]))
         return [cell for cell in self._distinct[1] if not _is_missing(cell)]
 
     @cached_property
@@ -136,7 +138,8 @@ class Column:
     def _parsed(self) -> tuple[np.ndarray, str]:
         codes, distinct = self._distinct
         decimal = self.decimal or decimal_mark(distinct)
-        values, units = np.full(len(distinct), np.nan), {}
+        values = np.full(len(distinct), np.nan)
+        units: dict[str, int] = {}
         for code, cell in enumerate(distinct):
             if _is_missing(cell):
                 continue
@@ -166,7 +169,7 @@ class Column:
         if self.cells.dtype.kind in "mM":
             return self.cells, ""
         if date_format is None and not any(_is_calendar(cell) for cell in self.filled[:1]):
-            return self.numbers()
+            return self._numbered_dates() if self.header.lower() == "date" else self.numbers()
         codes, distinct = self._distinct
         texts = pd.Series([None if _is_missing(cell) else str(cell) for cell in distinct])
         first = str(self.filled[0])
@@ -187,12 +190,23 @@ class Column:
                 self.refuse(row, f"can be read with the day or the month first. {advice}")
         return best[0].to_numpy()[codes], ""
 
+    def _numbered_dates(self) -> tuple[np.ndarray, str]:
+        """Dates written as 20240312, or as the days since 1900 that spreadsheets count."""
+        values, unit = self.numbers()
+        if ((values > 20_000) & (values < 80_000)).all():
+            dates = pd.to_datetime(values, unit="D", origin="1899-12-30")
+            return dates.round("ms").to_numpy(), ""
+        if ((values > 1e7) & (values < 3e7)).all():
+            return replace(self, cells=values.astype(int)).times("%Y%m%d")
+        return values, unit
+
     def labels(self) -> np.ndarray:
         """The cells as names of members: whole numbers, numbers, or text."""
         if not self.is_numeric:
-            missing = np.array([_is_missing(c) and c in ("", None) for c in self._distinct[1]])
-            self.require(~(missing[self._distinct[0]] | pd.isna(self.cells)))
-            return self.cells.astype(str)
+            codes, distinct = self._distinct
+            texts = np.array([unicodedata.normalize("NFC", str(c)) for c in distinct])[codes]
+            self.require((texts != "") & ~pd.isna(self.cells))
+            return texts
         values = self.numbers()[0]
         self.require(~np.isnan(values))
         return values.astype(int) if (values % 1 == 0).all() and values.max() < 2**53 else values
@@ -232,6 +246,9 @@ def _dates(texts: pd.Series, layout: str) -> pd.Series:
     layouts = [layout[:-1] + clock for clock in _CLOCKS] if layout.endswith("*") else [layout]
     dates = pd.Series(pd.NaT, index=texts.index, dtype="datetime64[us]")
     for each in layouts:
-        parsed = pd.to_datetime(texts, format=each, errors="coerce", utc=True)
+        try:
+            parsed = pd.to_datetime(texts, format=each, errors="coerce", utc=True)
+        except (ValueError, re.error) as error:
+            raise FieldError(f"date_format={layout!r} cannot be used ({error}).") from None
         dates = dates.fillna(parsed.dt.tz_localize(None))
     return dates

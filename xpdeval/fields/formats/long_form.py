@@ -176,9 +176,11 @@ def _members(
 ) -> list[_Key]:
     """The fewest columns of labels that give each row a place of its own."""
     fixed = [*named, *axes.values()]
+    space = _joint([key.codes for axis, key in axes.items() if axis != "t"])
+    for key in named:
+        _require_members(key, space)
     if _repeats(fixed) is None:
         return named
-    space = _joint([key.codes for axis, key in axes.items() if axis != "t"])
     columns = sorted(spare.values(), key=lambda column: column.is_numeric)
     columns = [column for column in columns if _could_label(column, space)][:_MOST_LABELS]
     keys, faults = [], []
@@ -214,11 +216,13 @@ def _could_label(column: Column, space: np.ndarray) -> bool:
 
 
 def _require_members(key: _Key, space: np.ndarray) -> None:
-    """A label on one row alone is a slip of the pen, or a remark on a duplicated point."""
+    """A label on one row alone is a slip of the pen, a total, or a remark on a duplicate."""
     counts = np.bincount(key.codes)
     if counts.min() == 1 < space.max():
         row = (key.codes == counts.argmin()).argmax()
-        key.column.refuse(row, "labels this row alone: it is mistyped, or the point is duplicated")
+        key.column.refuse(
+            row, "labels no other row: is it mistyped, a total, or duplicated? Fix it"
+        )
 
 
 def _is_constant(column: Column, members: Sequence[_Key]) -> bool:

@@ -22,6 +22,7 @@ _WORDS = {
     "t": ("time", "times", "date", "datetime", "timestamp", "elapsed", "elapsedtime", "timepoint"),
     "x": ("position", "positions", "pos", "distance", "space"),
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _TIME_UNITS = ("seconds", "minutes", "hour", "hours", "day", "days")
 _SPREAD = re.compile(r"sd|std|stdev|stddev|se|sem|stderr|err|error|sigma|uncertainty")
 
@@ -32,7 +33,7 @@ def split_unit(header: str) -> tuple[str, str]:
     >>> split_unit("Density (cells/µm²)"), split_unit("time_h"), split_unit("u_m")
     (('Density', 'cells/µm²'), ('time', 'h'), ('u_m', ''))
     """
-    header = header.strip()
+    header = header.translate(_FULL_WIDTH).strip()
     if len(header) > 200:
         return header, ""
     if (match := _BRACKETED.fullmatch(header)) and match[1]:

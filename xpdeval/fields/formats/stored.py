@@ -78,7 +78,8 @@ def as_variable(array: Stored | np.ndarray, dims: Sequence[str]) -> xr.Variable:
 def _read_chunk(array: Stored, key: tuple[Any, ...], *_: Any, **__: Any) -> np.ndarray:
     """Dask may fold later indexing into the read, while files take forward slices only."""
     key = key if isinstance(key, tuple) else (key,)
-    outer, inner = [], []
+    outer: list[slice] = []
+    inner: list[int | slice | None] = []
     sizes = iter(array.shape)
     for index in key:
         if index is None:

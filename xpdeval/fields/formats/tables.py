@@ -13,7 +13,7 @@ import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.arrays import from_arrays
-from xpdeval.fields.formats.cells import Rows, sheets, text_rows
+from xpdeval.fields.formats.cells import Row, Rows, sheets, text_rows
 from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.long_form import from_long
@@ -93,10 +93,10 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
     top = _header_index(cells[:_SEARCHED_ROWS], hints)
     if top is None:
         first = next(i for i, row in enumerate(cells) if _is_data(row))
-        labels: list[Any] = [""] * len(cells[first])
+        labels: Row = ("",) * len(cells[first])
     else:
         first, labels = top + 1, cells[top]
-    units = [""] * len(labels)
+    units: Row = ("",) * len(labels)
     if top is not None and first < len(cells) and _is_units(cells[first]):
         units, first = cells[first] + units, first + 1
     lines, body = np.array(numbers[first:]), cells[first:]
@@ -141,15 +141,15 @@ def _hinted(hints: Hints) -> list[str]:
     return [name for axis in AXES if (name := hints.name_of(axis))] + list(hints.variable)
 
 
-def _is_data(row: list[Any]) -> bool:
+def _is_data(row: Row) -> bool:
     return sum(cell != "" and is_value(cell) for cell in row[:100]) >= 2
 
 
-def _is_units(row: list[Any]) -> bool:
+def _is_units(row: Row) -> bool:
     return not any(cell not in ("", "1") and is_value(cell) for cell in row)
 
 
-def _header_index(rows: list[list[Any]], hints: Hints) -> int | None:
+def _header_index(rows: list[Row], hints: Hints) -> int | None:
     """Which row names the columns, below any title and details of the export."""
     data = [_is_data(row) for row in rows]
     if not any(data):
@@ -160,11 +160,11 @@ def _header_index(rows: list[list[Any]], hints: Hints) -> int | None:
     first = starts[0] if starts else data.index(True)
     hinted = {squeezed(name) for name in _hinted(hints)}
 
-    def axes_named(row: list[Any]) -> int:
+    def axes_named(row: Row) -> int:
         names = [cell for cell in row if isinstance(cell, str) and cell]
         return sum(bool(axis_of(name)) or squeezed(name) in hinted for name in names)
 
-    def width(row: list[Any]) -> int:
+    def width(row: Row) -> int:
         return sum(cell != "" for cell in row)
 
     usual = Counter(map(width, itertools.compress(rows, data))).most_common(1)[0][0]
@@ -184,13 +184,13 @@ def _header_index(rows: list[list[Any]], hints: Hints) -> int | None:
     return best
 
 
-def _leftmost(rows: list[list[Any]], index: int) -> Any:
+def _leftmost(rows: list[Row], index: int) -> Any:
     """The cell of this row in the first column that the table uses."""
     pairs = zip(rows[index], rows[min(index + 1, len(rows) - 1)], strict=False)
     return next(cell for cell, under in pairs if cell != "" or under != "")
 
 
-def _rectangle(body: list[list[Any]], lines: np.ndarray, labels: list[Any]) -> np.ndarray:
+def _rectangle(body: list[Row], lines: np.ndarray, labels: Row) -> np.ndarray:
     named = max((i + 1 for i, label in enumerate(labels) if label != ""), default=len(labels))
     width = len(labels)
     for index, row in enumerate(body):
@@ -201,5 +201,5 @@ def _rectangle(body: list[list[Any]], lines: np.ndarray, labels: list[Any]) -> n
             if len(row) < named:
                 cause = "The file may be truncated" if row is body[-1] else "Complete or delete it"
             raise FieldError(f"row {lines[index]} has {len(row)} cells, not {named}. {cause}.")
-        body[index] = (row + [""] * width)[:width]
+        body[index] = (row + ("",) * width)[:width]
     return np.array(body, dtype=object)

@@ -35,12 +35,20 @@ def lengthened(
     across = across or next((axis for axis, _ in stated if axis), None)
     header = replace(
         columns[0],
-        header="the header",
+        header="headers",
         cells=np.array([cell for _, cell in stated], dtype=object),
         lines=np.full(len(stated), columns[0].lines[0] - 1),
         unit="",
     )
     key, down, across = _orientation(fixed, header, hints, across)
+    for column in columns[columns.index(key) + 1 :]:
+        if column not in fixed or not column.is_numeric:
+            continue
+        if not column.header or len(column.filled) > len(column.cells) / 2:
+            raise FieldError(
+                f"the column headed {column.header!r} is not at a value of {across}, as its "
+                "neighbours are. Correct its header, or delete it."
+            )
     points, unit = hints.points(across, len(spread)), ""
     if points is None:
         points, unit = header.times(hints.date_format) if across == "t" else header.numbers()
@@ -107,7 +115,9 @@ def _orientation(
     for axis in "txyz":
         if wanted := hints.name_of(axis):
             axes[headers.index(find(wanted, headers, hint=axis))] = axis
-    if len(hints.dims) == 2:
+    if hints.dims:
+        if len(hints.dims) != 2 or not set(hints.dims) <= set("txyz"):
+            raise FieldError('dims= must name the axes of its rows and columns, as in "t,x".')
         down, across = hints.dims
         return fixed[axes.index(down) if down in axes else 0], down, across
     if across is None and header.cells.size:
