@@ -14,8 +14,9 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, each_frame, recorded
 from xpdeval.numerics.grid import Axis
 
-_SUBDIVISIONS = {1: 200, 2: 100, 3: 20}
-_REFINEMENTS = 3
+_SUBDIVISIONS = 4
+_REFINEMENTS = 12
+_SETTLED = 2e-3
 _RELATED = 0.2
 
 
@@ -99,15 +100,17 @@ def _displacement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray | None:
     """How far, in points, the scene has moved; None if the two do not show one scene."""
     correlate = require("skimage.registration", extra="images").phase_cross_correlation
     fixed, moving = (np.abs(f) if np.iscomplexobj(f) else f.astype(float) for f in (fixed, moving))
-    total, back = np.zeros(fixed.ndim), moving
-    # A taper pulls the estimate towards no shift, so it is repeated on the overlap.
+    pair = _tapered_overlap(fixed, moving, np.zeros(fixed.ndim))
+    if not (pair[0].any() and pair[1].any()):
+        return np.zeros(fixed.ndim)  # A blank frame shows no drift.
+    # Whitening the spectrum would weight the noise as much as the pattern.
+    total = -correlate(*pair, upsample_factor=_SUBDIVISIONS, normalization=None)[0]
     for _ in range(_REFINEMENTS):
-        pair = _tapered_overlap(fixed, back, total)
-        if not (pair[0].any() and pair[1].any()):
-            return total  # A blank frame shows no drift.
-        # Whitening the spectrum would weight the noise as much as the pattern.
-        total -= correlate(*pair, upsample_factor=_SUBDIVISIONS[fixed.ndim], normalization=None)[0]
         back = _moved_back(moving, total)
+        step = _remaining_shift(fixed, back)
+        total = total + step
+        if np.abs(step).max() < _SETTLED:
+            break
     left, right = _tapered_overlap(fixed, back, total)
     power = [np.abs(np.fft.fftn(part)) ** 2 for part in (left, right)]
     scale = math.sqrt(power[0].sum() * power[1].sum())
@@ -116,6 +119,24 @@ def _displacement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray | None:
     chance = math.sqrt((power[0] * power[1]).sum()) / scale
     likeness = left.size * (left * right).sum() / scale
     return total if likeness > min(0.8, max(_RELATED, 8 * chance)) else None
+
+
+def _remaining_shift(fixed: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """A Gauss-Newton step, since the correlation's taper pulls its peak towards no shift."""
+    from scipy.ndimage import gaussian_filter
+
+    fixed, moved = (
+        gaussian_filter(f, 1.0, mode="constant", cval=np.nan, truncate=2.0) for f in (fixed, moved)
+    )
+    known = np.isfinite(fixed + moved)
+    if known.sum() < 16 or not (fixed[known].std() and moved[known].std()):
+        return np.zeros(fixed.ndim)
+    fixed, moved = ((f - f[known].mean()) / f[known].std() for f in (fixed, moved))
+    slopes = np.stack([np.gradient((fixed + moved) / 2, axis=a) for a in range(fixed.ndim)], -1)
+    known = np.isfinite(slopes).all(axis=-1) & known
+    # Along straight stripes no shift can be seen, and none is taken.
+    step = np.linalg.lstsq(slopes[known], (fixed - moved)[known], rcond=1e-2)[0]
+    return np.clip(step, -1, 1)
 
 
 def _tapered_overlap(

@@ -1,0 +1,1 @@
+"""Statistics of frames that outlive pointwise agreement: spectra, histograms and order."""

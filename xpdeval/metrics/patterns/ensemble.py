@@ -1,0 +1,113 @@
+"""A candidate's own patterns: seeded runs from noise on a periodic box."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.metrics.patterns.portraits import Portrait, portrait
+from xpdeval.metrics.result import Undefined, Unresolved
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.engine import Outcome
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.system import rate_name
+
+# By dimension: wavelengths along the box, and points along a wavelength.
+_BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}
+_MOST_VALUES = 2**26
+# Statistics need far less accuracy than a trajectory does.
+_STATISTICAL_RTOL = 1e-2
+# The share of the variance in the top third of the spectrum beyond which the box is too coarse.
+_SHARP = 1e-2
+# A start's noise is smoothed over this share of a wavelength, so that the box resolves it.
+_GRAIN = 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that a set of runs depends on. `state` is (field, mean, roughness)."""
+
+    equation: Equation
+    dims: tuple[str, ...]
+    wavelength: float
+    state: tuple[tuple[str, complex, float], ...]
+    times: tuple[float, ...]
+    members: int
+    wavelengths: int | None
+    solver: Solver
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """`frames` holds (member, time, *space) per field; NaN from `failure` on."""
+
+    times: np.ndarray
+    grid: Grid
+    frames: Mapping[str, np.ndarray]
+    failure: Outcome | None
+    _portraits: dict[Any, list[Portrait]] = field(default_factory=dict)
+
+    def sound(self, index: int) -> bool:
+        return all(np.isfinite(frames[:, index]).all() for frames in self.frames.values())
+
+    def portraits(self, variable: str, index: int, *, order: bool = False) -> list[Portrait]:
+        """One for each member, at a time that is `sound`."""
+        key = variable, index, order
+        if key not in self._portraits:
+            found = (portrait(f, self.grid, order=order) for f in self.frames[variable][:, index])
+            self._portraits[key] = [p for p in found if p]
+        return self._portraits[key]
+
+    def too_sharp(self, variable: str, index: int) -> bool:
+        some = self.portraits(variable, index)[0]
+        short = some.wavenumbers > 2 / 3 * math.pi / self.grid.axes[0].step
+        return bool(some.power[short].sum() > _SHARP * some.power.sum() > 0)
+
+
+def run_ensemble(recipe: Recipe) -> Ensemble:
+    from xpdeval.simulation.run import start_run
+    from xpdeval.simulation.synthetic import rough_start
+
+    equation = recipe.equation
+    if equation.given:
+        raise Undefined(
+            f"{', '.join(equation.given)} comes from the data, so the equation cannot be run alone"
+        )
+    usual, density = _BOX[len(recipe.dims)]
+    wavelengths = recipe.wavelengths or usual
+    size = density * wavelengths
+    if size ** len(recipe.dims) * recipe.members * len(recipe.times) > _MOST_VALUES:
+        raise Unresolved(
+            f"the ensemble would exceed {_MOST_VALUES:,} values: ask for a smaller one"
+        )
+    points = np.arange(size) * (wavelengths * recipe.wavelength / size)
+    grid = Grid(tuple(Axis(dim, points, periodic=True) for dim in recipe.dims))
+    rng = np.random.default_rng(recipe.seed)
+    grain = _GRAIN * size / wavelengths
+    start = {}
+    for name, mean, roughness in recipe.state:
+        parts = (1, 1j) if isinstance(mean, complex) else (1,)
+        noise = sum(part * rough_start(rng, recipe.members, grid.shape, grain) for part in parts)
+        start[name] = mean + roughness * noise
+    for law in equation.laws:
+        if law.time_order > 1:
+            start[rate_name(law.variable)] = np.zeros_like(start[law.variable])
+    solver = recipe.solver
+    if solver == Solver():
+        solver = replace(solver, rtol=_STATISTICAL_RTOL, refine=1, max_evaluations=20_000)
+    times = np.array(recipe.times)
+    boundary = Boundary.all_periodic(recipe.dims)
+    engine = start_run(
+        equation, grid, boundary, solver, start, 0.0, horizon=times[-1], companion=False
+    )
+    values = engine.advance(times).values
+    bad = [outcome for outcome in engine.outcomes if outcome.status != "ok"]
+    failure = min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
+    return Ensemble(times, grid, {name: values[name] for name in equation.variables}, failure)

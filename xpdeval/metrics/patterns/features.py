@@ -1,0 +1,188 @@
+"""What is added up over frames, for a prediction and its reference alike, and how two differ."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.orientation import FOLDS, orientational_order
+from xpdeval.numerics.shells import dominant_wavenumber, shells_of
+
+_BINS = 256
+#: A spread below this share of the reference's is no pattern.
+FLAT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """A feature's mean over some frames, (..., bin), and the white noise in those frames."""
+
+    mean: np.ndarray
+    noise: float
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Something of each frame that is averaged over frames."""
+
+    def of(
+        self, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, variable: str
+    ) -> np.ndarray:
+        """(member, frame, bin), from (member, frame, *space); zeros for a frame with no data."""
+        raise NotImplementedError
+
+    def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
+        raise NotImplementedError
+
+    def words(
+        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
+    ) -> str:
+        """The evidence for one cell's row."""
+        return ""
+
+
+def extra_noise(ours: float, theirs: float) -> float:
+    """The noise that makes a prediction as noisy as its reference."""
+    return math.sqrt(max(theirs**2 - ours**2, 0.0))
+
+
+def amplitude_gap(ours: np.ndarray, theirs: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """The distance between the square roots of two spectra, over that of the power `signal`."""
+    gap = ((np.sqrt(ours) - np.sqrt(theirs)) ** 2).sum(axis=-1)
+    return np.sqrt(gap / np.where(signal > 0, signal, np.nan))
+
+
+@dataclass(frozen=True)
+class Spectrum(Feature):
+    def of(
+        self, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, variable: str
+    ) -> np.ndarray:
+        return shells_of(grid, not np.iscomplexobj(frames)).power(frames, valid)
+
+    def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
+        white = shells_of(grid, True).white
+        noisy = ours.mean + extra_noise(ours.noise, theirs.noise) ** 2 * white
+        signal = (theirs.mean - theirs.noise**2 * white).sum(axis=-1)
+        return amplitude_gap(noisy, theirs.mean, signal)
+
+
+@dataclass(frozen=True)
+class Wavelength(Spectrum):
+    def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
+        patterned = ours.mean.sum(axis=-1) > FLAT**2 * theirs.mean.sum(axis=-1)
+        ratio = _wavelength(ours, grid) / _wavelength(theirs, grid)
+        return np.where(patterned, np.abs(ratio - 1), np.nan)
+
+    def words(
+        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
+    ) -> str:
+        if ours.sum() <= FLAT**2 * theirs.sum():
+            return NO_PATTERN
+        sides = Side(ours, noise[0]), Side(theirs, noise[1])
+        return wavelength_words(*(float(_wavelength(side, grid)) for side in sides))
+
+
+NO_PATTERN = "the prediction is flat: it forms no pattern"
+
+
+def wavelength_words(ours: float, theirs: float) -> str:
+    return f"wavelength {ours:.4g} against the data's {theirs:.4g}"
+
+
+def _wavelength(side: Side, grid: Grid) -> np.ndarray:
+    shells = shells_of(grid, True)
+    signal = side.mean - side.noise**2 * shells.white
+    return 2 * np.pi / dominant_wavenumber(shells.wavenumbers, signal)
+
+
+@dataclass(frozen=True)
+class Histogram(Feature):
+    """Each value is shared between its two nearest levels, so the mean is kept exactly.
+
+    Values beyond a field's `ranges` count at its ends, and two last bins hold by how far.
+    """
+
+    ranges: tuple[tuple[str, float, float], ...]
+
+    def _levels(self, variable: str) -> np.ndarray:
+        return next(
+            np.linspace(low, high, _BINS) for name, low, high in self.ranges if name == variable
+        )
+
+    def of(
+        self, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, variable: str
+    ) -> np.ndarray:
+        levels = self._levels(variable)
+        weights = grid.weights if valid is None else grid.weights * valid
+        weights = weights / np.maximum(weights.sum(grid.array_axes, keepdims=True), 1e-300)
+        weights = np.broadcast_to(weights, frames.shape).reshape(-1, grid.size)
+        values = np.abs(frames) if np.iscomplexobj(frames) else frames
+        place = (values.reshape(-1, grid.size) - levels[0]) / (levels[1] - levels[0])
+        inside = np.clip(place, 0, _BINS - 1)
+        low = np.minimum(inside.astype(np.intp), _BINS - 2)
+        upper = weights * (inside - low)
+        low += (_BINS + 2) * np.arange(len(low))[:, None]
+        size = len(low) * (_BINS + 2)
+        counts = np.bincount(low.ravel(), (weights - upper).ravel(), size)
+        counts[1:] += np.bincount(low.ravel(), upper.ravel(), size)[:-1]
+        counts = counts.reshape(len(low), -1)
+        beyond = weights * (place - inside)
+        counts[:, -2], counts[:, -1] = (np.maximum(s * beyond, 0).sum(axis=1) for s in (-1, 1))
+        return counts.reshape(*frames.shape[:2], -1)
+
+    def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
+        levels, index = self._levels(variable), np.arange(_BINS)
+        predicted, observed = ours.mean[..., :_BINS], theirs.mean[..., :_BINS]
+        if blur := extra_noise(ours.noise, theirs.noise) / (levels[1] - levels[0]):
+            kernel = np.exp(-0.5 * ((index[:, None] - index) / blur) ** 2)
+            predicted = predicted @ (kernel / kernel.sum(axis=1, keepdims=True))
+        moved = np.abs(np.cumsum(predicted - observed, axis=-1)).sum(axis=-1)
+        moved += np.abs(ours.mean - theirs.mean)[..., _BINS:].sum(axis=-1)
+        variance = (observed * (index - (observed @ index)[..., None]) ** 2).sum(axis=-1)
+        # Sharing between levels adds a sixth of a bin squared.
+        return moved / np.sqrt(np.where(variance > 0.3, variance - 1 / 6, np.nan))
+
+
+@dataclass(frozen=True)
+class Order(Feature):
+    """The orders, then whether the frame had any. `noise` is that of the frames described."""
+
+    folds: tuple[int, ...]
+    noise: tuple[tuple[str, float], ...] = ()
+
+    def of(
+        self, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, variable: str
+    ) -> np.ndarray:
+        shells = shells_of(grid, not np.iscomplexobj(frames))
+        noise: Mapping[str, float] = dict(self.noise)
+        found = np.zeros((*frames.shape[:2], len(FOLDS) + 1))
+        for at in np.ndindex(frames.shape[:2]):
+            known = None if valid is None else valid[at]
+            order = orientational_order(frames[at], known, shells, noise.get(variable, 0.0))
+            found[at] = [*order, 1] if np.isfinite(order).all() else 0
+        return found
+
+    def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
+        return order_gap(_orders(ours.mean), _orders(theirs.mean), self.folds)
+
+    def words(
+        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
+    ) -> str:
+        return order_words(_orders(ours), _orders(theirs)) if ours[-1] else NO_PATTERN
+
+
+def _orders(mean: np.ndarray) -> np.ndarray:
+    return mean[..., :-1] / np.where(mean[..., -1:] > 0, mean[..., -1:], np.nan)
+
+
+def order_gap(ours: np.ndarray, theirs: np.ndarray, folds: tuple[int, ...]) -> np.ndarray:
+    return np.linalg.norm((ours - theirs)[..., [FOLDS.index(fold) for fold in folds]], axis=-1)
+
+
+def order_words(ours: np.ndarray, theirs: np.ndarray) -> str:
+    listed = [", ".join(f"{order:.2f}" for order in orders) for orders in (ours, theirs)]
+    return f"2-, 4- and 6-fold order {listed[0]} against the data's {listed[1]}"

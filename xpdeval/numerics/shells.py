@@ -1,0 +1,170 @@
+"""Radial power spectra of frames, on any grid and with gaps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from xpdeval.numerics.grid import Axis, Grid
+
+#: The least blur of a spectrum along ln k: peaks closer than this are one peak.
+BLUR = 0.08
+_MOST_SHELLS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Shells:
+    """The modes of a grid, grouped by the size of their wavevector. The mean is in no shell.
+
+    Axes between walls are tapered. A shell is as wide as the coarsest axis's modes lie apart,
+    over `subdivisions`.
+    """
+
+    grid: Grid
+    real: bool = True
+    subdivisions: int = 1
+
+    @cached_property
+    def wavevectors(self) -> tuple[np.ndarray, ...]:
+        """Each axis's wavenumbers, shaped to broadcast against the full transform."""
+        return np.ix_(*(2 * np.pi * np.fft.fftfreq(a.size, a.step) for a in self.grid.axes))
+
+    @cached_property
+    def magnitudes(self) -> np.ndarray:
+        return np.sqrt(sum(k**2 for k in self.wavevectors))
+
+    @cached_property
+    def resolution(self) -> float:
+        """The wavenumber of the longest wave that fits along every axis."""
+        return max(2 * math.pi / (axis.size * axis.step) for axis in self.grid.axes)
+
+    @cached_property
+    def cutoff(self) -> float:
+        """Below this wavenumber a frame says little: between walls, it may be mere shading."""
+        return self.resolution * (0.7 if self.grid.periodic else 2.0)
+
+    @cached_property
+    def _members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each computed mode: its shell, how many modes it stands for, its wavenumber."""
+        size = self.grid.shape[-1]
+        k = self.magnitudes[..., : size // 2 + 1] if self.real else self.magnitudes
+        copies = np.ones(k.shape)
+        if self.real:
+            copies[..., 1 : (size + 1) // 2] = 2
+        width = max(self.resolution / self.subdivisions, k.max() / _MOST_SHELLS)
+        ring = np.maximum(np.floor(k.ravel() / width + 0.5), 1)
+        copies.flat[0], ring[0] = 0, ring[1:].min()
+        return np.unique(ring, return_inverse=True)[1], copies.ravel(), k.ravel()
+
+    @cached_property
+    def white(self) -> np.ndarray:
+        """The power in each shell of white noise of variance 1."""
+        return np.bincount(*self._members[:2]) / self.grid.size
+
+    @cached_property
+    def wavenumbers(self) -> np.ndarray:
+        shell, copies, k = self._members
+        return np.bincount(shell, copies * k) / np.bincount(shell, copies)
+
+    @cached_property
+    def _gathering(self) -> Any:
+        from scipy import sparse
+
+        shell, copies, _ = self._members
+        return sparse.csr_array((copies, (shell, np.arange(len(shell)))))
+
+    @cached_property
+    def _taper(self) -> np.ndarray | None:
+        if self.grid.periodic:
+            return None
+        return math.prod(np.ix_(*map(_taper, self.grid.axes)), start=np.ones(self.grid.shape))
+
+    def windowed(self, frames: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+        """Evenly spaced, centred and tapered, and scaled so that the variance is kept."""
+        axes = self.grid.array_axes
+        weight = self._taper
+        if valid is not None:
+            frames, weight = np.where(valid, frames, 0), valid * (1.0 if weight is None else weight)
+        for axis, position in zip(self.grid.axes, axes, strict=True):
+            if not axis.uniform:
+                frames = _evened(frames, axis, position)
+                if valid is not None and weight is not None:
+                    weight = weight * valid * (_evened(1.0 * valid, axis, position) > 1 - 1e-9)
+        if weight is None:
+            return frames
+        total = np.maximum(weight.sum(axes, keepdims=True), 1e-300)
+        energy = np.maximum((weight**2).mean(axes, keepdims=True), 1e-300)
+        centred = frames - (weight * frames).sum(axes, keepdims=True) / total
+        return centred * (weight / np.sqrt(energy))
+
+    def power(self, frames: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """(..., shell) from (..., *space). A frame's shells add up to its variance."""
+        from scipy import fft
+
+        transform = fft.rfftn if self.real else fft.fftn
+        modes = transform(self.windowed(frames, valid), axes=self.grid.array_axes, norm="forward")
+        power = np.square(modes.real)
+        power += np.square(modes.imag)
+        power = power.reshape(*frames.shape[: -len(self.grid.axes)], -1)
+        if power.shape[-1] == len(self.white) + 1 and self.real and len(self.grid.axes) == 1:
+            return power[..., 1:] * self._members[1][1:]
+        flat = self._gathering @ power.reshape(-1, power.shape[-1]).T
+        return flat.T.reshape(*power.shape[:-1], -1)
+
+
+@lru_cache(maxsize=8)
+def shells_of(grid: Grid, real: bool = True, subdivisions: int = 1) -> Shells:
+    return Shells(grid, real, subdivisions)
+
+
+def _taper(axis: Axis) -> np.ndarray:
+    """Flat over the middle half, and a raised cosine towards each wall."""
+    if axis.periodic:
+        return np.ones(axis.size)
+    place = (np.arange(axis.size) + 0.5) / axis.size
+    return np.sin(2 * np.pi * np.minimum(np.minimum(place, 1 - place), 0.25)) ** 2
+
+
+def _evened(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
+    even = np.linspace(axis.points[0], axis.points[-1], axis.size)
+    place = np.interp(even, axis.points, np.arange(axis.size))
+    low = np.minimum(place.astype(int), axis.size - 2)
+    share = (place - low).reshape(-1, *[1] * (-1 - position))
+    return (1 - share) * values.take(low, position) + share * values.take(low + 1, position)
+
+
+def high_pass(wavenumbers: np.ndarray, cutoff: float) -> np.ndarray:
+    """The share of each wave's power to keep."""
+    return -np.expm1(-((wavenumbers / cutoff) ** 4))
+
+
+def log_scale(wavenumbers: np.ndarray, blur: float = BLUR) -> np.ndarray:
+    """Values of ln k that cover `wavenumbers` finely enough for this blur."""
+    step = blur / 2
+    low, high = np.log(wavenumbers.min()) / step, np.log(wavenumbers.max()) / step
+    return step * np.arange(math.floor(low) - 8, math.ceil(high) + 9)
+
+
+def blurring(wavenumbers: np.ndarray, scale: np.ndarray, blur: float = BLUR) -> np.ndarray:
+    """The matrix (shell, scale) that spreads each shell's power along ln k, and keeps its sum."""
+    distance = (np.log(wavenumbers)[:, None] - scale) / blur
+    return np.exp(-0.5 * distance**2) * ((scale[1] - scale[0]) / (blur * math.sqrt(2 * math.pi)))
+
+
+def dominant_wavenumber(wavenumbers: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """The geometric mean of k, weighted by the square of the power per unit of ln k.
+
+    Squaring favours the peak over harmonics and background. NaN without any power.
+
+    >>> round(float(dominant_wavenumber(np.array([1.0, 2.0, 4.0]), np.array([0.0, 5.0, 0.0]))), 6)
+    2.0
+    """
+    scale = log_scale(wavenumbers)
+    density = np.maximum(power @ blurring(wavenumbers, scale), 0)
+    with np.errstate(invalid="ignore"):
+        weight = (density / density.max(axis=-1, keepdims=True)) ** 2
+        return np.exp(weight @ scale / weight.sum(axis=-1))
