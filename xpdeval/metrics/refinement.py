@@ -12,6 +12,7 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import DataDrive, State, Trial, data_span, data_start, energy
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
 from xpdeval.numerics.solver import Solver
 
@@ -109,21 +110,15 @@ class Refinement:
     def in_space(self, factor: float) -> Level:
         study = self._study
         grid = refined(study.grid, factor)
-        ripple = sum(
-            _ripple(axis, np.random.default_rng([study.seed, 40, index]))[
-                (slice(None), *(None,) * (len(grid.axes) - 1 - index))
-            ]
+        ripples = [
+            _ripple(axis, np.random.default_rng([study.seed, 40, index]))
             for index, axis in enumerate(grid.axes)
-        ) * math.prod(np.ix_(*map(_envelope, grid.axes)))
-        start = {}
-        for name, values in self._start.items():
-            size = _PERTURBATION * (values.std() or np.abs(values).max())
-            start[name] = regrid(values, study.grid, grid)
-            # A density gets a ripple in proportion to itself, and so stays positive.
-            positive = not np.iscomplexobj(values) and values.min() >= 0 < values.max()
-            start[name] = start[name] + size * ripple * (
-                start[name] / values.max() if positive else 1
-            )
+        ]
+        ripple = np.sum(np.broadcast_arrays(*np.ix_(*ripples)), axis=0)
+        start = {
+            name: nudged(regrid(values, study.grid, grid), ripple, grid, _PERTURBATION)
+            for name, values in self._start.items()
+        }
         solver = replace(study.solver, modes=None, refine=1)
         return self._run(grid, solver, start, grid.axes[0].step)
 
@@ -149,12 +144,6 @@ def _ripple(axis: Axis, rng: np.random.Generator) -> np.ndarray:
     return (
         np.cos(2 * np.pi * (np.outer(position, waves[held]) + phases[held])) @ waves[held] ** -1.5
     )
-
-
-def _envelope(axis: Axis) -> np.ndarray:
-    """It keeps a perturbation away from walls."""
-    position = (axis.points - axis.bounds[0]) / axis.length
-    return np.ones(axis.size) if axis.periodic else np.sin(np.pi * position) ** 4
 
 
 def _turnover_time(study: Study) -> float:

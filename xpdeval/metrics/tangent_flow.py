@@ -18,7 +18,7 @@ from xpdeval.metrics.trials import (
     is_driven,
 )
 from xpdeval.numerics.engine import Outcome
-from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
 from xpdeval.numerics.starts import state_size
 from xpdeval.numerics.stencils import stencil_weights
@@ -87,7 +87,7 @@ class TangentFlow:
             noise = [self._noise(rng, is_complex) for _ in range(2)]
             state[tangent_name(name)] = noise[0] / self._rate_scales[tangent_name(name)]
             if not linear:
-                state[name] = _nudged(values, noise[1], self._grid)
+                state[name] = nudged(values, noise[1], self._grid, _SPREAD)
         self._state = self._normalised(self._compatible(state, first))[0]
 
     def attempt(self, time: float, length: float) -> Segment:
@@ -143,16 +143,3 @@ class TangentFlow:
         modes = ["wrap" if axis.periodic else "reflect" for axis in self._grid.axes]
         smooth = gaussian_filter(white, 3.0, mode=modes, truncate=8, axes=self._grid.array_axes)
         return smooth / smooth.std()
-
-
-def _nudged(start: np.ndarray, noise: np.ndarray, grid: Grid) -> np.ndarray:
-    """Distinct starts near one, that keep its mean, its walls and, where it has one, its sign."""
-    one_signed = not np.iscomplexobj(start) and start.min() * start.max() >= 0
-    envelope = start / (np.abs(start).max() or 1.0) if one_signed else np.ones(grid.shape)
-    for axis in grid.axes:
-        if not axis.periodic:
-            position = (grid.coordinates[axis.name] - axis.bounds[0]) / axis.length
-            envelope = envelope * np.sin(np.pi * position) ** 4
-    weights = envelope * grid.weights
-    mean = np.sum(noise * weights, axis=grid.array_axes, keepdims=True) / (weights.sum() or 1.0)
-    return start + _SPREAD * start.std() * envelope * (noise - mean)

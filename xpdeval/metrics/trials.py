@@ -135,7 +135,9 @@ def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, 
 
     window = study.first(slice(members))
     with _solvable():
-        start = start_from_data(window, 0, equation, study.grid, study.noise, seed=study.seed)
+        start = start_from_data(
+            window, 0, equation, study.grid, study.noise, seed=study.seed, boundary=study.boundary
+        )
     return dict(start.values)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpdeval.numerics.grid import Axis, Grid
 
-_FACTORS = (0.5, 2.0, 4.0)
+FACTORS = (0.5, 2.0, 4.0)
 _SHIFT = 0.25  # Of the data's range.
 _HIGHEST_MODE = 5
 
@@ -35,10 +35,10 @@ def draw_family(
     """The family `name`, from the data's `own` start and a sample of the values `seen` in it."""
     if name == "amplitude":
         values = {
-            variable: np.stack([_amplified(start, factor) for factor in _FACTORS])
+            variable: np.stack([_amplified(start, factor) for factor in FACTORS])
             for variable, start in own.items()
         }
-        return Family([f"x{factor:g}" for factor in _FACTORS], values)
+        return Family([f"x{factor:g}" for factor in FACTORS], values)
     if name == "mean":
         return _shifted(own, seen)
     values = {variable: np.empty((draws, *grid.shape), own[variable].dtype) for variable in own}
@@ -112,7 +112,8 @@ def _sinusoidal(grid: Grid, rng: np.random.Generator) -> np.ndarray:
     return _outer(profiles)
 
 
-def _fourier(grid: Grid, rng: np.random.Generator) -> np.ndarray:
+def random_modes(grid: Grid, rng: np.random.Generator) -> np.ndarray:
+    """A sum of the longest few waves, with random sizes and phases."""
     modes = [np.arange(-_highest_mode(axis), _highest_mode(axis) + 1) for axis in grid.axes]
     size = np.sqrt(sum(mode**2 for mode in np.ix_(*modes)))
     field = (rng.normal(size=size.shape) + 1j * rng.normal(size=size.shape)) / np.maximum(size, 1)
@@ -126,6 +127,6 @@ def _fourier(grid: Grid, rng: np.random.Generator) -> np.ndarray:
 _SHAPES: dict[str, Callable[[Grid, np.random.Generator], np.ndarray]] = {
     "gaussian": _gaussian,
     "sinusoidal": _sinusoidal,
-    "fourier": _fourier,
+    "fourier": random_modes,
 }
 FAMILIES = (*_SHAPES, "amplitude", "mean")

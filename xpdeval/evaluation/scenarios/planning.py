@@ -1,0 +1,213 @@
+"""From `ics=`, `bcs=` and `horizons=` to the scenarios to run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.equation import Equation
+from xpdeval.evaluation.scenarios.families import FAMILIES
+from xpdeval.evaluation.scenarios.references import Model
+from xpdeval.evaluation.scenarios.scenario import Kind, Observed, Scenario, Starts
+from xpdeval.evaluation.scenarios.starts import StartReader, named
+from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls, stated_walls
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.field import Field, check_field
+from xpdeval.metrics.study import Study
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.system import rate_name
+
+_SPANS: tuple[int, ...] = (2, 4)
+_MOST_FRAMES = 20_000
+_MOST_SPANS = 1e4
+_SLACK = 1e-3  # Of a step.
+
+Labelled = xr.DataArray | xr.Dataset
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """`model` is the reference if there is no truth; `observed` are held-out trajectories."""
+
+    study: Study
+    data: Labelled
+    bc: Any
+    model: Model | None
+    observed: Mapping[str, Labelled]
+    draws: int
+
+    def plan(self, ics: Any, bcs: Any, horizons: Any) -> list[Scenario | Observed]:
+        if ics is None and bcs is None and horizons is None and not self.observed:
+            ics, bcs, horizons = list(FAMILIES), self._default_walls(), self._default_horizons()
+        starts = {} if ics is None else named(ics, "start")
+        if twice := set(starts) & set(self.observed):
+            raise ValueError(f"{twice.pop()!r} names both a start and an observation.")
+        planned = [
+            *self._new_starts({**self.observed, **starts}),
+            *self._new_walls({} if bcs is None else bcs),
+            *self._longer(() if horizons is None else horizons),
+        ]
+        if not planned:
+            raise ValueError(
+                "There is no scenario. Fill ics=, bcs= or horizons=, or omit all three."
+            )
+        return planned
+
+    @cached_property
+    def evolved(self) -> tuple[str, ...]:
+        """The fields that the reference evolves, or with none, that the candidates do."""
+        study = self.study
+        if self.model is not None:
+            rates = {rate_name(name, 1) for name in study.field.variables}
+            return tuple(name for name in study.field.evolving if name not in rates)
+        given = {name for equation in self._starters for name in equation.given}
+        names = dict.fromkeys(name for equation in self._starters for name in equation.variables)
+        return tuple(name for name in names if name not in given)
+
+    @property
+    def _starters(self) -> tuple[Equation, ...]:
+        """The equations whose state a start must give. With a reference, rates come from it."""
+        if self.model is not None:
+            return ()
+        return (self.study.truth,) if self.study.truth else self.study.equations
+
+    @cached_property
+    def _reader(self) -> StartReader:
+        return StartReader(self.study, self.evolved, self._starters, self.draws)
+
+    def _new_starts(self, items: Mapping[str, Any]) -> Iterator[Scenario | Observed]:
+        times = self.study.field.times
+        for name, item in items.items():
+            if name in self.observed or _is_trajectory(item):
+                yield Observed("ic", {name: len(self._checked(name, item).times)}, item)
+            else:
+                yield self._under_own_walls("ic", {name: len(times)}, self._reader.read(name, item))
+
+    def _new_walls(self, bcs: Any) -> Iterator[Scenario]:
+        times = self.study.field.times
+        for name, (bc, boundary) in read_walls(bcs, self.study).items():
+            starts = fitted(self._reader.own, boundary, self.study)
+            starts = replace(starts, note="; ".join(filter(None, [str(boundary), starts.note])))
+            yield Scenario("bc", {name: len(times)}, starts, boundary, times, bc)
+
+    def _longer(self, horizons: Any) -> Iterator[Scenario | Observed]:
+        ends = self._ends(horizons)
+        if ends and self.model is None and self.study.truth is None:
+            records = self.observed or {"": self.data}
+            covered = set()
+            for name, item in records.items():
+                times = self._checked(name, item).times
+                cases = {
+                    case: _frames_until(times, end)
+                    for case, end in ends.items()
+                    if times[1] <= end <= times[-1] + _SLACK * (times[1] - times[0])
+                }
+                covered |= set(cases)
+                if len(records) > 1:
+                    cases = {f"{name}, {case}": count for case, count in cases.items()}
+                if cases:
+                    yield Observed(
+                        "horizon", cases, item, "" if name else "against the data itself"
+                    )
+            ends = {case: end for case, end in ends.items() if case not in covered}
+        if ends:
+            times = _extended(self.study.field.times, max(ends.values()))
+            if len(times) > len(self.study.field.times) and self._changing_given:
+                raise FieldError(
+                    f"The given field {self._changing_given[0]} ends with the data, at "
+                    f"t = {self.study.field.times[-1]:g}, so no horizon can lie past that."
+                )
+            cases = {case: _frames_until(times, end) for case, end in ends.items()}
+            scenario = self._under_own_walls("horizon", cases, self._reader.own)
+            yield replace(scenario, times=times[: max(cases.values())])
+
+    def _under_own_walls(self, kind: Kind, cases: dict[str, int], starts: Starts) -> Scenario:
+        study, boundary = self.study, self._own_walls
+        if kind == "ic" or (study.boundary.from_data and self.model is None):
+            starts = fitted(starts, boundary, study)
+        if self.model is not None and not (self.model.takes_walls and self.bc != "auto"):
+            # A model knows its own walls, so the candidates follow its edges as they do the data's.
+            boundary = study.boundary
+        bc = "periodic" if self.bc == "auto" and all(boundary.periodic.values()) else self.bc
+        return Scenario(kind, cases, starts, boundary, study.field.times, bc)
+
+    @cached_property
+    def _own_walls(self) -> Boundary:
+        return stated_walls(self.study)
+
+    @property
+    def _changing_given(self) -> list[str]:
+        return [name for name, array in self._reader.own.given.items() if array.shape[1] > 1]
+
+    def _default_walls(self) -> dict[str, Any]:
+        if self.model is not None and not self.model.takes_walls:
+            return {}
+        walls = read_walls(default_walls(self._reader.own, self.evolved), self.study)
+        own = self._own_walls.conditions
+        return {
+            name: bc
+            for name, (bc, boundary) in walls.items()
+            if any(own.get(key) != pair for key, pair in boundary.conditions.items())
+        }
+
+    def _default_horizons(self) -> np.ndarray:
+        first, last = self.study.field.times[[0, -1]]
+        spans = _SPANS
+        if self._changing_given or (self.model is not None and not self.model.takes_times):
+            spans = ()
+        return first + (last - first) * np.array(spans)
+
+    def _ends(self, horizons: Any) -> dict[str, float]:
+        field = self.study.field
+        first, second, last = field.times[[0, 1, -1]]
+        given = list(horizons.values()) if isinstance(horizons, Mapping) else horizons
+        if not np.size(given):
+            return {}
+        try:
+            dated = field.clock is not None and np.asarray(given).dtype.kind not in "iuf"
+            ends = (
+                field.to_times(given) if dated else np.atleast_1d(np.asarray(given, float))
+            ).ravel()
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"horizons= takes end times, such as [{2 * last:g}], not {horizons!r}."
+            ) from None
+        limit = first + _MOST_SPANS * (last - first)
+        for end in ends:
+            if not second - _SLACK * (second - first) <= end <= limit:
+                raise ValueError(
+                    f"A horizon is an end time, from the data's second frame at {second:g} to "
+                    f"{_MOST_SPANS:,.0f} times its span; {end:g} is not."
+                )
+        names = horizons if isinstance(horizons, Mapping) else [f"T={end:.8g}" for end in ends]
+        return dict(zip(map(str, names), ends.tolist(), strict=True))
+
+    def _checked(self, name: str, item: Labelled) -> Field:
+        clock = self.study.field.clock
+        try:
+            return check_field(item, time_unit=clock and clock.unit)
+        except FieldError as error:
+            raise FieldError(f"In the observation {name!r}: {error}") from None
+
+
+def _is_trajectory(item: Any) -> bool:
+    return isinstance(item, Labelled) and any(item.sizes.get(d, 1) > 1 for d in ("t", "time"))
+
+
+def _frames_until(times: np.ndarray, end: float) -> int:
+    return int(np.searchsorted(times, end + _SLACK * np.diff(times).min(), side="right"))
+
+
+def _extended(times: np.ndarray, end: float) -> np.ndarray:
+    """The data's times, continued at its usual step, or a multiple if they would be too many."""
+    steps = np.diff(times)
+    step = float(steps.mean() if np.ptp(steps) < 0.01 * steps.mean() else np.median(steps))
+    count = max(0, math.floor((end - times[-1]) / step + _SLACK))
+    stride = max(1, math.ceil(count / _MOST_FRAMES))
+    return np.concatenate([times, times[-1] + step * np.arange(count, 0, -stride)[::-1]])

@@ -1,0 +1,199 @@
+"""One scenario to its rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.evaluation.evaluate import tabulate
+from xpdeval.evaluation.rows import Rows, as_table
+from xpdeval.evaluation.scenarios import references
+from xpdeval.evaluation.scenarios.references import Model, Trajectories
+from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
+from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
+from xpdeval.evaluation.setting import set_up
+from xpdeval.fields.field import Field
+from xpdeval.metrics.cells import Cells
+from xpdeval.metrics.long_run import REFERENCE_FREE
+from xpdeval.metrics.selection import Metric
+from xpdeval.metrics.stream.follower import SOLVER_FAILURES
+from xpdeval.metrics.study import Candidate, Study
+
+NO_REFERENCE = "needs a reference: pass truth= or reference="
+_OWN_WALLS = "the reference cannot be given other walls: it has no bc parameter"
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The rows of one case, and the study that they came from."""
+
+    case: str
+    table: pd.DataFrame
+    study: Study
+
+    def per_row(self, by_member: np.ndarray) -> np.ndarray:
+        """The largest entry among the members, and frames, of each row's cell."""
+        cells, field = self.study.cells, self.study.field
+        shape = (field.n_members, len(field.times))
+        whole = np.broadcast_to(by_member.reshape(shape[0], -1), shape)
+        each = np.broadcast_to(cells.spread(cells.reduce(whole, np.maximum)), cells.size)
+        return np.tile(each, len(self.table) // cells.size)
+
+    def distrust(self, flags: np.ndarray, notes: Sequence[str], rows: Any) -> None:
+        """Make `rows` unresolved where a member is flagged, with the note of the last such one."""
+        numbers = 1 + np.arange(len(notes))[:, None]
+        member = self.per_row(numbers * flags.reshape(len(notes), -1))
+        hit = rows & (member > 0)
+        self.table.loc[hit, "status"] = "unresolved"
+        self.annotate([notes[number - 1] for number in member[hit]], hit, first=True)
+
+    def annotate(
+        self, notes: str | list[str], rows: Any = slice(None), first: bool = False
+    ) -> None:
+        old = self.table.loc[rows, "note"].tolist()
+        pairs = zip([notes] * len(old) if isinstance(notes, str) else notes, old, strict=True)
+        joined = ["; ".join(filter(None, pair if first else pair[::-1])) for pair in pairs]
+        if joined:
+            self.table.loc[rows, "note"] = joined
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """`base` holds the candidates that are equations, and `fields` those that are not.
+
+    `reported` are the metrics that get a skipped row where they cannot be computed. `options` are
+    those of `evaluate`, for observations.
+    """
+
+    base: Study
+    fields: tuple[Candidate, ...]
+    model: Model | None
+    metrics: Sequence[Metric]
+    reported: Sequence[Metric]
+    by: Mapping[str, str] | None
+    options: Mapping[str, Any]
+
+    def score(self, scenario: Scenario | Observed) -> list[Scored]:
+        if isinstance(scenario, Observed):
+            stated = {candidate.name: candidate.stated for candidate in self.base.candidates}
+            study = set_up(
+                stated, scenario.data, truth=self.base.stated_truth, by=(), **self.options
+            )
+            found = list(self.tables(derived(study), scenario.cases, self.metrics))
+            for scored in found:
+                scored.annotate(scenario.note)
+            return [self._completed(scored, "") for scored in found]
+        reference, lacking = self._reference(scenario)
+        metrics = [m for m in self.metrics if not (lacking and needs_reference(m))]
+        study = exact_study(self.base, reference, scenario.boundary)
+        found = list(self.tables(study, _on_times(scenario, reference.field.times), metrics))
+        for scored in found:
+            scored.annotate(scenario.starts.note)
+            _pass_on_trouble(scored, reference)
+        return [self._completed(scored, lacking) for scored in found]
+
+    def tables(
+        self, study: Study, cases: Mapping[str, int], metrics: Sequence[Metric]
+    ) -> Iterator[Scored]:
+        parts = by_case(study, self._cells(study.field), cases.values())
+        for case, part in zip(cases, parts, strict=True):
+            yield Scored(case, _with_floor(tabulate(part, metrics), part), part)
+
+    def _reference(self, scenario: Scenario) -> tuple[Trajectories, str]:
+        """The reference, or else a stand-in and the reason why there is none."""
+        base, lacking = self.base, NO_REFERENCE
+        if self.model is not None:
+            if scenario.kind != "bc" or self.model.takes_walls:
+                return self.model.trajectories(scenario, base.solver, base.seed), ""
+            lacking = _OWN_WALLS
+        elif base.truth is not None:
+            try:
+                return references.solved(scenario, base.truth, base.solver, base.seed), ""
+            except references.TooLarge:
+                raise
+            except SOLVER_FAILURES as error:
+                lacking = f"the truth cannot be solved here: {error}"
+        evolved = tuple(name for name in scenario.starts.values if name in base.field.evolving)
+        return references.standing_still(scenario, evolved), lacking
+
+    def _cells(self, field: Field) -> Cells:
+        if self.by is None:
+            return Cells.of(None, field)
+        present = {column: dim for column, dim in self.by.items() if dim in field.dims}
+        return Cells(field, tuple(present.values()), tuple(present))
+
+    def _completed(self, scored: Scored, lacking: str) -> Scored:
+        """With a skipped row for each thing that could not be scored."""
+        wanted = [m for m in self.reported if lacking and needs_reference(m)]
+        skipped = [_skipped(c, m, lacking) for c in self.base.candidates for m in wanted]
+        why = "needs an equation, and this candidate is a predicted field"
+        skipped += [_skipped(candidate, m, why) for candidate in self.fields for m in self.reported]
+        tables = [scored.table, as_table(skipped, scored.study.cells)]
+        table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+        return replace(scored, table=table)
+
+
+def needs_reference(metric: Metric) -> bool:
+    return "data" in metric.definition.needs and metric.definition.name not in REFERENCE_FREE
+
+
+def row_keys(table: pd.DataFrame) -> pd.Series:
+    """What a row is of, whoever the candidate: a field, a metric and its parameters."""
+    return (
+        table.variable
+        + "\n"
+        + table.label.str.replace(r",bc=data(?=\])|\[bc=data\]", "", regex=True)
+    )
+
+
+def _with_floor(table: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """The candidates' rows, with what the reference's twin scores as their `expected`."""
+    is_twin = (table.candidate == TWIN).to_numpy()
+    if not is_twin.any():
+        return table
+    keys = list(zip(row_keys(table), np.arange(len(table)) % study.cells.size, strict=True))
+    values = table.value.where(table.status != "diverged").to_numpy()
+    floors = {keys[row]: values[row] for row in np.flatnonzero(is_twin)}
+    floor = np.array([floors.get(key, math.nan) for key in keys])
+    expected = np.where(np.isnan(floor), table.expected, floor)
+    return table.assign(expected=expected)[~is_twin].reset_index(drop=True)
+
+
+def _pass_on_trouble(scored: Scored, reference: Trajectories) -> None:
+    """Where the reference itself failed, no candidate is to blame."""
+    table, times = scored.table, scored.study.field.times
+    for status, spared in (("unresolved", ["diverged"]), ("diverged", [])):
+        ends = [o.time if o.status == status else math.inf for o in reference.outcomes]
+        if ends and min(ends) <= times[-1]:
+            notes = [f"the reference is {status} here: {o.note}" for o in reference.outcomes]
+            rows = ~table.status.isin(["skipped", *spared]).to_numpy()
+            scored.distrust(times >= np.array(ends)[:, None], notes, rows)
+
+
+def _on_times(scenario: Scenario, times: np.ndarray) -> dict[str, int]:
+    """The cases as numbers of frames of a reference that may have chosen its own times."""
+    if np.array_equal(times, scenario.times):
+        return dict(scenario.cases)
+    if scenario.kind != "horizon":
+        return dict.fromkeys(scenario.cases, len(times))
+    ends = scenario.times[np.array(list(scenario.cases.values())) - 1]
+    slack = np.diff(times).min() / 2
+    if ends.max() > times[-1] + slack:
+        raise ValueError(
+            f"The reference's trajectory ends at t = {times[-1]:g}, before the horizon "
+            f"{ends.max():g}. Give the callable a second parameter, t, for the times."
+        )
+    counts = np.searchsorted(times, ends + slack, side="right").clip(min=2)
+    return dict(zip(scenario.cases, counts.tolist(), strict=True))
+
+
+def _skipped(candidate: Candidate, metric: Metric, why: str) -> Rows:
+    variable = candidate.variables[0] if len(candidate.variables) == 1 else "all"
+    definition = metric.definition
+    names = (candidate.name, variable, definition.name, metric.label())
+    return Rows(*names, definition.better, definition.question, status="skipped", note=why)

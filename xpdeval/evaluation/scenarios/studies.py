@@ -1,0 +1,129 @@
+"""The studies that score a scenario: of a made reference, and of the first part of a longer run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xpdeval.evaluation.scenarios.references import Trajectories
+from xpdeval.fields.field import Field
+from xpdeval.fields.probe import Probe
+from xpdeval.metrics.cells import Cells
+from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
+from xpdeval.metrics.stream.run import PARTED, Run
+from xpdeval.metrics.study import Candidate, Study
+from xpdeval.numerics.conditions import Boundary
+
+#: No candidate of the user's can have a blank name.
+TWIN = " "
+
+
+class _Twin(Candidate):
+    @property
+    def key(self) -> Hashable:
+        """The same in every study of one scenario, so that they share its run."""
+        return TWIN
+
+
+@dataclass(eq=False)
+class ScenarioStudy(Study):
+    """With `whole`, it covers the first frames of that study and reads them off its runs.
+
+    If `exact`, the field was computed and not measured: the truth has made it and is not run again,
+    and a candidate named `TWIN`, if there is one, sets the horizon that chaos allows.
+    """
+
+    whole: Study | None = None
+    exact: bool = False
+
+    @cached_property
+    def everyone(self) -> tuple[Candidate, ...]:
+        truth = () if self.exact or self.true_candidate is None else (self.true_candidate,)
+        return (*self.candidates, *truth)
+
+    @cached_property
+    def pacer(self) -> Run | None:
+        if not self.exact:
+            return super().pacer
+        run = next((self.run(c) for c in self.candidates if c.name == TWIN), None)
+        if run is not None:
+            errors = [run.relative(run.track("squared", [name]), name) for name in run.variables]
+            run.parted = np.logical_or.accumulate(np.max(errors, axis=0) > PARTED**2, axis=1)
+        return run
+
+    def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
+        if self.whole is None:
+            return super().gather(requests)
+        wanted = list(requests)
+        super().gather(request for request in wanted if isinstance(request, Statistic))
+        comparisons = [request for request in wanted if isinstance(request, Comparison)]
+        if not comparisons:
+            return None
+        self.whole.keeps_frames |= self.keeps_frames
+        self.whole.gather(comparisons)
+        self._compared.update([TRACK, *comparisons])
+        for key, run in self.whole._runs.items():
+            part = _first_frames(run, len(self.field.times))
+            self._runs.setdefault(key, part).sums.update(part.sums)
+            for name in () if part.failure else part.variables:
+                counts = part.track("count", [name])
+                self.missing[name] = int(counts.size * self.grid.size - counts.sum())
+        return None
+
+
+def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> ScenarioStudy:
+    """The candidates of `base` against a reference that has no noise."""
+    field, probe = reference.field, Probe(reference.field)
+    # Fine structure or sparse frames would otherwise be taken for noise or incoherence.
+    probe.noise, probe.noisy = dict.fromkeys(field.variables, 0.0), False
+    probe.coherent = True
+    twin = () if reference.twin is None else (_Twin(TWIN, prediction=reference.twin),)
+    candidates = (*base.candidates, *twin)
+    return derived(
+        base, field=field, probe=probe, boundary=boundary, candidates=candidates, exact=True
+    )
+
+
+def derived(study: Study, **changes: Any) -> ScenarioStudy:
+    """A study like this one, with no work done yet."""
+    options = {field.name: getattr(study, field.name) for field in fields(study)} | changes
+    caches: dict[Hashable, dict[Hashable, Any]] = {}
+
+    def afresh(candidate: Candidate) -> Candidate:
+        return replace(candidate, cache=caches.setdefault(candidate.key, {}))
+
+    truth = options["true_candidate"]
+    options["candidates"] = tuple(map(afresh, options["candidates"]))
+    return ScenarioStudy(**options | {"true_candidate": truth and afresh(truth)})
+
+
+def by_case(study: Study, cells: Cells, counts: Iterable[int]) -> list[Study]:
+    """A study of each of these numbers of first frames, all served by one run."""
+    counts = list(counts)
+    if counts == [len(study.field.times)]:
+        return [derived(study, cells=cells)]
+    longest = _until(study, cells, max(counts))
+    whole = derived(longest, cells=replace(longest.cells, dims=tuple({*cells.dims, "t"})))
+    return [derived(_until(study, cells, count), whole=whole) for count in counts]
+
+
+def _until(study: Study, cells: Cells, count: int) -> Study:
+    def cut(field: Field) -> Field:
+        return replace(field, data=field.data.isel(t=slice(count)))
+
+    field = cut(study.field)
+    candidates = [
+        replace(c, prediction=c.prediction and cut(c.prediction)) for c in study.candidates
+    ]
+    return derived(study, field=field, cells=replace(cells, field=field), candidates=candidates)
+
+
+def _first_frames(run: Run, count: int) -> Run:
+    def cut(groups: dict[Any, dict[str, np.ndarray]]) -> dict[Any, dict[str, np.ndarray]]:
+        return {key: {n: a[:, :count] for n, a in group.items()} for key, group in groups.items()}
+
+    return replace(run, sums=cut(run.sums), frames=cut(run.frames))
