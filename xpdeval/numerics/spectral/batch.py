@@ -11,7 +11,7 @@ import numpy as np
 
 from xpdeval.numerics.spectral import resolution
 from xpdeval.numerics.spectral.basis import Basis
-from xpdeval.numerics.spectral.budget import Budget
+from xpdeval.numerics.spectral.budget import Budget, refinement
 from xpdeval.numerics.spectral.problem import Problem
 from xpdeval.numerics.spectral.race import Race
 from xpdeval.numerics.spectral.scales import Scales
@@ -27,6 +27,7 @@ _COMPANION_GAIN = 3.0
 # A companion's own error limits the step only so far as to keep it stable.
 _COMPANION_SLACK = 30.0
 _HELD_COEFFICIENTS = 2**19
+_RESERVE = 100.0
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Batch:
         self._review_at = self._steps + min(self._steps, _STEPS_BETWEEN_REVIEWS)
         if stepper.step < _COLLAPSE * stepper.time:
             return Halt("blow-up", self._limiting_rows())
-        if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data.size):
+        if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data):
             return Halt("budget", self._limiting_rows())
         self.scales = self.scales.after(stepper.state, problem.basis)
         if self.plan.finest is not None and problem.splitting.fluxes:
@@ -179,12 +180,18 @@ class Batch:
     def _weigh(self) -> None:
         """One product with the watch tells of a full margin, a huge value and a NaN alike."""
         plan, sizes = self.plan, self.scales.sizes
-        self.stepper.weights = (plan.step_tolerance * sizes) ** -2.0
+        self.stepper.weights = (self._slack() * plan.step_tolerance * sizes) ** -2.0
         self.stepper.weights[:, len(self.problem.members) :] /= _COMPANION_SLACK**2
-        tail = plan.lost_tail if self._lenient else plan.tail_tolerance
+        tail = plan.lost_tail if self._lenient else self._slack() * plan.tail_tolerance
         margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
         self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
         self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
+
+    def _slack(self) -> float:
+        """The tolerances keep digits in reserve, which a run refined far past its data spends."""
+        if self.plan.finest is None:
+            return 1.0
+        return min(refinement(self.problem.basis, self.plan.data) ** 3, _RESERVE)
 
     def _alarm(self, state: np.ndarray) -> Halt:
         heights = squared_norms(state / self.scales.ceilings(self.plan.ceiling)[..., None])
@@ -198,7 +205,11 @@ class Batch:
 
     def _tail_weights(self) -> np.ndarray:
         # Aim well inside the tolerance, or the next step would ask for more again.
-        return 8 * self.watched * (self.plan.tail_tolerance * self.scales.sizes) ** -2.0
+        return (
+            8
+            * self.watched
+            * (self._slack() * self.plan.tail_tolerance * self.scales.sizes) ** -2.0
+        )
 
     def _review_modes(self) -> None:
         stepper, problem, old = self.stepper, self.problem, self.problem.basis.reach

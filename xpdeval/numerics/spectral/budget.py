@@ -5,10 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.stepper import Stepper
 
 _PLAIN_MODES = 512
 _PACE_WINDOWS = 40
+
+
+def refinement(basis: Basis, data: Basis) -> float:
+    """How many times larger a basis is than those that are ordinary for this data; at least 1."""
+    return max(1.0, basis.size / max(2 ** len(data.reach) * data.size, _PLAIN_MODES))
 
 
 @dataclass
@@ -20,11 +26,13 @@ class Budget:
     _counted: int = 0
     _mark: tuple[float, float] | None = None
 
-    def is_spent(self, stepper: Stepper, horizon: float, data_modes: int) -> bool:
+    def is_spent(self, stepper: Stepper, horizon: float, data: Basis) -> bool:
         """Whether the run is past its budget, or at its present pace hopelessly far from done."""
         # Large data may take longer than small data; a run refined far past its data may not.
-        modes, usual = stepper.problem.basis.size, max(2 * data_modes, _PLAIN_MODES)
-        weight = math.sqrt(max(1, modes / _PLAIN_MODES) * max(1, modes / usual))
+        basis = stepper.problem.basis
+        weight = stepper.cost * math.sqrt(
+            max(1, basis.size / _PLAIN_MODES) * refinement(basis, data)
+        )
         self.spent += weight * (stepper.evaluations - self._counted)
         self._counted = stepper.evaluations
         spent_then, time_then = self._mark = self._mark or (self.spent, stepper.time)

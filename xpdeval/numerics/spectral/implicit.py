@@ -27,6 +27,8 @@ _GREATEST_CONTRAST = 100.0
 
 
 class BackwardSteps(Stepper):
+    cost = 1.5
+
     def __init__(
         self, problem: Problem, state: np.ndarray, time: float, first: float, longest: float
     ):

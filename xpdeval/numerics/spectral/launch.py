@@ -21,8 +21,8 @@ from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
 from xpdeval.numerics.spectral.stiffness import fastest_rate, with_frozen
 
 # Errors add up over steps and modes, so each gets a share of rtol.
-_STEP_SHARE = 0.03
-_TAIL_SHARE = 0.1
+_STEP_SHARE = 0.005
+_TAIL_SHARE = 0.01
 _ROUNDING = 2e-14
 _LOST_TAIL = 1e-4
 _LOST_TAIL_OF_FIXED_MODES = 1e-2

@@ -21,8 +21,6 @@ _LAP = 250
 _LAPS_OF_A_TRIAL = 2
 _LAPS_WORTH_SAVING = 8
 _STRUGGLING_ORDER = 4
-# What an evaluation costs, with all that goes with it.
-_COSTS = {Adams: 1.0, DoubledSteps: 0.6, BackwardSteps: 1.5}
 
 
 @dataclass
@@ -42,7 +40,7 @@ class Race:
         if stepper.evaluations - evaluations < _LAP:
             return stepper
         self._lap_start, self._laps = (stepper.evaluations, stepper.time), self._laps + 1
-        pace = (stepper.time - time) / (stepper.evaluations - evaluations) / _COSTS[type(stepper)]
+        pace = (stepper.time - time) / (stepper.evaluations - evaluations) / stepper.cost
         if self._pace_to_beat is not None:
             if self._laps < _LAPS_OF_A_TRIAL:
                 return stepper

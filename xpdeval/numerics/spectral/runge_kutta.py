@@ -83,6 +83,8 @@ _SCHEMES = {
 class FixedSteps(Stepper):
     """Equal steps of at most `dt` from each target to the next."""
 
+    cost = 0.6
+
     def __init__(self, problem: Problem, state: np.ndarray, time: float, scheme: str, dt: float):
         super().__init__(problem, state, time)
         self._scheme, self._longest, self.step = _SCHEMES[scheme], dt, dt

@@ -16,6 +16,9 @@ Conversion = Callable[[np.ndarray], np.ndarray]
 class Stepper(ABC):
     """A state at a time, and a way to move it on. Arrays that it hands out are never changed."""
 
+    # What an evaluation costs with all that goes with it, beside one in an Adams step.
+    cost = 1.0
+
     def __init__(self, problem: Problem, state: np.ndarray, time: float):
         self.problem, self.state, self.time = problem, state, time
         self.step = math.inf
