@@ -219,7 +219,7 @@ def test_ctrl_c_leaves_no_partial_file(tmp_path):
         while process.poll() is None and not list(tmp_path.glob("*/u.nc")):
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
-        _, errors = process.communicate(timeout=120)
+        _, errors = process.communicate(timeout=60)
     finally:
         process.kill()
     assert (process.returncode, errors) == (130, "xpdeval: interrupted\n")

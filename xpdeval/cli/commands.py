@@ -85,7 +85,8 @@ def _from_first_frame(
         options["bc"] = "periodic"
     first = (data.isel(t=0) if "t" in data.dims else data).drop_vars("t", errors="ignore")
     if first.nbytes * len(times) > EAGER_BYTES:
-        options["chunks"] = {"t": max(1, CHUNK_BYTES // first.nbytes)}
+        # Small chunks, because Ctrl-C waits for the one that is being solved.
+        options["chunks"] = {"t": min(256, max(1, CHUNK_BYTES // 16 // first.nbytes))}
     if isinstance(data, xr.Dataset) and "t" in data.dims:
         options["given"] = data
     return xe.simulate(equation, first, times, **options)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +52,13 @@ def write_field(obj: xr.DataArray | xr.Dataset, path: str | os.PathLike[str]) ->
     data.attrs = _storable(data.attrs)
     for variable in data.variables.values():
         variable.attrs = _storable(variable.attrs)
-    is_lazy = any(variable.chunks for variable in data.variables.values())
-    with replacing(path) as temporary, _own_threads(is_lazy):
-        if Path(path).suffix.lower() == ".zarr":
-            _write_zarr(data, temporary)
-        else:
-            data.to_netcdf(temporary, engine="netcdf4", auto_complex=True)
+    writer = _write_zarr if Path(path).suffix.lower() == ".zarr" else _write_netcdf
+    with replacing(path) as temporary:
+        _interruptibly(lambda: writer(data, temporary))
+
+
+def _write_netcdf(data: xr.Dataset, path: Path) -> None:
+    data.to_netcdf(path, engine="netcdf4", auto_complex=True)
 
 
 def _write_zarr(data: xr.Dataset, path: Path) -> None:
@@ -87,27 +88,36 @@ def _plain(value: Any) -> Any:
     return json.dumps(value, default=str) if isinstance(value, dict | list | tuple) else str(value)
 
 
-@contextmanager
-def _own_threads(is_lazy: bool) -> Iterator[None]:
-    """Dask's shared threads would go on writing after an interrupt; these are waited for."""
-    if not is_lazy:
-        yield
-        return
+def _interruptibly(write: Callable[[], object]) -> None:
+    """Write from another thread, and on Ctrl-C stop at the next chunk and wait for that.
+
+    An interrupt inside xarray can leave the netCDF library's lock held for good, and Dask's shared
+    threads would go on writing into a folder that is being removed.
+    """
     import dask
     from dask.callbacks import Callback
     from dask.system import CPU_COUNT
 
     if dask.base.get_scheduler() not in (None, dask.threaded.get):
-        yield
+        write()
         return
-    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
-    with progress(total=1.0, description="Writing") as bar:
+    stopped = threading.Event()
 
-        def advance(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
-            bar.update(1 / sum(len(state[s]) for s in ("ready", "waiting", "running", "finished")))
+    def check(*_: Any) -> None:
+        if stopped.is_set():
+            raise CancelledError
 
+    def advance(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+        bar.update(1 / sum(len(state[s]) for s in ("ready", "waiting", "running", "finished")))
+
+    with (
+        progress(total=1.0, description="Writing") as bar,
+        ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool,
+        dask.config.set(pool=pool),
+        Callback(pretask=check, posttask=advance),
+        ThreadPoolExecutor(1) as writer,
+    ):
         try:
-            with dask.config.set(pool=pool), Callback(posttask=advance):
-                yield
+            writer.submit(write).result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            stopped.set()
