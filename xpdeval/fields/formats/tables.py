@@ -177,7 +177,9 @@ def _header_index(rows: list[Row], hints: Hints) -> int | None:
         if (cell == "" or not is_value(cell)) and under != "" and is_value(under)
     ]
     # The header of a wide table is numbers too, but for the cell above the other axis.
-    if axes_named(corner) or (corner and best is None and not is_value(_leftmost(rows, first))):
+    if axes_named(tuple(corner)) or (
+        corner and best is None and not is_value(_leftmost(rows, first))
+    ):
         return first
     if corner and best is not None and not axes_named(rows[best]) and width(rows[best]) < usual:
         return first
