@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xpdeval.evaluation.setting import _observed
+from xpdeval.evaluation.setting import observed
 from xpdeval.fields.field import check_field
 from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.physics.model import Finding
@@ -60,7 +60,7 @@ def properties(
     >>> properties(u).set_index("property").value[["conserves_mass", "conserves_l2"]].tolist()
     [1.0, 0.0]
     """
-    field, probe, boundary = _observed(check_field(data, time_unit=time_unit), bc)
+    field, probe, boundary = observed(check_field(data, time_unit=time_unit), bc)
     study = Study((), None, field, probe, boundary, Cells.of((), field), Training(), Solver())
     return pd.DataFrame(
         _rows(study),

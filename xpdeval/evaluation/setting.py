@@ -22,6 +22,10 @@ from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.solver import Solver
 from xpdeval.simulation.boundary import resolve_boundary
 
+# A start is uncertain by its noise, so solving it far more finely than that only costs time.
+_SHARE_OF_NOISE = 1e-3
+_LOOSEST = 1e-4
+
 
 def set_up(
     candidates: Any,
@@ -47,7 +51,7 @@ def set_up(
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     field = probe = boundary = None
     if data is not None:
-        field, probe, boundary = _observed(check_field(data, time_unit=time_unit), bc)
+        field, probe, boundary = observed(check_field(data, time_unit=time_unit), bc)
     elif train is not None:
         raise ValueError("train= names a part of the data, but no data was given.")
     given_scales, fitted = _scales(scales, field)
@@ -62,7 +66,7 @@ def set_up(
         boundary=boundary,
         cells=_cells(by, field),
         training=Training() if field is None else training_part(train, field),
-        solver=solver or _default_solver(protocol, field),
+        solver=solver or _default_solver(protocol, field, probe),
         dictionary=reader.dictionary(dictionary, everyone),
         paper=protocol == "paper",
         seed=int(seed),
@@ -71,7 +75,8 @@ def set_up(
     )
 
 
-def _observed(field: Field, bc: Any) -> tuple[Field, Probe, Boundary]:
+def observed(field: Field, bc: Any) -> tuple[Field, Probe, Boundary]:
+    """The data with its boundary settled, and less the repeated endpoint of a periodic axis."""
     probe = Probe(field)
     boundary = resolve_boundary(bc, field.space, field.variables, probe)
     repeated = [dim for dim in field.space if boundary.periodic[dim] and probe.seams[dim].repeated]
@@ -93,9 +98,15 @@ def _cells(by: str | Iterable[str] | None, field: Field | None) -> Cells:
     return cells
 
 
-def _default_solver(protocol: str | None, field: Field | None) -> Solver:
-    if protocol is None or field is None or len(field.times) < 2:
+def _default_solver(protocol: str | None, field: Field | None, probe: Probe | None) -> Solver:
+    if field is None or probe is None or len(field.times) < 2:
         return Solver()
+    if protocol is None:
+        levels = [probe.noise[name] / spread for name, spread in probe.std.items() if spread > 0]
+        rtol = _SHARE_OF_NOISE * min(levels, default=0.0)
+        return (
+            Solver(rtol=min(float(f"{rtol:.0e}"), _LOOSEST)) if rtol > Solver().rtol else Solver()
+        )
     steps = np.diff(field.times)
     even = np.ptp(steps) <= 1e-6 * steps.mean()
     return Solver(scheme="etd1", dt=float(steps.mean() if even else steps.min()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,7 +28,7 @@ def point_count(pair: Pair) -> np.ndarray:
         if pair.valid is not None:
             return pair.total(pair.valid)
         kept = [axis.size for axis in pair.grid.axes if axis.name in pair.kept]
-        return np.full((*pair.reference.shape[:2], *kept), pair.grid.size / np.prod(kept))
+        return np.full((*pair.reference.shape[:2], *kept), pair.grid.size / math.prod(kept))
 
     return pair.shared("count", count)
 

@@ -102,7 +102,7 @@ class _Centred(PointSums):
     @staticmethod
     def _variation(pair: Pair) -> np.ndarray:
         count = pair.grid.size if pair.valid is None else np.maximum(frame_sum(pair.valid), 1)
-        mean = frame_sum(pair.reference) / count
+        mean = pair.frame_total / count
         centred = pair.reference - mean.reshape(mean.shape + (1,) * len(pair.grid.axes))
         centred = centred if pair.valid is None else centred * pair.valid
         return pair.dot(centred, centred)
@@ -177,12 +177,16 @@ class _Moments(PointSums):
         if offset := dict(self.offsets).get(pair.variable):
             shift = offset if pair.valid is None else offset * pair.valid
             predicted, reference = predicted - shift, reference - shift
+        if offset or pair.kept:
+            total, square = pair.total(reference), pair.dot(reference, reference)
+        else:
+            total, square = pair.frame_total, pair.frame_energy
         return {
             "p": pair.total(predicted),
             "pp": pair.dot(predicted, predicted),
             "pr": pair.dot(predicted, reference),
-            "r": pair.shared((self, "r"), lambda: pair.total(reference)),
-            "rr": pair.shared((self, "rr"), lambda: pair.dot(reference, reference)),
+            "r": total,
+            "rr": square,
             "count": point_count(pair),
         }
 

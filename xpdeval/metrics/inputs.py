@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 class Input:
     """Annotate an argument with a subclass, and the metric is given `of(case, params)`.
 
-    `params` holds all of the metric's parameters, defaults included.
+    `params` holds all of the metric's parameters, defaults included, and `named`, which is False
+    if the metric came with a suite.
     """
 
     #: Any of "data", "equation", "truth" and "dictionary".

@@ -13,7 +13,7 @@ import pandas as pd
 from xpdeval.metrics.registry import QUESTIONS, SUITES, Definition, definition, definitions
 
 # These say where or with whose key a value is computed, not which value it is.
-_NEVER_SHOWN = ("api_key", "device")
+_NEVER_SHOWN = ("api_key", "device", "endpoint")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,8 @@ class Metric:
     @cached_property
     def all_params(self) -> dict[str, Any]:
         declared = self.definition.parameters.values()
-        return {p.name: p.default for p in declared if p.default is not p.empty} | {**self.params}
+        defaults = {p.name: p.default for p in declared if p.default is not p.empty}
+        return {"named": self.named, **defaults, **self.params}
 
     @cached_property
     def _shown(self) -> dict[str, object]:

@@ -65,7 +65,7 @@ class Statistic:
         return pieces
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pair:
     """A few frames of one predicted field and its reference, each (member, frame, *space).
 
@@ -82,19 +82,20 @@ class Pair:
     kept: tuple[str, ...] = ()
     of_reference: dict[Hashable, Any] = field(default_factory=dict)
 
-    @cached_property
-    def error(self) -> np.ndarray:
-        return self.prediction - self.reference
-
-    @cached_property
-    def frame_error(self) -> np.ndarray:
-        """The squared error of each frame."""
-        return frame_dot(self.error, self.error).real
+    def __post_init__(self) -> None:
+        self.error: np.ndarray = self.prediction - self.reference
+        #: The squared error of each frame.
+        self.frame_error: np.ndarray = frame_dot(self.error, self.error).real
 
     @property
     def frame_energy(self) -> np.ndarray:
         """The squared reference of each frame."""
         return self.shared("energy", lambda: frame_dot(self.reference, self.reference).real)
+
+    @property
+    def frame_total(self) -> np.ndarray:
+        """The sum of each frame of the reference."""
+        return self.shared("total", lambda: frame_sum(self.reference))
 
     def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Something small that depends on the reference alone, computed once for all candidates."""
@@ -165,7 +166,7 @@ class Track(Comparison):
             count = frame_sum(pair.valid)
         return {
             "count": count,
-            "reference": frame_sum(pair.reference),
+            "reference": pair.frame_total,
             "reference_squared": pair.frame_energy,
         }
 

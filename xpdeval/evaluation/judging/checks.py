@@ -23,12 +23,13 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "order_parameter_error": (0.1, 0.4),
     "valid_time": (0.5, 0.1),
     "n_terms": (7, 15),
+    "late_growth": (2, 10),
     "coef_l2": (1e-3, 0.05),
     "coef_linf": (0.05, 0.25),
     "coef_rel_error": (0.05, 0.25),
 }
-# The noise is known to about a tenth, so a floor that is its square is known to about a quarter.
-_FLOOR_MARGIN = 1.25
+# A floor rests on an estimate of the noise.
+_FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
 
 
@@ -40,8 +41,11 @@ class Grade(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Check:
+    """`size` is an error in units of its limit for a pass; the largest is cited first."""
+
     grade: Grade
     words: str
+    size: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class Standards:
         words = f"{named(finding)} is {finding.value:.3g}"
         if floor > max(0.01 * finding.value, 1e-6):
             words += f" (floor {floor:.3g})"
-        return Check(self.grade(finding.metric, excess), words)
+        size = finding.value / (self.thresholds[finding.metric][0] or 1)
+        return Check(self.grade(finding.metric, excess), words, size)
 
     def _lasting(self, finding: Finding) -> Check | None:
         if not (self.floors and finding.expected > 0):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xpdeval.evaluation.judging.checks import Check, Grade, Standards, named
 from xpdeval.evaluation.judging.findings import (
@@ -22,7 +22,7 @@ _ACCURACY = (*RELATIVE_ERRORS, "valid_time", *PATTERN_ERRORS)
 _NOT_PROPERTIES = ("mechanisms",)
 #: What any law must satisfy, whatever the physics, and the value that says it does.
 _REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
-_MOST_CITED = 4
+_MOST_CITED = 3
 _ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
 
 
@@ -63,6 +63,9 @@ def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
     if not checks:
         return _untested(own, "Ask for the default metrics, with data")
     remarks = [_doubts(own)]
+    if any(f.metric == "nmse" and f.status == "unresolved" for f in own):
+        # Short runs alone can miss a slow drift, which the residual shows.
+        checks += _residual_checks(found, standards)
     if not any(HELD_OUT in f.note for f in own):
         remarks.append("This may be the training data: pass train= to score only the rest")
     return Answer.of(checks, *remarks)
@@ -74,6 +77,11 @@ def _error_checks(found: Sequence[Finding], standards: Standards) -> list[Check]
         # It says the same again, and its floor is rougher.
         usable = [f for f in usable if f.metric != "nmae"]
     return [check for f in usable if (check := standards.error(f))]
+
+
+def _residual_checks(found: Sequence[Finding], standards: Standards) -> list[Check]:
+    residuals = per_field(f for f in found if f.metric in RESIDUALS and not f.scenario)
+    return [check for f in residuals if (check := standards.error(f))]
 
 
 def _doubts(found: Sequence[Finding]) -> str:
@@ -99,8 +107,7 @@ def consistency(
         for f in physical
         if f.ok and f.metric not in expect and f.value != _REQUIRED.get(f.metric, f.value)
     ]
-    residuals = per_field(f for f in own if f.metric in RESIDUALS)
-    basics += [check for f in residuals if (check := standards.error(f))]
+    basics += _residual_checks(own, standards)
     if expectations:
         held = [check.words for check in expectations if check.grade == Grade.PASS]
         summary = [Check(Grade.PASS, f"as expected, it has {', '.join(held)}")] if held else []
@@ -181,10 +188,14 @@ def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
     for (scenario, case), own in scenarios.items():
         made = _error_checks(own, standards)
         compared += any(f.ok and f.metric in _ACCURACY for f in own)
-        made += [Check(Grade.FAIL, f.note) for f in own if f.metric == "bounded" and f.value == 0]
+        made += [_growth_check(f, standards) for f in own if f.metric == "late_growth" and f.ok]
+        if any(f.metric == "blow_up" and f.expected == 1 for f in own):
+            # Where the reference blows up too, a blow-up is no fault.
+            continue
         if made:
-            worst = max(made, key=lambda check: check.grade)
-            checks.append(Check(worst.grade, f"for {scenario} {case}, {worst.words}"))
+            worst = max(made, key=lambda check: (check.grade, check.size))
+            checks.append(replace(worst, words=f"for {scenario} {case}, {worst.words}"))
+    checks.sort(key=lambda check: -check.size)
     checks += [
         Check(Grade.FAIL, f"{f.label} is 0 ({f.note})")
         for f in found
@@ -205,6 +216,13 @@ def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
         else ("since a law that is discovered, not recovered, stands on what it was not fitted to")
     )
     return Answer("untested", f"No scenario was tried: {_ADVICE_FOR_Q4}, {why}")
+
+
+def _growth_check(finding: Finding, standards: Standards) -> Check:
+    beyond_reference = finding.value / max(known(finding.expected), 1)
+    return Check(
+        standards.grade("late_growth", beyond_reference), f"late_growth is {finding.value:.3g}"
+    )
 
 
 def recovery(found: Sequence[Finding], standards: Standards) -> Answer:

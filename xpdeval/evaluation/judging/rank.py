@@ -138,6 +138,10 @@ def _fault(found: Sequence[Finding]) -> str:
     if posed is not None and posed.ok and posed.value == 0:
         return posed.note or "ill-posed"
     for finding in found:
-        if finding.status == "diverged" and finding.scenario and math.isfinite(finding.expected):
+        if (
+            finding.status == "diverged"
+            and finding.metric == "nmse"
+            and math.isfinite(finding.expected)
+        ):
             return f"its solution fails for {finding.scenario} {finding.case}: {finding.note}"
     return ""

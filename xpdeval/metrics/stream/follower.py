@@ -81,7 +81,9 @@ def _started(
 
     equation, seed = subject.equation, plan.seed + block.members.start
     assert equation is not None
-    start = start_from_data(block.window, 0, equation, plan.grid, plan.noise, seed=seed)
+    start = start_from_data(
+        block.window, 0, equation, plan.grid, plan.noise, seed=seed, boundary=plan.boundary
+    )
     perturbed = start.perturbed
     if perturbed is None and any(plan.rounding.values()):
         random = np.random.default_rng([seed, 2])

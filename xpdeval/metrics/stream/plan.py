@@ -17,7 +17,8 @@ from xpdeval.numerics.solver import Solver
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
-_TILE_POINTS = 2**16
+_TILE_POINTS = 2**18
+_NOISE_POINTS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,7 @@ class Plan:
 
     @cached_property
     def _noise_bank(self) -> np.ndarray:
-        shape = (max(2, _TILE_POINTS // self.grid.size), *self.grid.shape)
+        shape = (max(2, _NOISE_POINTS // self.grid.size), *self.grid.shape)
         # A stream of its own: users often draw their noise from `default_rng(seed)` too.
         bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
         return bank / bank.std()
