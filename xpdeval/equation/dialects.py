@@ -111,6 +111,7 @@ def _epde(source: Source, known: Known) -> Source:
             base = name
         return base if float(given["power"]) == 1 else f"{base}^({given['power']})"
 
+    source.refuse(r"dim: (?![0-9](?:\.0*+)?[,}])", "An EPDE axis is a small whole number.")
     source = source.sub(r"(?m)^[ \t]*+\{['(].*$|^[ \t]*+[/|\\] ", "")
     source = source.sub(r"(?<![\w^/])([A-Za-z][\w^/]*+)\{([^{}]*+)\}", token)
     if not source.has(r"_t+\b"):

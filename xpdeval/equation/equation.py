@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from xpdeval.equation import binding
@@ -248,7 +249,7 @@ def _laws_key(laws: Iterable[Law]) -> frozenset[tuple[Jet | Fractional, tuple[An
 
 
 def _pruned(reading: Reading, threshold: float) -> Reading:
-    if not threshold > 0:
+    if not (isinstance(threshold, Real) and float(threshold) > 0):
         raise EquationError(f"threshold must be positive, not {threshold!r}.")
     if reading.unexpanded is not None:
         raise EquationError("A threshold applies to expanded terms: pass dims= so that ∇ expands.")

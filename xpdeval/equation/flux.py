@@ -19,6 +19,7 @@ from xpdeval.equation.variational import (
 
 _PRIMITIVES = {"sin": "cos", "cos": "sin", "sinh": "cosh", "cosh": "sinh"}
 _MOST_TRIALS = 300
+_FEW_TERMS = 16
 
 
 def relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
@@ -57,8 +58,15 @@ def _combination(columns: Sequence[Sum], target: Sum) -> list[float] | None:
 
 def undo_divergence(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
     """A vector, by dim, whose divergence is the expression; None if no closed form is found."""
+    # Beyond one dim a flux is fixed only up to a curl, and trial terms give the plainer one.
+    if len(dims) > 1 and len(expression.terms) <= _FEW_TERMS:
+        return _by_trials(expression, dims) or _by_homotopy(expression, dims)
+    return _by_homotopy(expression, dims) or _by_trials(expression, dims)
+
+
+def _by_homotopy(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
+    """Euler's theorem on each homogeneous term, then by parts."""
     parts: dict[str, list[Sum]] = {dim: [] for dim in dims}
-    # Euler's theorem on a homogeneous term, then by parts: the homotopy formula in closed form.
     for term, value in expression.terms:
         if degree := homogeneity(term):
             for jet in ordered(term.jets):
@@ -69,8 +77,10 @@ def undo_divergence(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | No
                     weight = -derive(weight, dim)
     vector = {dim: net(sums) for dim, sums in parts.items()}
     rest = net([expression, *(-derive(part, dim) for dim, part in vector.items())])
-    if not rest.terms:
-        return vector
+    return None if rest.terms else vector
+
+
+def _by_trials(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
     trials = _trials(expression, dims)
     weights = _combination([derive(single(term), dim) for dim, term in trials], expression)
     if weights is None:

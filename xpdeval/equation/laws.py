@@ -29,7 +29,7 @@ def time_order(factor: Factor) -> float:
 def _leading(factors: Iterable[Factor]) -> dict[str, Jet | Fractional]:
     """Each field's highest pure time derivative."""
     leading: dict[str, Jet | Fractional] = {}
-    for factor in factors:
+    for factor in dict.fromkeys(factors):
         if isinstance(factor, Jet | Fractional) and time_order(factor):
             field = factor.field if isinstance(factor, Jet) else factor.operand.field
             if field not in leading or time_order(factor) > time_order(leading[field]):
@@ -74,7 +74,7 @@ def _shown(left: Sum, right: Sum) -> str:
 
 
 def _solved(variable: str, lead: Jet | Fractional, left: Sum, right: Sum) -> Law:
-    if left.lone_factor == lead and lead not in right.walk():
+    if left.lone_factor == lead and lead not in set(right.walk()):
         return Law(variable, lead, right)
     weight, rest = [], []
     for term, value in (left - right).terms:

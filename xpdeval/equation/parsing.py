@@ -88,7 +88,7 @@ def _quick_sum(text: str, scope: Scope, guesses: set[str]) -> Sum | None:
 @lru_cache(maxsize=16384)
 def _shared_term(text: str, scope: Scope) -> tuple[Sum, tuple[str, ...]] | None:
     factors = re.split(r"(?<!\*)\*(?!\*)", text, maxsplit=MAX_EXPONENT)
-    if 1 < len(factors) <= MAX_EXPONENT and re.fullmatch(r"[\w*^]+", text):
+    if 1 < len(factors) <= MAX_EXPONENT and not scope.params and re.fullmatch(r"[\w*^]+", text):
         found = [shared for factor in factors if (shared := _shared_term(factor, scope))]
         if len(found) == len(factors):
             return reduce(mul, (f[0] for f in found)), tuple(g for f in found for g in f[1])

@@ -51,6 +51,8 @@ class Context:
 def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:
     if isinstance(names, str):
         names = re.findall(r"[^\s,]+", names)
+    if names is not None and not isinstance(names, Iterable):
+        raise EquationError(f"fields and dims are each a list of names, not {names!r}.")
     return None if names is None else tuple(dict.fromkeys(map(str, names)))
 
 

@@ -93,7 +93,7 @@ def _identical(first: Sum, second: Sum) -> bool:
     Distinct products of derivatives are independent, so only sums with functions need SymPy.
     """
     kinds = [{type(factor) for factor in part.walk()} & {Call, Group} for part in (first, second)]
-    if not any(kinds) or first.jets != second.jets:
+    if not any(kinds):
         return False
     # Terms that both have, and that hold no function, cannot take part in an identity.
     plain = {t for t, _ in first.terms if not any(isinstance(f, Call | Group) for f in t.walk())}

@@ -180,11 +180,16 @@ class Term:
 
     def walk(self) -> Iterator[Factor]:
         """Every factor, those inside functions and groups too."""
-        pending = [factor for factor, _ in reversed(self.factors)]
+        return iter(self._all_factors)
+
+    @cached_property
+    def _all_factors(self) -> tuple[Factor, ...]:
+        found, pending = [], [factor for factor, _ in reversed(self.factors)]
         while pending:
-            yield (factor := pending.pop())
-            if (body := inside(factor)) is not None:
+            found.append(pending.pop())
+            if (body := inside(found[-1])) is not None:
                 pending += [f for term, _ in body.terms[::-1] for f, _ in term.factors[::-1]]
+        return tuple(found)
 
     @cached_property
     def jets(self) -> frozenset[Jet]:
@@ -308,8 +313,7 @@ class Sum:
 
     def walk(self) -> Iterator[Factor]:
         """Every factor of every term, nested ones too."""
-        for term, _ in self.terms:
-            yield from term.walk()
+        return iter([factor for term, _ in self.terms for factor in term._all_factors])
 
     @cached_property
     def jets(self) -> frozenset[Jet]:

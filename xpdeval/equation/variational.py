@@ -64,6 +64,7 @@ def derive(expression: Sum, *dims: str) -> Sum:
     """The total derivative along each of `dims` in turn."""
     for dim in dims:
         terms = expression.terms
+        spend(sum(len(term.factors) ** 2 for term, _ in terms))
         expression = net((_term_derivative(t, dim) for t, _ in terms), (c for _, c in terms))
     return expression
 
@@ -92,9 +93,13 @@ def is_nonlocal(expression: Sum | Term) -> bool:
     return any(isinstance(factor, Fractional) for factor in expression.walk())
 
 
+def jumps(expression: Sum | Term) -> list[Sum]:
+    """The arguments of sign(), whose derivative is a spike that the calculus here leaves out."""
+    return [f.argument for f in expression.walk() if isinstance(f, Call) and f.function == "sign"]
+
+
 def has_jump(expression: Sum | Term) -> bool:
-    """Whether sign() occurs, whose derivative is a spike that the calculus here leaves out."""
-    return any(isinstance(f, Call) and f.function == "sign" for f in expression.walk())
+    return bool(jumps(expression))
 
 
 def euler(density: Sum, field: Jet) -> Sum:

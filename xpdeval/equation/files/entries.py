@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,5 +40,6 @@ def decoded(data: bytes) -> str:
         except UnicodeDecodeError:
             continue
         if "\x00" not in text:
-            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+            # Text pasted from a terminal or a chat brings colour codes or a code fence with it.
+            return re.sub(r"(?m)\x1b\[[0-9;]*m|^```\w*$", "", re.sub(r"\r\r?\n|\r", "\n", text))
     raise EquationError("This is not a text file. Save the equations as text, CSV, JSON or TOML.")

@@ -17,6 +17,7 @@ _TERM_KEYS = ("term", "feature")
 _COEFFICIENT_KEYS = ("coefficient", "coef", "coeff", "value", "weight")
 _VARIABLE_KEYS = ("variable", "lhs", "field")
 _NUMBER = re.compile(r"[-+]?(?=[.,]?\d)[\d.,]++(?:[eE][-+]?\d++)?+")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _EMPTY = ("", "-", "–", "—")
 
 
@@ -56,7 +57,8 @@ def _clean(cell: str) -> str:
 
 
 def _kept(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if row.width and not row.cells[0].startswith("#")]
+    """Without empty rows and comments; "#" may still head a column, and "#1" name a candidate."""
+    return [row for row in rows if row.width and not re.match(r"#+\s*[^\d\s#]", row.cells[0])]
 
 
 def _plausibility(rows: list[Row]) -> tuple[int, int]:
@@ -221,7 +223,7 @@ class _Numbers:
 
     def read(self, row: Row, column: int) -> complex:
         cell = row.cell(column)
-        text = re.sub(r"\s", "", cell).replace("−", "-").replace("–", "-")
+        text = re.sub(r"\s", "", cell).translate(_FULL_WIDTH).replace("−", "-").replace("–", "-")
         if cell in _EMPTY:
             return 0.0
         doubtful = not self.comma or self.point if "," in cell else self.comma
@@ -230,6 +232,8 @@ class _Numbers:
                 f"Row {row.number}: {cell} is either a decimal or a number of thousands. "
                 "Save the table with decimal points and no thousands separators."
             )
+        if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}(?:([.,'])\d{3})+(?!\1)[.,]\d+", text):
+            text = text.replace(grouped[1], "")
         # Accountants bracket a negative number; Python brackets a complex one.
         text = re.sub(r"\A\(([\d.,]+)\)\Z", r"-\1", text)
         try:

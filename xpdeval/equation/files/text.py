@@ -69,6 +69,11 @@ def _statements(text: str) -> Iterator[_Statement]:
             continue
         heading = _HEADING.fullmatch(line)
         if current and not heading and _continues(current.text, line):
+            if re.match(r"[-−]\S", line) and re.search(r"=.*[\w)}]\Z", current.text, re.DOTALL):
+                raise EquationError(
+                    f"Line {number} is either more of the equation above or a new one. "
+                    "Indent it, or give it a left side."
+                )
             current = replace(current, text=f"{current.text}\n{line}".lstrip("\n"))
             continue
         if current:

@@ -1,0 +1,84 @@
+"""A Hugging Face model run on this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from xpdeval._extras import require
+from xpdeval.metrics.judge.endpoint import NoReply
+from xpdeval.metrics.judge.prompt import read_answer
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    """Call it with a prompt. Decoding is greedy, so the reply needs no seed."""
+
+    name: str
+    device: str
+    max_tokens: int
+
+    def load(self) -> tuple[Any, Any]:
+        return _loaded(self.name, self.device)
+
+    def __call__(self, prompt: str) -> str:
+        tokenizer, network = self.load()
+        templated = bool(getattr(tokenizer, "chat_template", None))
+        if templated:
+            messages = [{"role": "user", "content": prompt}]
+            prompt = tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True
+            )
+
+        def encoded(text: str) -> Any:
+            inputs = tokenizer(text, return_tensors="pt", add_special_tokens=not templated)
+            room = getattr(network.config, "max_position_embeddings", None)
+            if room and inputs["input_ids"].shape[1] + self.max_tokens > room:
+                raise NoReply(f"the equations do not fit in the model's {room} tokens", wait=0.0)
+            return {key: inputs[key].to(self.device) for key in ("input_ids", "attention_mask")}
+
+        def continued(text: str, count: int, allowed: list[int] | None = None) -> str:
+            inputs = encoded(text)
+            tokens = network.generate(
+                **inputs,
+                max_new_tokens=count,
+                do_sample=False,
+                pad_token_id=tokenizer.pad_token_id or tokenizer.eos_token_id,
+                prefix_allowed_tokens_fn=(lambda *_: allowed) if allowed else None,
+            )[0]
+            start = 0 if network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+            return str(tokenizer.decode(tokens[start:], skip_special_tokens=True))
+
+        reply = continued(prompt, self.max_tokens)
+        if read_answer(reply) is not None:
+            return reply
+        # Asking again would give the same words, so the model is made to end with one of the two.
+        spellings = (tokenizer.encode(w, add_special_tokens=False) for w in (" yes", " no"))
+        allowed = [tokens[0] for tokens in spellings if len(tokens) == 1]
+        if len(allowed) < 2:
+            return reply
+        answer = continued(f"{prompt}{reply}\nAnswer:", 1, allowed)
+        return f"{reply} [made to choose]\nAnswer: {answer}"
+
+
+@lru_cache(maxsize=1)
+def _loaded(name: str, device: str) -> tuple[Any, Any]:
+    torch = require("torch", extra="llm")
+    transformers = require("transformers", extra="llm")
+    # Neither code from the model's repository nor pickled weights are ever run.
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network = getattr(transformers, kind).from_pretrained(
+            name, trust_remote_code=False, use_safetensors=True
+        )
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"The Hugging Face model {name!r} cannot be loaded: {str(error).splitlines()[0]}\n"
+            "Name a model or a folder with safetensors weights, or pass endpoint= for a served one."
+        ) from None
+    # Half precision is many times slower on most CPUs.
+    precision = torch.float32 if torch.device(device).type == "cpu" else None
+    return tokenizer, network.to(device=device, dtype=precision).eval()
