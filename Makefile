@@ -1,12 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: demo test clean
+.PHONY: demo test benchmarks clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/xpdeval demo
 
 test: .venv/installed
-	.venv/bin/python -m pytest -n auto
+	.venv/bin/python -m pytest -n auto --dist loadfile
+
+benchmarks: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable ".[peers]"
+	.venv/bin/python benchmarks/run.py
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
