@@ -13,8 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpdeval.numerics.spectral.history import (
+    History,
+    divided_difference,
+    interpolation,
+    mixed,
+    nodes_of,
+)
 from xpdeval.numerics.spectral.problem import Problem
-from xpdeval.numerics.spectral.stepper import Conversion, Stepper, mixed, on_ladder, squared_norms
+from xpdeval.numerics.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
 
 _HIGHEST_ORDER = 8
 _KEPT = _HIGHEST_ORDER + 1
@@ -24,6 +31,8 @@ _AIM = 0.4
 _CACHE_BYTES = 2**25
 # Times closer than this many units are the same time, rounded differently.
 _DIGITS = 11
+# An error between steps does not add up as those of steps do.
+_INTERPOLATION_SLACK = 5.0
 
 
 class _Formulas(NamedTuple):
@@ -57,12 +66,11 @@ class Adams(Stepper):
         self._origin, self._clock = self.time, 0.0
         self._starting, self._failures = True, 0
         self._steps: tuple[float, ...] = ()
-        self._before = self.state
         self._set(_FIRST_STEP, 1)
-        self._store(self.problem.rest(self.state, self.time)[None])
+        self._store(self.state[None], self.problem.rest(self.state, self.time)[None])
 
     def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
-        h, order, end = self._h, self.order, self._end
+        h, order = self._h, self.order
         room = (limit - self.time) / self._unit
         if room < 2 * h:
             h = room if room < 1.001 * h else room / 2
@@ -70,16 +78,15 @@ class Adams(Stepper):
         self._tried = steps = (*self._steps[len(self._steps) - order + 1 :], h)
         self._tried_time = time
         weights = self._cache.get(steps) or self._weigh(steps)
-        linear, rest, past = self.problem.linear, self.problem.rest, self._rates[end - order : end]
+        linear, rest, past = self.problem.linear, self.problem.rest, self._rates.last(order)
 
         state = linear.combine(weights.predictor, past)
         state += linear.apply(weights.exp, self.state)
         guess = rest(state, time)
         surprise = guess - mixed(weights.extrapolation, past)
         state += linear.apply(weights.corrector, surprise)
-        self._rates[end] = rate = rest(state, time)
-        rate -= guess
-        error = linear.apply(weights.corrector, rate)
+        self._rate = rest(state, time)
+        error = linear.apply(weights.corrector, self._rate - guess)
         state += error
         error += linear.apply(weights.excess, surprise)
         self.evaluations += 2
@@ -94,14 +101,11 @@ class Adams(Stepper):
         elif self._held > self.order or error > 0.8:
             self._starting = False
             self._choose(error)
-        self._before = self.state
-        self._steps = (*self._steps[-_KEPT + 2 :], h)
+        self._steps = (*self._steps[1 - _KEPT :], h)
         self._clock += h
         self.state, self.time, self._taken = state, self._tried_time, self._tried
-        self._end += 1
-        if self._end == len(self._rates):
-            self._rates[:_KEPT] = self._rates[-_KEPT:]
-            self._end = _KEPT
+        self._states.add(state)
+        self._rates.add(self._rate)
 
     def reject(self, error: float) -> None:
         self._failures += 1
@@ -112,39 +116,42 @@ class Adams(Stepper):
             self._choose(error)
             self._set(min(self._h, 0.8 * h), self.order)
 
-    def at(self, time: float) -> np.ndarray:
-        steps = self._taken
-        before = round((self.time - time) / self._unit, _DIGITS)
-        if before <= 0:
-            return self.state
-        weights = self._inner.get((steps, before))
-        if weights is None:
-            part = steps[-1] - before
-            phi, integrals = self._table(part)
-            powers = (part / steps[-1]) ** np.arange(len(steps) + 1)
-            weights = phi, mixed(_formulas(steps).corrector * powers, integrals[: len(powers)])
-            self._remember(self._inner, (steps, before), weights)
-        linear = self.problem.linear
-        state = linear.combine(weights[1], self._rates[self._end - len(steps) - 1 : self._end])
-        state += linear.apply(weights[0], self._before)
-        return state
+    def at(self, times: list[float]) -> np.ndarray:
+        befores = tuple(round((self.time - time) / self._unit, _DIGITS) for time in times)
+        if not befores[0]:
+            return super().at(times)
+        # The polynomial through the last states is far the cheaper, if they are smooth enough.
+        steps = self._steps[-len(self._taken) - 1 :]
+        states = mixed(_interpolation(steps, befores), self._states.last(len(steps) + 1))
+        if (squared_norms(states[-1]) * self.weights).max() < _INTERPOLATION_SLACK**2:
+            return states[:-1]
+        return np.array([self._exactly(before) for before in befores])
 
     def change(self, problem: Problem, convert: Conversion) -> None:
         super().change(problem, convert)
-        self._before = convert(self._before)
-        self._store(convert(self._rates[self._end - len(self._steps) - 1 : self._end]))
+        self._store(convert(self._states.last()), convert(self._rates.last()))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_cache": {}, "_inner": {}, "_tables": {}}
 
-    def _store(self, rates: np.ndarray) -> None:
-        """Past rates lie in a row in a buffer, and move to its front when they reach its end."""
-        spare = min(max(2**16 // rates[0].size, _KEPT), 64)
-        self._rates = np.zeros((_KEPT + spare, *rates.shape[1:]), dtype=complex)
-        self._rates[: len(rates)], self._end = rates, len(rates)
+    def _store(self, states: np.ndarray, rates: np.ndarray) -> None:
+        self._states, self._rates = History(states, _KEPT + 1), History(rates, _KEPT)
         self._cache: dict[tuple[float, ...], _Weights] = {}
         self._inner: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
         self._tables: dict[float, tuple[np.ndarray, np.ndarray]] = {}
+
+    def _exactly(self, before: float) -> np.ndarray:
+        """The state this long before the end of the last step, by that step's own formula."""
+        steps, linear = self._taken, self.problem.linear
+        weights = self._inner.get((steps, before))
+        if weights is None:
+            part = steps[-1] - before
+            exp, integrals = self._table(part)
+            powers = (part / steps[-1]) ** np.arange(len(steps) + 1)
+            weights = exp, mixed(_formulas(steps).corrector * powers, integrals[: len(powers)])
+            self._remember(self._inner, (steps, before), weights)
+        state = linear.combine(weights[1], self._rates.last(len(steps) + 1))
+        return state + linear.apply(weights[0], self._states.last(2)[0])
 
     def _set(self, h: float, order: int) -> None:
         self._h, self.order, self._held = on_ladder(min(h, self._longest)), order, 0
@@ -157,7 +164,7 @@ class Adams(Stepper):
         orders = range(max(1, order - 1), known + 1)
         steps = (*self._steps[len(self._steps) - known + 1 :], h)
         differences = mixed(
-            _surprises(steps)[orders[0] - 1 :], self._rates[self._end - known : self._end + 1]
+            _surprises(steps)[orders[0] - 1 :], self._rates.with_next(known, self._rate)
         )
         response = self._table(h)[1][0]
         sizes = [
@@ -203,9 +210,17 @@ class Adams(Stepper):
         cache[key] = entry
 
 
+@lru_cache(maxsize=4096)
+def _interpolation(steps: tuple[float, ...], befores: tuple[float, ...]) -> np.ndarray:
+    """The weights of the states at each time, then in what the oldest adds amid the last step."""
+    nodes = nodes_of(steps) / steps[-1]
+    oldest = divided_difference(nodes) * np.prod(-0.5 - nodes[1:])
+    return np.vstack([interpolation(nodes, -np.array(befores) / steps[-1]), oldest])
+
+
 def _nodes(steps: tuple[float, ...]) -> np.ndarray:
     """The times around these steps, latest first, with the last step from 0 to 1."""
-    return 1 - np.cumsum((0, *steps[::-1])) / steps[-1]
+    return 1 + nodes_of(steps)[::-1] / steps[-1]
 
 
 def _divided_differences(nodes: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -18,10 +19,13 @@ from xpdeval.numerics.spectral.scales import Scales
 from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
 from xpdeval.numerics.spectral.stiffness import with_frozen
 
-_STEPS_BETWEEN_REVIEWS = 48
+# In evaluations of the right-hand side.
+_REVIEW_INTERVAL = 128
 _REVIEWS_BEFORE_SHRINKING = 3
 # A step this small beside the time gone means a singularity.
 _COLLAPSE = 1e-13
+_COLLAPSE_WHEN_GROWN = 1e-9
+_RUNAWAY_GROWTH = 1e3
 # Companions are pushed off by this many times each step's error.
 _COMPANION_GAIN = 3.0
 # A companion's own error limits the step only so far as to keep it stable.
@@ -66,7 +70,7 @@ class Batch:
         self.watched = is_own & bool(problem.splitting.fluxes)
         # Where more modes cannot be had, or would gain little, the margin may hold more.
         self._lenient = plan.finest is None
-        self._steps, self._review_at = 0, 4
+        self._review_at = 8
         self._needs: list[tuple[int, ...]] = []
         self._errors = np.ones(stepper.problem.rows)
         self._weigh()
@@ -76,41 +80,45 @@ class Batch:
         return self.stepper.problem
 
     def run(self, times: list[float], limit: float) -> tuple[list[np.ndarray], Halt | None]:
-        """The states at the first of these times, up to where the batch needs attention."""
-        stepper, states = self.stepper, []
+        """Stacks of the states at the first of these times, until the batch needs attention."""
+        stepper, basis, stacks = self.stepper, self.problem.basis, list[np.ndarray]()
         count, paired = len(self.problem.members), self.problem.copies > 1
-        mirrored = self.problem.basis.real and len(self.problem.band) > 1
-        for time in times[: 1 + _HELD_COEFFICIENTS // stepper.state.size]:
-            while stepper.time < time:
-                if self._steps >= self._review_at:
-                    return states, Halt("review")
-                self._steps += 1
-                state, error = stepper.attempt(time, limit)
-                worst = 0.0
-                if error is not None:
-                    errors = squared_norms(error) * stepper.weights
-                    worst, self._errors = math.sqrt(errors.max()), errors
-                    if not worst <= 1:
-                        stepper.reject(worst)
-                        if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * time):
-                            return states, Halt("blow-up", self._limiting_rows())
-                        continue
-                    if paired:
-                        state[:, count:] += self._push * error[:, :count]
-                if mirrored:
-                    stepper.problem.basis.make_real(state)
-                alarm = state.view(float) * self._watch
-                if not np.vdot(alarm, alarm) <= 1:
-                    return states, self._alarm(state)
-                stepper.accept(state, worst)
-            states.append(stepper.at(time))
-        return states, None
+        mirrored = basis.real and len(basis.reach) > 1
+        done, wanted = 0, min(len(times), 1 + _HELD_COEFFICIENTS // stepper.state.size)
+        while done < wanted:
+            if times[done] <= stepper.time:
+                reached = bisect_right(times, stepper.time, done, wanted)
+                stacks.append(stepper.at(times[done:reached]))
+                done = reached
+                continue
+            if stepper.evaluations >= self._review_at:
+                return stacks, Halt("review")
+            state, error = stepper.attempt(times[done], limit)
+            worst = 0.0
+            if error is not None:
+                self._errors = squared_norms(error) * stepper.weights
+                worst = math.sqrt(self._errors.max())
+                if not worst <= 1:
+                    stepper.reject(worst)
+                    if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * times[done]):
+                        return stacks, Halt("blow-up", self._limiting_rows())
+                    continue
+                if paired:
+                    state[:, count:] += self._push * error[:, :count]
+            if mirrored:
+                basis.make_real(state)
+            alarm = (state.view(float) * self._watch).ravel()
+            if not alarm.dot(alarm) <= 1:
+                return stacks, self._alarm(state)
+            stepper.accept(state, worst)
+        return stacks, None
 
     def review(self) -> Halt | None:
         """Keep the scales, the modes and the frozen coefficients up with the solution."""
         stepper, problem = self.stepper, self.problem
-        self._review_at = self._steps + min(self._steps, _STEPS_BETWEEN_REVIEWS)
-        if stepper.step < _COLLAPSE * stepper.time:
+        self._review_at = stepper.evaluations + min(stepper.evaluations, _REVIEW_INTERVAL)
+        grown = (self.scales.sizes > _RUNAWAY_GROWTH * self.scales.first).any()
+        if stepper.step < (_COLLAPSE_WHEN_GROWN if grown else _COLLAPSE) * stepper.time:
             return Halt("blow-up", self._limiting_rows())
         if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data):
             return Halt("budget", self._limiting_rows())
@@ -216,7 +224,7 @@ class Batch:
         power = resolution.weighted_power(stepper.state, self._tail_weights())
         need = resolution.need(problem.basis, power, problem.splitting.degree)
         if not problem.splitting.homogeneous:
-            ahead = min(self.plan.horizon, stepper.time + _STEPS_BETWEEN_REVIEWS * stepper.step)
+            ahead = min(self.plan.horizon, stepper.time + _REVIEW_INTERVAL * stepper.step)
             forced = resolution.forced_reach(
                 problem, stepper.state, self._tail_weights(), self.plan.data, stepper.time, ahead
             )

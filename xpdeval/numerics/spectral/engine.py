@@ -109,9 +109,10 @@ class SpectralEngine:
             if done == len(times):
                 self._batches.append(batch)
                 continue
-            states, halt = batch.run(times[done:], limit)
+            stacks, halt = batch.run(times[done:], limit)
             self._evaluations = max(self._evaluations, batch.stepper.evaluations)
-            if states:
+            if stacks:
+                states = np.concatenate(stacks)
                 rows = self._rows(batch.problem.members)
                 frames = values[:, :, done : done + len(states)]
                 sample_into(frames, rows, batch.problem.basis, states)

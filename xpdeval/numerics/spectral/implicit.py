@@ -12,8 +12,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from xpdeval.numerics.spectral.history import interpolation, mixed, nodes_of
 from xpdeval.numerics.spectral.problem import Problem
-from xpdeval.numerics.spectral.stepper import Conversion, Stepper, mixed, on_ladder, squared_norms
+from xpdeval.numerics.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
 from xpdeval.numerics.stencils import stencil_weights
 
 _HIGHEST_ORDER = 5
@@ -69,10 +70,9 @@ class BackwardSteps(Stepper):
             self._choose(error)
         self._set(min(self.step, (0.6 if math.isfinite(error) else 0.1) * self._tried), self.order)
 
-    def at(self, time: float) -> np.ndarray:
-        steps = self._steps[-self.order - 1 :]
-        weights = stencil_weights(_offsets(steps) + (self.time - time), 0)
-        return mixed(weights, self._states[-len(steps) - 1 :])
+    def at(self, times: list[float]) -> np.ndarray:
+        nodes = nodes_of(self._steps[-self.order - 1 :])
+        return mixed(interpolation(nodes, np.array(times) - self.time), self._states[-len(nodes) :])
 
     def change(self, problem: Problem, convert: Conversion) -> None:
         self._states, self._inverse = convert(self._states), None
@@ -139,16 +139,11 @@ class BackwardSteps(Stepper):
         return self._inverse[1]
 
 
-def _offsets(steps: tuple[float, ...]) -> np.ndarray:
-    """The times around these steps, counted from the last."""
-    return -np.cumsum((0, *steps[::-1]))[::-1]
-
-
 @lru_cache(maxsize=1024)
 def _extrapolation(steps: tuple[float, ...]) -> np.ndarray:
-    return stencil_weights(_offsets(steps)[:-1], 0)
+    return stencil_weights(nodes_of(steps)[:-1], 0)
 
 
 @lru_cache(maxsize=1024)
 def _slope(steps: tuple[float, ...]) -> np.ndarray:
-    return stencil_weights(_offsets(steps), 1)
+    return stencil_weights(nodes_of(steps), 1)

@@ -42,9 +42,9 @@ class Stepper(ABC):
     def restart(self) -> None:
         """Find the step afresh."""
 
-    def at(self, time: float) -> np.ndarray:
-        """The state at a target that the last step reached."""
-        return self.state
+    def at(self, times: list[float]) -> np.ndarray:
+        """The states, stacked, at the targets that the last step reached."""
+        return self.state[None] if len(times) == 1 else np.array([self.state] * len(times))
 
     def change(self, problem: Problem, convert: Conversion) -> None:
         """Go on with other modes or rows, into which `convert` turns any stack of states."""
@@ -54,12 +54,6 @@ class Stepper(ABC):
 def squared_norms(states: np.ndarray) -> np.ndarray:
     parts = states.view(float)
     return np.vecdot(parts, parts)
-
-
-def mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
-    """Sums of the arrays in a stack, with real weights."""
-    sums = weights.dot(stack.reshape(len(stack), -1).view(float)).view(stack.dtype)
-    return sums.reshape(weights.shape[:-1] + stack.shape[1:])
 
 
 def on_ladder(step: float) -> float:

@@ -51,17 +51,25 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
     return values
 
 
-def sample_into(
-    frames: np.ndarray, rows: np.ndarray, basis: Basis, states: list[np.ndarray]
-) -> None:
-    """Write states (variable, row, mode) into these rows of (variable, row, frame, *space)."""
-    stacked, points = np.stack(states, axis=2), frames.shape[3:]
-    # A few rows at a time, so that the padding and the values stay in the cache.
-    count = max(1, _CACHED_VALUES // frames[0, 0].size)
-    for target, coefficients in zip(frames, stacked, strict=False):
-        for first in range(0, len(rows), count):
-            part = slice(first, first + count)
-            target[rows[part]] = synthesise(basis, coefficients[part], points)
+def sample_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.ndarray) -> None:
+    """Write states (frame, variable, row, mode) into rows of (variable, row, frame, *space)."""
+    count, points = len(states), frames.shape[3:]
+    for target, coefficients in zip(frames, states.transpose(1, 2, 0, 3), strict=False):
+        if _matrix_is_quicker(basis, points, count * len(rows)):
+            matrix = _synthesis_matrix(basis.size, points[0])
+            for row, own in zip(rows.tolist(), coefficients.view(float), strict=True):
+                np.matmul(own, matrix, out=target[row])
+        elif basis.real and len(points) == 1 and 2 * basis.reach[0] < points[0]:
+            padded = np.zeros((count, points[0] // 2 + 1), dtype=complex)
+            for row, own in zip(rows.tolist(), coefficients, strict=True):
+                padded[:, : basis.size] = own
+                np.fft.irfft(padded, points[0], norm="forward", out=target[row])
+        else:
+            # A few frames at a time, so that the padding and the values stay in the cache.
+            stride = max(1, _CACHED_VALUES // (len(rows) * math.prod(points)))
+            for first in range(0, count, stride):
+                part = slice(first, first + stride)
+                target[rows, part] = synthesise(basis, coefficients[:, part], points)
 
 
 class Synthesis:
@@ -122,6 +130,13 @@ def _matrix_is_quicker(basis: Basis, points: tuple[int, ...], rows: int) -> bool
 def _waves(modes: int, points: int) -> np.ndarray:
     turns = np.outer(np.arange(modes), np.arange(points)) % points
     return np.exp(2j * np.pi * np.arange(points) / points)[turns]
+
+
+@lru_cache(maxsize=8)
+def _synthesis_matrix(modes: int, points: int) -> np.ndarray:
+    matrix = _real_rows(_waves(modes, points))
+    matrix[2:] *= 2
+    return matrix
 
 
 def _real_rows(waves: np.ndarray) -> np.ndarray:
