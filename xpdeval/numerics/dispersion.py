@@ -39,7 +39,7 @@ class Dispersion:
         for index, entry in enumerate(entries):
             self.values[..., index] = entry.coefficient
         # A state outside a function's domain, or missing from the data, says nothing.
-        self.usable = np.isfinite(self.values).all(axis=-1)
+        self.usable = np.asarray(np.isfinite(self.values).all(axis=-1))
         self.time_orders = {lhs.order if isinstance(lhs, Fractional) else 1 for lhs in self.left}
         self.explicit = not any(entry.jet.order("t") for entry in entries)
         self.first_order = self.explicit and all(

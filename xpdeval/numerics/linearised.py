@@ -120,7 +120,7 @@ def _factor_slopes(
 def _through(function: str, argument: Any, change: Any) -> Any:
     """How far a function's value moves when its argument moves by `change`."""
     if function in ("conj", "re", "im"):
-        return {"conj": np.conj, "re": np.real, "im": np.imag}[function](change)
+        return evaluate_sum(Sum.of(Call(function, Sum.of(_ARGUMENT))), lambda _: np.asarray(change))
     if function == "abs":
         return np.real(np.conj(np.sign(argument)) * change)
     if function == "sign":

@@ -191,7 +191,12 @@ def _at_rest(model: Model, rate: Sum) -> Sum:
             return Sum.of(0.0 if leaf.orders else level)
         return Sum.of(leaf)
 
-    for level in (0.0, 0.5, 2.0):
+    with suppress(EquationError):
+        return substitute(rate, partial(uniform, 0.0))
+    free = Sum(tuple(pair for pair in rate.terms if not pair[0].jets))
+    if undo_divergence(rate - free, model.dims) is not None:
+        return free
+    for level in (0.5, 2.0):
         with suppress(EquationError):
             return substitute(rate, partial(uniform, level))
     raise Undecided("the equation is singular in every uniform state")

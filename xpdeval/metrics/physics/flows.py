@@ -10,6 +10,7 @@ from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import (
     derive,
     euler,
+    has_jump,
     is_nonlocal,
     net,
     obstruction,
@@ -79,6 +80,9 @@ def gradient_flow(model: Model) -> Finding:
                 False,
                 f"no energy has {through(guilty)} in its gradient (Helmholtz's condition fails)",
             )
+    terms = (term for rhs in model.rhs.values() for term, _ in rhs.terms)
+    if any(has_jump(term) and any(jet.orders for jet in term.jets) for term in terms):
+        return Finding(None, "a coefficient jumps, which the test for a gradient does not allow")
     energy = undo_euler({name: model.rhs[name] * -weights[name] for name in names})
     note = "the linearisation is self-adjoint; the energy has no simple form"
     if energy is not None:
@@ -172,15 +176,16 @@ def _along_a_line(model: Model) -> Finding:
         vector = undo_divergence(rhs, model.dims)
         if vector is None:
             return Finding(None, f"the flux of {name} has no simple form")
-        # The flux is known up to a constant, and u*∂x δE/δu holds none.
-        moving = Sum(tuple(pair for pair in vector[dim].terms if pair[0].factors))
-        force = moving * single(Term.of(Jet(name), -1))
-        if not vanishes(obstruction(force, model.unknowns)):
-            if model.has_given(force) or any(term.degree is None for term, _ in moving.terms):
-                return Finding(None, f"the velocity {show(-force)} was not shown to be a gradient")
-            return Finding(
-                False, f"the velocity of {name}, {show(-force)}, is not the gradient of a potential"
-            )
+        # The flux is known up to a constant, which adds a multiple of 1/u to the velocity.
+        inverse = single(Term.of(Jet(name), -1))
+        force = vector[dim] * inverse
+        found = complete_relations([obstruction(part, model.unknowns) for part in (inverse, force)])
+        if not found:
+            velocity = f"the velocity of {name}, {show(-force)},"
+            if model.has_given(force):
+                return Finding(None, f"{velocity} depends on a given field")
+            return Finding(False, f"{velocity} is not the gradient of a potential")
+        force = net((inverse, force), (found[0].get(0, 0.0), 1.0))
         potential = undo_divergence(force, model.dims)
         if potential is None:
             return Finding(None, f"the potential of the velocity {show(-force)} has no simple form")

@@ -35,6 +35,8 @@ def vanishes(expression: Sum) -> bool:
     values = _samples(expression)
     if (np.abs(values.sum(axis=0)) > 1e-9 * np.abs(values).sum(axis=0)).any():
         return False
+    if np.isnan(values.sum(axis=0)).all():
+        raise Undecided("its terms are not all real in any one state, as with u^0.5 and (-u)^0.5")
     reduced = _reduced(expression)
     if all(is_monomial(term) for term, _ in reduced.terms):
         return not reduced.terms

@@ -76,6 +76,8 @@ def _at_contact(rhs: Sum, name: str) -> Sum:
         try:
             parts.append(substitute(single(Term.from_powers(powers), value), contact))
         except EquationError:
+            if never_negative(single(term, value), [field]):
+                continue
             raise Undecided(f"{show(single(term, value))} is singular where {name} = 0") from None
     return net(parts)
 

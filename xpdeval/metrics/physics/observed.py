@@ -195,6 +195,15 @@ class History:
         noise = 50 * self._scatter / self._rms
         return bool((np.ptp(fourth, axis=1) > (20 * beyond + noise) * fourth.mean(axis=1)).any())
 
+    def _flickers(self, name: str) -> bool:
+        """Whether the change is no smoother than a gain that varies from frame to frame."""
+        series = self._series(_MEAN if name == "conserves_mass" else _SQUARE)
+        if series.shape[1] < 4:
+            return True
+        rough = np.median(np.abs(np.diff(series, 3))) / (0.6745 * math.sqrt(20))
+        rise = _Change.of(series, 0.0, rise=name == "dissipates_l2").size
+        return bool(rise < 12 * rough)
+
     def demands(self, name: str) -> Finding | None:
         """The finding, if no law that differs from it could have made this data."""
         found: Finding = getattr(self, name)()
@@ -204,7 +213,7 @@ class History:
             if name == "positivity":
                 starts = History([m[:, :1] for m in self.by_field], self.noise, self.grid, True)
                 return found if self.grid.periodic and starts.positivity().holds else None
-            return found if self.grid.periodic else None
+            return found if self.grid.periodic and not self._flickers(name) else None
         if name not in ("conserves_mass", "conserves_l2"):
             return None
         change = self._change(_MEAN if name == "conserves_mass" else _SQUARE)

@@ -19,6 +19,7 @@ from xpdeval.numerics.grid import Grid
 
 _EXACT = 0.02
 _SLIGHT = 0.1
+_EVIDENT = 0.2
 _GROSS = 0.75
 _SHARP = 0.17
 _SLABS = 4
@@ -40,10 +41,16 @@ def _verdict(imbalances: Iterable[_Imbalance]) -> Finding:
     def text(one: _Imbalance) -> str:
         return f"{one.name}: imbalance {one.size:.2g} ± {one.error:.2g}"
 
-    clear = [i for i in found if i.size > _GROSS or i.size > max(_SLIGHT, 4 * i.error)]
-    if clear:
+    if clear := [i for i in found if i.size > max(_SLIGHT, 4 * i.error)]:
         return Finding(False, text(max(clear, key=lambda i: i.size / max(i.error, 1e-9))))
-    doubtful = [i for i in found if i.size > _EXACT and (i.error > _SHARP or i.size > 3 * i.error)]
+    if (largest := max(found, key=lambda i: i.size)).size > _GROSS:
+        few = "in these few patches, which may owe it to their start"
+        return Finding(False, f"{largest.name}: imbalance {largest.size:.2g} {few}")
+    doubtful = [
+        i
+        for i in found
+        if i.size > _EXACT and (i.error > _SHARP or i.size > min(2.5 * i.error, _EVIDENT))
+    ]
     if doubtful:
         return Finding(
             None,
@@ -83,9 +90,8 @@ class Pattern:
     @property
     def has_structure(self) -> bool:
         variance = float(np.mean(self._centred**2))
-        return (
-            variance > max(1.5 * self.noise**2, 1e-24 * np.mean(self.values**2))
-            and self._power.any()
+        return variance > max(1.5 * self.noise**2, 1e-24 * np.mean(self.values**2)) and bool(
+            self._power.any()
         )
 
     @cached_property

@@ -254,6 +254,9 @@ def _attribute_units(case: Case) -> dict[str, Any]:
     found = {name: field.data[name].attrs.get("units") for name in field.variables}
     for dim in (TIME, *field.space):
         found[dim] = field.data[dim].attrs.get("units")
+    if field.clock is not None:
+        named = {86400: "day", 3600: "h", 60: "min", 1: "s", 1e-3: "ms", 1e-6: "us", 1e-9: "ns"}
+        found[TIME] = named.get(field.clock.unit.value / 1e9)
     return {name: unit for name, unit in found.items() if unit is not None}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
-from xpdeval.equation.variational import is_nonlocal, net, single, slope
+from xpdeval.equation.variational import is_nonlocal, jumps, net, single, slope
 from xpdeval.metrics.physics.identities import complete_relations, vanishes
 from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, listed, show, through
 from xpdeval.metrics.physics.transformations import (
@@ -28,7 +28,9 @@ def translation(model: Model, dims: Sequence[str]) -> Finding:
     guilty = []
     for law, dim in itertools.product(model.stated, dims):
         holding = [pair for pair in law.rhs.terms if Coordinate(dim) in set(pair[0].walk())]
-        if not vanishes(slope(Sum(tuple(holding)), Coordinate(dim))):
+        varying = Sum(tuple(holding))
+        steps = any(Coordinate(dim) in set(argument.walk()) for argument in jumps(varying))
+        if steps or not vanishes(slope(varying, Coordinate(dim))):
             guilty += [show(single(*pair)) for pair in holding]
     if guilty:
         where = "time" if TIME in dims else "position"
@@ -90,8 +92,8 @@ def reversal(model: Model) -> Finding:
     return _broken(model, nearest[0], f"each reversal of time fails; the nearest, {nearest[1]},")
 
 
-def boosts(model: Model) -> tuple[list[Generator], Defect | None]:
-    """The Galilean boosts that are symmetries, and if some are wanting, the defect of a near miss.
+def boosts(model: Model) -> tuple[list[Generator], Generator | None]:
+    """The Galilean boosts that are symmetries, and if some are wanting, the nearest miss.
 
     A boost may add a constant to each field, or turn the phase of a complex one along x.
     """
@@ -113,21 +115,19 @@ def boosts(model: Model) -> tuple[list[Generator], Defect | None]:
         return symmetries, None
     wanting = [i for i in range(len(inner), len(generators)) if all(max(w) != i for w in found)]
     near = [_nearest(defects[: len(inner)], defects[index]) | {index: 1.0} for index in wanting]
-    if not any(len(weights) > 1 for weights in near):
-        return symmetries, Defect(Sum(), {})
-    return symmetries, defect_along(model, _mixed(generators, max(near, key=len)))
+    return symmetries, _mixed(generators, max(near, key=len))
 
 
 def galilean(model: Model) -> Finding:
-    symmetries, defect = boosts(model)
+    symmetries, miss = boosts(model)
     held = "; ".join(_boost_text(boost) for boost in symmetries)
-    if defect is None:
+    if miss is None:
         return _held(model, held)
-    if not defect.shares:
+    if not miss.changes:
         return Finding(
-            False,
-            "no term like u*u_x lets a shift of the field make up for a moving frame",
+            False, "no term like u*u_x lets a shift of the field make up for a moving frame"
         )
+    defect = defect_along(model, miss)
     found = _broken(model, at_fault(defect.shares, defect.total), "Galilean invariance")
     return Finding(found.holds, found.note + (f"; it keeps only: {held}" if held else ""))
 
@@ -148,31 +148,39 @@ def _boost_text(boost: Generator) -> str:
     return f"speed {speed}: unchanged by {text}{order} for any c"
 
 
+def turning(model: Model, a: str, b: str) -> tuple[Generator, Defect]:
+    """The rotation of a plane that comes nearest to a symmetry, and its defect.
+
+    Fields turn as scalars, or mix as the components of a vector if that is what it takes.
+    """
+    turn = Generator(moves={a: -Sum.of(Coordinate(b)), b: Sum.of(Coordinate(a))})
+    defect = defect_along(model, turn)
+    pairs = list(itertools.combinations([*model.unknowns, *model.given], 2))
+    if not pairs or vanishes(defect.total):
+        return turn, defect
+    mixing = [_turning(first, second, _ONE) for first, second in pairs]
+    defects = [defect_along(model, each) for each in mixing]
+    found = complete_relations([*(each.total for each in defects), defect.total])
+    if found and len(pairs) in found[-1]:
+        weights = found[-1]
+    else:
+        weights = {i: float(round(w)) for i, w in _nearest(defects, defect).items() if round(w)}
+    mixed = _mixed([*mixing, turn], weights | {len(pairs): 1.0})
+    return mixed, defect_along(model, mixed)
+
+
 def rotation(model: Model) -> Finding:
-    """Fields turn as scalars, or mix as the components of a vector if that is what it takes."""
     if len(model.dims) < 2:
         return Finding(None, "a rotation needs two space dims or more")
-    pairs = list(itertools.combinations([*model.unknowns, *model.given], 2))
-    mixing = [_turning(a, b, _ONE) for a, b in pairs]
-    mixing_defects: list[Defect] = []
-    vectors = []
+    vector: list[str] = []
     for a, b in itertools.pairwise(model.dims):
-        turn = Generator(moves={a: -Sum.of(Coordinate(b)), b: Sum.of(Coordinate(a))})
-        defect = defect_along(model, turn)
-        if vanishes(defect.total):
-            continue
-        mixing_defects = mixing_defects or [defect_along(model, each) for each in mixing]
-        found = complete_relations([*(each.total for each in mixing_defects), defect.total])
-        if found and len(pairs) in found[-1]:
-            vectors += [f"({', '.join(pairs[index])})" for index in found[-1] if index < len(pairs)]
-            continue
-        whole = {i: float(round(w)) for i, w in _nearest(mixing_defects, defect).items()}
-        defect = defect_along(model, _mixed([*mixing, turn], whole | {len(pairs): 1.0}))
-        return _broken(
-            model, at_fault(defect.shares, defect.total), f"symmetry under rotation of ({a}, {b})"
-        )
-    turning = f", with {listed(vectors)} turning as a vector" if vectors else ""
-    return _held(model, f"unchanged by every rotation of ({', '.join(model.dims)}){turning}")
+        turn, defect = turning(model, a, b)
+        if not vanishes(defect.total):
+            guilty = at_fault(defect.shares, defect.total)
+            return _broken(model, guilty, f"symmetry under rotation of ({a}, {b})")
+        vector += turn.changes
+    components = f", with ({listed(vector)}) turning as a vector" if vector else ""
+    return _held(model, f"unchanged by every rotation of ({', '.join(model.dims)}){components}")
 
 
 def _held(model: Model, note: str) -> Finding:

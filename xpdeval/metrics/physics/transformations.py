@@ -13,7 +13,7 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.real_form import real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
-from xpdeval.equation.variational import derive, net, product, single, slope, steps, tagged
+from xpdeval.equation.variational import derive, jumps, net, product, single, slope, steps, tagged
 from xpdeval.metrics.physics.model import Model, Source, show
 
 Leaf = Jet | Coordinate | Fractional
@@ -193,7 +193,10 @@ def defect_along(model: Model, generator: Generator) -> Defect:
 
     def of_sum(expression: Sum) -> Sum:
         leaves = dict.fromkeys(f for f in expression.walk() if isinstance(f, Leaf))
-        return net(product(slope(expression, f), change(f)) for f in leaves if change(f).terms)
+        parts = [product(slope(expression, f), change(f)) for f in leaves if change(f).terms]
+        # A jump that moves leaves a spike, which nothing smooth can cancel.
+        parts += [tagged(of_sum(a), f"spike {a}") for a in dict.fromkeys(jumps(expression))]
+        return net(parts)
 
     return _defect(model, of_sum)
 

@@ -104,7 +104,7 @@ class _States:
             (1, 0.4, 0.2),
             (0.3, 1, 0.4),
         )[self.shape % 6]
-        profile = mean + sum(
+        profile: Any = mean + sum(
             first * np.cos(a + rng.uniform(0, 7)) + second * np.cos(2 * a + rng.uniform(0, 7))
             for a in angles
         ) / len(angles)

@@ -1,0 +1,116 @@
+"""The trap of a small residual: a solution that satisfies its law by doing nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.registry import register_metric
+from xpdeval.metrics.result import Result
+from xpdeval.metrics.statistics import Comparison, Pair
+from xpdeval.metrics.study import Study
+
+_SKETCHES = 16
+# Shares of a variance, so a tenth and a hundredth in amplitude.
+_COLLAPSED = 1e-2
+_ALIVE = 1e-4
+
+
+@dataclass(frozen=True)
+class Activity(Comparison):
+    """Each frame's variance, and a few random projections whose variance in time is its motion."""
+
+    per_frame: ClassVar[bool] = True
+
+    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
+        # A collapsed field may still be held to the data at its edges.
+        inner = (..., *(slice(1, -1) if size > 4 else slice(None) for size in pair.grid.shape))
+        valid = np.broadcast_to(True if pair.valid is None else pair.valid, pair.reference.shape)
+        valid = valid[inner].reshape(*valid.shape[:2], -1)
+        count = valid.sum(axis=-1)
+        signs = pair.shared(self, lambda: _signs(valid.shape[-1]))
+        found = {"count": count.astype(float)}
+        for name, values in (("prediction", pair.prediction), ("reference", pair.reference)):
+            flat = values[inner].reshape(valid.shape)
+            centred = (flat - (flat.sum(axis=-1) / np.maximum(count, 1))[..., None]) * valid
+            found[name] = np.vecdot(centred, centred).real
+            found[f"{name} sketch"] = (flat.real + flat.imag) @ signs
+        return found
+
+
+def _signs(points: int) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], (points, _SKETCHES))
+
+
+class Activities(Input):
+    needs = ("data",)
+
+    @classmethod
+    def statistics(cls, study: Study, params: Mapping[str, Any]) -> tuple[Comparison]:
+        return (Activity(),)
+
+    @classmethod
+    def of(cls, case: Case, params: Mapping[str, Any]) -> xr.Dataset:
+        return case.sums(Activity())
+
+
+@register_metric(question="Q2", better="lower", suites=("physics",))
+def trivial_solution(case: Case, activity: Activities) -> Result:
+    r"""Whether the solution goes flat or stands still while the data keeps going.
+
+    .. math:: \operatorname{Var} \hat u < 0.01 \operatorname{Var} u
+
+    1 if so, in space or in time, and then a small residual means nothing: a flat field satisfies
+    most laws (Figure 4 of the paper). Otherwise 0. It is judged on the later half of the frames in
+    which the data stands above its noise, and works on predicted fields too.
+    """
+    sums: Any = activity
+    noise = max(case.study.noise[name] for name in case.variables) ** 2 * sums["count"]
+    signal = sums["reference"] - noise
+    alive = (signal > _ALIVE * signal.max("t")) & (signal > noise) & (sums["count"] > 0)
+    late = alive & (alive.cumsum("t") > alive.sum("t") / 2)
+    structure = _ratio(sums["prediction"].where(late).sum("t"), signal.where(late).sum("t"))
+
+    # A missing point would look like motion, so only the fullest frames are compared.
+    full = sums["count"] == sums["count"].max("t")
+    moved, observed = (
+        ((sketch - sketch.mean("t")) ** 2).mean(("t", "bin"))
+        for sketch in (sums[f"{name} sketch"].where(full) for name in ("prediction", "reference"))
+    )
+    floor = noise.max("t") + _ALIVE * signal.max("t").clip(min=0)
+    motion = _ratio(moved, (observed - floor).where(observed > 3 * floor))
+
+    least: Any = np.fmin(structure, motion)
+    with np.errstate(invalid="ignore"):
+        note = xr.apply_ufunc(_evidence, structure, motion, vectorize=True, output_dtypes=[object])
+    status = xr.where(least.isnull(), "undefined", "ok")
+    return Result(
+        (least < _COLLAPSED).astype(float).where(least.notnull()), status=status, note=note
+    )
+
+
+def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
+    return top / bottom.where(bottom > 0)
+
+
+def _evidence(structure: float, motion: float) -> str:
+    if np.isnan(structure) and np.isnan(motion):
+        return "the data itself has no structure or motion above its noise"
+    shares = (("late structure", structure), ("motion", motion))
+    sizes = " and ".join(
+        f"{np.sqrt(share):.2g} of its {name}" for name, share in shares if share == share
+    )
+    verdict = (
+        "it goes flat: "
+        if structure < _COLLAPSED
+        else "it stands still: "
+        if motion < _COLLAPSED
+        else ""
+    )
+    return f"{verdict}against the data, it keeps {sizes}"
