@@ -26,8 +26,7 @@ _State = Mapping[str, np.ndarray]
 # An ill-posed run has no accuracy to aim at: it only has to show whether it blows up.
 _ILL_POSED_RTOL = 1e-3
 _ILL_POSED_BUDGET_SHARE = 10
-# The run that checks a fixed step needs only to be well ahead of it.
-_CHECK_SLACK = {"etd1": 1000, "etdrk2": 10}
+_LOOSEST_CHECK = 0.03
 
 
 def start_run(
@@ -170,9 +169,19 @@ def _plain_engine(run: _Run, companion: bool, *, ill_posed: bool) -> Engine:
 
     if solver.dt is None or not companion or ill_posed:
         return spectral(solver, run.start, **paired)
-    rtol = min(solver.rtol * _CHECK_SLACK.get(solver.scheme, 0.1), 1e-2)
-    adaptive = Solver(rtol=max(rtol, 1e-13), max_evaluations=solver.max_evaluations)
+    adaptive = Solver(
+        rtol=_checking_rtol(solver, run.horizon - run.t0), max_evaluations=solver.max_evaluations
+    )
     return Checked(
         spectral(solver, run.start, companion=False),
         spectral(adaptive, {**run.start, **(run.companion_start or {})}, companion=False),
     )
+
+
+def _checking_rtol(solver: Solver, span: float) -> float:
+    """The run that checks a fixed step needs only to be well ahead of it."""
+    assert solver.dt is not None
+    order = {"etd1": 1, "etdrk2": 2}.get(solver.scheme, 4)
+    # Adaptive runs end far inside their rtol, and n steps seldom do better than n^-order.
+    rtol = 30 * (solver.dt / max(span, solver.dt)) ** order
+    return min(max(rtol, solver.rtol / 10, 1e-13), _LOOSEST_CHECK)

@@ -29,18 +29,20 @@ _FACTORIALS = np.array([float(math.factorial(n)) for n in range(_KEPT + 1)])
 _FIRST_STEP = 2.0**-9
 _AIM = 0.4
 _CACHE_BYTES = 2**25
-# Times closer than this many units are the same time, rounded differently.
-_DIGITS = 11
+# Times within one tick of a unit are the same time, rounded differently.
+_TICKS = 2.0**36
 # An error between steps does not add up as those of steps do.
 _INTERPOLATION_SLACK = 5.0
 
 
 class _Formulas(NamedTuple):
-    """In powers of the fraction of the step gone, for the past rates in order of time."""
+    """In powers of the fraction of the step gone, for the past rates in order of time.
 
-    predictor: np.ndarray
+    `step` has the predictor's rows, one for the newest rate, and one for the error.
+    """
+
+    step: np.ndarray
     corrector: np.ndarray
-    excess: np.ndarray
     extrapolation: np.ndarray
 
 
@@ -117,7 +119,8 @@ class Adams(Stepper):
             self._set(min(self._h, 0.8 * h), self.order)
 
     def at(self, times: list[float]) -> np.ndarray:
-        befores = tuple(round((self.time - time) / self._unit, _DIGITS) for time in times)
+        end, ticks = self.time, _TICKS / self._unit
+        befores = tuple([round((end - time) * ticks) / _TICKS for time in times])
         if not befores[0]:
             return super().at(times)
         # The polynomial through the last states is far the cheaper, if they are smooth enough.
@@ -197,8 +200,7 @@ class Adams(Stepper):
     def _weigh(self, steps: tuple[float, ...]) -> _Weights:
         exp, integrals = self._table(steps[-1])
         formulas, order = _formulas(steps), len(steps)
-        rows = np.vstack([formulas.predictor, formulas.corrector[-1], formulas.excess])
-        stack = mixed(rows, integrals[: order + 1])
+        stack = mixed(formulas.step, integrals[: order + 1])
         weights = _Weights(exp, stack[:order], stack[order], stack[-1], formulas.extrapolation)
         self._remember(self._cache, steps, weights)
         return weights
@@ -249,4 +251,4 @@ def _formulas(steps: tuple[float, ...]) -> _Formulas:
     corrector = np.vstack([predictor - np.outer(extrapolation, newest), newest])
     # By this much the corrector beats the one that does without the oldest rate.
     excess = newest - newton[order - 1] / newton[order - 1].sum()
-    return _Formulas(predictor, corrector, excess, extrapolation)
+    return _Formulas(np.vstack([predictor, newest, excess]), corrector, extrapolation)

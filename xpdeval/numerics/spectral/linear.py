@@ -11,6 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
+# Up to this many coefficients, the number of NumPy calls matters and their work does not.
+_SMALL = 400
 _TAYLOR_TERMS = 24
 _TAYLOR_RADIUS = 2.5
 _INVERSE_FACTORIALS = np.array([1 / math.factorial(n) for n in range(_TAYLOR_TERMS + 16)])
@@ -27,12 +29,14 @@ class Linear(Protocol):
         """The sum of a stack of functions, each times its own state."""
 
 
-def linear_operator(matrices: np.ndarray) -> Linear:
+def linear_operator(matrices: np.ndarray, rows: int) -> Linear:
     """The operator with one (variable, variable) matrix for each mode, on the last axis."""
     diagonal = np.einsum("vvk->vk", matrices)
     if np.count_nonzero(matrices) > np.count_nonzero(diagonal):
         return _Coupled(matrices)
-    return _Diagonal(diagonal) if diagonal.imag.any() else _RealDiagonal(diagonal.real)
+    if diagonal.imag.any():
+        return _Diagonal(diagonal)
+    return (_RealDiagonal if rows * diagonal.size > _SMALL else _Diagonal)(diagonal.real)
 
 
 class _Diagonal:
@@ -40,6 +44,9 @@ class _Diagonal:
         self._rates = rates[:, None, :]
 
     def phi(self, step: float, count: int) -> np.ndarray:
+        return self._table(step, count).astype(complex, copy=False)
+
+    def _table(self, step: float, count: int) -> np.ndarray:
         z = step * self._rates.ravel()
         table = np.empty((count + 1, z.size), dtype=z.dtype)
         table[0] = np.exp(z)
@@ -62,7 +69,7 @@ class _RealDiagonal(_Diagonal):
     """Acts on real and imaginary parts alike, at half the work of complex products."""
 
     def phi(self, step: float, count: int) -> np.ndarray:
-        return super().phi(step, count).repeat(2, axis=-1)
+        return self._table(step, count).repeat(2, axis=-1)
 
     def apply(self, function: np.ndarray, state: np.ndarray) -> np.ndarray:
         return (function * state.view(float)).view(complex)

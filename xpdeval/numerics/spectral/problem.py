@@ -92,7 +92,7 @@ class Problem:
         matrices = self.matrices.copy()
         if self.shift is not None:
             np.einsum("vvk->vk", matrices)[:] += self.shift[:, 0]
-        return linear_operator(matrices)
+        return linear_operator(matrices, self.rows)
 
     @cached_property
     def rest(self) -> _Rest:

@@ -10,6 +10,10 @@ import numpy as np
 from xpdeval.numerics.spectral.basis import Basis
 
 _CACHED_VALUES = 2**15
+# Measured: an FFT costs as much as a matrix product over so many modes, twice that with its
+# padding, and calling it as much as so many multiplications.
+_FEW_MODES = 24
+_CALL_IN_PRODUCTS = 80_000
 
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
@@ -54,12 +58,13 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
 def sample_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.ndarray) -> None:
     """Write states (frame, variable, row, mode) into rows of (variable, row, frame, *space)."""
     count, points = len(states), frames.shape[3:]
+    line = basis.real and len(points) == 1
     for target, coefficients in zip(frames, states.transpose(1, 2, 0, 3), strict=False):
-        if _matrix_is_quicker(basis, points, count * len(rows)):
+        if line and basis.size < _FEW_MODES + _CALL_IN_PRODUCTS / ((count + 8) * points[0]):
             matrix = _synthesis_matrix(basis.size, points[0])
             for row, own in zip(rows.tolist(), coefficients.view(float), strict=True):
                 np.matmul(own, matrix, out=target[row])
-        elif basis.real and len(points) == 1 and 2 * basis.reach[0] < points[0]:
+        elif line and 2 * basis.reach[0] < points[0]:
             padded = np.zeros((count, points[0] // 2 + 1), dtype=complex)
             for row, own in zip(rows.tolist(), coefficients, strict=True):
                 padded[:, : basis.size] = own
@@ -123,7 +128,9 @@ def _matrix_is_quicker(basis: Basis, points: tuple[int, ...], rows: int) -> bool
     """On short real lines one matrix product beats an FFT with its padding and its overhead."""
     if not basis.real or len(points) > 1:
         return False
-    return basis.size * points[0] * (rows + 2) < 80_000 + 48 * points[0] * rows
+    return (
+        basis.size * points[0] * (rows + 2) < _CALL_IN_PRODUCTS + 2 * _FEW_MODES * points[0] * rows
+    )
 
 
 @lru_cache(maxsize=16)
