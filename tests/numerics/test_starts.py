@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from xpdeval.equation import Equation
+from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.denoising import denoise, low_pass, signal_band
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps
@@ -124,3 +125,22 @@ def test_data_that_holds_no_start_is_refused():
         start_from_data(Window(np.zeros(1), {"u": np.full((1, 1, 8), np.nan)}), 0, HEAT, grid, {})
     with pytest.raises(NoStart, match="at least 2 frames"):
         start_from_data(Window(np.zeros(1), {"u": np.ones((1, 1, 8))}), 0, WAVE, grid, {})
+
+
+def test_a_noisy_start_is_bent_to_meet_its_walls():
+    grid, times = GRIDS[1], np.arange(9) * 0.1
+    clean = np.sin(grid.coordinates["x"]) * np.cos(times)[None, :, None]
+    window = Window(times, {"u": clean + 0.05 * np.random.default_rng(0).normal(size=clean.shape)})
+    walls = Boundary({"x": False}, {("u", "x"): (Dirichlet(), Dirichlet())})
+    start = start_from_data(window, 0, WAVE, grid, {"u": 0.05}, boundary=walls)
+    for state in (start.values, start.perturbed):
+        assert max(abs(values[0, [0, -1]]).max() for values in state.values()) < 1e-8
+    assert rms(start.values["u"] - clean[:, 0]) < 0.02
+
+
+def test_a_frame_of_few_points_is_left_as_it_is():
+    grid = box(38, False)
+    step = np.where(grid.coordinates["x"] > 3, 1.0, 0.1)[None, None]
+    start = start_from_data(Window(np.zeros(1), {"u": step}), 0, HEAT, grid, {"u": 0.02})
+    assert np.array_equal(start.values["u"], step[:, 0])
+    assert rms(start.perturbed["u"] - step) == pytest.approx(0.02, rel=0.3)

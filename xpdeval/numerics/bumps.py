@@ -37,6 +37,7 @@ class Bumps:
     last: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
+    nodes: int = _NODES
     _known: dict[tuple, Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -90,12 +91,7 @@ class Bumps:
             if rule in ("main", "crude"):
                 found = self._integrate(order, rule == "crude")
             else:
-                pattern = [1, -1] if rule == "period2" else [1, 1, -1, -1]
-                found = self.weights(order).copy()
-                # Counted from each bump's start, so that a periodic seam does not break the beat.
-                starts = np.repeat(self.first - _NODES, np.diff(found.indptr))
-                place = (found.indices - starts) % (len(self.points) if self.period else 2**40)
-                found.data *= np.take(pattern, place % len(pattern))
+                found = self._shifted(order, 1 if rule == "period2" else 2)
             self._known[order, rule] = found
         return self._known[order, rule]
 
@@ -107,6 +103,26 @@ class Bumps:
     def _position(self, index: np.ndarray) -> np.ndarray:
         turns, index = np.divmod(index, len(self.points))
         return self.points[index] + turns * (self.period or 0.0)
+
+    def _shifted(self, order: int, lag: int) -> Any:
+        """Weights that change sign every `lag` points, on differences that no smooth field has."""
+        from scipy.sparse import csr_array
+
+        size, plain = len(self.points), self.weights(order).tocoo()
+        first, lowest, highest = (
+            edge[plain.row] for edge in (self.first, self.lowest, self.highest)
+        )
+        # Counted from each bump's start, so that a periodic seam does not break the beat.
+        place = (plain.col - first) % size if self.period else plain.col - first
+        reach = _NODES // 2
+        inside = (place > 0) & (place < self._steps)
+        inside &= (first + place - reach >= lowest) & (first + place + reach <= highest)
+        beating = plain.data * inside * (-1.0) ** (place // lag)
+        count = 2 * reach // lag
+        taps = [(-1) ** k * math.comb(count, k) / 2**count for k in range(count + 1)]
+        columns = (np.arange(size)[:, None] + np.arange(-reach, reach + 1, lag)) % size
+        differences = _rows(np.tile(taps, (size, 1)), columns, size)
+        return csr_array((beating, (plain.row, plain.col)), shape=plain.shape) @ differences
 
     def _integrate(self, order: int, crude: bool) -> Any:
         # Derivatives beyond the bump's smoothness stay on the interpolant.
@@ -145,7 +161,7 @@ class Bumps:
     def _interpolant(self, order: int, crude: bool) -> Any:
         """Sparse (Gauss point, point): a derivative of the local polynomial through the data."""
         steps, places, _ = self._quadrature
-        count = min(_NODES, int((self.highest - self.lowest).min()) + 1)
+        count = min(self.nodes, int((self.highest - self.lowest).min()) + 1)
         count -= crude * (2 if count >= 6 else 1)
         bump = np.searchsorted(self.first, steps, side="right") - 1
         first = (steps - (count - 1) // 2).clip(self.lowest[bump], self.highest[bump] + 1 - count)
@@ -177,17 +193,23 @@ def lay_bumps(
     *,
     period: float | None = None,
     stretches: Sequence[range] | None = None,
+    noisy: bool = False,
 ) -> Bumps:
     """Bumps whose standard deviation is about `spread` points, one that far from the next.
 
     Without a period they keep inside each of the `stretches` of points, by default all of them.
     """
-    size = len(points)
+    size, gaps = len(points), np.diff(points)
+    # Polynomials of high degree through scattered points magnify noise.
+    scattered = (np.maximum(gaps[1:] / gaps[:-1], gaps[:-1] / gaps[1:]) > 1.8).any()
+    nodes = _NODES // 2 if noisy and scattered else _NODES
     if period is not None:
         steps = min(max(round(2 * spread * math.sqrt(2 * power + 3)), _FEWEST_STEPS), size)
         count = math.ceil(size / _gap(steps, power))
         first = np.rint(np.arange(count) * size / count).astype(int)
-        return Bumps(points, period, power, first, first + steps, first - 2**20, first + 2**20)
+        return Bumps(
+            points, period, power, first, first + steps, first - 2**20, first + 2**20, nodes
+        )
     stretches = [range(size)] if stretches is None else stretches
     longest = max(map(len, stretches)) - 1
     if longest < _FEWEST_STEPS:
@@ -201,7 +223,8 @@ def lay_bumps(
             shifts = np.linspace(0, slack, math.ceil(slack / _gap(steps, power)) + 1)
             first = stretch[0] + np.rint(shifts).astype(int)
             columns.append(np.broadcast_arrays(first, first + steps, stretch[0], stretch[-1]))
-    return Bumps(points, None, power, *np.concatenate(columns, axis=1))
+    first, last, lowest, highest = np.concatenate(columns, axis=1)
+    return Bumps(points, None, power, first, last, lowest, highest, nodes)
 
 
 def _rows(entries: np.ndarray, columns: np.ndarray, width: int) -> Any:

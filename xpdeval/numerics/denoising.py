@@ -20,6 +20,9 @@ from xpdeval.numerics.stencils import apply_along
 #: The last mode to keep along each axis, or None for all.
 Band = tuple[int | None, ...]
 
+#: On fewer points a front cannot be told from noise, so frames are left as they are.
+FEWEST_POINTS = 48
+
 _MOST_WALL_MODES = 512
 # How many neighbouring modes along each axis are averaged to judge the signal, by dimension.
 _NEIGHBOURHOOD = {1: 7, 2: 5, 3: 3}
@@ -41,6 +44,9 @@ def denoise(values: np.ndarray, grid: Grid, noise: float, *, seed: int = 0) -> D
 
     if noise <= 0:
         return Denoised(values, np.zeros_like(values))
+    draw = white_noise(grid.shape, values.dtype, np.random.default_rng(seed)) * noise
+    if grid.size < FEWEST_POINTS:
+        return Denoised(values, np.broadcast_to(draw, values.shape).copy())
     modes = _to_modes(values, grid)
     power = np.minimum(abs(modes / noise) ** 2, 1e8)
     leading, width = values.ndim - len(grid.axes), _NEIGHBOURHOOD[len(grid.axes)]
@@ -55,7 +61,6 @@ def denoise(values: np.ndarray, grid: Grid, noise: float, *, seed: int = 0) -> D
 
     # Signal too weak to be kept lies next to the modes that were.
     doubt = uniform_filter(maximum_filter(gain, size, mode=edges), size, mode=edges).clip(0)
-    draw = white_noise(grid.shape, values.dtype, np.random.default_rng(seed)) * noise
     error = _from_modes(np.sqrt(doubt) * _to_modes(draw, grid), grid, values.dtype)
     if modes.shape != values.shape:
         rest = values - _from_modes(modes, grid, values.dtype)

@@ -154,18 +154,19 @@ class Derivatives:
         return fractional_in_space(self(factor.operand), self.grid, factor)
 
 
-def differencing_error(levels: Iterable[np.ndarray]) -> np.ndarray:
+def differencing_error(levels: Iterable[np.ndarray], most: float = 1.0) -> np.ndarray:
     """The likely error of a (member, frame, ...) array, from its values at coarsening 0, 1 and 2.
 
-    The error is taken to shrink once more as it did from level to level, frame by frame.
+    Further steps are taken to shrink as the last did, frame by frame, and to add up to at `most`
+    so many times the last.
     """
     fine, middle, coarse = levels
     last, previous = fine - middle, middle - coarse
     axes = tuple(range(2, fine.ndim))
     new, old = (np.nansum(abs(step) ** 2, axis=axes, keepdims=True) for step in (last, previous))
     # Doubled, since fine scales make up more of each further step and shrink more slowly.
-    ratio = 2 * np.sqrt(np.divide(new, old, out=np.ones_like(new), where=old > 0))
-    return last * np.minimum(ratio, 1.0)
+    ratio = np.sqrt(np.divide(new, old, out=np.ones_like(new), where=old > 0))
+    return last * np.minimum(2 * ratio / np.maximum(1 - ratio, 1e-3), most)
 
 
 @lru_cache(maxsize=16)

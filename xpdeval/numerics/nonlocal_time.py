@@ -79,12 +79,12 @@ class TimeFractional:
 
     @cached_property
     def _exponents(self) -> np.ndarray:
-        order, chosen = self.factor.order, [*range(self._whole)]
+        order, chosen = self.factor.order, [*range(self._whole + 1)]
         for exponent in sorted(i + j * order for i in range(5) for j in range(5)):
             # Exponents that nearly coincide cannot be told apart on a few frames.
             if exponent >= order and min(abs(exponent - other) for other in chosen) > 0.09:
                 chosen.append(exponent)
-        return np.array(chosen[: min(max(self.powers, self._whole + 1), len(self.times), 5)], float)
+        return np.array(chosen[: min(max(self.powers, self._whole + 2), len(self.times), 5)], float)
 
     def _exact(self, lags: np.ndarray) -> np.ndarray:
         from scipy.special import gamma, rgamma

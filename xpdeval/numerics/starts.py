@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpdeval.equation.terms import Jet, Law
-from xpdeval.numerics.denoising import Denoised, denoise
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from xpdeval.equation.equation import Equation
 
 _REFILLS = 3
+_SLIGHT = 6.0
 _RATE_FRAMES = 2 * TIME_REACH + 1
 # The energy, over the noise's in one mode, above which a degree in time counts as signal.
 _SIGNIFICANT = 30.0
@@ -49,10 +51,12 @@ def start_from_data(
     noise: Mapping[str, float],
     *,
     seed: int = 0,
+    boundary: Boundary | None = None,
 ) -> Start:
     """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
 
     Each member is treated on its own, so the result does not depend on how they are grouped.
+    With a `boundary`, a noisy start is bent to meet its conditions, which the noise has broken.
     """
     parts: dict[str, Denoised] = {}
     notes: dict[str, None] = {}
@@ -70,17 +74,57 @@ def start_from_data(
             if not np.isfinite(values).all():
                 notes["gaps filled"] = None
             if level > 0:
-                notes[f"{name} denoised (noise {level:.2g})"] = None
+                done = "denoised" if grid.size >= FEWEST_POINTS else "on too few points to denoise"
+                notes[f"{name} {done} (noise {level:.2g})"] = None
     state = {name: part.values for name, part in parts.items()}
     if not notes:
         return Start(state, None, "")
     perturbed = {name: part.values + part.error for name, part in parts.items()}
+    if boundary is not None and boundary.conditions and any(noise.values()):
+        time = float(window.times[frame])
+        state, perturbed = (
+            _on_walls(s, equation, grid, boundary, noise, time) for s in (state, perturbed)
+        )
     return Start(state, perturbed, "start: " + ", ".join(notes))
 
 
 def state_size(law: Law) -> int:
     """How many of u, u_t, ... a start for this law must give."""
     return law.lhs.order("t") if isinstance(law.lhs, Jet) else math.ceil(law.lhs.order)
+
+
+def _on_walls(
+    state: dict[str, np.ndarray],
+    equation: Equation,
+    grid: Grid,
+    boundary: Boundary,
+    noise: Mapping[str, float],
+    time: float,
+) -> dict[str, np.ndarray]:
+    """The state meeting the walls' conditions, where a change the size of the noise is enough."""
+    from xpdeval.numerics.wall_starts import compatible_start
+
+    if grid.size < FEWEST_POINTS:
+        return state
+    bent = dict(state)
+    for law in equation.laws:
+        name, rate = law.variable, f"{law.variable}_t"
+
+        def fitted(values: np.ndarray, at: float, name: str = name) -> np.ndarray:
+            return compatible_start({name: values}, grid, boundary, equation, at)[name]
+
+        found = fitted(state[name], time)
+        change = abs(found - state[name]).max(axis=grid.array_axes, keepdims=True)
+        slight = change <= _SLIGHT * noise.get(name, 0.0)
+        if not np.iscomplexobj(found):
+            found = np.maximum(found, _lowest(state[name], grid))
+        bent[name] = np.where(slight, found, state[name])
+        if rate in state:
+            # The conditions are linear, so those on the rate follow from a moment before and after.
+            step = 1e-6 * max(abs(time), 1.0)
+            later, earlier = (fitted(s * step * state[rate], time + s * step) for s in (1, -1))
+            bent[rate] = np.where(slight, (later - earlier) / (2 * step), state[rate])
+    return bent
 
 
 def _clean(frames: np.ndarray, name: str, grid: Grid, noise: float, seed: int) -> Denoised:
@@ -93,12 +137,15 @@ def _clean(frames: np.ndarray, name: str, grid: Grid, noise: float, seed: int) -
     clean = denoise(filled, grid, noise, seed=seed)
     values = clean.values
     if noise > 0 and not np.iscomplexobj(frames):
-        # Ringing must not turn a density negative, where many equations blow up.
-        never_negative = ~(frames < 0).any(axis=grid.array_axes, keepdims=True)
-        lowest = np.where(never_negative, 0.0, -np.inf)
+        lowest = _lowest(frames, grid)
         values = np.maximum(values, lowest)
         return Denoised(values, np.maximum(values + clean.error + doubt, lowest) - values)
     return Denoised(values, clean.error + doubt)
+
+
+def _lowest(frames: np.ndarray, grid: Grid) -> np.ndarray:
+    """Zero for a frame that is nowhere negative: many equations blow up on a negative density."""
+    return np.where((frames < 0).any(axis=grid.array_axes, keepdims=True), -np.inf, 0.0)
 
 
 def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ def residual_nmse(fit: StrongFit) -> Result:
     ``protocol="paper"``, u_t is the true equation's right-hand side instead.
 
     Differencing magnifies noise, and at 1% noise this can prefer a wrong equation. The row is
-    `unresolved` when noise or differencing error makes up over half of the residual and over 1e-4
-    of the time derivative; use `weak_residual` then.
+    `unresolved` when noise or differencing error makes up over a third of the residual and over
+    1e-4 of the time derivative; use `weak_residual` then.
     """
     return _relative(fit)
 

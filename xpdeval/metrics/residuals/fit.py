@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 # Even clean data came from a solver or an instrument: no term is trusted beyond this share.
 ACCURACY = 1e-6
+# How far the estimate of the noise's variance may be off.
+_LEVEL_DOUBT = 0.07
 # A weak residual is meant to sit on its floor, which only spoils it when it is this high.
 _HIGHEST_FLOOR = {"strong": NEGLIGIBLE, "weak": 0.1}
 
@@ -82,7 +84,7 @@ class LawFit:
 
     @cached_property
     def _floor_scatter(self) -> np.ndarray:
-        return self.noise * np.sqrt(2 * (1 + 1 / max(self.draws, 1)) / self.size)
+        return self.noise * np.sqrt(2 * (1 + 1 / max(self.draws, 1)) / self.size + _LEVEL_DOUBT**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +153,7 @@ class Fit(Input):
         status, notes = "ok", note
         floor, form = self.total("floor"), self.table.form
         drowned = floor > np.maximum(
-            self.total("squared") / 2, _HIGHEST_FLOOR[form] * self.total("energy")
+            self.total("squared") / 3, _HIGHEST_FLOOR[form] * self.total("energy")
         )
         if drowned.any():
             noisy = np.sum(self.total("noise")[drowned]) > np.sum(self.total("error")[drowned])

@@ -118,9 +118,9 @@ def _triangle(tables: np.ndarray) -> np.ndarray:
         return triangles
     from scipy.linalg import get_lapack_funcs
 
-    # The recursive routine is quicker on tall tables than the one behind `numpy.linalg.qr`.
-    factorise = get_lapack_funcs("geqrt", (tables,))
+    # In place: `numpy.linalg.qr` would copy each table twice.
+    factorise = get_lapack_funcs("geqrf", (tables,))
     for cell in np.ndindex(tables.shape[:-2]):
-        factored = factorise(min(width, 32), tables[cell], overwrite_a=True)[0]
+        factored = factorise(tables[cell], overwrite_a=True)[0]
         triangles[cell] = np.triu(factored[:width])
     return triangles

@@ -127,7 +127,7 @@ class Restarts(Statistic):
                 key = (pattern, *self._margins(equation, block, segment)) if together else segment
                 alike.setdefault(key, []).append(segment)
         for segments in map(tuple, alike.values()):
-            state = tuple((law.variable, state_size(law)) for law in equation.laws)
+            state = _needs_of_start(equation, plan)
             if (state, segments) not in starts:
                 starts[state, segments] = self._start(equation, block, segments)
             start, present = starts[state, segments]
@@ -161,7 +161,17 @@ class Restarts(Statistic):
                 window.times, {k: np.where(flags, v, 0) for k, v in window.values.items()}
             )
             seed = self.plan.seed + 1000 * segment.start
-            parts.append(start_from_data(window, at, equation, grid, self.plan.noise, seed=seed))
+            parts.append(
+                start_from_data(
+                    window,
+                    at,
+                    equation,
+                    grid,
+                    self.plan.noise,
+                    seed=seed,
+                    boundary=self.plan.boundary,
+                )
+            )
             present.append(has)
         values = _stacked([part.values for part in parts])
         perturbed = _stacked([part.perturbed or part.values for part in parts])
@@ -218,6 +228,13 @@ class Restarts(Statistic):
                 for total, part in zip(sums[index], parts, strict=True):
                     cells = by_cell(np.where(valid, part, 0), self.kept, 0).sum(axis=-1)
                     total[:, own if self.kept[0] else slice(None)] += cells
+
+
+def _needs_of_start(equation: Equation, plan: Plan) -> tuple:
+    """Equations that agree in this share their starts. Walls ask more of higher orders."""
+    jets = {jet for law in equation.laws for jet in law.rhs.jets if jet.space_order > 2}
+    sizes = tuple((law.variable, state_size(law)) for law in equation.laws)
+    return sizes, frozenset(jets if plan.boundary.conditions else ())
 
 
 def _reads_the_clock(equation: Equation, plan: Plan) -> bool:

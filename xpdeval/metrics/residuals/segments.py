@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +21,9 @@ from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
 from xpdeval.metrics.residuals.tabulation import leaves
 from xpdeval.metrics.result import Result, Undefined
+from xpdeval.metrics.stream.plan import Plan
+from xpdeval.numerics.denoising import FEWEST_POINTS
+from xpdeval.numerics.solver import Solver
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -28,6 +33,7 @@ _LENGTH = 3.0
 # The share of the data's variance by which equally good runs may part within a segment.
 _PARTED = 0.25
 _START_DOUBT = 0.25
+_SOLVER_SHARE, _LOOSEST = 0.01, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,33 @@ class Restarted(Input):
             raise Undefined("a fractional derivative in time needs the past, which a restart loses")
         return cls(case, restarts)
 
+    @cached_property
+    def record(self) -> Record:
+        record = self.case.total(self.restarts)[self.case.equation]
+        if record.failure:
+            raise Undefined(f"cannot be solved: {record.failure}")
+        return record
+
+    @cached_property
+    def sums(self) -> dict[str, np.ndarray]:
+        """Those of `SUMS` per cell, and the like for the data's noise, variation and range."""
+        return _sums(self.case.study, self.case.equation, self.record, self.case.variables)
+
+    def statuses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's status and note."""
+        study, sums, notes = self.case.study, self.sums, self.record.notes
+        parted = ~(sums["apart"] <= _PARTED * np.maximum(sums["variation"], sums["squared"]))
+        choices = [sums["diverged"] > 0, (sums["unresolved"] > 0) | parted]
+        lead = self.restarts.segments[0]
+        usual = f"restarted every {lead.end - lead.start} frames"
+        if any(study.noise.values()) and study.grid.size >= FEWEST_POINTS:
+            usual += ", from denoised frames"
+        unsure = notes.get("unresolved", "the start's error outgrows a segment: pass fewer frames")
+        return (
+            np.select(choices, ["diverged", "unresolved"], "ok"),
+            np.select(choices, [notes.get("diverged", "a run blew up"), unsure], usual),
+        )
+
 
 @register_metric(question="Q1", also=("Q4",), better="lower", suites=("default",))
 def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
@@ -68,20 +101,14 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     Noise in the data adds its variance for every equation: compare with `expected`, not with 0.
     It says nothing of long-run behaviour.
     """
-    case, study = runs.case, runs.case.study
-    records: Mapping[Equation, Record] = case.total(runs.restarts)
-    record = records[case.equation]
-    if record.failure:
-        raise Undefined(f"cannot be solved: {record.failure}")
-    sums = _sums(study, case.equation, record, case.variables)
+    case, study, sums = runs.case, runs.case.study, runs.sums
     squared, energy = sums["squared"], sums["energy"]
-    diverged = sums["diverged"] > 0
     pacer = study.cached(
         ("best restarts", runs.restarts, case.variables),
-        lambda: _best(study, records, case.variables),
+        lambda: _best(study, case.total(runs.restarts), case.variables),
     )
     floor = sums["noise"] + (sums if pacer is None else pacer)["apart"]
-    floor = floor + study.solver.rtol**2 * energy
+    floor = floor + runs.restarts.plan.solver.rtol**2 * energy
 
     variance = sums["noise"] / np.maximum(sums["count"], 1)
     with np.errstate(invalid="ignore"):
@@ -90,21 +117,14 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         # A noisy start's error is part of the floor, which leaves only the doubt about its size.
         doubt = _START_DOUBT if any(study.noise.values()) else 1.0
         spread = scatter + abs(sums["other"] - squared - sums["apart"]) + doubt * sums["apart"]
-        parted = ~(sums["apart"] <= np.maximum(_PARTED * sums["variation"], _PARTED * squared))
-    unresolved = (sums["unresolved"] > 0) | (parted & (sums["count"] > 0))
-    lead = runs.restarts.segments[0]
-    usual = f"restarted every {lead.end - lead.start} frames"
-    usual += ", from denoised frames" if any(study.noise.values()) else ""
-    unsure = record.notes.get(
-        "unresolved", "the start's error outgrows a segment: pass fewer frames"
-    )
-    choices = [diverged, unresolved]
+    status, note = runs.statuses()
+    diverged = status == "diverged"
     return Result(
         labelled(study, np.where(diverged, np.inf, share(squared, energy))),
         labelled(study, np.where(diverged, np.nan, share(spread, energy))),
         labelled(study, share(floor, energy)) if study.truth is None else None,
-        labelled(study, np.select(choices, ["diverged", "unresolved"], "ok")),
-        labelled(study, np.select(choices, [record.notes.get("diverged", ""), unsure], usual)),
+        labelled(study, status),
+        labelled(study, note),
         {"bc": "data"} if study.boundary.from_data else {},
     )
 
@@ -118,9 +138,15 @@ def _sums(
     pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
     array = array.sum(axis=pooled, keepdims=True)
     sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
-    for key, levels in (("noise", probe.noise), ("variation", probe.std)):
+    ranges = study.cached("ranges", lambda: {n: _range(v) for n, v in probe.runs.values.items()})
+    for key, levels in (("noise", probe.noise), ("variation", probe.std), ("range", ranges)):
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
     return sums
+
+
+def _range(values: np.ndarray) -> float:
+    present = values[np.isfinite(values)]
+    return math.hypot(np.ptp(present.real), np.ptp(present.imag)) if present.size else math.nan
 
 
 def _best(
@@ -141,9 +167,18 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
 
     def build() -> Restarts:
         equations = [e for e in study.equations if not (study.no_trajectory or _has_memory(e))]
-        return Restarts(tuple(equations), _segments(study, frames), study.plan)
+        return Restarts(tuple(equations), _segments(study, frames), _plan(study))
 
     return study.cached(("restarts", frames), build)
+
+
+def _plan(study: Study) -> Plan:
+    """Unless the user chose a solver, it need only be far more accurate than the data."""
+    levels = [n / study.probe.std[name] for name, n in study.noise.items() if study.probe.std[name]]
+    if study.solver != Solver() or not levels:
+        return study.plan
+    rtol = min(max(_SOLVER_SHARE * min(levels), study.solver.rtol), _LOOSEST)
+    return dataclasses.replace(study.plan, solver=Solver(rtol=rtol))
 
 
 def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.metrics.residuals.memory import Memory
 from xpdeval.metrics.residuals.moments import Moments, by_cell, extended, tamed
 from xpdeval.metrics.residuals.shaking import noise_like, shifted
@@ -21,6 +22,7 @@ from xpdeval.metrics.statistics import HALO, Block
 from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 
+_SLOW_SERIES = 2.5
 _TILE_VALUES = 2**17
 _FEWEST_TILE_POINTS = 2**14
 
@@ -80,6 +82,15 @@ class Strong(Tabulation):
             column[...] = evaluate_term(term, lookup)
         return table
 
+    def _error(self, leaf: Jet | Fractional, levels: list[Derivatives]) -> np.ndarray:
+        in_time = leaf.order("t") if isinstance(leaf, Jet) else 0
+        if in_time and len(self.times) <= in_time + 1:
+            # There is no cruder rule to check it by.
+            return levels[0](leaf)
+        # On coarse frames the corrections shrink slowly, and many are still to come.
+        most = _SLOW_SERIES if in_time and not self.noisy else 1.0
+        return differencing_error((level(leaf) for level in levels), most)
+
     def _floors(
         self, block: Block, whole: Derivatives, noisy: Derivatives, crude: Any, valid: np.ndarray
     ) -> np.ndarray:
@@ -93,10 +104,9 @@ class Strong(Tabulation):
         grams = []
         for chosen in np.split(sampled, range(step, len(sampled), step)):
             levels = [whole.narrowed(chosen, coarsening=level) for level in range(3)]
-            erring = {
-                leaf: levels[0](leaf) + differencing_error(level(leaf) for level in levels)
-                for leaf in self.leaves
-            } | {leaf: values[:, chosen] for leaf, values in crude.items()}
+            erring = {leaf: levels[0](leaf) + self._error(leaf, levels) for leaf in self.leaves} | {
+                leaf: values[:, chosen] for leaf, values in crude.items()
+            }
             counted = valid[:, chosen]
             lookups = noisy.narrowed(chosen), levels[0].with_known(erring)
             changes = np.stack([self._table(lookup, counted.shape) for lookup in lookups])

@@ -21,12 +21,11 @@ from xpdeval.numerics.stencils import apply_along
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
 
-_TIME_POWER, _SPACE_POWER = 4, 8
-# A bump's standard deviation, in units of the data's scale of variation.
-_SPREAD = 1.0
+_TIME_POWER, _SPACE_POWER, _POWER_NEAR_HOLES = 4, 8, 5
 # A step this many times the usual ones near it is a break in the record.
 _BREAK = 12.0
-_CLEAR_SHARE = 0.5
+_CLEAR_SHARE = 0.2
+_LOUD = 3e-3
 
 Rules = tuple[Rule, ...]
 
@@ -108,23 +107,35 @@ def choose_supports(study: Study, width: float) -> Supports:
     stretches = scored_stretches(study)
     if max(map(len, stretches), default=0) < 2:
         raise Undefined("a weak residual needs at least two consecutive frames to score")
-    spreads = [width * _SPREAD * scale for scale in data_scales(study)]
-    time = lay_bumps(times, min(spreads[0], len(times)), _TIME_POWER, stretches=stretches)
+    spreads = [width * scale for scale in data_scales(study)]
+    noisy = any(level > _LOUD * study.probe.std[n] for n, level in study.probe.noise.items())
+    time = lay_bumps(
+        times, min(spreads[0], len(times)), _TIME_POWER, stretches=stretches, noisy=noisy
+    )
     holes = _holes(study)
-    # Narrowed until enough of them fit between the data's holes.
-    for shrink in 0.7 ** np.arange(12):
-        space = tuple(
-            lay_bumps(
-                axis.points[0] + axis.step * np.arange(axis.size) if axis.uniform else axis.points,
-                shrink * min(spread, axis.size / 8),
-                _SPACE_POWER,
-                period=axis.length if axis.periodic else None,
-            )
-            for axis, spread in zip(grid.axes, spreads[1:], strict=True)
+
+    def along(index: int, shrink: float) -> Bumps:
+        axis = grid.axes[index]
+        return lay_bumps(
+            axis.points[0] + axis.step * np.arange(axis.size) if axis.uniform else axis.points,
+            shrink * min(spreads[1 + index], axis.size / 8),
+            _SPACE_POWER if holes is None else _POWER_NEAR_HOLES,
+            period=axis.length if axis.periodic else None,
+            noisy=noisy,
         )
-        if holes is None or (_touched(space, holes) == 0).mean() >= _CLEAR_SHARE * (~holes).mean():
-            break
-    return Supports(time, space, grid.names)
+
+    indices = range(len(grid.axes))
+    widest = tuple(along(index, 1.0) for index in indices)
+    if holes is None:
+        return Supports(time, widest, grid.names)
+    # Narrowed, along one axis if that will do, until enough of them fit between the holes.
+    for shrink in 0.8 ** np.arange(20):
+        narrow = tuple(along(index, shrink) for index in indices)
+        options = [(*widest[:i], narrow[i], *widest[i + 1 :]) for i in indices]
+        for space in (*options, narrow):
+            if (_touched(space, holes) == 0).mean() >= _CLEAR_SHARE * (~holes).mean():
+                return Supports(time, space, grid.names)
+    return Supports(time, narrow, grid.names)
 
 
 def data_scales(study: Study) -> list[float]:

@@ -151,7 +151,10 @@ def _better_form(study: Study) -> str:
         return "weak"
     energies = (abs(moments.triangle) ** 2).sum(axis=0)
     for law in all_laws(study):
-        floor = quadratic(moments.grams, *combination(table, Sum.of(law.lhs) - law.rhs)).max()
+        columns, values = combination(table, Sum.of(law.lhs) - law.rhs)
+        floor = (
+            0 if moments.broken[columns].any() else quadratic(moments.grams, columns, values).max()
+        )
         if floor > NEGLIGIBLE * energies[table.columns[Term.of(law.lhs)]]:
             return "weak"
     return "strong"

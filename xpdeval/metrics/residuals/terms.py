@@ -132,7 +132,8 @@ def ubic(fit: Fit, *, residual: str = "auto", weight: float = 1.0) -> Result:
             lambda name=law.law.variable: _least_variation(study, table, name),  # type: ignore[misc]
         )
         own = _variation(study, table, law) if law.law.rhs.terms else least
-        penalties[law.law.variable] = np.where(own == least, 1.0, share(own, least))
+        with np.errstate(invalid="ignore"):
+            penalties[law.law.variable] = np.where(own == least, 1.0, share(own, least))
 
     def criterion(law: Law, deviance: Any, n: Any) -> Any:
         return bic_of(law, deviance, n) + weight * np.log(n) * penalties[law.variable]

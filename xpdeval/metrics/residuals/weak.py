@@ -30,6 +30,7 @@ from xpdeval.numerics.denoising import Band, smoothed
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps
+from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 
 Integrand = Callable[[Term], np.ndarray]
@@ -98,9 +99,10 @@ class Weak(Tabulation):
         # White noise passes the shifted rules as it does the main one.
         beyond = np.maximum(energies - (noise * (1.2 + 5 * np.sqrt(2 / size)))[..., None], 0)
         fastest, slower = beyond[..., 1::2], beyond[..., 2::2]
-        # What folds onto the test functions has a period of one sample: an octave further on.
+        # What folds onto the test functions has a period of one sample. A smooth field's spectrum
+        # falls exponentially, so twice as much on the way there as between the shifted rules.
         decay = np.divide(fastest, slower, out=np.ones_like(slower), where=slower > fastest)
-        return beyond[..., 0] + (fastest * decay).sum(axis=-1)
+        return beyond[..., 0] + (fastest * decay**2).sum(axis=-1)
 
     @cached_property
     def _uses(self) -> dict[Term, dict[Orders, list[tuple[int, complex]]]]:
@@ -120,7 +122,7 @@ class Weak(Tabulation):
     ) -> tuple[np.ndarray, np.ndarray, Memory]:
         shape, holed = own_shape(block), not is_complete(block.window)
         window, crude_window = (
-            _bridged(block, level) if holed else block.window for level in (0, 1)
+            _bridged(block.window, block.grid, level) if holed else block.window for level in (0, 1)
         )
         memory, past = memory.advanced(self, block, window, self._noises(block))
         lookup = self._lookup(block, window, past.values)
@@ -137,9 +139,11 @@ class Weak(Tabulation):
                 values = np.broadcast_to(integrand(inner), shape)
                 integrals = integrate(values if whole else np.where(valid, values, 0))
                 for orders, entries in by_orders.items():
-                    found = np.stack([integrals(orders, rule) for rule in rules])
+                    # A fractional derivative colours the noise, which would pass for folded signal.
+                    wanted = [r for r in rules if r not in aliased or not _is_nonlocal(inner)]
+                    found = np.stack([integrals(orders, rule) for rule in wanted])
                     for column, weight in entries:
-                        table[:, column] += weight * found
+                        table[: len(wanted), column] += weight * found
             return table
 
         main, crude = self.supports.rule("main"), self.supports.rule("crude")
@@ -159,7 +163,14 @@ class Weak(Tabulation):
         return np.concatenate([table[:1], *changes, table[1:]]), spoilt, memory
 
     def _noises(self, block: Block) -> Iterator[Window]:
-        return (noise_like(block, self.levels, self.seed, d) for d in range(self.draws))
+        """Gaps in them are bridged as the data's are."""
+        for draw in range(self.draws):
+            noise = noise_like(block, self.levels, self.seed, draw)
+            yield (
+                noise
+                if is_complete(block.window)
+                else _bridged(shifted(noise, block.window, 0.0), block.grid)
+            )
 
     def _shaken(
         self, block: Block, window: Window, past: Past, noise: Window, draw: int
@@ -185,13 +196,16 @@ class Weak(Tabulation):
         return raw.with_known({**known, **derived})
 
 
-def _bridged(block: Block, coarsening: int) -> Window:
-    window = block.window
+def _bridged(window: Window, grid: Grid, coarsening: int = 0) -> Window:
     values = {
-        name: bridge_gaps(array, block.grid, window.times, coarsening=coarsening)
+        name: bridge_gaps(array, grid, window.times, coarsening=coarsening)
         for name, array in window.values.items()
     }
     return Window(window.times, values)
+
+
+def _is_nonlocal(term: Term) -> bool:
+    return any(isinstance(factor, Fractional) for factor in term.walk())
 
 
 def _integrand(lookup: Lookup) -> Integrand:

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import xpdeval as xe
+
+
+@pytest.fixture
+def decay(kit):
+    t, x = kit.axes(t=np.linspace(0, 1, 11), x=kit.ring(32))
+    return np.exp(-t) * np.sin(x)
+
+
+def test_each_frame_is_scored_once_from_the_start_before_it(decay):
+    every = xe.metric("segment_nmse", frames=4)
+    curve = xe.evaluate("u_t = 2*u_xx", decay, metrics=every, by="t")
+    # The last run starts at frame 6, to be as long as the others.
+    elapsed = 0.1 * np.array([1, 2, 3, 4, 1, 2, 3, 4, 3, 4])
+    errors, energy = np.expm1(-elapsed) ** 2, np.exp(-2 * decay.t.values[1:])
+    assert curve.status[0] == "undefined"
+    assert curve.value[1:].tolist() == pytest.approx(errors, rel=1e-5)
+    whole = xe.evaluate("u_t = 2*u_xx", decay, metrics=every).value[0]
+    assert whole == pytest.approx(errors @ energy / energy.sum(), rel=1e-5)
+
+
+def test_a_blow_up_is_worst_and_leaves_the_others(decay):
+    table = xe.evaluate(["u_t = 100*u^2", "u_t = u_xx"], decay, metrics="segment_nmse")
+    assert table.status.tolist() == ["diverged", "ok"]
+    assert table.value[0] == np.inf
+    assert table.value[1] < 1e-12
+
+
+def test_rows_say_what_was_taken_from_the_data(kit):
+    data, true, *_ = kit.solution("front between walls")
+    row = xe.evaluate(true, kit.noisy(data, 0.02), metrics="segment_nmse").iloc[0]
+    assert row.label == "segment_nmse[bc=data]"
+    assert "denoised" in row.note
+
+
+def test_an_equation_with_memory_cannot_be_restarted(decay):
+    row = xe.evaluate("caputo(u, 0.5) = u_xx", decay, metrics="segment_nmse").iloc[0]
+    assert (row.status, "past" in row.note) == ("undefined", True)
+
+
+@pytest.mark.parametrize("frames", [0, 2.5, "3"])
+def test_a_bad_length_is_refused(decay, frames):
+    with pytest.raises(ValueError, match="frames must be a whole number"):
+        xe.evaluate("u_t = u_xx", decay, metrics=xe.metric("segment_nmse", frames=frames))

@@ -1,0 +1,1 @@
+"""The physics-informed information criterion, with a network or without."""
