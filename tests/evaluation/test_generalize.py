@@ -230,6 +230,28 @@ def test_a_system_in_two_dims_with_a_given_field():
     assert "b starts as in the data" in table.note["a"]
 
 
+def test_a_rough_density_is_not_bent_into_a_blow_up():
+    x = np.linspace(0, 10, 30)
+    rough = (abs(x - 5) > 2) * np.random.default_rng(0).uniform(0.3, 0.6, 30)
+    fisher = "u_t = 0.2*u_xx + 5*u*(1 - u)"
+    data = xe.simulate(fisher, xr.DataArray(rough, {"x": x}), 3 * T.values, bc="neumann")
+    table = run(
+        fisher,
+        data,
+        truth=None,
+        bc="neumann",
+        ics="amplitude",
+        bcs=["dirichlet"],
+        metrics="blow_up",
+    )
+    assert table.value.tolist() == [0, 0, 0, 0]
+
+
+def test_metrics_that_restart_or_read_the_truth():
+    table = run(horizons=[1, 2], metrics=["segment_nmse", "weak_residual", "coef_l2"])
+    assert set(table.status) == {"ok"} and (table.expected < 1e-3 * table.value).all()
+
+
 def test_a_predicted_field_is_skipped():
     table = run({"law": FASTER, "network": DATA}, horizons=[2])
     assert table.status.tolist() == ["ok", "skipped"]

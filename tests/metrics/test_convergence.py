@@ -77,7 +77,13 @@ def test_walls(bc):
     data = (np.exp(-0.2 * T) * np.sin(rod)).assign_coords(t=T, x=rod)
     table = rows("u_t = 0.2*u_xx - 0.1*u^3", data, ["conv_x", "conv_t"], bc=bc)
     assert table.value[table.index.str.contains("of=converges")].tolist() == [1, 1]
-    assert table.index.str.contains("bc=data").all() == (bc == "auto")
+    assert table.note.str.contains("pass bc=").all() == (bc == "auto")
+
+
+def test_the_noise_at_the_edges_of_an_experiment_is_not_charged_to_the_equation(shared):
+    data = xe.open_field(shared / "data" / "scratch_assay.csv")
+    table = rows("u_t = 600*u_xx + 0.05*u*(1 - u/0.0017)", data, "conv_x", by=())
+    assert table.value["conv_x[of=converges]"] == 1
 
 
 def test_two_dims():

@@ -13,7 +13,6 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.refinement import Level, Refinement, difference
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result
-from xpdeval.metrics.trials import wall_tags
 
 _NEEDS = ("data", "equation")
 # Differences below this many times the solver's tolerance are its own error in the other variable.
@@ -48,7 +47,7 @@ def conv_x(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
         factor = max(2 * factor, 1) if settled else 2 * factor
         levels.append(runs.in_space(factor))
     rows = _results(levels, floor, lambda level: {"points": "x".join(map(str, level.grid.shape))})
-    return (replace(row, tags={**row.tags, **wall_tags(case.study)}) for row in rows)
+    return _noted(rows, runs.boundary.note)
 
 
 @register_metric(question="Q4", better="lower", per_field=False, needs=_NEEDS)
@@ -76,7 +75,7 @@ def conv_t(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
         if len(steps) > 2 and levels[-1].ill_posed:
             break
     rows = _results(levels, floor, lambda level: {"dt": f"{level.spacing:.4g}"})
-    return (replace(row, tags={**row.tags, **wall_tags(case.study)}) for row in rows)
+    return _noted(rows, runs.boundary.note)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +84,10 @@ class _Step:
 
     level: Level
     change: float
+
+
+def _noted(rows: Iterator[Result], note: str) -> Iterator[Result]:
+    return (replace(row, note="; ".join(filter(None, [str(row.note), note]))) for row in rows)
 
 
 def _steps(levels: list[Level]) -> list[_Step]:
@@ -130,7 +133,9 @@ def _observed_order(steps: list[_Step], floor: float) -> Result:
     orders = [_order(*pair) for pair in pairs]
     if not orders or math.isnan(orders[-1]):
         exact = max(step.change for step in steps) <= floor
-        why = "no refinement changes the solution" if exact else "too few runs to compare"
+        why = (
+            "every change is within the solver's tolerance" if exact else "too few runs to compare"
+        )
         return Result(math.nan, math.nan, math.nan, "undefined", why)
     note = "at least: the last change is within the solver's tolerance"
     scatter = abs(orders[-1] - orders[-2]) if len(orders) > 1 else math.nan

@@ -104,7 +104,7 @@ def statistics_drift(moments: OwnMoments) -> xr.DataArray:
     drifts = []
     for field in moments.fields:
         quarters = [field.quarters(name) for name in ("count", "total", "squared")]
-        sums = np.array(quarters)
+        sums: np.ndarray = np.array(quarters)
         count, total, squared = np.concatenate([sums[:, 2:], sums.sum(1, keepdims=True)], axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
             mean, power = total / count, (squared / count).real

@@ -13,7 +13,7 @@ from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.tangent_flow import TangentFlow
-from xpdeval.metrics.trials import data_span
+from xpdeval.metrics.trials import data_span, wall_tags
 from xpdeval.simulation.run import has_memory
 
 _PRECISION = 0.03
@@ -53,7 +53,9 @@ def lyapunov(case: Case) -> Result:
     given field, must end with the data and may stay `unresolved`.
     """
     found = leading_exponent(case)
-    return Result(found.value, found.error, status=found.status, note=found.note)
+    return Result(
+        found.value, found.error, status=found.status, note=found.note, tags=wall_tags(case.study)
+    )
 
 
 def leading_exponent(case: Case) -> Exponent:

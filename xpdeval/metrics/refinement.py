@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.guessed_walls import stated_walls
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import DataDrive, State, Trial, data_span, data_start, energy
 from xpdeval.numerics.grid import Axis, Grid
@@ -79,6 +80,8 @@ class Refinement:
         self.duration = duration
         self._times = first + duration * np.arange(_FRAMES + 1) / _FRAMES
         self._start = data_start(case.study, case.equation)
+        # The data's edges are only as smooth as its own sampling, which refining would expose.
+        self.boundary = stated_walls(case.study)
         self._evaluations = 0
 
     @property
@@ -129,7 +132,7 @@ class Refinement:
         study, times = self._study, self._times
         data = DataDrive(study, adapt=lambda values: regrid(values, study.grid, grid))
         span = (float(times[0]), float(times[-1]))
-        trial = Trial.begin(self._equation, grid, study.boundary, solver, start, span, data=data)
+        trial = Trial.begin(self._equation, grid, self.boundary, solver, start, span, data=data)
         values = trial.advance(times[1:]).values
         self._evaluations += trial.engine.evaluations
         return Level(grid, spacing, values, trial.failure.note if trial.failure else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def nudged(start: np.ndarray, pattern: np.ndarray, grid: Grid, size: float) -> n
     Both are (member, *space), or broadcast to it. The start keeps its mean, its values at the walls
     and, if it has only one, its sign.
     """
-    space = {"axis": grid.array_axes, "keepdims": True}
+    space: dict[str, Any] = {"axis": grid.array_axes, "keepdims": True}
     envelope, peak = away_from_walls(grid), np.abs(start).max(**space)
     if not np.iscomplexobj(start):
         one_signed = (start.min(**space) * start.max(**space) >= 0) & (peak > 0)

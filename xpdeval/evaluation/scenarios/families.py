@@ -13,6 +13,8 @@ from xpdeval.numerics.grid import Axis, Grid
 FACTORS = (0.5, 2.0, 4.0)
 _SHIFT = 0.25  # Of the data's range.
 _HIGHEST_MODE = 5
+# Values no further below zero than this share of the peak are a density's noise.
+_NOISE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +64,8 @@ def _amplified(start: np.ndarray, factor: float) -> np.ndarray:
 
 def _shifted(own: Mapping[str, np.ndarray], seen: Mapping[str, np.ndarray]) -> Family:
     ranges = {variable: _range(seen[variable].real) for variable in own}
-    # A field that is never negative, rounding aside, is not made so.
-    signed = all(low < -1e-3 * (high - low) for low, high in ranges.values())
+    # A field that is never negative is not made so.
+    signed = all(low < 0 for low, _ in ranges.values())
     shifts = (-_SHIFT, _SHIFT) if signed else (_SHIFT, 2 * _SHIFT)
     values = {
         variable: np.stack([own[variable] + shift * (high - low) for shift in shifts])
@@ -74,6 +76,8 @@ def _shifted(own: Mapping[str, np.ndarray], seen: Mapping[str, np.ndarray]) -> F
 
 def _range(seen: np.ndarray) -> tuple[float, float]:
     low, high = float(np.nanmin(seen)), float(np.nanmax(seen))
+    if -_NOISE * high < low < 0:
+        low = 0.0
     return (low, high) if high > low else (low, low + (abs(low) or 1.0))
 
 
@@ -108,7 +112,12 @@ def _sinusoidal(grid: Grid, rng: np.random.Generator) -> np.ndarray:
     profiles = []
     for axis in grid.axes:
         waves = rng.integers(1, min(_highest_mode(axis), 3), endpoint=True)
-        profiles.append(np.sin(2 * np.pi * (waves * _position(axis) + rng.random())))
+        # A weaker, shorter wave keeps two draws from being shifts of each other.
+        main, minor = (
+            np.sin(2 * np.pi * (count * _position(axis) + rng.random()))
+            for count in (waves, waves + 1)
+        )
+        profiles.append(main + rng.uniform(0.1, 0.4) * minor)
     return _outer(profiles)
 
 

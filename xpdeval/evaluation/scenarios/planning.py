@@ -16,9 +16,10 @@ from xpdeval.evaluation.scenarios.families import FAMILIES
 from xpdeval.evaluation.scenarios.references import Model
 from xpdeval.evaluation.scenarios.scenario import Kind, Observed, Scenario, Starts
 from xpdeval.evaluation.scenarios.starts import StartReader, named
-from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls, stated_walls
+from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
+from xpdeval.metrics.guessed_walls import stated_walls
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.system import rate_name
@@ -129,7 +130,7 @@ class Planner:
 
     def _under_own_walls(self, kind: Kind, cases: dict[str, int], starts: Starts) -> Scenario:
         study, boundary = self.study, self._own_walls
-        if kind == "ic" or (study.boundary.from_data and self.model is None):
+        if kind == "ic":
             starts = fitted(starts, boundary, study)
         if self.model is not None and not (self.model.takes_walls and self.bc != "auto"):
             # A model knows its own walls, so the candidates follow its edges as they do the data's.

@@ -59,7 +59,7 @@ class StartReader:
         study, field = self.study, self.study.field
         window = study.first()
         values: dict[str, np.ndarray] = {}
-        notes = {}
+        notes: dict[str, None] = {}
         for equation in self.equations:
             start = start_from_data(
                 window,

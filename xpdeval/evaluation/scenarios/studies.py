@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
@@ -44,6 +45,11 @@ class ScenarioStudy(Study):
     def everyone(self) -> tuple[Candidate, ...]:
         truth = () if self.exact or self.true_candidate is None else (self.true_candidate,)
         return (*self.candidates, *truth)
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        """The truth's too: a metric that is not simulated may still ask what it scores."""
+        return tuple(dict.fromkeys(filter(None, (*super().equations, self.truth))))
 
     @cached_property
     def pacer(self) -> Run | None:
@@ -98,7 +104,8 @@ def derived(study: Study, **changes: Any) -> ScenarioStudy:
 
     truth = options["true_candidate"]
     options["candidates"] = tuple(map(afresh, options["candidates"]))
-    return ScenarioStudy(**options | {"true_candidate": truth and afresh(truth)})
+    options["true_candidate"] = truth and afresh(truth)
+    return ScenarioStudy(**options)
 
 
 def by_case(study: Study, cells: Cells, counts: Iterable[int]) -> list[Study]:

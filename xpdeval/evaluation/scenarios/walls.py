@@ -12,13 +12,13 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.evaluation.scenarios.starts import named
 from xpdeval.metrics.study import Study
-from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData, Neumann
+from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.grid import Grid
 from xpdeval.simulation.boundary import resolve_boundary
 
-# An edge that moves by less than this share of the field's spread, noise aside, is held fixed.
-_STEADY = 0.01
+_NEARLY_ZERO = 0.01  # Of the start's spread.
 _TAPER = 0.1  # Of the axis.
+_OVERSHOOT = 0.5  # Of the start's range.
 
 
 def default_walls(own: Starts, evolved: Iterable[str]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def default_walls(own: Starts, evolved: Iterable[str]) -> dict[str, Any]:
     for name in evolved:
         values = own.values[name].real
         nearest = float(np.clip(0.0, values.min(), values.max()))
-        nearest *= abs(nearest) > _STEADY * values.std()
+        nearest *= abs(nearest) > _NEARLY_ZERO * values.std()
         halfway = (nearest + values.flat[np.abs(values).argmax()]) / 2
         held[name] = (Dirichlet(float(f"{halfway:.4g}")), Dirichlet(float(f"{nearest:.4g}")))
     return {"dirichlet": held, "neumann": "neumann"}
@@ -55,19 +55,6 @@ def read_walls(bcs: Any, study: Study) -> dict[str, tuple[Any, Boundary]]:
     return found
 
 
-def stated_walls(study: Study) -> Boundary:
-    """The data's boundary, with a guess at any wall that would have to follow the data."""
-    boundary = study.boundary
-    if not boundary.from_data:
-        return boundary
-    conditions = {
-        key: (_guessed(study, *key, pair[0], 0), _guessed(study, *key, pair[1], -1))
-        for key, pair in boundary.conditions.items()
-    }
-    guessed = replace(boundary, conditions=conditions)
-    return replace(guessed, note=f"the data's walls were taken to be {guessed}; pass bc=")
-
-
 def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
     """The starts, changed near the walls to meet `boundary`."""
     values, grid = dict(starts.values), starts.source.grid(boundary.periodic)
@@ -78,7 +65,10 @@ def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
         from xpdeval.numerics.wall_starts import compatible_start
 
         equation = study.truth or max(study.equations, key=_order)
-        values = compatible_start(values, grid, boundary, equation, float(study.field.times[0]))
+        bent = compatible_start(values, grid, boundary, equation, float(study.field.times[0]))
+        values = {
+            name: _in_range(name, values[name], bent[name], grid, boundary) for name in values
+        }
     return replace(starts, values=values)
 
 
@@ -86,17 +76,29 @@ def _order(equation: Equation) -> int:
     return max((jet.space_order for law in equation.laws for jet in law.rhs.jets), default=0)
 
 
-def _guessed(study: Study, variable: str, dim: str, wall: Condition, end: int) -> Condition:
-    if not isinstance(wall, FromData):
-        return wall
-    probe = study.probe
-    edge = probe.runs.values[variable].take(end, axis=2 + study.field.space.index(dim))
-    edge = edge[np.isfinite(edge)]
-    slack = _STEADY * probe.std[variable] + 1.2 * probe.noise[variable]
-    if edge.size and edge.std() <= slack:
-        level = edge.mean().item()
-        return Dirichlet(0.0 if abs(level) <= slack / 10 else level)
-    return Neumann()
+def _in_range(
+    name: str, start: np.ndarray, bent: np.ndarray, grid: Grid, boundary: Boundary
+) -> np.ndarray:
+    """The bent start or, where bending overshoots, the start eased towards its walls' values.
+
+    The slope of a rough edge is mostly noise, and undoing it can make a density negative.
+    """
+    if np.iscomplexobj(bent) or bent is start:
+        return bent
+    eased = start
+    for axis, position in zip(grid.axes, grid.array_axes, strict=True):
+        for side, wall in enumerate(boundary.conditions.get((name, axis.name), ())):
+            edge = (bent if isinstance(wall, Dirichlet) else eased).take([-side], axis=position)
+            if isinstance(wall, Dirichlet) and not isinstance(wall.value, str):
+                edge = np.asarray(wall.value)
+            distance = (grid.coordinates[axis.name] - axis.bounds[side]) / axis.length
+            eased = _towards(edge, eased, distance)
+    space: dict[str, Any] = {"axis": grid.array_axes, "keepdims": True}
+    both = np.stack([start, eased])
+    low, high = both.min(**space).min(axis=0), both.max(**space).max(axis=0)
+    slack = _OVERSHOOT * (high - low)
+    floor = np.where(low >= 0, np.maximum(low - slack, -1e-9 * high), low - slack)
+    return np.where(((bent < floor) | (bent > high + slack)).any(**space), eased, bent)
 
 
 def _joined_up(values: np.ndarray, grid: Grid, dim: str) -> np.ndarray:
@@ -104,5 +106,10 @@ def _joined_up(values: np.ndarray, grid: Grid, dim: str) -> np.ndarray:
     index = grid.names.index(dim)
     axis, position = grid.axes[index], grid.array_axes[index]
     middle = values.take([0, -1], axis=position).mean(axis=position, keepdims=True)
-    inside = np.sin(np.pi * (grid.coordinates[dim] - axis.bounds[0]) / axis.length) / np.pi
-    return middle + (values - middle) * -np.expm1(-((inside / _TAPER) ** 4))
+    distance = np.sin(np.pi * (grid.coordinates[dim] - axis.bounds[0]) / axis.length) / np.pi
+    return _towards(middle, values, distance)
+
+
+def _towards(level: np.ndarray, values: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Equal to `level`, and flat, where `distance` (a share of the axis) is zero."""
+    return level - (values - level) * np.expm1(-((distance / _TAPER) ** 4))

@@ -74,7 +74,7 @@ class Network:
                 length = min(_UNROLLED_STEPS if unrolled else 1, frames - 1)
                 member = rng.integers(members, size=_BATCH).tolist()
                 frame = rng.integers(frames - length, size=_BATCH)
-                state, loss = data[member, frame.tolist()], 0.0
+                state, loss = data[member, frame.tolist()], data.new_zeros(())
                 for lead in range(1, length + 1):
                     state = self._step(state)
                     error = (state - data[member, (frame + lead).tolist()]).flatten(1)
