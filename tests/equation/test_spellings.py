@@ -87,6 +87,8 @@ READINGS = [
     ("(D_t U) = 0.5(D_x^2 U)^2*(U) - 1.0(D_x D_y U)", "u_t = 0.5*u*u_xx^2 - u_xy"),
     ("2.0(( ^2 u) d^2 x) + -1.0(ux / x)", "u_t = 4*u_x^2 + 4*u*u_xx - u_x/x"),
     ("0.5 * diff3(u1,x2) + 2.0 * add(n4(u1),x1)", "u_t = 0.5*u_yyy + 2*u^4 + 2*x"),
+    ("2.0 * Diff2(u1,x2) + 1.0 * expneg(logabs(u1))", "u_t = 2*u_yy + exp(-log(abs(u)))"),
+    ("$D_t^2 U = -1.5  + 0.25(U)(U) + -0.5(D_x U)(D_x^2 U)$", "u_tt = -1.5 + u^2/4 - u_x*u_xx/2"),
     ("square(u_x) - cube(u)/2", "u_t = u_x^2 - 0.5*u^3"),
     (
         "/ 1.0 * v{power: 1.0} * x{power: 2.0, dim: 0.0} + 0.0 = du/dx0{power: 1.0}\n"

@@ -74,7 +74,8 @@ def _expanded(base: Sum, exponent: int) -> Sum:
         return result
 
     def product(counts: Counter[int]) -> Sum:
-        ways, value, powers = math.factorial(exponent), 1.0, Counter[Factor]()
+        ways, powers = math.factorial(exponent), Counter[Factor]()
+        value: Number = 1.0
         for index, count in counts.items():
             term, coefficient = base.terms[index]
             ways //= math.factorial(count)

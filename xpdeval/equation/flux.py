@@ -15,6 +15,7 @@ from xpdeval.equation.variational import (
     single,
     slope,
     steps,
+    without_signs,
 )
 
 _PRIMITIVES = {"sin": "cos", "cos": "sin", "sinh": "cosh", "cosh": "sinh"}
@@ -75,7 +76,7 @@ def _by_homotopy(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
                     carrier = carrier.differentiated(dim, -1)
                     parts[dim].append(weight * Sum.of(carrier))
                     weight = -derive(weight, dim)
-    vector = {dim: net(sums) for dim, sums in parts.items()}
+    vector = {dim: without_signs(net(sums)) for dim, sums in parts.items()}
     rest = net([expression, *(-derive(part, dim) for dim, part in vector.items())])
     return None if rest.terms else vector
 

@@ -65,8 +65,8 @@ def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
         readings = [reading for reading in readings if len(reading) == 1]
     elif word in GREEK_NAMES and word != "pi":
         return None
-    elif exact := [r for r in readings if len(r) == 1 and "_" in word]:
-        readings = exact
+    elif "_" in word and readings and len(readings[0]) == 1:
+        readings = [reading for reading in readings if len(reading) == 1]
     if len(readings) > 1:
         for spelling in scope.field_by_spelling:
             if spelling != word and spelling in word:

@@ -43,28 +43,51 @@ def net(sums: Iterable[Sum], weights: Iterable[Number] | None = None) -> Sum:
 
 def product(left: Sum, right: Sum) -> Sum:
     spend(len(left.terms) * len(right.terms))
-    return left * right
+    return without_signs(left * right)
 
 
 def single(term: Term, value: Number = 1.0) -> Sum:
     return Sum(((term, value),))
 
 
+def without_signs(expression: Sum) -> Sum:
+    """With u*sign(u) as abs(u), and abs(u)*sign(u) as u, so that like terms meet."""
+    if not jumps(expression):
+        return expression
+    pairs = []
+    for term, value in expression.terms:
+        for factor, exponent in term.factors:
+            if isinstance(factor, Call) and factor.function == "sign" and exponent == 1:
+                plain, size = factor.argument.lone_factor, Call("abs", factor.argument)
+                for old, new in ((plain, size), (size, plain)):
+                    if old and new and dict(term.factors).get(old, 0) >= 1:
+                        term *= Term.from_powers({factor: -1, old: -1, new: 1})
+                        break
+        pairs.append((term, value))
+    return Sum.collect(pairs)
+
+
+@lru_cache(maxsize=8192)
+def effort(term: Term) -> int:
+    """Differentiating goes through every factor, and rebuilds the term for each."""
+    return sum(1 for _ in term.walk()) * len(term.factors)
+
+
 @lru_cache(maxsize=8192)
 def _term_derivative(term: Term, dim: str) -> Sum:
-    return differentiate(single(term), dim)
+    return without_signs(differentiate(single(term), dim))
 
 
 @lru_cache(maxsize=8192)
 def _term_slope(term: Term, leaf: Jet | Coordinate | Fractional) -> Sum:
-    return partial(single(term), leaf)
+    return without_signs(partial(single(term), leaf))
 
 
 def derive(expression: Sum, *dims: str) -> Sum:
     """The total derivative along each of `dims` in turn."""
     for dim in dims:
         terms = expression.terms
-        spend(sum(len(term.factors) ** 2 for term, _ in terms))
+        spend(sum(effort(term) for term, _ in terms))
         expression = net((_term_derivative(t, dim) for t, _ in terms), (c for _, c in terms))
     return expression
 
@@ -99,7 +122,22 @@ def jumps(expression: Sum | Term) -> list[Sum]:
 
 
 def has_jump(expression: Sum | Term) -> bool:
-    return bool(jumps(expression))
+    return bool(jumps(expression)) or _has_abs(expression, below=0)
+
+
+def has_kink(expression: Sum | Term) -> bool:
+    """Whether a derivative or two, as the Euler operator takes, would meet a jump."""
+    return has_jump(expression) or _has_abs(expression, below=2)
+
+
+def _has_abs(expression: Sum | Term, below: float) -> bool:
+    terms = [expression] if isinstance(expression, Term) else [t for t, _ in expression.terms]
+    return any(
+        (isinstance(factor, Call) and factor.function == "abs" and exponent < below)
+        or _has_abs(inside(factor) or Sum(), below)
+        for term in terms
+        for factor, exponent in term.factors
+    )
 
 
 def euler(density: Sum, field: Jet) -> Sum:

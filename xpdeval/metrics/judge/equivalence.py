@@ -120,6 +120,6 @@ def llm_equivalent(
         local.load()
         return _Judge(local, 0)
 
-    identity = id(model) if callable(model) else model
+    identity = id(model) if callable(model) else str(model)
     key = ("judge", identity, endpoint, api_key, timeout, retries, max_tokens, str(device))
     return case.study.cached(key, judge).answer(question(case.laws, case.true_laws))

@@ -86,10 +86,9 @@ def weighted_complexity(
 
     total = 0.0
     for law in case.laws:
-        nodes = [_term_cost(term) for term, _ in law.rhs.terms]
-        total += (len(nodes) != 1) + sum(
-            size + charge(*derivatives) for size, *derivatives in nodes
-        )
+        total += len(law.rhs.terms) != 1  # The node of the sum, or of a lone zero.
+        for size, order, fractional in (_term_cost(term) for term, _ in law.rhs.terms):
+            total += size + charge(order, fractional)
         total += charge(max(law.time_order - 1, 0), isinstance(law.lhs, Fractional))
     return total
 
