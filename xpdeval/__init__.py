@@ -21,10 +21,12 @@ _HOMES = {
     "Solver": "numerics.solver",
     "Surrogate": "simulation.surrogate",
     "catalog": "metrics.selection",
+    "compare": "reporting.comparison",
     "evaluate": "evaluation.evaluate",
     "generalize": "evaluation.generalize",
     "metric": "metrics.selection",
     "open_field": "fields.open",
+    "plot": "reporting.plot",
     "rank": "evaluation.judging.rank",
     "read_equations": "equation",
     "register_metric": "metrics.registry",
@@ -40,7 +42,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'xpdeval' has no attribute {name!r}")
-    found = getattr(importlib.import_module(f"xpdeval.{_HOMES[name]}"), name)
+    home = importlib.import_module(f"xpdeval.{_HOMES[name]}")
+    found = home if name == "plot" else getattr(home, name)
     globals()[name] = found
     return found
 

@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import pandas as pd
 
     from xpdeval.metrics.registry import Definition
+    from xpdeval.reporting.plot.data_plots import DataPlots
 
 Data = xr.DataArray | xr.Dataset
 
@@ -57,6 +60,19 @@ class Accessor:
         from xpdeval.evaluation.generalize import generalize
 
         return generalize(candidates, self._data, **options)
+
+    def report(self, candidates: Any, path: str | Path, **options: Any) -> Path:
+        """Write one self-contained HTML page; the options are those of `xpdeval.report`."""
+        from xpdeval.reporting.report import report
+
+        return report(candidates, self._data, path, **options)
+
+    @property
+    def plot(self) -> DataPlots:
+        """Plots of candidates against this data, such as `.plot.solutions(candidates)`."""
+        from xpdeval.reporting.plot.data_plots import DataPlots
+
+        return DataPlots(self._data)
 
     def properties(self, *, bc: Any = "auto", time_unit: Any = None) -> pd.DataFrame:
         """Which conservation laws and symmetries the observations themselves support."""

@@ -1,0 +1,9 @@
+"""Plots of result tables. Those that need the data are methods of `u.pdeval.plot`.
+
+Each takes `ax=`, and returns its Axes, or its Figure if it has several panels.
+"""
+
+from xpdeval.reporting.plot.dots import coefficients, curves, scenarios
+from xpdeval.reporting.plot.tables import convergence, front, scorecard
+
+__all__ = ["coefficients", "convergence", "curves", "front", "scenarios", "scorecard"]

@@ -1,0 +1,60 @@
+"""For frames that are no trajectory: the patterns that a candidate grows from noise."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xpdeval.metrics.case import Case
+from xpdeval.metrics.patterns.matching import Match, Sampling, match, sittings
+from xpdeval.metrics.result import Undefined, Unresolved
+from xpdeval.metrics.selection import metric
+from xpdeval.metrics.stream.follower import SOLVER_FAILURES
+from xpdeval.reporting.plot.reel import Film, Reel, Track
+
+
+def film_patterns(reel: Reel, film: Film, data: Film) -> None:
+    """Fill `film` from the ensemble that the pattern metrics score, in the data's units."""
+    assert film.candidate is not None
+    case = Case(film.candidate, reel.study, film.candidate.variables)
+    usual = metric("spectrum_distance").all_params
+    try:
+        found = match(case, Sampling(usual["members"], usual["roughness"], usual["wavelengths"]))
+    except (Undefined, Unresolved, *SOLVER_FAILURES) as error:
+        film.tracks, film.remark = {}, str(error)
+        return
+    if failure := found.ensemble.failure:
+        film.remark = failure.status
+    for name, track in film.tracks.items():
+        for frame, seen in zip(reel.kept, data.tracks[name].values, strict=True):
+            track.values.append(_picture(reel, found, name, frame, seen))
+        _add_spectra(track, case, found, name, reel.member)
+
+
+@np.errstate(all="ignore")
+def _picture(reel: Reel, found: Match, variable: str, frame: int, seen: np.ndarray) -> np.ndarray:
+    """The first run's periodic box, repeated to fill the data's frame."""
+    from scipy.ndimage import map_coordinates
+
+    box = found.ensemble.frames[variable][0, found.steps[frame]]
+    if not np.isfinite(box).all() or not np.isfinite(seen).any():
+        return np.full(seen.shape, np.nan)
+    step = found.ensemble.grid.axes[0].step * found.length
+    places = np.meshgrid(*(r.points / r.factor / step for r in reel.space), indexing="ij")
+    plane = box[(slice(None),) * len(places) + (0,) * (box.ndim - len(places))]
+    plane = np.abs(plane) if np.iscomplexobj(plane) else plane
+    picture = map_coordinates(plane, places, mode="grid-wrap")
+    level = np.nanmean(seen) if variable in found.centred else picture.mean()
+    picture -= picture.mean()
+    # A pattern that has died away must not be amplified back into one.
+    first = found.ensemble.frames[variable][0, 0].std()
+    if variable in found.relative and picture.std() > 0.1 * first:
+        picture *= np.nanstd(seen) / picture.std()
+    return picture + level
+
+
+def _add_spectra(track: Track, case: Case, found: Match, variable: str, member: int) -> None:
+    for sitting in case.total(sittings(case.study, variable)):
+        if sitting.member == member and (runs := found.simulated(variable, sitting)):
+            ours, _ = found.seen(variable, runs, sitting.whole)
+            track.wavenumbers = ours.wavenumbers
+            track.power, track.frames = track.power + ours.power, track.frames + 1
