@@ -45,6 +45,10 @@ KNOWN = {
     "u_t = u_xx - tanh(u)": "111 0?00 001 1011",
     "u_t = -(u^2/(u^2 + (1 - u)^2))_x": "100 0?11 111 0011",
     "u_t = -u*u_x - sign(u)": "101 0?10 001 00.1",
+    "u_t = -u*abs(u_x)": "111 0?10 001 0011",
+    "u_t = -(abs(u)*u)_x": "100 0?11 111 0011",
+    "u_t = (abs(u_x)*u_x)_x": "111 0?10 101 1011",
+    "u_t = abs(u_x)*u_xx + (tanh(u_x)*u_xx)_x": "1.. 0?.0 1.. ....",
     "u_t = sign(u)*u_xx": "110 0?10 000 ?0.?",
     "u_t = u_xx + sign(x)*u": "000 0?00 000 1011",
     "u_t = u_xx + exp(-x^2)": "010 0?00 000 1011",
@@ -204,6 +208,10 @@ def test_a_transformation_of_ones_own(row, equation, transformation, holds):
 def test_a_bad_transformation_is_refused(row, text):
     with pytest.raises(ValueError):
         row(BURGERS, "symmetry", transformation=text)
+
+
+def test_total_variation_is_not_taken_for_conserved(row):
+    assert row("u_t = u_xx", "conserves", density="abs(u_x)").status == "undefined"
 
 
 def test_scaling_gives_its_exponents(row):

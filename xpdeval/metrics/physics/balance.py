@@ -19,6 +19,7 @@ from xpdeval.equation.variational import (
     derive,
     euler,
     has_jump,
+    has_kink,
     is_nonlocal,
     net,
     obstruction,
@@ -54,6 +55,8 @@ def rate_of(model: Model, density: Sum) -> Rate:
     density = model.on_solutions(density)
     if model.has_memory and (density.degree != 1 or not all(map(is_plain, density.coefficients))):
         raise Undecided("a fractional time derivative has no chain rule, so no energy balance")
+    if any(has_kink(t) and any(j.space_order for j in t.jets) for t, _ in density.terms):
+        raise Undecided("a density with a kink in its derivatives has no classical rate")
     own = [slope(density, Coordinate(TIME))]
     multipliers = {}
     for state in ordered({base(jet) for jet in density.jets}):
@@ -96,16 +99,15 @@ def conservation(model: Model, density: Sum, grid: Grid | None = None) -> Findin
     rate = rate_of(model, density)
     explicit = explicit_part(model, rate.total)
     local = None if explicit is None else local_part(explicit, model.dims)
-    if local is None or is_nonlocal(local) or (has_jump(local) and not _smooth_flux(local, model)):
-        witness = find_witness(model, rate.total, rate.shares, either_sign=True)
-        if witness is None:
-            return Finding(None, "no flux was found, and no state in which the integral changes")
-        return Finding(False, f"it changes through {through(witness.guilty)}, from {witness.state}")
-
+    if local is None or is_nonlocal(local):
+        return _by_witness(model, rate)
     remainder = obstruction(local, model.unknowns)
     if not vanishes(remainder):
         return _with_source(model, rate, remainder)
-    # The Euler operator is blind to what does not hold the fields, such as a constant forcing.
+    # The Euler operator passes u*abs(u_x), whose source sits at the kinks.
+    if has_kink(Sum(tuple(p for p in local.terms if p[0].jets))) and not _smooth_flux(local, model):
+        return _by_witness(model, rate)
+    # It is blind as well to what does not hold the fields, such as a constant forcing.
     forcing = _at_rest(model, local)
     if not vanishes(forcing):
         forced = _forced(model, rate, forcing, grid)
@@ -141,8 +143,16 @@ def second_order_mass(model: Model, fields: tuple[str, ...], grid: Grid | None) 
     )
 
 
+def _by_witness(model: Model, rate: Rate) -> Finding:
+    witness = find_witness(model, rate.total, rate.shares, either_sign=True)
+    if witness is None:
+        return Finding(None, "no flux was found, and no state in which the integral changes")
+    cause = f" through {through(witness.guilty)}" if witness.guilty else ""
+    return Finding(False, f"it changes{cause}, from {witness.state}")
+
+
 def _smooth_flux(rate: Sum, model: Model) -> bool:
-    flux = undo_divergence(rate, model.dims)
+    flux = undo_divergence(Sum(tuple(p for p in rate.terms if p[0].jets)), model.dims)
     return flux is not None and not any(has_jump(part) for part in flux.values())
 
 

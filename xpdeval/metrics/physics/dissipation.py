@@ -18,6 +18,7 @@ from xpdeval.equation.variational import (
     derive,
     euler,
     has_jump,
+    has_kink,
     is_nonlocal,
     net,
     obstruction,
@@ -121,7 +122,7 @@ def _by_degree(model: Model, rate: Rate, reduced: Sum) -> Finding | None:
 
 def _as_squares(model: Model, density: Sum, reduced: Sum) -> Finding | None:
     """Look for squares that the rate is minus a sum of, up to a divergence."""
-    if is_nonlocal(reduced) or has_jump(reduced) or not all(term.jets for term, _ in reduced.terms):
+    if is_nonlocal(reduced) or has_kink(reduced) or not all(term.jets for term, _ in reduced.terms):
         return None
     if _singular_or_offset(reduced):
         return None

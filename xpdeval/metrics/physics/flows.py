@@ -187,7 +187,7 @@ def _along_a_line(model: Model) -> Finding:
             return Finding(False, f"{velocity} is not the gradient of a potential")
         force = net((inverse, force), (found[0].get(0, 0.0), 1.0))
         potential = undo_divergence(force, model.dims)
-        if potential is None:
+        if potential is None or has_jump(potential[dim]):
             return Finding(None, f"the potential of the velocity {show(-force)} has no simple form")
         potentials[name] = potential[dim]
     if not vanishes(_asymmetry(potentials, model.unknowns)):

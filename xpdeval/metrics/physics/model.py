@@ -12,7 +12,7 @@ from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.real_form import complex_fields, part_names, real_parts, renamed
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Sum
-from xpdeval.equation.variational import derive, net, single, steps
+from xpdeval.equation.variational import derive, net, single, steps, without_signs
 
 _MOST_NAMED = 8
 _MOST_SHOWN = 40
@@ -74,7 +74,7 @@ class Model:
             for term, value in law.rhs.terms:
                 typed = single(term, value)
                 label = show(typed) + (f" in {law.lhs}" if len(self.stated) > 1 else "")
-                parts = real_parts(typed, self.complex)
+                parts = real_parts(without_signs(typed), self.complex)
                 found.append(
                     Source(label, dict(zip(self.parts(law.variable), parts, strict=False)))
                 )

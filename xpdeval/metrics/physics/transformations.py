@@ -13,7 +13,17 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.real_form import real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
-from xpdeval.equation.variational import derive, jumps, net, product, single, slope, steps, tagged
+from xpdeval.equation.variational import (
+    derive,
+    effort,
+    jumps,
+    net,
+    product,
+    single,
+    slope,
+    steps,
+    tagged,
+)
 from xpdeval.metrics.physics.model import Model, Source, show
 
 Leaf = Jet | Coordinate | Fractional
@@ -121,6 +131,7 @@ def defect_under(model: Model, transformation: Transformation) -> Defect:
 
     def of_sum(expression: Sum) -> Sum:
         for term, _ in expression.terms:
+            spend(effort(term))
             leaves = [(f, p) for f, p in term.factors if isinstance(f, Jet | Coordinate)]
             spend(
                 int(

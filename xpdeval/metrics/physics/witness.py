@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.budget import Undecided
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
+from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Sum, Term
 from xpdeval.equation.variational import base, single
 from xpdeval.metrics.physics.model import Model, Source
 from xpdeval.metrics.physics.quadratic import multiplier
@@ -129,6 +129,22 @@ class _States:
                 raise Undecided(f"the law cannot be solved for {field} wave by wave")
         return self._spectrum(evaluate_sum(Sum(tuple(explicit)), self)) / operator
 
+    def resolves(self, density: Sum) -> np.ndarray:
+        """Per trial, whether no function turns between two points, as tanh(u_x) does if steep."""
+        smooth = np.ones(len(self.trials), bool)
+        for factor in set(density.walk()):
+            if isinstance(factor, Group) or (
+                isinstance(factor, Call) and factor.function != "sign"
+            ):
+                values = evaluate_term(
+                    Term.of(factor, -1 if isinstance(factor, Group) else 1), self
+                )
+                values = values * np.ones((len(self.trials), *[self.points] * len(self.axes)))
+                reach = np.ptp(values, axis=self.axes) + 1e-9 * np.abs(values).max(axis=self.axes)
+                for axis in self.axes:
+                    smooth &= np.abs(np.diff(values, axis=axis)).max(axis=self.axes) <= 0.4 * reach
+        return smooth
+
     def integrate(self, density: Sum) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the density per trial, and that of the magnitudes of its terms."""
         total, size = np.zeros(len(self.trials)), np.zeros(len(self.trials))
@@ -162,7 +178,8 @@ def find_witness(
                 continue
             closer = replace(states, trials=trials[likely], points=fine)
             again, _ = closer.integrate(density)
-            for index in np.flatnonzero(np.abs(again - total[likely]) < 1e-3 * np.abs(again))[:1]:
+            agree = np.abs(again - total[likely]) < 1e-3 * np.abs(again)
+            for index in np.flatnonzero(agree & closer.resolves(density))[:1]:
                 guilty = []
                 for source, share in shares.items():
                     part, part_size = closer.integrate(share)
