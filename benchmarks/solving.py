@@ -62,7 +62,7 @@ def _square(points: int = 256, length: float = 60.0) -> Iterator[Figure]:
     noise = xr.DataArray(np.random.default_rng(0).normal(size=(points, points)), {"x": x, "y": x})
     start = xe.simulate(KS_2D, noise, [0, 30], solver=xe.Solver(rtol=1e-2))[-1]
     start = xe.simulate(KS_2D, start - start.mean(), [0, 0.5])[-1]
-    data = xe.simulate(KS_2D, start.expand_dims("member"), np.linspace(0, 10, 201))
+    data = xe.simulate(KS_2D, start.expand_dims("member"), np.linspace(0, 5, 101))
 
     def stepper(dt: float) -> exponax.BaseStepper:
         return exponax.stepper.KuramotoSivashinsky(2, length, points, dt, order=4)
@@ -107,7 +107,7 @@ def _compared(
             target,
         )
 
-    default, peers = xe.Solver(), ((n, peer(n)) for n in range(1, 13))
+    default, peers = xe.Solver(), ((n, peer(n)) for n in (1, 2, 3, 4, 5, 6, 8, 12))
     yield figure(default, *next(pair for pair in peers if error(pair[1]()) <= default.rtol))
     coarse = peer(1)
     theirs, solvers = error(coarse()), (xe.Solver(rtol=10.0**-n) for n in range(2, 7))

@@ -21,6 +21,8 @@ _LAP = 250
 _LAPS_OF_A_TRIAL = 2
 _LAPS_WORTH_SAVING = 8
 _STRUGGLING_ORDER = 4
+# Adams steps cannot keep a pace of this many times the stiffest time scale.
+_HOPELESS = 3.0
 
 
 @dataclass
@@ -51,6 +53,8 @@ class Race:
         nearly_done = horizon - stepper.time < _LAPS_WORTH_SAVING * _LAP * pace
         if thriving or nearly_done or self._laps < self._patience:
             return stepper
+        if not isinstance(stepper, Adams) and pace * _stiffness(stepper) > _HOPELESS:
+            return stepper
         self._laps, self._pace_to_beat = 0, pace
         return self._rival(stepper)
 
@@ -66,6 +70,15 @@ class Race:
             rival = DoubledSteps(stiff, state, time, "etdrk4", self.longest)
         rival.evaluations = stepper.evaluations
         return rival
+
+
+def _stiffness(stepper: Stepper) -> float:
+    """The fastest rate in the rest, among the modes where the linear part does not master it."""
+    problem = stepper.problem
+    if problem.shift is None:
+        return 0.0
+    rates = np.abs(problem.shift[:, 0])
+    return float(rates[rates > np.abs(np.einsum("vvk->vk", problem.matrices))].max(initial=0))
 
 
 def _dissipates(problem: Problem) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.problem import Problem
+from xpdeval.numerics.spectral.stiffness import with_frozen
 
 # By the number of dims: the most modes to refine to, and the most as a multiple of the data's.
 _FINEST = {1: (4096, 4.0), 2: (256, 2.0), 3: (48, 1.5)}
@@ -100,7 +101,8 @@ def forced_reach(
     reach = tuple(max(m + m // 2, n, least) for m, n in pairs)
     fine = replace(problem, basis=data.reaching(reach), band=(0,) * len(reach), frozen={})
     state = fine.basis.adopt(state, problem.basis)
-    speeds = np.abs(np.einsum("vvk->vk", fine.matrices))[:, None]
+    shift = with_frozen(fine, state, now).shift
+    speeds = np.abs(np.einsum("vvk->vk", fine.matrices)[:, None] + (0 if shift is None else shift))
     durations = (until - now) / np.maximum(speeds * (until - now), 1)
     if problem.splitting.system.given:
         until = max(now, min(until, problem.given.times[-1]))
