@@ -8,8 +8,7 @@ import importlib
 from typing import Any
 
 from xpdeval import accessor as _accessor  # noqa: F401
-
-__version__ = "0.1.0"
+from xpdeval._version import __version__ as __version__
 
 _HOMES = {
     "Dirichlet": "numerics.conditions",

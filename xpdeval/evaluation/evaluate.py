@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-import xpdeval
 from xpdeval._progress import progress
+from xpdeval._version import __version__
 from xpdeval.evaluation.measure import measure
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.setting import set_up
@@ -156,5 +156,5 @@ def _record(study: Study) -> dict[str, Any]:
         "protocol": "paper" if study.paper else None,
         "scales": dict(study.scales),
         "seed": study.seed,
-        "version": xpdeval.__version__,
+        "version": __version__,
     }
