@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import xpdeval
+from xpdeval._version import __version__
 from xpdeval.cli import commands
 
 _DATA = "a file, a folder or a quoted glob that open_field reads"
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="xpdeval", description="Tells whether a discovered PDE deserves to be believed."
     )
-    parser.add_argument("--version", action="version", version=f"xpdeval {xpdeval.__version__}")
+    parser.add_argument("--version", action="version", version=f"xpdeval {__version__}")
     parser.set_defaults(run=lambda _: parser.print_help())
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,9 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
     for at in sorted(groups.values(), key=lambda at: at[0]):
         status, note, at = _summary(columns["status"][at], columns["note"][at], at)
         texts = {name: columns[name][at[0]] for name in (*_KEY, "question", "better")}
-        numbers = {name: _mean(columns[name][at]) for name in ("value", "uncertainty", "expected")}
+        numbers: dict[str, Any] = {
+            name: _mean(columns[name][at]) for name in ("value", "uncertainty", "expected")
+        }
         found[texts["candidate"]].append(Finding(**texts, **numbers, status=status, note=note))
     return found
 

@@ -28,7 +28,8 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
     It reads only the table's columns, so the table may be concatenated or read back from CSV.
     """
     standing = Standing.of(tidy(table))
-    rows, above = [], []
+    rows: list[tuple[str, int, bool, str]] = []
+    above: list[int] = []
     for group in standing.groups():
         place = len(rows) + 1
         for index in group:

@@ -42,7 +42,7 @@ class Chains:
         """Chain `state = advance(state, chunks, constant)` over `steps`; the key of its finish."""
         prefix, number = name
         previous: Any = DataNode(None, state)
-        gates = []
+        gates: list[Hashable] = []
         for index, chunks in enumerate(steps):
             if index >= _READ_AHEAD:
                 self._hold_back(chunks, until=gates[index - _READ_AHEAD])

@@ -63,6 +63,7 @@ class Ledger:
         following = Ledger()
         for entry, sums in page.sums.items():
             earlier = self._pages.get(entry)
+            pages: dict[str, tuple[np.ndarray, ...]]
             if earlier is None:
                 pages = {name: (values,) for name, values in sums.items()}
             elif plan.keeps_time(entry.comparison):

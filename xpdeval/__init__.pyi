@@ -1,0 +1,25 @@
+# The public surface. `__init__.py` loads each name from here on first use.
+from ._version import __version__ as __version__
+from .equation import Equation as Equation
+from .equation import EquationError as EquationError
+from .equation import read_equations as read_equations
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.generalize import generalize as generalize
+from .evaluation.judging.rank import rank as rank
+from .evaluation.judging.verdict import verdict as verdict
+from .fields.errors import FieldError as FieldError
+from .fields.open import open_field as open_field
+from .fields.write import write_field as write_field
+from .metrics.registry import register_metric as register_metric
+from .metrics.selection import catalog as catalog
+from .metrics.selection import metric as metric
+from .numerics.conditions import Dirichlet as Dirichlet
+from .numerics.conditions import Neumann as Neumann
+from .numerics.conditions import Robin as Robin
+from .numerics.solver import Solver as Solver
+from .reporting import plot as plot
+from .reporting.comparison import compare as compare
+from .reporting.report import report as report
+from .simulation.simulate import simulate as simulate
+from .simulation.surrogate import Surrogate as Surrogate
+from .simulation.synthetic import synthetic_sem as synthetic_sem
