@@ -158,6 +158,14 @@ def test_coarse_data_is_refined_and_then_sampled():
     np.testing.assert_allclose(found[-1], exact, atol=1e-6)
 
 
+def test_a_large_offset_costs_no_accuracy():
+    start = sampled("sin(x)", x=ring(64))
+    shifted = simulate("u_t = -(u - 30000)*u_x + 0.1*u_xx", start + 30000, [0, 2]) - 30000
+    np.testing.assert_allclose(
+        shifted, simulate("u_t = -u*u_x + 0.1*u_xx", start, [0, 2]), atol=1e-5
+    )
+
+
 def test_harmonics_of_a_short_wave_are_found_across_the_gaps():
     fine = sampled("1e-3*cos(10*x)", x=ring(640))
     coarse = sampled("1e-3*cos(x)", x=ring(64))

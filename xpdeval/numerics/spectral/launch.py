@@ -18,7 +18,7 @@ from xpdeval.numerics.spectral.race import Race
 from xpdeval.numerics.spectral.runge_kutta import DoubledSteps, FixedSteps
 from xpdeval.numerics.spectral.scales import Scales
 from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
-from xpdeval.numerics.spectral.stiffness import fastest_rate, with_frozen
+from xpdeval.numerics.spectral.stiffness import fastest_rate, with_drift, with_frozen
 
 # Errors add up over steps and modes, so each gets a share of rtol.
 _STEP_SHARE = 0.005
@@ -136,7 +136,9 @@ def _stepper(job: Job, problem: Problem, state: np.ndarray) -> Stepper:
     if not problem.splitting.fluxes:
         return FixedSteps(problem, state, 0.0, "etd1", math.inf)
     if scheme == "auto" and dt is None:
-        return _adams(job, problem, state, 0.0)
+        return _adams(
+            job, problem if problem.splitting.driven else with_drift(problem, state), state, 0.0
+        )
     problem = with_frozen(problem, state, 0.0)
     if dt is not None:
         return FixedSteps(problem, state, 0.0, "etdrk4" if scheme == "auto" else scheme, dt)

@@ -25,7 +25,8 @@ class Problem:
     Times count from `t0`. The outer `band` of modes along each axis is a margin that should stay
     empty; companions do without it. `frozen` holds constant stand-ins for the coefficients of
     derivatives in the rest, by variable and operator: they move into the linear part, where
-    their stiffness does no harm. `damping` is the rate of an artificial viscosity at the last mode.
+    their stiffness does no harm. `drift` does the same for transport by a large mean, and never
+    changes. `damping` is the rate of an artificial viscosity at the last mode.
     """
 
     splitting: Splitting
@@ -36,6 +37,7 @@ class Problem:
     t0: float
     given: GivenFields
     frozen: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
+    drift: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
     damping: float = 0.0
 
     @property
@@ -79,11 +81,11 @@ class Problem:
 
     @cached_property
     def shift(self) -> np.ndarray | None:
-        """What `frozen` moves from the rest to the linear part: (variable, 1, mode)."""
-        if not self.frozen:
+        """What `frozen` and `drift` move from the rest to the linear part: (variable, 1, mode)."""
+        if not self.frozen and not self.drift:
             return None
         shift = np.zeros(self.masses.shape, dtype=complex)
-        for (target, operator), coefficient in self.frozen.items():
+        for (target, operator), coefficient in {**self.frozen, **self.drift}.items():
             shift[target] += coefficient * self.basis.symbol(operator)
         return (shift / self.masses)[:, None]
 

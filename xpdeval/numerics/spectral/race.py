@@ -75,7 +75,7 @@ class Race:
 def _stiffness(stepper: Stepper) -> float:
     """The fastest rate in the rest, among the modes where the linear part does not master it."""
     problem = stepper.problem
-    if problem.shift is None:
+    if problem.shift is None or not problem.frozen:
         return 0.0
     rates = np.abs(problem.shift[:, 0])
     return float(rates[rates > np.abs(np.einsum("vvk->vk", problem.matrices))].max(initial=0))

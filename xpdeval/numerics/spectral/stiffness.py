@@ -21,6 +21,7 @@ from xpdeval.numerics.spectral.splitting import (
 
 _NUDGE = 1e-6
 _MARGIN = 0.5
+_STEADY = 3.0
 
 
 @lru_cache(maxsize=256)
@@ -62,6 +63,21 @@ def with_frozen(
         drift = abs(centre - problem.frozen.get((target, operator), 0))
         stale |= drift > 0.1 * spread + 0.02 * abs(centre)
     return replace(problem, frozen=frozen) if stale else problem
+
+
+def with_drift(problem: Problem, state: np.ndarray) -> Problem:
+    """The problem with a constant for each speed that hardly varies, as u's does near 300 K."""
+    splitting, drift = problem.splitting, {}
+    values = problem.pointwise(state, 0.0)
+    for target, (name, rest) in enumerate(
+        zip(splitting.system.variables, splitting.rest, strict=True)
+    ):
+        for operator in operators_in(rest):
+            if field_of(operator) == name and order_of(operator) == 1:
+                speeds = _slope(rest, operator, values).real
+                if abs(speeds.mean()) > _STEADY * np.ptp(speeds):
+                    drift[target, operator] = complex(speeds.mean())
+    return replace(problem, drift=drift)
 
 
 def fastest_rate(problem: Problem, state: np.ndarray, time: float) -> float:
