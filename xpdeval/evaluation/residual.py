@@ -65,7 +65,7 @@ def _of_law(law: Law, field: Field, grid: Grid) -> Any:
     chunks = [arrays[0].chunks[axis] if at == axis else -1 for at in range(times.ndim)]
     arrays = [da.from_array(times, chunks=tuple(chunks)), *arrays]
     meta = np.empty((0,) * times.ndim, dtype)
-    depth = {axis: TIME_REACH if len(chunks[axis]) > 1 else 0}
+    depth = {axis: TIME_REACH if arrays[0].numblocks[axis] > 1 else 0}
     arrays = [da.overlap.overlap(array, depth, "none") for array in arrays]
     wide = da.map_blocks(compute, *arrays, chunks=arrays[1].chunks, meta=meta)
     return da.overlap.trim_internal(wide, depth, "none")

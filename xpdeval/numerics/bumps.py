@@ -17,8 +17,7 @@ from xpdeval.numerics.stencils import stencil_weights
 Rule = Literal["main", "crude", "period2", "period4"]
 
 _NODES = 8
-_FEWEST_STEPS = 12
-_SPACING = 1.0
+_FEWEST_STEPS, _FINE_STEPS = 12, 80
 _MOST_DENSE = 200
 
 
@@ -73,6 +72,10 @@ class Bumps:
         steps = np.diff(self.points)
         even = np.ptp(steps) <= 1e-2 * steps.mean()
         return bool(even and self._steps >= _FEWEST_STEPS)
+
+    @property
+    def is_fine(self) -> bool:
+        return self._even and self._steps >= _FINE_STEPS
 
     @cached_property
     def reach(self) -> Any:
@@ -235,4 +238,4 @@ def _rows(entries: np.ndarray, columns: np.ndarray, width: int) -> Any:
 
 
 def _gap(steps: int, power: int) -> float:
-    return max(_SPACING * steps / 2 / math.sqrt(2 * power + 3), 2.0)
+    return max(steps / 2 / math.sqrt(2 * power + 3), 2.0)

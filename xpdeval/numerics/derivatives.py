@@ -151,6 +151,9 @@ class Derivatives:
 
         if factor.dim == "t":
             raise ValueError(f"{factor} depends on the whole past, which a window does not hold.")
+        along = [axis for axis in self.grid.axes if factor.dim in (None, axis.name)]
+        if any(axis.size <= max(math.ceil(factor.order), 2) for axis in along):
+            return np.full_like(self(factor.operand), np.nan)
         return fractional_in_space(self(factor.operand), self.grid, factor)
 
 

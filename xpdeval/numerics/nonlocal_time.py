@@ -45,6 +45,9 @@ class TimeFractional:
     ) -> tuple[History, np.ndarray]:
         """The derivative on frames `own` of (member, frame, ...) values that begin at `first`."""
         lags = (self.times - self.times[0])[first : first + values.shape[1]]
+        if self.factor.side == "right" or self._whole >= min(len(self.times), 5):
+            # It depends on the future, or on more frames than there are.
+            return History(np.empty(0), np.empty(0)), np.full_like(values[:, own], np.nan)
         series = np.moveaxis(values, 1, 0).reshape(len(lags), -1)
         # The powers ride along as further series, which shows the rule's error on each.
         basis = (lags[:, None] / self._unit) ** self._exponents
@@ -84,6 +87,9 @@ class TimeFractional:
             # Exponents that nearly coincide cannot be told apart on a few frames.
             if exponent >= order and min(abs(exponent - other) for other in chosen) > 0.09:
                 chosen.append(exponent)
+        # The last place goes to the next whole power, or smooth data would pass for singular.
+        if min(abs(self._whole + 1 - other) for other in chosen[:4]) > 0.09:
+            chosen.insert(4, self._whole + 1)
         return np.array(chosen[: min(max(self.powers, self._whole + 2), len(self.times), 5)], float)
 
     def _exact(self, lags: np.ndarray) -> np.ndarray:

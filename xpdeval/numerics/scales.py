@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def _some_lines(sample: np.ndarray, axis: int) -> np.ndarray:
     count = moved[0].size
     wanted = min(count, max(_MOST_VALUES // len(moved), 16))
     chosen = np.random.default_rng(0).choice(count, wanted, replace=False)
-    return np.ascontiguousarray(moved[(slice(None), *np.unravel_index(chosen, moved.shape[1:]))])
+    index: Any = (slice(None), *np.unravel_index(chosen, moved.shape[1:]))
+    return np.ascontiguousarray(moved[index])
 
 
 def _mean_square(arrays: Sequence[np.ndarray]) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 import xpdeval as xe
 from xpdeval.metrics.stream import plan
@@ -77,6 +78,23 @@ def test_coarse_frames_are_not_charged_to_the_law(public, every):
     assert "differencing" in strong.note
     assert strong.expected / 3 < strong.value < 2 * strong.expected
     assert weak.value < min(2 * weak.expected, strong.value)
+
+
+@pytest.mark.parametrize("kind", ["blurred", "8-bit", "multiplicative"])
+def test_noise_that_is_not_white_is_not_charged_to_the_law(public, kind):
+    data, rng = public["burgers"][0], np.random.default_rng(0)
+    static = rng.standard_normal(data.shape)
+    spoilt = {
+        "blurred": data + 0.01 * gaussian_filter(static, (0, 1.5), mode="wrap"),
+        "8-bit": (255 * data).round() / 255,
+        "multiplicative": data * (1 + 0.05 * static),
+    }[kind]
+    table = xe.evaluate([TRUE, WRONG], spoilt, metrics=[*RESIDUALS, "segment_nmse"])
+    excess = (table.value - table.expected) / table.uncertainty
+    assert table.status[:3].tolist() == ["unresolved", "ok", "ok"]
+    assert (excess[:3] < 3).all()
+    assert table.value[4] > 10 * table.expected[4]
+    assert excess[5] > 2
 
 
 def test_values_in_closed_form(kit):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def observe(study: Study, member: int) -> Observations:
     for first in range(0, len(field.times), step):
         members, block = slice(member, member + 1), slice(first, first + step)
         window, inside = field.window(members, block), (frames >= first) & (frames < first + step)
-        where = (0, frames[inside] - first, *np.unravel_index(points[inside], grid.shape))
+        where: Any = (0, frames[inside] - first, *np.unravel_index(points[inside], grid.shape))
         scored = study.training.scored(members, block, len(grid.axes))
         for name, values in window.values.items():
             columns[name][inside] = values[where]

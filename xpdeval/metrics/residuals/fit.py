@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import xarray as xr
 from xpdeval.equation.terms import Law, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.tables import (
     NEGLIGIBLE,
     combination,
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 
 # Even clean data came from a solver or an instrument: no term is trusted beyond this share.
 ACCURACY = 1e-6
+_LARGEST_COEFFICIENT = 1e80
+# Noise puts about this much more into a time derivative than into its last correction.
+_JITTER_GAIN = 4.0
 # How far the estimate of the noise's variance may be off.
 _LEVEL_DOUBT = 0.07
 # A weak residual is meant to sit on its floor, which only spoils it when it is this high.
@@ -78,7 +82,7 @@ class LawFit:
         squared = np.maximum(self.squared, self.floor + np.finfo(float).tiny)
         random = 2 * np.sqrt(self.size * (self.noise / squared) * (self.misfit / squared))
         # Smaller coefficients let less noise through, which passes for a better fit.
-        shrinkage = self.size * self.noise / squared * np.minimum(share(self.noise, self.energy), 1)
+        shrinkage = self.size * self.noise / squared * np.fmin(share(self.noise, self.energy), 1)
         systematic = 2 * self.size * np.log1p(np.sqrt(self.error / squared))
         return np.hypot(random, 2.0 * (self.noise > 0)) + shrinkage / 2 + systematic
 
@@ -122,9 +126,7 @@ class Fit(Input):
         case, table = self.case, self.table
         case.total(table)
         return [
-            case.cached(
-                ("fit", table, law.variable), lambda law=law: fit_law(case.study, table, law)
-            )  # type: ignore[misc]
+            case.cached(("fit", table, law.variable), partial(fit_law, case.study, table, law))
             for law in case.equation.laws
             if law.variable in case.variables
         ]
@@ -197,13 +199,20 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         raise Undefined(f"no {what} fits between the missing values and the training part")
     if len(study.field.times) <= law.time_order // 1:
         raise Undefined(f"{law.lhs} needs more than the data's {len(study.field.times)} frame(s)")
+    for jet in law.rhs.jets:
+        walled = (axis for axis in study.grid.axes if not axis.periodic)
+        sizes = {"t": len(study.field.times)} | {axis.name: axis.size for axis in walled}
+        if any(order >= sizes.get(dim, order + 1) for dim, order in jet.orders):
+            raise Undefined(f"the data has too few points for {jet}")
     columns, values = combination(table, response - law.rhs)
-    broken = moments.broken[..., columns].any(axis=-1)
+    broken = np.asarray(moments.broken[..., columns].any(axis=-1))
     if broken[moments.count > 0].all():
         term = table.terms[
             columns[moments.broken[..., columns].reshape(-1, len(columns)).any(0)][0]
         ]
         raise Undefined(f"{term} is not finite on this data, or cannot be taken from it")
+    if abs(values).max(initial=0) > _LARGEST_COEFFICIENT:
+        raise Undefined("a coefficient is so large that the residual overflows")
     count = np.where(broken, 0, moments.count)
     size = np.maximum(count * table.independence, 1.0)
     scaled = moments.triangle[..., columns] * values
@@ -213,6 +222,8 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         noise = energies[..., : table.draws].mean(axis=-1)
     if energies.shape[-1]:
         error = table.sampling_error(energies[..., table.draws :], noise, size)
+        if table.form == "strong" and jitter(study, law.variable):
+            error = _JITTER_GAIN * error
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)

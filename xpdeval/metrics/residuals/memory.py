@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ class Past:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    histories: Mapping[Hashable, Any] = field(default_factory=dict)
+    histories: Mapping[tuple[int, Fractional], Any] = field(default_factory=dict)
 
     def advanced(
         self, table: Tabulation, block: Block, window: Window, noises: Iterable[Window]

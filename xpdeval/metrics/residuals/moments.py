@@ -13,8 +13,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-# Squares of larger values overflow.
-_LARGEST = 1e120
+# With a large coefficient, squares of larger values overflow.
+_LARGEST = 1e65
 _LONG_TABLE = 2048
 
 

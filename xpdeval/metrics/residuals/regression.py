@@ -74,7 +74,8 @@ def regress(table: Tabulation, cell: Moments, lhs: Sum, columns: np.ndarray) -> 
     misfit = max(squared - noise * (1 + 2 * np.sqrt(2 / size)) - error, 0.0)
     pulls = cell.crosses[:, columns[:, None], used] @ values
     moves = (pulls @ whiten.conj() * gains) @ whiten.T
-    variance = (abs(moves) ** 2).sum(axis=0) / max(len(moves), 1)
+    # Less two, as for Student's t: this variance is itself an estimate.
+    variance = (abs(moves) ** 2).sum(axis=0) / max(len(moves) - 2, 1)
     variance += inverse * (error + misfit / max(size - len(columns), 1.0))
     return Regression(
         coefficients, np.where(ambiguous, np.nan, np.sqrt(variance)), inverse, noisy, squared

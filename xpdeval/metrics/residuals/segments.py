@@ -16,6 +16,7 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.fit import labelled, share
+from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.memory import remembers
 from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
@@ -68,7 +69,7 @@ class Restarted(Input):
 
     @cached_property
     def sums(self) -> dict[str, np.ndarray]:
-        """Those of `SUMS` per cell, and the like for the data's noise, variation and range."""
+        """Per cell: the `SUMS`, and the like for the data's noise, jitter, variation and range."""
         return _sums(self.case.study, self.case.equation, self.record, self.case.variables)
 
     def statuses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +81,8 @@ class Restarted(Input):
         usual = f"restarted every {lead.end - lead.start} frames"
         if any(study.noise.values()) and study.grid.size >= FEWEST_POINTS:
             usual += ", from denoised frames"
+        if any(jitter(study, name) for name in self.case.variables):
+            usual += "; the data's noise is not white, so its floor is rough"
         unsure = notes.get("unresolved", "the start's error outgrows a segment: pass fewer frames")
         return (
             np.select(choices, ["diverged", "unresolved"], "ok"),
@@ -107,8 +110,11 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         ("best restarts", runs.restarts, case.variables),
         lambda: _best(study, case.total(runs.restarts), case.variables),
     )
-    floor = sums["noise"] + (sums if pacer is None else pacer)["apart"]
-    floor = floor + runs.restarts.plan.solver.rtol**2 * energy
+    pacer = sums if pacer is None else pacer
+    # It is in the frames and in the starts alike, unless the best equation shows it to be less.
+    coloured = np.fmin(2 * sums["jitter"], np.maximum(pacer["squared"] - sums["noise"], 0))
+    floor = sums["noise"] + pacer["apart"] + coloured
+    floor = floor + runs.restarts.plan.solver.rtol**2 * sums["variation"]
 
     variance = sums["noise"] / np.maximum(sums["count"], 1)
     with np.errstate(invalid="ignore"):
@@ -117,6 +123,7 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         # A noisy start's error is part of the floor, which leaves only the doubt about its size.
         doubt = _START_DOUBT if any(study.noise.values()) else 1.0
         spread = scatter + abs(sums["other"] - squared - sums["apart"]) + doubt * sums["apart"]
+        spread = spread + coloured / 2
     status, note = runs.statuses()
     diverged = status == "diverged"
     return Result(
@@ -139,7 +146,9 @@ def _sums(
     array = array.sum(axis=pooled, keepdims=True)
     sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
     ranges = study.cached("ranges", lambda: {n: _range(v) for n, v in probe.runs.values.items()})
-    for key, levels in (("noise", probe.noise), ("variation", probe.std), ("range", ranges)):
+    jitters = {name: jitter(study, name) for name in variables}
+    sizes = {"noise": probe.noise, "jitter": jitters, "variation": probe.std, "range": ranges}
+    for key, levels in sizes.items():
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
     return sums
 
@@ -174,7 +183,7 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
 
 def _plan(study: Study) -> Plan:
     """Unless the user chose a solver, it need only be far more accurate than the data."""
-    levels = [n / study.probe.std[name] for name, n in study.noise.items() if study.probe.std[name]]
+    levels = [n / study.probe.rms[name] for name, n in study.noise.items() if study.probe.std[name]]
     if study.solver != Solver() or not levels:
         return study.plan
     rtol = min(max(_SOLVER_SHARE * min(levels), study.solver.rtol), _LOOSEST)

@@ -23,7 +23,7 @@ from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 
 _SLOW_SERIES = 2.5
-_TILE_VALUES = 2**17
+_TILE_VALUES = 2**18
 _FEWEST_TILE_POINTS = 2**14
 
 
@@ -77,7 +77,7 @@ class Strong(Tabulation):
         return np.maximum(energies.sum(axis=-1) - noise, 0)
 
     def _table(self, lookup: Lookup, shape: tuple[int, ...]) -> np.ndarray:
-        table = np.empty((len(self.terms), *shape), self.dtype)
+        table: np.ndarray = np.empty((len(self.terms), *shape), self.dtype)
         for column, term in zip(table, self.terms, strict=True):
             column[...] = evaluate_term(term, lookup)
         return table

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.result import Undefined
 from xpdeval.numerics.bumps import Bumps, Rule, lay_bumps
 from xpdeval.numerics.by_parts import Orders
@@ -45,7 +46,8 @@ class Supports:
         return math.prod(map(len, self.axes))
 
     def rule(self, rule: Rule) -> Rules:
-        return (rule,) * len(self.axes)
+        """Along each axis; a finely sampled one has no error worth the time to estimate."""
+        return (rule, *("main" if bumps.is_fine else rule for bumps in self.space))
 
     @cached_property
     def aliased(self) -> list[Rules]:
@@ -54,7 +56,7 @@ class Supports:
         return [
             tuple(shift if other is bumps else "main" for other in self.axes)
             for bumps in self.axes
-            if bumps.can_alias
+            if bumps.can_alias and (bumps is self.time or not bumps.is_fine)
             for shift in shifts
         ]
 
@@ -144,8 +146,9 @@ def data_scales(study: Study) -> list[float]:
     def measure() -> list[float]:
         probe = study.probe
         samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in study.field.evolving}
+        levels = {name: math.hypot(probe.noise[name], jitter(study, name)) for name in samples}
         return [
-            min(variation_scale(parts, axis, probe.noise[name]) for name, parts in samples.items())
+            min(variation_scale(parts, axis, levels[name]) for name, parts in samples.items())
             for axis in range(1, 2 + len(study.grid.axes))
         ]
 

@@ -142,8 +142,8 @@ def _better_form(study: Study) -> str:
     )
     parts = []
     for run, frames in ((0, slice(count)), (-1, slice(-count, None))):
-        values = {name: array[run, frames][None] for name, array in runs.values.items()}
-        window = Window(runs.times[run, frames], values)
+        arrays = {name: array[run, frames][None] for name, array in runs.values.items()}
+        window = Window(runs.times[run, frames], arrays)
         block = Block(window, slice(0, count), 0, slice(0, 1), np.ones((), bool), study.grid)
         parts.append(trial.finish(trial.update(None, block)))
     moments = Moments.joined(parts, 0).pooled(0)[(0,) * parts[0].count.ndim]
@@ -152,9 +152,10 @@ def _better_form(study: Study) -> str:
     energies = (abs(moments.triangle) ** 2).sum(axis=0)
     for law in all_laws(study):
         columns, values = combination(table, Sum.of(law.lhs) - law.rhs)
-        floor = (
-            0 if moments.broken[columns].any() else quadratic(moments.grams, columns, values).max()
-        )
+        if moments.broken[columns].any():
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            floor = quadratic(moments.grams, columns, values).max()
         if floor > NEGLIGIBLE * energies[table.columns[Term.of(law.lhs)]]:
             return "weak"
     return "strong"

@@ -91,7 +91,8 @@ def computable(
         if isinstance(leaf, Fractional) and leaf.dim != "t":
             nothing = Window(np.zeros(1), {jet.field: np.zeros((1, 1, *lookup.grid.shape))})
             plain = dataclasses.replace(leaf, operand=Jet(jet.field))
-            valid = valid & np.isfinite(Derivatives(lookup.grid, nothing)(plain))
+            regular = np.isfinite(Derivatives(lookup.grid, nothing)(plain))
+            valid = valid & (regular if regular.any() else True)
         elif isinstance(leaf, Fractional) and leaf.kind == "riemann_liouville":
             valid = valid & (lookup(Coordinate("t")) > origin)
     return valid

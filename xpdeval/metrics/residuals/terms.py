@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,7 +130,7 @@ def ubic(fit: Fit, *, residual: str = "auto", weight: float = 1.0) -> Result:
     for law in fit.laws:
         least = study.cached(
             ("least variation", table, law.law.variable),
-            lambda name=law.law.variable: _least_variation(study, table, name),  # type: ignore[misc]
+            partial(_least_variation, study, table, law.law.variable),
         )
         own = _variation(study, table, law) if law.law.rhs.terms else least
         with np.errstate(invalid="ignore"):
@@ -148,7 +149,9 @@ def refitted(study: Study, table: Tabulation, law: LawFit) -> Regression:
 
     def over_cells() -> Regression:
         shape = (*law.count.shape, len(columns))
-        arrays = [np.full(shape, np.nan, kind) for kind in (table.dtype, float, float, float)]
+        arrays: list[np.ndarray] = [
+            np.full(shape, np.nan, kind) for kind in (table.dtype, float, float, float)
+        ]
         squared = np.full(law.count.shape, np.nan)
         for cell in map(tuple, np.argwhere(law.count > 0) if len(columns) else ()):
             found = regress(table, moments[cell], response, columns)

@@ -149,18 +149,24 @@ class Weak(Tabulation):
         main, crude = self.supports.rule("main"), self.supports.rule("crude")
         plain = _integrand(lookup)
         table = tabulate(plain, [main, crude, *aliased])
-        if holed or any(not isinstance(leaf, Jet) or leaf.orders for leaf in self.leaves):
+        if holed or any(map(self._may_err, self.leaves)):
             rough = self._lookup(block, crude_window, past.crude, coarsening=1)
             table[1] = tabulate(_with_fallback(_integrand(rough), plain), [crude])[0]
         table[1] -= table[0]
         changes = []
         for draw, noise in enumerate(self._noises(block)):
             up, down = (_integrand(side) for side in self._shaken(block, window, past, noise, draw))
-            changes.append(tabulate(lambda t, a=up, b=down: _finite(a(t) - b(t)) / 2, [main]))
+            changes.append(tabulate(_change(up, down), [main]))
             if draw == 0 and self.noisy:
                 table[:1] -= tabulate(_bias(plain, up, down), [main])
         spoilt = self.supports.touches(~valid, tests, frames)
         return np.concatenate([table[:1], *changes, table[1:]]), spoilt, memory
+
+    def _may_err(self, leaf: Jet | Fractional) -> bool:
+        """Whether it is a derivative taken point by point along an axis that is not fine."""
+        axes = zip(self.supports.dims, self.supports.space, strict=True)
+        fine = {dim for dim, bumps in axes if bumps.is_fine}
+        return not isinstance(leaf, Jet) or any(dim not in fine for dim, _ in leaf.orders)
 
     def _noises(self, block: Block) -> Iterator[Window]:
         """Gaps in them are bridged as the data's are."""
@@ -222,6 +228,10 @@ def _with_fallback(integrand: Integrand, fallback: Integrand) -> Integrand:
         )
 
     return values
+
+
+def _change(up: Integrand, down: Integrand) -> Integrand:
+    return lambda term: _finite(up(term) - down(term)) / 2
 
 
 def _bias(plain: Integrand, up: Integrand, down: Integrand) -> Integrand:
