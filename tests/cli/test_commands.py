@@ -120,7 +120,6 @@ def test_simulate_from_a_formula_and_onward_from_a_file(run):
 
 
 def test_demo_and_report(run):
-    pytest.importorskip("xpdeval.reporting.report")
     shown = run("demo")
     assert "0.017396" in shown and "Verdict" in shown and "Ranking" in shown
     run(f"report {HEAT} --metrics nmse -o heat.html")

@@ -135,4 +135,4 @@ def demo(arguments: Namespace) -> None:
     print(f"\nVerdict\n{terminal.frame(xe.verdict(table))}")
     print(f"\nRanking\n{terminal.frame(xe.rank(table))}", flush=True)
     xe.report(CANDIDATES, data, arguments.output, **options)
-    print(f"\nWrote {arguments.output}.")
+    print(f"\nWrote {arguments.output}, which also tries other starts and a longer horizon (Q4).")

@@ -49,7 +49,7 @@ def profiles(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
                     one.plot(x.points, values, color=colour, linewidth=1.3)
             one.set_ylim(known.min() - margin / 3, known.max() + margin)
             up = with_unit(*reel.named(name)) * (index % columns == 0)
-            dress(one, x.label, up, wrapped(", ".join(filter(None, [film.name, reel.where]))))
+            dress(one, x.label, up, "\n".join(map(wrapped, filter(None, [film.name, reel.where]))))
             one.tick_params(labelleft=index % columns == 0)
             remark(one, film.remark or f"has no law for {name}" * (name not in film.tracks))
     entries = [(Line2D([], [], color=INK, marker="o", ms=3, linestyle=""), "data")]

@@ -85,7 +85,7 @@ def draw(groups: Sequence[Group], ax: Any, heading: str = "") -> tuple[Any, list
     if groups[0].to_scale:
         shape = np.ptp(first.up.edges) / np.ptp(first.across.edges)
         width = min(width, 2.6)
-        height = (width - 0.15) * float(np.clip(shape, 0.3, 1.6)) + 0.22
+        height = (width - 0.1) * float(np.clip(shape, 0.3, 1.6)) + 0.22
     size = (columns * width + 1.5, len(lines) * height + 0.5 + 0.25 * bool(heading))
     axes, images = panels(ax, len(lines), columns, size), []
     row = 0
@@ -113,10 +113,11 @@ def _group(group: Group, axes: np.ndarray) -> list[Any]:
             ax.set_axis_off()
         for column, (ax, panel) in enumerate(zip(axes[row], line, strict=False)):
             lowest = row + 1 == len(group.lines) or column >= len(group.lines[row + 1])
-            up = "\n".join(filter(None, [wrapped(panel.side, 22, 2), panel.up.label]))
             title = wrapped(panel.title, 30 if axes.shape[1] < 4 else 24)
-            dress(ax, panel.across.label * lowest, up * (not column), title, boxed=True)
+            dress(ax, panel.across.label * lowest, panel.up.label * (not column), title, boxed=True)
             ax.tick_params(labelleft=not column, labelbottom=lowest)
+            if panel.side and not column:
+                _side(ax, panel.side)
             images.append(_panel(ax, panel, group))
             if panel.curve is not None:
                 _curve(ax, panel, top, group.curve_label * (column + 1 == len(line)))
@@ -138,6 +139,15 @@ def _group(group: Group, axes: np.ndarray) -> list[Any]:
     return images
 
 
+def _side(ax: Axes, name: str) -> None:
+    """The name of a line of panels, left of its first."""
+    place: dict[str, Any] = {"xycoords": ax.yaxis.label, "textcoords": "offset points"}
+    style: dict[str, Any] = {"ha": "right", "va": "center", "ma": "center", "weight": "bold"}
+    ax.annotate(
+        wrapped(name, 22), (0, 0.5), (-5, 0), rotation=90, size=9, **place, **style, **PLAIN
+    )
+
+
 def _panel(ax: Axes, panel: Panel, group: Group) -> Any:
     across, up = panel.across.edges, panel.up.edges
     values = (
@@ -147,6 +157,7 @@ def _panel(ax: Axes, panel: Panel, group: Group) -> Any:
     image: Any
     if all(np.ptp(np.diff(edges)) <= 1e-3 * np.diff(edges).min() for edges in (across, up)):
         extent = (across[0], across[-1], up[0], up[-1])
+        style["interpolation_stage"] = "data"
         image = ax.imshow(bounded(values, group).T, origin="lower", extent=extent, **style)
     else:
         image = ax.pcolormesh(across, up, bounded(values, group).T, rasterized=True, **style)
@@ -156,7 +167,7 @@ def _panel(ax: Axes, panel: Panel, group: Group) -> Any:
     ax.set_ylim((up[-1], up[0]) if panel.up.downward else (up[0], up[-1]))
     ax.locator_params(nbins=5)
     if panel.values is not None and panel.horizon < across[-1]:
-        ax.axvline(panel.horizon, color=INK, linestyle=":", linewidth=1.2, path_effects=_HALO)
+        ax.axvline(panel.horizon, color=INK, ls=":", lw=1.2, path_effects=_HALO, gid="horizon")
     remark(ax, panel.remark, middle=panel.values is None)
     return image
 

@@ -97,7 +97,10 @@ def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
         per = reel.time.unit.partition(" since")[0]
         unit = f"{unit} per {per}" if unit and per and orders == {1} else ""
         sound = [found[f.name].get(name) for f in scene.films if f.name in found and not f.remark]
-        colours = scale(sound or [stack.values for stack in stacks], "size")
+        # One-sided differences make the points at a wall far rougher than the rest.
+        inner = (..., *(slice(2, -2) if len(r.points) > 8 else slice(None) for r in reel.space))
+        sizes = sound or [stack.values for stack in stacks]
+        colours = scale([values[inner] for values in sizes if values is not None], "size")
         groups.append(
             _arranged(scene, stacks, colours, with_unit(f"|residual of {shown}|", unit), at)
         )

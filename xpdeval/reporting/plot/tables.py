@@ -15,7 +15,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from xpdeval.evaluation.judging.findings import Finding, findings, pooled, tidy
+from xpdeval.evaluation.judging.findings import (
+    PATTERN_ERRORS,
+    RELATIVE_ERRORS,
+    RESIDUALS,
+    Finding,
+    findings,
+    pooled,
+    tidy,
+)
 from xpdeval.evaluation.judging.rank import rank
 from xpdeval.evaluation.judging.verdict import verdict
 from xpdeval.reporting.plot.canvas import (
@@ -39,7 +47,7 @@ GRADES = {
     "fail": ("✗", "#b8430b", "#ffffff"),
     "untested": ("–", "#eef0f3", "#59626e"),
 }
-_ACCURACY = ("nmse", "segment_nmse", "weak_residual", "residual_nmse", "nmae", "spectrum_distance")
+_ACCURACY = ("nmse", *RELATIVE_ERRORS, *RESIDUALS, *PATTERN_ERRORS)
 _LEVELS = {"conv_x": ("points", "grid points"), "conv_t": ("dt", "time step")}
 
 

@@ -1,0 +1,43 @@
+"""How much of `generalize` a report runs when it is not told."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xpdeval.metrics.study import Study
+
+_MOST_VALUES = 2**22
+_MOST_EQUATIONS = 8
+# In evaluations of a right-hand side at one point. Counted and not timed, so that the same call
+# gives the same page on any machine.
+_MOST_WORK = 6e7
+_POINTS_A_CALL_COSTS = 1000
+_COST_OF_WALLS = 4
+
+
+def why_no_trial(study: Study) -> str:
+    """Empty if a modest trial is possible, and would be quick."""
+    field = study.field
+    if field is None:
+        return "there is no data to give a grid and a start"
+    if all(candidate.equation is None for candidate in study.candidates):
+        return "a predicted field cannot be run again"
+    if len(field.times) < 2 or study.no_trajectory:
+        return "the frames are no trajectory, so there is no start to vary"
+    points = field.n_members * study.grid.size * len(field.evolving)
+    slow = points * len(field.times) > _MOST_VALUES or len(study.equations) > _MOST_EQUATIONS
+    if not slow:
+        runs = [study.run(c) for c in study.everyone if c.equation is not None]
+        work = sum(run.evaluations for run in runs if run) * (points + _POINTS_A_CALL_COSTS)
+        slow = work * (1 if study.grid.periodic else _COST_OF_WALLS) > _MOST_WORK
+    return "it would take long here; pass generalize=True, or a dict of its options" * slow
+
+
+def modest_trial(study: Study) -> dict[str, Any]:
+    """Two other starts, and twice the span unless a given field ends with the data."""
+    first, last = study.field.times[[0, -1]]
+    trial: dict[str, Any] = {"ics": ["fourier", "gaussian"], "draws": 1, "by": ()}
+    given = {name for equation in study.equations for name in equation.given}
+    if not given & set(study.field.evolving):
+        trial["horizons"] = [float(2 * last - first)]
+    return trial
