@@ -14,7 +14,7 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.walled.closure import parse_value
-from xpdeval.numerics.walled.mesh import sample_points
+from xpdeval.numerics.walled.mesh import is_smooth, sample_points
 
 if TYPE_CHECKING:
     from xpdeval.equation import Equation
@@ -56,13 +56,15 @@ def _fitted(
     position = grid.names.index(dim)
     axis, array_axis = grid.axes[position], grid.array_axes[position]
     points, reach = sample_points(axis), max(_REACH * axis.length, 2 * axis.step)
+    # A wide stencil would read a steep slope into noise, and the correction would be as steep.
+    width = _STENCIL_WIDTH if is_smooth(values, axis, array_axis) else order
     rows, shapes, targets = [], [], []
     for side, condition in enumerate(pair):
         if isinstance(condition, FromData):
             continue
         wall = axis.bounds[side]
         outward = points - wall if side else wall - points
-        near = slice(-_STENCIL_WIDTH, None) if side else slice(_STENCIL_WIDTH)
+        near = slice(-width, None) if side else slice(width)
         each = constraints(condition, math.ceil(order / 2), order)
         for constraint in each:
             row = np.zeros(axis.size)

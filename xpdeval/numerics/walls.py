@@ -119,7 +119,3 @@ def _starts_with_impulse(problem: Problem, start: Mapping[str, np.ndarray]) -> b
                 "Use caputo(...) to start from a field."
             )
     return any(start[name].any() for name in impulses)
-
-
-# Memory in time is only more unknowns, so one engine serves both.
-FractionalEngine = WallEngine

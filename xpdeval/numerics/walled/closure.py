@@ -164,17 +164,20 @@ def choose_walls(
     return Walls((first, second), weak=order == 1 and not along)
 
 
-def extra_nodes(problem: Problem, grid: Grid, dim: str, is_complex: bool) -> tuple[float, ...]:
-    """The nodes that keep the differences stable at this axis's walls; each adds stiffness."""
+def extra_nodes(problem: Problem, grid: Grid, dim: str, gentle: bool) -> tuple[float, ...]:
+    """The nodes that keep the differences stable at this axis's walls; each adds stiffness.
+
+    Pure diffusion of a `gentle` field, which is real and smooth, needs none. That pays in a plane
+    or a box, where the steps are often explicit.
+    """
     unknowns = [leaf for leaf in problem.leaves if operand(leaf).field in problem.origins]
     orders = {order_along(leaf, dim) for leaf in unknowns} - {0}
     highest = max(orders, default=0)
     if not highest:
         return ()
-    damped = problem.damped and not is_complex and highest % 2 == 0
-    if damped and orders == {2} and len(grid.axes) > 1:
+    if gentle and problem.damped and orders == {2} and len(grid.axes) > 1:
         return ()
-    return NODES_FOR_WAVES if damped or highest <= 2 else NODES_FOR_DISPERSION
+    return NODES_FOR_WAVES if highest <= 2 else NODES_FOR_DISPERSION
 
 
 def has_complex_values(boundary: Boundary, dims: tuple[str, ...]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -18,8 +19,10 @@ from xpdeval.numerics.walled.mesh import rms, sample_points, spread
 _EXACT_WIDTH = 9
 _FIT_WIDTHS = (7, 10, 14, 20, 28, 40, 56)
 # Two estimates of an edge value agree if their intervals of this many deviations overlap.
-_AGREEMENT = 2.0
+# A value gains little from a wide fit, and so is allowed less bias than a derivative.
+_AGREEMENT = (1.0, 1.7)
 _FARTHEST_EXTRAPOLATION = 2
+_KEPT_INTERVALS = 8
 
 
 class Series:
@@ -31,11 +34,12 @@ class Series:
     def __init__(self, times: np.ndarray, values: np.ndarray) -> None:
         self.times, self.values = times, values
         self._interval = (math.inf, -math.inf)
+        self._fits: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def at(self, t: float, derivative: int = 0, cruder: bool = False) -> np.ndarray:
         """The value at a time; `cruder` gives one that is off by about the likely error."""
         if not self._interval[0] <= t <= self._interval[1]:
-            self._fit(int(np.searchsorted(self.times, t)) - 1)
+            self._enter(int(np.searchsorted(self.times, t)) - 1)
         coefficients = self._polynomials[cruder]
         if derivative:
             coefficients = np.polynomial.polynomial.polyder(
@@ -50,17 +54,24 @@ class Series:
         middles = middles[:: max(1, len(middles) // 8)]
         return max((rms(self.at(t) - self.at(t, cruder=True)) for t in middles), default=0.0)
 
-    def _fit(self, index: int) -> None:
+    def _enter(self, index: int) -> None:
         count = len(self.times)
         index = min(max(index, 0), max(count - 2, 0))
         begin, end = self.times[index], self.times[min(index + 1, count - 1)]
         self._interval, self._span = (begin, end), (end - begin) or 1.0
-        fits = []
+        if index not in self._fits:
+            if len(self._fits) == _KEPT_INTERVALS:
+                del self._fits[next(iter(self._fits))]
+            self._fits[index] = self._fit(index)
+        self._polynomials = self._fits[index]
+
+    def _fit(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        count, begin, fits = len(self.times), self.times[index], []
         for width in sorted({min(width, count) for width in (2, 4, 6, 8)}):
             first = min(max(index + 1 - width // 2, 0), count - width)
-            nodes = (self.times[first : first + width] - begin) / self._span
+            nodes = ((self.times[first : first + width] - begin) / self._span).round(12)
             frames = self.values[first : first + width].reshape(width, -1)
-            fits.append(np.linalg.solve(np.vander(nodes, increasing=True), frames))
+            fits.append(_through(nodes.tobytes()) @ frames)
         halfway = [0.5 ** np.arange(len(fit)) @ fit for fit in fits]
         changes = [rms(new - old) for old, new in pairwise(halfway)]
         # A higher degree is taken while its correction is clearly smaller than the one before.
@@ -70,7 +81,13 @@ class Series:
         if best == 1 and len(changes) > 1 and changes[1] > changes[0]:
             best = 0
         other = best + 1 if best < len(changes) else max(best - 1, 0)
-        self._polynomials = (fits[best], fits[other])
+        return fits[best], fits[other]
+
+
+@lru_cache(maxsize=64)
+def _through(nodes: bytes) -> np.ndarray:
+    """From values at the nodes to the coefficients of the polynomial through them."""
+    return np.linalg.inv(np.vander(np.frombuffer(nodes), increasing=True))
 
 
 class Drive:
@@ -126,7 +143,7 @@ class Drive:
 def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: float) -> np.ndarray:
     """Two estimates of an outward derivative at a wall, for each line; NaN if its edge is missing.
 
-    Noisy data is fitted by a cubic over ever more points, for as long as the estimates agree.
+    Noisy data is fitted by a polynomial over ever more points, for as long as the estimates agree.
     The second estimate is a narrower fit, which differs from the first by about its error.
     """
     points = sample_points(axis)
@@ -150,15 +167,23 @@ def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: flo
     estimate, deviation = fitted(width, width - 1)
     if order == 0:
         estimate = np.where(offsets[:, 0] == 0, near[:, 0], estimate)
-    earlier, agreed, second = [(estimate, deviation)], np.ones(len(near), bool), estimate
+    fits, agreed, rung = [(estimate, deviation)], np.ones(len(near), bool), np.zeros(len(near), int)
     for width in _FIT_WIDTHS if noise else ():
         if order + 4 < width <= reach:
-            wider, deviation = fitted(width, max(3, order + 2))
-            for other, other_deviation in earlier:
-                agreed &= np.abs(wider - other) <= _AGREEMENT * (deviation + other_deviation)
-            second = np.where(agreed, earlier[max(0, len(earlier) - 2)][0], second)
-            estimate = np.where(agreed, wider, estimate)
-            earlier.append((wider, deviation))
+            wider, deviation = fitted(width, order + 3)
+            for other, other_deviation in fits:
+                agreed &= np.abs(wider - other) <= _AGREEMENT[order > 0] * (
+                    deviation + other_deviation
+                )
+            rung += agreed
+            fits.append((wider, deviation))
+    if noise:
+        from scipy.ndimage import median_filter
+
+        # One frame's noise can stop the widening by chance, so its neighbours have a vote.
+        rung = median_filter(rung.reshape(len(lines), -1), size=(5, 1)).ravel()
+    ladder, each = np.array([fit for fit, _ in fits]), np.arange(len(near))
+    estimate, second = ladder[rung, each], ladder[np.maximum(rung - 1, 0), each]
     both = np.where(chosen[:, 0] > _FARTHEST_EXTRAPOLATION, np.nan, [estimate, second])
     return both.reshape(2, *lines.shape[:-1])
 

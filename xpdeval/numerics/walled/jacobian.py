@@ -4,36 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
-from typing import Any
+from functools import cache, cached_property, reduce
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, lgmres, splu
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, splu
 
 from xpdeval.equation.terms import Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.walled.layout import compact
 from xpdeval.numerics.walled.problem import Leaf, operand
 from xpdeval.numerics.walled.rates import Instant
+from xpdeval.numerics.walled.separable import Separable
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
 _DENSE_SHARE = 0.1
-_KRYLOV_TOLERANCE = 1e-3
+_KRYLOV_TOLERANCE = 0.01
+_STEPS_BEFORE_FACTORISING = 40
 _KRYLOV_STEPS = 400
 # The most unknowns for which a sparse factorisation is affordable, by number of space dims.
 _DIRECT_LIMITS = {1: math.inf, 2: 80_000, 3: 6_000}
 
 
+class Effort(Protocol):
+    """The run that pays for the linear algebra, and remembers what was tried."""
+
+    iteration_is_slow: bool
+
+    def charge(self, evaluations: float) -> None: ...
+
+
 class Jacobian:
     """Holds `mass * y' = f` linearised; the memories' copies are eliminated from each solve."""
 
-    def __init__(self, instant: Instant, charge: Callable[[float], None]) -> None:
-        self.instant, self.rates, self.charge = instant, instant.rates, charge
+    def __init__(self, instant: Instant, effort: Effort) -> None:
+        self.instant, self.rates, self.effort = instant, instant.rates, effort
         self.dtype = self.rates.layout.dtype
         self.width = 2 if self.dtype is complex else 1
         self.size = self.rates.unknowns * self.width
-        self.matrix = _total(list(self._pieces()), self.size)
+        self.matrix = compact(_total(list(self._pieces()), self.size))
         self.memories = [
             (
                 memory,
@@ -135,12 +146,7 @@ class Jacobian:
 
     def solver(self, shift: complex) -> Solve:
         """A function that solves `(shift - J) x = b`, where J is the whole system's Jacobian."""
-        pieces = [self.mass * shift, -self.matrix]
-        for memory, effect, cause in self.memories:
-            gain = memory.kernel.weights @ (shift / (shift + memory.kernel.rates))
-            if cause is not None:
-                pieces.append(-gain * (effect @ cause))
-        reduced = self._factorised(_total(pieces, self.size), shift)
+        reduced = self._reduced(shift)
         if not self.memories and not self.rates.masses:
             return reduced
 
@@ -159,16 +165,54 @@ class Jacobian:
 
         return solve
 
-    def _factorised(self, matrix: Any, shift: complex) -> Solve:
-        dims = len(self.rates.layout.mesh.axes)
-        if not sparse.issparse(matrix) or self.size > _DIRECT_LIMITS[dims]:
-            return self._iterative(matrix)
-        # Measured: in 2-D and 3-D a factorisation costs about this many evaluations of the rates.
-        cost = 5.0 if dims == 1 else 30 * self.size ** (1 - 1 / dims)
+    @cached_property
+    def _separable(self) -> Separable:
+        return Separable(self.instant)
+
+    def _reduced(self, shift: complex) -> Solve:
+        """As `solver`, for the unknowns alone: by iteration in 2-D and 3-D until that is slow."""
+        pieces = [self.matrix]
+        for memory, effect, cause in self.memories:
+            gain = memory.kernel.weights @ (shift / (shift + memory.kernel.rates))
+            if cause is not None:
+                pieces.append(gain * (effect @ cause))
+        matrix, dims = _total(pieces, self.size), len(self.rates.layout.mesh.axes)
+        direct = sparse.issparse(matrix) and self.size <= _DIRECT_LIMITS[dims]
         plain = not self.memories and not self.rates.masses
-        if dims > 1 and plain and 100 * math.sqrt(1 + self.radius / abs(shift)) < cost:
-            return self._iterative(matrix)
-        self.charge(cost)
+        if direct and (dims == 1 or not plain or self.effort.iteration_is_slow):
+            return self._factorised(self.mass * shift - matrix, dims)
+        kind, shape = type(shift * 1.0), (self.size, self.size)
+        shifted = LinearOperator(
+            shape, lambda x: shift * (x if plain else self.mass @ x) - matrix @ x, dtype=kind
+        )
+        guess = LinearOperator(shape, self._separable.solver(shift), dtype=kind) if plain else None
+        fallback = cache(lambda: self._factorised(self.mass * shift - matrix, dims))
+
+        def solve(b: np.ndarray) -> np.ndarray:
+            norm = np.linalg.norm(b)
+            if not 0 < norm < math.inf:
+                return b
+            if not (direct and self.effort.iteration_is_slow):
+                self.effort.charge(2)
+                x, failed = bicgstab(
+                    shifted,
+                    b / norm,
+                    rtol=_KRYLOV_TOLERANCE,
+                    maxiter=_STEPS_BEFORE_FACTORISING if direct else _KRYLOV_STEPS,
+                    M=guess,
+                    callback=lambda _: self.effort.charge(3),
+                )
+                if not failed or not direct:
+                    return x * (np.nan if failed else norm)
+                self.effort.iteration_is_slow = True
+            return fallback()(b)
+
+        return solve
+
+    def _factorised(self, matrix: sparse.csr_array, dims: int) -> Solve:
+        # In 2-D and 3-D a factorisation costs about this many evaluations of the rates.
+        cost = 5.0 if dims == 1 else 10 * math.sqrt(self.size) * (dims - 1) ** 2
+        self.effort.charge(cost)
         if not np.isfinite(matrix.data).all():
             return lambda b: b * np.nan
         if matrix.nnz > _DENSE_SHARE * self.size**2:
@@ -180,20 +224,6 @@ class Jacobian:
             return splu(matrix.tocsc(), ordering, diag_pivot_thresh=0.01 ** (dims > 1)).solve
         except RuntimeError:  # Exactly singular: the integrator will try another step.
             return lambda b: b * np.nan
-
-    def _iterative(self, matrix: Any) -> Solve:
-        def solve(b: np.ndarray) -> np.ndarray:
-            norm = np.linalg.norm(b)
-            if not 0 < norm < math.inf:
-                return b
-            options = {"rtol": _KRYLOV_TOLERANCE, "callback": lambda _: self.charge(2)}
-            x, failed = bicgstab(matrix, b / norm, maxiter=_KRYLOV_STEPS, **options)
-            if failed:
-                self.charge(300)
-                x, failed = lgmres(matrix, b / norm, maxiter=10, rtol=_KRYLOV_TOLERANCE)
-            return x * (np.nan if failed else norm)
-
-        return solve
 
 
 def _product(left: Any, right: Any) -> Any:

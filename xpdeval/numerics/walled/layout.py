@@ -235,7 +235,15 @@ class Layout:
 
 
 def kron(factors: list[Any]) -> sparse.csr_array:
-    return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors))
+    return compact(sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors)))
+
+
+def compact(matrix: Any) -> Any:
+    """The matrix with 32-bit indices: a product with it is bound by the bytes that it reads."""
+    if sparse.issparse(matrix) and matrix.nnz < 2**31:
+        matrix.indices = matrix.indices.astype(np.int32)
+        matrix.indptr = matrix.indptr.astype(np.int32)
+    return matrix
 
 
 def _along_each(matrices: list[sparse.csr_array], values: np.ndarray) -> np.ndarray:

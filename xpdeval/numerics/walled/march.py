@@ -8,31 +8,41 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
-from scipy.integrate import BDF, RK45, Radau
+from scipy.integrate import BDF, DOP853, RK45, Radau
 
 from xpdeval.numerics.walled.jacobian import Jacobian, Solve
 from xpdeval.numerics.walled.layout import Source
-from xpdeval.numerics.walled.mesh import rms, spread
+from xpdeval.numerics.walled.mesh import rms, spread, unresolved_part
 from xpdeval.numerics.walled.rates import Instant, Rates, State
 
 # An explicit method wins while the fastest rate times the duration stays below these.
-_EXPLICIT_LIMITS = {1: 600.0, 2: 4000.0, 3: 8000.0}
+_EXPLICIT_LIMITS = {1: 600.0, 2: 2000.0, 3: 2000.0}
 _EXPLICIT_LIMIT_FOR_WAVES = 1e5
-# Unlike the implicit methods, the explicit one makes errors as large as it is allowed.
-_EXPLICIT_MARGIN = 0.25
-_STEPS_BETWEEN_CHECKS = 300
+# Radau's estimate of its error is cautious; these make errors as large as they are allowed.
+_MARGINS = {RK45: 0.25, DOP853: 0.25, BDF: 0.1}
+# Steps stay within these multiples of the fastest time scale: at the very edge of stability the
+# shortest waves would grow to the size of the tolerance.
+_STABLE_STEPS = {RK45: 3.0, DOP853: 5.0}
+_STEPS_BETWEEN_CHECKS = 200
 # A decaying field keeps its relative accuracy down to this share of its peak.
 _FAINTEST = 1e-3
 _OVERFLOW = 1e60
 _COLLAPSED_STEP = 1e-12
+# Growth by this much is a blow-up if this share of the field is in the shortest waves.
+_SUSPECT_GROWTH = 1e4
+_SAWTOOTH = 0.1
+_SHOCK = 3e-3
+
+
+Cause = Literal["blow-up", "shock", "stall", "budget"]
 
 
 class Stopped(Exception):
     """The run cannot go on."""
 
-    def __init__(self, cause: Literal["blow-up", "stall", "budget"], time: float) -> None:
+    def __init__(self, cause: Cause, time: float) -> None:
         super().__init__(cause, time)
-        self.cause, self.time = cause, time
+        self.cause, self.time = cause, float(time)
 
 
 @dataclass
@@ -64,10 +74,13 @@ class March:
         self.rates, self.state, self.end = rates, state, end
         self.pace, self.source, self.work = pace, source, work
         self.peaks = state.peaks
+        self._damped = rates.problem.damped and rates.layout.dtype is float
         self._weight = max(1.0, (rates.unknowns + (rates.size - rates.unknowns) / 8) / 10_000)
         self._solver: Any = None
         self._dense: Any = None
         self._steps = 0
+        self._runaway: Cause | None = None
+        self.iteration_is_slow = False
 
     def instant(self, t: float, y: np.ndarray) -> Instant:
         return Instant(self.rates, t, y, self.state.baselines, self.source)
@@ -88,23 +101,49 @@ class March:
         self.state = State(t, y, self.state.baselines, self._solver.h_abs, self.peaks)
         return self.state
 
+    def size(self, field: str, values: np.ndarray) -> float:
+        """What a field's errors are judged against; one that has left the box is not tiny."""
+        peak = 0.0 if self.peaks is None else self.peaks[list(self.rates.fields).index(field)]
+        return max(spread(values), 0.03 * peak) or 1.0
+
+    def roughness(self, t: float, y: np.ndarray) -> np.ndarray:
+        """For each axis, the share of the fields that the mesh does not resolve."""
+        instant, layout = self.instant(t, y), self.rates.layout
+        shares = np.zeros(len(layout.mesh.axes))
+        for field in layout.lines:
+            nodal = layout.to_nodes(field, instant.slots(field))
+            for position, axis in enumerate(layout.mesh.axes):
+                if layout.plan.cells[position]:
+                    share = rms(unresolved_part(nodal, axis, position)) / self.size(field, nodal)
+                    shares[position] = max(shares[position], share)
+        return shares
+
     def _step(self) -> None:
         solver = self._solver
         self._steps += 1
-        if isinstance(solver, RK45) and self._steps % _STEPS_BETWEEN_CHECKS == 0:
+        if type(solver) in _STABLE_STEPS and self._steps % _STEPS_BETWEEN_CHECKS == 0:
             radius = self._jacobian(solver.t, solver.y).radius
+            solver.max_step = self._longest(type(solver), radius)
             if radius * solver.h_abs > 2 and self._is_stiff(radius, self.pace.horizon - solver.t):
                 self._begin(replace(self.state, t=solver.t, y=solver.y, step=None), solver.t_bound)
                 solver = self._solver
         solver.step()
         self._dense = None
         size = float(np.abs(solver.y[: self.rates.unknowns]).max())
+        growth, elapsed = size / self._first_size, solver.t - self.pace.begin
+        if growth > 2 and self._runaway is None:
+            # A first-order law that is ragged before it has grown has a shock, not a blow-up.
+            shock = self.rates.inflows and self.roughness(solver.t, solver.y).max() > _SHOCK
+            self._runaway = "shock" if shock else "blow-up"
+        runaway = self._runaway or "blow-up"
         if not size < _OVERFLOW * max(1.0, self._first_size):
-            raise Stopped("blow-up", solver.t)
-        collapsed = solver.h_abs < _COLLAPSED_STEP * (solver.t - self.pace.begin)
+            raise Stopped(runaway, solver.t)
+        if growth > _SUSPECT_GROWTH and self.roughness(solver.t, solver.y).max() > _SAWTOOTH:
+            raise Stopped(runaway, solver.t)
+        collapsed = solver.h_abs < _COLLAPSED_STEP * elapsed * (1e4 if growth > 1e6 else 1)
         if solver.status == "failed" or (collapsed and solver.status == "running"):
-            raise Stopped("blow-up" if size > 30 * self._first_size else "stall", solver.t)
-        solver.atol = self._tolerances(solver.y) * (_EXPLICIT_MARGIN if type(solver) is RK45 else 1)
+            raise Stopped(runaway if growth > 30 else "stall", solver.t)
+        solver.atol = self._tolerances(solver.y) * _MARGINS.get(type(solver), 1.0)
 
     def _begin(self, state: State, end: float) -> None:
         pace = self.pace
@@ -123,12 +162,15 @@ class March:
         jacobian = self._jacobian(state.t, state.y)
         implicit = pace.fixed or bool(self.rates.memories)
         if not implicit and not self._is_stiff(jacobian.radius, pace.horizon - pace.begin):
-            self._solver = RK45(self._rate, state.t, state.y, end, **options)
+            # DOP853 is stable along the imaginary axis, where RK45 hardly is.
+            explicit = RK45 if self._damped else DOP853
+            options["max_step"] = self._longest(explicit, jacobian.radius)
+            self._solver = explicit(self._rate, state.t, state.y, end, **options)
             return
         # BDF needs a third of Radau's linear algebra, but is unstable for undamped waves.
-        layout = self.rates.layout
-        damped = self.rates.problem.damped and layout.dtype is float
-        method = BDF if damped and len(layout.mesh.axes) > 1 and not implicit else Radau
+        method = (
+            BDF if self._damped and len(self.rates.layout.mesh.axes) > 1 and not implicit else Radau
+        )
         nothing = sparse.csc_matrix((len(state.y), len(state.y)))
         solver = method(self._rate, state.t, state.y, end, jac=lambda t, y: nothing, **options)
         # SciPy has no option for the linear solver, so the matrices it combines are stood in for.
@@ -138,8 +180,14 @@ class March:
         solver.newton_tol = 1e-11 if pace.fixed else 0.01
         self._solver = solver
 
+    def _longest(self, method: type, radius: float) -> float:
+        stable = _STABLE_STEPS[method] / radius if 0 < radius < math.inf else math.inf
+        return min(self.pace.longest, stable)
+
     def _is_stiff(self, radius: float, duration: float) -> bool:
         limit = _EXPLICIT_LIMITS[len(self.rates.layout.mesh.axes)]
+        if len(self.rates.layout.mesh.axes) > 1 and not self._damped:
+            limit *= 10  # Radau, with no preconditioner to help it.
         if self.rates.problem.wavelike:
             limit = _EXPLICIT_LIMIT_FOR_WAVES
         # Where steps are kept short anyway, an explicit method can afford that much more.
@@ -147,14 +195,14 @@ class March:
 
     def _rate(self, t: float, y: np.ndarray) -> np.ndarray:
         self.work.evaluations += 1
-        self._charge(1.0)
+        self.charge(1.0)
         return self.instant(t, y).derivative()
 
     def _jacobian(self, t: float, y: np.ndarray) -> Jacobian:
-        self._charge(10.0)
-        return Jacobian(self.instant(t, y), self._charge)
+        self.charge(10.0)
+        return Jacobian(self.instant(t, y), self)
 
-    def _charge(self, evaluations: float) -> None:
+    def charge(self, evaluations: float) -> None:
         self.work.spent += evaluations * self._weight
         if self.work.spent > self.work.allowed:
             raise Stopped("budget", self.state.t if self._solver is None else self._solver.t)
@@ -194,7 +242,8 @@ class March:
             sizes = dict.fromkeys(sizes, rms(later.derivative()) * duration)
         fallback = max(sizes.values()) or 1.0
         found = [size if 0 < size < math.inf else fallback for size in sizes.values()]
-        return np.array([*found, max(np.abs(now.y).max(), *found)])
+        walls = (np.abs(later.slots(name)).max() for name in self.rates.fields)
+        return np.array([*found, max(*walls, *found)])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.walled.drive import Drive
 from xpdeval.numerics.walled.layout import Plan, Source
 from xpdeval.numerics.walled.march import March, Pace, Stopped, Work
-from xpdeval.numerics.walled.mesh import rms, spread, unresolved_part
+from xpdeval.numerics.walled.mesh import rms, spread
 from xpdeval.numerics.walled.rates import State
 from xpdeval.numerics.walled.scheme import CHECK_ACCURACY, Scheme
 
@@ -24,8 +24,9 @@ _UNRESOLVED_GAP = 0.01
 _UNRESOLVED_ROUGHNESS = 1e-4
 # Nothing is gained by solving more exactly than this share of what the data leaves uncertain.
 _SHARE_OF_NOISE = 0.02
-_SHARE_OF_ROUGHNESS = 0.003
+_SHARE_OF_ROUGHNESS = 0.01
 _LOOSEST_STEPS = 1e-4
+_FEWEST_CHECKS = 8
 _WORK_PER_FRAME = 100
 _STEPS_UNDER_FORCING = 20
 
@@ -74,7 +75,7 @@ class Member:
             noise = [getattr(wall, "noise", 0.0) for pair in pairs for wall in pair]
             noise.append(0.0 if perturbed is None else rms(perturbed[name] - start[name]))
             errors.append(_SHARE_OF_NOISE * max(noise) / (spread(start[name]) or math.inf))
-        return min(max(errors), _UNRESOLVED_GAP / _ALLOWED_GAP / 2)
+        return min(max(errors), _UNRESOLVED_GAP / 2)
 
     def advance(self, times: np.ndarray, drive: Drive | None, outputs: list[Fields]) -> None:
         """Write the frames into `outputs`, the solution's and perhaps the companion's."""
@@ -94,7 +95,9 @@ class Member:
         if attempt.stopped is not None:
             for frames in (frames for output in outputs for frames in output.values()):
                 frames[attempt.reached :] = np.nan
-            self._stop(_outcome(attempt.stopped))
+            # What a mesh does after it has lost the solution, as at a shock, is not the equation's.
+            lost = self.outcome.status == "unresolved" and not self.scheme.solver.fixed_resolution
+            self._stop(self.outcome if lost and not attempt.agreed else _outcome(attempt.stopped))
 
     def _stop(self, outcome: Outcome) -> None:
         if self.outcome.status == "ok" or outcome.status == "diverged":
@@ -174,7 +177,8 @@ class Member:
         marches = self._marches(plan, float(times[-1]), drive)
         first = marches[0].state
         doubt, gaps = None, []
-        for index, t in enumerate(times):
+        for t in self._checkpoints(first.t, times):
+            index = int(np.searchsorted(times, t))
             frames: list[Fields] = []
             try:
                 for march in marches:
@@ -186,12 +190,12 @@ class Member:
                 return _Attempt([], index, stopped, agreed, doubt=doubt)
             for output, frame in zip(outputs, (frames[0], frames[-1]), strict=False):
                 for name, values in output.items():
-                    values[index] = frame[name]
+                    values[index : np.searchsorted(times, t, side="right")] = frame[name]
             gap = _gap(frames, marches[0])
             gaps.append(gap)
             if gap <= _ALLOWED_GAP * self.tolerance:
                 continue
-            rough = _roughness(marches[0], marches[0].state)
+            rough = marches[0].roughness(t, marches[0].state.y)
             if (
                 not self.settled
                 and doubt is None
@@ -209,10 +213,23 @@ class Member:
                 doubt = Outcome("unresolved", float(t), note)
         return _Attempt([march.state for march in marches], len(times), doubt=doubt)
 
+    def _checkpoints(self, begin: float, times: np.ndarray) -> np.ndarray:
+        """The times, and more where they are far apart, so that a poor mesh is found out early."""
+        scheme = self.scheme
+        step = (scheme.horizon - scheme.begin) / _FEWEST_CHECKS
+        if (
+            scheme.solver.fixed_resolution
+            or scheme.solver.dt
+            or np.diff([begin, *times]).max() < 2 * step
+        ):
+            return np.unique(times)
+        more = np.linspace(scheme.begin, scheme.horizon, _FEWEST_CHECKS + 1)[1:-1]
+        return np.union1d(times, more[(more > begin) & (more < times[-1])])
+
     def _wanted(self, march: March, first: State, rough: np.ndarray) -> list[bool] | None:
         """The axes to refine, if any can be. A gap between smooth runs is old error growing."""
         if not self.amplifies:
-            rough = np.maximum(rough, _roughness(march, first))
+            rough = np.maximum(rough, march.roughness(first.t, first.y))
         least = self.tolerance * (1.0 if self.amplifies else 0.003)
         wanted = list(rough > max(least, 0.02 * rough.max()))
         return wanted if self.scheme.finer(march.rates.layout.plan, wanted) else None
@@ -239,35 +256,19 @@ def _frame(march: March, t: float) -> Fields:
     return {field: layout.to_data(field, instant.slots(field)) for field in layout.lines}
 
 
-def _size(values: np.ndarray, march: March, field: str) -> float:
-    peak = 0.0 if march.peaks is None else march.peaks[list(march.rates.fields).index(field)]
-    return max(spread(values), 0.03 * peak) or 1.0
-
-
 def _gap(frames: list[Fields], march: March) -> float:
     """How far the check is from the solution, relative to its size."""
     if len(frames) == 1:
         return 0.0
-    return max(rms(v - frames[1][name]) / _size(v, march, name) for name, v in frames[0].items())
-
-
-def _roughness(march: March, state: State) -> np.ndarray:
-    """For each axis, the share of the fields that the mesh does not resolve."""
-    instant, layout = march.instant(state.t, state.y), march.rates.layout
-    shares = np.zeros(len(layout.mesh.axes))
-    for field in layout.lines:
-        nodal = layout.to_nodes(field, instant.slots(field))
-        for position, axis in enumerate(layout.mesh.axes):
-            if layout.plan.cells[position]:
-                share = rms(unresolved_part(nodal, axis, position)) / _size(nodal, march, field)
-                shares[position] = max(shares[position], share)
-    return shares
+    return max(rms(v - frames[1][name]) / march.size(name, v) for name, v in frames[0].items())
 
 
 def _outcome(stopped: Stopped) -> Outcome:
     when = f"t = {stopped.time:.4g}"
     if stopped.cause == "blow-up":
         return Outcome("diverged", stopped.time, f"blows up at {when}")
+    if stopped.cause == "shock":
+        return Outcome("unresolved", stopped.time, f"a shock has formed by {when}")
     if stopped.cause == "budget":
         note = f"the work budget ran out at {when}; raise Solver(max_evaluations=...)"
         return Outcome("unresolved", stopped.time, note)

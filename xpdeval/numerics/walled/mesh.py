@@ -82,6 +82,12 @@ def difference_weights(axis: Axis, order: int) -> np.ndarray:
     return weights / np.abs(weights).sum(axis=1, keepdims=True)
 
 
+def is_smooth(values: np.ndarray, axis: Axis, position: int) -> bool:
+    """Whether higher differences fall off or are negligible, so that polynomials can follow."""
+    fourth, eighth = (rms(unresolved_part(values, axis, position, n)) for n in (4, 8))
+    return (axis.size > 9 and eighth <= 0.35 * fourth) or fourth <= 1e-4 * np.ptp(values.real)
+
+
 def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int) -> np.ndarray:
     """Data at other points along one axis: to high order if smooth, without overshoot if rough."""
     points = sample_points(axis)
@@ -90,17 +96,15 @@ def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int)
     if np.iscomplexobj(values):
         real, imaginary = (resample(p, axis, targets, position) for p in (values.real, values.imag))
         return real + 1j * imaginary
-    fourth, eighth = (rms(unresolved_part(values, axis, position, n)) for n in (4, 8))
-    smooth = axis.size > 9 and eighth <= 0.35 * fourth
-    rough = not smooth and fourth > 1e-3 * np.ptp(values)
+    smooth = is_smooth(values, axis, position)
     if axis.periodic:
         turns, wrapped = np.divmod(np.arange(-32, axis.size + 32), axis.size)
         points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
-    if rough:
+    if not smooth:
         inside = np.clip(targets, points[0], points[-1])
         with np.errstate(all="ignore"):
             return PchipInterpolator(points, values, axis=position)(inside)
-    degree = 9 if smooth and axis.uniform else 7 if smooth else min(3, len(points) - 1)
+    degree = min(9 if axis.uniform else 7, len(points) - 1)
     return make_interp_spline(points, values, k=degree, axis=position)(targets)
 
 

@@ -30,6 +30,7 @@ _MOST_DENSE_CELLS = 256
 _MOST_NODES = 70_000
 # Smaller meshes cost little more than the calls that step them.
 _WORTH_THINNING = 2000
+_GENTLE = 0.01
 _KEPT = 6
 
 
@@ -74,7 +75,9 @@ class Scheme:
             )
             for name in problem.system.fields
         )
-        nodes = tuple(extra_nodes(problem, self.grid, a.name, self.dtype is complex) for a in axes)
+        roughest = max(self.roughness(start, position) for position in range(len(axes)))
+        gentle = self.dtype is float and roughest < _GENTLE
+        nodes = tuple(extra_nodes(problem, self.grid, axis.name, gentle) for axis in axes)
         cells = tuple(self._first_cells(position, start) for position in range(len(axes)))
         return Plan(cells, nodes, walls, ACCURACY)
 
@@ -128,12 +131,18 @@ class Scheme:
         )
 
     def finer(self, plan: Plan, wanted: list[bool]) -> tuple[int, ...] | None:
-        """The cells after doubling along the wanted axes, or None if that is too many."""
-        cells = tuple(2 * n if want else n for n, want in zip(plan.cells, wanted, strict=True))
+        """The cells after refining along the wanted axes, or None if that is too many."""
+        # Doubling costs a plane up to sixteen times the work, so it takes smaller strides.
+        factor = 2.0 if len(plan.cells) == 1 else 1.5
+        cells = tuple(
+            round(factor * n) if w else n for n, w in zip(plan.cells, wanted, strict=True)
+        )
         if self.solver.fixed_resolution or cells == plan.cells:
             return None
         for axis, old, new in zip(self.grid.axes, plan.cells, cells, strict=True):
             most = _MOST_DENSE_CELLS if self.problem.dense else max(_MOST_CELLS, 4 * axis.size)
+            if len(cells) > 1:
+                most = min(most, max(_MOST_CELLS // 8, 4 * axis.size))
             if new > old and new > max(most, axis.size + 16):
                 return None
         nodes = math.prod(n or size for n, size in zip(cells, self.grid.shape, strict=True))

@@ -1,0 +1,107 @@
+"""A reaction-diffusion problem between walls, beside py-pde at equal accuracy.
+
+The Brusselator runs on a square with no-flux walls. The reference is a cosine expansion stepped by
+SciPy, which shares nothing with either solver. py-pde gets the smallest grid that meets the
+accuracy, its compiled stepper built outside the timing, and the quicker of Euler and Runge-Kutta.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import xarray as xr
+from harness import Figure, best_times
+from scipy import fft
+from scipy.integrate import solve_ivp
+
+import xpdeval as xe
+
+LENGTH, END, ACCURACY = 20.0, 5.0, 1e-3
+RATES = {"u": "1*laplace(u) + 1 - 4*u + u**2*v", "v": "0.1*laplace(v) + 3*u - u**2*v"}
+LAW = "u_t = u_xx + u_yy + 1 - 4*u + u^2*v; v_t = 0.1*v_xx + 0.1*v_yy + 3*u - u^2*v"
+
+Error = Callable[[np.ndarray], float]
+
+
+def centres(size: int) -> np.ndarray:
+    return (np.arange(size) + 0.5) * LENGTH / size
+
+
+def start(size: int) -> np.ndarray:
+    x, y = np.ix_(*[np.pi * centres(size) / LENGTH] * 2)
+    u = 1 + 0.3 * np.cos(2 * x) * np.cos(y) + 0.2 * np.cos(3 * y)
+    return np.stack([u, 3 + 0.4 * np.cos(x) * np.cos(2 * y)])
+
+
+def reference(size: int = 64) -> Error:
+    """A function that gives the relative error of a last frame on any number of cells."""
+    k = np.pi * np.arange(size) / LENGTH
+    decay = np.multiply.outer([1.0, 0.1], k[:, None] ** 2 + k**2)
+
+    def rates(_: float, flat: np.ndarray) -> np.ndarray:
+        u, v = state = flat.reshape(2, size, size)
+        diffusion = fft.idctn(-decay * fft.dctn(state, axes=(1, 2)), axes=(1, 2))
+        return (diffusion + np.stack([1 - 4 * u + u * u * v, 3 * u - u * u * v])).ravel()
+
+    run = solve_ivp(rates, (0, END), start(size).ravel(), t_eval=[END], rtol=1e-9, atol=1e-9)
+    modes = fft.dctn(run.y.reshape(2, size, size), axes=(1, 2)) / (2 * size) ** 2
+
+    def error(last: np.ndarray) -> float:
+        basis = np.cos(np.outer(centres(last.shape[-1]), k)) * np.where(k > 0, 2, 1)
+        exact = basis @ modes @ basis.T
+        return float(np.linalg.norm(last - exact) / np.linalg.norm(exact))
+
+    return error
+
+
+def ours(size: int, rtol: float) -> Callable[[], np.ndarray]:
+    coords = {dim: (dim, centres(size), {"cell_centred": 1}) for dim in "xy"}
+    u0 = xr.Dataset({n: (("x", "y"), v) for n, v in zip("uv", start(size), strict=True)}, coords)
+
+    def solve() -> np.ndarray:
+        run = xe.simulate(LAW, u0, [0.0, END], bc="neumann", solver=xe.Solver(rtol=rtol))
+        return np.stack([run.u[-1], run.v[-1]])
+
+    return solve
+
+
+def peer(size: int, scheme: str, share: float) -> Callable[[], np.ndarray]:
+    """py-pde with a fixed step, at that share of Euler's limit of stability."""
+    import pde
+
+    grid = pde.CartesianGrid([(0, LENGTH)] * 2, size)
+    first = pde.FieldCollection([pde.ScalarField(grid, values) for values in start(size)])
+    law = pde.PDE(RATES, bc={"derivative": 0})
+    steps = np.ceil(END / (share * (LENGTH / size) ** 2 / 4))
+    solver = pde.solvers.base.SolverBase.from_name(scheme, pde=law, backend="numba")
+    stepper = solver.make_stepper(first, dt=END / steps)
+
+    def solve() -> np.ndarray:
+        state = first.copy()
+        stepper(state, 0.0, END)
+        return state.data
+
+    return solve
+
+
+def matched(scheme: str, share: float, error: Error) -> Callable[[], np.ndarray]:
+    """py-pde on about the smallest grid that is accurate enough, found from its second order."""
+    size = 96
+    while (ratio := error((job := peer(size, scheme, share))()) / ACCURACY) > 1.1:
+        size = round(size * ratio**0.5)
+    return job
+
+
+def run() -> Iterator[Figure]:
+    error, mine = reference(), ours(64, ACCURACY)
+    assert error(mine()) < ACCURACY
+    times = best_times(
+        ours=mine,
+        euler=matched("euler", 0.9, error),
+        runge_kutta=matched("runge-kutta", 1.25, error),
+        repeats=1,
+    )
+    work = f"2-D Brusselator with walls, to a relative error of {ACCURACY:g}, estimate included"
+    ratio = min(times["euler"], times["runge_kutta"]) / times["ours"]
+    yield Figure(work, "py-pde", ratio, "times faster", "3")
