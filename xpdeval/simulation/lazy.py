@@ -16,7 +16,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from xpdeval.fields.tidy import CHUNK_BYTES
-from xpdeval.numerics.engine import Engine
+from xpdeval.numerics.engine import Engine, Outcome
 from xpdeval.simulation.simulation import Arrays, Simulation, check_fits, warn_of
 
 Chunks = Mapping[str, Any] | int | str | None
@@ -37,7 +37,8 @@ def chunk_sizes(
         asked = dict.fromkeys(dims, chunks)
     if unknown := set(asked) - {*dims, *simulation.grid.names}:
         raise ValueError(f"chunks= names {unknown.pop()!r}, but the dims are {', '.join(dims)}.")
-    room, sizes = max(1, _POINTS_IN_A_BATCH // simulation.grid.size), []
+    room = max(1, _POINTS_IN_A_BATCH // simulation.grid.size)
+    sizes: list[tuple[int, ...]] = []
     for axis, (dim, count) in reversed(list(enumerate(ensemble.items()))):
         sizes.insert(0, _sizes(dim, asked.get(dim), count, own[axis] if own else room))
         room = max(1, room // max(sizes[0]))
@@ -107,13 +108,15 @@ def _advance(
     members: np.ndarray,
 ) -> tuple[Engine, Arrays]:
     if isinstance(before, Mapping):
-        engine, known = simulation.begin(before, frames, drive), ()
+        engine, known = simulation.begin(before, frames, drive), list[Outcome]()
     else:
         # A task may be run again, and must then find the engine as it was.
-        engine, known = copy.deepcopy(before), tuple(before.outcomes)
+        engine, known = copy.deepcopy(before), list(before.outcomes)
     values = simulation.advance(engine, frames, drive)
     news = [i for i, outcome in enumerate(engine.outcomes) if not known or outcome != known[i]]
-    warn_of([engine.outcomes[i] for i in news], members.ravel()[news] if members.ndim else None)
+    warn_of(
+        [engine.outcomes[i] for i in news], members.ravel()[news].tolist() if members.ndim else None
+    )
     shape = (*members.shape, -1, *simulation.grid.shape)
     return engine, {
         name: array.astype(simulation.dtype, copy=False).reshape(shape)

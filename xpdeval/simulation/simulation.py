@@ -83,7 +83,7 @@ def solve(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str, np.
     with progress(total=count, description="Simulating") as bar:
         for first in range(0, count, stride):
             frames = slice(first, min(first + stride, count))
-            at = (..., simulation.drive_frames(frames), *[slice(None)] * len(space))
+            at: tuple = (..., simulation.drive_frames(frames), *[slice(None)] * len(space))
             data = {name: array[at] for name, array in drive.items()}
             engine = engine or simulation.begin(start, frames, data)
             stretch = simulation.advance(engine, frames, data)

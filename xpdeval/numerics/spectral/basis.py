@@ -106,15 +106,16 @@ class Basis:
         """Coefficients in `source`, cut or padded with zeros to fit this basis."""
         result = np.zeros((*coefficients.shape[:-1], self.size), dtype=complex)
         shared = tuple(map(min, self.reach, source.reach))
-        kept = source.boxed(coefficients)[..., *source._inner(shared)]
-        self.boxed(result)[..., *self._inner(shared)] = kept
+        kept = source.boxed(coefficients)[source._inner(shared)]
+        self.boxed(result)[self._inner(shared)] = kept
         return result
 
-    def _inner(self, reach: tuple[int, ...]) -> list[slice]:
-        return [
+    def _inner(self, reach: tuple[int, ...]) -> tuple:
+        slices = [
             slice(0, m + 1) if self.is_halved(axis) else slice(own - m, own + m + 1)
             for axis, (own, m) in enumerate(zip(self.reach, reach, strict=True))
         ]
+        return (..., *slices)
 
     def spectra(self, power: np.ndarray) -> list[np.ndarray]:
         """For each axis, `power` summed into its mode numbers 0..reach."""

@@ -43,7 +43,9 @@ class SpectralEngine:
         system = first_order_system(laws)
         starts = [start, {**start, **(companion_start or {})}][: 1 + companion]
         self._start = np.array([np.concatenate([s[v] for s in starts]) for v in system.variables])
-        given = [drive.values.get(name) for name in system.given] if drive else []
+        given = (
+            [array for name, array in drive.values.items() if name in system.given] if drive else []
+        )
         real = not any(map(np.iscomplexobj, [self._start, *given])) and all(
             _is_real(expression) for expression in (*system.rates, *system.masses)
         )

@@ -44,7 +44,8 @@ class BackwardSteps(Stepper):
         self._set(self._first, 1)
         # A step back along the tangent gives the first predictor its second point.
         earlier = self.state - self.step * self.problem.rates(self.state, self.time)
-        self._states, self._steps = np.stack([earlier, self.state]), (self.step,)
+        self._states = np.stack([earlier, self.state])
+        self._steps: tuple[float, ...] = (self.step,)
 
     def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
         h, room, order = self.step, limit - self.time, self.order

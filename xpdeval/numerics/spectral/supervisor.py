@@ -74,7 +74,7 @@ class Supervisor:
         note = f"from t = {{}} the solution is too sharp for {points} points"
         if batch.plan.finest is not None and job.solver.dt is None:
             return self._given_up(job, batch, lost, f"{note}, as at a shock")
-        for position in np.flatnonzero(lost):
+        for position in np.flatnonzero(lost).tolist():
             self._record(batch, position, "unresolved", note)
         batch.stop_watching(np.tile(lost, batch.problem.copies))
         return [batch]
@@ -86,7 +86,7 @@ class Supervisor:
             return [batch]
         count = len(batch.problem.members)
         own, either = rows[:count], _by_member(batch, rows)
-        for position in np.flatnonzero(either):
+        for position in np.flatnonzero(either).tolist():
             if not own[position]:
                 note = "a start within its own error of this one blows up at t = {}"
                 self._record(batch, position, "unresolved", note)
@@ -109,7 +109,7 @@ class Supervisor:
             following[0].restart()
         can_go_on = batch.watched.any() and job.solver.dt is None and not job.ill_posed
         rough: dict[bool, list[int]] = {}
-        for position in np.flatnonzero(lost):
+        for position in np.flatnonzero(lost).tolist():
             member = batch.problem.members[position]
             growth, runaway = _growth(batch, position)
             reason = None if job.ill_posed else self._ill_posed_reason(batch, position)
