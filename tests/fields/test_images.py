@@ -4,6 +4,7 @@ import zlib
 import numpy as np
 import pytest
 
+from xpdeval.fields.describe import describe
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images import open_images
 
@@ -70,6 +71,13 @@ def test_real_micrographs(shared, name, shape, pixel, cut):
 def test_real_bars_are_found_without_their_tags(shared, tmp_path, name, kept):
     Image.fromarray(tifffile.imread(shared / f"data/sem/{name}.tif")).save(tmp_path / "a.png")
     assert open_images([tmp_path / "a.png"]).sizes["y"] == kept
+
+
+def test_a_real_micrograph_is_described(shared):
+    facts = describe(open_images([shared / "data/sem/zeiss_1k.tif"])).set_index("property")
+    assert not facts.value["periodic"].any()
+    assert (facts.note["spacing"] == "2.6145e-06").all()
+    assert facts.value["history"].str.contains("info bar of 77 rows").any()
 
 
 def test_a_real_bar_is_found_in_a_jpeg(shared, tmp_path):

@@ -157,3 +157,27 @@ def test_the_fastest_growing_wave(text, wavenumber, rate):
 @pytest.mark.parametrize("text", ["u_t = u_xx", "u_t = -u_xx", "u_t = -u_x - u_xxx", "u_tt = u_xx"])
 def test_stable_and_ill_posed_laws_have_no_onset(text):
     assert onset(xe.Equation(text).laws, ("x",), {"u": 0.0}) is None
+
+
+@pytest.mark.parametrize(
+    ("law", "dims", "size"),
+    [
+        ("u_t = -0.7*u - 2*∇²u - ∇⁴u - u^3", "xyz", 24),
+        ("u_t = -0.7*u - 2*∇²u - ∇⁴u - u^3; v_t = u - v", "x", 512),
+        ("u_t = (-0.7 + 0.2j)*u - 2*∇²u - ∇⁴u - abs(u)^2*u", "xy", 48),
+        ("u_tt = -u_t - 0.7*u - 2*∇²u - ∇⁴u - u^3", "x", 512),
+    ],
+)
+def test_volumes_systems_complex_and_second_order_laws_match_their_own_frames(law, dims, size):
+    rng, coords = np.random.default_rng(0), dict.fromkeys(dims, np.arange(size) * np.pi / 3)
+    noise = 0.01 * rng.standard_normal((2, 2, *[size] * len(dims)))
+    fields = {"u": noise[0] + 1j * noise[1] if "j" in law else noise[0]}
+    fields |= {"v": noise[1]} if "v_t" in law else {"u_t": 0 * noise[0]} if "tt" in law else {}
+    start = xr.Dataset({name: (("run", *dims), values) for name, values in fields.items()}, coords)
+    runs = xe.simulate(law, start, [0, 30, 35], solver=xe.Solver(rtol=0.3, refine=1))
+    seen = xr.concat([runs.isel(run=n, t=n + 1) for n in range(2)], "t").assign_attrs(coherent=0)
+    metrics = [xe.metric(name, members=2, wavelengths=4 if "z" in dims else 8) for name in ALL[::2]]
+    table = xe.evaluate(law, seen.drop_vars("u_t", errors="ignore"), metrics=metrics)
+    assert (table.status == "ok").all()
+    assert table.value.max() < 0.2
+    assert set(table.variable) == ({"u", "v", "all"} if "v_t" in law else {"u"})

@@ -23,7 +23,7 @@ def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
     chosen = np.linspace(0, total - 1, min(total, _PAIRS)).round().astype(int)
     run, frame = np.divmod(chosen, n_frames - 1)
     stride = math.ceil((runs[0, 0].size / _POINTS) ** (1 / (runs.ndim - 2)))
-    runs = runs[(..., *(slice(None, None, stride),) * (runs.ndim - 2))]
+    runs = runs[(slice(None),) * 2 + (slice(None, None, stride),) * (runs.ndim - 2)]
     pairs = np.stack([runs[run, frame], runs[run, frame + 1]])
     space = tuple(range(2, pairs.ndim))
     present = np.isfinite(pairs).all(axis=0, keepdims=True)

@@ -37,8 +37,15 @@ def describe(obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = Non
     sections += [(dim, _axis_rows(probe, dim)) for dim in ("t", *field.space)]
     sections += [(field.name or name, _variable_rows(probe, name)) for name in field.variables]
     sections.append(("data", _whole_rows(probe, obj)))
-    rows = [(subject, *row) for subject, section in sections for row in section]
+    rows = [(subject, *_legible(*row)) for subject, section in sections for row in section]
     return pd.DataFrame(rows, columns=["subject", "property", "value", "note"])
+
+
+def _legible(name: str, value: object, note: str) -> _Row:
+    """pandas prints a mixed column to six decimals, which turns nanometres into 0.0."""
+    if isinstance(value, float) and 0 < abs(value) < 1e-3:
+        note = "; ".join(filter(None, [f"{value:.5g}", note]))
+    return name, value, note
 
 
 def _ensemble_rows(field: Field, dim: str) -> Iterator[_Row]:

@@ -61,7 +61,7 @@ class Probe:
     def runs(self) -> Runs:
         field, budget = self.field, self._frame_budget(_USUAL_VALUES)
         sizes = dict(zip(field.ensemble, field.ensemble_shape, strict=True))
-        widest = max(sizes, key=sizes.__getitem__, default=None)
+        widest = max(sizes, key=sizes.__getitem__, default="")
         wanted = budget // min(self._n_frames, 4 * _RUN_LENGTH)
         members = max(1, min(sizes.get(widest, 1), _MOST_MEMBERS, wanted))
         frames = _spread(self._n_frames, budget // members)

@@ -134,6 +134,10 @@ def _flaw(differences: np.ndarray, order: int, variance: float) -> tuple[float, 
         )
         if np.isnan(on + beside):
             break
+        if order == 1:
+            # One rough side must not excuse a jump to a calm one.
+            sides = [np.fmax.reduce(side) for side in np.split(np.delete(energy, straddling), 2)]
+            beside = np.fmin(beside, 1.5 * np.sqrt(sides[0] * sides[1]))
         chance = variance / pooled * (1.5 + 6 / math.sqrt(len(groups)) + 20 / len(groups))
         # What averaging cancels beside the seam, such as a passing wave, still counts as signal.
         signal = max(signal, beside - chance)

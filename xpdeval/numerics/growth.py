@@ -17,11 +17,10 @@ _WAVENUMBERS = np.logspace(-12, 12, 24 * 60 + 1)
 
 @dataclass(frozen=True)
 class Onset:
-    """The wave that grows fastest. It is not `selected` if long waves grow as fast."""
+    """The wave that grows fastest. If long waves grow as fast, the one that grows half as fast."""
 
     wavenumber: float
     rate: float
-    selected: bool = True
 
 
 def growth_rates(
@@ -84,4 +83,4 @@ def onset(laws: Sequence[Law], dims: Sequence[str], state: Mapping[str, complex]
         return None
     if rates[0] < 0.999 * fastest:
         return Onset(float(_WAVENUMBERS[rates.argmax()]), float(fastest))
-    return Onset(float(_WAVENUMBERS[rates > fastest / 2][-1]), float(fastest), selected=False)
+    return Onset(float(_WAVENUMBERS[rates > fastest / 2][-1]), float(fastest))

@@ -31,6 +31,8 @@ PATTERNS = {
     "hexagons": f"u_t = -0.85*u - 2*{_LAPLACIAN} - {_BIHARMONIC} + u^2 - u^3",
     "cells": f"u_t = -{_LAPLACIAN} - {_BIHARMONIC} - 0.5*(u_x^2 + u_y^2)",
 }
+# Statistics need far less accuracy than a trajectory does, and each step gets a small share of it.
+STATISTICAL_RTOL = 0.3
 _DIMS = ("x", "y")
 _POINTS_PER_WAVELENGTH = 8
 _ROUGHNESS = 0.01
@@ -153,7 +155,7 @@ def _surfaces(
 ) -> list[np.ndarray]:
     from xpdeval.simulation.run import start_run
 
-    solver, boundary = Solver(rtol=1e-2, refine=1), Boundary.all_periodic(_DIMS)
+    solver, boundary = Solver(rtol=STATISTICAL_RTOL, refine=1), Boundary.all_periodic(_DIMS)
     surfaces: list[np.ndarray] = []
     with progress(total=len(times), description="synthetic frames") as bar:
         for time in times:

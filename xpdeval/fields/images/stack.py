@@ -79,8 +79,8 @@ def open_images(
     for (dim, (step, attrs)), size in zip(space.items(), values.shape[len(coords) :], strict=True):
         coords[dim] = (dim, np.arange(size) * step, attrs)
     notes = dict.fromkeys((layout.note, scale_note, bar_note, *(file.note for file in files)))
-    attrs = {"info_bar_rows": files[0].shape[0] - rows, "history": "\n".join(filter(None, notes))}
-    field = xr.DataArray(values, coords, list(coords), name=variable or "u", attrs=attrs)
+    record = {"info_bar_rows": files[0].shape[0] - rows, "history": "\n".join(filter(None, notes))}
+    field = xr.DataArray(values, coords, list(coords), name=variable or "u", attrs=record)
     return field if chunks is None or chunks == {} else field.chunk(chunks)
 
 

@@ -216,7 +216,7 @@ def _by_axes(file: ImageFile, sizes: dict[str, int], options: Options) -> ImageF
     if "C" in sizes:
         if not isinstance(options.channel, int) or not 0 <= options.channel < sizes["C"]:
             raise FieldError(f"{file.path} has {sizes['C']} channels. Pass channel=0, 1, ...")
-        order = order.take(options.channel, axes.index("C"))
+        order = np.moveaxis(order, axes.index("C"), 0)[options.channel]
         axes.remove("C")
     if len(axes) > 1:
         if sorted(axes) != ["T", "Z"]:

@@ -36,16 +36,17 @@ def register(
     if "t" not in names:
         raise FieldError("There is nothing to register: the field has no time dim.")
     time = names.pop("t")
-    dims = list(names.values())
+    dims: list[str] = list(names.values())
     steps = [_step(obj, dim) for dim in dims]
-    followed = _followed(obj, variable, [time, *dims]).transpose(..., time, *dims)
+    followed: xr.DataArray = _followed(obj, variable, [time, *dims]).transpose(..., time, *dims)
     drift = np.zeros((*followed.shape[: -len(dims)], len(dims)))
+    member: tuple[int, ...]
     with progress(total=drift[..., 0].size, description="registering") as bar:
         for member in np.ndindex(drift.shape[:-2]):
             frames = followed[member]
-            first, *later = np.argsort(frames[time].to_numpy())
-            fixed, offset = frames[first].to_numpy(), 0.0
-            for index in later:
+            order: list[int] = np.argsort(frames[time].to_numpy()).tolist()
+            fixed, offset = frames[order[0]].to_numpy(), np.zeros(len(dims))
+            for index in order[1:]:
                 moving = frames[index].to_numpy()
                 found = _displacement(fixed, moving)
                 if found is None:

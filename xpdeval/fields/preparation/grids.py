@@ -29,7 +29,7 @@ def mask(obj: Labelled, where: Any) -> Labelled:
     >>> mask(u, {"x": slice(1, None)}).values.tolist(), mask(u, u > 2).history
     ([1.0, nan, nan], 'masked 1 of 3 points')
     """
-    dropped = where(obj) if callable(where) else where
+    dropped: Any = where(obj) if callable(where) else where
     if isinstance(dropped, Mapping) and not isinstance(dropped, xr.Dataset):
         dropped = _box(obj, dropped)
     if isinstance(dropped, xr.Dataset):

@@ -95,6 +95,8 @@ def normalize(obj: Labelled, *, robust: bool = False) -> Labelled:
     count. A blank frame becomes 0. The growth of a pattern's amplitude is lost too.
     """
 
+    dims: list[str] = space_dims(obj)
+
     def standard(frame: np.ndarray) -> np.ndarray:
         if robust and np.iscomplexobj(frame):
             raise FieldError("A complex field has no median. Normalise it with robust=False.")
@@ -107,7 +109,6 @@ def normalize(obj: Labelled, *, robust: bool = False) -> Labelled:
         result = each_frame(array, dims, standard).assign_attrs(normalized=1)
         return result.assign_attrs(units="1") if "units" in array.attrs else result
 
-    dims = space_dims(obj)
     measure = "median 0 and robust spread 1" if robust else "mean 0 and standard deviation 1"
     return recorded(each_field(obj, dims, normalized), f"normalised each frame to {measure}")
 

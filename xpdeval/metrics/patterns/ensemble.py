@@ -17,12 +17,12 @@ from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import rate_name
+from xpdeval.simulation.synthetic import STATISTICAL_RTOL, rough_start
 
 # By dimension: wavelengths along the box, and points along a wavelength.
 _BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}
 _MOST_VALUES = 2**26
-# Statistics need far less accuracy than a trajectory does.
-_STATISTICAL_RTOL = 1e-2
+_BUDGET = 8000
 # The share of the variance in the top third of the spectrum beyond which the box is too coarse.
 _SHARP = 1e-2
 # A start's noise is smoothed over this share of a wavelength, so that the box resolves it.
@@ -71,9 +71,18 @@ class Ensemble:
         return bool(some.power[short].sum() > _SHARP * some.power.sum() > 0)
 
 
+def _relaxed(solver: Solver) -> Solver:
+    """The user's solver, with what they left at its default set to suit statistics."""
+    default = Solver()
+    if solver.rtol == default.rtol:
+        solver = replace(solver, rtol=STATISTICAL_RTOL)
+    if solver.max_evaluations == default.max_evaluations:
+        solver = replace(solver, max_evaluations=_BUDGET)
+    return solver if solver.fixed_resolution else replace(solver, refine=1)
+
+
 def run_ensemble(recipe: Recipe) -> Ensemble:
     from xpdeval.simulation.run import start_run
-    from xpdeval.simulation.synthetic import rough_start
 
     equation = recipe.equation
     if equation.given:
@@ -91,7 +100,7 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     grid = Grid(tuple(Axis(dim, points, periodic=True) for dim in recipe.dims))
     rng = np.random.default_rng(recipe.seed)
     grain = _GRAIN * size / wavelengths
-    start = {}
+    start: dict[str, Any] = {}
     for name, mean, roughness in recipe.state:
         parts = (1, 1j) if isinstance(mean, complex) else (1,)
         noise = sum(part * rough_start(rng, recipe.members, grid.shape, grain) for part in parts)
@@ -99,9 +108,7 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     for law in equation.laws:
         if law.time_order > 1:
             start[rate_name(law.variable)] = np.zeros_like(start[law.variable])
-    solver = recipe.solver
-    if solver == Solver():
-        solver = replace(solver, rtol=_STATISTICAL_RTOL, refine=1, max_evaluations=20_000)
+    solver = _relaxed(recipe.solver)
     times = np.array(recipe.times)
     boundary = Boundary.all_periodic(recipe.dims)
     engine = start_run(

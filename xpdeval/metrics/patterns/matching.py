@@ -1,7 +1,7 @@
 """Setting each observed frame beside the candidate's ensemble, in the data's units.
 
-The units that the user did not give are fitted: the time by search, the length from the ratio of
-wavelengths, and the amplitude frame by frame, since each image has its own contrast.
+The units that the user did not give are fitted: the time and the length by search, and the
+amplitude frame by frame, since each image has its own contrast.
 """
 
 from __future__ import annotations
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
 
 # The times at which a run is kept when its clock is to be fitted, in times of linear growth.
-_LADDER = np.concatenate([[0], np.geomspace(0.25, 100, 28)])
+_LADDER = np.concatenate([[0], np.geomspace(0.25, 64, 26)])
 _LAST_FRAME_FROM = 2.0
 _FRAMES_FITTED = 12
+# Steps in the logarithm of the length, and how many are tried each way.
+_LENGTH_SEARCH = ((0.1, 8), (0.03, 2), (0.01, 2), (0.003, 2))
 _MOST_TIMES = 64
 
 
@@ -148,11 +150,25 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
         return replace(found, length=_length(found, observed)) if fits_length(study) else found
 
     if "t" not in study.fitted:
-        return matched(1.0)
+        return _refined(matched(1.0), observed) if fits_length(study) else matched(1.0)
     ends = times[_LADDER >= _LAST_FRAME_FROM]
     if ensemble.failure and ensemble.failure.status == "diverged":
         ends = ends[-1:]  # A clock slow enough to hide a blow-up is no fit.
-    return min((matched(elapsed[-1] / end) for end in ends), key=lambda m: _misfit(m, observed))
+    best = min((matched(elapsed[-1] / end) for end in ends), key=lambda m: _misfit(m, observed))
+    if not fits_length(study):
+        return best
+    length = _refined(best, observed).length
+    trials = (replace(matched(elapsed[-1] / end), length=length) for end in ends)
+    return _refined(min(trials, key=lambda m: _misfit(m, observed)), observed)
+
+
+def _refined(found: Match, observed: Mapping[str, list[Sitting]]) -> Match:
+    """The length that fits the whole spectrum: a broad one has no sharp wavelength."""
+    for step, reach in _LENGTH_SEARCH:
+        factors = (math.exp(n * step) for n in sorted(range(-reach, reach + 1), key=abs))
+        trials = [replace(found, length=found.length * factor) for factor in factors]
+        found = min(trials, key=lambda trial: _misfit(trial, observed))
+    return found
 
 
 def _free_levels(study: Study) -> tuple[frozenset[str], frozenset[str]]:
@@ -188,8 +204,7 @@ def _box_wavenumber(
 ) -> float:
     """The box suits the equation's own pattern where it has one, and else the data's."""
     if growth:
-        # A coarsening pattern soon outgrows the waves that it began with.
-        return growth.wavenumber * (1.0 if growth.selected else 0.5)
+        return growth.wavenumber
     if fits_length(study):
         raise Undefined(
             "no pattern grows from the uniform state, so there is no length to fit: "

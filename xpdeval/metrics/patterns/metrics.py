@@ -268,9 +268,8 @@ def fitted_scale(
 ) -> Iterator[Result]:
     r"""The equation's units in the data's, for those that the pattern metrics fitted.
 
-    .. math:: s_x = \operatorname{median} \frac{\lambda}{\hat\lambda}, \qquad
-        s_u = \operatorname{median} \frac{\sigma}{\hat\sigma}, \qquad
-        s_t = \arg\min \sum (d_\mathrm{spectrum}^2 + d_\mathrm{histogram}^2)
+    .. math:: s_x, s_t = \arg\min \sum (d_\mathrm{spectrum}^2 + d_\mathrm{histogram}^2), \qquad
+        s_u = \operatorname{median} \frac{\sigma}{\hat\sigma}
 
     One row per scale, over all frames; each can be passed back as `scales`. The time is searched
     in steps of 25%, and frames that all show a finished pattern bound it from one side only.

@@ -146,5 +146,5 @@ def scale_words(case: Case, found: Match) -> str:
     given = case.study.scales
     fitted = case.study.cached(("fitted scales", found), lambda: fitted_scales(case, found))
     words = [f"{name} = {scale:.4g}" for name, scale in given.items() if name not in fitted]
-    words += [f"{name} = {scale:.4g} (fitted)" for name, scale in fitted.items()]
+    words += [f"{name} = {s:.4g} (fitted)" for name, s in fitted.items() if math.isfinite(s)]
     return f"scales {', '.join(words)}" if words else "no scales= given: in the data's own units"

@@ -32,7 +32,7 @@ def _counted(
     feature: Feature, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, variable: str
 ) -> dict[str, np.ndarray]:
     has_data = np.ones(frames.shape[:2]) if valid is None else valid.any(grid.array_axes) * 1.0
-    return {"feature": feature.of(frames, valid, grid, variable), "frames": has_data}
+    return {"feature": feature.of(frames, valid, grid, variable), "frames": np.asarray(has_data)}
 
 
 @dataclass(frozen=True)
