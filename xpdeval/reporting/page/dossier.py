@@ -103,9 +103,10 @@ def _tried(dossier: Dossier, have: set[str]) -> list[pd.DataFrame]:
 
 def _generalized(dossier: Dossier, trial: Any) -> pd.DataFrame:
     request, study = dossier.request, dossier.study
-    stated = {c.name: c.stated for c in study.candidates if c.stated is not None}
-    if not stated:
-        raise ValueError("generalize= needs an equation: a predicted field cannot be run again.")
+    stated = {
+        c.name: c.stated if c.prediction is None else study.field.restore(c.prediction.data)
+        for c in study.candidates
+    }
     shared = {k: v for k, v in request.options.items() if k not in ("by", "train")}
     table = generalize(stated, request.data, **{**shared, **trial})
     dossier.trial = trial

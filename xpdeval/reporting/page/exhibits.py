@@ -151,8 +151,8 @@ def _of_runs(scene: Scene) -> Iterator[_Draft]:
 def _of_trial(scene: Scene, dossier: Dossier) -> Iterator[_Draft]:
     request, trial, table = dossier.request, dossier.trial or {}, dossier.table
     if (table.scenario.notna() & table.metric.isin(["nmse", "late_growth"])).any():
-        caption = "Lower is better. Without a reference only late_growth can be had: how far the "
-        caption += "last quarter's peak exceeds the earlier one."
+        caption = "With no reference there is no error to show. This is the last quarter's peak "
+        caption += "over the earlier one: up to about 1 a run is bounded, and past 2 suspect."
         compared = (table.scenario.notna() & (table.metric == "nmse") & table.value.notna()).any()
         caption = "The error against the reference in each case." if compared else caption
         yield _Draft("Q4", "Scenarios", caption, partial(dots.scenarios, table))

@@ -46,12 +46,8 @@ def script(dossier: Dossier) -> str:
     lines.append(f"metrics = {literal(dossier.metrics)}")
     lines.append(f"table = xe.evaluate(candidates, data, metrics=metrics{own}, **options)")
     if dossier.trial is not None:
-        names = [candidate.name for candidate in study.candidates if candidate.stated]
-        chosen = "candidates"
-        if len(names) < len(study.candidates):
-            chosen = f"{{name: candidates[name] for name in {names!r}}}"
         lines.append(f"trial = {literal(dossier.trial)}")
-        lines.append(f"further = xe.generalize({chosen}, data, **options | trial)")
+        lines.append("further = xe.generalize(candidates, data, **options | trial)")
         lines.append("table = pd.concat([table, further], ignore_index=True)")
     judging = "".join(f", {k}={literal(v)}" for k, v in request.judging.items() if v)
     return "\n".join([*lines, f"answers = xe.verdict(table{judging})", "ranking = xe.rank(table)"])

@@ -167,7 +167,7 @@ def _scores(dossier: Dossier, question: str) -> Markup | None:
         return None
     places = {name: place for place, name in enumerate(dossier.ranking.candidate)}
     wide = compare(table.sort_values("candidate", key=lambda c: c.map(places), kind="stable"))
-    key = "The best trusted value is bold, and “expected” is what the true law would score here."
+    key = "Bold: best, within uncertainty. Expected: what the true law would score here."
     if dossier.study.by:
         key += f" Values are means over {listed(dossier.study.cells.columns)}."
     return tag(

@@ -10,7 +10,7 @@ _MOST_VALUES = 2**22
 _MOST_EQUATIONS = 8
 # In evaluations of a right-hand side at one point. Counted and not timed, so that the same call
 # gives the same page on any machine.
-_MOST_WORK = 6e7
+_MOST_WORK = 3e7
 _POINTS_A_CALL_COSTS = 1000
 _COST_OF_WALLS = 4
 

@@ -101,7 +101,8 @@ def scenarios(table: pd.DataFrame, *, metric: str | None = None, ax: Any = None)
                 ax.plot([0.985], [y], ">", color=look["color"], ms=7, mec=INK, transform=edge)
             elif math.isfinite(f.value):
                 mark(ax, max(f.value, 1e-20) if wide else f.value, y, look, f.ok)
-        entries.append((Line2D([], [], **{**look, "linestyle": ""}), name))
+        if any(f.status != "skipped" for f in chosen[name].values()):
+            entries.append((Line2D([], [], **{**look, "linestyle": ""}), name))
     for status, marker in (("unresolved", "o"), ("diverged", ">")):
         if any(f.status == status for f in everything):
             entries.append((Line2D([], [], color=INK, mfc="white", marker=marker, ls=""), status))

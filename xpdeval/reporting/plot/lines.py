@@ -98,8 +98,10 @@ def spectra(scene: Scene, ax: Any = None) -> Axes | Figure:
         entries, peaks, reach = [], [], []
         for film in scene.with_data:
             track = film.tracks.get(name)
-            if track is None or not track.frames or len(track.wavenumbers) < 2:
-                entries.append((Line2D([], [], linestyle=""), f"{film.name} (none)"))
+            failed = film.remark.startswith("diverged")
+            if failed or track is None or not track.frames or len(track.wavenumbers) < 2:
+                why = film.remark if failed else "none"
+                entries.append((Line2D([], [], linestyle=""), f"{film.name} ({why})"))
                 continue
             k = wavenumber_ruler(scene, track.wavenumbers)
             density = np.minimum(track.power / track.frames / np.diff(k.edges), 1e200)

@@ -168,6 +168,8 @@ def convergence(table: pd.DataFrame, *, ax: Any = None) -> Axes | Figure:
         one.grid(alpha=0.2)
     entries = []
     for name, look in styles.items():
+        if not any(f.metric in _LEVELS and f.status != "skipped" for f in found[name]):
+            continue
         fails = any("of=converges" in f.label and f.value == 0 for f in found[name])
         entries.append((Line2D([], [], **look, ms=5), name + " (does not converge)" * fails))
     legend(axes[0, -1], entries)

@@ -1,0 +1,175 @@
+import base64
+import html
+import io
+import re
+import shutil
+from xml.dom import minidom
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import xpdeval as xe
+from xpdeval.reporting import report as module
+from xpdeval.reporting.page import trial
+from xpdeval.reporting.plot import pictures
+
+TRUTH = "u_t = 0.5*u_xx"
+BROWSER = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), ""
+)
+
+
+def text_of(path):
+    return html.unescape(re.sub("<[^>]*>", "", path.read_text("utf-8")))
+
+
+def table_of(path):
+    content = re.search(r'data:text/csv;base64,([^"]*)', path.read_text("utf-8"))[1]
+    return pd.read_csv(io.StringIO(base64.b64decode(content).decode().replace("\0", "")))
+
+
+def figures_of(path):
+    return re.findall(r"Figure \d+\. (.*?)\. ", text_of(path))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(module, "exhibits", lambda dossier: [])
+
+
+@pytest.fixture(scope="module")
+def full(heat, awkward_names, tmp_path_factory):
+    long = "u_t = 0.4*u_xx" + "".join(f" + 1.2345e-6*u^{power}" for power in range(1, 12))
+    laws = [TRUTH, long, "u_t = u^2", "u_t = -u_xx", 1.1 * heat]
+    candidates = dict(zip(awkward_names, laws, strict=True)) | {"W" * 150: "u_t = 0"}
+    path = tmp_path_factory.mktemp("report") / "a page.html"
+    assert heat.pdeval.report(candidates, path, truth=TRUTH, title="<i>Heat</i>") == path
+    assert not plt.get_fignums()
+    return path
+
+
+def test_the_verdict_comes_first_and_every_question_has_figures(full):
+    page = full.read_text("utf-8")
+    sections = re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL)
+    order = ["verdict", "Q1", "Q2", "Q3", "Q4", "Q5", "skipped", "reproduce"]
+    assert [name for name, _ in sections] == order
+    assert all("<figure>" in body for _, body in sections[1:6])
+    assert len(figures_of(full)) == 12 and "The figure “" not in page
+    assert "A modest trial was made" in page and "needs an equation" in sections[6][1]
+    for picture in re.findall(r'data:image/svg\+xml;base64,([^"]*)', page):
+        assert not minidom.parseString(base64.b64decode(picture)).getElementsByTagName("script")
+
+
+@pytest.mark.skipif(not BROWSER, reason="no browser is installed")
+def test_in_a_browser_it_fits_the_screen_and_asks_for_nothing(full, awkward_names):
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=BROWSER, args=["--no-sandbox"])
+        for width in (1280, 768, 375, 320):
+            # With its policy in force, a page's requests would be blocked before they were seen.
+            page = browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True)
+            requests = []
+            page.on("request", lambda request, seen=requests: seen.append(request.url))
+            page.goto(full.as_uri())
+            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+            assert [url for url in requests if not url.startswith("data:")] == [full.as_uri()]
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            assert page.title() == "<i>Heat</i>" and not page.locator("script").count()
+            assert page.locator(".name").first.inner_text() == awkward_names[0]
+            letter, index = (page.locator("msub mi").nth(n).bounding_box() for n in (0, 1))
+            assert index["y"] + index["height"] > letter["y"] + letter["height"] + 1
+        browser.close()
+
+
+def test_its_script_gives_its_table(heat, tmp_path, no_figures):
+    path = xe.report(
+        ["u_t = 0.4912345678912*u_xx + 0.001*u", "u_t = u_xx"],
+        heat,
+        tmp_path / "r.html",
+        truth=TRUTH,
+        metrics=["nmse", xe.metric("fmse", band="low")],
+        train={"t": slice(0, 0.5)},
+        solver=xe.Solver(scheme="etd1", dt=0.05),
+        expect={"conserves_mass": True},
+        seed=3,
+    )
+    code = html.unescape(re.search("<code>(.*)</code>", path.read_text("utf-8"), re.DOTALL)[1])
+    scope = {"heat": heat}
+    exec(code.replace("data = ...", "data = heat"), scope)
+    attached = table_of(path)
+    assert scope["table"].label.tolist() == attached.label.tolist()
+    np.testing.assert_allclose(scope["table"].value, attached.value, rtol=1e-9)
+    assert "Eq. 1 ranks first" in text_of(path) and "conserves_mass is 0, not 1" in text_of(path)
+
+
+def test_generalize_is_chosen_left_out_or_found_too_long(heat, tmp_path, no_figures, monkeypatch):
+    def made(**options):
+        return xe.report("u_t = u_xx", heat, tmp_path / "r.html", metrics="nmse", **options)
+
+    assert "scenario" not in table_of(made(generalize=False))
+    assert set(table_of(made(generalize={"ics": ["cos(x)"]})).case.dropna()) == {"cos(x)"}
+    monkeypatch.setattr(trial, "_MOST_WORK", 1)
+    assert "it would take long here" in text_of(made())
+
+
+def test_a_failed_figure_is_named_and_the_others_stay(heat, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "errors", lambda *_, **__: 1 / 0)
+    path = xe.report(
+        TRUTH, heat[::4].chunk(t=2), tmp_path / "r.html", metrics="nmse", generalize=False
+    )
+    assert "The figure “Errors”: ZeroDivisionError" in text_of(path)
+    assert text_of(path).count("The figure “") == 1 and "Solutions" in figures_of(path)
+
+
+def test_a_truth_that_does_not_fit_is_flagged_on_top(heat, tmp_path, no_figures):
+    with pytest.warns(UserWarning, match="does not fit"):
+        path = xe.report(TRUTH, heat, tmp_path / "r.html", truth="u_t = u", generalize=False)
+    assert text_of(path).index("does not fit the data") < text_of(path).index("Rank")
+
+
+def test_with_no_data_the_equations_are_still_compared(tmp_path):
+    path = xe.report({"A": "u_t = u_xx + u"}, None, tmp_path / "r.html", truth=TRUTH)
+    assert figures_of(path) == ["Coefficients"] and "needs data: pass data=" in text_of(path)
+
+
+def test_separate_spots_are_judged_by_their_patterns(tmp_path):
+    pytest.importorskip("tifffile")
+    made = xe.synthetic_sem(tmp_path, pulses=(20, 30), size=(96, 96))
+    frames = xe.open_field(tmp_path).pdeval.level()
+    path = xe.report({"true": made.equation}, frames, tmp_path / "r.html", scales=made.scales)
+    scored = set(table_of(path).query("status == 'ok'").metric)
+    assert {"histogram_distance", "wavelength_error", "order_parameter_error"} <= scored
+    assert figures_of(path) == ["Patterns", "Power spectra", "Coefficients"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "error"),
+    [
+        ("absent/r.html", {}, FileNotFoundError),
+        (".", {}, IsADirectoryError),
+        ("data.nc", {}, ValueError),
+        ("r.html", {"generalize": "yes"}, ValueError),
+        ("r.html", {"expect": {"conserves_mas": True}}, ValueError),
+        ("r.html", {"truth": "u_t = nu*u_xx"}, xe.EquationError),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_solved(
+    heat, tmp_path, monkeypatch, name, options, error
+):
+    monkeypatch.setattr("xpdeval.metrics.study.run_pass", lambda *_: pytest.fail("solved"))
+    with pytest.raises(error):
+        xe.report(TRUTH, heat, tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_report_leaves_the_old_page(heat, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pictures, "solutions", interrupt)
+    (path := tmp_path / "r.html").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        xe.report(TRUTH, heat, path, metrics="nmse", generalize=False)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
