@@ -68,11 +68,13 @@ def test_streaming_to_a_file_holds_only_a_few_chunks(tmp_path, suffix):
 
     class Census(Callback):
         def _posttask(self, key, result, graph, state, worker):
-            held.append(len(state["cache"]))
+            # Links of the chain are pairs; what a finished write leaves behind is empty.
+            kept = state["cache"].values()
+            held.append(sum(isinstance(v, tuple) or getattr(v, "size", 0) > 1 for v in kept))
 
     with dask.config.set(num_workers=2), Census():
         write_field(lazy, tmp_path / f"u{suffix}")
-    assert max(held) - held[0] < 12 < lazy.data.npartitions / 4
+    assert 0 < max(held) < 12 < lazy.data.npartitions / 4
     last = simulate(BURGERS, STARTS, [0, 2])[:, :, -1]
     np.testing.assert_allclose(open_field(tmp_path / f"u{suffix}")[:, :, -1], last, atol=1e-6)
 
