@@ -168,6 +168,8 @@ def _of_trial(scene: Scene, dossier: Dossier) -> Iterator[_Draft]:
         pictures.cases(scenes, ax, with_rollout="horizons" in which)
 
     beside = "" if scene.reel.study.truth else " There is no true law to set them beside."
+    if beside and "reference" in trial:
+        beside = " The reference is scored above, but not pictured."
     if ics is not None and len(ics):
         caption = "Runs from starts that the data does not hold." + beside
         yield _Draft("Q4", "Other starts", caption, partial(draw, ics=ics))

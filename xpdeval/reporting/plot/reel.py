@@ -203,8 +203,8 @@ class Reel:
     def shown(self, variable: str, frames: np.ndarray) -> np.ndarray:
         """Frames as pictures: thinned, and real."""
         thin = frames[(slice(None), *self.thinning)]
-        complex_valued = np.iscomplexobj(thin) or self.study.field.data[variable].dtype.kind == "c"
-        return np.array(_PARTS[self.part](thin) if complex_valued else thin, float)
+        complex_valued = self.study.field.data[variable].dtype.kind == "c"
+        return np.array(_PARTS[self.part](thin) if complex_valued else thin.real, float)
 
     @np.errstate(all="ignore")
     def _record(
