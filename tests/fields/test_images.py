@@ -7,6 +7,7 @@ import pytest
 from xpdeval.fields.describe import describe
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images import open_images
+from xpdeval.fields.open import open_field
 
 tifffile = pytest.importorskip("tifffile")
 Image = pytest.importorskip("PIL.Image")
@@ -83,7 +84,9 @@ def test_a_real_micrograph_is_described(shared):
 def test_a_real_bar_is_found_in_a_jpeg(shared, tmp_path):
     image = Image.fromarray(tifffile.imread(shared / "data/sem/zeiss_1k.tif"))
     image.save(tmp_path / "a.jpg", quality=90)
-    assert open_images([tmp_path / "a.jpg"]).sizes["y"] == pytest.approx(691, abs=1)
+    u = open_field(tmp_path)
+    assert u.sizes["y"] == pytest.approx(691, abs=1)
+    assert "JPEG compression" in u.history
 
 
 def test_zeiss_states_its_pixel_for_a_width_of_1024(tmp_path):
@@ -107,7 +110,7 @@ def test_jeol_sidecar(tmp_path, encoding):
     text = f"$CM_FULL_SIZE 32 20\r\n$$SM_MICRON_BAR 20\r\n$$SM_MICRON_MARKER 0,5{micro}m\r\n"
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     Image.fromarray(frame()).save(tmp_path / "a.bmp")
-    u = open_images([tmp_path / "a.bmp"])
+    u = open_field(tmp_path)
     assert (float(u.x[1]), u.sizes["y"]) == (pytest.approx(2.5e-8), 20)
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval.fields.preparation import level, register
 from xpdeval.numerics.growth import onset
-from xpdeval.simulation.synthetic import PATTERNS, synthetic_sem
+from xpdeval.simulation.synthetic import PATTERNS, rough_start, synthetic_sem
 
 tifffile = pytest.importorskip("tifffile")
 
@@ -170,7 +170,7 @@ def test_stable_and_ill_posed_laws_have_no_onset(text):
 )
 def test_volumes_systems_complex_and_second_order_laws_match_their_own_frames(law, dims, size):
     rng, coords = np.random.default_rng(0), dict.fromkeys(dims, np.arange(size) * np.pi / 3)
-    noise = 0.01 * rng.standard_normal((2, 2, *[size] * len(dims)))
+    noise = [0.01 * rough_start(rng, 2, (size,) * len(dims), 1.0) for _ in range(2)]
     fields = {"u": noise[0] + 1j * noise[1] if "j" in law else noise[0]}
     fields |= {"v": noise[1]} if "v_t" in law else {"u_t": 0 * noise[0]} if "tt" in law else {}
     start = xr.Dataset({name: (("run", *dims), values) for name, values in fields.items()}, coords)

@@ -34,7 +34,7 @@ _KINDS = {
     "npz": ("numpy_files.read_npz", ".npz"),
     "xlsx": ("tables.read_workbook", ".xlsx .xlsm"),
     "table": ("tables.read_text_table", ".csv .tsv .tab .txt .dat"),
-    "image": ("", ".tif .tiff .png"),
+    "image": ("", ".tif .tiff .png .jpg .jpeg .bmp"),
 }
 _SUFFIXES = {suffix: kind for kind, (_, suffixes) in _KINDS.items() for suffix in suffixes.split()}
 _SIGNATURES = {
@@ -42,14 +42,13 @@ _SIGNATURES = {
     rb"CDF[\x01\x02\x05]": "netCDF",
     rb"MATLAB \d": "MATLAB",
     rb"\x93NUMPY": "npy",
-    rb"\x89PNG|II[*+]\x00|MM\x00[*+]": "image",
+    rb"\x89PNG|\xff\xd8\xff|II[*+]\x00|MM\x00[*+]": "image",
 }
 _REFUSED = {
     rb"\x80[\x02-\x05]": "it is a pickle, which is never loaded because it can run code. "
     "Save the arrays with numpy.savez or to_netcdf.",
     rb"\xd0\xcf\x11\xe0": "it is an old .xls workbook, or an encrypted one. Save it as .xlsx.",
     rb"\x1f\x8b|BZh\d|\xfd7zXZ": "it is compressed. Unpack it first.",
-    rb"\xff\xd8\xff": "it is a JPEG, whose compression alters the data. Use TIFF or PNG.",
     rb"version https://git-lfs": "it is a Git LFS pointer, not the data. Run git lfs pull.",
     rb"(?i)\s*<(!doctype html|html)": "it is a web page, as a failed download leaves.",
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ _RUN_LENGTH = 16
 _MOST_RUNS = 8
 _MOST_MEMBERS = 8
 _NOISY = 1e-4
+_UNEVEN = 3.0
 _UNRESOLVED = 1e-2
 
 
@@ -41,10 +43,14 @@ class Runs:
 
 
 class Probe:
-    """What a few frames say about a field. Which frames does not depend on how it is chunked."""
+    """What a few frames say about a field. Which frames does not depend on how it is chunked.
 
-    def __init__(self, field: Field) -> None:
+    Seams, coherence and resolution are judged on the variables it is `about`: by default all.
+    """
+
+    def __init__(self, field: Field, about: Collection[str] | None = None) -> None:
         self.field = field
+        self.about = tuple(name for name in field.variables if about is None or name in about)
 
     @cached_property
     def sample(self) -> Window:
@@ -105,6 +111,18 @@ class Probe:
     @cached_property
     def noisy(self) -> bool:
         return any(self.noise[name] > _NOISY * self.std[name] for name in self._varying)
+
+    @cached_property
+    def uneven_noise(self) -> dict[str, tuple[float, float]]:
+        """The lowest and highest level, for each field whose members differ much in noise."""
+        members = np.count_nonzero(self.runs.times[:, 0] == self.runs.times[0, 0])
+        times, uneven = self.runs.times[: len(self.runs.times) // members], {}
+        for name in self._varying if members > 1 else ():
+            parts = [p for p in np.split(self.runs.values[name], members) if np.isfinite(p).any()]
+            levels = [noise_level(part, times, self._points) for part in parts]
+            if max(levels) > max(_UNEVEN * min(levels), _NOISY * self.std[name]):
+                uneven[name] = min(levels), max(levels)
+        return uneven
 
     @cached_property
     def seams(self) -> dict[str, Seam]:
@@ -181,7 +199,7 @@ class Probe:
 
     @cached_property
     def _varying(self) -> list[str]:
-        return [name for name, std in self.std.items() if std > 1e-13 * self.rms[name]]
+        return [name for name in self.about if self.std[name] > 1e-13 * self.rms[name]]
 
     @cached_property
     def _points(self) -> list[np.ndarray]:

@@ -58,10 +58,13 @@ def rough_start(
     rng: np.random.Generator, members: int, shape: tuple[int, ...], grain: float
 ) -> np.ndarray:
     """Periodic random fields of mean 0 and standard deviation 1, smooth over `grain` points."""
-    from scipy.ndimage import gaussian_filter
-
     axes = tuple(range(1, len(shape) + 1))
-    noise = gaussian_filter(rng.standard_normal((members, *shape)), grain, mode="wrap", axes=axes)
+    squared = sum(k**2 for k in np.ix_(*(2 * np.pi * grain * np.fft.fftfreq(n) for n in shape)))
+    # Flat over the waves that matter, and nothing left near the grid's limit.
+    modes = np.fft.fftn(rng.standard_normal((members, *shape)), axes=axes) * np.exp(
+        -(squared**2) / 2
+    )
+    noise = np.fft.ifftn(modes, axes=axes).real
     noise -= noise.mean(axes, keepdims=True)
     return noise / noise.std(axes, keepdims=True)
 

@@ -62,4 +62,6 @@ def read_raster(path: Path, kind: str, options: Options) -> ImageFile:
         # An animated PNG spends at least this many bytes on each frame that it really has.
         count = min(getattr(image, "n_frames", 1), path.stat().st_size // 38 + 1)
     frames = [_Frame(path, kind, index, orientation, options.channel) for index in range(count)]
-    return ImageFile(path, shape, np.dtype(np.float32), list(frames), lossy=kind == "Jpeg")
+    lossy = kind == "Jpeg"
+    note = "JPEG compression has altered the values and hides their noise" if lossy else ""
+    return ImageFile(path, shape, np.dtype(np.float32), list(frames), lossy=lossy, note=note)
