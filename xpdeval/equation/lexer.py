@@ -242,7 +242,15 @@ def _unknown(word: str, called: bool, text: str, scope: Scope) -> EquationError:
         f"has no value, and is not a field ({', '.join(scope.names[:12])}) "
         f"or a coordinate ({coordinates})."
     )
-    fix = f'Pass params={{"{shown}": ...}}, or list it in fields= if it is a field.'
+    fix = (
+        f'Give its value with Equation(text, params={{"{shown}": ...}}) or --param, '
+        "or list it in fields= if it is a field."
+    )
+    if not called and (stem := re.fullmatch(r"(\w{1,40})_\{?t+\}?", word)) and scope.names:
+        return EquationError(
+            f"'{shown}' {no_value}\nWrite it in the fields' own names, as {scope.names[0]}_t, "
+            f"or rename a field of the data to {stem[1]}."
+        )
     if called and re.fullmatch(r"f\d+", word):
         return EquationError(
             f"Unknown function '{word}': pysindy's name for a CustomLibrary function with none.\n"

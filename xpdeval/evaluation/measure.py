@@ -161,6 +161,7 @@ def _add_circumstances(rows: Rows, case: Case) -> None:
     if usage.run and case.equation is not None and (run := study.run(case.candidate)):
         notes += [run.note, study.boundary.note]
     if usage.data:
+        notes.append(study.noise_note)
         if missing := sum(study.missing[name] for name in case.variables):
             notes.append(f"{missing} missing values left out")
         if study.training:

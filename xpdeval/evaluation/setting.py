@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xpdeval.evaluation.candidates import Reader
@@ -16,7 +17,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.probe import Probe
 from xpdeval.metrics.cells import Cells
-from xpdeval.metrics.study import Study
+from xpdeval.metrics.study import Candidate, Study
 from xpdeval.metrics.training import Training, training_part
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.solver import Solver
@@ -51,13 +52,21 @@ def set_up(
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     field = probe = boundary = None
     if data is not None:
-        field, probe, boundary = observed(check_field(data, time_unit=time_unit), bc)
+        whole = check_field(data, time_unit=time_unit)
+        field, probe, boundary = observed(whole, bc)
     elif train is not None:
         raise ValueError("train= names a part of the data, but no data was given.")
     given_scales, fitted = _scales(scales, field)
     reader = Reader(field, given_scales)
+    candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
     found, true_candidate = reader.candidates(candidates), reader.truth(truth)
     everyone = (*found, *([true_candidate] if true_candidate else []))
+    if field is not None and (named := _named(everyone)) < set(field.variables):
+        # A variable that no candidate names has no say in the seams, the noise or the coherence.
+        trimmed = field.trimmed
+        field, probe, boundary = observed(whole, bc, named)
+        if field.trimmed != trimmed:
+            found = Reader(field, given_scales).candidates(candidates)
     return Study(
         candidates=found,
         true_candidate=true_candidate,
@@ -75,20 +84,37 @@ def set_up(
     )
 
 
-def observed(field: Field, bc: Any) -> tuple[Field, Probe, Boundary]:
+def observed(
+    field: Field, bc: Any, about: Collection[str] | None = None
+) -> tuple[Field, Probe, Boundary]:
     """The data with its boundary settled, and less the repeated endpoint of a periodic axis."""
-    probe = Probe(field)
+    probe = Probe(field, about)
     boundary = resolve_boundary(bc, field.space, field.variables, probe)
     repeated = [dim for dim in field.space if boundary.periodic[dim] and probe.seams[dim].repeated]
     if repeated:
         field = field.without_last(repeated)
-        probe = Probe(field)
+        probe = Probe(field, about)
     return field, probe, boundary
+
+
+def _named(everyone: Iterable[Candidate]) -> set[str]:
+    names = set()
+    for candidate in everyone:
+        if len(candidate.variables) > 1 and "all" in candidate.variables:
+            raise FieldError("A field is called 'all', as a system's pooled rows are. Rename it.")
+        names |= {*candidate.variables, *(candidate.equation.given if candidate.equation else ())}
+    return names
 
 
 def _cells(by: str | Iterable[str] | None, field: Field | None) -> Cells:
     cells = Cells.of(by, field)
-    for name in cells.columns:
+    for dim, name in zip(cells.dims, cells.columns, strict=True):
+        labels = pd.Series(cells.values(dim))
+        if labels.isna().any() or labels.duplicated().any() or labels.isin([""]).any():
+            raise FieldError(
+                f"The labels of {name!r} repeat or are missing, so its rows could not be told "
+                f'apart. Number them with .drop_vars("{name}"), or pool them with by=().'
+            )
         if name in COLUMNS:
             raise FieldError(
                 f"The dim {name!r} has the name of one of the table's columns. Rename it with "

@@ -16,6 +16,7 @@ TimeUnit = str | datetime.timedelta | np.timedelta64
 
 # Points this close, as a share of their spacing, are the same point.
 _SAME_POINT = 1e-3
+_MANY_POINTS = 12
 
 
 def canonical_name(name: object) -> str | None:
@@ -39,12 +40,23 @@ def rounding_slack(labels: np.ndarray) -> float:
         if np.allclose(points, np.round(points, decimals), rtol=1e-14, atol=0):
             if 10.0**-decimals <= step / 20:
                 slack = max(slack, 0.75 * 10.0**-decimals)
+            elif _coarsely_rounded(points, 10.0**-decimals):
+                slack = 0.75 * 10.0**-decimals
             return slack
     if np.array_equal(points, points.astype(np.float32)):
         last_bit = float(np.spacing(np.float32(np.abs(points).max())))
         if labels.dtype.itemsize <= 4 or last_bit <= step / 20:
             slack = max(slack, min(2 * last_bit, step / 2))
     return slack
+
+
+def _coarsely_rounded(points: np.ndarray, unit: float) -> bool:
+    """Whether many steps differ by one last digit and stay on a line, as 0, 0.1, 0.2, 0.29 do."""
+    steps = np.round(np.diff(points) / unit)
+    if len(points) < _MANY_POINTS or steps.min() < 3 or np.ptp(steps) != 1:
+        return False
+    index = np.arange(len(points))
+    return bool(np.ptp(points - np.polyfit(index, points, 1)[0] * index) <= 1.25 * unit)
 
 
 def evened(labels: np.ndarray) -> np.ndarray:

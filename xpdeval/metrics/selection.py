@@ -75,7 +75,9 @@ def metric(name: str, /, **params: Any) -> Metric:
 def select(metrics: str | Metric | Iterable[str | Metric]) -> list[Metric]:
     """The metrics that `metrics=` stands for, each once, in the order asked."""
     chosen: dict[str, Metric] = {}
-    for item in [metrics] if isinstance(metrics, str | Metric) else metrics:
+    for item in (
+        metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+    ):
         for one in _expand(item):
             if one.named or one.label() not in chosen:
                 chosen[one.label()] = one

@@ -126,8 +126,21 @@ class Study:
         return {name: self.probe.noise[name] if matters else 0.0 for name in self.field.variables}
 
     @cached_property
+    def noise_note(self) -> str:
+        """A warning if one level of noise cannot stand for every member."""
+        for name, levels in ({} if self.paper else self.probe.uneven_noise).items():
+            return (
+                f"the noise in {name} differs between members, from {levels[0]:.2g} to "
+                f"{levels[1]:.2g}, but starts and floors take it to be {self.noise[name]:.2g}: "
+                "evaluate them apart"
+            )
+        return ""
+
+    @cached_property
     def no_trajectory(self) -> str:
         """Why an equation cannot be set beside this data frame by frame; empty if it can."""
+        if len(self.field.times) < 2:
+            return f"a trajectory needs at least two frames, and the data has one: {_PATTERNS}"
         if not self.probe.coherent:
             return (
                 "successive frames are incoherent, as images of different spots are, so there is "

@@ -67,6 +67,11 @@ def own_dim(name: str, field: Field, *, option: str) -> str:
 
 def _selected(field: Field, dim: str, selection: Any) -> np.ndarray:
     size = field.data.sizes[dim]
+    if isinstance(selection, tuple):
+        raise ValueError(
+            f"train= got the tuple {selection!r} for {dim}, which could be a range or single "
+            "values. Use slice(start, stop) for a range, and a list for single values."
+        )
     if dim in field.ensemble:
         return np.isin(np.arange(size), _positions(field, dim, selection))
     points = field.points(dim)

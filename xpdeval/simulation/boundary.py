@@ -59,6 +59,8 @@ def resolve_boundary(
         if len(wraps) > 1:
             raise ValueError(f"The axis {dim!r} must be periodic for every field or for none.")
         periodic[dim] = wraps.pop()
+        if periodic[dim] and probe and not (probe.seams[dim].periodic or probe.seams[dim].doubtful):
+            notes.append(f"bc= makes {dim} periodic, but the data's seam is not smooth")
         if not periodic[dim]:
             for name, choice in choices.items():
                 noisy = "data" in str(choice).lower() and probe is not None and probe.noisy

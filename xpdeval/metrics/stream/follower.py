@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xpdeval.metrics.statistics import Block
+from xpdeval.metrics.stream.absent import SomeMembers, have_start, of_members
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
 from xpdeval.metrics.stream.plan import Plan, Subject
@@ -76,6 +77,18 @@ class Follower:
 def _started(
     subject: Subject, block: Block, plan: Plan, drive: Window | None
 ) -> tuple[Engine, str]:
+    present = have_start(block.window, subject.variables)
+    if present.all():
+        return _engine(subject, block, plan, drive)
+    engine, note = None, ""
+    if present.any():
+        window = of_members(block.window, present)
+        engine, note = _engine(subject, replace(block, window=window), plan, drive and window)
+    t0, shape = float(plan.times[0]), plan.grid.shape
+    return SomeMembers(engine, present, subject.variables, shape, t0, subject.companion), note
+
+
+def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) -> tuple[Engine, str]:
     from xpdeval.numerics.starts import start_from_data
     from xpdeval.simulation.run import start_run
 

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.metrics.statistics import TRACK
+from xpdeval.metrics.stream.absent import NO_START
 from xpdeval.metrics.stream.comparing import SEPARATION
 from xpdeval.metrics.stream.lane import Piece
 from xpdeval.metrics.stream.ledger import Entry, Sums, View, stacked
@@ -33,10 +34,13 @@ class Run:
     @classmethod
     def of(cls, variables: tuple[str, ...], pieces: Sequence[Piece]) -> Run:
         failure = next((piece.failure for piece in pieces if piece.failure), "")
+        outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
+        if all(outcome.note == NO_START for outcome in outcomes):
+            failure = NO_START
         return cls(
             variables,
             {} if failure else stacked([piece.sums for piece in pieces]),
-            tuple(outcome for piece in pieces for outcome in piece.outcomes),
+            outcomes,
             max(piece.evaluations for piece in pieces),
             {} if failure else _kept_frames(variables, pieces),
             next((piece.note for piece in pieces if piece.note), ""),
@@ -79,7 +83,7 @@ class Run:
     @cached_property
     def misfit(self) -> float:
         """Orders runs by how closely and how long they follow the data; infinite if one fails."""
-        if self.failure or any(outcome.status != "ok" for outcome in self.outcomes):
+        if self.failure or any(o.status != "ok" and o.note != NO_START for o in self.outcomes):
             return np.inf
         shares = [self.relative(self.track("squared", [v]), v) for v in self.variables]
         return float(np.log(np.clip(shares, 1e-30, 1)).mean())

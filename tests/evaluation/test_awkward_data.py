@@ -1,0 +1,106 @@
+"""Data and options as people really have them: a right number, or the reason for none."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xpdeval as xe
+
+HEAT, SLOW = "u_t = 0.1*u_xx", "u_t = 0.05*u_xx"
+T, X = np.linspace(0, 2, 21), np.arange(64) * np.pi / 32
+SLOW_NMSE = np.sum((np.exp(-0.05 * T) - np.exp(-0.1 * T)) ** 2) / np.sum(np.exp(-0.2 * T))
+
+
+@pytest.fixture
+def heat():
+    return xr.DataArray(np.exp(-0.1 * T[:, None]) * np.sin(X + 1), coords={"t": T, "x": X})
+
+
+def noise(like, level, seed=0):
+    return like.copy(data=level * np.random.default_rng(seed).standard_normal(like.shape))
+
+
+@pytest.mark.parametrize("chunks", [None, {"run": 1, "t": 9}])
+def test_a_member_with_no_start_leaves_the_others_their_rows(heat, chunks):
+    data = xr.concat([heat.where(heat.t > 0), heat, heat * np.nan], "run")
+    table = xe.evaluate(SLOW, data.chunk(chunks) if chunks else data, metrics="nmse")
+    assert table.status.tolist() == ["unresolved", "ok", "undefined"]
+    assert table.value[1] == pytest.approx(SLOW_NMSE)
+    assert table.expected[1] < 1e-12
+    assert np.isnan(table.value[0])
+    assert "starting frame" in table.note[0]
+
+
+def test_an_empty_member_adds_nothing_to_a_pooled_score(heat):
+    data = xr.concat([heat * np.nan, heat], "run").isel(x=slice(20))
+    table = xe.evaluate(HEAT, data, metrics="nmse", by=())
+    assert table.status.item() == "ok"
+    assert table.value.item() < 1e-10
+
+
+def test_one_frame_is_no_evidence_for_an_equation(heat):
+    frame = heat.isel(t=[0])
+    table = xe.evaluate(["u_t = 5*u", 1.1 * frame], frame, metrics=["nmse", "valid_time"])
+    assert table.status[:2].tolist() == ["undefined", "undefined"]
+    assert table.value[2] == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_variable_that_nobody_names_has_no_say(heat, repeated):
+    if repeated:
+        heat = xr.concat([heat, heat.isel(x=[0]).assign_coords(x=[2 * np.pi])], "x")
+    data = xr.Dataset({"u": heat, "other": heat.x + noise(heat, 0.1)})
+    table = xe.evaluate([SLOW, 1.1 * data[["u"]]], data, metrics="nmse")
+    assert table.label.tolist() == ["nmse", "nmse"]
+    assert table.note.tolist() == ["", ""]
+    assert table.value.tolist() == pytest.approx([SLOW_NMSE, 0.01])
+
+
+@pytest.mark.parametrize("labels", [["a", "a"], [1.0, np.nan], ["", "b"]])
+def test_members_that_cannot_be_told_apart_are_refused_unless_pooled(heat, labels):
+    data = xr.concat([heat, heat], "run").assign_coords(run=labels)
+    with pytest.raises(xe.FieldError, match="repeat or are missing"):
+        xe.evaluate(SLOW, data, metrics="nmse")
+    assert xe.evaluate(SLOW, data, metrics="nmse", by=()).value.item() == pytest.approx(SLOW_NMSE)
+
+
+def test_a_field_may_not_share_the_name_of_the_pooled_rows(heat):
+    with pytest.raises(xe.FieldError, match="'all'"):
+        xe.evaluate("all_t = v; v_t = all", xr.Dataset({"all": heat, "v": heat}))
+
+
+def test_a_tuple_is_not_guessed_to_be_a_range_or_two_frames(heat):
+    with pytest.raises(ValueError, match=r"slice\(start, stop\)"):
+        xe.evaluate(SLOW, heat, train={"t": (0, 1)})
+
+
+def test_a_period_that_the_data_contradicts_is_noted(heat):
+    crop = xe.evaluate(HEAT, heat.isel(x=slice(40)), bc="periodic", metrics="nmse")
+    assert "seam is not smooth" in crop.note.item()
+    assert xe.evaluate(HEAT, heat, bc="periodic", metrics="nmse").note.item() == ""
+
+
+def test_coarsely_printed_coordinates_do_not_count_against_the_law(heat):
+    table = xe.evaluate(HEAT, heat.assign_coords(x=X.round(2)), metrics="nmse")
+    assert table.label.item() == "nmse"
+    assert table.value.item() < 1e-8
+
+
+def test_a_grid_whose_step_changes_stays_uneven():
+    x = np.r_[0:1:0.1, 1:2:0.11].round(2)
+    data = xr.DataArray(np.exp(-0.1 * T[:, None]) * np.sin(x), coords={"t": T, "x": x})
+    assert xe.evaluate(HEAT, data, metrics="nmse").value.item() < 1e-12
+
+
+def test_a_law_for_a_field_that_the_data_lacks_names_the_fix(heat):
+    with pytest.raises(xe.EquationError, match="as temp_t, or rename"):
+        xe.evaluate(HEAT, heat.to_dataset(name="temp"))
+
+
+def test_members_of_unequal_noise_are_noted(heat):
+    def notes(levels):
+        data = xr.concat([heat + noise(heat, s, seed) for seed, s in enumerate(levels)], "run")
+        return xe.evaluate(HEAT, data, metrics="nmse").note
+
+    assert notes([0.001, 0.05]).str.contains("differs between members").all()
+    assert not notes([0.05, 0.05]).str.contains("differs").any()
