@@ -26,5 +26,5 @@ def run() -> Iterator[Figure]:
                 f"{DRAWS} draws of noise on the running example",
                 100 * share,
                 "%",
-                "about 95" if name == "coef_refit" else "at least 95",
+                "about 95",
             )

@@ -202,6 +202,8 @@ def lay_bumps(
 
     Without a period they keep inside each of the `stretches` of points, by default all of them.
     """
+    # From zero, or a clock that counts from 1970 would round the places of the Gauss points.
+    points = points - points[0]
     size, gaps = len(points), np.diff(points)
     # Polynomials of high degree through scattered points magnify noise.
     scattered = (np.maximum(gaps[1:] / gaps[:-1], gaps[:-1] / gaps[1:]) > 1.8).any()

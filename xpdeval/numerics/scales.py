@@ -22,18 +22,18 @@ def variation_scale(samples: Sequence[np.ndarray], axis: int, noise: float) -> f
     """
     lines = [_some_lines(sample, axis) for sample in samples]
     longest = (max(len(line) for line in lines) - 1) // 2
-    lag, ratio, varies = 1, 0.0, False
+    farthest = math.inf
     for lag in np.unique(np.rint(np.geomspace(1, max(longest, 1), 24)).astype(int)):
         firsts = [line[lag:] - line[:-lag] for line in lines if len(line) > 2 * lag]
         first = _mean_square(firsts) - 2 * noise**2
         second = _mean_square([step[lag:] - step[:-lag] for step in firsts]) - 6 * noise**2
-        varies = first > 0
-        ratio = max(second / first, 0.0) if first > 2 * noise**2 else 0.0
-        if ratio >= 1:
-            return float(lag)
-    if not varies:
-        return math.inf
-    return float(lag / max(math.sqrt(ratio), 1 / _FARTHEST_GUESS))
+        # Missing values may leave no three points this far apart.
+        if first > 0 and not math.isnan(second):
+            ratio = max(second / first, 0.0) if first > 2 * noise**2 else 0.0
+            if ratio >= 1:
+                return float(lag)
+            farthest = float(lag / max(math.sqrt(ratio), 1 / _FARTHEST_GUESS))
+    return farthest
 
 
 def _some_lines(sample: np.ndarray, axis: int) -> np.ndarray:

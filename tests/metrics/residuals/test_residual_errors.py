@@ -97,6 +97,31 @@ def test_noise_that_is_not_white_is_not_charged_to_the_law(public, kind):
     assert excess[5] > 2
 
 
+def test_motion_too_quick_for_the_frames_is_unresolved(kit):
+    t, x = kit.axes(t=np.linspace(0, 8, 41), x=kit.ring(64))
+    aliased = np.sin(x - 10 * t) + 0.4 * np.cos(3 * (x - 10 * t))
+    table = xe.evaluate("u_t = -10*u_x", aliased, metrics=[*RESIDUALS, "bic"])
+    assert set(table.status) == {"unresolved"}
+    slow = xe.evaluate("u_t = -10*u_x", np.sin(x - t), metrics=RESIDUALS)
+    assert set(slow.status) == {"ok"}
+    assert slow.value.tolist() == pytest.approx([81, 81], rel=1e-3)
+
+
+def test_large_offsets_do_not_leak_into_derivatives(kit):
+    t, x = kit.axes(t=np.linspace(0, 1, 41), x=kit.ring(64))
+    data = (300 + 1e-3 * np.exp(-t) * np.sin(x)).assign_coords(t=t.values + 1.7e9)
+    assert (xe.evaluate("u_t = u_xx", data, metrics=RESIDUALS).value < 1e-9).all()
+
+
+@pytest.mark.parametrize("gone", ["a third of x", "the first frame"])
+def test_wide_holes(kit, gone):
+    data = kit.burgers()
+    holed = data.where(abs(data.x - 3) > 1 if gone == "a third of x" else data.t > 0)
+    weak, runs = xe.evaluate(TRUE, holed, metrics=["weak_residual", "segment_nmse"]).itertuples()
+    assert weak.value < 1e-12
+    assert runs.value < runs.expected + 3 * runs.uncertainty
+
+
 def test_values_in_closed_form(kit):
     t, x = kit.axes(t=np.linspace(0, 1, 41), x=kit.ring(32))
     laws = ["u_t = 0.7*u_xx", "u_t = 0", "u_t = (1 + 1e-9)*u_xx"]

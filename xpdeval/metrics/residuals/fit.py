@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 # Even clean data came from a solver or an instrument: no term is trusted beyond this share.
 ACCURACY = 1e-6
 _LARGEST_COEFFICIENT = 1e80
+# A residual this many times the rate seen, and more by this share of the field's spread a frame.
+_OUTRUN, _HIDDEN = 1.2, 0.05
 # Noise puts about this much more into a time derivative than into its last correction.
 _JITTER_GAIN = 4.0
 # How far the estimate of the noise's variance may be off.
@@ -227,7 +229,24 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
+    if energies.shape[-1]:
+        error = np.where(
+            _outruns_frames(study, law, squared - noise, energy, count), squared, error
+        )
     return LawFit(law, count, size, squared, energy, variation, noise, error, table.draws)
+
+
+def _outruns_frames(
+    study: Study, law: Law, misfit: np.ndarray, energy: np.ndarray, count: np.ndarray
+) -> np.ndarray:
+    """Where the law moves much more than coarse frames show, as it would if they were aliased."""
+    beyond = np.sqrt(np.maximum(misfit, 0)) - _OUTRUN * np.sqrt(energy)
+    times = study.field.times
+    step = (times[-1] - times[0]) / (len(times) - 1)
+    hidden = beyond * step**law.time_order > _HIDDEN * study.probe.std[law.variable] * np.sqrt(
+        count
+    )
+    return hidden & (hidden.any() and not study.probe.time_resolved)
 
 
 def response_of(study: Study, table: Tabulation, law: Law) -> Sum:

@@ -119,7 +119,7 @@ def choose_supports(study: Study, width: float) -> Supports:
     def along(index: int, shrink: float) -> Bumps:
         axis = grid.axes[index]
         return lay_bumps(
-            axis.points[0] + axis.step * np.arange(axis.size) if axis.uniform else axis.points,
+            axis.step * np.arange(axis.size) if axis.uniform else axis.points,
             shrink * min(spreads[1 + index], axis.size / 8),
             _SPACE_POWER if holes is None else _POWER_NEAR_HOLES,
             period=axis.length if axis.periodic else None,
