@@ -35,6 +35,8 @@ class Recipe:
 
     equation: Equation
     dims: tuple[str, ...]
+    #: Whether the data is periodic along each dim.
+    periodic: tuple[bool, ...]
     wavelength: float
     state: tuple[tuple[str, complex, float], ...]
     times: tuple[float, ...]
@@ -117,4 +119,8 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     values = engine.advance(times).values
     bad = [outcome for outcome in engine.outcomes if outcome.status != "ok"]
     failure = min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
-    return Ensemble(times, grid, {name: values[name] for name in equation.variables}, failure)
+    # A taper widens a spectrum's peaks, so the runs get one wherever the data does.
+    seen = Grid(
+        tuple(Axis(d, points, p) for d, p in zip(recipe.dims, recipe.periodic, strict=True))
+    )
+    return Ensemble(times, seen, {name: values[name] for name in equation.variables}, failure)

@@ -134,6 +134,7 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
         Recipe(
             equation,
             study.field.space,
+            tuple(axis.periodic for axis in study.grid.axes),
             2 * math.pi / wavenumber,
             state,
             tuple(times),
