@@ -154,8 +154,11 @@ def fields_are_complex(equation: Equation, start: State) -> bool:
 
 def energy(arrays: Iterable[np.ndarray], grid: Grid) -> np.ndarray:
     """The squared L2 norm over space, added over the arrays."""
-    rank = len(grid.axes)
-    return np.sum([np.tensordot(np.abs(a) ** 2, grid.weights, rank) for a in arrays], axis=0)
+    lines = (array.reshape(*array.shape[: -len(grid.axes)], grid.size) for array in arrays)
+    weights = grid.weights.ravel()
+    if np.ptp(weights) == 0:
+        return weights[0] * np.sum([np.vecdot(line, line).real for line in lines], axis=0)
+    return np.sum([np.abs(line) ** 2 @ weights for line in lines], axis=0)
 
 
 def _joined(pieces: list[tuple[State, int]]) -> dict[str, np.ndarray]:
