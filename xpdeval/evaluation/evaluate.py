@@ -11,10 +11,12 @@ import xarray as xr
 
 from xpdeval._progress import progress
 from xpdeval._version import __version__
+from xpdeval.evaluation.judging.findings import PATTERN_ERRORS
 from xpdeval.evaluation.measure import measure
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.registry import definition
 from xpdeval.metrics.result import Missing
 from xpdeval.metrics.selection import Metric, select
 from xpdeval.metrics.study import Candidate, Study
@@ -84,7 +86,8 @@ def evaluate(
            label  value status
     0  precision    0.5     ok
     """
-    chosen = select(metrics)
+    asked = [metrics] if isinstance(metrics, str | Metric) or callable(metrics) else list(metrics)
+    chosen = select(asked)
     study = set_up(
         candidates,
         data,
@@ -99,7 +102,14 @@ def evaluate(
         seed=seed,
         time_unit=time_unit,
     )
-    return tabulate(study, chosen)
+    return tabulate(study, with_patterns(chosen, study) if "default" in asked else chosen)
+
+
+def with_patterns(metrics: Sequence[Metric], study: Study) -> list[Metric]:
+    """Where frames are no trajectory, the pattern statistics are all that `rank` can lean on."""
+    if study.field is None or not study.no_trajectory:
+        return list(metrics)
+    return select([*metrics, *(Metric(definition(name), named=False) for name in PATTERN_ERRORS)])
 
 
 def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:

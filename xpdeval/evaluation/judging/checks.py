@@ -20,7 +20,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "spectrum_distance": (0.1, 0.5),
     "histogram_distance": (0.1, 0.5),
     "wavelength_error": (0.05, 0.2),
-    "order_parameter_error": (0.1, 0.4),
+    "order_parameter_error": (0.1, 0.3),
     "valid_time": (0.5, 0.1),
     "n_terms": (7, 15),
     "late_growth": (2, 10),
