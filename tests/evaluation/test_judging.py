@@ -205,3 +205,15 @@ def test_without_data_the_truth_decides():
 def test_a_table_that_lacks_columns_is_refused(example):
     with pytest.raises(ValueError, match="lacks the columns status"):
         xe.rank(example.drop(columns="status"))
+
+
+@pytest.mark.parametrize(("status", "asks"), [("unresolved", False), ("skipped", True)])
+def test_q4_asks_for_a_reference_only_if_there_was_none(status, asks):
+    case = {"scenario": "ic", "case": "second run"}
+    rows = [
+        row("a", "nmse", np.nan, status=status, note="a shock forms", **case),
+        row("a", "blow_up", 0.0, **case),
+    ]
+    answer = answers(rows).loc["Q4"]
+    assert answer.verdict == "untested"
+    assert ("give generalize" in answer.evidence, "shock" in answer.evidence) == (asks, not asks)

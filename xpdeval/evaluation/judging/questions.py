@@ -171,7 +171,7 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
             grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
             checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
     if simpler:
-        words = f"{checks[-1].words}, but {simpler[0]} fits as well with fewer"
+        words = f"{checks[-1].words}, but {simpler[0]} fits at least as well with fewer"
         checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
     for f in per_field(found):
         if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
@@ -202,13 +202,17 @@ def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
         if f.label.endswith("[of=converges]") and f.ok and f.value == 0
     ]
     kinds = ", ".join(dict.fromkeys(scenario for scenario, _ in scenarios))
+    cases = f"{len(scenarios)} case{'s' * (len(scenarios) != 1)} ({kinds})"
     if compared or any(check.grade != Grade.PASS for check in checks):
         passed = sum(check.grade == Grade.PASS for check in checks)
-        return Answer.of(
-            checks, f"It passes {passed} of {len(scenarios)} cases ({kinds})" if scenarios else ""
-        )
+        return Answer.of(checks, f"It passes {passed} of {cases}" if scenarios else "")
+    for f in found:
+        # There was a reference, and the fault may lie with it or with the candidate's run.
+        if f.scenario and f.metric in _ACCURACY and f.status == "unresolved":
+            words = f"For {f.scenario} {f.case}, {f.label} is unresolved: {f.note}"
+            return Answer("untested", f"{words}. No case has a trusted error")
     if scenarios:
-        words = f"It survives {len(scenarios)} cases ({kinds}), but none has a trusted reference"
+        words = f"It survives {cases}, but none has a trusted reference"
         return Answer("untested", f"{words}: give generalize a truth, observations or a surrogate")
     why = (
         "to see it on other starts, walls and horizons"
