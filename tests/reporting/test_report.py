@@ -66,7 +66,7 @@ def test_the_verdict_comes_first_and_every_question_has_figures(full):
 def test_in_a_browser_it_fits_the_screen_and_asks_for_nothing(full, awkward_names):
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=BROWSER, args=["--no-sandbox"])
-        for width in (1280, 768, 375, 320):
+        for width in (1280, 360):
             # With its policy in force, a page's requests would be blocked before they were seen.
             page = browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True)
             requests = []

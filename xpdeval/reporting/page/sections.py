@@ -73,7 +73,7 @@ def _subject(study: Study) -> str:
 def _verdict(dossier: Dossier) -> Markup:
     study, rows = dossier.study, []
     grades = dossier.answers.set_index(["candidate", "question"]).verdict
-    stated = {candidate.name: candidate.stated for candidate in study.candidates}
+    stated: dict[str, Any] = {candidate.name: candidate.stated for candidate in study.candidates}
     for place in dossier.ranking.itertuples():
         name = place.candidate
         maths = (
@@ -238,7 +238,8 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
         ):
             yield "Preparation", "; ".join(str(history).splitlines())
         yield "SHA-256", reproduction.checksum(field)
-        yield "Boundary", "; ".join(filter(None, [str(study.boundary), study.boundary.note]))
+        walls = "; ".join(filter(None, [str(study.boundary), study.boundary.note]))
+        yield "Boundary", "runs from noise on a periodic box" if study.no_trajectory else walls
         settings = dataclasses.asdict(study.solver).items()
         yield "Solver", ", ".join(f"{name} = {v}" for name, v in settings if v is not None)
     yield "Versions", reproduction.versions()

@@ -154,7 +154,7 @@ def curves(
 
 
 def _numbers(equation: Equation, system: bool) -> dict[str, float]:
-    numbers = {}
+    numbers: dict[str, float] = {}
     for law in equation.laws:
         for term, value in law.rhs.terms:
             name = f"{law.lhs}: {term}" if system else str(term)

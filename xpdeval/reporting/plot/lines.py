@@ -77,7 +77,7 @@ def rollout(scene: Scene, ax: Any = None) -> Axes:
         (line,) = ax.plot(time.points, np.where(late, np.nan, error), **style)
         ax.plot(time.points[late], error[late], **style, alpha=0.3)
         entries.append((line, f"{film.name} ({film.remark})" if film.remark else film.name))
-        peak, parted = max(peak, np.nanmax(error, initial=0)), parted or late.any()
+        peak, parted = max(peak, np.nanmax(error, initial=0)), parted or bool(late.any())
     if peak > 0:
         ax.set_yscale("log")
         ax.set_ylim(top=min(2 * peak, 30) if ax.get_ylim()[0] < 10 else None)
