@@ -60,7 +60,8 @@ def solve_lazily(
     stretches = [slice(end - length, end) for end, length in zip(ends, lengths, strict=True)]
     drives = _drives(simulation, drive, stretches, (*ensemble, *space))
     token = tokenize(simulation, starts, drives, sizes)
-    plan, link, state = (f"{kind}-{token}" for kind in ("simulation", "advance", "engine"))
+    kinds = ("simulation", "stretch", "advance", "engine")
+    plan, stretch, link, state = (f"{kind}-{token}" for kind in kinds)
     names = {variable: f"simulate-{variable}-{token}" for variable in simulation.equation.variables}
 
     chain: dict[Any, Any] = {plan: simulation}
@@ -70,8 +71,11 @@ def solve_lazily(
         before: Any = _gathered(starts, (*block, *origin))
         for index, frames in enumerate(stretches):
             at, data = (*block, index), _gathered(drives[index], (*block, 0, *origin))
-            advance = partial(_advance, frames=frames, members=_members(ensemble, block))
-            chain[link, *at] = (advance, plan, before, data)
+            # A task of its own for each link to wait on. Given a bare chain, Dask runs to its end
+            # before it lets anything use the frames, and so holds them all.
+            chain[stretch, *at] = (slice, frames.start, frames.stop)
+            advance = partial(_advance, members=_members(ensemble, block))
+            chain[link, *at] = (advance, plan, before, data, (stretch, *at))
             # Parted at once, so that the next link holds on to the engine and not the frames.
             for variable, name in names.items():
                 frames_of = partial(_frames, variable=variable)
@@ -79,7 +83,7 @@ def solve_lazily(
             before = (state, *at)
             chain[before] = (_engine, (link, *at))
 
-    inputs = [*starts.values(), *(array for stretch in drives for array in stretch.values())]
+    inputs = [*starts.values(), *(array for part in drives for array in part.values())]
     graph = HighLevelGraph.from_collections(link, chain, dependencies=inputs)
     meta = np.empty((0,) * (len(sizes) + len(space)), simulation.dtype)
     arrays = {}
@@ -103,8 +107,8 @@ def _advance(
     simulation: Simulation,
     before: Engine | Arrays,
     drive: Arrays,
-    *,
     frames: slice,
+    *,
     members: np.ndarray,
 ) -> tuple[Engine, Arrays]:
     if isinstance(before, Mapping):
