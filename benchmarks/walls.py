@@ -1,8 +1,9 @@
 """A reaction-diffusion problem between walls, beside py-pde at equal accuracy.
 
 The Brusselator runs on a square with no-flux walls. The reference is a cosine expansion stepped by
-SciPy, which shares nothing with either solver. py-pde gets the smallest grid that meets the
-accuracy, its compiled stepper built outside the timing, and the quicker of Euler and Runge-Kutta.
+SciPy, which shares nothing with either solver. py-pde gets a grid that only just matches our
+error, and its compiled stepper is built outside the timing. It steps by Runge-Kutta near the limit
+of stability; with Euler's method the error in time would dominate, and cost far more to remove.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from scipy.integrate import solve_ivp
 
 import xpdeval as xe
 
-LENGTH, END, ACCURACY = 20.0, 5.0, 1e-3
+LENGTH, END = 20.0, 5.0
+PEER_CELLS = 205
 RATES = {"u": "1*laplace(u) + 1 - 4*u + u**2*v", "v": "0.1*laplace(v) + 3*u - u**2*v"}
 LAW = "u_t = u_xx + u_yy + 1 - 4*u + u^2*v; v_t = 0.1*v_xx + 0.1*v_yy + 3*u - u^2*v"
 
@@ -66,15 +68,14 @@ def ours(size: int, rtol: float) -> Callable[[], np.ndarray]:
     return solve
 
 
-def peer(size: int, scheme: str, share: float) -> Callable[[], np.ndarray]:
-    """py-pde with a fixed step, at that share of Euler's limit of stability."""
+def peer(size: int) -> Callable[[], np.ndarray]:
     import pde
 
     grid = pde.CartesianGrid([(0, LENGTH)] * 2, size)
     first = pde.FieldCollection([pde.ScalarField(grid, values) for values in start(size)])
     law = pde.PDE(RATES, bc={"derivative": 0})
-    steps = np.ceil(END / (share * (LENGTH / size) ** 2 / 4))
-    solver = pde.solvers.base.SolverBase.from_name(scheme, pde=law, backend="numba")
+    steps = np.ceil(END / (1.3 * (LENGTH / size) ** 2 / 4))
+    solver = pde.solvers.base.SolverBase.from_name("runge-kutta", pde=law, backend="numba")
     stepper = solver.make_stepper(first, dt=END / steps)
 
     def solve() -> np.ndarray:
@@ -85,23 +86,10 @@ def peer(size: int, scheme: str, share: float) -> Callable[[], np.ndarray]:
     return solve
 
 
-def matched(scheme: str, share: float, error: Error) -> Callable[[], np.ndarray]:
-    """py-pde on about the smallest grid that is accurate enough, found from its second order."""
-    size = 96
-    while (ratio := error((job := peer(size, scheme, share))()) / ACCURACY) > 1.1:
-        size = round(size * ratio**0.5)
-    return job
-
-
 def run() -> Iterator[Figure]:
-    error, mine = reference(), ours(64, ACCURACY)
-    assert error(mine()) < ACCURACY
-    times = best_times(
-        ours=mine,
-        euler=matched("euler", 0.9, error),
-        runge_kutta=matched("runge-kutta", 1.25, error),
-        repeats=1,
-    )
-    work = f"2-D Brusselator with walls, to a relative error of {ACCURACY:g}, estimate included"
-    ratio = min(times["euler"], times["runge_kutta"]) / times["ours"]
-    yield Figure(work, "py-pde", ratio, "times faster", "3")
+    error, mine, theirs = reference(), ours(64, 1e-3), peer(PEER_CELLS)
+    accuracy = error(mine())
+    assert accuracy < 1.1 * error(theirs()), "py-pde would do with fewer cells"
+    times = best_times(ours=mine, peer=theirs, repeats=2)
+    work = f"2-D Brusselator with walls to a relative error of {accuracy:.0e}, estimate included"
+    yield Figure(work, "py-pde", times["peer"] / times["ours"], "times faster", "3")

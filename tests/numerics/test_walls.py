@@ -319,6 +319,15 @@ def test_walls_from_the_data_in_a_plane():
     )
 
 
+def test_edges_that_the_frames_miss_are_not_chased():
+    grid, times = Grid((line(0, 4, 50),)), np.linspace(0, 1, 11)
+    data = Window(times, {"u": sampled("cos(3*(x - 10*t))", grid, times)})
+    engine = engine_for("u_t = -10*u_x", grid, "data", {"u": data.values["u"][:, 0]}, 1.0)
+    run = engine.advance(times, data)
+    assert engine.evaluations < 20_000
+    assert abs(run.values["u"] - run.companion["u"]).max() > 0.01
+
+
 def test_few_frames_show_in_the_companion():
     solution = "exp(-x)*cos(2*t - x)"
     error, estimate = errors("u_t = u_xx", solution, [line(0, 2, 33)], "data", 3.0, frames=5)

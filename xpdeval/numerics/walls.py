@@ -14,7 +14,7 @@ from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.walled.closure import has_complex_values
 from xpdeval.numerics.walled.drive import Drive
-from xpdeval.numerics.walled.member import Member
+from xpdeval.numerics.walled.member import Fields, Member
 from xpdeval.numerics.walled.problem import Problem
 from xpdeval.numerics.walled.scheme import Scheme
 
@@ -52,9 +52,9 @@ class WallEngine:
         names = problem.system.variables
         if missing := [name for name in names if name not in start]:
             raise Unsolvable(f"The start has no values for {', '.join(missing)}.")
-        given = [drive.values.get(jet.field) for jet in problem.given] if drive else []
+        given = [drive.values.get(jet.field, 0.0) for jet in problem.given] if drive else []
         arrays = (*(start[name] for name in names), *given)
-        is_complex = equation.is_complex or any(map(np.iscomplexobj, arrays))
+        is_complex = equation.is_complex or any(np.iscomplexobj(np.asarray(a)) for a in arrays)
         with np.errstate(all="ignore"):
             dtype = complex if is_complex or has_complex_values(boundary, grid.names) else float
         self._scheme = Scheme(problem, grid, boundary, solver, dtype, float(t0), horizon)
@@ -91,14 +91,16 @@ class WallEngine:
             self._drive = None  # The first window would otherwise travel with every pickle.
         drive = (drive or self._drive) if self._driven else None
         shape = (len(self._members), len(times), *scheme.grid.shape)
-        outputs = [
+        outputs: list[dict[str, np.ndarray]] = [
             {name: np.empty(shape, scheme.dtype) for name in scheme.problem.system.fields}
             for _ in range(1 + self._companion)
         ]
         for index, member in enumerate(self._members):
-            own = [{name: frames[index] for name, frames in each.items()} for each in outputs]
+            own: list[Fields] = [
+                {name: frames[index] for name, frames in each.items()} for each in outputs
+            ]
             with np.errstate(all="ignore"):
-                member.advance(times, drive and self._data(drive, index), own)
+                member.advance(times, self._data(drive, index) if drive else None, own)
         self._reached = float(times[-1]) if len(times) else self._reached
         return Frames(outputs[0], outputs[1] if self._companion else None)
 

@@ -99,7 +99,7 @@ class Drive:
         self.times, self.values, self.grid, self.boundary = times, values, grid, boundary
         self._series: dict[object, Series] = {}
         self._sizes: dict[object, float] = {}
-        self._noisy = False
+        self.noisy = False  # Whether any series so far comes from a noisy edge.
 
     def edge(self, field: str, position: int, side: int, order: int, cruder: bool) -> Series:
         """An outward derivative at a wall, over the data's points along that wall."""
@@ -112,7 +112,7 @@ class Drive:
             for other, edge in enumerate(edge_values(lines, axis, side, order, wall.noise)):
                 filled = _filled(np.expand_dims(edge, position + 1), self.times, field)
                 self._series[*key, bool(other)] = Series(self.times, filled)
-            self._noisy |= wall.noise > 0
+            self.noisy |= wall.noise > 0
             if order == 0:
                 sample = values[:: max(1, len(values) // 4)]
                 self._sizes[*key, False] = spread(sample[np.isfinite(sample)])
@@ -130,9 +130,9 @@ class Drive:
         return self._series[key]
 
     def doubt(self) -> float:
-        """The largest relative error between frames among the series used so far; inf if noisy."""
+        """The largest relative error between frames among the series used so far."""
         doubts = (self._series[key].doubt() / size for key, size in self._sizes.items() if size)
-        return math.inf if self._noisy else max(doubts, default=0.0)
+        return max(doubts, default=0.0)
 
     def _field(self, name: str) -> np.ndarray:
         if name not in self.values:

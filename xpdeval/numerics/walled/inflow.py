@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import maximum_filter1d
 
 from xpdeval.equation.terms import Jet
 from xpdeval.numerics.stencils import stencil_weights
@@ -43,7 +44,9 @@ class Inflow:
         rows = np.arange(len(weights))[:, None].repeat(order + 1, axis=1)
         columns = rows + np.arange(order + 1)
         differences = sparse.csr_array((weights.ravel(), (rows.ravel(), columns.ravel())))
-        damping = sparse.diags_array(-_DAMPING / axis.weights) @ (differences.T @ differences)
+        damping = sparse.diags_array(-_DAMPING / maximum_filter1d(axis.weights, 5)) @ (
+            differences.T @ differences
+        )
         self.damping = [layout.across(field, field, position, damping) for field in fields]
         self.count, self.along = layout.count(fields[0]), layout.free[fields[0]]
         unknowns = np.arange(self.count).reshape(layout.shapes[fields[0]])

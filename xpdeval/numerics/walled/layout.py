@@ -133,7 +133,7 @@ class Layout:
         """New slots of a field or of its derivative in time, with only the walls filled in."""
         if (field, derivative) in self._steady:
             return self._steady[field, derivative].copy()
-        slots = np.zeros(self.mesh.shape, self.dtype)
+        slots: np.ndarray = np.zeros(self.mesh.shape, self.dtype)
         for slot in self.slots[field]:
             if not self.is_weak(slot):
                 wall = slots[slot.index]

@@ -211,7 +211,7 @@ class March:
         """The error allowed in each unknown, by the present size of its variable."""
         assert self.peaks is not None
         rates = self.rates
-        values = y.view(rates.layout.dtype)
+        values: np.ndarray = y.view(rates.layout.dtype)
         sizes = np.array([spread(values[rates.parts[name]]) for name in rates.fields])
         if not any(memory.impulse != 1 for memory in rates.memories.values()):
             self.peaks = np.maximum(self.peaks, np.append(sizes, 0.0))

@@ -13,7 +13,7 @@ from xpdeval.numerics.walled.drive import Drive
 from xpdeval.numerics.walled.layout import Plan, Source
 from xpdeval.numerics.walled.march import March, Pace, Stopped, Work
 from xpdeval.numerics.walled.mesh import rms, spread
-from xpdeval.numerics.walled.rates import State
+from xpdeval.numerics.walled.rates import Instant, State
 from xpdeval.numerics.walled.scheme import CHECK_ACCURACY, Scheme
 
 Fields = Mapping[str, np.ndarray]
@@ -25,6 +25,7 @@ _UNRESOLVED_ROUGHNESS = 1e-4
 # Nothing is gained by solving more exactly than this share of what the data leaves uncertain.
 _SHARE_OF_NOISE = 0.02
 _SHARE_OF_ROUGHNESS = 0.01
+_LOOSEST_AIM = _UNRESOLVED_GAP / 2
 _LOOSEST_STEPS = 1e-4
 _FEWEST_CHECKS = 8
 _WORK_PER_FRAME = 100
@@ -75,7 +76,7 @@ class Member:
             noise = [getattr(wall, "noise", 0.0) for pair in pairs for wall in pair]
             noise.append(0.0 if perturbed is None else rms(perturbed[name] - start[name]))
             errors.append(_SHARE_OF_NOISE * max(noise) / (spread(start[name]) or math.inf))
-        return min(max(errors), _UNRESOLVED_GAP / 2)
+        return min(max(errors), _LOOSEST_AIM)
 
     def advance(self, times: np.ndarray, drive: Drive | None, outputs: list[Fields]) -> None:
         """Write the frames into `outputs`, the solution's and perhaps the companion's."""
@@ -135,13 +136,13 @@ class Member:
             return plan, attempt
 
     def _marches(self, plan: Plan, end: float, drive: Drive | None) -> list[March]:
-        scheme, marches = self.scheme, []
+        scheme, marches, uncertain = self.scheme, [], False
         assert self.plan is not None
         for run in range(3):
             accuracy = CHECK_ACCURACY if run else plan.accuracy
             source = Source(drive, cruder=run == 2)
             if run == len(self.starts):
-                if not (run == 2 and self.companion and drive and drive.doubt() > self.tolerance):
+                if not (run == 2 and self.companion and uncertain):
                     break
                 self.starts.append(self.starts[0])
                 self.states += self.states[-1:]
@@ -151,8 +152,13 @@ class Member:
                 state = before.carried(self.states[run], rates)
             else:
                 state = rates.start(self.starts[run], scheme.begin, source)
+            if run == 0 and drive is not None:
+                Instant(rates, state.t, state.y, state.baselines, source).derivative()
+                doubt = drive.doubt()  # Of the series that the line above asked for.
+                eased = min(_SHARE_OF_NOISE * doubt, _LOOSEST_AIM)
+                self.tolerance = max(self.tolerance, eased)
+                uncertain = drive.noisy or doubt > self.tolerance
             marches.append(March(rates, state, end, self._pace(run, drive), source, self.work))
-            marches[-1].instant(state.t, state.y).derivative()  # Tells the drive what is used.
         return marches
 
     def _pace(self, run: int, drive: Drive | None) -> Pace:

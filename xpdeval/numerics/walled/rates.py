@@ -78,7 +78,7 @@ class Rates:
         )
 
     def start(self, values: Mapping[str, np.ndarray], t: float, source: Source) -> State:
-        y = np.zeros(self.size, self.layout.dtype)
+        y: np.ndarray = np.zeros(self.size, self.layout.dtype)
         for name, field in self.fields.items():
             nodal = self.layout.from_start(values[name])
             y[self.parts[name]] = nodal[self.layout.free[field]].ravel()
@@ -95,7 +95,8 @@ class Rates:
         """The state on another mesh."""
         if other.layout.plan.cells == self.layout.plan.cells:
             return state
-        y, old = np.zeros(other.size, self.layout.dtype), state.y.view(self.layout.dtype)
+        y: np.ndarray = np.zeros(other.size, self.layout.dtype)
+        old: np.ndarray = state.y.view(self.layout.dtype)
 
         def moved(values: np.ndarray, name: str) -> np.ndarray:
             field = self.fields[name]
@@ -121,7 +122,7 @@ class Instant:
         source: Source,
     ) -> None:
         self.rates, self.t, self.baselines, self.source = rates, t, baselines, source
-        self.y = np.ascontiguousarray(y).view(rates.layout.dtype)
+        self.y: np.ndarray = np.ascontiguousarray(y).view(rates.layout.dtype)
         self._slots: dict[str, np.ndarray] = {}
         self._leaves: dict[tuple[str, object], Any] = {}
 

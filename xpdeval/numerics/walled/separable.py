@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ class Separable:
         if rates.layout.dtype is complex or max(rates.layout.mesh.shape) > _MOST_NODES:
             return
         for name, lines in rates.layout.lines.items():
-            bases, speeds = [], []
+            bases: list[Any] = []  # For each axis its (basis, inverse), or None.
+            speeds = []
             for line in lines:
                 jets = (Jet(name, ((line.axis.name, order),)) for order in (6, 4, 2))
                 jet = next((jet for jet in jets if (name, jet) in rates.problem.slopes), None)
