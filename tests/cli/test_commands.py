@@ -223,3 +223,14 @@ def test_ctrl_c_leaves_no_partial_file(tmp_path):
         process.kill()
     assert (process.returncode, errors) == (130, "xpdeval: interrupted\n")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_equation_may_start_with_a_minus_sign(scores):
+    table = scores("-e '-u*u_x' --truth '-2*u*u_x' --metrics coef_linf")
+    assert table["candidate"].item().lstrip("'") == "u_t = -u*u_x"
+    assert table["value"].item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("option", ["--truth", "--dictionary"])
+def test_a_mistyped_path_is_not_read_as_an_equation(run, option):
+    assert "no such file" in run(f"evaluate {HEAT} {option} data/thruth.txt", status=2)

@@ -196,3 +196,23 @@ def test_parameters_under_any_spelling():
     anisotropic = Equation("u_t = D_x*u_xx + k₁u^n", params={"D_x": 2, "k_1": -3, "n": 2})
     assert anisotropic == Equation("2*u_xx - 3*u^2")
     assert Equation("x0*x1", params={"x0": "1 - u", "x1": "u_x"}) == Equation("u_x - u*u_x")
+
+
+@pytest.mark.parametrize(
+    "text", ["2 x 10^-3 u_xx", "2.5x10^3 u", "0.104(2) u_xx", "u(x-1)", "u_x(t + 0.5)"]
+)
+def test_what_only_looks_like_a_product_is_refused(text):
+    with pytest.raises(EquationError, match="either"):
+        Equation(f"u_t = {text}")
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("du/dt = 0.1 d2u/dx2 - d4u/dx4", "0.1*u_xx - u_xxxx"),
+        ("u_t = -u.*u_x + (1 - u).^2 ./ 2.", "-u*u_x + 0.5*(1 - u)^2"),
+        ("u_t = 2*x*10^-3 + u*(x - 1) + u(1 - x)", "0.002*x"),
+    ],
+)
+def test_plain_typing(text, meaning):
+    assert Equation(text) == Equation(meaning)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xpdeval.cli.parser import build_parser
+from xpdeval.cli.parser import attached, build_parser
 from xpdeval.cli.terminal import printable
 
 _BAD_INPUT = 2
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), _terminated_as_interrupted():
             warnings.showwarning = _show_warning
-            arguments = build_parser().parse_args(argv)
+            arguments = build_parser().parse_args(attached(sys.argv[1:] if argv is None else argv))
             arguments.run(arguments)
             sys.stdout.flush()
     except BrokenPipeError:

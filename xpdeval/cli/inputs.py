@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -116,11 +117,18 @@ def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any
     return options
 
 
+def _require_if_file(option: str, text: str | None) -> None:
+    """A mistyped path must not be reported as a faulty equation."""
+    if text and re.search(r"\w\.[A-Za-z]{2,5}\Z", text) and not os.path.isfile(text):
+        raise ValueError(f"{option} {text}: there is no such file.")
+
+
 def _truth(arguments: Namespace, field: Data | None) -> Any:
     # --format is about the tool that found the candidates, and the truth is typed by hand.
     options = _equation_options(arguments, field)
     options.pop("format", None)
     text = arguments.truth
+    _require_if_file("--truth", text)
     if text is None or not os.path.isfile(text):
         return xe.Equation(text, **options) if text and arguments.param else text
     equations = list(xe.read_equations(text, **options).values())
@@ -132,6 +140,7 @@ def _truth(arguments: Namespace, field: Data | None) -> Any:
 def _dictionary(text: str | None) -> list[str] | None:
     if text is None:
         return None
+    _require_if_file("--dictionary", text)
     lines = Path(text).read_text("utf-8-sig").splitlines() if os.path.isfile(text) else [text]
     return [term for line in lines for term in values.split(line.partition("#")[0])]
 

@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from xpdeval._version import __version__
 from xpdeval.cli import commands
 
 _DATA = "a file, a folder or a quoted glob that open_field reads"
+_SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
 _REPEATS: dict[str, Any] = {"action": "append", "default": []}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See '{self.prog} --help'.")
+
+
+def attached(words: Iterable[str]) -> list[str]:
+    """Join a value that starts with a minus sign to its option, or it would be read as one."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in _SIGNED and word[:1] == "-" and word[:2] != "--":
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def build_parser() -> argparse.ArgumentParser:

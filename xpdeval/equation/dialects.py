@@ -12,7 +12,13 @@ from dataclasses import dataclass
 
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.names import SPACE, TIME, name_text
-from xpdeval.equation.notation import from_latex, from_leibniz, from_unicode, tidy_scripts
+from xpdeval.equation.notation import (
+    from_latex,
+    from_leibniz,
+    from_plain_typing,
+    from_unicode,
+    tidy_scripts,
+)
 from xpdeval.equation.source import Source
 
 _NUMBER = r"(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+"
@@ -246,4 +252,4 @@ def translate(text: str, format: str | None, known: Known) -> Source:
         "This is either a factor or the equation's number in a paper.",
         "Remove it, or put * before it.",
     )
-    return from_leibniz(tidy_scripts(source), known)
+    return from_leibniz(tidy_scripts(from_plain_typing(source)), known)

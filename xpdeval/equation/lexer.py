@@ -39,6 +39,7 @@ _COORDINATES = r"\(\s*+[txyz](?:\s*+,\s*+[txyz])*+\s*+\)"
 _ARGUMENTS = re.compile(
     rf"{_POWER}(?P<list>\s*+\{{\s*+{_COORDINATES}\s*+\}}|(?:\s*+(?=\(\s*+\w\s*+,))?{_COORDINATES})"
 )
+_SHIFT = re.compile(r"\(\s*+[txyz]\s*+[-+]\s*+[\d.]++\s*+\)")
 _CLOSING = {"(": ")", "[": "]", "{": "}", "|": "|"}
 _CONSTANTS = {"pi": math.pi, "i": 1j, "I": 1j}
 ENDS_OPERAND = ("NUMBER", "VALUE", "CLOSE", "BAR_CLOSE", "SUBSCRIPT")
@@ -109,6 +110,13 @@ def _lexemes(source: Source, scope: Scope) -> Iterator[Lexeme]:
         except EquationError as error:
             raise source.error(start, position, *str(error).split("\n", 1)) from None
         is_field = kind == "word" and isinstance(found[-1].value, Sum) and found[-1].value.jets
+        if is_field and (shift := _SHIFT.match(text, position)):
+            raise source.error(
+                start,
+                shift.end(),
+                "This is either a product or the field at another place or time.",
+                "Put * before the bracket for a product. Shifts and delays are not supported.",
+            )
         if is_field and (arguments := _ARGUMENTS.match(text, position)):
             skipped[arguments.start("list")] = arguments.end()
         previous = found[-1].kind

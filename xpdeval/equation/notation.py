@@ -130,6 +130,25 @@ def _dotted(match: re.Match[str]) -> str:
     return f" {match[2] or match[3]}_t{'t' if match[1] else ''} "
 
 
+def from_plain_typing(source: Source) -> Source:
+    """MATLAB's .* and d2u/dx2 in the grammar's notation; numbers with two readings are refused."""
+    source.refuse(
+        r"(?<=[\d.])[ \t]{0,9}+x[ \t]{0,9}+10[ \t]{0,9}+(?:\^|\*\*)",
+        "This x is either a times sign or the coordinate.",
+        "Write 2e-3 for a number, or 2*x*10^-3 for the coordinate.",
+    )
+    source.refuse(
+        r"(?<![\w.^])\d{1,20}+\.\d{1,20}+\([1-9]\d?\)",
+        "This is either a product or a value with its uncertainty.",
+        "Put * before the bracket, or leave it out.",
+    )
+    source = source.sub(r"(?<=[A-Za-z) ])\.(?=[*/^])", "")
+    return source.sub(
+        r"(?<![A-Za-z_])([d∂])([2-9])([A-Za-z]{1,60}+)[ \t]?/[ \t]?\1([txyz])\2\b",
+        r"\1^\2 \3/\1\4^\2",
+    )
+
+
 def tidy_scripts(source: Source) -> Source:
     """u_{xx} and u_{2x} as u_xx, u^* as conj(u), and ∂^2_x as ∂_x^2."""
     if source.has(r"_\{|_\d+[xyzt]"):
