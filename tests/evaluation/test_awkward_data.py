@@ -104,3 +104,25 @@ def test_members_of_unequal_noise_are_noted(heat):
 
     assert notes([0.001, 0.05]).str.contains("differs between members").all()
     assert not notes([0.05, 0.05]).str.contains("differs").any()
+
+
+def test_noise_in_a_given_field_is_part_of_the_floor(heat):
+    wave = np.sin(heat.x - heat.t).transpose()
+    data = xr.Dataset({"u": wave + noise(wave, 0.007), "v": noise(wave, 0.007, 1) - wave})
+    table = xe.evaluate("u_t = v_x", data, metrics=["nmse", "segment_nmse"])
+    assert (table.value > 5e-4).all()  # Five times the noise in u.
+    assert (table.value / table.expected).between(0.4, 2.5).all()
+    chunked = xe.evaluate("u_t = v_x", data.chunk(t=5), metrics="nmse")
+    assert chunked.expected[0] == pytest.approx(table.expected[0], rel=1e-3)
+
+
+def test_walls_that_a_mask_hides_are_not_trusted():
+    t, x = T[:4], np.linspace(0, 1, 12)
+    data = xr.DataArray(np.exp(-0.2 * t), coords={"t": t})
+    data = data * xr.DataArray(np.outer(np.sin(x + 0.3), np.cos(x)), coords={"x": x, "y": x})
+    cornerless = data.where((data.x > 0.4) | (data.y > 0.4))
+    table = xe.evaluate("u_t = 0.1*∇²u", cornerless, metrics="nmse", bc="data")
+    assert table.status.item() == "unresolved"
+    assert "crop the data" in table.note.item()
+    holed = data.where((abs(data.x - 0.5) > 0.1) | (abs(data.y - 0.5) > 0.1))
+    assert xe.evaluate("u_t = 0.1*∇²u", holed, metrics="nmse", bc="data").status.item() == "ok"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.trust import apply_run_status
 from xpdeval.metrics.case import Case, Usage
@@ -58,6 +59,8 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
     else:
         rows.expected = _expected(metric, case).get(key, math.nan)
     _settle_status(rows, case, definition.worst)
+    if tags.get("bc") == "data" and study.boundary.from_data:
+        apply_edge_status(rows, study)
     _add_circumstances(rows, case)
     return rows
 

@@ -16,6 +16,7 @@ from xpdeval.metrics.residuals.tabulation import own_shape
 from xpdeval.metrics.statistics import HALO, Block, Statistic
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.stream.plan import Plan
+from xpdeval.metrics.stream.shaken import start_planned
 from xpdeval.metrics.trials import is_driven
 from xpdeval.numerics.engine import Engine, Frames, Window
 from xpdeval.numerics.starts import Start, start_from_data, state_size
@@ -114,8 +115,6 @@ class Restarts(Statistic):
         return Record(parts, notes, running=tuple(running))
 
     def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_Batch]:
-        from xpdeval.simulation.run import start_run
-
         plan, last = self.plan, block.first + len(block.times) - 1
         alike: dict[object, list[Segment]] = {}
         shiftable = not _reads_the_clock(equation, plan)
@@ -132,15 +131,12 @@ class Restarts(Statistic):
                 starts[state, segments] = self._start(equation, block, segments)
             start, present = starts[state, segments]
             lead = segments[0]
-            engine = start_run(
+            engine = start_planned(
                 equation,
-                plan.grid,
-                plan.boundary,
-                plan.solver,
+                plan,
                 start.values,
-                float(plan.times[lead.start]),
-                horizon=float(plan.times[lead.end]),
-                companion_start=start.perturbed,
+                (float(plan.times[lead.start]), float(plan.times[lead.end])),
+                perturbed=start.perturbed,
                 drive=self._drive(equation, block, segments, lead.start, min(lead.end, last)),
             )
             yield _Batch(segments, engine, present)

@@ -13,6 +13,7 @@ from xpdeval.metrics.stream.absent import SomeMembers, have_start, of_members
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
 from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.metrics.stream.shaken import start_planned
 from xpdeval.numerics.engine import Engine, Frames, Window
 
 #: What a strange equation can make a solver raise. It must not cost the others their rows.
@@ -90,7 +91,6 @@ def _started(
 
 def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) -> tuple[Engine, str]:
     from xpdeval.numerics.starts import start_from_data
-    from xpdeval.simulation.run import start_run
 
     equation, seed = subject.equation, plan.seed + block.members.start
     assert equation is not None
@@ -104,16 +104,14 @@ def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) ->
             name: values + plan.rounding.get(name, 0.0) * random.standard_normal(values.shape)
             for name, values in start.values.items()
         }
-    engine = start_run(
+    span = float(plan.times[0]), float(plan.times[-1])
+    engine = start_planned(
         equation,
-        plan.grid,
-        plan.boundary,
-        plan.solver,
+        plan,
         start.values,
-        float(plan.times[0]),
-        horizon=float(plan.times[-1]),
-        companion=subject.companion,
-        companion_start=perturbed,
+        span,
+        perturbed=perturbed,
         drive=drive,
+        companion=subject.companion,
     )
     return engine, start.note
