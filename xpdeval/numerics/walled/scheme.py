@@ -31,6 +31,7 @@ _MOST_NODES = 70_000
 # Smaller meshes cost little more than the calls that step them.
 _WORTH_THINNING = 2000
 _GENTLE = 0.01
+_CELLS_FOR_A_ROUGH_START = 128
 _KEPT = 6
 
 
@@ -111,6 +112,11 @@ class Scheme:
             thinning = (0.01 * self.solver.rtol / max(rough, 1e-300)) ** (1 / ACCURACY)
             while thinning >= 2 and cells >= 64:
                 cells, thinning = math.ceil(cells / 2), thinning / 2
+        if len(self.grid.axes) > 1:
+            return max(cells, fewest)
+        if self.roughness(start, position) > _GENTLE:
+            # On its own points, high-order differences would read overshoots into a rough start.
+            fewest = _CELLS_FOR_A_ROUGH_START
         return cells * math.ceil(fewest / cells)
 
     @property
