@@ -217,3 +217,11 @@ def test_q4_asks_for_a_reference_only_if_there_was_none(status, asks):
     answer = answers(rows).loc["Q4"]
     assert answer.verdict == "untested"
     assert ("give generalize" in answer.evidence, "shock" in answer.evidence) == (asks, not asks)
+
+
+def test_an_untested_answer_cites_what_was_tried_and_failed():
+    rows = [
+        row("a", "nmse", np.nan, status="undefined", note="the frames are incoherent"),
+        row("a", "spectrum_distance", 0.5, status="unresolved", note="the work budget ran out"),
+    ]
+    assert "budget" in answers(rows).evidence["Q1"]

@@ -44,6 +44,10 @@ def test_synthetic_frames_are_read_as_they_were_written(made, frames):
         assert "Synthetic" in tiff.pages.first.description
 
 
+def test_crops_of_a_lattice_are_not_taken_for_periodic(frames):
+    assert frames.pdeval.describe().query("property == 'periodic'").value.tolist() == [False, False]
+
+
 def test_drift_of_one_spot_is_recovered(tmp_path):
     made = synthetic_sem(
         tmp_path,
@@ -103,6 +107,7 @@ def test_scales_are_recovered_while_the_pattern_still_grows(lines):
     table = xe.evaluate(LINE, lines, metrics=["fitted_scale"], scales="fit").set_index("label")
     assert table.value["fitted_scale[of=x]"] == pytest.approx(3, rel=0.02)
     assert table.value["fitted_scale[of=t]"] == pytest.approx(10, rel=0.3)
+    assert "one side only" in table.note["fitted_scale[of=t]"]
 
 
 def test_a_given_amplitude_is_held_against_the_law(lines):

@@ -129,7 +129,11 @@ class Probe:
         seams = {}
         for axis, (dim, points) in enumerate(zip(self.field.space, self._points, strict=True), 2):
             even = len(points) < 3 or Axis(dim, points, periodic=False).uniform
-            seams[dim] = judge_seam(self._lines(axis)) if even else Seam(periodic=False)
+            seam = judge_seam(self._lines(axis)) if even else Seam(periodic=False)
+            if seam.periodic and seam.doubtful and not seam.repeated and not self.coherent:
+                # Views of different spots are crops, whose edges may nearly meet by chance.
+                seam = Seam(periodic=False, doubtful=True)
+            seams[dim] = seam
         return seams
 
     @cached_property

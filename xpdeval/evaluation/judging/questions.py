@@ -90,7 +90,9 @@ def _doubts(found: Sequence[Finding]) -> str:
 
 
 def _untested(found: Sequence[Finding], advice: str) -> Answer:
-    reason = next((f for f in found if not f.ok and f.note), None)
+    # A metric that was tried and failed says more than one that does not apply.
+    excuses = [f for f in found if not f.ok and f.note]
+    reason = min(excuses, key=lambda f: f.status != "unresolved", default=None)
     return Answer(
         "untested", f"{reason.label} is {reason.status}: {reason.note}" if reason else advice
     )

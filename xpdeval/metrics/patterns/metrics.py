@@ -286,4 +286,5 @@ def fitted_scale(
     if not scales:
         raise Undefined('no scale is fitted: pass scales="fit"')
     for name, scale in scales.items():
-        yield Result(scale, math.nan, tags={"of": name})
+        rough = "searched in steps of 25%; finished patterns bound it from one side only"
+        yield Result(scale, math.nan, note=rough if name == "t" else "", tags={"of": name})
