@@ -31,11 +31,12 @@ class Metric:
         return {"named": self.named, **defaults, **self.params}
 
     @cached_property
-    def _shown(self) -> dict[str, object]:
+    def shown_params(self) -> dict[str, object]:
+        """Those that may appear in a label or on a page."""
         return {name: value for name, value in self.params.items() if name not in _NEVER_SHOWN}
 
     def label(self, tags: Mapping[str, object] | None = None) -> str:
-        shown = {**self._shown, **(tags or {})}
+        shown = {**self.shown_params, **(tags or {})}
         inside = ",".join(f"{name}={_text(value)}" for name, value in shown.items())
         return f"{self.definition.name}[{inside}]" if inside else self.definition.name
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Grid
-
-if TYPE_CHECKING:
-    from xpdeval.numerics.derivatives import Derivatives
 
 HALO = 4
 
@@ -37,13 +33,6 @@ class Block:
     @property
     def times(self) -> np.ndarray:
         return self.window.times[self.own]
-
-    @cached_property
-    def derivatives(self) -> Derivatives:
-        """Over the whole window, and shared by every statistic."""
-        from xpdeval.numerics.derivatives import Derivatives
-
-        return Derivatives(self.grid, self.window)
 
 
 class Statistic:

@@ -81,8 +81,9 @@ class Study:
     def __post_init__(self) -> None:
         self._cache: dict[Hashable, Any] = {}
         self._totals: dict[Statistic, Any] = {}
-        self._runs: dict[Hashable, Run] = {}
-        self._compared: set[Comparison] = set()
+        #: The runs made so far, by `Candidate.key`, and the comparisons that they hold.
+        self.runs: dict[Hashable, Run] = {}
+        self.compared: set[Comparison] = set()
         #: Points with no value, by variable; known once the data has been read.
         self.missing: Counter[str] = Counter()
 
@@ -151,16 +152,6 @@ class Study:
             return f"with scales still to be fitted there is no trajectory to follow: {_PATTERNS}"
         return ""
 
-    @cached_property
-    def scored_frames(self) -> np.ndarray:
-        """For each frame, whether any of it lies outside the training part."""
-        frames = np.zeros(len(self.field.times), bool)
-        if not self.training:
-            return ~frames
-        members, times, *space = self.training.sides
-        whole = all(side is None or side.all() for side in (members, *space))
-        return ~times if whole and times is not None else ~frames
-
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self._cache:
             self._cache[key] = compute()
@@ -187,9 +178,9 @@ class Study:
 
     def run(self, candidate: Candidate, comparison: Comparison = TRACK) -> Run | None:
         """None for an equation if the frames are no trajectory that it could follow."""
-        if comparison not in self._compared:
+        if comparison not in self.compared:
             self.gather([comparison])
-        return self._runs.get(candidate.key)
+        return self.runs.get(candidate.key)
 
     @cached_property
     def pacer(self) -> Run | None:
@@ -200,15 +191,15 @@ class Study:
         contenders = [self.true_candidate] if self.true_candidate else self.candidates
         runs = [self.run(c) for c in contenders if c.equation is not None]
         sound = [run for run in runs if run and run.misfit < np.inf]
-        return min(sound, key=lambda run: run.misfit, default=self._runs.get(_PERFECT))
+        return min(sound, key=lambda run: run.misfit, default=self.runs.get(_PERFECT))
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
         """Make one pass over the data for whichever of these have not been gathered yet."""
         wanted = list(dict.fromkeys(requests))
         statistics = [r for r in wanted if isinstance(r, Statistic) and r not in self._totals]
-        comparisons = [r for r in wanted if isinstance(r, Comparison) and r not in self._compared]
+        comparisons = [r for r in wanted if isinstance(r, Comparison) and r not in self.compared]
         subjects, fields = self._subjects() if comparisons else ({}, [self.field])
-        self._compared.update(comparisons, [TRACK] if comparisons else [])
+        self.compared.update(comparisons, [TRACK] if comparisons else [])
         if not statistics and not subjects:
             return
         plan = dataclasses.replace(
@@ -224,7 +215,7 @@ class Study:
             self._totals[statistic] = statistic.combine([h.statistics[index] for h in harvests])
         for index, (key, subject) in enumerate(subjects.items()):
             run = Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
-            self._runs.setdefault(key, run).sums.update(run.sums)
+            self.runs.setdefault(key, run).sums.update(run.sums)
 
     def solved_whole(self, equation: Equation) -> Run:
         """A run of `equation` that keeps its frames."""

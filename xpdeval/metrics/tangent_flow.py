@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation import Equation
+from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import (
     DataDrive,
@@ -15,7 +16,6 @@ from xpdeval.metrics.trials import (
     data_start,
     energy,
     fields_are_complex,
-    is_driven,
 )
 from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.nudging import nudged

@@ -13,6 +13,7 @@ from xpdeval.equation import Equation
 from xpdeval.metrics.result import Undefined
 from xpdeval.metrics.statistics import HALO
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
+from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.engine import Engine, Frames, Outcome, Window
 from xpdeval.numerics.grid import Grid
@@ -118,10 +119,6 @@ class DataDrive:
         frames = slice(max(low - HALO - 1, 0), high + HALO + 1)
         window = self.study.field.window(slice(self.members), frames)
         return Window(window.times, {k: self.adapt(v) for k, v in window.values.items()})
-
-
-def is_driven(equation: Equation, boundary: Boundary) -> bool:
-    return bool(equation.given) or boundary.from_data
 
 
 def wall_tags(study: Study) -> dict[str, str]:

@@ -71,10 +71,10 @@ class ScenarioStudy(Study):
             return None
         self.whole.keeps_frames |= self.keeps_frames
         self.whole.gather(comparisons)
-        self._compared.update([TRACK, *comparisons])
-        for key, run in self.whole._runs.items():
+        self.compared.update([TRACK, *comparisons])
+        for key, run in self.whole.runs.items():
             part = _first_frames(run, len(self.field.times))
-            self._runs.setdefault(key, part).sums.update(part.sums)
+            self.runs.setdefault(key, part).sums.update(part.sums)
             for name in () if part.failure else part.variables:
                 counts = part.track("count", [name])
                 self.missing[name] = int(counts.size * self.grid.size - counts.sum())

@@ -16,6 +16,7 @@ from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.fit import WeakFit, labelled
 from xpdeval.metrics.residuals.segments import Restarted
 from xpdeval.metrics.result import Missing, Result, Undefined
+from xpdeval.metrics.trials import wall_tags
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -96,7 +97,7 @@ def pic(
         case.usage.data = True
         losses = by_network(case, Training(steps, pinn_steps, weight, refit, device))
     diverged, study = losses.status == "diverged", case.study
-    walls = {"bc": "data"} if method == "fast" and study.boundary.from_data else {}
+    walls = wall_tags(study) if method == "fast" else {}
     with np.errstate(invalid="ignore"):
         product = np.where(diverged, np.inf, losses.redundancy * losses.physical)
     status, note = labelled(study, losses.status), labelled(study, losses.note)

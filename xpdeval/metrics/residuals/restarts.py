@@ -15,9 +15,8 @@ from xpdeval.metrics.residuals.moments import by_cell
 from xpdeval.metrics.residuals.tabulation import own_shape
 from xpdeval.metrics.statistics import HALO, Block, Statistic
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
-from xpdeval.metrics.stream.plan import Plan
+from xpdeval.metrics.stream.plan import Plan, is_driven
 from xpdeval.metrics.stream.shaken import start_planned
-from xpdeval.metrics.trials import is_driven
 from xpdeval.numerics.engine import Engine, Frames, Window
 from xpdeval.numerics.starts import Start, start_from_data, state_size
 

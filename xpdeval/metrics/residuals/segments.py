@@ -23,6 +23,7 @@ from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
 from xpdeval.metrics.residuals.tabulation import leaves
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.stream.plan import Plan
+from xpdeval.metrics.trials import wall_tags
 from xpdeval.numerics.denoising import FEWEST_POINTS
 from xpdeval.numerics.solver import Solver
 
@@ -132,7 +133,7 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         labelled(study, share(floor, energy)) if study.truth is None else None,
         labelled(study, status),
         labelled(study, note),
-        {"bc": "data"} if study.boundary.from_data else {},
+        wall_tags(study),
     )
 
 

@@ -12,7 +12,7 @@ from xpdeval.metrics.statistics import Block
 from xpdeval.metrics.stream.absent import SomeMembers, have_start, of_members
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
-from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.metrics.stream.plan import Plan, Subject, is_driven
 from xpdeval.metrics.stream.shaken import start_planned
 from xpdeval.numerics.engine import Engine, Frames, Window
 
@@ -36,8 +36,7 @@ class Follower:
 
     def solve(self, subject: Subject, block: Block, plan: Plan) -> tuple[Follower, Frames]:
         assert subject.equation is not None
-        driven = bool(subject.equation.given) or plan.boundary.from_data
-        drive = block.window if driven else None
+        drive = block.window if is_driven(subject.equation, plan.boundary) else None
         engine, note = self.engine, self.note
         if engine is None:
             engine, note = _started(subject, block, plan, drive)

@@ -94,3 +94,8 @@ class Plan:
         # A stream of its own: users often draw their noise from `default_rng(seed)` too.
         bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
         return bank / bank.std()
+
+
+def is_driven(equation: Equation, boundary: Boundary) -> bool:
+    """Whether a run reads the data after its start, for given fields or for its walls."""
+    return bool(equation.given) or boundary.from_data

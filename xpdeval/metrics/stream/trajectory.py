@@ -15,7 +15,7 @@ from xpdeval.metrics.stream.driver import alike_chunks, member_groups
 from xpdeval.metrics.stream.follower import Follower
 from xpdeval.metrics.stream.lane import block_of
 from xpdeval.metrics.stream.ledger import View
-from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.metrics.stream.plan import Plan, Subject, is_driven
 from xpdeval.metrics.stream.run import Run
 from xpdeval.numerics.engine import Frames
 
@@ -55,7 +55,7 @@ def _lazy(study: Study, equation: Equation) -> dict[View, dict[str, Any]]:
     plan = dataclasses.replace(study.plan, subjects=(Subject(equation.variables, equation),))
     time, rest = len(field.ensemble), (0,) * len(field.space)
     edges = np.cumsum((0, *arrays[0].chunks[time]))
-    driven = bool(equation.given) or plan.boundary.from_data
+    driven = is_driven(equation, plan.boundary)
     complex_valued = equation.is_complex or any(array.dtype.kind == "c" for array in arrays)
     views: tuple[View, ...] = ("main", "companion")
     tasks: dict[Any, Any] = {name: DataNode(name, (plan, field.variables))}

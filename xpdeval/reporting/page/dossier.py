@@ -9,9 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from xpdeval.evaluation.evaluate import tabulate
+from xpdeval.evaluation.evaluate import tabulate, with_patterns
 from xpdeval.evaluation.generalize import generalize
-from xpdeval.evaluation.judging.findings import PATTERN_ERRORS
 from xpdeval.evaluation.judging.rank import rank
 from xpdeval.evaluation.judging.verdict import verdict
 from xpdeval.evaluation.setting import set_up
@@ -62,11 +61,9 @@ def compile_dossier(candidates: Any, request: Request) -> Dossier:
             _generalized(dossier, {} if request.generalize is True else request.generalize)
         )
     expected = [name for name in request.judging["expect"] or () if "[" not in name]
-    patterns = "default" in request.metrics and study.field is not None and study.no_trajectory
+    patterns = [m.label() for m in with_patterns(asked, study) if "default" in request.metrics]
     have = {metric.label() for metric in asked}
-    added = [
-        name for name in (*expected, *(PATTERN_ERRORS if patterns else ())) if name not in have
-    ]
+    added = [name for name in (*expected, *patterns) if name not in have]
     tables.insert(0, tabulate(study, [*asked, *_quietly(added)]))
     dossier.metrics += [name for name in added if _was_scored(tables[0], name)]
     if request.generalize == "auto":

@@ -80,7 +80,8 @@ def literal(value: Any) -> str:
         return f"xe.Equation({str(value)!r})"
     if isinstance(value, Metric):
         pairs = (
-            f", {k}={literal(v) if k in value._shown else '...'}" for k, v in value.params.items()
+            f", {k}={literal(v) if k in value.shown_params else '...'}"
+            for k, v in value.params.items()
         )
         return f"xe.metric({value.definition.name!r}{''.join(pairs)})"
     kind = type(value).__name__
