@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
+from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.names import SPACE, TIME, spelled_out
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 
@@ -38,9 +38,7 @@ def data_names(
 
 def renamed(law: Law, names: Mapping[str, str]) -> Law:
     def moved(leaf: Jet | Fractional) -> Jet | Fractional:
-        if isinstance(leaf, Jet):
-            return Jet(names[leaf.field], leaf.orders)
-        return replace(leaf, operand=Jet(names[leaf.operand.field], leaf.operand.orders))
+        return with_field(leaf, names[jet_of(leaf).field])
 
     rhs = substitute(law.rhs, lambda f: Sum.of(f if isinstance(f, Coordinate) else moved(f)))
     return Law(names[law.variable], moved(law.lhs), rhs)

@@ -12,6 +12,7 @@ from xpdeval.equation.errors import (
     EquationError,
     too_many_terms,
 )
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.names import TIME
 from xpdeval.equation.operators import divide, scalar
 from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term, inside
@@ -31,7 +32,7 @@ def _leading(factors: Iterable[Factor]) -> dict[str, Jet | Fractional]:
     leading: dict[str, Jet | Fractional] = {}
     for factor in dict.fromkeys(factors):
         if isinstance(factor, Jet | Fractional) and time_order(factor):
-            field = factor.field if isinstance(factor, Jet) else factor.operand.field
+            field = jet_of(factor).field
             if field not in leading or time_order(factor) > time_order(leading[field]):
                 leading[field] = factor
     return leading

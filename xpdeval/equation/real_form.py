@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from xpdeval.equation.algebra import call, power
 from xpdeval.equation.budget import Undecided
+from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Law, Power, Sum
 from xpdeval.equation.variational import net, product
 
 
 def part_names(field: str) -> tuple[str, str]:
     return f"re({field})", f"im({field})"
-
-
-def renamed(leaf: Jet | Fractional, field: str) -> Jet | Fractional:
-    if isinstance(leaf, Jet):
-        return Jet(field, leaf.orders)
-    return replace(leaf, operand=Jet(field, leaf.operand.orders))
 
 
 def complex_fields(laws: Sequence[Law], known: Collection[str] = ()) -> frozenset[str]:
@@ -87,11 +81,11 @@ def _parts(factor: Factor, fields: Collection[str]) -> tuple[Sum, Sum]:
     if isinstance(factor, Coordinate):
         return Sum.of(factor), Sum()
     if isinstance(factor, Jet | Fractional):
-        field = (factor if isinstance(factor, Jet) else factor.operand).field
+        field = jet_of(factor).field
         if field not in fields:
             return Sum.of(factor), Sum()
         real_name, imaginary_name = part_names(field)
-        return Sum.of(renamed(factor, real_name)), Sum.of(renamed(factor, imaginary_name))
+        return Sum.of(with_field(factor, real_name)), Sum.of(with_field(factor, imaginary_name))
     if isinstance(factor, Group):
         return real_parts(factor.body, fields)
     a, b = real_parts(factor.argument, fields)

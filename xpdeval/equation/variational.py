@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.calculus import differentiate, partial
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import (
     TIME,
     Call,
@@ -110,10 +111,6 @@ def base(jet: Jet) -> Jet:
 
 def ordered(jets: Iterable[Jet]) -> list[Jet]:
     return sorted(jets, key=lambda jet: jet.key)
-
-
-def is_nonlocal(expression: Sum | Term) -> bool:
-    return any(isinstance(factor, Fractional) for factor in expression.walk())
 
 
 def jumps(expression: Sum | Term) -> list[Sum]:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation import Equation
+from xpdeval.equation.leaves import has_memory
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.tangent_flow import TangentFlow
 from xpdeval.metrics.trials import data_span, wall_tags
-from xpdeval.simulation.run import has_memory
 
 _PRECISION = 0.03
 _ACCEPTABLE = 0.15
@@ -77,7 +77,7 @@ def _cached(study: Study, equation: Equation) -> Exponent:
 
 
 def _exponent(study: Study, equation: Equation) -> Exponent:
-    if has_memory(equation):
+    if has_memory(equation.laws):
         raise Undefined("an equation with memory relaxes by power laws, not at an exponential rate")
     first, last = data_span(study)
     span, flow = last - first, TangentFlow(study, equation)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.calculus import partial
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Sum, Term
 from xpdeval.numerics.pointwise import evaluate_sum
 
@@ -35,9 +36,7 @@ class Entry:
 
     @property
     def jet(self) -> Jet:
-        return (
-            self.derivative.operand if isinstance(self.derivative, Fractional) else self.derivative
-        )
+        return jet_of(self.derivative)
 
     @property
     def space_order(self) -> float:
@@ -74,7 +73,7 @@ def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[
         for term, coefficient in law.rhs.terms:
             source = Sum(((term, coefficient),))
             for (derivative, imaginary), slope in _slopes(term, lookup, columns, parts):
-                jet = derivative.operand if isinstance(derivative, Fractional) else derivative
+                jet = jet_of(derivative)
                 column = columns[jet.field] * len(parts) + imaginary
                 for part in parts:
                     value = (np.imag if part else np.real)(coefficient * slope)
@@ -105,7 +104,7 @@ def _factor_slopes(
     if isinstance(factor, Coordinate):
         return
     if isinstance(factor, Jet | Fractional):
-        if (factor if isinstance(factor, Jet) else factor.operand).field in unknowns:
+        if jet_of(factor).field in unknowns:
             yield from (((factor, part), 1j if part else 1.0) for part in parts)
         return
     body = factor.body if isinstance(factor, Group) else factor.argument

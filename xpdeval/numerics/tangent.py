@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from xpdeval.equation.calculus import variation
+from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData
 
@@ -34,15 +35,12 @@ def tangent_laws(
     unknowns = {law.variable for law in laws}
 
     def renamed(operator: Jet | Fractional) -> Jet | Fractional:
-        if isinstance(operator, Jet):
-            return replace(operator, field=tangent_name(operator.field, index))
-        operand = operator.operand
-        return replace(operator, operand=replace(operand, field=tangent_name(operand.field, index)))
+        return with_field(operator, tangent_name(jet_of(operator).field, index))
 
     def change(leaf: Jet | Coordinate | Fractional) -> Sum:
         if isinstance(leaf, Coordinate):
             return Sum()
-        jet = leaf if isinstance(leaf, Jet) else leaf.operand
+        jet = jet_of(leaf)
         return Sum.of(renamed(leaf)) if jet.field in unknowns else Sum()
 
     return [

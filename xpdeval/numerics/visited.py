@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
 from xpdeval.numerics.grid import Grid
 
@@ -110,7 +111,7 @@ class VisitedStates:
         rng = np.random.default_rng(zlib.crc32(str(quantity).encode()))
         signs = rng.permutation(np.resize([1.0, -1.0], GUESSES))[:, None]
         spread = rng.uniform(-1, 1, (GUESSES, 1))
-        jet = quantity.operand if isinstance(quantity, Fractional) else quantity
+        jet = jet_of(quantity)
         if isinstance(jet, Jet) and jet.field in self._unknowns:
             phase = np.exp(1j * np.pi * rng.random((GUESSES, 1))) if self._is_complex else 1.0
             return _SMALL * signs * 2**spread * phase

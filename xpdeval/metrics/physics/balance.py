@@ -13,6 +13,7 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import (
     base,
@@ -20,7 +21,6 @@ from xpdeval.equation.variational import (
     euler,
     has_jump,
     has_kink,
-    is_nonlocal,
     net,
     obstruction,
     ordered,

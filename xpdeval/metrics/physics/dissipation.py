@@ -11,6 +11,7 @@ import numpy as np
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Coordinate, Jet, Sum, Term
 from xpdeval.equation.variational import (
     base,
@@ -19,7 +20,6 @@ from xpdeval.equation.variational import (
     euler,
     has_jump,
     has_kink,
-    is_nonlocal,
     net,
     obstruction,
     ordered,

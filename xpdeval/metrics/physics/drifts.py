@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation.algebra import call, total
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance
@@ -45,7 +46,7 @@ def state_lookup(values: State, grid: Grid, times: np.ndarray | float) -> Lookup
         if isinstance(leaf, Coordinate):
             instants = np.reshape(times, (*np.shape(times), *[1] * len(grid.axes)))
             return instants if leaf.name == TIME else grid.coordinates[leaf.name]
-        operand = leaf.operand if isinstance(leaf, Fractional) else leaf
+        operand = jet_of(leaf)
         jet = rate_field(operand)
         if jet.field not in values or (isinstance(leaf, Fractional) and leaf.dim == TIME):
             raise Undefined(f"{leaf} is not part of the state that a run gives")

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Mapping
 
 from xpdeval.equation.flux import antiderivative, undo_divergence, undo_euler
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import (
     derive,
     euler,
     has_jump,
-    is_nonlocal,
     net,
     obstruction,
     ordered,

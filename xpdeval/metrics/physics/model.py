@@ -10,7 +10,8 @@ from functools import cached_property
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.real_form import complex_fields, part_names, real_parts, renamed
+from xpdeval.equation.leaves import has_memory, with_field
+from xpdeval.equation.real_form import complex_fields, part_names, real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.equation.variational import derive, net, single, steps, without_signs
 
@@ -65,7 +66,7 @@ class Model:
 
     @cached_property
     def lhs(self) -> dict[str, Jet | Fractional]:
-        return {p: renamed(law.lhs, p) for law in self.stated for p in self.parts(law.variable)}
+        return {p: with_field(law.lhs, p) for law in self.stated for p in self.parts(law.variable)}
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:
@@ -104,8 +105,7 @@ class Model:
 
     @property
     def has_memory(self) -> bool:
-        leaves = [f for law in self.stated for f in (law.lhs, *law.rhs.walk())]
-        return any(isinstance(f, Fractional) and f.dim == TIME for f in leaves)
+        return has_memory(self.stated)
 
 
 def _rates(unknowns: Sequence[str], sources: Sequence[Source]) -> dict[str, Sum]:

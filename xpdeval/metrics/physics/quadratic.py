@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import base, ordered
 
@@ -28,7 +29,7 @@ def multiplier(
     leaf: Jet | Fractional, wavevector: Sequence[np.ndarray], dims: Sequence[str]
 ) -> np.ndarray:
     """What the leaf's space derivatives do to a wave; the wavevector has a component per dim."""
-    jet = leaf if isinstance(leaf, Jet) else leaf.operand
+    jet = jet_of(leaf)
     value = np.asarray((1 + 0j, 1j, -1 + 0j, -1j)[jet.space_order % 4])
     for dim, component in zip(dims, wavevector, strict=True):
         value = value * component ** jet.order(dim)
@@ -65,7 +66,7 @@ def _pair(term: Term) -> list[Jet | Fractional]:
 
 
 def _field(leaf: Jet | Fractional) -> Jet:
-    return base(leaf if isinstance(leaf, Jet) else leaf.operand)
+    return base(jet_of(leaf))
 
 
 class Quadratic:

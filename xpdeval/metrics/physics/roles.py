@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
 from xpdeval.equation.variational import single
 from xpdeval.metrics.physics.identities import never_negative
@@ -19,7 +20,7 @@ def role(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) -> str:
         if leaves
         else max(jets, key=lambda j: (j.total_order, j.field == law.variable, j.key))
     )
-    jet = top if isinstance(top, Jet) else top.operand
+    jet = jet_of(top)
     if isinstance(top, Jet) and not jet.orders:
         return _reaction(law, term, value, jets)
     rest = Term(tuple(pair for pair in term.factors if pair != (top, 1)))

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
-from xpdeval.equation.variational import is_nonlocal, jumps, net, single, slope
+from xpdeval.equation.variational import jumps, net, single, slope
 from xpdeval.metrics.physics.identities import complete_relations, vanishes
 from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, listed, show, through
 from xpdeval.metrics.physics.transformations import (

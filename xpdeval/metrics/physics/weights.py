@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Jet, Term, inside
 from xpdeval.equation.variational import single
 from xpdeval.metrics.physics.model import Finding, Model, listed, show
@@ -21,7 +22,7 @@ def weight(term: Term, names: tuple[str, ...], space: str) -> np.ndarray:
         if isinstance(factor, Coordinate):
             total[names.index(factor.name)] += exponent
         elif isinstance(factor, Jet | Fractional):
-            jet = factor if isinstance(factor, Jet) else factor.operand
+            jet = jet_of(factor)
             total[names.index(jet.field)] += exponent
             for dim, order in jet.orders:
                 total[names.index(dim)] -= exponent * order

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.budget import Undecided
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Sum, Term
 from xpdeval.equation.variational import base, single
 from xpdeval.metrics.physics.model import Model, Source
@@ -72,7 +73,7 @@ class _States:
             ) / self.column(1)
         if isinstance(leaf, Fractional) and leaf.dim == TIME:
             raise Undecided("a fractional time derivative depends on the whole past")
-        field = base(leaf if isinstance(leaf, Jet) else leaf.operand)
+        field = base(jet_of(leaf))
         if self.model.is_implicit(Sum.of(field)):
             spectrum = self._solved(field)
         else:

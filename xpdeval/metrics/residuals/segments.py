@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.equation import Equation
+from xpdeval.equation.leaves import has_memory
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.fit import labelled, share
 from xpdeval.metrics.residuals.jitter import jitter
-from xpdeval.metrics.residuals.memory import remembers
 from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
-from xpdeval.metrics.residuals.tabulation import leaves
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.stream.plan import Plan
 from xpdeval.metrics.trials import wall_tags
@@ -57,7 +56,7 @@ class Restarted(Input):
             raise Undefined(case.study.no_trajectory)
         if not restarts.segments:
             raise Undefined("needs at least two frames")
-        if _has_memory(case.equation):
+        if has_memory(case.equation.laws):
             raise Undefined("a fractional derivative in time needs the past, which a restart loses")
         return cls(case, restarts)
 
@@ -176,7 +175,7 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
         raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
 
     def build() -> Restarts:
-        equations = [e for e in study.equations if not (study.no_trajectory or _has_memory(e))]
+        equations = [e for e in study.equations if not (study.no_trajectory or has_memory(e.laws))]
         return Restarts(tuple(equations), _segments(study, frames), _plan(study))
 
     return study.cached(("restarts", frames), build)
@@ -207,8 +206,3 @@ def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
             end = min(start + frames, stretch[-1])
             segments.append(Segment(max(end - frames, stretch[0]), start + 1, end))
     return tuple(segments)
-
-
-def _has_memory(equation: Equation) -> bool:
-    terms = (term for law in equation.laws for term, _ in law.rhs.terms)
-    return any(map(remembers, (*(law.lhs for law in equation.laws), *leaves(terms))))

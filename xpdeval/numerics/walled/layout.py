@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint
 from xpdeval.numerics.grid import Axis, Grid
@@ -153,7 +154,7 @@ class Layout:
         return self._operators[key]
 
     def _operator(self, leaf: Jet | Fractional, field: str, target: str) -> Any:
-        jet, lines = leaf if isinstance(leaf, Jet) else leaf.operand, self.lines[field]
+        jet, lines = jet_of(leaf), self.lines[field]
         if isinstance(leaf, Fractional) and leaf.kind == "riesz":
             across = any(jet.order(line.axis.name) and not line.axis.periodic for line in lines)
             if across or self.free[field] != self.free[target]:

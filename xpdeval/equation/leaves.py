@@ -1,0 +1,33 @@
+"""What a jet and a fractional derivative of one have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from xpdeval.equation.names import TIME
+from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term
+
+
+def jet_of(leaf: Jet | Fractional) -> Jet:
+    """The jet itself, or the one that a fractional derivative acts on."""
+    return leaf.operand if isinstance(leaf, Fractional) else leaf
+
+
+def with_field(leaf: Jet | Fractional, field: str) -> Jet | Fractional:
+    """The same derivative of another field."""
+    jet = Jet(field, jet_of(leaf).orders)
+    return jet if isinstance(leaf, Jet) else replace(leaf, operand=jet)
+
+
+def is_nonlocal(expression: Sum | Term) -> bool:
+    return any(isinstance(factor, Fractional) for factor in expression.walk())
+
+
+def remembers(factor: Factor) -> bool:
+    """Whether it is a derivative of fractional order in time."""
+    return isinstance(factor, Fractional) and factor.dim == TIME
+
+
+def has_memory(laws: Iterable[Law]) -> bool:
+    return any(remembers(factor) for law in laws for factor in (law.lhs, *law.rhs.walk()))
