@@ -150,6 +150,12 @@ def test_frames_are_not_transposed_and_images_are_the_right_way_up(plane):
     assert ax.yaxis_inverted() and ax.images[0].origin == "lower"
 
 
+def test_one_time_is_drawn_side_by_side(plane):
+    panels = plane.pdeval.plot.frames({"a": TRUTH, "b": plane}, at=1).axes[:3]
+    assert [ax.get_title() for ax in panels] == ["data", "a", "b"]
+    assert {ax.get_subplotspec().rowspan.start for ax in panels} == {0}
+
+
 def test_a_system_in_a_volume_shows_each_fields_middle_plane(plane):
     z = xr.DataArray(np.arange(8) * np.pi / 4, dims="z")
     volume = plane[::2] * np.cos(z.assign_coords(z=z))

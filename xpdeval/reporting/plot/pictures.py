@@ -211,6 +211,10 @@ def _arranged(
     if len(scene.reel.space) == 1:
         return Group(folded([_in_time(scene, s) for s in stacks]), colours, label, False, "rollout")
     frames = chosen_frames(scene, at, _FRAMES, first)
+    if len(frames) == 1:
+        when = time.reading(time.points[frames[0]])
+        line = [replace(_frame(scene, s, frames[0], s.name), side=when) for s in stacks]
+        return Group(folded(line), colours, label, to_scale=True)
     lines = [
         [
             replace(
