@@ -74,7 +74,7 @@ def test_streaming_to_a_file_holds_only_a_few_chunks(tmp_path, suffix):
 
     with dask.config.set(num_workers=2), Census():
         write_field(lazy, tmp_path / f"u{suffix}")
-    assert 0 < max(held) < lazy.data.npartitions / 4
+    assert 0 < max(held) < 12 < lazy.data.npartitions / 4
     last = simulate(BURGERS, STARTS, [0, 2])[:, :, -1]
     np.testing.assert_allclose(open_field(tmp_path / f"u{suffix}")[:, :, -1], last, atol=1e-6)
 

@@ -24,6 +24,7 @@ _Sizes = tuple[tuple[int, ...], ...]
 
 # Enough members to share the cost of a step, and few enough to leave work for other cores.
 _POINTS_IN_A_BATCH = 2**14
+_SPARE_WEIGHTS = 10
 
 
 def chunk_sizes(
@@ -60,26 +61,26 @@ def solve_lazily(
     stretches = [slice(end - length, end) for end, length in zip(ends, lengths, strict=True)]
     drives = _drives(simulation, drive, stretches, (*ensemble, *space))
     token = tokenize(simulation, starts, drives, sizes)
-    kinds = ("simulation", "stretch", "advance", "engine")
-    plan, stretch, link, state = (f"{kind}-{token}" for kind in kinds)
+    kinds = ("simulation", "weight", "stretch", "advance", "engine")
+    plan, weight, stretch, link, state = (f"{kind}-{token}" for kind in kinds)
     names = {variable: f"simulate-{variable}-{token}" for variable in simulation.equation.variables}
 
     chain: dict[Any, Any] = {plan: simulation}
     outputs: dict[str, dict[Any, Any]] = {variable: {} for variable in names}
     origin = (0,) * len(space)
     for block in np.ndindex(*map(len, ensemble)):
+        chain |= _weights((weight, *block), len(stretches))
         before: Any = _gathered(starts, (*block, *origin))
         for index, frames in enumerate(stretches):
             at, data = (*block, index), _gathered(drives[index], (*block, 0, *origin))
-            # A task of its own for each link to wait on. Given a bare chain, Dask runs to its end
-            # before it lets anything use the frames, and so holds them all.
+            # A second task for each link to wait on, or Dask takes the whole chain for free work.
             chain[stretch, *at] = (slice, frames.start, frames.stop)
             advance = partial(_advance, members=_members(ensemble, block))
             chain[link, *at] = (advance, plan, before, data, (stretch, *at))
             # Parted at once, so that the next link holds on to the engine and not the frames.
             for variable, name in names.items():
                 frames_of = partial(_frames, variable=variable)
-                outputs[variable][name, *at, *origin] = (frames_of, (link, *at))
+                outputs[variable][name, *at, *origin] = (frames_of, (link, *at), (weight, *at))
             before = (state, *at)
             chain[before] = (_engine, (link, *at))
 
@@ -92,6 +93,19 @@ def solve_lazily(
         own = HighLevelGraph(layers, {**graph.dependencies, name: {link}})
         arrays[variable] = da.Array(own, name, sizes + space, meta=meta)
     return arrays
+
+
+def _weights(prefix: tuple[Any, ...], count: int) -> dict[Any, Any]:
+    """Empty tasks, with far more behind each than behind the next.
+
+    Dask turns first to the result with the most work behind it. Without these that is the last
+    stretch of frames, and all the others are held in memory until the chain has got there.
+    """
+    count += _SPARE_WEIGHTS
+    return {
+        (*prefix, index): (len, [(*prefix, later) for later in range(index + 1, count)[:2]])
+        for index in range(count)
+    }
 
 
 def _gathered(arrays: Mapping[str, da.Array], block: tuple[int, ...]) -> tuple[Any, ...]:
@@ -132,7 +146,7 @@ def _engine(link: tuple[Engine, Arrays]) -> Engine:
     return link[0]
 
 
-def _frames(link: tuple[Engine, Arrays], variable: str) -> np.ndarray:
+def _frames(link: tuple[Engine, Arrays], weight: int, variable: str) -> np.ndarray:
     return link[1][variable]
 
 
