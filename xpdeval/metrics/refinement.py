@@ -143,10 +143,8 @@ def _ripple(axis: Axis, rng: np.random.Generator) -> np.ndarray:
     waves = np.unique(np.rint(2 ** np.arange(0, 16, 1 / _WAVES_PER_OCTAVE)))
     phases = rng.random(len(waves))
     held = waves < 0.4 * axis.size
-    position = (axis.points - axis.bounds[0]) / axis.length
-    return (
-        np.cos(2 * np.pi * (np.outer(position, waves[held]) + phases[held])) @ waves[held] ** -1.5
-    )
+    turns = np.outer(axis.fractions, waves[held]) + phases[held]
+    return np.cos(2 * np.pi * turns) @ waves[held] ** -1.5
 
 
 def _turnover_time(study: Study) -> float:

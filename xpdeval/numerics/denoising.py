@@ -125,7 +125,7 @@ def _ranks(axis: Axis) -> np.ndarray:
 @lru_cache(maxsize=8)
 def _basis(axis: Axis) -> np.ndarray:
     count = min(axis.size, _MOST_WALL_MODES)
-    place = (axis.points - axis.bounds[0]) / axis.length
+    place = axis.fractions
     if axis.periodic:
         rank = np.arange(count)
         waves = np.cos(2 * np.pi * place[:, None] * ((rank + 1) // 2) - np.pi / 2 * (rank % 2))

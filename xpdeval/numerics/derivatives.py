@@ -12,7 +12,7 @@ import numpy as np
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.stencils import apply_along, derivative_matrix
+from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
 
 Orders = Mapping[str, int] | Iterable[tuple[str, int]]
 
@@ -40,24 +40,6 @@ def space_derivative(
             axis, position = grid.axes[index], grid.array_axes[index]
             values = _along(values, axis, position, order, coarsening)
     return values
-
-
-def difference_weights(offsets: np.ndarray, used: np.ndarray, order: int) -> np.ndarray:
-    """Weights for the derivative at 0 of the polynomial through the `used` of the `offsets`.
-
-    Both arrays are (stencil, node). Order 0 interpolates.
-    """
-    width = offsets.shape[1]
-    # The Taylor coefficients at 0 of each Lagrange polynomial, built up one root at a time.
-    taylor = np.zeros((order + 1, *offsets.shape))
-    taylor[0] = used
-    for node in range(width):
-        root = offsets[:, node, None]
-        counts = used & used[:, node, None] & (np.arange(width) != node)
-        product = -root * taylor
-        product[1:] += taylor[:-1]
-        taylor = np.where(counts, product / np.where(counts, offsets - root, 1.0), taylor)
-    return taylor[order] * math.factorial(order)
 
 
 def time_derivative(
@@ -182,7 +164,7 @@ def _time_matrix(stored: bytes, order: int, coarsening: int) -> Any:
     nodes = np.arange(count)[:, None] + np.arange(-reach, reach + 1)
     used = (nodes >= 0) & (nodes < count)
     nodes = nodes.clip(0, count - 1)
-    weights = difference_weights(times[nodes] - times[:, None], used, order)
+    weights = stencil_weights(times[nodes] - times[:, None], order, used)
     starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
     return csr_array((weights[used], nodes[used], starts), shape=(count, count))
 

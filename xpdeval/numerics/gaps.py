@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.numerics.derivatives import TIME_REACH, difference_weights
+from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.stencils import stencil_weights
 
 _BATCH = 2**15
 _LARGEST_DIRECT_SOLVE = {1: 10**7, 2: 100_000, 3: 8_000}
@@ -78,7 +79,7 @@ def _bridge(
         used &= used.cumsum(axis=2) <= most
         offsets = points[nodes] + turns * (period or 0.0) - points[where[:, -1], None, None]
         near, used, offsets = (a[keep].reshape(-1, 2 * reach) for a in (near, used, offsets))
-        weights = difference_weights(offsets, used, 0)
+        weights = stencil_weights(offsets, 0, used)
         lines[tuple(where[keep].T)] = (weights * np.where(used, near, 0)).sum(axis=1)
 
 

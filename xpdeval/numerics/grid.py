@@ -53,6 +53,23 @@ class Axis:
     def length(self) -> float:
         return self.bounds[1] - self.bounds[0]
 
+    @property
+    def exact_points(self) -> np.ndarray:
+        """The points, freed of the rounding of stored coordinates."""
+        if self.uniform:
+            return float(self.points[0]) + self.step * np.arange(self.size)
+        return self.points.astype(float)
+
+    @property
+    def fractions(self) -> np.ndarray:
+        """How far along the axis each point lies, from 0 at the low bound to 1 at the high."""
+        return (self.points - self.bounds[0]) / self.length
+
+    @property
+    def wavenumbers(self) -> np.ndarray:
+        """In radians per unit of length, in the order of `numpy.fft.fft`."""
+        return 2 * np.pi * np.fft.fftfreq(self.size, self.step)
+
     @cached_property
     def weights(self) -> np.ndarray:
         """The length that each point stands for; they sum to `length`."""

@@ -29,7 +29,7 @@ def fractional_in_space(values: np.ndarray, grid: Grid, factor: Fractional) -> n
         matrix = one_sided_matrix(grid.axes[position], factor, 6)
         return apply_along(matrix, values, grid.array_axes[position])
     if grid.periodic and all(axis.uniform for axis in grid.axes):
-        waves = np.ix_(*(2 * np.pi * np.fft.fftfreq(axis.size, axis.step) for axis in grid.axes))
+        waves = np.ix_(*(axis.wavenumbers for axis in grid.axes))
         symbol = -(sum(k**2 for k in waves) ** (factor.order / 2))
         result = np.fft.ifftn(
             symbol * np.fft.fftn(values, axes=grid.array_axes), axes=grid.array_axes
@@ -107,7 +107,7 @@ def _one_sided(
     axis = Axis("", -points[::-1] if mirrored else points, periodic, cell_centred)
     order, whole = factor.order, math.ceil(factor.order)
     if periodic:
-        symbol = (2j * np.pi * np.fft.fftfreq(axis.size, axis.step)) ** order
+        symbol = (1j * axis.wavenumbers) ** order
         matrix = linalg.circulant(np.fft.ifft(symbol).real)
     elif order == whole:
         matrix = (derivative_matrix(axis, whole, accuracy)).toarray()

@@ -30,8 +30,5 @@ def nudged(start: np.ndarray, pattern: np.ndarray, grid: Grid, size: float) -> n
 
 def away_from_walls(grid: Grid) -> np.ndarray:
     """1 in the middle of the box, and 0 at its walls, where three derivatives vanish too."""
-    profiles = [
-        np.sin(np.pi * (axis.points - axis.bounds[0]) / axis.length) ** (0 if axis.periodic else 4)
-        for axis in grid.axes
-    ]
+    profiles = [np.sin(np.pi * axis.fractions) ** (0 if axis.periodic else 4) for axis in grid.axes]
     return math.prod(np.ix_(*profiles), start=np.ones(grid.shape))

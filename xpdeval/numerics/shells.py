@@ -31,7 +31,7 @@ class Shells:
     @cached_property
     def wavevectors(self) -> tuple[np.ndarray, ...]:
         """Each axis's wavenumbers, shaped to broadcast against the full transform."""
-        return np.ix_(*(2 * np.pi * np.fft.fftfreq(a.size, a.step) for a in self.grid.axes))
+        return np.ix_(*(axis.wavenumbers for axis in self.grid.axes))
 
     @cached_property
     def magnitudes(self) -> np.ndarray:

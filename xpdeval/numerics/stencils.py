@@ -13,28 +13,34 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def stencil_weights(offsets: np.ndarray, order: int) -> np.ndarray:
+def stencil_weights(offsets: np.ndarray, order: int, used: np.ndarray | None = None) -> np.ndarray:
     """Weights that give the derivative at 0 from values at `offsets` (the last axis).
 
     They are the derivatives of the Lagrange polynomials, built up one linear factor at a time,
-    which unlike a Vandermonde solve stays accurate for wide stencils.
+    which unlike a Vandermonde solve stays accurate for wide stencils. Order 0 interpolates.
+    Offsets that are not `used` get no weight.
 
     >>> stencil_weights(np.array([-1.0, 0.0, 1.0]), 2)
     array([ 1., -2.,  1.])
     """
     width = offsets.shape[-1]
     taylor = np.zeros((order + 1, *offsets.shape))
-    taylor[0] = 1.0
+    taylor[0] = 1.0 if used is None else used
     for index in range(width):
         root = offsets[..., index : index + 1]
-        gaps = offsets - root
-        gaps[..., index] = 1.0
+        counts = np.arange(width) != index
+        if used is not None:
+            counts = counts & used & used[..., index : index + 1]
         product = -root * taylor
         product[1:] += taylor[:-1]
-        product /= gaps
-        product[..., index] = taylor[..., index]
-        taylor = product
+        np.divide(product, offsets - root, out=taylor, where=counts)
     return math.factorial(order) * taylor[order]
+
+
+def divided_difference(nodes: np.ndarray) -> np.ndarray:
+    """The weights of values at the nodes (the last axis) in their polynomial's top coefficient."""
+    gaps = nodes[..., :, None] - nodes[..., None, :] + np.eye(nodes.shape[-1])
+    return 1 / gaps.prod(axis=-1)
 
 
 def derivative_matrix(axis: Axis, order: int, accuracy: int = 6) -> csr_array:
@@ -54,8 +60,7 @@ def derivative_matrix(axis: Axis, order: int, accuracy: int = 6) -> csr_array:
         )
     half = (order + 1) // 2 - 1 + (accuracy + 1) // 2
     rows = np.arange(size)
-    # Coordinates rounded in storage would otherwise put their rounding into the weights.
-    points = axis.points[0] + axis.step * rows if axis.uniform else axis.points.astype(float)
+    points = axis.exact_points
     centred = rows[:, None] + np.arange(-half, half + 1)
     if axis.periodic:
         blocks = [(rows, centred)]

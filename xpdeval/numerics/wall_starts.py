@@ -14,7 +14,7 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.walled.closure import parse_value
-from xpdeval.numerics.walled.mesh import is_smooth, sample_points
+from xpdeval.numerics.walled.mesh import is_smooth
 
 if TYPE_CHECKING:
     from xpdeval.equation import Equation
@@ -55,7 +55,7 @@ def _fitted(
 ) -> np.ndarray:
     position = grid.names.index(dim)
     axis, array_axis = grid.axes[position], grid.array_axes[position]
-    points, reach = sample_points(axis), max(_REACH * axis.length, 2 * axis.step)
+    points, reach = axis.exact_points, max(_REACH * axis.length, 2 * axis.step)
     # A wide stencil would read a steep slope into noise, and the correction would be as steep.
     width = _STENCIL_WIDTH if is_smooth(values, axis, array_axis) else order
     rows, shapes, targets = [], [], []

@@ -86,10 +86,6 @@ def _stretched(shape: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return low + (high - low) * (shape - shape.min()) / np.ptp(shape)
 
 
-def _position(axis: Axis) -> np.ndarray:
-    return (axis.points - axis.bounds[0]) / axis.length
-
-
 def _highest_mode(axis: Axis) -> int:
     return int(np.clip(axis.size // 8, 1, _HIGHEST_MODE))
 
@@ -103,7 +99,7 @@ def _gaussian(grid: Grid, rng: np.random.Generator) -> np.ndarray:
     for axis in grid.axes:
         centre, width = rng.uniform(0.3, 0.7), max(rng.uniform(0.05, 0.12), 2 / axis.size)
         images = range(-2, 3) if axis.periodic else range(1)
-        offsets = np.add.outer(images, _position(axis) - centre)
+        offsets = np.add.outer(images, axis.fractions - centre)
         profiles.append(np.exp(-0.5 * (offsets / width) ** 2).sum(axis=0))
     return _outer(profiles)
 
@@ -114,7 +110,7 @@ def _sinusoidal(grid: Grid, rng: np.random.Generator) -> np.ndarray:
         waves = rng.integers(1, min(_highest_mode(axis), 3), endpoint=True)
         # A weaker, shorter wave keeps two draws from being shifts of each other.
         main, minor = (
-            np.sin(2 * np.pi * (count * _position(axis) + rng.random()))
+            np.sin(2 * np.pi * (count * axis.fractions + rng.random()))
             for count in (waves, waves + 1)
         )
         profiles.append(main + rng.uniform(0.1, 0.4) * minor)
@@ -128,7 +124,7 @@ def random_modes(grid: Grid, rng: np.random.Generator) -> np.ndarray:
     field = (rng.normal(size=size.shape) + 1j * rng.normal(size=size.shape)) / np.maximum(size, 1)
     for axis, mode in zip(grid.axes, modes, strict=True):
         period = 1 if axis.periodic else 2
-        waves = np.exp(2j * np.pi * np.outer(mode, _position(axis)) / period)
+        waves = np.exp(2j * np.pi * np.outer(mode, axis.fractions) / period)
         field = np.tensordot(field, waves, axes=(0, 0))
     return field.real
 

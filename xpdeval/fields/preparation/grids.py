@@ -13,6 +13,7 @@ from xpdeval.fields.field import check_field
 from xpdeval.fields.images.calibration import unit_in_metres
 from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, recorded, space_dims
 from xpdeval.fields.probe import Probe
+from xpdeval.numerics.stencils import stencil_weights
 
 _STENCILS = {"nearest": 1, "linear": 2, "cubic": 4, "quintic": 6}
 # In steps of the source: points this close are the same point, rounded differently.
@@ -167,9 +168,7 @@ def _interpolation(
     )
     first = nearest if size == 1 else np.searchsorted(points, at) - size // 2
     stencil = np.clip(first, 0, len(points) - size)[:, None] + np.arange(size)
-    nodes, other = points[stencil], ~np.eye(size, dtype=bool)
-    gaps = np.where(other, nodes[:, :, None] - nodes[:, None, :], 1)
-    weights = np.where(other, (at[:, None] - nodes)[:, None, :] / gaps, 1).prod(axis=2)
+    weights = stencil_weights(points[stencil] - at[:, None], 0)
     used = weights != 0
     return np.broadcast_to(covered[:, None], used.shape)[used], stencil[used], weights[used]
 

@@ -104,7 +104,7 @@ class Move:
             if self.matrix[at + 1, old + 1] < 0:
                 values = np.flip(values, at)
             if shift := self.matrix[at + 1, 0] * time:
-                phase = np.exp(-2j * np.pi * np.fft.fftfreq(axis.size, axis.step) * shift)
+                phase = np.exp(-1j * axis.wavenumbers * shift)
                 phase = phase.reshape(-1, *[1] * (values.ndim - at - 1))
                 shifted = np.fft.ifft(np.fft.fft(values, axis=at) * phase, axis=at)
                 values = shifted if np.iscomplexobj(values) else shifted.real

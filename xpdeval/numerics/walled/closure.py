@@ -15,13 +15,14 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy import sparse
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Boundary, Constraint, Value, constraints
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import derivative_matrix, stencil_weights
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.numerics.walled.problem import Problem, operand, order_along
+from xpdeval.numerics.walled.problem import Problem, order_along
 
 # Chosen by computing the spectra of advection, waves, dispersion and beams under each condition,
 # at accuracies 6 and 8; tests/numerics/walled/test_closure.py repeats the computation.
@@ -170,7 +171,7 @@ def extra_nodes(problem: Problem, grid: Grid, dim: str, gentle: bool) -> tuple[f
     Pure diffusion of a `gentle` field, which is real and smooth, needs none. That pays in a plane
     or a box, where the steps are often explicit.
     """
-    unknowns = [leaf for leaf in problem.leaves if operand(leaf).field in problem.origins]
+    unknowns = [leaf for leaf in problem.leaves if jet_of(leaf).field in problem.origins]
     orders = {order_along(leaf, dim) for leaf in unknowns} - {0}
     highest = max(orders, default=0)
     if not highest:

@@ -14,7 +14,7 @@ from xpdeval.numerics.conditions import Boundary, FromData
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.numerics.walled.mesh import rms, sample_points, spread
+from xpdeval.numerics.walled.mesh import rms, spread
 
 _EXACT_WIDTH = 9
 _FIT_WIDTHS = (7, 10, 14, 20, 28, 40, 56)
@@ -146,7 +146,7 @@ def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: flo
     Noisy data is fitted by a polynomial over ever more points, for as long as the estimates agree.
     The second estimate is a narrower fit, which differs from the first by about its error.
     """
-    points = sample_points(axis)
+    points = axis.exact_points
     outward = (points - axis.bounds[1])[::-1] if side else axis.bounds[0] - points
     reach = min(axis.size, _FIT_WIDTHS[-1])
     near = (lines[..., ::-1] if side else lines)[..., :reach].reshape(-1, reach)

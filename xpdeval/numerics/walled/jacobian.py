@@ -11,10 +11,11 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, splu
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.walled.layout import compact
-from xpdeval.numerics.walled.problem import Leaf, operand
+from xpdeval.numerics.walled.problem import Leaf
 from xpdeval.numerics.walled.rates import Instant
 from xpdeval.numerics.walled.separable import Separable
 
@@ -60,7 +61,7 @@ class Jacobian:
 
     def _pieces(self) -> Iterator[Any]:
         for name, leaf in self.rates.problem.slopes:
-            if (other := operand(leaf).field) in self.rates.fields:
+            if (other := jet_of(leaf).field) in self.rates.fields:
                 columns = self._columns(self.rates.operator(leaf, name), other)
                 yield _product(self._scaled(name, self._slopes(name, leaf)), columns)
         for pull in self.instant.inflow_terms():

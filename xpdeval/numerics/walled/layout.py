@@ -22,7 +22,7 @@ from xpdeval.numerics.stencils import apply_along
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.walled.closure import Line, Walls, parse_value
 from xpdeval.numerics.walled.drive import Drive
-from xpdeval.numerics.walled.mesh import interpolation_matrix, mesh_axis, resample, sample_points
+from xpdeval.numerics.walled.mesh import interpolation_matrix, mesh_axis, resample
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Layout:
         self._operators: dict[object, Any] = {}
         self._to_data = {
             field: [
-                interpolation_matrix(line.axis, sample_points(axis)) @ line.to_nodes
+                interpolation_matrix(line.axis, axis.exact_points) @ line.to_nodes
                 for axis, line in zip(grid.axes, lines, strict=True)
             ]
             for field, lines in self.lines.items()

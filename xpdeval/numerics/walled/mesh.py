@@ -9,16 +9,9 @@ from scipy import sparse
 from scipy.interpolate import CubicSpline, PchipInterpolator, make_interp_spline
 
 from xpdeval.numerics.grid import Axis
-from xpdeval.numerics.stencils import stencil_weights
+from xpdeval.numerics.stencils import divided_difference, stencil_weights
 
 _ROUGHNESS_ORDER = 8
-
-
-def sample_points(axis: Axis) -> np.ndarray:
-    """The axis's points, freed of the rounding of stored coordinates."""
-    if axis.uniform:
-        return float(axis.points[0]) + axis.step * np.arange(axis.size)
-    return axis.points.astype(float)
 
 
 def cell_count(axis: Axis) -> int:
@@ -31,14 +24,14 @@ def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
     `extra_nodes` are added inside each wall's cell, at those fractions of it. They make one-sided
     differences of high order stable (the idea of Hagstrom and Hagstrom, J. Comput. Phys. 2007).
     """
-    low, high = Axis(axis.name, sample_points(axis), axis.periodic, axis.cell_centred).bounds
+    low, high = Axis(axis.name, axis.exact_points, axis.periodic, axis.cell_centred).bounds
     shares = np.linspace(0.0, 1.0, cells + 1)
     if axis.periodic:
         return Axis(axis.name, low + (high - low) * shares[:-1], True)
     if not axis.uniform:
         from scipy.ndimage import gaussian_filter1d
 
-        steps = gaussian_filter1d(np.diff(sample_points(axis)), max(2, axis.size / 20))
+        steps = gaussian_filter1d(np.diff(axis.exact_points), max(2, axis.size / 20))
         reached = np.concatenate([[0.0], np.cumsum(steps)]) / steps.sum()
         shares = CubicSpline(np.linspace(0.0, 1.0, axis.size), reached)(shares)
     nodes, extra = low + (high - low) * shares, np.array(extra_nodes)
@@ -48,7 +41,7 @@ def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
 
 def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> sparse.csr_array:
     """Interpolation by the polynomial through the `width` points around each target."""
-    points, size = sample_points(source), source.size
+    points, size = source.exact_points, source.size
     width = min(width, size)
     first = np.searchsorted(points, targets) - width // 2
     if not source.periodic:
@@ -76,9 +69,8 @@ def unresolved_part(
 
 def difference_weights(axis: Axis, order: int) -> np.ndarray:
     """Divided differences over each run of `order + 1` points, with absolute sum 1."""
-    runs = np.lib.stride_tricks.sliding_window_view(sample_points(axis), order + 1)
-    gaps = (runs[:, :, None] - runs[:, None, :]) / axis.step + np.eye(order + 1)
-    weights = 1 / gaps.prod(axis=-1)
+    runs = np.lib.stride_tricks.sliding_window_view(axis.exact_points, order + 1)
+    weights = divided_difference((runs - runs[:, :1]) / axis.step)
     return weights / np.abs(weights).sum(axis=1, keepdims=True)
 
 
@@ -90,7 +82,7 @@ def is_smooth(values: np.ndarray, axis: Axis, position: int) -> bool:
 
 def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int) -> np.ndarray:
     """Data at other points along one axis: to high order if smooth, without overshoot if rough."""
-    points = sample_points(axis)
+    points = axis.exact_points
     if len(points) == len(targets) and np.abs(points - targets).max() < 1e-9 * axis.step:
         return values
     if np.iscomplexobj(values):

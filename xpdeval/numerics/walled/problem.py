@@ -9,6 +9,7 @@ from functools import cached_property
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.calculus import partial
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
 from xpdeval.numerics.walled.memory import Kernel
@@ -68,11 +69,11 @@ class Problem:
         found = {f for each in sums for f in each.walk() if isinstance(f, Jet | Fractional)}
         names = {memory.name for memory in self.memories}
         found |= {memory.operand for memory in self.memories}
-        return frozenset(leaf for leaf in found if operand(leaf).field not in names)
+        return frozenset(leaf for leaf in found if jet_of(leaf).field not in names)
 
     @cached_property
     def given(self) -> frozenset[Jet]:
-        return frozenset(j for j in map(operand, self.leaves) if j.field not in self.origins)
+        return frozenset(j for j in map(jet_of, self.leaves) if j.field not in self.origins)
 
     @cached_property
     def coordinates(self) -> frozenset[str]:
@@ -87,13 +88,13 @@ class Problem:
             (name, leaf): partial(rate, leaf)
             for name, rate in self.rates.items()
             for leaf in dict.fromkeys(rate.walk())
-            if isinstance(leaf, Jet | Fractional) and operand(leaf).field not in given
+            if isinstance(leaf, Jet | Fractional) and jet_of(leaf).field not in given
         }
 
     def leaves_of(self, field: str) -> list[Leaf]:
         """The leaves that are derivatives of this field, or of its rates."""
         own = {name for name, (origin, _) in self.origins.items() if origin == field}
-        return [leaf for leaf in self.leaves if operand(leaf).field in own]
+        return [leaf for leaf in self.leaves if jet_of(leaf).field in own]
 
     @cached_property
     def dense(self) -> bool:
@@ -104,11 +105,11 @@ class Problem:
     def damped(self) -> bool:
         """Whether each field's highest derivatives are of even order and drive that field alone."""
         for field in self.system.fields:
-            highest = max((operand(leaf).space_order for leaf in self.leaves_of(field)), default=0)
+            highest = max((jet_of(leaf).space_order for leaf in self.leaves_of(field)), default=0)
             drivers = (
                 name
                 for name, leaf in self.slopes
-                if operand(leaf).field == field and operand(leaf).space_order == highest
+                if jet_of(leaf).field == field and jet_of(leaf).space_order == highest
             )
             if highest % 2 or (highest and set(drivers) - {field}):
                 return False
@@ -120,15 +121,11 @@ class Problem:
         for field in self.system.fields:
             in_time = sum(origin == field for origin, _ in self.origins.values())
             for leaf in self.leaves_of(field):
-                jet = operand(leaf)
+                jet = jet_of(leaf)
                 in_space = jet.space_order + (leaf.order if isinstance(leaf, Fractional) else 0)
                 if in_space + self.origins[jet.field][1] > in_time:
                     return False
         return True
-
-
-def operand(leaf: Leaf) -> Jet:
-    return leaf.operand if isinstance(leaf, Fractional) else leaf
 
 
 def order_along(leaf: Leaf, dim: str) -> float:

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import splu
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
 from xpdeval.numerics.nonlocal_space import fractional_in_space
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.walled.inflow import Inflow, Pull
 from xpdeval.numerics.walled.layout import Layout, Source
-from xpdeval.numerics.walled.problem import Leaf, Memory, Problem, operand
+from xpdeval.numerics.walled.problem import Leaf, Memory, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Rates:
             self.inflows += [Inflow(layout, position, group) for group in groups.values()]
 
     def operator(self, leaf: Leaf, name: str) -> Any:
-        return self.layout.operator(leaf, self.fields[operand(leaf).field], self.fields[name])
+        return self.layout.operator(leaf, self.fields[jet_of(leaf).field], self.fields[name])
 
     def _split(self, name: str, rate: Sum) -> tuple[dict[str, Any], Sum]:
         """One matrix per variable for all the linear terms that take derivatives, and the rest."""
@@ -145,7 +146,7 @@ class Instant:
         rates, layout, field = self.rates, self.rates.layout, self.rates.fields[name]
         if isinstance(leaf, Coordinate):
             return np.float64(self.t) if leaf.name == "t" else rates.coordinates[field][leaf.name]
-        jet = operand(leaf)
+        jet = jet_of(leaf)
         if jet.field in rates.fields:
             plain = leaf is jet and not jet.orders
             if plain and layout.free[rates.fields[jet.field]] == layout.free[field]:
