@@ -1,6 +1,7 @@
 """Data and options as people really have them: a right number, or the reason for none."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -126,3 +127,49 @@ def test_walls_that_a_mask_hides_are_not_trusted():
     assert "crop the data" in table.note.item()
     holed = data.where((abs(data.x - 0.5) > 0.1) | (abs(data.y - 0.5) > 0.1))
     assert xe.evaluate("u_t = 0.1*∇²u", holed, metrics="nmse", bc="data").status.item() == "ok"
+
+
+@pytest.mark.parametrize("unit", ["ns", "us"])
+def test_dates_with_a_zone_count_the_time_that_passed(heat, unit):
+    # The clocks go forward on the way.
+    dates = pd.date_range("2024-03-31 01:00", periods=21, freq="6min", tz="Europe/Paris", unit=unit)
+    data = heat.assign_coords(t=dates)
+    table = xe.evaluate([SLOW, 1.1 * data], data, metrics="nmse", time_unit="h")
+    assert table.value.tolist() == pytest.approx([SLOW_NMSE, 0.01])
+    train = {"t": slice(None, "2024-03-31 03:30")}
+    curve = xe.evaluate(SLOW, data, metrics="nmse", time_unit="h", train=train, by="t")
+    assert (curve.status == "ok").sum() == 5
+    solved = xe.simulate(HEAT, heat.isel(t=0, drop=True), data.t, time_unit="h")
+    np.testing.assert_allclose(solved.values, heat.values, atol=1e-8)
+
+
+@pytest.mark.parametrize("stop", ["2024-01-02", "2024-01-02 12", "2024-01-02 12:00"])
+def test_train_takes_dates_as_sel_does(heat, stop):
+    data = heat.assign_coords(t=pd.date_range("2024-01-01", periods=21, freq="250min"))
+    train = {"t": slice("2024-01-01", stop)}
+    curve = xe.evaluate(SLOW, data, metrics="nmse", time_unit="D", train=train, by="t")
+    assert curve.t[curve.status != "ok"].tolist() == data.sel(train).indexes["t"].tolist()
+
+
+def test_a_series_names_its_candidates():
+    table = xe.evaluate(pd.Series({"a": HEAT, "b": SLOW}), metrics="n_terms")
+    assert table.candidate.tolist() == ["a", "b"]
+    with pytest.raises(xe.EquationError, match="wrap it"):
+        xe.evaluate(pd.Series({"u": 0.0, "u_xx": 0.1}))
+
+
+@pytest.mark.parametrize(
+    ("shape", "shift", "level", "bc", "noted"),
+    [
+        (np.sin, 0, 0, "dirichlet", False),
+        (np.cos, 0, 0.05, "neumann", False),
+        (np.sin, 0, 0, "neumann", True),
+        (np.cos, 0, 0.01, "dirichlet", True),
+        (np.cos, 0.5, 0, "neumann", True),
+    ],
+)
+def test_a_wall_that_the_data_breaks_is_noted(shape, shift, level, bc, noted):
+    x = (np.arange(24) + shift) * np.pi / (23 + 2 * shift)
+    data = xr.DataArray(np.exp(-0.1 * T[:4, None]) * shape(x), coords={"t": T[:4], "x": x})
+    table = xe.evaluate(HEAT, data + noise(data, level), bc=bc, metrics="nmse")
+    assert ("does not meet" in table.note.item()) == noted

@@ -35,6 +35,9 @@ class Reader:
     def candidates(self, given: Any) -> tuple[Candidate, ...]:
         if isinstance(given, pd.DataFrame | os.PathLike):
             given = equations.read_equations(given)
+        if isinstance(given, pd.Series):
+            named = given.index.is_unique and not pd.api.types.is_integer_dtype(given.index)
+            given = given.to_dict() if named else given.tolist()
         if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
             found = [self.candidate(item, name) for name, item in self._named(given).items()]
         else:

@@ -1,16 +1,19 @@
-"""Whether the data's edges can drive the walls, as `bc=data` has them do."""
+"""Whether the data's edges can drive the walls, or agree with those that the user stated."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from xpdeval.evaluation.rows import Rows
+from xpdeval.fields.noise import thinned
 from xpdeval.metrics.study import Study
-from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.conditions import Condition, Dirichlet, FromData, Neumann
 
 # The solver extrapolates to a wall across fewer points than this.
 _DEPTH = 3
 _MUCH = 0.1
+# A wall is broken by a misfit past this share of the field's variation, and far past its doubt.
+_SHARE, _DOUBTS = 0.02, 3.0
 
 
 def apply_edge_status(rows: Rows, study: Study) -> None:
@@ -19,6 +22,57 @@ def apply_edge_status(rows: Rows, study: Study) -> None:
         rows.add_note(gap)
     elif len(study.field.times) > 2 and not study.probe.time_resolved:
         rows.add_note("the edges change too much between frames to drive the walls closely")
+
+
+def contradicted_wall(study: Study) -> str:
+    """Names a stated wall that the data clearly breaks, which every equation then pays for."""
+
+    def find() -> str:
+        for (name, dim), walls in study.boundary.conditions.items():
+            for side, wall in enumerate(walls):
+                if name in study.probe.about and _breaks(study, name, dim, side, wall):
+                    centred = study.field.cell_centred(dim)
+                    return (
+                        f"the data does not meet {wall.__class__.__name__} at the "
+                        f"{('low', 'high')[side]} wall in {dim}, which counts against every "
+                        f"equation: check bc={'' if centred else ', or mark the grid cell_centred'}"
+                    )
+        return ""
+
+    return study.cached("contradicted wall", find)
+
+
+def _breaks(study: Study, name: str, dim: str, side: int, wall: Condition) -> bool:
+    from xpdeval.numerics.walled.drive import edge_values
+
+    if isinstance(wall, FromData) or isinstance(wall.value, str) or len(study.field.times) < 2:
+        return False
+    position = study.field.space.index(dim)
+    axis, noise = study.grid.axes[position], study.probe.noise[name]
+    # A start need not fit its walls.
+    lines = np.moveaxis(study.probe.runs.values[name][:, 1:], 2 + position, -1)
+    lines = thinned(lines, [lines.ndim - 1]).reshape(-1, axis.size)
+    lines = lines[np.isfinite(lines).all(axis=1)]
+    if not lines.size or axis.size < 8:
+        return False
+    if isinstance(wall, Dirichlet | Neumann):
+        a, b = (1.0, 0.0) if isinstance(wall, Dirichlet) else (0.0, 1.0)
+    else:
+        a, b = wall.a, wall.b
+    value, slope = (edge_values(lines, axis, side, order, 0.0)[0] for order in (0, 1))
+    misfit = a * value + b * slope - wall.value
+    # The three nearest points give a second opinion, which noise and coarseness set apart.
+    near = slice(-3, None) if side else slice(3)
+    curve = np.polyfit(axis.points[near] - axis.bounds[side], lines[:, near].T, 2)
+    crude = a * curve[2] + b * (2 * side - 1) * curve[1] - wall.value
+    gradient = np.diff(lines) / np.diff(axis.points)
+    size = abs(a) * lines.std() + abs(b) * _rms(gradient)
+    doubt = _rms(misfit - crude) + abs(a) * noise
+    return min(_rms(misfit), _rms(crude)) > _SHARE * size + _DOUBTS * doubt
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.abs(values) ** 2)))
 
 
 def _masked_edge(study: Study) -> str:

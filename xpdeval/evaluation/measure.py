@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.evaluation.edges import apply_edge_status
+from xpdeval.evaluation.edges import apply_edge_status, contradicted_wall
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.trust import apply_run_status
 from xpdeval.metrics.case import Case, Usage
@@ -162,7 +162,7 @@ def _add_circumstances(rows: Rows, case: Case) -> None:
     study, usage = case.study, case.usage
     notes = [case.candidate.note]
     if usage.run and case.equation is not None and (run := study.run(case.candidate)):
-        notes += [run.note, study.boundary.note]
+        notes += [run.note, study.boundary.note, contradicted_wall(study)]
     if usage.data:
         notes.append(study.noise_note)
         if missing := sum(study.missing[name] for name in case.variables):

@@ -133,6 +133,27 @@ def is_calendar(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "mM"
 
 
+def zone_of(labels: Any) -> Any:
+    """The time zone of an array of dates, or None."""
+    return getattr(getattr(labels, "dtype", None), "tz", None)
+
+
+def as_labels(labels: Any) -> np.ndarray:
+    """As a NumPy array. Dates with a zone become UTC, where NumPy might make integers of them."""
+    if zone_of(labels) is None:
+        return np.asarray(labels)
+    zoned = getattr(labels, "variable", labels)
+    zoned = zoned.to_index() if hasattr(zoned, "to_index") else zoned
+    return pd.DatetimeIndex(zoned).tz_convert(None).to_numpy()
+
+
+def instant(label: Any, zone: str | None) -> np.datetime64:
+    """A date in UTC. One that states no zone is taken to be in `zone`."""
+    stamp = pd.Timestamp(str(label) if isinstance(label, str) else label)
+    stamp = stamp.tz_localize(zone) if stamp.tz is None else stamp
+    return (stamp if stamp.tz is None else stamp.tz_convert(None)).to_datetime64()
+
+
 def unit_ratio(stated: object, time_unit: TimeUnit) -> float:
     """How many of `time_unit` make the unit that numeric times state; 1 if they state none."""
     wanted = _duration(time_unit)

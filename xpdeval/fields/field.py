@@ -9,9 +9,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from xpdeval.fields.coordinates import SPACE, Clock, Labels, TimeUnit, is_calendar, unit_ratio
+from xpdeval.fields.coordinates import (
+    SPACE,
+    Clock,
+    Labels,
+    TimeUnit,
+    as_labels,
+    instant,
+    is_calendar,
+    unit_ratio,
+)
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
 from xpdeval.numerics.engine import Window
@@ -73,9 +83,12 @@ class Field:
 
     def to_times(self, labels: Any) -> np.ndarray:
         """Times as the user gives them (numbers, dates or durations) on the scale of `times`."""
-        values = np.atleast_1d(np.asarray(labels))
-        if values.dtype.kind in "OU" and self.clock is not None:
-            values = np.array(values, dtype=self.labels["t"].values.dtype)
+        values, own = np.atleast_1d(as_labels(labels)), self.labels["t"].values.dtype
+        if values.dtype.kind in "OU" and own.kind == "M":
+            zone = self.data.variables["t"].attrs.get("time_zone")
+            values = np.array([instant(label, zone) for label in values])
+        elif values.dtype.kind in "OU" and own.kind == "m":
+            values = pd.to_timedelta(values.tolist()).to_numpy()
         if not is_calendar(values):
             return values.astype(float)
         if self.clock is None:

@@ -13,9 +13,11 @@ from xpdeval.fields.coordinates import (
     SPACE,
     Clock,
     TimeUnit,
+    as_labels,
     canonical_name,
     is_calendar,
     unit_ratio,
+    zone_of,
 )
 from xpdeval.fields.errors import FieldError
 
@@ -45,6 +47,10 @@ def as_dataset(obj: object) -> xr.Dataset:
     data = data.drop_vars([n for n, a in data.data_vars.items() if a.dtype.kind not in "biufc"])
     if not data.data_vars:
         raise FieldError("The field holds no numbers. Convert it with .astype(float).")
+    for name, variable in list(data.coords.variables.items()):
+        if variable.ndim == 1 and (zone := zone_of(variable)) is not None:
+            attrs = {**variable.attrs, "time_zone": str(zone)}
+            data = data.assign_coords({name: (variable.dims, as_labels(variable), attrs)})
     for dim, size in data.sizes.items():
         if size == 0:
             raise FieldError(f"The field is empty: its dim {dim!r} has length 0.")

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from xpdeval.fields.coordinates import instant
 from xpdeval.fields.field import Field
 
 # In steps of the axis: slice(0, 0.3) must take in a time stored as 0.30000000000000004.
@@ -81,9 +83,10 @@ def _selected(field: Field, dim: str, selection: Any) -> np.ndarray:
         return field.to_times(labels) if dim == "t" else np.atleast_1d(np.asarray(labels, float))
 
     if isinstance(selection, slice):
-        ends = [
-            None if end is None else numbers(end)[0] for end in (selection.start, selection.stop)
-        ]
+        stop = selection.stop
+        if dim == "t" and isinstance(stop, str) and field.labels["t"].values.dtype.kind == "M":
+            stop = _last_frame(field, stop)
+        ends = [None if end is None else numbers(end)[0] for end in (selection.start, stop)]
         low, high = (
             -np.inf if ends[0] is None else ends[0],
             np.inf if ends[1] is None else ends[1],
@@ -99,6 +102,15 @@ def _selected(field: Field, dim: str, selection: Any) -> np.ndarray:
             "For a range, use slice(start, stop)."
         )
     return near.any(axis=1)
+
+
+def _last_frame(field: Field, text: str) -> Any:
+    """As in `.sel`, a range that stops at "2024-03" or "2024-03-05" takes in all of it."""
+    if pd.Timestamp(text).tz:
+        return text
+    dates, zone = field.labels["t"].values, field.data["t"].attrs.get("time_zone")
+    within = dates[dates <= instant(pd.Period(text).end_time, zone)]
+    return within.max() if within.size else text
 
 
 def _positions(field: Field, dim: str, selection: Any) -> np.ndarray:

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import Clock, TimeUnit, canonical_name, evened, is_calendar
+from xpdeval.fields.coordinates import (
+    Clock,
+    TimeUnit,
+    as_labels,
+    canonical_name,
+    evened,
+    is_calendar,
+)
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
 from xpdeval.fields.tidy import as_dataset
@@ -43,7 +50,7 @@ def with_given(u0: xr.DataArray | xr.Dataset, given: Given) -> xr.Dataset:
 
 def output_labels(t: Any) -> np.ndarray:
     """The times as an array of numbers, dates or durations."""
-    labels = np.asarray(t)
+    labels = as_labels(t)
     if labels.dtype.kind in "OU":
         labels = _typed(labels)
     if (

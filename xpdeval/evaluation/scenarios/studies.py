@@ -86,7 +86,7 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Sce
     field, probe = reference.field, Probe(reference.field)
     # Fine structure or sparse frames would otherwise be taken for noise or incoherence.
     probe.noise, probe.noisy = dict.fromkeys(field.variables, 0.0), False
-    probe.coherent = True
+    probe.coherent, probe.uneven_noise = True, {}
     twin = () if reference.twin is None else (_Twin(TWIN, prediction=reference.twin),)
     candidates = (*base.candidates, *twin)
     return derived(
