@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import Fractional, Jet, Law
 from xpdeval.numerics import asymptotics
 from xpdeval.numerics.asymptotics import Growth, Polynomial
@@ -49,9 +50,7 @@ class Dispersion:
     def obstacle(self) -> str | None:
         if not self.usable.any():
             return "the equation has no finite linearisation about these states"
-        memory = any(
-            isinstance(e.derivative, Fractional) and e.derivative.dim == "t" for e in self.entries
-        )
+        memory = any(remembers(e.derivative) for e in self.entries)
         if memory or (
             self.time_orders != {1} and not (len(self.time_orders) == 1 and self.explicit)
         ):

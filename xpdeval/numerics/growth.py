@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import Fractional, Jet, Law
 from xpdeval.numerics.linearised import Entry, linearise
 
@@ -39,7 +40,7 @@ def growth_rates(
     is_complex = any(isinstance(value, complex) for value in state.values())
     with np.errstate(all="ignore"):
         entries = linearise(laws, lookup, is_complex=is_complex)
-    memory = (isinstance(e.derivative, Fractional) and e.derivative.dim == "t" for e in entries)
+    memory = (remembers(e.derivative) for e in entries)
     if any(memory) or any(isinstance(law.lhs, Fractional) for law in laws):
         return unknown
     orders = [law.time_order for law in laws for _ in range(1 + is_complex)]

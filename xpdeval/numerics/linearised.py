@@ -13,6 +13,7 @@ from xpdeval.equation.calculus import partial
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Sum, Term
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.symbols import multiplier
 
 Lookup = Callable[[Any], Any]
 # A derivative of a field, and whether it is the imaginary part that is perturbed.
@@ -51,17 +52,7 @@ class Entry:
 
     def symbol(self, directions: np.ndarray, dims: Sequence[str]) -> np.ndarray:
         """What the space derivative does to a wave of unit wavenumber in each direction."""
-        value = np.full(len(directions), (1, 1j, -1, -1j)[self.jet.space_order % 4], complex)
-        for column, dim in enumerate(dims):
-            if order := self.jet.order(dim):
-                value *= directions[:, column] ** order
-        if not isinstance(self.derivative, Fractional):
-            return value
-        if self.derivative.dim is None:
-            return -value
-        side = 1j if self.derivative.side == "left" else -1j
-        along = directions[:, list(dims).index(self.derivative.dim)]
-        return value * (side * along) ** self.derivative.order
+        return multiplier(self.derivative, list(directions.T), dims)
 
 
 def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[Entry]:

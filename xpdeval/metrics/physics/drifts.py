@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation.algebra import call, total
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import jet_of, remembers
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance
@@ -48,7 +48,7 @@ def state_lookup(values: State, grid: Grid, times: np.ndarray | float) -> Lookup
             return instants if leaf.name == TIME else grid.coordinates[leaf.name]
         operand = jet_of(leaf)
         jet = rate_field(operand)
-        if jet.field not in values or (isinstance(leaf, Fractional) and leaf.dim == TIME):
+        if jet.field not in values or remembers(leaf):
             raise Undefined(f"{leaf} is not part of the state that a run gives")
         found = space_derivative(values[jet.field], grid, dict(jet.orders))
         if isinstance(leaf, Fractional):

@@ -11,6 +11,7 @@ import numpy as np
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import net, single, steps
 from xpdeval.metrics.physics.identities import never_negative
@@ -107,7 +108,7 @@ def _pushes_up(model: Model, name: str, rate: Sum) -> bool:
 
 def _pushes_down(model: Model, name: str, rate: Sum) -> Finding | None:
     """Try minima of every sharpness, with other fields and higher derivatives of every size."""
-    if model.has_given(rate) or any(isinstance(leaf, Fractional) for leaf in rate.walk()):
+    if model.has_given(rate) or is_nonlocal(rate):
         return None
     count = len(model.dims)
     spread = np.resize([1.0, 4.0, 12.0], _TRIALS)

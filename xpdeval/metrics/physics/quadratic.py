@@ -10,6 +10,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Fractional, Jet, Sum, Term
 from xpdeval.equation.variational import base, ordered
+from xpdeval.numerics.symbols import multiplier
 
 _ROUNDING = 1e-11
 _ZOOMS = 7
@@ -23,22 +24,6 @@ def is_plain(term: Term) -> bool:
         and (isinstance(factor, Jet) or (isinstance(factor, Fractional) and factor.dim != TIME))
         for factor, exponent in term.factors
     )
-
-
-def multiplier(
-    leaf: Jet | Fractional, wavevector: Sequence[np.ndarray], dims: Sequence[str]
-) -> np.ndarray:
-    """What the leaf's space derivatives do to a wave; the wavevector has a component per dim."""
-    jet = jet_of(leaf)
-    value = np.asarray((1 + 0j, 1j, -1 + 0j, -1j)[jet.space_order % 4])
-    for dim, component in zip(dims, wavevector, strict=True):
-        value = value * component ** jet.order(dim)
-    if isinstance(leaf, Jet):
-        return value
-    if leaf.dim is None:
-        return -value * sum(component**2 for component in wavevector) ** (leaf.order / 2)
-    side = 1j if leaf.side == "left" else -1j
-    return value * (side * wavevector[list(dims).index(leaf.dim)]) ** leaf.order
 
 
 @dataclass(frozen=True, eq=False)

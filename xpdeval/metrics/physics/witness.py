@@ -15,8 +15,8 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Sum, Term
 from xpdeval.equation.variational import base, single
 from xpdeval.metrics.physics.model import Model, Source
-from xpdeval.metrics.physics.quadratic import multiplier
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
+from xpdeval.numerics.symbols import multiplier
 
 _SHAPES = 12
 _AMPLITUDES = (1.0, 0.3, 3.0, 0.03, 10.0, 1e2, 1e-3, 1e4, 1e-6, 1e8)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.calculus import partial
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import is_nonlocal, jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
 from xpdeval.numerics.walled.memory import Kernel
@@ -168,7 +168,7 @@ def _with_memories(
         return Sum.of(leaf)
 
     rhs = law.rhs
-    if any(isinstance(factor, Fractional) for factor in rhs.walk()):
+    if is_nonlocal(rhs):
         rhs = substitute(rhs, replaced)
     if isinstance(law.lhs, Jet):
         return Law(law.variable, law.lhs, rhs)
