@@ -68,7 +68,7 @@ def noise_level(runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray
     if np.iscomplexobj(runs):
         return math.hypot(*(noise_level(part, times, points) for part in (runs.real, runs.imag)))
     ladders = [ladder for ladder in _ladders(runs, times, points) if ladder]
-    return max(_plateau(ladders) if ladders else 0.0, _rounding(runs))
+    return max(_plateau(ladders) if ladders else 0.0, _rounding(runs), quantisation(runs))
 
 
 def _ladders(
@@ -145,3 +145,20 @@ def _rounding(runs: np.ndarray) -> float:
         if np.array_equal(single, values):
             return math.sqrt(np.mean(np.spacing(single).astype(float) ** 2) / 12)
     return math.sqrt(np.mean(np.spacing(values) ** 2) / 12)
+
+
+def quantisation(runs: np.ndarray) -> float:
+    """The error of values that lie on evenly spaced levels, as a camera's or a converter's do."""
+    lines = thinned(runs, [2], 2**13)
+    levels, counts = np.unique(lines[np.isfinite(lines)], return_counts=True)
+    if len(levels) <= 16 or lines.shape[2] <= 4:
+        return 0.0
+    gaps = np.diff(levels)
+    step = gaps.min()
+    if step < 2.0**-17 * np.ptp(levels) or np.abs(gaps / step - np.rint(gaps / step)).max() > 0.05:
+        return 0.0
+    # The commonest level is often an empty background, which is exact.
+    active = 1 - counts.max() / counts.sum()
+    # A ramp or a parabola on an even grid has such levels too, but no stairs.
+    stairs = np.mean(np.abs(np.diff(lines, 4, axis=2)) > step / 2)
+    return float(step * math.sqrt(active / 12)) if stairs > active / 3 else 0.0

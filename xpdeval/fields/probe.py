@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpdeval.fields.coherence import frames_cohere
-from xpdeval.fields.noise import differenced, noise_level, thinned
+from xpdeval.fields.noise import differenced, noise_level, quantisation, thinned
 from xpdeval.fields.seam import Lines, Seam, judge_seam
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis
@@ -106,6 +106,15 @@ class Probe:
         return {
             name: noise_level(values, self.runs.times, self._points)
             for name, values in self.runs.values.items()
+        }
+
+    @cached_property
+    def stepped(self) -> set[str]:
+        """The fields whose noise is mostly rounding to levels, and so runs in stairs."""
+        return {
+            name
+            for name, values in self.runs.values.items()
+            if 1.5 * quantisation(values.real) > self.noise[name] > 0
         }
 
     @cached_property

@@ -25,6 +25,8 @@ def jitter(study: Study, name: str) -> float:
 
 def _measured(study: Study, name: str) -> float:
     probe = study.probe
+    if name in probe.stepped:
+        return probe.noise[name] / 2
     if probe.runs.times.shape[1] <= max(_ORDERS):
         return 0.0
     runs = list(zip(thinned(probe.runs.values[name], [0, 1]), probe.runs.times, strict=True))
