@@ -212,6 +212,11 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         term = table.terms[
             columns[moments.broken[..., columns].reshape(-1, len(columns)).any(0)][0]
         ]
+        if lacking := sorted(table.sparse & {jet.field for jet in term.jets}):
+            raise Undefined(
+                f"{lacking[0]} is missing at most of the points on which the others are scored: "
+                "fill it, or evaluate apart the equations that use it"
+            )
         raise Undefined(f"{term} is not finite on this data, or cannot be taken from it")
     if abs(values).max(initial=0) > _LARGEST_COEFFICIENT:
         raise Undefined("a coefficient is so large that the residual overflows")
@@ -226,6 +231,9 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         error = table.sampling_error(energies[..., table.draws :], noise, size)
         if table.form == "strong" and jitter(study, law.variable):
             error = _JITTER_GAIN * error
+        elif table.form == "weak" and law.variable in study.probe.stepped:
+            # Stairs average out about half as well as white noise does.
+            error = error + noise
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)

@@ -58,7 +58,7 @@ class Strong(Tabulation):
                 tile = slice(first, min(first + step, count))
                 lookup = whole.narrowed(tile)
                 valid = scored[:, tile] & computable(
-                    lookup, self.leaves, self.times[0], holed=holed
+                    lookup, self.required, self.times[0], holed=holed
                 )
                 valids.append(valid)
                 tiles.append(Moments.of(self._table(lookup, valid.shape), valid, self.kept))

@@ -145,7 +145,8 @@ def data_scales(study: Study) -> list[float]:
 
     def measure() -> list[float]:
         probe = study.probe
-        samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in study.field.evolving}
+        names = set(study.field.evolving) - sparse_fields(study) or set(study.field.evolving)
+        samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in names}
         levels = {name: math.hypot(probe.noise[name], jitter(study, name)) for name in samples}
         return [
             min(variation_scale(parts, axis, levels[name]) for name, parts in samples.items())
@@ -172,11 +173,27 @@ def scored_stretches(study: Study) -> list[range]:
     return [range(a, b) for a, b in itertools.pairwise(edges) if scored[a]]
 
 
+def sparse_fields(study: Study) -> frozenset[str]:
+    """Those that some equation does without, and that lack most of the points which it has."""
+    if not study.probe.missing:
+        return frozenset()
+    present = {name: np.isfinite(values).mean() for name, values in study.probe.runs.values.items()}
+    fullest = max(
+        (
+            min(present[n] for n in (*e.variables, *e.given) if n in present)
+            for e in study.equations
+        ),
+        default=0,
+    )
+    return frozenset(name for name, share in present.items() if share < fullest / 2)
+
+
 def _holes(study: Study) -> np.ndarray | None:
     """Where a few frames have holes too wide to bridge, or are training data at all times."""
     holes = np.zeros((1, 1, *study.grid.shape), bool)
     if study.probe.missing:
-        for values in study.probe.runs.values.values():
+        for name in study.probe.runs.values.keys() - sparse_fields(study):
+            values = study.probe.runs.values[name]
             some = values[:1, :: max(values.shape[1] // 4, 1)]
             found = np.isnan(bridge_gaps(some, study.grid))
             holes = holes | (found & ~found.all(axis=study.grid.array_axes, keepdims=True))

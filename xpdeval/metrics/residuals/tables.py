@@ -12,7 +12,7 @@ from xpdeval.equation.terms import ONE, Law, Sum, Term
 from xpdeval.metrics.residuals.memory import remembers
 from xpdeval.metrics.residuals.moments import Moments
 from xpdeval.metrics.residuals.strong import Strong
-from xpdeval.metrics.residuals.supports import choose_supports
+from xpdeval.metrics.residuals.supports import choose_supports, sparse_fields
 from xpdeval.metrics.residuals.tabulation import Tabulation, has_complex_numbers
 from xpdeval.metrics.residuals.weak import Weak
 from xpdeval.metrics.statistics import Block
@@ -114,6 +114,7 @@ def _common(study: Study, *, with_lhs: bool = True) -> dict[str, Any]:
         "noisy": probe.noisy,
         "seed": study.seed,
         "is_complex": "c" in kinds or any(map(has_complex_numbers, terms)),
+        "sparse": sparse_fields(study),
     }
 
 

@@ -22,7 +22,8 @@ class Tabulation(Statistic):
     """Gathers the `Moments` of `terms`. A study keeps one of each kind, so identity is enough.
 
     `kept` says which of time and the space axes stay apart. The first `draws` perturbations are
-    noise of the given `levels`.
+    noise of the given `levels`. A gap in a `sparse` field breaks the terms that hold it, where any
+    other gap takes the point from all terms.
     """
 
     terms: tuple[Term, ...]
@@ -33,6 +34,7 @@ class Tabulation(Statistic):
     draws: int
     seed: int
     is_complex: bool
+    sparse: frozenset[str]
 
     form: ClassVar[str]
 
@@ -43,6 +45,11 @@ class Tabulation(Statistic):
     @cached_property
     def leaves(self) -> tuple[Jet | Fractional, ...]:
         return leaves(self.terms)
+
+    @cached_property
+    def required(self) -> tuple[Jet | Fractional, ...]:
+        """The leaves without which a point does not count."""
+        return tuple(leaf for leaf in self.leaves if field_of(leaf) not in self.sparse)
 
     @property
     def dtype(self) -> type:
@@ -72,6 +79,10 @@ def leaves(terms: Iterable[Term]) -> tuple[Jet | Fractional, ...]:
     """The jets and fractional derivatives that the terms are computed from."""
     found = (f for term in terms for f in term.walk() if isinstance(f, Jet | Fractional))
     return tuple(dict.fromkeys(found))
+
+
+def field_of(leaf: Jet | Fractional) -> str:
+    return (leaf if isinstance(leaf, Jet) else leaf.operand).field
 
 
 def has_complex_numbers(term: Term) -> bool:

@@ -126,7 +126,7 @@ class Weak(Tabulation):
         )
         memory, past = memory.advanced(self, block, window, self._noises(block))
         lookup = self._lookup(block, window, past.values)
-        valid = block.scored & computable(lookup, self.leaves, self.times[0], holed=holed)
+        valid = block.scored & computable(lookup, self.required, self.times[0], holed=holed)
         valid = np.broadcast_to(valid, shape)
         whole = bool(valid.all())
         integrate = self.supports.integrator(tests, frames)
