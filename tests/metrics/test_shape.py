@@ -99,3 +99,18 @@ def test_an_empty_prediction_is_as_far_as_can_be():
     x = np.arange(100) / 100
     data = frames(bump(x - 0.5), x=x)
     assert data.pdeval.wasserstein(0 * data, bc="periodic").value.item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("order", [-1, 0.5, 1.25])
+@pytest.mark.parametrize("bc", ["periodic", "neumann"])
+def test_sobolev_of_any_real_order(order, bc):
+    x = np.arange(32) * np.pi / 16 if bc == "periodic" else np.linspace(0, 2 * np.pi, 33)
+    data = frames(np.cos(2 * x)[:, None] * np.cos(x), x=x, y=x)
+    guess = data + 0.1 * np.cos(5 * data.x) * np.cos(data.y)
+    for seminorm, ratio in ((False, 27 / 6), (True, 26 / 5)):
+        table = data.pdeval.sobolev(guess, order=order, seminorm=seminorm, bc=bc)
+        assert table.value.item() == pytest.approx(0.1 * ratio ** (order / 2))
+    norm = data.pdeval.sobolev(guess, order=order, relative=False, bc=bc).value.item()
+    assert norm == pytest.approx(0.1 * np.pi * 27 ** (order / 2))
+    holed = data.where(abs(data.x - 2) > 0.3).pdeval.sobolev(guess, order=order, bc=bc)
+    assert holed.status.item() == "undefined"

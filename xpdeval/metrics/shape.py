@@ -15,7 +15,7 @@ import xarray as xr
 from xpdeval.metrics.error_sums import ratio
 from xpdeval.metrics.inputs import Compared
 from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result
+from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.statistics import Comparison, Pair, frame_sum
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.derivatives import space_derivative
@@ -29,7 +29,7 @@ _MOSTLY_NOISE = 0.5
 
 @dataclass(frozen=True)
 class _DerivativeNorms(Comparison):
-    order: int
+    order: float
     seminorm: bool
     pointwise = True
 
@@ -48,27 +48,56 @@ class _DerivativeNorms(Comparison):
 
     def squared_norm(self, values: np.ndarray, valid: np.ndarray | None, grid: Grid) -> np.ndarray:
         """A derivative is left out wherever its stencil reaches a masked point."""
+        if not self.is_local:
+            return self._norm_of_modes(values, valid, grid)
         values = values if valid is None else np.where(valid, values, np.nan)
         total = np.zeros(values.shape[:2])
-        for orders in itertools.product(range(self.order + 1), repeat=len(grid.axes)):
+        for orders in itertools.product(range(int(self.order) + 1), repeat=len(grid.axes)):
             if sum(orders) == self.order or (sum(orders) < self.order and not self.seminorm):
                 derivative = space_derivative(values, grid, zip(grid.names, orders, strict=True))
                 total += frame_sum(np.nan_to_num(np.abs(derivative) ** 2) * grid.weights)
         return total
+
+    @property
+    def is_local(self) -> bool:
+        return self.order >= 0 and self.order % 1 == 0
+
+    def _norm_of_modes(
+        self, values: np.ndarray, valid: np.ndarray | None, grid: Grid
+    ) -> np.ndarray:
+        """The field is mirrored in each wall. A frame with a hole has no such norm."""
+        holed = np.zeros(values.shape[:2], bool)
+        if valid is not None:
+            valid = np.broadcast_to(valid, values.shape)
+            values = np.where(valid, values, 0)
+            holed = valid.any(axis=grid.array_axes) & ~valid.all(axis=grid.array_axes)
+        squares = np.zeros(())
+        for axis, position in zip(grid.axes, grid.array_axes, strict=True):
+            if not axis.periodic:
+                on_walls = int(axis.bounds[0] == axis.points[0])
+                back = np.arange(on_walls, axis.size - on_walls)[::-1]
+                values = np.concatenate([values, values.take(back, position)], position)
+            wavenumbers = 2 * np.pi * np.fft.fftfreq(values.shape[position], axis.step)
+            squares = np.add.outer(squares, wavenumbers**2)
+        base = squares + (not self.seminorm)
+        weights = np.power(base, self.order, out=np.zeros_like(base), where=base > 0)
+        modes = np.fft.fftn(values, axes=grid.array_axes, norm="forward")
+        total = frame_sum(weights * np.abs(modes) ** 2) * grid.weights.sum()
+        return np.where(holed, np.nan, total)
 
 
 class DerivativeNorms(Compared):
     @classmethod
     def comparison(cls, study: Study, params: Mapping[str, Any]) -> Comparison:
         order = params["order"]
-        if not (isinstance(order, numbers.Real) and order in range(_HIGHEST_ORDER + 1)):
-            raise ValueError(f"order must be a whole number from 0 to {_HIGHEST_ORDER}: {order!r}.")
-        return _DerivativeNorms(int(float(order)), bool(params["seminorm"]))
+        if not (isinstance(order, numbers.Real) and abs(float(order)) <= _HIGHEST_ORDER):
+            raise ValueError(f"order must be a number within ±{_HIGHEST_ORDER}, not {order!r}.")
+        return _DerivativeNorms(float(order), bool(params["seminorm"]))
 
 
 @register_metric(question="Q1", also=("Q2",), better="lower")
 def sobolev(
-    norms: DerivativeNorms, *, order: int = 1, relative: bool = True, seminorm: bool = False
+    norms: DerivativeNorms, *, order: float = 1, relative: bool = True, seminorm: bool = False
 ) -> Result:
     r"""The error of the solution and of its derivatives in space up to `order`.
 
@@ -79,7 +108,17 @@ def sobolev(
     axis, and of sixth order and one-sided at walls. The mix of orders depends on the unit of
     length, and it is `unresolved` where the data's derivatives are mostly noise. Equation 42 of
     the paper.
+
+    A fractional or negative order k weighs each Fourier mode's power by (1 + |wavenumber|^2)^k,
+    or by |wavenumber|^2k in the seminorm. It needs even spacing and frames with no holes and,
+    since the field is mirrored in any walls, k below 1.5 there.
     """
+    if isinstance(norms.made, _DerivativeNorms) and not norms.made.is_local:
+        grid = norms.case.study.grid
+        if not all(axis.uniform for axis in grid.axes) or (order >= 1.5 and not grid.periodic):
+            raise Undefined("this order needs evenly spaced points and, from 1.5 on, no walls")
+        if norms["error"].isnull().all():
+            raise Undefined("a fractional or negative order needs frames with no missing values")
     value = ratio(norms["error"], norms["reference" if relative else "frames"]) ** 0.5
     share = ratio(norms["frames"] * _noise_norm(norms), norms["reference"])
     drowned = share > _MOSTLY_NOISE
