@@ -21,17 +21,17 @@ _BLOCKS = 8
 _MARGINS = {True: (1e-5, 1e-3), False: (2e-3, 1e-2)}
 _BLURRED = 0.05
 _UNDERSHOOT = (1e-4, 1e-2)
-_MEAN, _SQUARE, _FOURTH, _LOWEST = range(4)
+_MEAN, _SQUARE, _FOURTH, _LOWEST, _HIGHEST = range(5)
 
 
 def frame_moments(values: np.ndarray, grid: Grid) -> np.ndarray:
-    """Per (member, frame): the means of u, |u|^2 and |u|^4 over space, and the lowest value."""
+    """Per (member, frame): the means of u, |u|^2 and |u|^4 over space, and the extremes."""
     flat = values.reshape(*values.shape[:2], -1)
     weights = grid.weights.ravel() / grid.weights.sum()
     square = (flat * flat.conj()).real if np.iscomplexobj(flat) else flat * flat
-    lowest = np.fmin.reduce(flat.real, axis=-1)
+    extremes = np.fmin.reduce(flat.real, axis=-1), np.fmax.reduce(flat.real, axis=-1)
     return np.stack(
-        [flat @ weights, square @ weights, (square * square) @ weights, lowest], axis=-1
+        [flat @ weights, square @ weights, (square * square) @ weights, *extremes], axis=-1
     )
 
 
@@ -177,9 +177,10 @@ class History:
 
     def _positive(self, moments: np.ndarray, noise: float) -> Finding:
         lowest = np.fmin.reduce(moments[..., _LOWEST], axis=None)
-        size = math.sqrt(
-            np.nan_to_num(np.fmax.reduce(moments[..., _SQUARE], axis=None), nan=lowest**2)
-        )
+        size = math.sqrt(np.fmax.reduce(moments[..., _SQUARE], axis=None))
+        if math.isnan(size):
+            # No frame is whole, so the range stands in for the norm.
+            size = (np.fmax.reduce(moments[..., _HIGHEST], axis=None) - lowest) / 3
         allowed = noise * (math.sqrt(2 * math.log(moments[..., 0].size * self.grid.size)) + 1)
         note = f"the lowest value is {lowest:.3g} (noise could give {-allowed:.2g})"
         if lowest >= 0 or (-lowest <= allowed + _UNDERSHOOT[0] * size and allowed < size):
