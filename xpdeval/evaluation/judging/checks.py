@@ -27,6 +27,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "coef_l2": (1e-3, 0.05),
     "coef_linf": (0.05, 0.25),
     "coef_rel_error": (0.05, 0.25),
+    "order_error": (0.05, 0.25),
 }
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,8 @@ _STATUS_FROM_WORST = ("diverged", "unresolved", "ok", "undefined", "skipped")
 class Finding:
     """One candidate's rows of one label. The numbers are means over its trusted cells.
 
-    It is `diverged` if any cell is, and `ok` if at least half of the cells with a value are.
+    It is `diverged` if any cell is, and `ok` if at least half of the cells with a value are. Of a
+    scenario's family of starts, only the worst counts.
     """
 
     candidate: str
@@ -68,13 +69,29 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     known = {*COLUMNS, *_KEY, "index"}
     by = [c for c in table.columns if c not in known and not str(c).startswith("Unnamed:")]
     cell = table.groupby(by, dropna=False, sort=False).ngroup().to_numpy() if by else 0
-    rows = table.reindex(columns=[*COLUMNS, "scenario", "case"]).reset_index(drop=True)
-    for name in (*_KEY, "note"):
+    rows = table.reindex(columns=[*COLUMNS, "scenario", "case", "draw"]).reset_index(drop=True)
+    _check_names(rows.assign(cell=cell))
+    for name in (*_KEY, "note", "draw"):
         rows[name] = rows[name].astype(object).fillna("").astype(str)
     # Whether the walls came from the data does not change what a label measures.
     rows["label"] = rows.label.str.replace(r"\[bc=data\]|,bc=data|bc=data,", "", regex=True)
-    numbers = dict.fromkeys(("value", "uncertainty", "expected"), float)
-    return rows.astype(numbers).assign(cell=cell)
+    for name in ("value", "uncertainty", "expected"):
+        rows[name] = rows[name].mask(rows[name] == "").astype(float)
+    return rows.assign(cell=cell)
+
+
+def _check_names(rows: pd.DataFrame) -> None:
+    """`read_csv` takes "NA" and "None" for gaps, and "1.1" and "1.10" for one number."""
+    names = rows.candidate
+    merged = names.dtype.kind in "iuf" and (
+        rows.drop_duplicates([*_KEY, "cell", "value"]).duplicated([*_KEY, "cell"]).any()
+    )
+    if merged or names.isna().any():
+        raise ValueError(
+            f"{'Two candidates share a' if merged else 'A candidate has no'} name. "
+            "If the table comes from a file, read it with "
+            'pd.read_csv(path, dtype={"candidate": str}, keep_default_na=False).'
+        )
 
 
 def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
@@ -84,6 +101,9 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
     groups = rows.groupby(_KEY, sort=False).indices
     for at in sorted(groups.values(), key=lambda at: at[0]):
         status, note, at = _summary(columns["status"][at], columns["note"][at], at)
+        if status == "ok" and columns["scenario"][at[0]]:
+            at = _worst_draw(columns, at)
+            note = columns["note"][at[0]]
         texts = {name: columns[name][at[0]] for name in (*_KEY, "question", "better")}
         numbers: dict[str, Any] = {
             name: _mean(columns[name][at]) for name in ("value", "uncertainty", "expected")
@@ -100,6 +120,14 @@ def _summary(
         status = "ok"
     chosen = statuses == status
     return (status, notes[chosen][0], at[chosen]) if chosen.any() else (status, notes[0], at)
+
+
+def _worst_draw(columns: Mapping[str, np.ndarray], at: np.ndarray) -> np.ndarray:
+    """A family of starts is there to find a fault, which its mild members must not dilute."""
+    draws = columns["draw"][at]
+    sign = -1 if columns["better"][at[0]] == "higher" else 1
+    excess = sign * (columns["value"][at] - np.nan_to_num(columns["expected"][at]))
+    return at[draws == max(dict.fromkeys(draws), key=lambda draw: _mean(excess[draws == draw]))]
 
 
 def _mean(values: np.ndarray) -> float:

@@ -60,12 +60,12 @@ def truth_is_known(found: Iterable[Finding]) -> bool:
 def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
     own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
     checks = _error_checks(own, standards)
+    if any(f.metric == "nmse" and f.status == "unresolved" for f in own):
+        # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
+        checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
     if not checks:
         return _untested(own, "Ask for the default metrics, with data")
     remarks = [_doubts(own)]
-    if any(f.metric == "nmse" and f.status == "unresolved" for f in own):
-        # Short runs alone can miss a slow drift, which the residual shows.
-        checks += _residual_checks(found, standards)
     if not any(HELD_OUT in f.note for f in own):
         remarks.append("This may be the training data: pass train= to score only the rest")
     return Answer.of(checks, *remarks)

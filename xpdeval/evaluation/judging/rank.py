@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,7 +41,7 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Standing:
-    """`sizes` orders candidates from simple to complex; `faults` is empty for a sound one."""
+    """`sizes` orders candidates for a tie; `faults` is empty for a sound one."""
 
     contest: Contest
     sizes: Sequence[tuple[float, ...]]
@@ -50,7 +50,9 @@ class Standing:
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Standing:
         found = findings(rows).values()
-        return cls(Contest.of(rows), [_size(own) for own in found], [_fault(own) for own in found])
+        systems = {_fields(own) for own in found}
+        sizes = [(_left_out(_fields(own), systems), *_size(own)) for own in found]
+        return cls(Contest.of(rows), sizes, [_fault(own) for own in found])
 
     @cached_property
     def _complexity(self) -> np.ndarray:
@@ -104,7 +106,8 @@ class Standing:
         for other in above:
             if contest.compared[other, index] and not contest.beats[index, other]:
                 figures = contest.figures(index, other, favouring=index)
-                return f"fits no better than {names[other]}, which is simpler: {figures}"
+                merit = self._merit(other, index)
+                return f"fits no better than {names[other]}, which {merit}: {figures}"
         for other in group:
             if other != index and contest.compared[index, other]:
                 figures = contest.figures(index, other, favouring=index)
@@ -122,7 +125,20 @@ class Standing:
         figures, name = contest.figures(index, closest, favouring=index), contest.names[closest]
         if contest.beats[index, closest]:
             return f"fits better than the next, {name}: {figures}"
-        return f"fits as well as {name}, and is simpler: {figures}"
+        return f"fits as well as {name}, and {self._merit(index, closest)}: {figures}"
+
+    def _merit(self, winner: int, loser: int) -> str:
+        fuller = self.sizes[winner][0] < self.sizes[loser][0]
+        return "accounts for more fields" if fuller else "is simpler"
+
+
+def _left_out(fields: frozenset[str], systems: Iterable[frozenset[str]]) -> float:
+    """Part of a system has fewer terms than the whole, and is no simpler for that."""
+    return max(len(system - fields) for system in systems if fields <= system)
+
+
+def _fields(found: Sequence[Finding]) -> frozenset[str]:
+    return frozenset(f.variable for f in found if f.status != "skipped") - {"all"}
 
 
 def _size(found: Sequence[Finding]) -> tuple[float, ...]:

@@ -16,6 +16,8 @@ from xpdeval.metrics.registry import definition
 # More than any error of ours, and what a coefficient a fifth off leaves.
 _MISFIT = 0.03
 _MISFIT_IN_ANY_NOISE = 0.5
+# A residual that would not pass, where a candidate shows that the data allows a tenth of it.
+_MISFIT_IF_OUTDONE = 1e-3
 
 
 def verdict(
@@ -74,14 +76,17 @@ def _truth_misfit(found: Sequence[Finding]) -> str:
     """With a truth, `expected` is the truth's own score, so a poor one shows there."""
     if not questions.truth_is_known(found):
         return ""
-    usable = [f for f in per_field(found) if f.ok and not f.scenario and f.expected > _MISFIT]
+    usable = [
+        f for f in per_field(found) if f.ok and not f.scenario and f.expected > _MISFIT_IF_OUTDONE
+    ]
     for finding in usable:
         rivals = [f for f in usable if (f.label, f.variable) == (finding.label, finding.variable)]
         if finding.metric in RESIDUALS:
             noise = min(known(f.uncertainty) for f in rivals)
-            poor = finding.expected > _MISFIT + 4 * noise
+            outdone = finding.expected > 10 * (finding.value + 2 * known(finding.uncertainty))
+            poor = outdone or finding.expected > _MISFIT + 4 * noise
         else:
-            relative = finding.metric in ("nmse", "segment_nmse")
+            relative = finding.metric in ("nmse", "segment_nmse") and finding.expected > _MISFIT
             outdone = finding.expected > 4 * (finding.value + known(finding.uncertainty))
             poor = relative and (outdone or finding.expected > _MISFIT_IN_ANY_NOISE)
         if poor:
