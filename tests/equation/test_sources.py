@@ -5,7 +5,7 @@ import sympy
 
 from xpdeval import Equation, EquationError
 from xpdeval.equation import Sum, differentiate, parse_sum
-from xpdeval.equation.symbolic import from_sympy, to_sympy
+from xpdeval.equation.symbolic import sympy_text, to_sympy
 from xpdeval.numerics.pointwise import evaluate_sum
 
 BURGERS = Equation("u_t = -u*u_x + 0.1*u_xx")
@@ -79,7 +79,7 @@ def test_to_sympy_and_back(text):
     equation = Equation(text)
     assert Equation(equation.to_sympy()) == equation
     rhs = equation.laws[0].rhs
-    assert from_sympy(to_sympy(rhs)) == rhs
+    assert parse_sum(sympy_text(to_sympy(rhs), ())) == rhs
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import xarray as xr
 
 import xpdeval as xe
 from xpdeval._files import check_destination
+from xpdeval._text import split
 from xpdeval.cli import values
 from xpdeval.fields.tidy import EAGER_BYTES, counted_in
 
@@ -142,7 +143,7 @@ def _dictionary(text: str | None) -> list[str] | None:
         return None
     _require_if_file("--dictionary", text)
     lines = Path(text).read_text("utf-8-sig").splitlines() if os.path.isfile(text) else [text]
-    return [term for line in lines for term in values.split(line.partition("#")[0])]
+    return [term for line in lines for term in split(line.partition("#")[0])]
 
 
 def solving(arguments: Namespace) -> dict[str, Any]:
@@ -158,13 +159,13 @@ def solving(arguments: Namespace) -> dict[str, Any]:
 def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
     """The options of `evaluate`, where the user gave them."""
     by = arguments.by
-    scales = values.pairs("--scale", (part for s in arguments.scale for part in values.split(s)))
+    scales = values.pairs("--scale", (part for s in arguments.scale for part in split(s)))
     return solving(arguments) | _stated(
         truth=_truth(arguments, field),
         metrics=values.metrics(arguments.metrics) if arguments.metrics else None,
         dictionary=_dictionary(arguments.dictionary),
         protocol=arguments.protocol,
-        by=None if by is None else () if by.lower() == "none" else tuple(values.split(by)),
+        by=None if by is None else () if by.lower() == "none" else tuple(split(by)),
         train=values.train(arguments.train),
         scales={name: values.literal(text) for name, text in scales.items()} or None,
         seed=arguments.seed,

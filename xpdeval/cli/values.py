@@ -10,26 +10,11 @@ from typing import Any
 import numpy as np
 
 import xpdeval as xe
+from xpdeval._text import split
 
 _MOST_POINTS = 10**8
 _DERIVATIVE = re.compile(r"\w+_[txyz]+|\w?t+|[dD]\w*t|\w*dot|[dD]t+_?\w+")
 _CONSTANTS = {"true": True, "false": False, "none": None}
-
-
-def split(text: str, separator: str = ",") -> list[str]:
-    """Split where the separator stands outside brackets.
-
-    >>> split("nmse, fmse[k_max=3,band=low]")
-    ['nmse', 'fmse[k_max=3,band=low]']
-    """
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([{") - (character in ")]}")
-        if character == separator and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip() for part in parts if part.strip()]
 
 
 def pairs(option: str, items: Iterable[str]) -> dict[str, str]:

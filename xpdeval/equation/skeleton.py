@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
+from xpdeval._text import first_few
 from xpdeval.equation.algebra import total
 from xpdeval.equation.terms import Call, Factor, Fractional, Group, Law, Sum, Term
 from xpdeval.equation.tree import expression_tree
@@ -69,12 +70,7 @@ def difference_in_form(law: Law, truth: Law) -> str:
     if not (extra or missing) or _identical(law.rhs, truth.rhs):
         return ""
     parts = {"missing": missing, "extra": extra}
-    return "; ".join(f"{word} {listed(terms)}" for word, terms in parts.items() if terms)
-
-
-def listed(terms: Sequence[object], most: int = 6) -> str:
-    rest = f" and {len(terms) - most} more" if len(terms) > most else ""
-    return ", ".join(map(str, terms[:most])) + rest
+    return "; ".join(f"{word} {first_few(terms)}" for word, terms in parts.items() if terms)
 
 
 def _surplus(expression: Sum, other: Sum) -> list[Term]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import sympy
@@ -10,7 +10,6 @@ from sympy.core.function import AppliedUndef
 
 from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
 from xpdeval.equation.names import SPACE, TIME, number_text
-from xpdeval.equation.reader import parse_sum
 from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Number, Sum
 
 _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
@@ -65,19 +64,6 @@ def to_sympy(
         )
 
     return of_sum(expression)
-
-
-def from_sympy(expression: Any, fields: Iterable[str] = ()) -> Sum:
-    """The inverse of `to_sympy`. Without `fields`, each symbol is a jet or a coordinate."""
-    if not fields:
-        names = {s.name for s in expression.free_symbols if s.name.isidentifier()}
-        stems = {
-            name.rstrip("txyz")[:-1] if name.rstrip("txyz")[-1:] == "_" else name for name in names
-        }
-        applied = {f.name for f in expression.atoms(AppliedUndef) if _of_coordinates(f)}
-        fractional = any(not s.name.isidentifier() for s in expression.free_symbols)
-        fields = () if fractional else sorted((stems | applied) - {TIME, *SPACE})
-    return parse_sum(sympy_text(expression, ()), fields)
 
 
 def _of_coordinates(function: Any) -> bool:

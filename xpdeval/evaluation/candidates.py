@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval import equation as equations
+from xpdeval._text import split
 from xpdeval.equation import EquationError, Term
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
@@ -83,7 +84,7 @@ class Reader:
             fields = tuple(dict.fromkeys(n for e in stated for n in (*e.variables, *e.given)))
         options = {"fields": fields} | ({"dims": dims} if dims else {})
         terms = []
-        for item in _split_terms(given) if isinstance(given, str) else given:
+        for item in split(given) if isinstance(given, str) else given:
             parsed = equations.parse_sum(str(item), **options)
             terms += [term for term, _ in parsed.terms]
         if not terms:
@@ -138,15 +139,3 @@ def _numbered(candidates: list[Candidate]) -> list[Candidate]:
             replace(candidate, name=f"{candidate.name} ({count})") if count > 1 else candidate
         )
     return numbered
-
-
-def _split_terms(text: str) -> list[str]:
-    """Split at the commas that stand outside brackets."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([{") - (character in ")]}")
-        if character == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part for part in parts if part.strip()]

@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Grid
 
-HALO = 4
+#: A block holds as many frames on each side as a time derivative at its ends reads.
+HALO = TIME_REACH
 
 
 @dataclass(frozen=True, eq=False)

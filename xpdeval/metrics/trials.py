@@ -15,7 +15,7 @@ from xpdeval.metrics.statistics import HALO
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Engine, Frames, Outcome, Window
+from xpdeval.numerics.engine import Engine, Frames, Outcome, Window, worst_failure
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.solver import Solver
 
@@ -93,9 +93,7 @@ class Trial:
 
     @property
     def failure(self) -> Outcome | None:
-        """The worst and earliest outcome among the members, unless all went well."""
-        bad = [outcome for outcome in self.engine.outcomes if outcome.status != "ok"]
-        return min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
+        return worst_failure(self.engine.outcomes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,9 +36,7 @@ def space_derivative(
     """
     for dim, order in dict(orders).items():
         if order:
-            index = grid.names.index(dim)
-            axis, position = grid.axes[index], grid.array_axes[index]
-            values = _along(values, axis, position, order, coarsening)
+            values = _along(values, *grid.along(dim), order, coarsening)
     return values
 
 
@@ -121,8 +119,8 @@ class Derivatives:
             return time_derivative(values, times, order, self.frames, coarsening=self.coarsening)
         dim, order = in_space[-1]
         inner = Jet(jet.field, tuple(pair for pair in jet.orders if pair[0] != dim))
-        values, index = self(inner), self.grid.names.index(dim)
-        axis, position = self.grid.axes[index], self.grid.array_axes[index]
+        values = self(inner)
+        axis, position = self.grid.along(dim)
         if axis.periodic and axis.uniform and (inner, dim) not in self._spectra:
             self._spectra[inner, dim] = _forward(values, position)
         spectrum = self._spectra.get((inner, dim))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -29,6 +29,12 @@ class Outcome:
     status: Literal["ok", "unresolved", "diverged"] = "ok"
     time: float = math.inf
     note: str = ""
+
+
+def worst_failure(outcomes: Iterable[Outcome]) -> Outcome | None:
+    """The worst and earliest outcome among the members, unless all went well."""
+    bad = [outcome for outcome in outcomes if outcome.status != "ok"]
+    return min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
 
 
 @dataclass(frozen=True, eq=False)

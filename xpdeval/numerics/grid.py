@@ -104,6 +104,11 @@ class Grid:
         """The positions of the space axes in an array, counted from its end."""
         return tuple(range(-len(self.axes), 0))
 
+    def along(self, dim: str) -> tuple[Axis, int]:
+        """The axis of this name, and its position in an array."""
+        index = self.names.index(dim)
+        return self.axes[index], index - len(self.axes)
+
     @property
     def periodic(self) -> bool:
         return all(axis.periodic for axis in self.axes)

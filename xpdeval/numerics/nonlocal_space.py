@@ -25,9 +25,8 @@ def fractional_in_space(values: np.ndarray, grid: Grid, factor: Fractional) -> n
     Between walls, Riesz's derivative takes the data's edge values as Dirichlet conditions.
     """
     if factor.dim is not None:
-        position = grid.names.index(factor.dim)
-        matrix = one_sided_matrix(grid.axes[position], factor, 6)
-        return apply_along(matrix, values, grid.array_axes[position])
+        axis, position = grid.along(factor.dim)
+        return apply_along(one_sided_matrix(axis, factor, 6), values, position)
     if grid.periodic and all(axis.uniform for axis in grid.axes):
         waves = np.ix_(*(axis.wavenumbers for axis in grid.axes))
         symbol = -(sum(k**2 for k in waves) ** (factor.order / 2))

@@ -53,8 +53,7 @@ def _fitted(
     order: int,
     t0: float,
 ) -> np.ndarray:
-    position = grid.names.index(dim)
-    axis, array_axis = grid.axes[position], grid.array_axes[position]
+    axis, array_axis = grid.along(dim)
     points, reach = axis.exact_points, max(_REACH * axis.length, 2 * axis.step)
     # A wide stencil would read a steep slope into noise, and the correction would be as steep.
     width = _STENCIL_WIDTH if is_smooth(values, axis, array_axis) else order

@@ -103,8 +103,7 @@ def _in_range(
 
 def _joined_up(values: np.ndarray, grid: Grid, dim: str) -> np.ndarray:
     """Both ends of an axis eased towards the mean of the two, so that they meet smoothly."""
-    index = grid.names.index(dim)
-    axis, position = grid.axes[index], grid.array_axes[index]
+    axis, position = grid.along(dim)
     middle = values.take([0, -1], axis=position).mean(axis=position, keepdims=True)
     distance = np.sin(np.pi * (grid.coordinates[dim] - axis.bounds[0]) / axis.length) / np.pi
     return _towards(middle, values, distance)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 
+from xpdeval._text import first_few
 from xpdeval.fields.errors import FieldError
 
 _UNIT = (
@@ -107,5 +108,4 @@ def find(wanted: str, names: Collection[str], *, hint: str) -> str:
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
-    items = [str(name).lstrip("/")[:60] for name in names]
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+    return first_few((str(name).lstrip("/")[:60] for name in names), most)

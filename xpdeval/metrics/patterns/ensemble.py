@@ -13,7 +13,7 @@ from xpdeval.equation import Equation
 from xpdeval.metrics.patterns.portraits import Portrait, portrait
 from xpdeval.metrics.result import Undefined, Unresolved
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Outcome
+from xpdeval.numerics.engine import Outcome, worst_failure
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import rate_name
@@ -117,8 +117,7 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
         equation, grid, boundary, solver, start, 0.0, horizon=times[-1], companion=False
     )
     values = engine.advance(times).values
-    bad = [outcome for outcome in engine.outcomes if outcome.status != "ok"]
-    failure = min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
+    failure = worst_failure(engine.outcomes)
     # A taper widens a spectrum's peaks, so the runs get one wherever the data does.
     seen = Grid(
         tuple(Axis(d, points, p) for d, p in zip(recipe.dims, recipe.periodic, strict=True))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from xpdeval._text import first_few
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
@@ -168,9 +169,7 @@ def plain(text: str) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    more = len(unique) - _MOST_NAMED
-    return ", ".join(unique[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_few(dict.fromkeys(names), _MOST_NAMED)
 
 
 def at_fault(images: Mapping[Source, Sum], remainder: Sum) -> list[Source]:

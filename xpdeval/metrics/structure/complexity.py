@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
+from xpdeval._text import first_few
 from xpdeval.equation import Factor, Fractional, Jet, Sum, Term
-from xpdeval.equation.skeleton import listed
 from xpdeval.equation.tree import expression_tree
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.registry import register_metric
@@ -40,7 +40,7 @@ def sparsity(case: Case, dictionary: tuple[Term, ...]) -> Result:
     if not used:
         return Result(math.inf, note="the candidate has no terms")
     outside = [term for term in used if term not in library]
-    note = f"added to the dictionary: {listed(outside)}" if outside else ""
+    note = f"added to the dictionary: {first_few(outside)}" if outside else ""
     return Result(len(used) / (len(library) * len(case.laws) + len(outside)), note=note)
 
 

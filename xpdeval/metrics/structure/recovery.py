@@ -6,9 +6,10 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from xpdeval._text import first_few
 from xpdeval.equation import Law, Sum
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
-from xpdeval.equation.skeleton import difference_in_form, listed
+from xpdeval.equation.skeleton import difference_in_form
 from xpdeval.equation.tree import Node, expression_tree
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.registry import register_metric
@@ -31,7 +32,7 @@ def _share(part: int, whole: int, matching: Matching) -> Result:
     missing = [pair.term for pair in matching.pairs if not pair.found]
     extra = [pair.term for pair in matching.pairs if not pair.true]
     notes = [matching.note] if matching.note else []
-    notes += [f"{word} {listed(t)}" for word, t in (("missing", missing), ("extra", extra)) if t]
+    notes += [f"{word} {first_few(t)}" for word, t in (("missing", missing), ("extra", extra)) if t]
     return Result(part / whole if whole else 1.0, note="; ".join(notes))
 
 
