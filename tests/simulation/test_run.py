@@ -103,6 +103,14 @@ def test_the_work_budget_ends_a_run(text, solver):
     assert engine.evaluations < 20_000
 
 
+@pytest.mark.parametrize(("term", "solvable"), [("1/u", False), ("sin(u)/u", True)])
+def test_a_denominator_that_changes_sign_ends_a_run_soon_unless_it_cancels(term, solvable):
+    engine = started(f"u_t = -u_x + 0.1*u_xx + {term}", SINE + 0.5 * np.cos(2 * X))
+    engine.advance(TIMES)
+    assert (engine.outcomes[0].status == "ok") == solvable
+    assert engine.evaluations < 4000
+
+
 def test_an_unstable_fixed_step_is_not_charged_to_the_equation():
     _, (outcome,) = ran(BURGERS, 5 * SINE, times=np.arange(30.0), solver=Solver("etd1", dt=1))
     assert outcome.status == "unresolved"

@@ -18,9 +18,12 @@ from xpdeval.numerics.spectral.given import GivenFields
 from xpdeval.numerics.spectral.launch import Job, first_batch
 from xpdeval.numerics.spectral.problem import Problem
 from xpdeval.numerics.spectral.splitting import operators_in, order_of, split
+from xpdeval.numerics.spectral.stiffness import divides_by_zero
 from xpdeval.numerics.spectral.supervisor import Supervisor, groups
 from xpdeval.numerics.spectral.transforms import analyse, sample_into
 from xpdeval.numerics.system import Unsolvable, first_order_system
+
+_SINGULAR_BUDGET_SHARE = 50
 
 
 class SpectralEngine:
@@ -140,6 +143,12 @@ class SpectralEngine:
             # What a start holds in its last modes is a measure of what its grid has missed.
             inner = tuple((n - 2) // 2 for n in self._job.shape)
             state[:, len(problem.members) :] *= ~problem.basis.beyond(inner)
+        if divides_by_zero(problem, state):
+            # Unless it cancels, as in sin(u)/u, no amount of work gets past that.
+            allowed = max(1, self._job.solver.max_evaluations // _SINGULAR_BUDGET_SHARE)
+            self._job = replace(
+                self._job, solver=replace(self._job.solver, max_evaluations=allowed)
+            )
         whole = first_batch(self._job, problem, state)
         return groups(whole, problem.members)
 

@@ -80,6 +80,20 @@ def with_drift(problem: Problem, state: np.ndarray) -> Problem:
     return replace(problem, drift=drift)
 
 
+def divides_by_zero(problem: Problem, state: np.ndarray) -> bool:
+    """Whether a denominator in the rest changes sign within some row of the start."""
+    terms = (term for rest in problem.splitting.rest for term, _ in rest.terms)
+    below = {factor for term in terms for factor, power in term.factors if power < 0}
+    if not below or not problem.basis.real:
+        return False
+    values, space = problem.pointwise(state, 0.0), tuple(range(-len(problem.points), 0))
+    for factor in below:
+        denominator = evaluate_sum(Sum.of(factor), values.__getitem__) + np.zeros(problem.points)
+        if (denominator.min(axis=space) * denominator.max(axis=space) < 0).any():
+            return True
+    return False
+
+
 def fastest_rate(problem: Problem, state: np.ndarray, time: float) -> float:
     """A bound on how fast the derivatives in the rest act on the finest modes."""
     values = problem.pointwise(state, time)
