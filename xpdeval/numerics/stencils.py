@@ -80,6 +80,6 @@ def derivative_matrix(axis: Axis, order: int, accuracy: int = 6) -> csr_array:
 
 def apply_along(matrix: csr_array | np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:
     """Multiply every line of `values` along one array axis by a matrix."""
-    lines = np.moveaxis(values, axis, 0)
+    lines = values.swapaxes(axis, 0)  # On few points, moveaxis costs more than the product.
     product = matrix @ lines.reshape(len(lines), math.prod(lines.shape[1:]))
-    return np.moveaxis(product.reshape(matrix.shape[0], *lines.shape[1:]), 0, axis)
+    return product.reshape(matrix.shape[0], *lines.shape[1:]).swapaxes(0, axis)
