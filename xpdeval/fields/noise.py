@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from xpdeval.numerics.stencils import divided_difference
+
 _ORDERS = (1, 2, 4, 8, 16)
 _VALUES_FILTERED = 2**16
 _VALUES_RANKED = 2**13
@@ -41,9 +43,7 @@ def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -
     steps = np.diff(points)
     if np.ptp(steps) <= 1e-3 * steps.mean():
         return np.diff(values, order, axis) / math.sqrt(math.comb(2 * order, order))
-    stencils = sliding_window_view(points / steps.mean(), order + 1)
-    gaps = stencils[:, :, None] - stencils[:, None, :] + np.eye(order + 1)
-    weights = 1 / gaps.prod(axis=2)
+    weights = divided_difference(sliding_window_view(points / steps.mean(), order + 1))
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
     windows = sliding_window_view(np.moveaxis(values, axis, -1), order + 1, axis=-1)
     return np.moveaxis(np.einsum("...ij,ij->...i", windows, weights), -1, axis)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
+NO_EQUATION = "needs an equation, and this candidate is a predicted field"
+
 
 @dataclass(eq=False)
 class Usage:
@@ -177,7 +179,7 @@ class Case:
             if need == "data" and self.study.field is None:
                 return "needs data: pass data="
             if need == "equation" and self.equation is None:
-                return "needs an equation, and this candidate is a predicted field"
+                return NO_EQUATION
             if need == "truth" and self.study.truth is None:
                 return "needs the true equation: pass truth="
             if need == "dictionary" and self.study.dictionary is None:

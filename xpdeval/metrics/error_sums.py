@@ -125,10 +125,3 @@ class RelativeAbsoluteErrors(ErrorSums):
 
 class LargestErrors(ErrorSums):
     gathered = (_Largest(),)
-
-
-def ratio(numerator: xr.DataArray, denominator: xr.DataArray) -> xr.DataArray:
-    """NaN, and so an `undefined` row, where the denominator is not positive."""
-    top, bottom = numerator.values, denominator.values
-    quotient = np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
-    return xr.DataArray(quotient, dims=numerator.dims)

@@ -16,9 +16,9 @@ from xpdeval.metrics.error_sums import (
     RelativeAbsoluteErrors,
     SquaredErrors,
     point_count,
-    ratio,
 )
 from xpdeval.metrics.inputs import Compared
+from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.statistics import Comparison, Pair, frame_sum
 from xpdeval.metrics.study import Study

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.error_sums import point_count, ratio
+from xpdeval.metrics.error_sums import point_count
 from xpdeval.metrics.inputs import Compared
+from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Undefined
 from xpdeval.metrics.statistics import Comparison, Pair, frame_sum

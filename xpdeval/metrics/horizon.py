@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xpdeval.metrics.case import Case
-from xpdeval.metrics.error_sums import ratio
 from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.statistics import TRACK, Comparison

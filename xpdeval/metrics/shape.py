@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.error_sums import ratio
 from xpdeval.metrics.inputs import Compared
+from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.statistics import Comparison, Pair, frame_sum

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xpdeval.equation.terms import Jet, Law
+from xpdeval.equation.terms import Law
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.system import rate_name
 
 if TYPE_CHECKING:
     from xpdeval.equation.equation import Equation
@@ -62,7 +63,7 @@ def start_from_data(
     notes: dict[str, None] = {}
     for law in equation.laws:
         for order in range(state_size(law)):
-            name = f"{law.variable}_{'t' * order}" if order else law.variable
+            name = rate_name(law.variable, order)
             source = name if name in window.values else law.variable
             level, own_seed = noise.get(source, 0.0), seed + 100 * len(parts)
             if source != name:
@@ -90,7 +91,7 @@ def start_from_data(
 
 def state_size(law: Law) -> int:
     """How many of u, u_t, ... a start for this law must give."""
-    return law.lhs.order("t") if isinstance(law.lhs, Jet) else math.ceil(law.lhs.order)
+    return math.ceil(law.time_order)
 
 
 def _on_walls(
@@ -108,7 +109,7 @@ def _on_walls(
         return state
     bent = dict(state)
     for law in equation.laws:
-        name, rate = law.variable, f"{law.variable}_t"
+        name, rate = law.variable, rate_name(law.variable)
 
         def fitted(values: np.ndarray, at: float, name: str = name) -> np.ndarray:
             return compatible_start({name: values}, grid, boundary, equation, at)[name]
@@ -188,8 +189,8 @@ def _member_rate(
     near = usable[np.argsort(abs(lags[usable]), kind="stable")[:_RATE_FRAMES]]
     if len(near) <= order:
         raise NoStart(
-            f"Estimating {name}_{'t' * order} needs at least {order + 1} frames. "
-            f"Give more, or add '{name}_{'t' * order}' to the data."
+            f"Estimating {rate_name(name, order)} needs at least {order + 1} frames. "
+            f"Give more, or add '{rate_name(name, order)}' to the data."
         )
     span = abs(lags[near]).max()
     basis, triangle = np.linalg.qr(np.vander(lags[near] / span, increasing=True))
@@ -206,6 +207,12 @@ def _member_rate(
         last += 1
     rate = np.tensordot(slopes[: last + 1], [part.values for part in parts[: last + 1]], 1)
     error = np.tensordot(slopes[: last + 2], [part.error for part in parts[: last + 2]], 1)
+    if noise > 0:
+        # Nothing restores a wrong mean rate, whose error grows for ever. So a mean that noise
+        # explains is dropped, and the doubt about it is given its full size, not a random one.
+        scatter = noise * np.linalg.norm(slopes[: last + 1]) / math.sqrt(grid.size)
+        rate = rate - rate.mean() * (abs(rate.mean()) < 3 * scatter)
+        error = error - error.mean() + scatter
     if last == len(parts) - 1:
         error += slopes[last] * parts[last].values
     return Denoised(rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1))

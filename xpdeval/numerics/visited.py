@@ -11,6 +11,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.system import rate_name
 
 GUESSES = 16
 _SMALL = 1e-6
@@ -92,14 +93,12 @@ class VisitedStates:
                 instants = np.linspace(self._times[0], self._times[-1], 17)
                 return np.random.default_rng(1).choice(instants, self._shape)
             return grid.coordinates.get(quantity.name) if grid else None
-        name = quantity.field + ("_" + "t" * quantity.order("t") if quantity.order("t") else "")
+        name = rate_name(quantity.field, quantity.order("t"))
         if name not in self._states or (quantity.space_order and grid is None):
             return None
         values = self._states[name]
         noise = _noise(values)
-        for index, axis in enumerate(
-            grid.axes if grid else (), start=-len(grid.axes) if grid else 0
-        ):
+        for axis, index in zip(grid.axes, grid.array_axes, strict=True) if grid else ():
             for _ in range(quantity.order(axis.name)):
                 values = np.gradient(values, axis.points, axis=index)
                 noise /= axis.step

@@ -18,6 +18,7 @@ from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.field import Field
+from xpdeval.metrics.case import NO_EQUATION
 from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.long_run import REFERENCE_FREE
 from xpdeval.metrics.selection import Metric
@@ -131,8 +132,7 @@ class Scorer:
         """With a skipped row for each thing that could not be scored."""
         wanted = [m for m in self.reported if lacking and needs_reference(m)]
         skipped = [_skipped(c, m, lacking) for c in self.base.candidates for m in wanted]
-        why = "needs an equation, and this candidate is a predicted field"
-        skipped += [_skipped(candidate, m, why) for candidate in self.fields for m in self.reported]
+        skipped += [_skipped(c, m, NO_EQUATION) for c in self.fields for m in self.reported]
         tables = [scored.table, as_table(skipped, scored.study.cells)]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
         return replace(scored, table=table)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xpdeval.metrics.ratios import share
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.orientation import FOLDS, orientational_order
 from xpdeval.numerics.shells import dominant_wavenumber, shells_of
@@ -53,7 +54,7 @@ def extra_noise(ours: float, theirs: float) -> float:
 def amplitude_gap(ours: np.ndarray, theirs: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """The distance between the square roots of two spectra, over that of the power `signal`."""
     gap = ((np.sqrt(ours) - np.sqrt(theirs)) ** 2).sum(axis=-1)
-    return np.sqrt(gap / np.where(signal > 0, signal, np.nan))
+    return np.sqrt(share(gap, signal))
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ class Order(Feature):
 
 
 def _orders(mean: np.ndarray) -> np.ndarray:
-    return mean[..., :-1] / np.where(mean[..., -1:] > 0, mean[..., -1:], np.nan)
+    return share(mean[..., :-1], mean[..., -1:])
 
 
 def order_gap(ours: np.ndarray, theirs: np.ndarray, folds: tuple[int, ...]) -> np.ndarray:

@@ -13,6 +13,7 @@ import xarray as xr
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
 from xpdeval.metrics.patterns.features import NO_PATTERN, Feature, Order, Side
+from xpdeval.metrics.ratios import share
 from xpdeval.metrics.result import Result
 from xpdeval.metrics.statistics import Block, Comparison, Pair, Statistic
 from xpdeval.numerics.grid import Grid
@@ -136,13 +137,13 @@ def compare(case: Case, feature: Feature) -> Result:
     noise = own_noise.get(variable, 0.0), study.noise[variable]
     predicted = _Predicted(_knowing(feature, own_noise))
     count = case.sum(predicted, "frames")
-    ours = _mean(case.sum(predicted, "feature").values, count.values[..., None])
+    ours = share(case.sum(predicted, "feature").values, count.values[..., None])
     slots = case.total(_observed(study, feature, variable))
     slots = slots[:, :, None] if "t" in study.by else slots[:, None]
     slots = study.cells.reduce(slots, extra=("stretch", "bin")).values
 
     def side(sums: np.ndarray) -> Side:
-        return Side(_mean(sums[..., :-1], sums[..., -1:]), noise[1])
+        return Side(share(sums[..., :-1], sums[..., -1:]), noise[1])
 
     def labelled(values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values, dims=count.dims)
@@ -165,7 +166,3 @@ def compare(case: Case, feature: Feature) -> Result:
         return Result(labelled(value), expected=floor)
     status = np.where(notes == NO_PATTERN, "undefined", "ok").astype(object)
     return Result(labelled(value), None, floor, labelled(status), labelled(notes))
-
-
-def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return total / np.where(count > 0, count, np.nan)

@@ -26,6 +26,7 @@ from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.engine import Frames, Outcome
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.system import rate_name
 
 State = Mapping[str, np.ndarray]
 
@@ -60,7 +61,7 @@ class Bench:
             grid = box(model.dims, length or _LENGTH, _POINTS[len(model.dims)])
             rates = [
                 *equation.variables,
-                *(f"{law.variable}_t" for law in equation.laws if law.time_order > 1),
+                *(rate_name(law.variable) for law in equation.laws if law.time_order > 1),
             ]
             start = {name: 0.3 * ripple(grid, 11 + index) for index, name in enumerate(rates)}
             for index, name in enumerate(model.variables):

@@ -12,7 +12,8 @@ from xpdeval.equation.terms import Fractional, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.pic.network import Network, least_squares
 from xpdeval.metrics.pic.observations import observe
-from xpdeval.metrics.residuals.fit import WeakFit, share
+from xpdeval.metrics.ratios import share
+from xpdeval.metrics.residuals.fit import WeakFit
 from xpdeval.metrics.residuals.regression import regress
 from xpdeval.metrics.residuals.segments import Restarted
 from xpdeval.metrics.residuals.tables import combination, moments_of, weak_table

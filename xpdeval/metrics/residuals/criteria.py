@@ -14,10 +14,11 @@ import xarray as xr
 from xpdeval.equation.terms import Law, Sum
 from xpdeval.equation.tree import expression_tree
 from xpdeval.metrics.case import Case
-from xpdeval.metrics.error_sums import SquaredErrors, ratio
+from xpdeval.metrics.error_sums import SquaredErrors
 from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.ratios import ratio, share
 from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import Fit, LawFit, energies_of, share
+from xpdeval.metrics.residuals.fit import Fit, LawFit, energies_of
 from xpdeval.metrics.residuals.tables import all_laws
 from xpdeval.metrics.result import Result
 

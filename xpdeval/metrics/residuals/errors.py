@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from xpdeval.metrics.ratios import share
 from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import Fit, StrongFit, WeakFit, share
+from xpdeval.metrics.residuals.fit import Fit, StrongFit, WeakFit
 from xpdeval.metrics.result import Result, Undefined
 
 

@@ -13,6 +13,7 @@ import xarray as xr
 from xpdeval.equation.terms import Law, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.ratios import share
 from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.tables import (
     NEGLIGIBLE,
@@ -275,11 +276,6 @@ def labelled(study: Study, cells: np.ndarray) -> Any:
         return cells.item()
     kept = {d: size for d, size in zip(study.field.dims, cells.shape, strict=True) if d in study.by}
     return xr.DataArray(cells.reshape(tuple(kept.values())), dims=tuple(kept))
-
-
-def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """NaN where the whole is zero."""
-    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)
 
 
 def energies_of(study: Study, table: Tabulation, response: Sum) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpdeval.equation.terms import Fractional, Jet
+from xpdeval.equation.leaves import remembers
+from xpdeval.equation.terms import Fractional
 from xpdeval.metrics.statistics import Block
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.engine import Window
@@ -60,7 +61,3 @@ class Memory:
                 )
             found.append(values)
         return Memory(histories), Past(found[0], found[1], found[2:])
-
-
-def remembers(leaf: Jet | Fractional) -> bool:
-    return isinstance(leaf, Fractional) and leaf.dim == "t"

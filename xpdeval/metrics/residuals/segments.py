@@ -15,8 +15,9 @@ from xpdeval.equation import Equation
 from xpdeval.equation.leaves import has_memory
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
+from xpdeval.metrics.ratios import share
 from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import labelled, share
+from xpdeval.metrics.residuals.fit import labelled
 from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import ONE, Law, Sum, Term
-from xpdeval.metrics.residuals.memory import remembers
 from xpdeval.metrics.residuals.moments import Moments
 from xpdeval.metrics.residuals.strong import Strong
 from xpdeval.metrics.residuals.supports import choose_supports, sparse_fields

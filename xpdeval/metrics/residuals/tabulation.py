@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
 from xpdeval.metrics.residuals.moments import Moments
 from xpdeval.metrics.statistics import Block, Statistic
@@ -49,7 +50,7 @@ class Tabulation(Statistic):
     @cached_property
     def required(self) -> tuple[Jet | Fractional, ...]:
         """The leaves without which a point does not count."""
-        return tuple(leaf for leaf in self.leaves if field_of(leaf) not in self.sparse)
+        return tuple(leaf for leaf in self.leaves if jet_of(leaf).field not in self.sparse)
 
     @property
     def dtype(self) -> type:
@@ -81,10 +82,6 @@ def leaves(terms: Iterable[Term]) -> tuple[Jet | Fractional, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def field_of(leaf: Jet | Fractional) -> str:
-    return (leaf if isinstance(leaf, Jet) else leaf.operand).field
-
-
 def has_complex_numbers(term: Term) -> bool:
     bodies = (body for factor in term.walk() if (body := inside(factor)) is not None)
     return any(isinstance(value, complex) for body in bodies for _, value in body.terms)
@@ -96,7 +93,7 @@ def computable(
     """Where no derivative is spoilt by a missing value, or singular by its very definition."""
     valid = np.ones((), bool)
     for leaf in needed:
-        jet = leaf if isinstance(leaf, Jet) else leaf.operand
+        jet = jet_of(leaf)
         if holed and lookup.can_take(jet):
             valid = valid & np.isfinite(lookup(jet))
         if isinstance(leaf, Fractional) and leaf.dim != "t":

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.equation.terms import Law, Term
+from xpdeval.metrics.ratios import share
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.criteria import Evidence, bic_of
-from xpdeval.metrics.residuals.fit import Fit, LawFit, fit_law, response_of, share
+from xpdeval.metrics.residuals.fit import Fit, LawFit, fit_law, response_of
 from xpdeval.metrics.residuals.regression import Regression, regress
 from xpdeval.metrics.residuals.tables import all_laws, combination, moments_of, weak_table
 from xpdeval.metrics.residuals.tabulation import Tabulation
@@ -39,6 +40,11 @@ class Refit(Fit):
         if not any(law.law.rhs.terms for law in self.laws):
             raise Undefined("the equation has no terms")
         for law in self.laws:
+            if (count := law.count.max()) < len(law.law.rhs.terms):
+                raise Undefined(
+                    f"the data has room for {count:g} test function(s), too few to tell "
+                    f"{len(law.law.rhs.terms)} terms apart: it needs more points or frames"
+                )
             found = refitted(self.case.study, self.table, law)
             for index, (term, value) in enumerate(law.law.rhs.terms):
                 tags = {"of": law.law.variable} if len(self.laws) > 1 else {}

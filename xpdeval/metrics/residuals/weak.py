@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Fractional, Jet, Term
 from xpdeval.metrics.residuals.memory import Memory, Past
 from xpdeval.metrics.residuals.moments import Moments, extended
@@ -140,7 +141,7 @@ class Weak(Tabulation):
                 integrals = integrate(values if whole else np.where(valid, values, 0))
                 for orders, entries in by_orders.items():
                     # A fractional derivative colours the noise, which would pass for folded signal.
-                    wanted = [r for r in rules if r not in aliased or not _is_nonlocal(inner)]
+                    wanted = [r for r in rules if r not in aliased or not is_nonlocal(inner)]
                     found = np.stack([integrals(orders, rule) for rule in wanted])
                     for column, weight in entries:
                         table[: len(wanted), column] += weight * found
@@ -208,10 +209,6 @@ def _bridged(window: Window, grid: Grid, coarsening: int = 0) -> Window:
         for name, array in window.values.items()
     }
     return Window(window.times, values)
-
-
-def _is_nonlocal(term: Term) -> bool:
-    return any(isinstance(factor, Fractional) for factor in term.walk())
 
 
 def _integrand(lookup: Lookup) -> Integrand:
