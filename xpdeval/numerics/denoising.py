@@ -52,7 +52,7 @@ def denoise(values: np.ndarray, grid: Grid, noise: float, *, seed: int = 0) -> D
     leading, width = values.ndim - len(grid.axes), _NEIGHBOURHOOD[len(grid.axes)]
     widths = [min(width, count) for count in modes.shape[leading:]]
     size = [1] * leading + widths
-    edges = ["nearest"] * leading + ["wrap" if _fourier(a) else "reflect" for a in grid.axes]
+    edges = ["nearest"] * leading + ["wrap" if a.fourier else "reflect" for a in grid.axes]
     threshold = 1 + 3.5 * math.sqrt(2 / math.prod(widths))
     evidence = np.maximum(uniform_filter(power, size, mode=edges) / threshold, power / _LONE_PEAK)
     gain = 1 - np.maximum(evidence, 1.0) ** -3
@@ -94,7 +94,7 @@ def signal_band(values: np.ndarray, grid: Grid, noise: float) -> Band:
 def low_pass(values: np.ndarray, grid: Grid, band: Band) -> np.ndarray:
     """Drop the modes beyond `band`. Unlike `denoise` this is linear, and the same for any frame."""
     for axis, position, last in zip(grid.axes, grid.array_axes, band, strict=True):
-        if last is not None and _fourier(axis) and not np.iscomplexobj(values):
+        if last is not None and axis.fourier and not np.iscomplexobj(values):
             modes = np.take(np.fft.rfft(values, axis=position), range(last + 1), axis=position)
             values = np.fft.irfft(modes, axis.size, axis=position)
         elif last is not None:
@@ -111,13 +111,9 @@ def smoothed(values: np.ndarray, grid: Grid, band: Band) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, low_pass(fill_holes(values, grid), grid, band))
 
 
-def _fourier(axis: Axis) -> bool:
-    return axis.periodic and axis.uniform
-
-
 def _ranks(axis: Axis) -> np.ndarray:
     """Each mode's place in the order of rising wavenumber."""
-    if _fourier(axis):
+    if axis.fourier:
         return np.minimum(np.arange(axis.size), axis.size - np.arange(axis.size))
     return np.arange(min(axis.size, _MOST_WALL_MODES))
 
@@ -138,13 +134,13 @@ def _basis(axis: Axis) -> np.ndarray:
 
 
 def _forward(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
-    if _fourier(axis):
+    if axis.fourier:
         return np.fft.fft(values, axis=position, norm="ortho")
     return apply_along(_basis(axis).T, values, position)
 
 
 def _backward(modes: np.ndarray, axis: Axis, position: int) -> np.ndarray:
-    if _fourier(axis):
+    if axis.fourier:
         return np.fft.ifft(modes, axis=position, norm="ortho")
     return apply_along(_basis(axis), modes, position)
 

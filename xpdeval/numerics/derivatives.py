@@ -121,7 +121,7 @@ class Derivatives:
         inner = Jet(jet.field, tuple(pair for pair in jet.orders if pair[0] != dim))
         values = self(inner)
         axis, position = self.grid.along(dim)
-        if axis.periodic and axis.uniform and (inner, dim) not in self._spectra:
+        if axis.fourier and (inner, dim) not in self._spectra:
             self._spectra[inner, dim] = _forward(values, position)
         spectrum = self._spectra.get((inner, dim))
         return _along(values, axis, position, order, self.coarsening, spectrum)
@@ -175,7 +175,7 @@ def _along(
     coarsening: int,
     spectrum: np.ndarray | None = None,
 ) -> np.ndarray:
-    if not (axis.periodic and axis.uniform):
+    if not axis.fourier:
         return _by_stencil(values, axis, position, order, coarsening)
     from scipy import fft
 

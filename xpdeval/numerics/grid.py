@@ -39,6 +39,11 @@ class Axis:
         even = self.points[0] + self.step * np.arange(self.size)
         return bool(np.abs(self.points - even).max() <= _UNIFORM_TOLERANCE * self.step)
 
+    @property
+    def fourier(self) -> bool:
+        """Whether the points are those of a discrete Fourier transform."""
+        return self.periodic and self.uniform
+
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """Where the walls stand, or the ends of one period."""
@@ -73,7 +78,7 @@ class Axis:
     @cached_property
     def weights(self) -> np.ndarray:
         """The length that each point stands for; they sum to `length`."""
-        if self.periodic and self.uniform:
+        if self.fourier:
             return np.full(self.size, self.step)
         low, high = self.bounds
         if self.periodic:
@@ -112,6 +117,10 @@ class Grid:
     @property
     def periodic(self) -> bool:
         return all(axis.periodic for axis in self.axes)
+
+    @property
+    def fourier(self) -> bool:
+        return all(axis.fourier for axis in self.axes)
 
     @cached_property
     def coordinates(self) -> dict[str, np.ndarray]:

@@ -27,7 +27,7 @@ def fractional_in_space(values: np.ndarray, grid: Grid, factor: Fractional) -> n
     if factor.dim is not None:
         axis, position = grid.along(factor.dim)
         return apply_along(one_sided_matrix(axis, factor, 6), values, position)
-    if grid.periodic and all(axis.uniform for axis in grid.axes):
+    if grid.fourier:
         waves = np.ix_(*(axis.wavenumbers for axis in grid.axes))
         symbol = -(sum(k**2 for k in waves) ** (factor.order / 2))
         result = np.fft.ifftn(

@@ -19,7 +19,7 @@ def refined(grid: Grid, factor: float) -> Grid:
 def regrid(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     """By Fourier series along even periodic axes, and by quintic splines along the others."""
     for position, old, new in zip(source.array_axes, source.axes, target.axes, strict=True):
-        if old.periodic and old.uniform:
+        if old.fourier:
             values = _by_fourier_series(values, position, new.size)
         elif old.size != new.size or not np.allclose(old.points, new.points, 0, 1e-9 * old.step):
             from scipy.interpolate import make_interp_spline

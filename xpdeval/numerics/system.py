@@ -32,11 +32,6 @@ class System:
     rates: tuple[Sum, ...]
     masses: tuple[Sum, ...]
 
-    @property
-    def has_mass(self) -> bool:
-        pairs = zip(self.variables, self.masses, strict=True)
-        return any(mass != Sum.of(Jet(name)) for name, mass in pairs)
-
 
 def rate_name(field: str, order: int = 1) -> str:
     """The state variable that holds a field's time derivative of this order."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpdeval.equation.terms import TIME, Fractional
+from xpdeval.equation.leaves import has_memory, is_nonlocal
 from xpdeval.numerics.composite import Checked, Divided, IllPosed, of_members
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.engine import Engine, Window
@@ -65,12 +65,6 @@ def start_run(
     return Divided(engines, members)
 
 
-def has_memory(equation: Equation) -> bool:
-    """Whether the equation is of fractional order in time."""
-    factors = (factor for law in equation.laws for factor in (law.lhs, *law.rhs.walk()))
-    return any(isinstance(factor, Fractional) and factor.dim == TIME for factor in factors)
-
-
 @dataclass(frozen=True, eq=False)
 class _Run:
     equation: Equation
@@ -95,7 +89,7 @@ class _Run:
 
 def _check_start(run: _Run) -> None:
     equation = run.equation
-    needed = equation.variables if has_memory(equation) else None
+    needed = equation.variables if has_memory(equation.laws) else None
     for name in needed or first_order_system(equation.laws).variables:
         if name not in run.start:
             raise Unsolvable(f"The start has no {name}. Add it as a variable of a Dataset.")
@@ -125,11 +119,7 @@ def _posedness_depends_on_state(run: _Run) -> bool:
     laws = run.equation.laws
     terms = [term for law in laws for term, _ in law.rhs.terms if term.jets]
     orders = {term: max(jet.space_order for jet in term.jets) for term in terms}
-    varying = [
-        order
-        for term, order in orders.items()
-        if term.degree != 1 or any(isinstance(factor, Fractional) for factor in term.walk())
-    ]
+    varying = [order for term, order in orders.items() if term.degree != 1 or is_nonlocal(term)]
     plain = len(laws) == 1 and laws[0].time_order == 1 and not run.equation.is_complex
     if plain and not any(map(np.iscomplexobj, run.start.values())):
         highest = max(orders.values(), default=0)
@@ -155,7 +145,7 @@ def _plain_engine(run: _Run, companion: bool, *, ill_posed: bool) -> Engine:
     equation, grid, solver = run.equation, run.grid, run.solver
     options: dict[str, Any] = {"horizon": run.horizon, "drive": run.drive}
     paired: dict[str, Any] = {"companion": companion, "companion_start": run.companion_start}
-    if has_memory(equation) or not (grid.periodic and all(axis.uniform for axis in grid.axes)):
+    if has_memory(equation.laws) or not grid.fourier:
         from xpdeval.numerics.walls import WallEngine
 
         return WallEngine(

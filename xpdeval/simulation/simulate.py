@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.equation import Equation, as_equation
+from xpdeval.equation.leaves import has_memory
 from xpdeval.fields.coordinates import TimeUnit
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
@@ -21,7 +22,6 @@ from xpdeval.numerics.starts import start_from_data, state_size
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.simulation import start as inputs
 from xpdeval.simulation.boundary import resolve_boundary
-from xpdeval.simulation.run import has_memory
 from xpdeval.simulation.simulation import Simulation, solve
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def simulate(
     rates = {rate_name(name, order) for name in field.variables for order in (1, 2, 3)}
     fields = [name for name in field.variables if name not in rates]
     law = as_equation(equation, fields, field.space, field.lone and len(fields) == 1)
-    if not has_memory(law):
+    if not has_memory(law.laws):
         first_order_system(law.laws)
     probe = Probe(field)
     boundary = resolve_boundary(bc, field.space, field.variables, probe)

@@ -197,7 +197,7 @@ def _periodic_grid(grid: Grid) -> Grid:
         points = axis.bounds[0] + axis.length / axis.size * (
             np.arange(count) + 0.5 * (not axis.periodic)
         )
-        axes.append(axis if axis.periodic and axis.uniform else Axis(axis.name, points, True))
+        axes.append(axis if axis.fourier else Axis(axis.name, points, True))
     return Grid(tuple(axes))
 
 

@@ -15,13 +15,13 @@ import numpy as np
 
 from xpdeval.numerics.spectral.history import (
     History,
-    divided_difference,
     interpolation,
     mixed,
     nodes_of,
 )
 from xpdeval.numerics.spectral.problem import Problem
 from xpdeval.numerics.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
+from xpdeval.numerics.stencils import divided_difference
 
 _HIGHEST_ORDER = 8
 _KEPT = _HIGHEST_ORDER + 1

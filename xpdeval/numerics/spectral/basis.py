@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from xpdeval.equation.terms import TIME, Fractional, Jet
+from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.symbols import multiplier
 
 
 @dataclass(frozen=True)
@@ -78,23 +79,8 @@ class Basis:
 
     def symbol(self, operator: Jet | Fractional) -> np.ndarray:
         """What the space derivatives in `operator` multiply each mode by."""
-        k = {
-            name: 2 * np.pi / length * numbers
-            for name, length, numbers in zip(self.names, self.lengths, self.numbers, strict=True)
-        }
-        symbol = np.ones(self.shape, dtype=complex)
-        jet = operator if isinstance(operator, Jet) else operator.operand
-        for dim, order in jet.orders:
-            if dim != TIME:
-                symbol *= (1, 1j, -1, -1j)[order % 4] * k[dim] ** order
-        if isinstance(operator, Fractional):
-            if operator.kind == "riesz":
-                dims = self.names if operator.dim is None else (operator.dim,)
-                symbol *= -(sum(k[dim] ** 2 for dim in dims) ** (operator.order / 2))
-            else:
-                direction = 1j if operator.side == "left" else -1j
-                symbol *= (direction * k[str(operator.dim)]) ** operator.order
-        return symbol.ravel()
+        k = [2 * np.pi / length * n for length, n in zip(self.lengths, self.numbers, strict=True)]
+        return np.broadcast_to(multiplier(operator, k, self.names), self.shape).flatten()
 
     def coordinates(self, points: tuple[int, ...]) -> dict[str, np.ndarray]:
         """An even grid of this many points, each axis shaped to broadcast."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from xpdeval.numerics.stencils import divided_difference
+
 _SPARE_COEFFICIENTS = 2**14
 
 
@@ -45,11 +47,6 @@ def mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
 def nodes_of(steps: tuple[float, ...]) -> np.ndarray:
     """The times around these steps, in order and counted from the last."""
     return -np.cumsum((0, *steps[::-1]))[::-1]
-
-
-def divided_difference(nodes: np.ndarray) -> np.ndarray:
-    """The weights of values at the nodes in the leading coefficient of their polynomial."""
-    return 1 / (nodes[:, None] - nodes + np.eye(len(nodes))).prod(axis=1)
 
 
 def interpolation(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:

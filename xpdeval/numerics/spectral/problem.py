@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
+from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.terms import TIME, Coordinate, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.given import GivenFields
@@ -130,7 +131,7 @@ class _GivenRows:
     """One given field's coefficients by time. A step asks for the same time twice running."""
 
     def __init__(self, problem: Problem, operator: Operator):
-        jet = operator if isinstance(operator, Jet) else operator.operand
+        jet = jet_of(operator)
         self._given, self._name = problem.given, jet.field
         self._how = (jet.order(TIME), problem.members, problem.basis, problem.copies)
         self._last: tuple[float, np.ndarray] | None = None

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Number, Sum, Term
 from xpdeval.numerics.system import System
 
@@ -81,7 +82,7 @@ def split(system: System) -> Splitting:
 
 
 def field_of(operator: Operator) -> str:
-    return operator.field if isinstance(operator, Jet) else operator.operand.field
+    return jet_of(operator).field
 
 
 def order_of(operator: Operator) -> float:
