@@ -209,10 +209,11 @@ def _member_rate(
     error = np.tensordot(slopes[: last + 2], [part.error for part in parts[: last + 2]], 1)
     if noise > 0:
         # Nothing restores a wrong mean rate, whose error grows for ever. So a mean that noise
-        # explains is dropped, and the doubt about it is given its full size, not a random one.
+        # explains is dropped, and the doubt about it is given a fixed size, not a random one.
         scatter = noise * np.linalg.norm(slopes[: last + 1]) / math.sqrt(grid.size)
-        rate = rate - rate.mean() * (abs(rate.mean()) < 3 * scatter)
-        error = error - error.mean() + scatter
+        dropped = abs(rate.mean()) < 3 * scatter
+        rate = rate - dropped * rate.mean()
+        error = error - error.mean() + (scatter / 2 if dropped else scatter)
     if last == len(parts) - 1:
         error += slopes[last] * parts[last].values
     return Denoised(rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1))
