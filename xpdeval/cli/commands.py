@@ -129,7 +129,7 @@ def demo(arguments: Namespace) -> None:
     inputs.check_output(arguments, (".html", ".htm"))
     print(f"Synthetic data from {TRUTH}, on 1024 points and 1001 frames.\n", flush=True)
     data = running_example()
-    options = {"truth": TRUTH, "dictionary": list(DICTIONARY)}
+    options: dict[str, Any] = {"truth": TRUTH, "dictionary": list(DICTIONARY)}
     table = xe.evaluate(CANDIDATES, data, **options)
     print(terminal.results(table))
     print(f"\nVerdict\n{terminal.frame(xe.verdict(table))}")
