@@ -98,3 +98,26 @@ def test_a_misfit_shows_in_the_residual_when_no_run_can_be_trusted():
     assert xe.verdict(table).set_index("question").verdict["Q1"] == "fail"
     table.loc[table.metric == "weak_residual", "value"] = 0.0
     assert xe.verdict(table).set_index("question").verdict["Q1"] == "untested"
+
+
+def test_rank_warns_of_candidates_that_were_scored_on_different_cells():
+    pooled = xe.evaluate({"good": LAW}, WAVES, metrics="nmse")
+    curve = xe.evaluate({"bad": "u_t = -u"}, WAVES, metrics="nmse", by="t")
+    with pytest.warns(UserWarning, match="good and bad have no trusted score in common"):
+        xe.rank(pd.concat([pooled, curve]))
+
+
+def test_noise_gives_a_wave_no_drift():
+    wave = np.sin(X) * np.cos(T) + 0.3 * np.sin(3 * X) * np.sin(3 * T)
+    noise = np.random.default_rng(0).normal(scale=0.03, size=(24, *wave.shape))
+    draws = wave + xr.DataArray(noise, dims=("draw", *wave.dims))
+    table = xe.evaluate("u_tt = u_xx", draws, metrics="nmse")
+    excess = table.value - 1.1 * table.expected - 2 * table.uncertainty
+    assert (excess > 1e-3).sum() <= 1
+    drifting = xe.evaluate("u_tt = u_xx", draws + 0.3 * T, metrics="nmse")
+    assert drifting.value.mean() < 0.02
+
+
+def test_a_refit_on_too_few_points_says_so():
+    table = xe.evaluate(LAW, NOISY[:5, :48:4], metrics="coef_refit", bc="neumann")
+    assert table.note.str.contains("too few to tell 2 terms apart").all()

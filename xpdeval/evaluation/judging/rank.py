@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,13 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
     It reads only the table's columns, so the table may be concatenated or read back from CSV.
     """
     standing = Standing.of(tidy(table))
+    if apart := standing.unrelated():
+        warnings.warn(
+            f"{apart[0]} and {apart[1]} have no trusted score in common, so their order says "
+            "nothing of their fit. Evaluate them with the same metrics and the same by=.",
+            UserWarning,
+            stacklevel=2,
+        )
     rows: list[tuple[str, int, bool, str]] = []
     above: list[int] = []
     for group in standing.groups():
@@ -80,6 +88,13 @@ class Standing:
                 yield group[np.argsort(-closeness, kind="stable")].tolist()
                 waiting[group] = False
                 losses -= beats[group].sum(axis=0)
+
+    def unrelated(self) -> list[str]:
+        """Two sound candidates that share no score, nor a rival with which both share one."""
+        sound = np.flatnonzero(self._class == 0)
+        linked = self.contest.compared[np.ix_(sound, sound)].astype(float)
+        pairs = np.argwhere(linked @ linked == 0) if not linked.all() else ()
+        return [self.contest.names[index] for pair in pairs[:1] for index in sound[pair]]
 
     def simpler_equals(self, index: int) -> np.ndarray:
         """The sound candidates that are simpler and fit no worse."""
