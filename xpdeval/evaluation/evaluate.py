@@ -86,7 +86,11 @@ def evaluate(
            label  value status
     0  precision    0.5     ok
     """
-    asked = [metrics] if isinstance(metrics, str | Metric) or callable(metrics) else list(metrics)
+    asked = (
+        list(metrics)
+        if isinstance(metrics, Iterable) and not isinstance(metrics, str)
+        else [metrics]
+    )
     chosen = select(asked)
     study = set_up(
         candidates,

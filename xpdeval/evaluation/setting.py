@@ -152,7 +152,8 @@ def _scales(
     if not isinstance(scales, Mapping):
         raise ValueError('scales= takes "fit" or a dict, such as {"x": 1e-7, "t": "fit"}.')
     aliases = {labels.name: dim for dim, labels in field.labels.items()} | {field.name: "u"}
-    given, fitted = {}, set()
+    given: dict[str, float] = {}
+    fitted = set()
     for key, value in scales.items():
         name = names.get(key) or aliases.get(key)
         if name is None:
