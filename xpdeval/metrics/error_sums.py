@@ -112,7 +112,7 @@ class ErrorSums(Input):
 
 # Narrower requests, so that asking for one metric does not pay for the sums of the others.
 class SquaredErrors(ErrorSums):
-    gathered = (_Squares(),)
+    gathered: ClassVar[tuple[Comparison, ...]] = (_Squares(),)
 
 
 class AbsoluteErrors(ErrorSums):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import xarray as xr
 
 
@@ -18,7 +19,7 @@ class Result:
     a row that reads the other way from the rest of its metric.
     """
 
-    value: float | xr.DataArray
+    value: float | np.ndarray | xr.DataArray
     uncertainty: float | xr.DataArray | None = None
     expected: float | xr.DataArray | None = None
     status: str | xr.DataArray = "ok"

@@ -68,7 +68,7 @@ def first_order_system(laws: Sequence[Law]) -> System:
             state_rates.append(Sum.of(Jet(rate_name(name, n + 1))))
             state_masses.append(Sum.of(Jet(own)))
         else:
-            state_rates.append(substitute(rates[name], as_state))
+            state_rates.append(_with_jets(rates[name], as_state))
             state_masses.append(_renamed(masses[name], own))
     given = {jet.field for rate in rates.values() for jet in rate.jets} - set(orders)
     return System(
@@ -80,7 +80,7 @@ def first_order_system(laws: Sequence[Law]) -> System:
     )
 
 
-def substitute(expression: Sum, replacement: Callable[[Jet], Sum]) -> Sum:
+def _with_jets(expression: Sum, replacement: Callable[[Jet], Sum]) -> Sum:
     """The expression with each jet replaced, those under a fractional derivative too."""
 
     def replaced(leaf: Jet | Coordinate | Fractional) -> Sum:
@@ -105,7 +105,7 @@ def _in_space(jet: Jet) -> tuple[tuple[str, int], ...]:
 
 
 def _renamed(expression: Sum, field: str) -> Sum:
-    return substitute(expression, lambda jet: Sum.of(Jet(field, jet.orders)))
+    return _with_jets(expression, lambda jet: Sum.of(Jet(field, jet.orders)))
 
 
 def _solve_for_rate(law: Law, order: int) -> tuple[Sum, Sum]:
@@ -152,4 +152,4 @@ def _without_rates(
                 value = differentiate(value, dim)
         return value
 
-    return substitute(rate, stated) if any(map(is_stated, rate.jets)) else rate
+    return _with_jets(rate, stated) if any(map(is_stated, rate.jets)) else rate

@@ -110,8 +110,7 @@ class VisitedStates:
         rng = np.random.default_rng(zlib.crc32(str(quantity).encode()))
         signs = rng.permutation(np.resize([1.0, -1.0], GUESSES))[:, None]
         spread = rng.uniform(-1, 1, (GUESSES, 1))
-        jet = jet_of(quantity)
-        if isinstance(jet, Jet) and jet.field in self._unknowns:
+        if not isinstance(quantity, Coordinate) and jet_of(quantity).field in self._unknowns:
             phase = np.exp(1j * np.pi * rng.random((GUESSES, 1))) if self._is_complex else 1.0
             return _SMALL * signs * 2**spread * phase
         return 10**spread * (1.0 if quantity == Coordinate("t") else signs)
