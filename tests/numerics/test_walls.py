@@ -1,103 +1,24 @@
 import json
 import pickle
-import re
 
 import numpy as np
 import pytest
-import sympy
 
-from xpdeval.equation import as_equation
+from tests.numerics.manufactured import (
+    PI,
+    engine_for,
+    errors,
+    forced,
+    formula,
+    line,
+    sampled,
+    walls,
+)
 from xpdeval.numerics.conditions import Dirichlet, FromData, Neumann, Robin
 from xpdeval.numerics.engine import Window
-from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.numerics.walls import WallEngine
-from xpdeval.simulation.boundary import resolve_boundary
-
-T, X, Y, Z = SYMBOLS = sympy.symbols("t x y z", real=True)
-PI = np.pi
-
-
-def formula(text):
-    return sympy.sympify(text, locals={str(s): s for s in SYMBOLS})
-
-
-def text_of(expression):
-    return str(expression).replace("I", "1j")
-
-
-def sampled(solution, grid, times):
-    function = sympy.lambdify(SYMBOLS[: 1 + len(grid.axes)], formula(solution), "scipy")
-    mesh = np.meshgrid(times, *(axis.points for axis in grid.axes), indexing="ij")
-    return (function(*mesh) + 0 * mesh[0])[None]
-
-
-def line(low, high, size, name="x", kind="nodes"):
-    shares = {
-        "nodes": np.linspace(0, 1, size),
-        "cells": (np.arange(size) + 0.5) / size,
-        "periodic": np.arange(size) / size,
-        "stretched": np.expm1(2 * np.linspace(0, 1, size)) / np.expm1(2),
-        "jittered": np.linspace(0, 1, size)
-        + np.pad(np.random.default_rng(0).uniform(-0.35, 0.35, size - 2), 1) / size,
-    }[kind]
-    return Axis(name, low + (high - low) * shares, kind == "periodic", kind == "cells")
-
-
-def engine_for(text, grid, bc, start, horizon, solver=None, fields=None, **options):
-    fields = fields or [name for name in start if "_" not in name]
-    equation = as_equation(text, fields, grid.names)
-    boundary = resolve_boundary(bc, grid.names, fields, None)
-    return WallEngine(
-        equation, grid, boundary, solver or Solver(), start, 0.0, horizon=horizon, **options
-    )
-
-
-def errors(text, solution, axes, bc, end=1.0, solver=None, frames=6, given=None):
-    """The largest error of the solution, and its distance from the companion, both relative."""
-    grid, times = Grid(tuple(axes)), np.linspace(0, end, frames)
-    solution = solution if isinstance(solution, dict) else {"u": solution}
-    exact = {
-        name: sampled(each, grid, times) for name, each in {**solution, **(given or {})}.items()
-    }
-    start = {name: exact[name][:, 0] for name in solution}
-    if "tt" in text or "u, 1.5) =" in text:
-        start["u_t"] = sampled(formula(solution["u"]).diff(T), grid, times[:1])[:, 0]
-    engine = engine_for(text, grid, bc, start, end, solver, fields=list(exact))
-    result = engine.advance(times, Window(times, exact))
-    assert engine.outcomes[0].status == "ok", engine.outcomes[0]
-    return tuple(
-        max(abs(result.values[n] - other[n]).max() / abs(exact[n]).max() for n in solution)
-        for other in (exact, result.companion)
-    )
-
-
-def forced(text, solution):
-    """The law with the forcing that makes `solution` solve it."""
-    u = formula(solution)
-    jets = {f"u_{s}": u.diff(*map(formula, s)) for s in re.findall(r"u_([txyz]+)", text)}
-    names = {"u": u, **jets, **{str(s): s for s in SYMBOLS}}
-    left, right = (sympy.sympify(side, locals=names) for side in text.split("="))
-    return f"{text} + {text_of(left - right)}"
-
-
-def walls(solution, kinds, dim="x"):
-    """The (low, high) conditions of these kinds that the solution meets."""
-    u, pair = formula(solution), []
-    for sign, kind in zip((-1, 1), kinds.split(), strict=True):
-        outward = [text_of(sign**n * u.diff(formula(dim), n)) for n in range(4)]
-        pair.append(
-            {
-                "D": Dirichlet(outward[0]),
-                "N": Neumann(outward[1]),
-                "R": Robin(2, 0.5, f"2*({outward[0]}) + 0.5*({outward[1]})"),
-                "clamped": Dirichlet(outward[0], extra={1: outward[1]}),
-                "hinged": Dirichlet(outward[0], extra={2: outward[2]}),
-                "sliding": Neumann(outward[1], extra={3: outward[3]}),
-            }[kind]
-        )
-    return tuple(pair)
 
 
 def exact_case(shared, name):
@@ -415,73 +336,3 @@ def test_agrees_with_py_pde():
     text, bc = "u_t = 0.3*u_xx + u - u^2", ("neumann", Dirichlet(1))
     ours = engine_for(text, grid, bc, {"u": start.data[None]}, 1.0).advance(np.ones(1))
     assert abs(ours.values["u"][0, 0] - peer).max() < 2e-5
-
-
-def power_rule(power, order, variable="t"):
-    """The fractional derivative of a power."""
-    factor = float(sympy.gamma(power + 1) / sympy.gamma(power + 1 - order))
-    return f"{factor!r}*{variable}**({power - order!r})"
-
-
-@pytest.mark.parametrize(
-    ("text", "solution"),
-    [
-        ("caputo(u, 0.5) = u_xx", "exp(t)*erfc(sqrt(t))*sin(x)"),
-        (f"caputo(u, 0.2) = u_xx + (1 + t^2 + {power_rule(2, 0.2)})*sin(x)", "(1 + t**2)*sin(x)"),
-        (f"caputo(u, 0.9) = u_xx + (1 + t^2 + {power_rule(2, 0.9)})*sin(x)", "(1 + t**2)*sin(x)"),
-        (
-            f"caputo(u, 1.5) = u_xx + (1 + t + t^3 + {power_rule(3, 1.5)})*sin(x)",
-            "(1 + t + t**3)*sin(x)",
-        ),
-        (f"riemann_liouville(u, 0.6) = u_xx + (t^2 + {power_rule(2, 0.6)})*sin(x)", "t**2*sin(x)"),
-        ("u_t = riemann_liouville(u_xx, 0.5)", "exp(t)*erfc(sqrt(t))*sin(x)"),
-        (
-            f"u_t = u_xx - caputo(u, 0.4) + (1 + 2*t + t^2 + {power_rule(2, 0.4)})*sin(x)",
-            "(1 + t**2)*sin(x)",
-        ),
-        ("u_t = riesz(u, 1.5)", "exp(-t)*sin(x) + exp(-3*sqrt(3)*t)*sin(3*x)"),
-        ("u_t = riesz(u, 0.6)", "exp(-2**0.6*t)*sin(2*x)"),
-        ("caputo(u, 0.5) = riesz(u, 1.5)", "exp(t)*erfc(sqrt(t))*sin(x)"),
-    ],
-)
-def test_fractional_laws_between_walls(text, solution):
-    assert errors(text, solution, [line(0, PI, 33)], "dirichlet")[0] < 2e-5
-
-
-@pytest.mark.parametrize("order", [0.5, 1.6])
-@pytest.mark.parametrize(("kind", "side"), [("caputo", "left"), ("riemann_liouville", "right")])
-def test_one_sided_derivatives_in_space(kind, side, order):
-    s = "x" if side == "left" else "(1 - x)"
-    solution, sign = f"exp(-t)*{s}**4", "-" if order < 1 else ""
-    text = f"u_t = {sign}({kind}(u, {order}, x, {side}) - exp(-t)*{power_rule(4, order, s)}) - u"
-    assert errors(text, solution, [line(0, 1, 33)], walls(solution, "D D"))[0] < 1e-5
-
-
-def test_riesz_in_a_box():
-    axes, bc = [line(0, PI, 25), line(0, PI, 24, "y", "cells")], {"x": "dirichlet", "y": "neumann"}
-    assert errors("u_t = riesz(u, 1.2)", "exp(-2**0.6*t)*sin(x)*cos(y)", axes, bc)[0] < 1e-5
-
-
-def test_riemann_liouville_starts_with_an_impulse():
-    grid, times = Grid((line(0, PI, 33),)), np.linspace(0.1, 1, 4)
-    start = {"u": np.sin(grid.axes[0].points)[None]}
-    engine = engine_for("riemann_liouville(u, 0.5) = u_xx", grid, "dirichlet", start, 1.0)
-    exact = sampled("(1/sqrt(pi*t) - exp(t)*erfc(sqrt(t)))*sin(x)", grid, times)
-    assert abs(engine.advance(times).values["u"] - exact).max() < 1e-5
-    assert "fractional integral" in engine.outcomes[0].note
-
-
-def test_memory_costs_the_same_at_each_step():
-    grid, costs = Grid((line(0, PI, 17),)), []
-    for end in (20.0, 200.0):
-        start = {"u": np.zeros((1, 17))}
-        text = "caputo(u, 0.5) = u_xx + sin(t)*sin(x)"
-        engine = engine_for(
-            text, grid, "dirichlet", start, end, Solver(rtol=1e-3, refine=1), companion=False
-        )
-        for t in np.linspace(0, end, 3):
-            engine = pickle.loads(pickle.dumps(engine))
-            engine.advance(np.array([t]))
-        costs.append((engine.evaluations, len(pickle.dumps(engine))))
-    assert costs[1][0] < 12 * costs[0][0]
-    assert costs[1][1] < 1.1 * costs[0][1]
