@@ -121,3 +121,14 @@ def test_noise_gives_a_wave_no_drift():
 def test_a_refit_on_too_few_points_says_so():
     table = xe.evaluate(LAW, NOISY[:5, :48:4], metrics="coef_refit", bc="neumann")
     assert table.note.str.contains("too few to tell 2 terms apart").all()
+
+
+@pytest.mark.parametrize(
+    ("order", "extra", "wanted"),
+    [(1.3, [], "warn"), (1.3, ["order_error"], "warn"), (1.49, ["order_error"], "pass")],
+)
+def test_a_fractional_order_is_part_of_the_law(order, extra, wanted):
+    table = xe.evaluate(
+        f"u_t = riesz(u, {order})", truth="u_t = riesz(u, 1.5)", metrics=["tpr", "coef_l2", *extra]
+    )
+    assert xe.verdict(table).set_index("question").verdict["Q5"] == wanted

@@ -66,7 +66,7 @@ class _DerivativeNorms(Comparison):
         self, values: np.ndarray, valid: np.ndarray | None, grid: Grid
     ) -> np.ndarray:
         """The field is mirrored in each wall. A frame with a hole has no such norm."""
-        holed = np.zeros(values.shape[:2], bool)
+        holed: Any = False
         if valid is not None:
             valid = np.broadcast_to(valid, values.shape)
             values = np.where(valid, values, 0)

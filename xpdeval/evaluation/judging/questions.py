@@ -173,7 +173,9 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
             grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
             checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
     if simpler:
-        words = f"{checks[-1].words}, but {simpler[0]} fits at least as well with fewer"
+        total = pooled(found, "n_terms") if len(counts) > 1 else None
+        words = f"n_terms is {total.value:g} in all" if total else checks[-1].words
+        words = f"{words}, but {simpler[0]} fits at least as well with fewer"
         checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
     for f in per_field(found):
         if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
@@ -252,6 +254,8 @@ def recovery(found: Sequence[Finding], standards: Standards) -> Answer:
     ]
     if not checks:
         return _untested(own, "Ask for tpr and coef_l2")
+    if terms is not None and "is taken for" in terms.note and not pooled(own, "order_error"):
+        checks.append(Check(Grade.WARN, f"{checks[0].words}: ask for order_error to grade that"))
     if terms is None or not sizes:
         unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_l2"
         checks.append(
