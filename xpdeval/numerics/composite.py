@@ -90,7 +90,7 @@ class Divided:
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         parts = [
-            engine.advance(times, drive and Window(drive.times, of_members(drive.values, members)))
+            engine.advance(times, drive and drive.members(members))
             for engine, members in zip(self.engines, self.members, strict=True)
         ]
         companions = [part.companion for part in parts if part.companion is not None]
@@ -103,8 +103,3 @@ class Divided:
 
     def _joined(self, parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
         return {name: np.concatenate([p[name] for p in parts])[self._order] for name in parts[0]}
-
-
-def of_members(values: Mapping[str, np.ndarray], members: np.ndarray) -> dict[str, np.ndarray]:
-    """Arrays with one member serve all."""
-    return {name: array[members] if len(array) > 1 else array for name, array in values.items()}

@@ -28,6 +28,8 @@ _MOST_WALL_MODES = 512
 _NEIGHBOURHOOD = {1: 7, 2: 5, 3: 3}
 # The power, over the noise's, at which a single mode counts as signal whatever its neighbours.
 _LONE_PEAK = 16.0
+# The median of |z| for a standard normal z.
+_MEDIAN_OF_NORMAL = 0.6745
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,14 @@ def white_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generato
     if np.issubdtype(dtype, np.complexfloating):
         return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) / math.sqrt(2)
     return rng.standard_normal(shape)
+
+
+def rough_noise(lines: np.ndarray, order: int) -> float:
+    """The standard deviation of white noise, from the median difference along the last axis."""
+    sizes = np.abs(np.diff(lines, order))
+    sizes = sizes[np.isfinite(sizes)]
+    gain = _MEDIAN_OF_NORMAL * math.sqrt(math.comb(2 * order, order))
+    return float(np.median(sizes)) / gain if sizes.size else 0.0
 
 
 def signal_band(values: np.ndarray, grid: Grid, noise: float) -> Band:

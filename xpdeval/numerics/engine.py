@@ -21,6 +21,14 @@ class Window:
         values = {name: array[:, selection] for name, array in self.values.items()}
         return Window(self.times[selection], values)
 
+    def members(self, chosen: np.ndarray) -> Window:
+        return Window(self.times, of_members(self.values, chosen))
+
+
+def of_members(values: Mapping[str, np.ndarray], chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """Arrays with one member serve all."""
+    return {name: array[chosen] if len(array) > 1 else array for name, array in values.items()}
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -10,6 +10,7 @@ import numpy as np
 
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
+from xpdeval.numerics.denoising import rough_noise
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.system import rate_name
 
@@ -97,7 +98,8 @@ class VisitedStates:
         if name not in self._states or (quantity.space_order and grid is None):
             return None
         values = self._states[name]
-        noise = _noise(values)
+        rows = values.reshape(-1, values.shape[-1])
+        noise = rough_noise(rows[:: max(1, rows.size // 4096)], 6)
         for axis, index in zip(grid.axes, grid.array_axes, strict=True) if grid else ():
             for _ in range(quantity.order(axis.name)):
                 values = np.gradient(values, axis.points, axis=index)
@@ -124,14 +126,6 @@ def _few_frames(values: np.ndarray, grid: Grid | None) -> np.ndarray:
     frames = values.reshape(-1, *values.shape[-len(grid.axes) :])
     count = min(len(frames), max(2, _MOST_VALUES // grid.size))
     return frames[np.linspace(0, len(frames) - 1, count).astype(int)]
-
-
-def _noise(values: np.ndarray) -> float:
-    """The standard deviation of white noise, from the median sixth difference."""
-    rows = values.reshape(-1, values.shape[-1])
-    rough = np.abs(np.diff(rows[:: max(1, rows.size // 4096)], 6))
-    rough = rough[np.isfinite(rough)]
-    return float(np.median(rough)) / (0.6745 * math.sqrt(math.comb(12, 6))) if rough.size else 0.0
 
 
 def _trimmed(values: np.ndarray, noise: float) -> np.ndarray:

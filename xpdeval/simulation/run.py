@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.equation.leaves import has_memory, is_nonlocal
-from xpdeval.numerics.composite import Checked, Divided, IllPosed, of_members
+from xpdeval.numerics.composite import Checked, Divided, IllPosed
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Engine, Window
+from xpdeval.numerics.engine import Engine, Window, of_members
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.posedness import ill_posed_reason
 from xpdeval.numerics.solver import Solver
@@ -83,7 +83,7 @@ class _Run:
             self,
             start=of_members(self.start, members),
             companion_start=other and of_members(other, members),
-            drive=drive and Window(drive.times, of_members(drive.values, members)),
+            drive=drive and drive.members(members),
         )
 
 

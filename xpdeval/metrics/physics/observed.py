@@ -13,6 +13,7 @@ import numpy as np
 from xpdeval.metrics.physics.model import Finding
 from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.metrics.study import Study
+from xpdeval.numerics.denoising import rough_noise
 from xpdeval.numerics.grid import Grid
 
 _BLOCKS = 8
@@ -61,8 +62,8 @@ class _Change:
     def of(cls, series: np.ndarray, scatter: float, *, rise: bool = False) -> _Change:
         """Frame by frame for a brief change, or in means of blocks for a slow one."""
         if series.shape[1] >= 24:
-            rough = np.median(np.abs(np.diff(series, 4))) / (0.6745 * math.sqrt(70))
-            scatter = max(scatter, float(rough)) if rough < 30 * scatter else scatter
+            rough = rough_noise(series, 4)
+            scatter = max(scatter, rough) if rough < 30 * scatter else scatter
         blocks = np.array_split(series, min(_BLOCKS, series.shape[1]), axis=1)
         means = np.stack([block.mean(axis=1) for block in blocks], axis=1)
         found = []
@@ -201,7 +202,7 @@ class History:
         series = self._series(_MEAN if name == "conserves_mass" else _SQUARE)
         if series.shape[1] < 4:
             return True
-        rough = np.median(np.abs(np.diff(series, 3))) / (0.6745 * math.sqrt(20))
+        rough = rough_noise(series, 3)
         rise = _Change.of(series, 0.0, rise=name == "dissipates_l2").size
         return bool(rise < 12 * rough)
 

@@ -6,12 +6,13 @@ import itertools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xpdeval.equation.budget import Undecided
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import jet_of, remembers
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Sum, Term
 from xpdeval.equation.variational import base, single
 from xpdeval.metrics.physics.model import Model, Source
@@ -45,8 +46,9 @@ class _States:
     localised: bool
     points: int
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "known", {})
+    @cached_property
+    def _known(self) -> dict[Jet | Coordinate | Fractional, np.ndarray]:
+        return {}
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -56,10 +58,9 @@ class _States:
         return self.trials[:, index].reshape(-1, *[1] * len(self.axes))
 
     def __call__(self, leaf: Jet | Coordinate | Fractional) -> np.ndarray:
-        known: dict[Any, np.ndarray] = self.__dict__["known"]
-        if leaf not in known:
-            known[leaf] = self._values(leaf)
-        return known[leaf]
+        if leaf not in self._known:
+            self._known[leaf] = self._values(leaf)
+        return self._known[leaf]
 
     def _values(self, leaf: Jet | Coordinate | Fractional) -> np.ndarray:
         angles = np.ix_(
@@ -71,7 +72,7 @@ class _States:
             return self.column(2) + (
                 angles[self.model.dims.index(leaf.name)] - np.pi
             ) / self.column(1)
-        if isinstance(leaf, Fractional) and leaf.dim == TIME:
+        if remembers(leaf):
             raise Undecided("a fractional time derivative depends on the whole past")
         field = base(jet_of(leaf))
         if self.model.is_implicit(Sum.of(field)):

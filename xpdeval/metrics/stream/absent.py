@@ -18,10 +18,6 @@ def have_start(window: Window, variables: Sequence[str]) -> np.ndarray:
     return np.all([first.reshape(len(first), -1).any(axis=1) for first in firsts], axis=0)
 
 
-def of_members(window: Window, chosen: np.ndarray) -> Window:
-    return Window(window.times, {name: values[chosen] for name, values in window.values.items()})
-
-
 @dataclass(eq=False)
 class SomeMembers:
     """`engine` solves the members that are `present`; the others' frames are NaN."""
@@ -48,7 +44,7 @@ class SomeMembers:
             none = dict.fromkeys(self.variables, np.empty((0, len(times), *self.shape)))
             frames = Frames(none, none if self.companion else None)
         else:
-            frames = self.engine.advance(times, drive and of_members(drive, self.present))
+            frames = self.engine.advance(times, drive and drive.members(self.present))
         companion = None if frames.companion is None else self._among_all(frames.companion)
         return Frames(self._among_all(frames.values), companion)
 

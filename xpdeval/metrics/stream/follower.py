@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xpdeval.metrics.statistics import Block
-from xpdeval.metrics.stream.absent import SomeMembers, have_start, of_members
+from xpdeval.metrics.stream.absent import SomeMembers, have_start
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
 from xpdeval.metrics.stream.plan import Plan, Subject, is_driven
@@ -82,7 +82,7 @@ def _started(
         return _engine(subject, block, plan, drive)
     engine, note = None, ""
     if present.any():
-        window = of_members(block.window, present)
+        window = block.window.members(present)
         engine, note = _engine(subject, replace(block, window=window), plan, drive and window)
     t0, shape = float(plan.times[0]), plan.grid.shape
     return SomeMembers(engine, present, subject.variables, shape, t0, subject.companion), note
