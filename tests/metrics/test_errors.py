@@ -156,6 +156,16 @@ def test_valid_time_of_a_wrong_speed():
     assert "to the end" in table.note[1]
 
 
+def test_valid_time_ignores_a_huge_mean():
+    t, x = np.linspace(0, 10, 51), np.arange(32) * np.pi / 16
+    data, fast = (
+        xr.DataArray(1e9 + np.sin(x - speed * t[:, None]), coords={"t": t, "x": x})
+        for speed in (1, 1.1)
+    )
+    wanted = 2 * np.arcsin(0.15) / 0.1
+    assert data.pdeval.valid_time(fast).value.item() == pytest.approx(wanted, rel=1e-4)
+
+
 def test_valid_time_does_not_count_the_noise():
     t, x = np.linspace(0, 10, 51), np.arange(512) * np.pi / 256
     data = xr.DataArray(np.sin(x - t[:, None]), coords={"t": t, "x": x})

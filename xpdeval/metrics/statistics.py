@@ -88,6 +88,17 @@ class Pair:
         """The sum of each frame of the reference."""
         return self.shared("total", lambda: frame_sum(self.reference))
 
+    def frame_variation(self, count: np.ndarray) -> np.ndarray:
+        """The squared reference of each frame, about the mean of its `count` points."""
+        mean = self.frame_total / np.maximum(count, 1)
+        variation = self.frame_energy - count * np.abs(mean) ** 2
+        if (variation >= 1e-6 * self.frame_energy).all():
+            return variation
+        # Under so large a mean, that difference is mostly rounding.
+        centred = self.reference - mean.reshape(mean.shape + (1,) * len(self.grid.axes))
+        centred = centred if self.valid is None else centred * self.valid
+        return frame_dot(centred, centred).real
+
     def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Something small that depends on the reference alone, computed once for all candidates."""
         if key not in self.of_reference:
@@ -158,7 +169,7 @@ class Track(Comparison):
         return {
             "count": count,
             "reference": pair.frame_total,
-            "reference_squared": pair.frame_energy,
+            "variation": pair.frame_variation(count),
         }
 
 

@@ -55,14 +55,15 @@ class Run:
 
     def fluctuation(self, variable: str, view: View = "main") -> np.ndarray:
         """The reference's variance over all frames and points: shape (member, 1)."""
-        count, total, energy = (
-            self.track(name, [variable], view).sum(axis=1, keepdims=True)
-            for name in ("count", "reference", "reference_squared")
+        count, total, within = (
+            self.track(name, [variable], view) for name in ("count", "reference", "variation")
         )
-        count = np.maximum(count, 1)
-        variance = energy / count - np.abs(total / count) ** 2
+        points = np.maximum(count.sum(axis=1, keepdims=True), 1)
+        mean = total.sum(axis=1, keepdims=True) / points
+        between = count * np.abs(total / np.maximum(count, 1) - mean) ** 2
+        variance = (within + between).sum(axis=1, keepdims=True) / points
         # A constant reference has no fluctuation to measure by, only its size.
-        return np.where(variance > 1e-14 * energy / count, variance, energy / count)
+        return np.where(variance > 1e-26 * np.abs(mean) ** 2, variance, np.abs(mean) ** 2)
 
     def relative(self, squared: np.ndarray, variable: str, view: View = "main") -> np.ndarray:
         """Sums of squares as shares of the reference's fluctuation."""
