@@ -59,7 +59,7 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
     else:
         rows.expected = _expected(metric, case).get(key, math.nan)
     _settle_status(rows, case, definition.worst)
-    if tags.get("bc") == "data" and study.boundary.from_data:
+    if tags.get("bc") == "data" and study.boundary.from_data and not study.no_trajectory:
         apply_edge_status(rows, study)
     _add_circumstances(rows, case)
     return rows
