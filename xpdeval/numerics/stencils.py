@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,12 +28,17 @@ def stencil_weights(offsets: np.ndarray, order: int, used: np.ndarray | None = N
     taylor[0] = 1.0 if used is None else used
     for index in range(width):
         root = offsets[..., index : index + 1]
-        counts = np.arange(width) != index
+        gaps = offsets - root
+        # The weights that this factor is no part of.
+        idle: Any = (..., index)
         if used is not None:
-            counts = counts & used & used[..., index : index + 1]
+            idle = (..., ~(used & used[..., index : index + 1]) | (np.arange(width) == index))
+        gaps[idle] = 1.0
         product = -root * taylor
         product[1:] += taylor[:-1]
-        np.divide(product, offsets - root, out=taylor, where=counts)
+        product /= gaps
+        product[idle] = taylor[idle]
+        taylor = product
     return math.factorial(order) * taylor[order]
 
 
