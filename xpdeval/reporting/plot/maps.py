@@ -19,7 +19,7 @@ from xpdeval.reporting.plot.rulers import Ruler
 
 _MOST_COLUMNS = 4
 _BLANK = "#d9dce1"
-_HALO = [withStroke(linewidth=3, foreground="white")]
+_HALO: list[Any] = [withStroke(linewidth=3, foreground="white")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,13 @@ def _panel(ax: Axes, panel: Panel, group: Group) -> Any:
     ax.locator_params(nbins=5)
     if panel.values is not None and panel.horizon < across[-1]:
         ax.axvline(panel.horizon, color=INK, ls=":", lw=1.2, path_effects=_HALO, gid="horizon")
-        words = {"rotation": 90, "ha": "right", "va": "top", "size": "small", "color": INK}
+        words: dict[str, Any] = {
+            "rotation": 90,
+            "ha": "right",
+            "va": "top",
+            "size": "small",
+            "color": INK,
+        }
         ax.text(panel.horizon, 0.98, "horizon", transform=ax.get_xaxis_transform(), **words)
         ax.texts[-1].set_path_effects(_HALO)
     remark(ax, panel.remark, middle=panel.values is None)
