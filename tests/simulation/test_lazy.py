@@ -60,11 +60,13 @@ def test_every_task_may_be_run_twice(monkeypatch):
     np.testing.assert_array_equal(simulate(BURGERS, SINE, TIMES, chunks={"t": 5}), once)
 
 
-@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
-def test_streaming_to_a_file_holds_only_a_few_chunks(tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "again"), [(".nc", False), (".zarr", False), (".nc", True)])
+def test_streaming_to_a_file_holds_only_a_few_chunks(tmp_path, suffix, again):
     if suffix == ".zarr":
         pytest.importorskip("zarr")
     lazy, held = simulate(BURGERS, STARTS, np.linspace(0, 2, 120), chunks={"a": 1, "t": 2}), []
+    if again:
+        lazy = lazy.pdeval.simulate(BURGERS)
 
     class Census(Callback):
         def _posttask(self, key, result, graph, state, worker):

@@ -110,7 +110,7 @@ def _cells(by: str | Iterable[str] | None, field: Field | None) -> Cells:
     cells = Cells.of(by, field)
     for dim, name in zip(cells.dims, cells.columns, strict=True):
         labels = pd.Series(cells.values(dim))
-        if labels.isna().any() or labels.duplicated().any() or labels.isin([""]).any():
+        if labels.isna().any() or labels.duplicated().any() or labels.astype(object).eq("").any():
             raise FieldError(
                 f"The labels of {name!r} repeat or are missing, so its rows could not be told "
                 f'apart. Number them with .drop_vars("{name}"), or pool them with by=().'

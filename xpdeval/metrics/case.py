@@ -112,10 +112,10 @@ class Case:
 
     def sum(self, comparison: Comparison, name: str) -> xr.DataArray:
         """One of a comparison's sums, over the fields in scope and the dims not in `by`."""
-        sums = self.run(comparison).sums
+        run = self.run(comparison)
         combine = fold(comparison, name)
         array = reduce(
-            combine, (sums[Entry(self.view, v, comparison)][name] for v in self.variables)
+            combine, (run.array(Entry(self.view, v, comparison), name) for v in self.variables)
         )
         extra = self.study.plan.kept if comparison.per_point else comparison.dims
         return self.study.cells.reduce(

@@ -77,6 +77,8 @@ class Comparer:
         for comparison in comparisons:
             sums = comparison.sums(pair)
             if comparison == TRACK:
+                # The companion's reference is the run's, and long records make these sums large.
+                sums = {"squared": sums["squared"]} if view == "companion" else sums
                 sums["failed"] = failed
             page.add(Entry(view, pair.variable, comparison), tile, sums)
         return pair

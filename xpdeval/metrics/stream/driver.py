@@ -47,7 +47,7 @@ def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
     name = f"score-{uuid.uuid4().hex}"
     chains = Chains(arrays, constants={f"{name}-plan": (plan, layout)})
     ends = []
-    for group, (index, members) in enumerate(member_groups(data, arrays[0])):
+    for group, (index, members) in enumerate(_member_groups(data, arrays[0])):
         lanes = [Lane.fresh(run, plan) for run in _runs(members, plan.lane_members)]
         steps = [
             [(array.name, *index, step, *(0,) * len(data.space)) for array in arrays]
@@ -80,7 +80,7 @@ def alike_chunks(fields: Sequence[Field]) -> list[Any]:
     ]
 
 
-def member_groups(data: Field, array: Any) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+def _member_groups(data: Field, array: Any) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     """Each chunk of the ensemble: its index, and the flat numbers of its members."""
     numbers = np.arange(data.n_members).reshape(data.ensemble_shape)
     edges = [np.cumsum((0, *sizes)) for sizes in array.chunks[: len(data.ensemble)]]

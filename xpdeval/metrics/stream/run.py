@@ -50,8 +50,13 @@ class Run:
     def has(self, view: View) -> bool:
         return Entry(view, self.variables[0], TRACK) in self.sums
 
+    def array(self, entry: Entry, name: str) -> np.ndarray:
+        """One of the sums. Those of the reference alone are kept only for the run itself."""
+        sums = self.sums[entry]
+        return sums[name] if name in sums else self.sums[entry._replace(view="main")][name]
+
     def track(self, name: str, variables: Sequence[str], view: View = "main") -> np.ndarray:
-        return np.sum([self.sums[Entry(view, v, TRACK)][name] for v in variables], axis=0)
+        return np.sum([self.array(Entry(view, v, TRACK), name) for v in variables], axis=0)
 
     def fluctuation(self, variable: str, view: View = "main") -> np.ndarray:
         """The reference's variance over all frames and points: shape (member, 1)."""
