@@ -93,6 +93,12 @@ def test_correlation_survives_a_huge_mean():
     assert table.value.item() == pytest.approx(np.cos(0.5), rel=1e-6)
 
 
+@pytest.mark.parametrize("size", [1e-12, 0.1, 1e12])
+def test_correlation_is_blind_to_amplitude(size):
+    table = wave().pdeval.correlation(size * wave(0.5))
+    assert table.value.item() == pytest.approx(np.cos(0.5), rel=1e-12)
+
+
 def test_centred_error_ignores_the_mean_that_flatters_nmse():
     table = xe.evaluate(wave(0.5, mean=10), wave(mean=10), metrics=["nmse", "nmse_centered"])
     assert table.value.tolist() == pytest.approx(np.array([1 / 201, 1]) * (2 - 2 * np.cos(0.5)))

@@ -177,14 +177,18 @@ class _Moments(PointSums):
         if offset := dict(self.offsets).get(pair.variable):
             shift = offset if pair.valid is None else offset * pair.valid
             predicted, reference = predicted - shift, reference - shift
-        if offset or pair.kept:
+        own = pair.dot(predicted, predicted)
+        # Sums that every run keeps give the rest, unless one field's size would swamp the other's.
+        energy = pair.frame_energy
+        if offset or pair.kept or (np.maximum(own, energy) > 1e4 * np.minimum(own, energy)).any():
             total, square = pair.total(reference), pair.dot(reference, reference)
+            cross = pair.dot(predicted, reference)
         else:
-            total, square = pair.frame_total, pair.frame_energy
+            total, square, cross = pair.frame_total, energy, (own + energy - pair.frame_error) / 2
         return {
             "p": pair.total(predicted),
-            "pp": pair.dot(predicted, predicted),
-            "pr": pair.dot(predicted, reference),
+            "pp": own,
+            "pr": cross,
             "r": total,
             "rr": square,
             "count": point_count(pair),

@@ -129,7 +129,8 @@ class Study:
     @cached_property
     def noise_note(self) -> str:
         """A warning if one level of noise cannot stand for every member."""
-        for name, levels in ({} if self.paper else self.probe.uneven_noise).items():
+        relied_on = not self.paper and (self.equations or self.probe.noisy)
+        for name, levels in (self.probe.uneven_noise if relied_on else {}).items():
             return (
                 f"the noise in {name} differs between members, from {levels[0]:.2g} to "
                 f"{levels[1]:.2g}, but starts and floors take it to be {self.noise[name]:.2g}: "
