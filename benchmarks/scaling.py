@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 
+import dask
 import numpy as np
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -31,25 +33,45 @@ def job(frames: int, points: int, members: int, candidates: int) -> Callable[[],
     return lambda: xe.evaluate(near_laws(candidates), data)
 
 
-def seconds_on_a_cluster(workers: int) -> float:
-    data = xe.simulate(
-        LAW, starts(128, 256), np.arange(1001) * 0.05, chunks={"member": 8, "t": 500}
-    )
+def ensemble() -> xr.DataArray:
+    times = np.arange(1001) * 0.05
+    return xe.simulate(LAW, starts(128, 256), times, chunks={"member": 8, "t": 500})
+
+
+def score_chunk(first: int) -> None:
+    data = xe.simulate(LAW, starts(128, 256)[first : first + 8], np.arange(1001) * 0.05)
+    data.pdeval.nmse(near_laws(3))
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def on_a_cluster(workers: int) -> float:
+    # The scheduler shares the machine, so the workers' sampling profiler would take from them.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    data = ensemble()
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster):
-        best = float("inf")
-        for _ in range(3):
-            started = time.perf_counter()
-            data.pdeval.nmse(near_laws(3))
-            best = min(best, time.perf_counter() - started)
-    return best
+        return min(seconds(lambda: data.pdeval.nmse(near_laws(3))) for _ in range(3))
+
+
+def in_plain_processes(workers: int) -> float:
+    """The same chunks with no scheduler, which shows what the machine's cores can give."""
+    with ProcessPoolExecutor(workers) as pool:
+        firsts = range(0, 128, 8)
+        return min(seconds(lambda: list(pool.map(score_chunk, firsts))) for _ in range(2))
 
 
 def run() -> Iterator[Figure]:
     jobs = {name: job(**USUAL | {name: 10 * size}) for name, size in USUAL.items()}
-    seconds = best_times(repeats=2, usual=job(**USUAL), **jobs)
+    times = best_times(repeats=2, usual=job(**USUAL), **jobs)
     for name, size in USUAL.items():
-        work, ratio = f"the default suite on {10 * size} {name}", seconds[name] / seconds["usual"]
+        work, ratio = f"the default suite on {10 * size} {name}", times[name] / times["usual"]
         yield Figure(work, f"{size} {name}", ratio, "times the time", "about 10 at most")
-    gain = seconds_on_a_cluster(1) / seconds_on_a_cluster(2)
+    gain = on_a_cluster(1) / on_a_cluster(2)
     yield Figure("a Dask ensemble on two workers", "one worker", gain, "times faster", "1.7")
+    gain = in_plain_processes(1) / in_plain_processes(2)
+    yield Figure("the same chunks in two plain processes", "one process", gain, "times faster")
