@@ -20,7 +20,7 @@ from xpdeval.metrics.error_sums import (
 from xpdeval.metrics.inputs import Compared
 from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.statistics import Comparison, Pair, frame_sum
+from xpdeval.metrics.statistics import Comparison, Pair
 from xpdeval.metrics.study import Study
 
 
@@ -101,10 +101,7 @@ class _Centred(PointSums):
 
     @staticmethod
     def _variation(pair: Pair) -> np.ndarray:
-        count = pair.grid.size if pair.valid is None else np.maximum(frame_sum(pair.valid), 1)
-        mean = pair.frame_total / count
-        centred = pair.reference - mean.reshape(mean.shape + (1,) * len(pair.grid.axes))
-        centred = centred if pair.valid is None else centred * pair.valid
+        centred = pair.centred_reference()
         return pair.dot(centred, centred)
 
 

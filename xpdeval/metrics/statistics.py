@@ -95,9 +95,15 @@ class Pair:
         if (variation >= 1e-6 * self.frame_energy).all():
             return variation
         # Under so large a mean, that difference is mostly rounding.
-        centred = self.reference - mean.reshape(mean.shape + (1,) * len(self.grid.axes))
-        centred = centred if self.valid is None else centred * self.valid
+        centred = self.centred_reference()
         return frame_dot(centred, centred).real
+
+    def centred_reference(self) -> np.ndarray:
+        """The reference less each frame's mean over its valid points."""
+        count = self.grid.size if self.valid is None else np.maximum(frame_sum(self.valid), 1)
+        mean = self.frame_total / count
+        centred = self.reference - mean.reshape(mean.shape + (1,) * len(self.grid.axes))
+        return centred if self.valid is None else centred * self.valid
 
     def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Something small that depends on the reference alone, computed once for all candidates."""
