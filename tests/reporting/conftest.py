@@ -1,13 +1,6 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
-
-
-@pytest.fixture(autouse=True)
-def _no_figure_is_left_open():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,7 @@
+"""Set-up for every test. It sits at the root so that it reaches the docstring examples too."""
+
 import os
+import sys
 from pathlib import Path
 
 # Tests run a process per core; threaded BLAS on top of that only fights for the cores.
@@ -13,10 +16,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _no_figure_is_left_open():
+    """Workers take files in an order that depends on timing, so a leak would fail at random."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Other people's data and case files, kept beside the checkout; tests skip without them."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
+    folder = Path(__file__).resolve().parents[1] / "shared"
     if not (folder / "cases").is_dir():
         pytest.skip("the outside data is not present")
     return folder
