@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from xpdeval._files import replacing
+from xpdeval._text import number, one_line
 from xpdeval.evaluation.judging.findings import Finding, findings, known, tidy
 from xpdeval.reporting.escaping import for_latex, for_markdown
 from xpdeval.reporting.spreadsheet import csv_text
-from xpdeval.reporting.text import number, one_line
 
 Destination = str | os.PathLike[str] | None
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from xpdeval._text import one_line
 from xpdeval.equation.names import GREEK
-from xpdeval.reporting.text import one_line
 
 _MATHS = {
     **{letter: rf"\{name}" for letter, name in GREEK.items()},

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+from xpdeval._text import counted, listed, number, one_line
 from xpdeval.evaluation.judging.findings import findings, tidy
 from xpdeval.metrics.registry import QUESTIONS
 from xpdeval.metrics.study import Study
@@ -21,7 +22,6 @@ from xpdeval.reporting.page.mathml import equation_markup
 from xpdeval.reporting.plot.rulers import quantity, ruler, with_unit
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.spreadsheet import csv_text
-from xpdeval.reporting.text import counted, listed, number, one_line
 
 _NO_NETWORK = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_OPEN_LINES = 16

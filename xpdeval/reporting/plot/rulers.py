@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xpdeval._text import one_line
 from xpdeval.fields.field import Field
-from xpdeval.reporting.text import one_line
 
 _LENGTHS = ((1e-6, 1e9, "nm"), (1e-3, 1e6, "µm"), (1e-1, 1e3, "mm"))
 _DURATIONS = ("day", "h", "min", "s", "ms")
