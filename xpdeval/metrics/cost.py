@@ -13,7 +13,14 @@ from xpdeval.equation.terms import Jet, Law
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
-from xpdeval.metrics.trials import DataDrive, Trial, data_span, data_start, fields_are_complex
+from xpdeval.metrics.trials import (
+    DataDrive,
+    Trial,
+    data_span,
+    data_start,
+    fields_are_complex,
+    first_frames,
+)
 from xpdeval.numerics.engine import Outcome, Window
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.solver import Solver
@@ -43,7 +50,7 @@ def stiffness(case: Case) -> Result:
         system = first_order_system(case.equation.laws)
     except Unsolvable as error:
         raise Undefined(f"has no rates to compare: {error}") from None
-    start, data = data_start(study, case.equation), study.first(slice(1))
+    start, data = data_start(study, case.equation), first_frames(study)
     frozen = {
         name: np.broadcast_to(v[:, None], (1, len(data.times), *grid.shape))
         for name, v in start.items()
@@ -82,7 +89,7 @@ def solve_cost(case: Case) -> Result:
 
     .. math:: \#\{\text{evaluations of } F \text{ to reach } T \text{ within rtol}\}
 
-    The run starts from the data's first member and chooses its own steps, even if the solver has a
+    The run starts from the data's first start and chooses its own steps, even if the solver has a
     fixed `dt`. It is a count and not a time, so machines agree on it. On a periodic grid a linear
     equation with constant coefficients is solved exactly and costs almost nothing.
     """

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.metrics.result import Undefined
 from xpdeval.metrics.statistics import HALO
+from xpdeval.metrics.stream.absent import have_start
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.numerics.conditions import Boundary
@@ -23,20 +24,17 @@ if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
 
 State = Mapping[str, np.ndarray]
-#: The data that drives a run between two times.
-Drive = Callable[[float, float], Window]
 
 _BLOCK_POINTS = 2**19
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Trial:
     """An equation on its way from a start. Given fields and data-driven walls read `drive`."""
 
     engine: Engine
-    drive: Drive | None
-    stops: np.ndarray
-    reached: list[float]
+    drive: DataDrive | None
+    reached: float
 
     @classmethod
     def begin(
@@ -50,41 +48,33 @@ class Trial:
         *,
         data: DataDrive,
         companion: bool = False,
-        companion_start: State | None = None,
+        **options: Any,
     ) -> Trial:
+        """The arguments are those of `start_run`, whose failures leave the metric undefined."""
         from xpdeval.simulation.run import start_run
 
+        first, last = span
         drive = data if is_driven(equation, boundary) else None
-        stops = data.stops if drive else np.empty(0)
+        options |= {"horizon": last, "companion": companion, "drive": drive and drive(first, first)}
         with _solvable():
-            engine = start_run(
-                equation,
-                grid,
-                boundary,
-                solver,
-                start,
-                span[0],
-                horizon=span[1],
-                companion=companion,
-                companion_start=companion_start,
-                drive=drive(span[0], span[0]) if drive else None,
-            )
-        return cls(engine, drive, stops, [span[0]])
+            engine = start_run(equation, grid, boundary, solver, start, first, **options)
+        return cls(engine, drive, first)
 
     def advance(self, times: np.ndarray) -> Frames:
         """The solution at `times`. A long stretch of driving data is read a block at a time."""
-        stops = self.stops[(self.stops > self.reached[0]) & (self.stops < times[-1])]
+        stops = self.drive.stops if self.drive else times[:0]
+        stops = stops[(stops > self.reached) & (stops < times[-1])]
         pieces = []
         for stop, wanted in zip(
             [*stops, times[-1]],
             np.split(times, np.searchsorted(times, stops, "right")),
             strict=True,
         ):
-            drive = self.drive(self.reached[0], stop) if self.drive else None
+            drive = self.drive(self.reached, stop) if self.drive else None
             with _solvable():
                 frames = self.engine.advance(np.union1d(wanted, [stop]), drive)
             pieces.append((frames, len(wanted)))
-            self.reached[0] = stop
+            self.reached = stop
         if len(pieces) == 1:
             return pieces[0][0]
         companions = [(f.companion, n) for f, n in pieces if f.companion is not None]
@@ -98,7 +88,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class DataDrive:
-    """The first `members` of the data, with each array passed through `adapt`."""
+    """The data of the members of `first_frames`, with each array passed through `adapt`."""
 
     study: Study
     members: int = 1
@@ -113,9 +103,10 @@ class DataDrive:
         return self.study.field.times[self.block :: self.block]
 
     def __call__(self, first: float, last: float) -> Window:
+        """The frames that drive a run between two times."""
         low, high = np.searchsorted(self.study.field.times, [first, last])
         frames = slice(max(low - HALO - 1, 0), high + HALO + 1)
-        window = self.study.field.window(slice(self.members), frames)
+        window = _window(self.study, self.members, frames)
         return Window(window.times, {k: self.adapt(v) for k, v in window.values.items()})
 
 
@@ -124,11 +115,17 @@ def wall_tags(study: Study) -> dict[str, str]:
     return {"bc": "data"} if study.boundary.from_data else {}
 
 
+def first_frames(study: Study, members: int = 1) -> Window:
+    """The first few frames of the first members that have a start: as many as there are."""
+    key = ("first frames with a start", members)
+    return study.cached(key, lambda: _window(study, members, slice(2 * HALO + 1)))
+
+
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
-    """The state from which `evaluate` runs the equation, for the first members."""
+    """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
     from xpdeval.numerics.starts import start_from_data
 
-    window = study.first(slice(members))
+    window = first_frames(study, members)
     with _solvable():
         start = start_from_data(
             window, 0, equation, study.grid, study.noise, seed=study.seed, boundary=study.boundary
@@ -154,6 +151,30 @@ def energy(arrays: Iterable[np.ndarray], grid: Grid) -> np.ndarray:
     if np.ptp(weights) == 0:
         return weights[0] * np.sum([np.vecdot(line, line).real for line in lines], axis=0)
     return np.sum([np.abs(line) ** 2 @ weights for line in lines], axis=0)
+
+
+def _window(study: Study, members: int, frames: slice) -> Window:
+    chosen = study.cached(("members with a start", members), lambda: _with_a_start(study, members))
+    if chosen[-1] - chosen[0] < len(chosen):
+        return study.field.window(slice(chosen[0], chosen[-1] + 1), frames)
+    parts = [study.field.window(slice(member, member + 1), frames) for member in chosen]
+    values = {name: np.concatenate([p.values[name] for p in parts]) for name in parts[0].values}
+    return Window(parts[0].times, values)
+
+
+def _with_a_start(study: Study, count: int) -> list[int]:
+    """Up to `count` members whose first frame holds every field that an equation evolves."""
+    field = study.field
+    names = [n for n in field.variables if any(n in e.variables for e in study.equations)]
+    found: list[int] = []
+    step = max(count, _BLOCK_POINTS // study.grid.size)
+    for first in range(0, field.n_members, step):
+        window = field.window(slice(first, first + step), slice(1))
+        found += (first + np.flatnonzero(have_start(window, names or field.evolving))).tolist()
+        if len(found) >= count:
+            break
+    # With none, the first member's start says what is missing.
+    return found[:count] or [0]
 
 
 def _joined(pieces: list[tuple[State, int]]) -> dict[str, np.ndarray]:
