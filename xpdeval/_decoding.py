@@ -30,13 +30,14 @@ def decoded(raw: bytes, encoding: str | None = None, *, legacy: str = "cp1252") 
         if encoding:
             raise UnicodeError(f"it cannot be decoded ({error})") from None
         text = raw.decode(legacy, errors="replace")
+    text = text.lstrip("\ufeff").rstrip("\x1a")
     if re.search(r"[\x00-\x08\x0e-\x19]", text[:100_000]):
         raise UnicodeError("it holds binary data, not text")
     # Text pasted from a terminal or a chat brings colour codes or a code fence with it.
     text = re.sub(r"\r\r?\n|\r", "\n", text) if "\r" in text else text
     if "\x1b" in text or "```" in text:
         text = re.sub(r"(?m)\x1b\[[0-9;]*m|^```\w*$", "", text)
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    return text
 
 
 def stated_separator(text: str) -> tuple[str | None, str]:

@@ -17,6 +17,8 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         raise FileNotFoundError(
             f"Cannot write {path}: the folder {target.parent} does not exist. Create it first."
         )
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: the folder {target.parent} is read-only.")
     return target
 
 

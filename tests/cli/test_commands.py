@@ -234,3 +234,10 @@ def test_an_equation_may_start_with_a_minus_sign(scores):
 @pytest.mark.parametrize("option", ["--truth", "--dictionary"])
 def test_a_mistyped_path_is_not_read_as_an_equation(run, option):
     assert "no such file" in run(f"evaluate {HEAT} {option} data/thruth.txt", status=2)
+
+
+def test_advice_is_given_in_the_command_lines_own_words(run):
+    np.savez("square.npz", u=np.eye(4), x=np.arange(4), t=np.arange(4))
+    assert "--hint dims=VALUE" in run("describe square.npz", status=2)
+    assert "--param" in run("evaluate -e 'u_t = nu*u_xx'", status=2)
+    assert values.scales(["fit"]) == "fit"

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import xpdeval as xe
-from xpdeval.reporting.text import one_line
+from xpdeval._text import one_line
 
 
 def table_of(names, values, statuses="ok", better="lower", uncertainty=0.0):

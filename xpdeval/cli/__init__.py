@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xpdeval.cli.parser import attached, build_parser
+from xpdeval.cli.parser import attached, build_parser, flags_for
 from xpdeval.cli.terminal import printable
 
 _BAD_INPUT = 2
@@ -50,7 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return str(error) or type(error).__name__
+    message = str(error) or type(error).__name__
+    flags = flags_for(message)
+    return f"{message}\nOn the command line: {', '.join(flags)}" if flags else message
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -94,11 +94,18 @@ def _from_first_frame(
 
 def describe(arguments: Namespace) -> None:
     """Say what was understood of a file: axes, units, periodicity, gaps, noise, resolution."""
+    from xpdeval.fields.describe import is_tiny
+
     data = inputs.data(arguments)
     assert data is not None
     if "t" not in data.dims:
         data = data.expand_dims("t" if "t" in data.coords else {"t": [0.0]})
     facts = data.pdeval.describe(time_unit=arguments.time_unit)
+    # The terminal shows small values in full, so their notes need not repeat them.
+    facts["note"] = [
+        note.partition("; ")[2] if is_tiny(value) else note
+        for value, note in zip(facts["value"], facts["note"], strict=True)
+    ]
     # A sentence among the values would push every note off the screen.
     long = facts["value"].map(lambda value: isinstance(value, str) and len(value) > 20)
     facts.loc[long, "note"] = facts["value"][long] + " " + facts["note"][long]

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 import xpdeval as xe
+from xpdeval._decoding import decoded
 from xpdeval._files import check_destination
 from xpdeval._text import split
 from xpdeval.cli import values
@@ -29,8 +30,6 @@ def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
     target = check_destination(output)
     if suffixes and (target.is_dir() or Path(output).suffix.lower() not in suffixes):
         raise ValueError(f"--output must name a {' or '.join(suffixes)} file, not {output!r}.")
-    if not os.access(target.parent, os.W_OK):
-        raise ValueError(f"Cannot write {output}: the folder {target.parent} is read-only.")
     given = vars(arguments)
     read = [*given.get("data", ()), *given.get("equations", ())]
     read += [_named_file(item)[1] for item in given.get("prediction", ())]
@@ -43,9 +42,12 @@ def data(arguments: Namespace) -> Data | None:
     if not arguments.data:
         return None
     hints = values.hints(arguments.hint)
-    field = xe.open_field(
-        arguments.data[0] if len(arguments.data) == 1 else arguments.data, **hints
-    )
+    try:
+        field = xe.open_field(arguments.data if arguments.data[1:] else arguments.data[0], **hints)
+    except xe.FieldError as error:
+        if not (asked := re.search(r"(?:[Pp]ass|with) (\w+)=", str(error))):
+            raise
+        raise xe.FieldError(f"{error}\nOn the command line: --hint {asked[1]}=VALUE") from None
     # Dates are left to the library, so that --train can name them.
     if arguments.time_unit and "t" in field.dims and field.t.dtype.kind in "iuf":
         field = counted_in(field, arguments.time_unit)
@@ -142,7 +144,10 @@ def _dictionary(text: str | None) -> list[str] | None:
     if text is None:
         return None
     _require_if_file("--dictionary", text)
-    lines = Path(text).read_text("utf-8-sig").splitlines() if os.path.isfile(text) else [text]
+    try:
+        lines = (decoded(Path(text).read_bytes()) if os.path.isfile(text) else text).splitlines()
+    except UnicodeError as error:
+        raise ValueError(f"--dictionary {text}: {error}. Save the terms as plain text.") from None
     return [term for line in lines for term in split(line.partition("#")[0])]
 
 
@@ -159,7 +164,6 @@ def solving(arguments: Namespace) -> dict[str, Any]:
 def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
     """The options of `evaluate`, where the user gave them."""
     by = arguments.by
-    scales = values.pairs("--scale", (part for s in arguments.scale for part in split(s)))
     return solving(arguments) | _stated(
         truth=_truth(arguments, field),
         metrics=values.metrics(arguments.metrics) if arguments.metrics else None,
@@ -167,7 +171,7 @@ def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
         protocol=arguments.protocol,
         by=None if by is None else () if by.lower() == "none" else tuple(split(by)),
         train=values.train(arguments.train),
-        scales={name: values.literal(text) for name, text in scales.items()} or None,
+        scales=values.scales(arguments.scale),
         seed=arguments.seed,
     )
 

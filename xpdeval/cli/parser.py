@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -12,6 +13,13 @@ from xpdeval.cli import commands
 _DATA = "a file, a folder or a quoted glob that open_field reads"
 _SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
 _REPEATS: dict[str, Any] = {"action": "append", "default": []}
+_FLAGS = {
+    **{name: f"--{name}" for name in ("truth", "bc", "by", "train", "dictionary", "format")},
+    "metrics": "--metrics",
+    "params": "--param",
+    "scales": "--scale",
+    "time_unit": "--time-unit",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +36,16 @@ def attached(words: Iterable[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
+
+
+def flags_for(message: str) -> list[str]:
+    """The options that stand for the library's arguments, where its advice names some.
+
+    >>> flags_for("Pass truth=, or params={'nu': ...}.")
+    ['--truth', '--param']
+    """
+    names = dict.fromkeys(re.findall(r"(?<![\w'-])([a-z_]+)=", message))
+    return [_FLAGS[name] for name in names if name in _FLAGS and _FLAGS[name] not in message]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -121,7 +139,9 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=["paper"], help="use the conventions of Mathevon et al.")
     add("--by", metavar="DIM,DIM", help="the dims to keep as columns; 'none' pools them all")
     add("--train", metavar="DIM=PART", help="leave out what was fitted, as in t=0:5", **_REPEATS)
-    add("--scale", metavar="NAME=SIZE", help="the equation's unit in the data's", **_REPEATS)
+    add(
+        "--scale", metavar="NAME=SIZE", help="the equation's unit in the data's, or fit", **_REPEATS
+    )
     add("--seed", type=int, default=0, help="for everything that is drawn at random")
     _add_solving(parser)
     _add_reading(parser)

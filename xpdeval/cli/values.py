@@ -117,6 +117,13 @@ def _parameter(text: str) -> Any:
     return literal(text)
 
 
+def scales(items: Iterable[str]) -> dict[str, Any] | str | None:
+    parts = [part for item in items for part in split(item)]
+    if parts == ["fit"]:
+        return "fit"
+    return {name: literal(text) for name, text in pairs("--scale", parts).items()} or None
+
+
 def train(items: Iterable[str]) -> dict[str, Any] | None:
     """t=0:5 is a range, and run=a,b a list."""
     parts: dict[str, Any] = {}

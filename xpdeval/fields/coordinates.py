@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,16 @@ TimeUnit = str | datetime.timedelta | np.timedelta64
 # Points this close, as a share of their spacing, are the same point.
 _SAME_POINT = 1e-3
 _MANY_POINTS = 12
+# Spellings that pandas does not take. The year is the Julian one.
+_DURATIONS = {
+    **dict.fromkeys(("µs", "μs"), "1 us"),
+    **dict.fromkeys(("w", "wk", "week"), "7 D"),
+    **dict.fromkeys(("yr", "year"), "8766 h"),
+    "d": "1 D",
+    "hr": "1 h",
+    "min": "1 min",
+    "sec": "1 s",
+}
 
 
 def canonical_name(name: object) -> str | None:
@@ -157,16 +168,30 @@ def instant(label: Any, zone: str | None) -> np.datetime64:
 def unit_ratio(stated: object, time_unit: TimeUnit) -> float:
     """How many of `time_unit` make the unit that numeric times state; 1 if they state none."""
     wanted = _duration(time_unit)
-    try:
-        return float(_duration(str(stated)) / wanted) if str(stated)[-1:].isalpha() else 1.0
-    except FieldError:
+    if not any(letter.isalpha() for letter in str(stated or "")):
         return 1.0
+    try:
+        return float(_duration(str(stated)) / wanted)
+    except FieldError:
+        raise FieldError(
+            f"The times are in {stated!r}, which cannot be converted to {time_unit}. "
+            "Leave out time_unit=, or use scales={'t': ...}."
+        ) from None
 
 
 def _duration(unit: TimeUnit) -> pd.Timedelta:
+    """
+    >>> _duration("2 weeks").days, _duration("Hours") / _duration("10min")
+    (14, 6.0)
+    """
     try:
-        counted = f"1 {unit}" if isinstance(unit, str) and unit[:1].isalpha() else unit
-        duration = pd.Timedelta("1 D" if counted == "1 d" else counted)
+        if isinstance(unit, str) and (match := re.fullmatch(r"([\d.]*)\s*([^\W\d]+)", unit)):
+            # A lone capital M is as often a month as a minute.
+            word = match[2] if match[2] == "M" else match[2].lower()
+            one = _DURATIONS.get(word) or _DURATIONS.get(word.removesuffix("s")) or f"1 {word}"
+            duration = float(match[1] or 1) * pd.Timedelta(one)
+        else:
+            duration = pd.NaT if isinstance(unit, int | float) else pd.Timedelta(unit)
     except ValueError:
         duration = pd.NaT
     if not duration > pd.Timedelta(0):

@@ -41,9 +41,13 @@ def describe(obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = Non
     return pd.DataFrame(rows, columns=["subject", "property", "value", "note"])
 
 
-def _legible(name: str, value: object, note: str) -> _Row:
+def is_tiny(value: object) -> bool:
     """pandas prints a mixed column to six decimals, which turns nanometres into 0.0."""
-    if isinstance(value, float) and 0 < abs(value) < 1e-3:
+    return isinstance(value, float) and 0 < abs(value) < 1e-3
+
+
+def _legible(name: str, value: object, note: str) -> _Row:
+    if is_tiny(value):
         note = "; ".join(filter(None, [f"{value:.5g}", note]))
     return name, value, note
 
@@ -82,7 +86,7 @@ def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
     yield "mean", probe.mean[name], ""
     yield "std", probe.std[name], ""
     noise, std = probe.noise[name], probe.std[name]
-    yield "noise", noise, f"{100 * noise / std:.2g}% of std" if std > 0 else ""
+    yield "noise", noise, f"{100 * noise / std:.2g}% of std" if noise > 1e-9 * std > 0 else ""
     if array.size <= _MOST_COUNTED:
         count = int((~np.isfinite(array)).sum())
         yield "missing", count / array.size, f"{count} of {array.size} values" if count else ""
@@ -99,7 +103,8 @@ def _whole_rows(probe: Probe, obj: xr.DataArray | xr.Dataset) -> Iterator[_Row]:
         ("time resolved", probe.time_resolved, "time derivatives of the data are unreliable"),
         ("coherent", probe.coherent, "frames are unrelated: only their statistics can be scored"),
     ):
-        yield what, holds, "" if holds else otherwise
+        if len(probe.field.times) > 1 or what == "space resolved":
+            yield what, holds, "" if holds else otherwise
     arrays = obj.data_vars.values() if isinstance(obj, xr.Dataset) else ()
     histories = (str(part.attrs.get("history", "")) for part in (obj, *arrays))
     for step in dict.fromkeys(line for history in histories for line in history.splitlines()):

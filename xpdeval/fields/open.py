@@ -18,7 +18,8 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import Clock, Labels, is_calendar
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.collection import joined, natural_order
+from xpdeval.fields.file_names import natural_key
+from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
@@ -30,6 +31,7 @@ _KINDS = {
     "Zarr": ("labelled.read_zarr", ".zarr"),
     "HDF5": ("layouts.read_hdf5", ".h5 .hdf5 .hdf .he5"),
     "MATLAB": ("matlab.read_mat", ".mat"),
+    "MATLAB 7.3": ("matlab.read_mat73", ""),
     "npy": ("numpy_files.read_npy", ".npy"),
     "npz": ("numpy_files.read_npz", ".npz"),
     "xlsx": ("tables.read_workbook", ".xlsx .xlsm"),
@@ -38,7 +40,8 @@ _KINDS = {
 }
 _SUFFIXES = {suffix: kind for kind, (_, suffixes) in _KINDS.items() for suffix in suffixes.split()}
 _SIGNATURES = {
-    rb"\x89HDF|MATLAB 7\.3": "HDF5",
+    rb"\x89HDF": "HDF5",
+    rb"MATLAB 7\.3": "MATLAB 7.3",
     rb"CDF[\x01\x02\x05]": "netCDF",
     rb"MATLAB \d": "MATLAB",
     rb"\x93NUMPY": "npy",
@@ -166,7 +169,7 @@ def _paths(source: Source) -> list[Path]:
             f"{source}: it holds files of several formats ({listed(suffixes)}). "
             f"Choose with a glob such as *{suffixes[0]}."
         )
-    return sorted(found, key=natural_order)
+    return sorted(found, key=natural_key)
 
 
 def _is_zarr(path: Path) -> bool:

@@ -133,10 +133,14 @@ def tidy_variable(
 
 def readable(variable: xr.Variable) -> xr.Variable:
     """A variable that is still in its file, as a NumPy array if small and a Dask array if not."""
-    if variable.chunks is not None or variable._in_memory:
+    if variable.chunks is not None:
         return variable
     if variable.nbytes <= EAGER_BYTES:
         return variable.compute()
+    # Two looks at an array in memory are views of it, where a file is read twice.
+    corner = (slice(1),) * variable.ndim
+    if np.shares_memory(variable[corner].values, variable[corner].values):
+        return variable
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
     blocks = variable.encoding.get("preferred_chunks", {})
     return variable.chunk(frame_chunks(sizes, variable.dtype.itemsize, blocks))

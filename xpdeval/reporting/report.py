@@ -87,6 +87,4 @@ def _destination(path: str | os.PathLike[str]) -> Path:
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"A report is an HTML page, so its name must end in .html: {path}.")
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: the folder {target.parent} is read-only.")
     return target

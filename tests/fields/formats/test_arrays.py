@@ -286,3 +286,47 @@ def test_the_public_mat_files(shared):
     ks = open_field(shared / "data" / "kuramoto_sivishinky.mat")
     assert ks.shape == (251, 1024)
     assert (float(ks.x[-1]), float(ks.t[1])) == pytest.approx((32 * np.pi, 0.4))
+
+
+def test_cells_and_arrays_of_structs_in_both_versions(tmp_path):
+    cell, runs = np.empty(2, object), np.zeros(2, [("u", object)])
+    for i, sign in enumerate((1, -1)):
+        cell[i] = runs["u"][i] = sign * U
+    savemat(tmp_path / "v5.mat", {"x": X, "t": T, "c": cell, "s": runs})
+    save_mat73(tmp_path / "v73.mat", {"x": X, "t": T, "#refs#/a": U, "#refs#/b": -U, "w": U})
+    with h5py.File(tmp_path / "v73.mat", "r+") as file:
+        for name in ("c", "s/u"):
+            file.create_dataset(name, (2, 1), h5py.ref_dtype)
+            file[name][0, 0], file[name][1, 0] = file["#refs#/a"].ref, file["#refs#/b"].ref
+        for name, kind in {"c": "cell", "s": "struct", "w": "datetime"}.items():
+            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
+    for path in (tmp_path / "v5.mat", tmp_path / "v73.mat"):
+        np.testing.assert_array_equal(open_field(path, variable="c2"), -U)
+        xr.testing.assert_allclose(open_field(path, group="s2"), -FIELD)
+        with pytest.raises(FieldError, match="no single one"):
+            open_field(path, variable="w")
+
+
+def test_a_mesh_of_space_alone_settles_only_what_it_can(tmp_path):
+    x, y = np.meshgrid(X[:5], Y[:5])
+    savemat(tmp_path / "a.mat", {"u": (x + 100 * y)[..., None] + 10 * T, "X": x, "Y": y, "t": T})
+    with pytest.raises(FieldError, match="ambiguous"):
+        open_field(tmp_path / "a.mat")
+    u = (x + 100 * y)[..., None] + 10 * T[:4]
+    savemat(tmp_path / "a.mat", {"u": u, "X": x, "Y": y, "t": T[:4]})
+    np.testing.assert_allclose(open_field(tmp_path / "a.mat"), U2[:4, :5, :5])
+
+
+@pytest.mark.parametrize(
+    ("stated", "hours"), [("weeks", 168), ("Years", 8766), ("µs", 1 / 3.6e9), ("hrs", 1), ("1", 1)]
+)
+def test_a_stated_unit_of_time_is_converted(tmp_path, stated, hours):
+    FIELD.assign_coords(t=("t", T, {"units": stated})).to_netcdf(tmp_path / "u.nc")
+    np.testing.assert_allclose(open_field(tmp_path / "u.nc", time_unit="h").t, T * hours)
+
+
+@pytest.mark.parametrize("stated", ["pulses", "months"])
+def test_a_unit_that_is_no_duration_is_not_relabelled(tmp_path, stated):
+    FIELD.assign_coords(t=("t", T, {"units": stated})).to_netcdf(tmp_path / "u.nc")
+    with pytest.raises(FieldError, match=f"'{stated}', which cannot be converted"):
+        open_field(tmp_path / "u.nc", time_unit="h")

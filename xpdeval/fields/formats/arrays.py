@@ -30,8 +30,10 @@ class _Coordinate:
     mesh: tuple[tuple[int, ...], int] | None = None
 
     def fits(self, shape: tuple[int, ...], position: int) -> bool:
-        if self.mesh and self.mesh[0] == shape[-len(self.mesh[0]) :]:
-            return position == len(shape) - len(self.mesh[0]) + self.mesh[1]
+        if self.mesh:
+            own, axis = self.mesh
+            if starts := [i for i in range(len(shape)) if shape[i : i + len(own)] == own]:
+                return position - axis in starts
         return self.points is None or len(self.points) == shape[position]
 
     def of_size(self, size: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from xpdeval._decoding import decoded, stated_separator
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import Hints
@@ -22,12 +22,6 @@ from xpdeval.fields.formats.stored import decoding
 Row = tuple[Any, ...]
 Rows = dict[int, Row]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%)+\s*")
@@ -35,10 +29,12 @@ _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%)+\s*")
 
 def text_rows(path: Path, hints: Hints) -> tuple[Rows, str]:
     """The rows of a delimited text file, and its separator."""
-    lines = io.StringIO(_decoded(path.read_bytes(), hints.encoding), newline=None).readlines()
-    separator = _SEPARATOR_NAMES.get(hints.separator or "", hints.separator)
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.IGNORECASE)):
-        separator, lines[0] = separator or declared[1], "\n"
+    try:
+        stated, text = stated_separator(decoded(path.read_bytes(), hints.encoding))
+    except UnicodeError as error:
+        raise FieldError(f"{error}. If it is a table, pass encoding=.") from None
+    lines = io.StringIO(text).readlines()
+    separator = _SEPARATOR_NAMES.get(hints.separator or "", hints.separator) or stated
     _blank_comments(lines)
     separator = separator or _separator([line for line in lines[:2000] if line.strip()])
     if len(separator) != 1:
@@ -51,31 +47,14 @@ def text_rows(path: Path, hints: Hints) -> tuple[Rows, str]:
         return {number: row for number, row in stripped if any(row)}, separator
 
 
-def _decoded(raw: bytes, encoding: str | None) -> str:
-    encoding = encoding or next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    if encoding is None and raw[1:200:2].count(0) > 0.9 * len(raw[1:200:2]) and all(raw[:200:2]):
-        encoding = "utf-16-le"
-    try:
-        text = raw.decode(encoding or "utf-8")
-    except (UnicodeError, LookupError) as error:
-        if encoding:
-            raise FieldError(f"it cannot be decoded ({error}). Pass encoding=.") from None
-        text = raw.decode("cp1252", errors="replace")
-    if re.search(r"[\x00-\x08\x0e-\x19]", text[:100_000]):
-        raise FieldError("it holds binary data of no known format, and not a table.")
-    return text.lstrip("\ufeff").rstrip("\x1a")
-
-
 def _blank_comments(lines: list[str]) -> None:
-    """Blank comments and code fences, but for the header that numpy.savetxt writes as a comment."""
+    """Blank comments, but for the header that numpy.savetxt writes as a comment."""
     last_comment = None
     started = False
     for index, line in enumerate(lines):
         if started and line[0].isalnum():
             continue
-        if line.startswith("```"):
-            lines[index] = "\n"
-        elif mark := _COMMENT.match(line):
+        if mark := _COMMENT.match(line):
             last_comment, lines[index] = (index, line[mark.end() :]), "\n"
         elif line.strip() and not started:
             started = True

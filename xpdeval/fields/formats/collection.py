@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,8 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE, rounding_slack
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.file_names import times_from_names
 from xpdeval.fields.formats.hints import Hints
-
-_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-
-
-def natural_order(path: Path) -> list[tuple[str, float]]:
-    """A key that puts 9 before 10."""
-    text = str(path).casefold()
-    numbers = [*map(float, _NUMBER.findall(text)), -1.0]
-    return list(zip(_NUMBER.split(text), numbers, strict=True))
 
 
 def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
@@ -31,7 +23,9 @@ def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
             if (dim in first.dims) != (dim in part.dims) or (
                 dim != "t" and dim in first.dims and not _same(first[dim].values, part[dim].values)
             ):
-                raise FieldError(f"{path.name} and {first_path.name} differ along {dim}.")
+                raise FieldError(
+                    f"{path.name} and {first_path.name} differ along {dim}. Open them one by one."
+                )
     names = [name for part in parts.values() for name in part.data_vars]
     datasets = list(parts.values())
     simultaneous = "t" in first.dims and all(_same(first.t.values, p.t.values) for p in datasets)
@@ -41,7 +35,9 @@ def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
         )
     for path, part in parts.items():
         if set(part.data_vars) != set(first.data_vars):
-            raise FieldError(f"{path.name} and {first_path.name} hold different fields.")
+            raise FieldError(
+                f"{path.name} and {first_path.name} hold different fields. Choose with variable=."
+            )
     if simultaneous:
         stems = [path.stem for path in parts]
         labels = stems if len(set(stems)) == len(stems) else [str(path) for path in parts]
@@ -82,11 +78,9 @@ def _frame_times(parts: Mapping[Path, xr.Dataset], hints: Hints) -> np.ndarray:
         return given
     if all("t" in part.coords for part in parts.values()):
         return np.array([part.t.values for part in parts.values()])
-    numbers = [[float(n) for n in _NUMBER.findall(path.stem)] for path in parts]
-    if len({len(row) for row in numbers}) == 1:
-        varying = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
-        if len(varying) == 1:
-            return np.array(varying[0])
+    with suppress(FieldError):
+        if (named := times_from_names(list(parts))) is not None:
+            return np.array(named)
     raise FieldError("each file is one state, and their names give no times. Pass t= or dt=.")
 
 

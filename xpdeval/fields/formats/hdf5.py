@@ -24,21 +24,22 @@ def chosen_group(file: h5py.File, name: str | None) -> h5py.Group:
     return group
 
 
-def arrays_under(group: h5py.Group, *, matlab: bool = False) -> dict[str, Stored]:
+def arrays_under(group: h5py.Group) -> dict[str, Stored]:
     """Every numeric array in the group or below it, by its path from there."""
     arrays = {}
 
     def visit(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or item.shape is None:
-            return
-        text = item.attrs.get("MATLAB_class") == b"char"
-        if matlab and (name.startswith("#") or text or item.attrs.get("MATLAB_empty")):
-            return
-        if item.dtype.kind in "biufc" or item.dtype.names in _COMPLEX_PARTS:
-            arrays[f"/{name}"] = stored(item, reverse=matlab)
+        if is_numeric(item):
+            arrays[f"/{name}"] = stored(item)
 
     group.visititems(visit)
     return arrays
+
+
+def is_numeric(item: Any) -> bool:
+    if not isinstance(item, h5py.Dataset) or item.shape is None:
+        return False
+    return item.dtype.kind in "biufc" or item.dtype.names in _COMPLEX_PARTS
 
 
 def stored(item: h5py.Dataset, *, reverse: bool = False) -> Stored:

@@ -27,19 +27,12 @@ _CELLS = {"cell_centred": 1}
 def read_hdf5(path: Path, hints: Hints) -> xr.Dataset:
     with decoding("HDF5 or netCDF-4"), h5py.File(path, "r") as file:
         group = chosen_group(file, hints.group)
-        if file.userblock_size and _starts_with(path, b"MATLAB"):
-            return from_arrays(arrays_under(group, matlab=True), hints)
         if "_NCProperties" not in file.attrs and not _has_netcdf_dims(group):
             data = None if hints.dims else _known_layout(group, hints)
             if data is None:
                 return from_arrays(arrays_under(group), hints)
             return from_labelled(data, hints)
     return read_netcdf(path, hints)
-
-
-def _starts_with(path: Path, signature: bytes) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(len(signature)) == signature
 
 
 def _has_netcdf_dims(group: h5py.Group) -> bool:
@@ -50,6 +43,8 @@ def _has_netcdf_dims(group: h5py.Group) -> bool:
 def _known_layout(group: h5py.Group, hints: Hints) -> xr.Dataset | None:
     if "x-coordinate" in group and "t-coordinate" in group:
         return _pdebench_arrays(group)
+    if "x-coordinate" in group and "tensor" in group:
+        raise FieldError("it is a steady problem of PDEBench, with no evolution to score.")
     if "data" in group and "grid/t" in group:
         return _pdebench_groups([group], hints).isel(member=0)
     if len(group) and all(name.isdigit() and f"{name}/grid/t" in group for name in group):
@@ -78,7 +73,7 @@ def _pdebench_arrays(group: h5py.Group) -> xr.Dataset:
     if not fields:
         raise FieldError(
             f"it has PDEBench's layout, but no array with {len(times)} frames, or one fewer, on a "
-            f"grid of {grid}. Steady problems such as Darcy flow have no evolution to score."
+            f"grid of {grid}. Say how to read it with variable=, dims=, t= and x=."
         )
     data = xr.Dataset(fields, attrs=_numbers(group.attrs))
     # The generators write one time more than they write frames.

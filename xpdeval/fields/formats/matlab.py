@@ -1,18 +1,25 @@
-"""MATLAB files up to version 7. Those of version 7.3 are HDF5."""
+"""MATLAB files. Those of version 7.3 are HDF5, and are read lazily."""
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.formats.arrays import from_arrays
-from xpdeval.fields.formats.hints import Hints
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.arrays import Array, from_arrays
+from xpdeval.fields.formats.hdf5 import is_numeric, stored, texts
+from xpdeval.fields.formats.hints import AXES, Hints
+from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
+
+_NUMERIC = re.compile(r"double|single|logical|u?int\d+")
 
 
 def read_mat(path: Path, hints: Hints) -> xr.Dataset:
@@ -23,9 +30,26 @@ def read_mat(path: Path, hints: Hints) -> xr.Dataset:
         warnings.filterwarnings("error", "Unreadable variable")
         contents = loadmat(stream)
     names = [name for name in contents if not name.startswith("__")]
-    arrays = dict(pair for name in names for pair in _flattened(f"/{name}", contents[name]))
+    return _chosen(dict(p for name in names for p in _flattened(f"/{name}", contents[name])), hints)
+
+
+def read_mat73(path: Path, hints: Hints) -> xr.Dataset:
+    with decoding("a MATLAB file"), h5py.File(path, "r") as file:
+        return _chosen(dict(_flattened73("", file)), hints)
+
+
+def _chosen(arrays: dict[str, Array], hints: Hints) -> xr.Dataset:
+    """With `group`, the arrays of that struct, and any axis that it lacks from outside it."""
     if hints.group:
-        arrays = {n: a for n, a in arrays.items() if n.startswith(f"/{hints.group.strip('/')}/")}
+        own = {n: a for n, a in arrays.items() if n.startswith(f"/{hints.group.strip('/')}/")}
+        if not own:
+            raise FieldError(
+                f"group={hints.group!r} is not a struct in it. It has: {listed(arrays)}."
+            )
+        lacking = set(AXES) - set(map(axis_of, own))
+        arrays = own | {
+            n: a for n, a in arrays.items() if n.count("/") == 1 and axis_of(n) in lacking
+        }
     return from_arrays(arrays, hints)
 
 
@@ -42,3 +66,31 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
             yield from _flattened(own, item)
         for part in value.dtype.names or ():
             yield from _flattened(f"{own}/{part}", item[part])
+
+
+def _flattened73(name: str, item: Any) -> Iterator[tuple[str, Array]]:
+    """As `_flattened`. Cells, and the fields of an array of structs, are references."""
+    (kind,) = texts(item.attrs.get("MATLAB_class", ""))
+    if {"MATLAB_empty", "MATLAB_sparse"} & set(item.attrs):
+        return
+    if isinstance(item, h5py.Group):
+        for part, member in item.items():
+            if _holds_references(member) and "MATLAB_class" not in member.attrs:
+                for own, element in _elements(name, member):
+                    yield from _flattened73(f"{own}/{part}", element)
+            elif not part.startswith("#"):
+                yield from _flattened73(f"{name}/{part}", member)
+    elif _holds_references(item):
+        for own, element in _elements(name, item):
+            yield from _flattened73(own, element)
+    elif is_numeric(item) and _NUMERIC.fullmatch(kind or "double"):
+        yield name, stored(item, reverse=True)
+
+
+def _holds_references(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype) is not None
+
+
+def _elements(name: str, item: h5py.Dataset) -> Iterator[tuple[str, Any]]:
+    for number, reference in enumerate(np.ravel(item[()]), start=1):
+        yield name if item.size == 1 else f"{name}{number}", item.file[reference]

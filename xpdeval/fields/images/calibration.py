@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xpdeval._decoding import decoded
 from xpdeval.fields.errors import FieldError
 
 _METRES = {
@@ -122,7 +123,12 @@ def from_sidecar(image: Path, width: int) -> Calibration:
     if sidecar is None:
         return Calibration()
     with sidecar.open("rb") as file:
-        text = _decoded(file.read(_LONGEST_SIDECAR))
+        raw = file.read(_LONGEST_SIDECAR)
+    try:
+        # JEOL's Japanese systems write μ in Shift JIS.
+        text = decoded(raw, legacy="cp932" if b"\x83\xca" in raw else "cp1252")
+    except UnicodeError:
+        return Calibration()
     entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
     stated = {key.upper(): value for key, value in entries}
     size = [int(n) for n in re.findall(r"\d{1,9}", stated.get("CM_FULL_SIZE", ""))]
@@ -143,14 +149,3 @@ def from_sidecar(image: Path, width: int) -> Calibration:
             f"is {marker!r}, where a pixel count and a length are needed. Pass pixel_size=."
         )
     return Calibration("the JEOL sidecar", (length / pixels, length / pixels), rows)
-
-
-def _decoded(raw: bytes) -> str:
-    wide = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le"
-    # JEOL's Japanese systems write μ in Shift JIS.
-    narrow = "cp932" if b"\x83\xca" in raw else "utf-8-sig"
-    try:
-        text = raw.decode(wide if b"\0" in raw[:64] else narrow)
-    except UnicodeDecodeError:
-        text = raw.decode("latin-1")
-    return "\n".join(text.splitlines())

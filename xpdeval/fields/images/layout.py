@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.file_names import times_from_names
 from xpdeval.fields.images.files import ImageFile
-from xpdeval.fields.images.names import times_from_names
 
 
 @dataclass(frozen=True, eq=False)

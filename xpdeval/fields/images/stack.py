@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.file_names import natural_key
 from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
 from xpdeval.fields.images.files import ImageFile, Options, reading
 from xpdeval.fields.images.infobar import find_info_bar
 from xpdeval.fields.images.layout import lay_out
-from xpdeval.fields.images.names import natural_key
 from xpdeval.fields.images.raster import read_raster
 from xpdeval.fields.images.tiff import read_tiff
 

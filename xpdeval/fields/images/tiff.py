@@ -208,9 +208,12 @@ def _as_imagej(file: ImageFile, tiff: Any, options: Options) -> ImageFile:
 def _by_axes(file: ImageFile, sizes: dict[str, int], options: Options) -> ImageFile:
     """Sort out the channels and slices of a stack whose pages run over several axes."""
     sizes = {axis: size for axis, size in sizes.items() if size > 1}
-    if len(sizes) < 2 or math.prod(sizes.values()) != len(file.frames):
-        # ImageJ takes a plain stack's frames for slices, and tifffile for channels.
+    if not sizes or math.prod(sizes.values()) != len(file.frames):
         return file
+    # ImageJ takes a plain stack's frames for slices, and tifffile for channels.
+    if list(sizes) == ["C"] and not isinstance(options.channel, int):
+        note = f"took the {sizes['C']} channels for frames; channel=0 reads one of them"
+        return replace(file, note=note)
     order = np.arange(len(file.frames)).reshape(tuple(sizes.values()))
     axes = list(sizes)
     if "C" in sizes:

@@ -11,8 +11,14 @@ import xarray as xr
 from xpdeval._extras import require
 from xpdeval._progress import progress
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, each_frame, recorded
-from xpdeval.numerics.grid import Axis
+from xpdeval.fields.preparation.frames import (
+    Labelled,
+    axis_names,
+    each_field,
+    each_frame,
+    even_step,
+    recorded,
+)
 
 _SUBDIVISIONS = 4
 _REFINEMENTS = 12
@@ -37,7 +43,7 @@ def register(
         raise FieldError("There is nothing to register: the field has no time dim.")
     time = names.pop("t")
     dims: list[str] = list(names.values())
-    steps = [_step(obj, dim) for dim in dims]
+    steps = [even_step(obj, dim) for dim in dims]
     followed: xr.DataArray = _followed(obj, variable, [time, *dims]).transpose(..., time, *dims)
     drift = np.zeros((*followed.shape[: -len(dims)], len(dims)))
     member: tuple[int, ...]
@@ -51,7 +57,7 @@ def register(
                 found = _displacement(fixed, moving)
                 if found is None:
                     raise FieldError(
-                        f"The frame at {time} = {frames[time][index].item()} matches the {to} one "
+                        f"The frame at {time} = {frames[time].values[index]} matches the {to} one "
                         "at no shift. Images of different spots need no registering."
                     )
                 drift[(*member, index)] = offset + found
@@ -77,15 +83,6 @@ def register(
         result = result.isel({dim: slice(low, high)}) if crop else result
     largest = np.linalg.norm(drift, axis=-1).max()
     return recorded(result, f"registered each frame to the {to}, by up to {largest:.2f} pixels")
-
-
-def _step(obj: xr.DataArray | xr.Dataset, dim: str) -> float:
-    points = obj[dim].to_numpy().astype(float)
-    sign = np.sign(points[-1] - points[0])
-    axis = Axis(dim, sign * points, periodic=False)
-    if not axis.uniform:
-        raise FieldError(f"{dim} is not evenly spaced. Use regrid to put it on an even grid first.")
-    return sign * axis.step
 
 
 def _followed(obj: xr.DataArray | xr.Dataset, name: str | None, dims: list[str]) -> xr.DataArray:

@@ -8,7 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from xpdeval.fields.coordinates import as_labels, canonical_name, is_calendar
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.field import check_field
+from xpdeval.fields.probe import Probe
 from xpdeval.fields.tidy import as_dataset, named_axes
+from xpdeval.numerics.grid import Axis
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
@@ -21,6 +26,23 @@ def axis_names(obj: xr.DataArray | xr.Dataset) -> dict[str, str]:
 
 def space_dims(obj: xr.DataArray | xr.Dataset) -> list[str]:
     return [dim for axis, dim in axis_names(obj).items() if axis != "t"]
+
+
+def even_step(obj: xr.DataArray | xr.Dataset, dim: str) -> float:
+    """Negative on an axis that descends."""
+    points = obj[dim].to_numpy().astype(float)
+    sign = np.sign(points[-1] - points[0])
+    axis = Axis(dim, sign * points, periodic=False)
+    if not axis.uniform:
+        raise FieldError(f"{dim} is not evenly spaced. Use regrid to put it on an even grid first.")
+    return sign * axis.step
+
+
+def probed(obj: xr.DataArray | xr.Dataset) -> Probe:
+    """For what does not depend on the unit of time."""
+    times = [c for name, c in obj.coords.items() if canonical_name(name) == "t"]
+    dated = any(is_calendar(as_labels(c)) for c in times)
+    return Probe(check_field(obj, time_unit="s" if dated else None, start=True))
 
 
 def each_field(

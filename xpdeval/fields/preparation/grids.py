@@ -9,10 +9,15 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.field import check_field
 from xpdeval.fields.images.calibration import unit_in_metres
-from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, recorded, space_dims
-from xpdeval.fields.probe import Probe
+from xpdeval.fields.preparation.frames import (
+    Labelled,
+    axis_names,
+    each_field,
+    probed,
+    recorded,
+    space_dims,
+)
 from xpdeval.numerics.stencils import stencil_weights
 
 _STENCILS = {"nearest": 1, "linear": 2, "cubic": 4, "quintic": 6}
@@ -93,8 +98,7 @@ def regrid(
         raise FieldError(
             f"The field's space dims are {space_dims(obj)}, but the other's are {space_dims(like)}."
         )
-    dated = "t" in own and obj[own["t"]].dtype.kind in "mM"
-    seams = Probe(check_field(obj, time_unit="s" if dated else None, start=True)).seams
+    seams = probed(obj).seams
     result, done = obj, []
     for axis in (axis for axis in own if axis in wanted and (time or axis != "t")):
         source, target = _comparable(obj[own[axis]], like[wanted[axis]])
@@ -212,7 +216,9 @@ def _resampled(obj: Labelled, dim: str, weights: Any, coordinate: xr.DataArray) 
         ).transpose(*array.dims)
 
     coords: dict[Any, Any] = {n: c.variable for n, c in obj.coords.items() if dim not in c.dims}
-    coords[dim] = (dim, coordinate.to_numpy(), {**obj[dim].attrs, **coordinate.attrs})
+    # Where the walls stand belongs to the points, and so is the other grid's to say.
+    own = {key: value for key, value in obj[dim].attrs.items() if key != "cell_centred"}
+    coords[dim] = (dim, coordinate.to_numpy(), own | coordinate.attrs)
     if isinstance(obj, xr.DataArray):
         return xr.DataArray(resampled(obj), coords, name=obj.name, attrs=obj.attrs)
     kept = {n: a for n, a in obj.data_vars.items() if dim not in a.dims or a.dtype.kind in "biufc"}

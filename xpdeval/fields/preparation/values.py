@@ -10,10 +10,15 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.field import check_field
-from xpdeval.fields.preparation.frames import Labelled, each_field, each_frame, recorded, space_dims
-from xpdeval.fields.probe import Probe
-from xpdeval.numerics.grid import Axis
+from xpdeval.fields.preparation.frames import (
+    Labelled,
+    each_field,
+    each_frame,
+    even_step,
+    probed,
+    recorded,
+    space_dims,
+)
 
 _HIGHEST_DEGREE = 8
 _FITTED_POINTS = 2**16
@@ -37,7 +42,7 @@ def level(obj: Labelled, *, degree: int = 2, width: float | None = None) -> Labe
             raise ValueError(f"degree must be a whole number from 0 to {_HIGHEST_DEGREE}.")
         step = f"subtracted a polynomial background of degree {degree} from each frame"
     else:
-        widths = [width / _even_step(dim, x) for dim, x in zip(dims, points, strict=True)]
+        widths = [width / abs(even_step(obj, dim)) for dim in dims]
         if not all(0.5 <= w <= 10 * len(x) for w, x in zip(widths, points, strict=True)):
             raise ValueError(
                 f"width={width:g} is {widths[0]:.3g} points. Give it in the units of {dims[0]}, "
@@ -49,13 +54,6 @@ def level(obj: Labelled, *, degree: int = 2, width: float | None = None) -> Labe
         return frame - (_trend(frame, points, degree) if width is None else _blur(frame, widths))
 
     return recorded(each_field(obj, dims, lambda a: each_frame(a, dims, levelled)), step)
-
-
-def _even_step(dim: str, points: np.ndarray) -> float:
-    axis = Axis(dim, points if points[-1] > points[0] else points[::-1], periodic=False)
-    if not axis.uniform:
-        raise FieldError(f"{dim} is not evenly spaced. Use regrid to put it on an even grid first.")
-    return axis.step
 
 
 def _trend(frame: np.ndarray, points: Sequence[np.ndarray], degree: int) -> np.ndarray:
@@ -127,7 +125,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
     dims, levels = space_dims(obj), []
 
     def denoised(array: xr.DataArray) -> xr.DataArray:
-        probe = Probe(check_field(array, time_unit="s" if _dated(array) else None, start=True))
+        probe = probed(array)
         size = probe.noise["u"] if noise is None else noise
         levels.append(f"{size:.3g}")
         seams = probe.seams.items()
@@ -144,7 +142,3 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
 
     result = each_field(obj, dims, denoised)
     return recorded(result, f"removed white noise of standard deviation {', '.join(levels)}")
-
-
-def _dated(array: xr.DataArray) -> bool:
-    return any(coordinate.dtype.kind in "mM" for coordinate in array.coords.values())
