@@ -125,6 +125,40 @@ def test_the_floor_is_the_noise_without_a_truth(heat):
     assert "denoised" in noisy.pdeval.mse(HEAT).note.item()
 
 
+@pytest.mark.parametrize("absurd", ["u_t = -30*u", "u_t = 3*u", "u_t = 5*u^2"])
+def test_an_absurd_candidate_sets_no_floor_and_no_horizon(heat, absurd):
+    noisy = heat + np.random.default_rng(0).normal(scale=0.05, size=heat.shape)
+    alone = noisy.pdeval.nmse({"field": heat})
+    table = noisy.pdeval.nmse({"field": heat, "absurd": absurd})
+    pd.testing.assert_frame_equal(table[:1], alone)
+    assert table.expected[1] == pytest.approx(0.05**2 / float((heat**2).mean()), rel=0.3)
+    assert table.status[1] != "unresolved"
+
+
+def test_a_row_that_is_asked_for_twice_comes_once(heat):
+    table = heat.pdeval.evaluate(SLOW, metrics=["bic", xe.metric("bic", residual="strong")])
+    assert table.label.tolist() == ["bic[residual=strong]"]
+    assert len(heat.rename(t="time").pdeval.nmse(SLOW, by=["t", "time"])) == heat.sizes["t"]
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    "selection",
+    [slice(None, 2), slice(2, None), slice(None, None, 3), [0, np.pi], np.arange(32) < 5],
+)
+def test_train_selects_what_sel_does(heat, way, selection):
+    data = heat.isel(x=slice(None, None, way))
+    table = data.pdeval.mse(data + 1, by="x", train={"x": selection})
+    assert set(table.x[table.value.isna()]) == set(data.sel(x=selection).x.values)
+
+
+def test_a_scale_may_be_taken_from_the_data(heat):
+    data = 3 * heat
+    table = data.pdeval.nmse("u_t = 0.1*u_xx + 0.1*u^2", scales={"u": data.max()})
+    wanted = heat.pdeval.nmse("u_t = 0.1*u_xx + 0.1*u^2")
+    assert table.value.item() == pytest.approx(wanted.value.item(), rel=1e-5)
+
+
 def test_chaos_is_not_charged_to_the_equation():
     from xpdeval.examples import CANDIDATES, TRUTH, running_example
 
@@ -169,6 +203,10 @@ def test_unnamed_candidates_get_distinct_names(heat):
         (HEAT, {"by": "run"}, "not a dim"),
         (HEAT, {"train": {"t": slice(0, 9)}}, "nothing is left"),
         (HEAT, {"train": {"t": slice(8, 9)}}, "selects nothing"),
+        (HEAT, {"train": {"t": slice(0, 1, 0.1)}}, "It takes labels"),
+        (HEAT, {"train": {"t": "early"}}, "It takes labels"),
+        (HEAT, {"train": {"t": [0.25]}}, "data lacks"),
+        (HEAT, {"train": {"t": [True, False]}}, "for each t"),
         (HEAT, {"protocol": "Paper"}, "protocol"),
         (HEAT, {"scales": {"x": -1}}, "positive"),
         (HEAT, {"scales": {"y": 1}}, "only t, x, u"),

@@ -63,6 +63,13 @@ def test_any_chunking_agrees_with_numpy(data, chunks):
     }
 
 
+@pytest.mark.parametrize("chunks", [{"size": 1}, {"size": (2, 0, 1), "t": (20, 0, 41)}])
+def test_on_noisy_data_no_column_depends_on_the_chunks(data, chunks):
+    noisy = data.isel(lift=0) + np.random.default_rng(0).normal(scale=0.01, size=(3, 61, 48))
+    wanted, found = (u.pdeval.nmse(CANDIDATES["near"]) for u in (noisy, noisy.chunk(chunks)))
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-2, atol=1e-7)
+
+
 @pytest.mark.parametrize("crop", [slice(None), slice(5, 30)])
 def test_the_scored_run_is_lazy_on_chunked_data(data, crop):
     part = data.isel(x=crop, lift=0)

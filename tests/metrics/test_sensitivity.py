@@ -123,6 +123,15 @@ def test_coef_lyapunov_does_not_overflow():
     assert lyapunov_weighted(exponent=1000.0, log=True).value == pytest.approx(exact, abs=1e-4)
 
 
+def test_a_member_with_no_start_is_left_out_of_the_weights():
+    data = labelled(np.exp(-0.1 * T) * np.sin(X))
+    both = xr.concat([data.where(data.t > 0), data], "run")
+    options = {"candidates": "u_t = 0.2*u_xx + 0.1*u_x", "truth": "u_t = 0.1*u_xx"}
+    alone, together = (u.pdeval.coef_sensitivity(**options).iloc[-1] for u in (data, both))
+    assert together.status == "ok"
+    assert together.value == pytest.approx(alone.value)
+
+
 def test_a_singular_term_costs_only_its_own_candidate():
     candidates = {
         "fine": "u_t = 1.1*u_xx",

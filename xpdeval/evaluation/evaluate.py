@@ -126,17 +126,18 @@ def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
     ]
     if requests:
         study.gather(requests)
-    rows: dict[Candidate, list[Rows]] = {candidate: [] for candidate in study.candidates}
+    # By their key: `bic` and `metric("bic", residual="weak")` may turn out to be the same row.
+    rows: dict[Candidate, dict[tuple[str, str], Rows]] = {c: {} for c in study.candidates}
     with progress(total=len(metrics) * len(rows), description="Metrics") as bar:
         for metric in metrics:
             found = []
             for candidate, own in rows.items():
-                found += (new := _measured(metric, candidate, study))
-                own += new
+                for row in _measured(metric, candidate, study):
+                    found.append(own.setdefault((row.variable, row.label), row))
                 bar.update(1)
             if metric.named and found and all(np.all(row.status == "skipped") for row in found):
                 raise Missing(f"{metric.definition.name}: {np.ravel(found[0].note)[0]}")
-    table = as_table([row for own in rows.values() for row in own], study.cells)
+    table = as_table([row for own in rows.values() for row in own.values()], study.cells)
     table.attrs = _record(study)
     return table
 

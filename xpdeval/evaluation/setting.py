@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -158,12 +157,10 @@ def _scales(
         name = names.get(key) or aliases.get(key)
         if name is None:
             raise ValueError(f"scales= names {key!r}, but the data has only {', '.join(names)}.")
-        if value == "fit":
+        if isinstance(value, str) and value == "fit":
             fitted.add(name)
-        elif isinstance(value, numbers.Real) and 0 < float(value) < math.inf:
-            given[name] = float(value)
         else:
-            raise ValueError(f'The scale of {key!r} must be a positive number or "fit": {value!r}.')
+            given[name] = _positive(key, value)
     # One length serves every axis that has none of its own.
     for dim in field.space[1:]:
         if dim not in given and dim not in fitted:
@@ -172,3 +169,11 @@ def _scales(
             elif field.space[0] in fitted:
                 fitted.add(dim)
     return given, frozenset(fitted)
+
+
+def _positive(key: str, scale: Any) -> float:
+    """A scale is often taken from the data, as ``u.std()`` is, and so comes as an array."""
+    number = np.asarray(scale)
+    if number.ndim or number.dtype.kind not in "iuf" or not 0 < number < np.inf:
+        raise ValueError(f'The scale of {key!r} must be a positive number or "fit": {scale!r}.')
+    return float(number)

@@ -15,7 +15,6 @@ from xpdeval.metrics.result import Missing, Result, Undefined
 from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.ledger import Entry, View, fold
 from xpdeval.metrics.stream.run import Run
-from xpdeval.numerics.engine import Outcome
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Candidate, Study
@@ -104,11 +103,6 @@ class Case:
         if any(Entry(self.view, name, comparison) not in run.sums for name in self.variables):
             raise Undefined(f"there is no {self.view} run")
         return run
-
-    @property
-    def outcomes(self) -> tuple[Outcome, ...]:
-        """How each member's run from the data's start went. Reading it leaves the row's status."""
-        return replace(self, view="main", usage=Usage()).run().outcomes
 
     def sum(self, comparison: Comparison, name: str) -> xr.DataArray:
         """One of a comparison's sums, over the fields in scope and the dims not in `by`."""

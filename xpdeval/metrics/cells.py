@@ -25,13 +25,15 @@ class Cells:
 
     @classmethod
     def of(cls, by: str | Iterable[str] | None, field: Field | None) -> Cells:
-        names = (by,) if isinstance(by, str) else None if by is None else tuple(dict.fromkeys(by))
+        if by is None:
+            by = field.ensemble if field else ()
+        names = [by] if isinstance(by, str) else list(by)
         if field is None:
             if names:
                 raise ValueError("by= names dims of the data, but no data was given.")
             return cls()
-        names = field.ensemble if names is None else names
-        return cls(field, tuple(own_dim(name, field, option="by") for name in names), names)
+        columns = {own_dim(name, field, option="by"): name for name in names}
+        return cls(field, tuple(columns), tuple(columns.values()))
 
     @property
     def _data(self) -> Field:

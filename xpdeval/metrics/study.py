@@ -187,12 +187,16 @@ class Study:
     def pacer(self) -> Run | None:
         """The run that stands for the true law, and so sets the floor and the horizon.
 
-        It is the truth's, else that of the candidate that follows the data best.
+        It is the truth's, else that of the candidate that follows the data best. On noisy data
+        a run that is nothing like the data gives way to the noise alone.
         """
         contenders = [self.true_candidate] if self.true_candidate else self.candidates
         runs = [self.run(c) for c in contenders if c.equation is not None]
         sound = [run for run in runs if run and run.misfit < np.inf]
-        return min(sound, key=lambda run: run.misfit, default=self.runs.get(_PERFECT))
+        perfect = self.runs.get(_PERFECT)
+        if perfect is not None:
+            sound = [run for run in sound if run.resembles_data]
+        return min(sound, key=lambda run: run.misfit, default=perfect)
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
         """Make one pass over the data for whichever of these have not been gathered yet."""
@@ -263,6 +267,7 @@ class Study:
                     companion=companion,
                 )
                 subjects.setdefault(candidate.key, subject)
-        if not self.equations and any(self.noise.values()) and self.probe.coherent:
-            subjects[_PERFECT] = Subject(self.field.evolving, floor=True)
+        if subjects and self.truth is None and any(self.noise.values()) and self.probe.coherent:
+            scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)
+            subjects[_PERFECT] = Subject(tuple(scored), floor=True)
         return subjects, fields

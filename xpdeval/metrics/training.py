@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.fields.coordinates import instant
+from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
 
 # In steps of the axis: slice(0, 0.3) must take in a time stored as 0.30000000000000004.
@@ -45,6 +46,8 @@ def training_part(train: Mapping[str, Any] | None, field: Field) -> Training:
     flags = {}
     for name, selection in train.items():
         dim = own_dim(name, field, option="train")
+        if dim in flags:
+            raise ValueError(f"train= names the dim {dim!r} twice, once as {name!r}.")
         flags[dim] = _selected(field, dim, selection)
         if not flags[dim].any():
             raise ValueError(f"train= selects nothing along {name!r}: {selection!r}.")
@@ -68,40 +71,57 @@ def own_dim(name: str, field: Field, *, option: str) -> str:
 
 
 def _selected(field: Field, dim: str, selection: Any) -> np.ndarray:
-    size = field.data.sizes[dim]
+    """A flag for each point of `dim`."""
     if isinstance(selection, tuple):
         raise ValueError(
             f"train= got the tuple {selection!r} for {dim}, which could be a range or single "
             "values. Use slice(start, stop) for a range, and a list for single values."
         )
+    flags = np.zeros(field.data.sizes[dim], bool)
+    try:
+        flags[_positions(field, dim, selection)] = True
+    except FieldError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"train= names a {dim} that the data lacks: {selection!r}. It takes labels, a "
+            f"slice(start, stop) of them for a range, or a True or False for each {dim}."
+        ) from error
+    return flags
+
+
+def _positions(field: Field, dim: str, selection: Any) -> np.ndarray:
     if dim in field.ensemble:
-        return np.isin(np.arange(size), _positions(field, dim, selection))
-    points = field.points(dim)
-    slack = _LABEL_TOLERANCE * np.diff(points).min() if size > 1 else 0.0
+        labels = field.data[dim]
+        return labels.copy(data=np.arange(labels.size)).sel({dim: selection}).values
+    points, own = field.points(dim), field.labels[dim]
+    slack = _LABEL_TOLERANCE * np.diff(points).min() if len(points) > 1 else 0.0
 
     def numbers(labels: Any) -> np.ndarray:
         return field.to_times(labels) if dim == "t" else np.atleast_1d(np.asarray(labels, float))
 
     if isinstance(selection, slice):
-        stop = selection.stop
-        if dim == "t" and isinstance(stop, str) and field.labels["t"].values.dtype.kind == "M":
+        # As in `.sel`, an open end is where the user's axis ends, whichever way that runs.
+        way = -1 if isinstance(own.order, slice) and own.order.step else 1
+        start, stop = (selection.start, selection.stop)[::way]
+        if isinstance(stop, str) and own.values.dtype.kind == "M":
             stop = _last_frame(field, stop)
-        ends = [None if end is None else numbers(end)[0] for end in (selection.start, stop)]
-        low, high = (
-            -np.inf if ends[0] is None else ends[0],
-            np.inf if ends[1] is None else ends[1],
+        low, high = sorted(
+            far if end is None else numbers(end)[0]
+            for end, far in ((start, -np.inf), (stop, np.inf))
         )
-        inside = np.flatnonzero(
-            (points >= min(low, high) - slack) & (points <= max(low, high) + slack)
-        )
-        return np.isin(np.arange(size), inside[:: selection.step])
-    near = np.abs(points[:, None] - numbers(selection)) <= slack
-    if not near.any(axis=0).all():
-        raise ValueError(
-            f"train= lists values of {dim} that the data does not have: {selection!r}. "
-            "For a range, use slice(start, stop)."
-        )
-    return near.any(axis=1)
+        inside = np.flatnonzero((points >= low - slack) & (points <= high + slack))
+        return inside[::way][:: selection.step]
+    if np.asarray(selection).dtype == bool:
+        mask = np.asarray(selection)
+        if mask.shape != own.values.shape:
+            raise IndexError(mask.shape)
+        return np.flatnonzero(mask[own.order][: len(points)])
+    wanted = numbers(selection)
+    nearest = pd.Index(points).get_indexer(wanted, method="nearest", tolerance=slack)
+    if (nearest < 0).any():
+        raise KeyError(wanted[nearest < 0])
+    return nearest
 
 
 def _last_frame(field: Field, text: str) -> Any:
@@ -111,11 +131,3 @@ def _last_frame(field: Field, text: str) -> Any:
     dates, zone = field.labels["t"].values, field.data["t"].attrs.get("time_zone")
     within = dates[dates <= instant(pd.Period(text).end_time, zone)]
     return within.max() if within.size else text
-
-
-def _positions(field: Field, dim: str, selection: Any) -> np.ndarray:
-    labels = field.data[dim]
-    try:
-        return labels.copy(data=np.arange(labels.size)).sel({dim: selection}).values
-    except (KeyError, IndexError, TypeError) as error:
-        raise ValueError(f"train= names a {dim} that the data lacks: {selection!r}.") from error

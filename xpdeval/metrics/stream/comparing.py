@@ -49,7 +49,9 @@ class Comparer:
         for index, tile in enumerate(self._tiles):
             reference = self._reference(variable, index)
             if main is None:
-                self._enter(page, "floor", tile, self._noisy(variable, tile, reference), floored)
+                pair = self._noisy(variable, tile, reference)
+                self._enter(page, "main", tile, pair, [TRACK])
+                self._enter(page, "floor", tile, pair, floored)
                 continue
             pair = self._pair(variable, tile, main[tile], reference)
             pair = self._enter(page, "main", tile, pair, comparisons)

@@ -67,7 +67,9 @@ def alike_chunks(fields: Sequence[Field]) -> list[Any]:
     leader = max(lazy, key=lambda array: array.npartitions)
     time = len(fields[0].ensemble)
     frame = math.prod(leader.shape[time + 1 :])
-    chunks = [*leader.chunks[: time + 1], *((size,) for size in leader.shape[time + 1 :])]
+    # Selecting from a chunked array can leave chunks that are empty.
+    chunks = [tuple(filter(None, sizes)) for sizes in leader.chunks[: time + 1]]
+    chunks += [(size,) for size in leader.shape[time + 1 :]]
     if any(len(sizes) > 1 for sizes in leader.chunks[time + 1 :]):
         # Joining chunks across space multiplies their size, so cut them along t instead.
         most = max(1, _MOST_POINTS_IN_A_TASK // (frame * math.prod(map(max, chunks[:time]))))

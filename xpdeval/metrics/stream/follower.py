@@ -91,7 +91,8 @@ def _started(
 def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) -> tuple[Engine, str]:
     from xpdeval.numerics.starts import start_from_data
 
-    equation, seed = subject.equation, plan.seed + block.members.start
+    # Every member gets the same draws, so its rows do not depend on which others share its lane.
+    equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
     assert equation is not None
     start = start_from_data(
         block.window, 0, equation, plan.grid, plan.noise, seed=seed, boundary=plan.boundary
@@ -100,7 +101,7 @@ def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) ->
     if perturbed is None and any(plan.rounding.values()):
         random = np.random.default_rng([seed, 2])
         perturbed = {
-            name: values + plan.rounding.get(name, 0.0) * random.standard_normal(values.shape)
+            name: values + plan.rounding.get(name, 0.0) * random.standard_normal(shape)
             for name, values in start.values.items()
         }
     span = float(plan.times[0]), float(plan.times[-1])

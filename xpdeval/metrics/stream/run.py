@@ -17,6 +17,10 @@ from xpdeval.numerics.engine import Outcome
 
 #: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
 PARTED = 0.3
+# Two unrelated fields of one size differ by about twice its variance, and never by over four times.
+_SATURATED = 4.0
+# A run whose variance is further than this factor from the data's says nothing of the true law's.
+_ALIKE = 2.0
 
 
 @dataclass(eq=False)
@@ -83,8 +87,19 @@ class Run:
         apart = self.track("failed", self.variables, "companion") > 0
         for variable in self.variables:
             squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
-            apart |= self.relative(squared, variable) > PARTED**2
+            # A run that has outgrown the data is wrong by far more than any such distance.
+            outgrown = self.relative(self.track("squared", [variable]), variable) / _SATURATED
+            apart |= self.relative(squared, variable) > PARTED**2 * np.maximum(outgrown, 1)
         return np.logical_or.accumulate(apart, axis=1)
+
+    @cached_property
+    def resembles_data(self) -> bool:
+        """Whether it varies about as much as the data does. It needs the floor view."""
+        sizes = (
+            [self.fluctuation(name, view).sum() for view in ("main", "floor")]
+            for name in self.variables
+        )
+        return all(max(pair) <= _ALIKE * min(pair) for pair in sizes)
 
     @cached_property
     def misfit(self) -> float:

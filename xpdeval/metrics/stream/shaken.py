@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -29,20 +30,8 @@ def start_planned(
     """An engine for the times in `span`, whose companion allows for the noise in given fields."""
     from xpdeval.simulation.run import start_run
 
-    def engine(window: Window | None, paired: bool) -> Engine:
-        return start_run(
-            equation,
-            plan.grid,
-            plan.boundary,
-            plan.solver,
-            start,
-            span[0],
-            horizon=span[1],
-            companion=paired,
-            companion_start=perturbed,
-            drive=window,
-        )
-
+    setting = (equation, plan.grid, plan.boundary, plan.solver, start, span[0])
+    engine = partial(start_run, *setting, horizon=span[1], companion_start=perturbed)
     noise = {
         name: plan.noise[name]
         for name in (equation.given if companion else ())
@@ -51,9 +40,9 @@ def start_planned(
         > _NOISE_THAT_MATTERS * np.fmax.reduce(np.abs(drive.values[name]), axis=None)
     }
     if not noise:
-        return engine(drive, companion)
-    shaken = engine(_shaken(drive, noise, plan.seed), True)
-    return _Shaken(engine(drive, False), shaken, noise, plan.seed)
+        return engine(drive=drive, companion=companion)
+    shaken = engine(drive=_shaken(drive, noise, plan.seed), companion=True)
+    return _Shaken(engine(drive=drive, companion=False), shaken, noise, plan.seed)
 
 
 @dataclass(eq=False)
