@@ -148,7 +148,10 @@ def _dictionary(text: str | None) -> list[str] | None:
         lines = (decoded(Path(text).read_bytes()) if os.path.isfile(text) else text).splitlines()
     except UnicodeError as error:
         raise ValueError(f"--dictionary {text}: {error}. Save the terms as plain text.") from None
-    return [term for line in lines for term in split(line.partition("#")[0])]
+    terms = [term for line in lines for term in split(line.partition("#")[0])]
+    if not terms:
+        raise ValueError(f"--dictionary {text} holds no term. List some, as in 'u,u*u_x,u_xx'.")
+    return terms
 
 
 def solving(arguments: Namespace) -> dict[str, Any]:

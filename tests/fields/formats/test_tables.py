@@ -218,3 +218,40 @@ def test_the_scratch_assay(shared):
     np.testing.assert_allclose(u, peer.density, rtol=1e-12)
     named = open_field(path, t="time_h", x="position_um", variable="density")
     xr.testing.assert_equal(named, u)
+
+
+def test_a_bracketed_number_is_not_read_as_positive(tmp_path):
+    (tmp_path / "a.csv").write_text("t,x,u\n0,0,1\n0,1,(2.5)\n1,0,3\n1,1,4\n")
+    with pytest.raises(FieldError, match=r"row 3.*\(2\.5\)"):
+        open_field(tmp_path / "a.csv")
+    (tmp_path / "a.csv").write_text("t,x,u\n0,0,1\n0,1,(2.5-1j)\n1,0,3\n1,1,4\n")
+    assert open_field(tmp_path / "a.csv").values[0, 1] == 2.5 - 1j
+
+
+def test_the_columns_of_a_wide_table_share_their_decimal_mark(tmp_path):
+    (tmp_path / "a.csv").write_text("t;0;1\n0;0.5;438.389\n1;0.25;120.500\n")
+    assert open_field(tmp_path / "a.csv").values.tolist() == [[0.5, 438.389], [0.25, 120.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "hours"),
+    [
+        ("x,Day 0,Day 2\n0,1,2\n5,3,4\n", 48),
+        ("Days,x,u\n0,0,1\n0,5,3\n2,0,2\n2,5,4\n", 48),
+        ("% Model,a.mph\n% X,u (1) @ t=0,u (1) @ t=2\n0,1,2\n5,3,4\n", 2),
+        ("|t|x|u|\n|---|---|--:|\n|0|0|1|\n|0|5|3|\n|2|0|2|\n|2|5|4|\n", 2),
+    ],
+    ids=["wide days", "long days", "COMSOL", "Markdown"],
+)
+def test_times_and_their_unit_in_headers(tmp_path, text, hours):
+    (tmp_path / "a.csv").write_text(text)
+    u = open_field(tmp_path / "a.csv", time_unit="h")
+    assert (u.t.values.tolist(), u.values.tolist()) == ([0, hours], [[1, 3], [2, 4]])
+    assert not u.x.attrs
+
+
+def test_times_of_day_past_midnight_are_refused(tmp_path):
+    rows = [f"{hour}:30:00,{x},{x}" for hour in (22, 23, 0, 1) for x in (0, 1)]
+    (tmp_path / "a.csv").write_text("\n".join(["time,x,u", *rows]))
+    with pytest.raises(FieldError, match=r"row 6.*midnight"):
+        open_field(tmp_path / "a.csv")

@@ -25,6 +25,7 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}\b.*|\d+:\d\d.*|.*\b[A-Z][a-z]{2,8}\b.*\d{4}.*")
+_MISREAD = re.compile(r"_|\([^jJ]*\)")
 _CLOCKS = (" %H:%M:%S.%f", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 
 
@@ -122,8 +123,9 @@ class Column:
                 values = np.where(self.cells == "", np.nan, self.cells).astype(dtype)
             except (TypeError, ValueError):
                 continue
-            # Python reads 1_2 as twelve.
-            return None if any("_" in str(cell) for cell in self.cells[:50]) else values
+            # Python reads 1_2 as twelve, and an accountant's negative (1.5) as positive.
+            cells = self.cells if dtype is complex else self.cells[:50]
+            return None if any(_MISREAD.search(str(cell)) for cell in cells) else values
         return None
 
     def numbers(self) -> tuple[np.ndarray, str]:

@@ -119,6 +119,8 @@ def _axes(spare: dict[str, Column], hints: Hints, chosen: Sequence[Column]) -> d
         if dates and values.dtype.kind == "m":
             values = spare.pop(dates[0]).times(hints.date_format)[0] + values
         column.require(~pd.isna(values))
+        if values.dtype.kind == "m":
+            _require_one_day(column, values)
         codes, levels = _levels(values)
         points = hints.points(axis, len(levels))
         axes[axis] = _Key(column, codes, levels if points is None else points, unit)
@@ -127,6 +129,15 @@ def _axes(spare: dict[str, Column], hints: Hints, chosen: Sequence[Column]) -> d
     if "t" not in axes and _repeats(list(axes.values())) is not None:
         raise FieldError(_no_axis("t", headers))
     return axes
+
+
+def _require_one_day(column: Column, values: np.ndarray) -> None:
+    """Times of day that run on past midnight would be sorted before the start."""
+    hours = pd.unique(values) / np.timedelta64(1, "h")
+    steps = np.diff(hours)
+    if (steps < 0).sum() == 1 and hours.max() < 24 and 24 + steps.min() < hours[0] - hours[-1]:
+        row = (values == pd.unique(values)[steps.argmin() + 1]).argmax()
+        column.refuse(row, "seems to be past midnight. Add a column of dates, or sort the rows")
 
 
 def _no_axis(axis: str, headers: Sequence[str] | Mapping[str, Column]) -> str:

@@ -45,6 +45,12 @@ def split_unit(header: str) -> tuple[str, str]:
     return header, ""
 
 
+def unit_of(header: str) -> str:
+    """The unit that is written with a name, or that a name such as "Day" is."""
+    name, unit = split_unit(header)
+    return unit or name.lower() * (name.lower() in _TIME_UNITS)
+
+
 def _plain_axis(name: str) -> tuple[str, int] | None:
     key = squeezed(name)
     if name in ("t", "x", "y", "z") or key == "time":

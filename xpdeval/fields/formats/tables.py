@@ -17,7 +17,7 @@ from xpdeval.fields.formats.cells import Row, Rows, sheets, text_rows
 from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.long_form import from_long
-from xpdeval.fields.formats.names import axis_of, listed, split_unit, squeezed
+from xpdeval.fields.formats.names import axis_of, listed, squeezed, unit_of
 from xpdeval.fields.formats.wide_form import lengthened
 
 _SEARCHED_ROWS = 500
@@ -84,7 +84,7 @@ def _column(
     label: Any, cells: np.ndarray, lines: np.ndarray, decimal: str | None, **options: Any
 ) -> Column:
     header = str(label).strip()
-    unit = options.pop("unit", "") or split_unit(header)[1]
+    unit = options.pop("unit", "") or unit_of(header)
     return Column(header, cells, lines, unit, decimal, **options)
 
 
@@ -115,7 +115,7 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
             grid[:, i],
             lines,
             decimal,
-            unit=str(units[i]).strip("()[]"),
+            unit=str(units[i]).strip("()[]").strip(":-–"),
             point_likely=point_likely,
         )
         for i in used

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.columns import Column, is_value
+from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
 from xpdeval.fields.formats.hints import Hints
-from xpdeval.fields.formats.names import axis_of, find, split_unit
+from xpdeval.fields.formats.names import axis_of, find, split_unit, unit_of
 
-_PREFIXED = re.compile(r"(?:\w+\s*[(@]\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?")
+_PREFIXED = re.compile(
+    r"(?:[^@]+@\s*|\w+\s*\(\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?"
+)
 _TIME_UNIT = re.compile(r"[mµμn]?s|sec|min|h|hrs?|hours?|d|days?")
 
 
@@ -52,7 +54,10 @@ def lengthened(
     points, unit = hints.points(across, len(spread)), ""
     if points is None:
         points, unit = header.times(hints.date_format) if across == "t" else header.numbers()
-    values = [columns[i].numbers() for i in spread]
+    # These columns hold one quantity, so the decimal mark that one of them proves is that of all.
+    cells = np.column_stack([columns[i].cells[:50].astype(object) for i in spread[:400]])
+    decimal = key.decimal or decimal_mark(cells.ravel())
+    values = [replace(columns[i], decimal=decimal).numbers() for i in spread]
     lines = np.repeat(key.lines, len(spread))
     long = [
         replace(
@@ -73,12 +78,12 @@ def lengthened(
 
 
 def _position(label: Any) -> tuple[str | None, Any] | None:
-    """A header such as 0.5, "12 h" or "x=0.5", as the axis that it names and the value."""
+    """A header such as 0.5, "Day 3" or "x=0.5", as the axis that it names and the value."""
     if label != "" and is_value(label):
         return None, label
     match = _PREFIXED.fullmatch(str(label)[:80])
     if match and (axis := axis_of(match[1])) and is_value(match[2].strip()):
-        return axis, match[2].strip()
+        return axis, f"{match[2].strip()} {unit_of(match[1])}".strip()
     return None
 
 
