@@ -175,12 +175,18 @@ def compare(
             )
         rows = rows[keys.isin(wanted).any(axis=1)]
     several = rows.variable.nunique() > 1
-    cells: dict[tuple[str, str], dict[str, Finding]] = {}
+    # Grouped by metric, so that a label which the first candidate lacks is not put last.
+    groups: dict[tuple[str, ...], dict[str, dict[str, Finding]]] = {}
     for finding in (finding for own in findings(rows).values() for finding in own):
         within = [finding.variable] * several + [f"{finding.scenario} {finding.case}".strip()]
         label = finding.label + (f" ({text})" if (text := ", ".join(filter(None, within))) else "")
-        cells.setdefault((finding.question, label), {})[finding.candidate] = finding
-    lines = [_line(*key, [own.get(name) for name in names]) for key, own in cells.items()]
+        group = (finding.question, finding.scenario, finding.case, finding.metric)
+        groups.setdefault(group, {}).setdefault(label, {})[finding.candidate] = finding
+    lines = [
+        _line(question, label, [cells.get(name) for name in names])
+        for (question, *_), labels in groups.items()
+        for label, cells in labels.items()
+    ]
     return Comparison(names, tuple(sorted(lines, key=lambda line: line.question)), digits)
 
 

@@ -114,7 +114,7 @@ def _of_patterns(scene: Scene) -> Iterator[_Draft]:
         "Patterns",
         "The frames are no trajectory, so each equation grows its own pattern from noise, on a "
         "periodic box that is repeated to fill the frame. Compare their kind and size, not their "
-        "places. Where the data's contrast is arbitrary, each takes that of the frame above it.",
+        "places. Where the data's contrast is arbitrary, each takes that of the data.",
         partial(solutions, scene),
     )
     caption = "The mean over the frames. The data's includes its noise."

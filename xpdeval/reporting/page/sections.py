@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
 
 from xpdeval._text import counted, listed, number, one_line
-from xpdeval.evaluation.judging.findings import findings, tidy
+from xpdeval.evaluation.judging.findings import Finding, findings, tidy
 from xpdeval.metrics.registry import QUESTIONS
 from xpdeval.metrics.study import Study
 from xpdeval.reporting.comparison import compare
@@ -29,9 +28,9 @@ _MOST_ROWS_ATTACHED = 50_000
 _MOST_OMISSIONS = 60
 _PIXELS_AN_INCH = 96
 _OUTCOMES = {
-    "pass": "passes",
-    "warn": "has a warning on",
     "fail": "fails",
+    "warn": "has a warning on",
+    "pass": "passes",
     "untested": "is untested on",
 }
 _KINDS = {"ic": "other starts", "bc": "other walls", "horizon": "horizons"}
@@ -98,8 +97,21 @@ def _verdict(dossier: Dossier) -> Markup:
         tag("p.lead", _lead(dossier, grades)),
         tag("table.scorecard", head, tag("tbody", rows)),
         truth and tag("div.truth", truth),
+        _units(study),
         id="verdict",
     )
+
+
+def _units(study: Study) -> Markup | None:
+    """A law in other units than the data's fails for that alone, and the plots may convert them."""
+    field = study.field
+    if field is None or study.scales or study.fitted or not study.equations:
+        return None
+    units = {name: field.data[name].attrs.get("units") for name in (*field.space, "t")}
+    if not (stated := [f"{name} in {unit}" for name, unit in units.items() if unit]):
+        return None
+    text = f"The equations are read in the data's units: {listed(stated)}. scales= gives others."
+    return tag("p.key", text)
 
 
 def _lead(dossier: Dossier, grades: Any) -> list[Any]:
@@ -167,14 +179,16 @@ def _scores(dossier: Dossier, question: str) -> Markup | None:
         return None
     places = {name: place for place, name in enumerate(dossier.ranking.candidate)}
     wide = compare(table.sort_values("candidate", key=lambda c: c.map(places), kind="stable"))
-    key = "Bold: best, within uncertainty. Expected: what the true law would score here."
+    key = ["Bold: best, within uncertainty."] * any(any(line.best) for line in wide.lines)
+    if any(not math.isnan(line.expected) for line in wide.lines):
+        key.append("Expected: what the true law would score here.")
     if dossier.study.by:
-        key += f" Values are means over {listed(dossier.study.cells.columns)}."
+        key.append(f"Values are means over {listed(dossier.study.cells.columns)}.")
     return tag(
         "details",
         tag("summary", counted(len(wide.lines), "score")),
         tag("div.scroll", Markup(wide.to_html(questions=False)), tabindex=0),
-        tag("p.key", key),
+        tag("p.key", " ".join(key)),
         **({"open": ""} if len(wide.lines) <= _MOST_OPEN_LINES else {}),
     )
 
@@ -184,24 +198,36 @@ def _figure(count: int, exhibit: Exhibit) -> Markup:
     source = embedded(exhibit.svg, "image/svg+xml")
     image = tag("img", src=source, alt=exhibit.title, width=width, height=height)
     heading = tag("strong", f"Figure {count}. {exhibit.title}. ")
-    return tag("figure", image, tag("figcaption", heading, exhibit.caption))
+    return tag(
+        "figure", tag("div.scroll", image, tabindex=0), tag("figcaption", heading, exhibit.caption)
+    )
 
 
 def _skipped(dossier: Dossier) -> Markup:
-    groups: dict[tuple[str, str], tuple[Counter[str], Counter[str]]] = {}
+    groups: dict[tuple[str, str], list[Finding]] = {}
     for found in (f for own in findings(tidy(dossier.table)).values() for f in own if not f.ok):
-        metrics, names = groups.setdefault((found.status, found.note), (Counter(), Counter()))
-        metrics[found.metric + f" ({found.case})" * bool(found.case)] += 1
-        names[found.candidate] += 1
+        groups.setdefault((found.status, found.note), []).append(found)
     items = [tag("li", tag("strong", what), ": ", _sentence(why)) for what, why in dossier.omitted]
-    for (status, note), (metrics, names) in list(groups.items())[:_MOST_OMISSIONS]:
-        whose = f" of {listed(list(names))}" * (len(names) < len(dossier.study.candidates))
-        what = tag("strong", ", ".join(metrics))
+    for (status, note), group in list(groups.items())[:_MOST_OMISSIONS]:
+        names = list(dict.fromkeys(found.candidate for found in group))
+        whose = f" of {listed(names)}" * (len(names) < len(dossier.study.candidates))
+        what = tag("strong", _by_case(group))
         items.append(tag("li", what, whose, " ", tag("span.status", status), " ", _sentence(note)))
     if len(groups) > _MOST_OMISSIONS:
         items.append(tag("li", f"{len(groups) - _MOST_OMISSIONS} more are in the full table."))
     body = tag("ul.skipped", items) if items else tag("p", "Nothing: every score asked for stands.")
     return tag("section", tag("h2", "What was skipped or cannot be trusted"), body, id="skipped")
+
+
+def _by_case(group: Sequence[Finding]) -> str:
+    """As in "nmse, nmae; nmse (fourier, gaussian)"."""
+    cases: dict[str, list[str]] = {}
+    for case in dict.fromkeys(found.case for found in group):
+        metrics = ", ".join(dict.fromkeys(found.metric for found in group if found.case == case))
+        cases.setdefault(metrics, []).append(case or "the data")
+    return "; ".join(
+        metrics + f" ({', '.join(own)})" * (own != ["the data"]) for metrics, own in cases.items()
+    )
 
 
 def _reproduce(dossier: Dossier) -> Markup:
@@ -229,13 +255,13 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
         for dim in field.ensemble:
             yield one_line(dim), counted(field.data.sizes[dim], "member")
         for along in (ruler(field, dim) for dim in ("t", *field.space)):
-            ends = " to ".join(number(point, 6) for point in along.points[[0, -1]])
-            yield along.label, f"{counted(len(along.points), 'point')} from {ends}"
+            first, last = (number(point, 6) for point in along.points[[0, -1]])
+            span = f"from {first} to {last}" if len(along.points) > 1 else f"at {first}"
+            yield along.label, f"{counted(len(along.points), 'point')} {span}"
         if math.isfinite(probe.missing) and probe.missing > 0:
             yield "Missing", f"about {100 * probe.missing:.2g}% of the points"
-        if history := field.data.attrs.get("history") or field.data[field.variables[0]].attrs.get(
-            "history"
-        ):
+        attrs = field.data[field.variables[0]].attrs | field.data.attrs
+        if history := attrs.get("history"):
             yield "Preparation", "; ".join(str(history).splitlines())
         yield "SHA-256", reproduction.checksum(field)
         walls = "; ".join(filter(None, [str(study.boundary), study.boundary.note]))

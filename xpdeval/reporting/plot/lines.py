@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from xpdeval.reporting.plot.canvas import FAINT, INK, dress, legend, panels, remark, whole, wrapped
 from xpdeval.reporting.plot.pictures import chosen_frames, wavenumber_ruler
 from xpdeval.reporting.plot.reel import Film
-from xpdeval.reporting.plot.rulers import quantity, ruler, with_unit
+from xpdeval.reporting.plot.rulers import quantity, ruler, squared, with_unit
 from xpdeval.reporting.plot.scene import Scene
 
 #: Up to this many frames in 1-D, curves say more than a heatmap does.
@@ -75,10 +75,13 @@ def rollout(scene: Scene, ax: Any = None) -> Axes:
         style = _style(scene, film, len(error))
         late = time.points >= scene.horizon(film)
         (line,) = ax.plot(time.points, np.where(late, np.nan, error), **style)
-        ax.plot(time.points[late], error[late], **style, alpha=0.3)
+        pale = late | np.r_[late[1:], False]
+        ax.plot(time.points[pale], error[pale], **style, alpha=0.3)
         entries.append((line, f"{film.name} ({film.remark})" if film.remark else film.name))
         peak, parted = max(peak, np.nanmax(error, initial=0)), parted or bool(late.any())
-    if peak > 0:
+    if 0 < peak < 10 * ax.dataLim.ymin:
+        ax.set_ylim(bottom=0)
+    elif peak > 0:
         ax.set_yscale("log")
         ax.set_ylim(top=min(2 * peak, 30) if ax.get_ylim()[0] < 10 else None)
     else:
@@ -100,7 +103,7 @@ def spectra(scene: Scene, ax: Any = None) -> Axes | Figure:
             track = film.tracks.get(name)
             failed = film.remark.startswith("diverged")
             if failed or track is None or not track.frames or len(track.wavenumbers) < 2:
-                why = film.remark if failed else "none"
+                why = film.remark or "none"
                 entries.append((Line2D([], [], linestyle=""), f"{film.name} ({why})"))
                 continue
             k = wavenumber_ruler(scene, track.wavenumbers)
@@ -122,7 +125,9 @@ def spectra(scene: Scene, ax: Any = None) -> Axes | Figure:
             one.xaxis.set_minor_formatter(NullFormatter())
         shown, unit = quantity(reel.study.field, name)
         per = reel.space[0].unit
-        up = with_unit(f"power density of {shown}", f"({unit})² {per}" if unit and per else "")
+        up = with_unit(
+            f"power density of {shown}", f"{squared(unit)} {per}" if unit and per else ""
+        )
         dress(one, wavenumber_ruler(scene, np.ones(1)).label, up, reel.where)
         one.grid(alpha=0.2)
         legend(one, entries)

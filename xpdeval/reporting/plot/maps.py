@@ -14,6 +14,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patheffects import withStroke
 
+from xpdeval._text import number
 from xpdeval.reporting.plot.canvas import INK, PLAIN, dress, panels, remark, whole, wrapped
 from xpdeval.reporting.plot.rulers import Ruler
 
@@ -165,20 +166,24 @@ def _panel(ax: Axes, panel: Panel, group: Group) -> Any:
     ax.set_aspect("equal" if to_scale else "auto")
     ax.set_xlim(across[0], across[-1])
     ax.set_ylim((up[-1], up[0]) if panel.up.downward else (up[0], up[-1]))
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
     if panel.values is not None and panel.horizon < across[-1]:
         ax.axvline(panel.horizon, color=INK, ls=":", lw=1.2, path_effects=_HALO, gid="horizon")
-        words: dict[str, Any] = {
-            "rotation": 90,
-            "ha": "right",
-            "va": "top",
-            "size": "small",
-            "color": INK,
-        }
+        words: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "top", "size": "small"}
         ax.text(panel.horizon, 0.98, "horizon", transform=ax.get_xaxis_transform(), **words)
         ax.texts[-1].set_path_effects(_HALO)
-    remark(ax, panel.remark, middle=panel.values is None)
+    remark(ax, panel.remark or _off_scale(values, group), middle=panel.values is None)
     return image
+
+
+def _off_scale(values: np.ndarray, group: Group) -> str:
+    """What a panel of one saturated colour holds."""
+    known, (low, high) = values[np.isfinite(values)], group.colours.get_clim()
+    if not known.size or isinstance(group.colours.norm, LogNorm):
+        return ""
+    margin = 0.05 * (high - low)
+    outside = known.max() < low - margin or known.min() > high + margin
+    return f"off the scale, at about {number(np.median(known), 2)}" * bool(outside)
 
 
 def bounded(values: np.ndarray, group: Group) -> np.ndarray:

@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from xpdeval.reporting.plot import maps
 from xpdeval.reporting.plot.maps import Group, Panel, folded, scale
 from xpdeval.reporting.plot.reel import Film
-from xpdeval.reporting.plot.rulers import Ruler, quantity, with_unit
+from xpdeval.reporting.plot.rulers import Ruler, quantity, squared, with_unit
 from xpdeval.reporting.plot.scene import Scene
 
 _FRAMES = 4
+_Ends = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,8 @@ def cases(scenes: Sequence[Scene], ax: Any = None, *, with_rollout: bool = False
                 stacks = [replace(s, curve=c) for s, c in zip(stacks, curves, strict=True)]
             flat = len(reel.space) == 1
             line = [_in_time(scene, s) if flat else _frame(scene, s, -1, s.name) for s in stacks]
-            label = side if flat else f"{side}, {reel.time.reading(reel.time.points[-1])}"
+            last = reel.time.reading(reel.time.points[-1])
+            label = side if flat or with_rollout else f"{side}, {last}"
             lines = folded([replace(panel, side=label) for panel in line])
             colours = _field_scale(scene, name, [panel.values for panel in line], stacks)
             groups.append(Group(lines, colours, with_unit(*reel.named(name)), not flat, "rollout"))
@@ -68,17 +70,17 @@ def errors(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
         sound = [s.values for s in stacks if not s.remark] or [s.values for s in stacks]
         shown, unit = quantity(scene.reel.study.field, name)
         label = with_unit(f"|error of {shown}|", unit)
-        groups.append(_arranged(scene, stacks, scale(sound, "size", cap), label, at, first=1))
+        groups.append(_arranged(scene, stacks, scale(sound, "size", cap), label, at, skip=(1, 0)))
     return maps.draw(groups, ax, scene.reel.where)[0]
 
 
 def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
     scene.need_trajectory()
     reel, found, reasons = scene.reel, {}, {}
-    for candidate in scene.shown:
-        if candidate.equation is None:
-            reasons[candidate.name] = "a predicted field has no residual"
-            continue
+    films = [film for film in scene.films if film.candidate and film.candidate.equation]
+    if not films:
+        raise ValueError("This plot needs an equation: a predicted field has no residual.")
+    for candidate in (c for c in scene.shown if c.equation is not None):
         try:
             found[candidate.name] = scene.residuals(candidate)
         except (ValueError, ArithmeticError) as error:
@@ -86,7 +88,7 @@ def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
     groups = []
     for name in reel.variables:
         stacks = []
-        for film in scene.films:
+        for film in films:
             values = found.get(film.name, {}).get(name)
             why = reasons.get(film.name, "" if values is not None else f"has no law for {name}")
             stacks.append(_Stack(film.name, values, why, curve=_rollout(scene, film, name)))
@@ -97,13 +99,12 @@ def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
         per = reel.time.unit.partition(" since")[0]
         unit = f"{unit} per {per}" if unit and per and orders == {1} else ""
         sound = [found[f.name].get(name) for f in scene.films if f.name in found and not f.remark]
-        # One-sided differences make the points at a wall far rougher than the rest.
+        # One-sided differences make the ends in time and space far rougher than the rest.
         inner = (..., *(slice(2, -2) if len(r.points) > 8 else slice(None) for r in reel.space))
         sizes = sound or [stack.values for stack in stacks]
         colours = scale([values[inner] for values in sizes if values is not None], "size")
-        groups.append(
-            _arranged(scene, stacks, colours, with_unit(f"|residual of {shown}|", unit), at)
-        )
+        label = with_unit(f"|residual of {shown}|", unit)
+        groups.append(_arranged(scene, stacks, colours, label, at, skip=(1, 1)))
     return maps.draw(groups, ax, reel.where)[0]
 
 
@@ -131,7 +132,7 @@ def fourier_error(scene: Scene, ax: Any = None, k_max: float | None = None) -> F
             for panel, s in zip(line, stacks, strict=True)
         ]
         shown, unit = quantity(reel.study.field, name)
-        label = with_unit(f"squared error of {shown}", unit and f"({unit})²")
+        label = with_unit(f"squared error of {shown}", squared(unit))
         groups.append(Group(folded(line), colours, label))
     return maps.draw(groups, ax, reel.where)[0]
 
@@ -184,9 +185,9 @@ def _rollout(scene: Scene, film: Film, variable: str) -> np.ndarray | None:
     """The running mean of each frame's squared L2 error, as the paper draws it."""
     if variable not in film.tracks:
         return None
-    squared = np.array(film.tracks[variable].squared) * np.sum(scene.reel.study.grid.weights)
-    gaps = np.isnan(squared) & (not film.remark)
-    means = np.cumsum(np.where(gaps, 0, squared)) / np.maximum(np.cumsum(~gaps), 1)
+    sizes = np.array(film.tracks[variable].squared) * np.sum(scene.reel.study.grid.weights)
+    gaps = np.isnan(sizes) & (not film.remark)
+    means = np.cumsum(np.where(gaps, 0, sizes)) / np.maximum(np.cumsum(~gaps), 1)
     return means[scene.reel.kept]
 
 
@@ -205,12 +206,12 @@ def _field_scale(scene: Scene, variable: str, shown: list[Any], stacks: list[_St
 
 
 def _arranged(
-    scene: Scene, stacks: Sequence[_Stack], colours: Any, label: str, at: Any, first: int = 0
+    scene: Scene, stacks: Sequence[_Stack], colours: Any, label: str, at: Any, skip: _Ends = (0, 0)
 ) -> Group:
     time = scene.reel.time
     if len(scene.reel.space) == 1:
         return Group(folded([_in_time(scene, s) for s in stacks]), colours, label, False, "rollout")
-    frames = chosen_frames(scene, at, _FRAMES, first)
+    frames = chosen_frames(scene, at, _FRAMES, skip)
     if len(frames) == 1:
         when = time.reading(time.points[frames[0]])
         line = [replace(_frame(scene, s, frames[0], s.name), side=when) for s in stacks]
@@ -228,12 +229,15 @@ def _arranged(
     return Group(lines, colours, label, to_scale=True)
 
 
-def chosen_frames(scene: Scene, at: Any, count: int, first: int = 0) -> list[int]:
-    """The kept frames nearest to the times `at`, or `count` that are evenly spread."""
+def chosen_frames(scene: Scene, at: Any, count: int, skip: _Ends = (0, 0)) -> list[int]:
+    """The kept frames nearest to the times `at`, or `count` that are evenly spread.
+
+    `skip` leaves out the first and the last frame, as long as another remains.
+    """
     points = scene.reel.time.points
     if at is None:
-        spread = np.linspace(0, len(points) - 1, count + first).round().astype(int)
-        return np.unique(spread[first:]).tolist()
+        spread = np.unique(np.linspace(0, len(points) - 1, count + sum(skip)).round().astype(int))
+        return spread[skip[0] : len(spread) - skip[1]].tolist() or spread.tolist()
     times = scene.reel.study.field.to_times(at)
     edges = scene.reel.time.edges
     if not times.size or not np.all((times >= edges[0]) & (times <= edges[-1])):
@@ -249,6 +253,7 @@ def _in_time(scene: Scene, stack: _Stack) -> Panel:
 def _frame(scene: Scene, stack: _Stack, frame: int, title: str) -> Panel:
     values = None if stack.values is None else stack.values[frame]
     late = scene.reel.time.points[frame] >= stack.horizon
-    words = stack.remark if values is None or late or not np.isfinite(values).any() else ""
+    spoilt = values is None or late or not np.isfinite(values).any()
+    words = stack.remark if spoilt or scene.reel.study.no_trajectory else ""
     x, y = scene.reel.space
     return Panel(title, x, y, values, words or "past the horizon" * bool(late))

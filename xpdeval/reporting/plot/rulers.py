@@ -48,6 +48,10 @@ def with_unit(name: str, unit: str) -> str:
     return one_line(f"{name} ({unit})" if unit else name)
 
 
+def squared(unit: str) -> str:
+    return unit and (f"{unit}²" if unit.isalpha() else f"({unit})²")
+
+
 def ruler(field: Field, dim: str) -> Ruler:
     attrs, points = field.data[dim].attrs, field.points(dim)
     name = field.labels[dim].name if dim in field.labels else dim
@@ -60,6 +64,7 @@ def ruler(field: Field, dim: str) -> Ruler:
     elif dim != "t" and unit == "m":
         reach = max(np.abs(field.points(other)).max() for other in field.space)
         factor, unit = next(((f, u) for below, f, u in _LENGTHS if reach < below), (1.0, "m"))
+    unit = "µm" if unit == "um" else unit
     return Ruler(name, unit, points * factor, factor, attrs.get("positive") == "down")
 
 

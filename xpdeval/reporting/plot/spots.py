@@ -22,12 +22,20 @@ def film_patterns(reel: Reel, film: Film, data: Film) -> None:
     except (Undefined, Unresolved, *SOLVER_FAILURES) as error:
         film.tracks, film.remark = {}, str(error)
         return
+    x = reel.study.grid.axes[0]
     if failure := found.ensemble.failure:
         film.remark = failure.status
+    elif not 0.02 * x.step < _step(found) < np.ptp(x.points):
+        film.remark = "its pattern is out of scale with the frame: pass scales="
     for name, track in film.tracks.items():
         for frame, seen in zip(reel.kept, data.tracks[name].values, strict=True):
             track.values.append(_picture(reel, found, name, frame, seen))
         _add_spectra(track, case, found, name, reel.member)
+
+
+def _step(found: Match) -> float:
+    """Of the runs' grid, in the data's units."""
+    return found.ensemble.grid.axes[0].step * found.length
 
 
 @np.errstate(all="ignore")
@@ -38,8 +46,7 @@ def _picture(reel: Reel, found: Match, variable: str, frame: int, seen: np.ndarr
     box = found.ensemble.frames[variable][0, found.steps[frame]]
     if not np.isfinite(box).all() or not np.isfinite(seen).any():
         return np.full(seen.shape, np.nan)
-    step = found.ensemble.grid.axes[0].step * found.length
-    places = np.meshgrid(*(r.points / r.factor / step for r in reel.space), indexing="ij")
+    places = np.meshgrid(*(r.points / r.factor / _step(found) for r in reel.space), indexing="ij")
     plane = box[(slice(None),) * len(places) + (0,) * (box.ndim - len(places))]
     plane = np.abs(plane) if np.iscomplexobj(plane) else plane
     picture = map_coordinates(plane, places, mode="grid-wrap")
