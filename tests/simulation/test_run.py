@@ -53,6 +53,37 @@ def test_blow_up_at_a_point_is_not_mistaken_for_a_shock(text, time):
     assert (outcome.status, outcome.time) == ("diverged", pytest.approx(time, rel=1e-3))
 
 
+@pytest.mark.parametrize(
+    ("text", "time"), [("u_t = u^3 - u_x", 0.5), ("u_t = u^2 - 0.5*u", 2 * np.log(2))]
+)
+def test_a_certain_blow_up_is_timed_without_being_followed_to_the_end(text, time):
+    engine = started(text, SINE)
+    times = np.array([0, 0.9 * time, 0.998 * time, 2])
+    values = engine.advance(times).values["u"][0]
+    assert engine.outcomes[0].status == "diverged"
+    assert engine.outcomes[0].time == pytest.approx(time, rel=2e-5)
+    assert np.isfinite(values).all(axis=1).tolist() == [True, True, True, False]
+    assert engine.evaluations < 450
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [("u_t = u^2 - 1e-6*u^3", 1e6), ("u_t = u^2*(1 - tanh(u/1e5)*2)", 54930.6144)],
+)
+def test_growth_that_stops_late_is_no_blow_up(text, level):
+    values, (outcome,) = ran(text, 1 + 0 * X, times=np.array([0, 1.01]))
+    assert outcome.status == "ok"
+    np.testing.assert_allclose(values[0, -1], level, rtol=1e-6)
+
+
+def test_a_shock_in_the_slope_is_unresolved_and_then_near_the_viscosity_solution():
+    values, (outcome,) = ran("u_t = u_x^2", SINE, times=np.array([0, 1.5]))
+    assert (outcome.status, outcome.time) == ("unresolved", pytest.approx(0.5, abs=0.02))
+    feet = np.linspace(-8, 14, 4001)[:, None]
+    hopf_lax = (np.sin(feet) - (X - feet) ** 2 / 6).max(axis=0)
+    np.testing.assert_allclose(values[0, -1], hopf_lax, atol=0.05)
+
+
 def test_exponential_growth_is_no_blow_up():
     values, (outcome,) = ran("u_t = 30*u + 1e-60*u^2", SINE)
     assert outcome.status == "ok"

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from xpdeval.numerics.spectral import resolution
+from xpdeval.numerics.spectral import resolution, runaway
 from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.budget import Budget, refinement
 from xpdeval.numerics.spectral.problem import Problem
@@ -32,6 +32,7 @@ _COMPANION_GAIN = 3.0
 _COMPANION_SLACK = 30.0
 _HELD_COEFFICIENTS = 2**19
 _RESERVE = 100.0
+_LOOSEST_CLIMB = 1e-5
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,12 @@ class Plan:
 
 
 class Halt(NamedTuple):
-    """Why a batch stopped stepping, and the rows at fault."""
+    """Why a batch stopped stepping, and the rows at fault; `ends` foresees each row's blow-up."""
 
     cause: Literal["review", "spill", "blow-up", "budget"]
     rows: np.ndarray | None = None
     trial: np.ndarray | None = None
+    ends: np.ndarray | None = None
 
 
 class Batch:
@@ -72,7 +74,10 @@ class Batch:
         self._lenient = plan.finest is None
         self._review_at = 8
         self._needs: list[tuple[int, ...]] = []
-        self._errors = np.ones(stepper.problem.rows)
+        self._errors = np.ones(problem.rows)
+        self._climbs = [runaway.Climb()] * problem.rows
+        adapts = plan.finest is not None and stepper.estimates_error
+        self._foresees = adapts and runaway.can_foresee(problem)
         self._weigh()
 
     @property
@@ -113,6 +118,15 @@ class Batch:
             stepper.accept(state, worst)
         return stacks, None
 
+    def foreseen(self, due: float) -> Halt | None:
+        """The rows that are certain to blow up before the next frame is `due`, if any."""
+        if not self._foresees:
+            return None
+        state, time = self.stepper.state, self.stepper.time
+        self._climbs = runaway.followed(self._climbs, self.problem, state, time, self.scales.first)
+        ends = np.array([climb.end for climb in self._climbs])
+        return Halt("blow-up", ends < due, ends=ends) if ends.min() < due else None
+
     def review(self) -> Halt | None:
         """Keep the scales, the modes and the frozen coefficients up with the solution."""
         stepper, problem = self.stepper, self.problem
@@ -150,6 +164,8 @@ class Batch:
         if not self._lenient and (
             exhausted or resolution.is_kinked(problem.basis, power, self.plan.data)
         ):
+            if problem.splitting.shocks_in_slopes:
+                return False
             self._lenient = True
             self._weigh()
         elif exhausted:
@@ -168,8 +184,11 @@ class Batch:
         self._weigh()
 
     def restart(self) -> None:
-        """Forget the tiny steps and the cost that members who have left brought about."""
+        """Forget the modes, tiny steps and cost that members who have left brought about."""
         self.budget.forgive()
+        if self.plan.finest is not None and self.problem.splitting.fluxes:
+            self._needs = [(0,) * len(self.plan.finest)] * _REVIEWS_BEFORE_SHRINKING
+            self._review_modes()
         self.stepper.restart()
 
     def selected(self, rows: np.ndarray) -> Batch:
@@ -181,7 +200,7 @@ class Batch:
         problem = replace(self.problem, members=members)
         batch.stepper.change(problem, lambda states: states.take(rows, axis=-2))
         batch.scales, batch.watched = self.scales.selected(rows), self.watched[rows]
-        batch._errors = np.ones(len(rows))
+        batch._errors, batch._climbs = np.ones(len(rows)), [self._climbs[row] for row in rows]
         batch._weigh()
         return batch
 
@@ -195,11 +214,16 @@ class Batch:
         self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
         self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
 
-    def _slack(self) -> float:
-        """The tolerances keep digits in reserve, which a run refined far past its data spends."""
+    def _slack(self) -> np.ndarray | float:
+        """The tolerances keep digits in reserve, which a run refined far past its data spends.
+
+        Towards a blow-up, new errors need be no smaller than the old ones have become.
+        """
         if self.plan.finest is None:
             return 1.0
-        return min(refinement(self.problem.basis, self.plan.data) ** 3, _RESERVE)
+        spent = min(refinement(self.problem.basis, self.plan.data) ** 3, _RESERVE)
+        most = max(1.0, _LOOSEST_CLIMB / self.plan.step_tolerance)
+        return np.maximum(spent, [min(climb.amplification, most) for climb in self._climbs])
 
     def _alarm(self, state: np.ndarray) -> Halt:
         heights = squared_norms(state / self.scales.ceilings(self.plan.ceiling)[..., None])

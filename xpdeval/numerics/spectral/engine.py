@@ -122,7 +122,10 @@ class SpectralEngine:
                 frames = values[:, :, done : done + len(states)]
                 sample_into(frames, rows, batch.problem.basis, states)
                 filled[rows] = done = done + len(states)
-            following = self._supervisor.respond(self._job, batch, halt) if halt else [batch]
+            following = [batch]
+            if halt is not None:
+                halt = batch.foreseen(times[done]) or halt
+                following = self._supervisor.respond(self._job, batch, halt)
             waiting += [(successor, done) for successor in following]
         for row in np.flatnonzero(filled < len(times)):
             values[:, row, filled[row] :] = np.nan

@@ -110,11 +110,13 @@ class Problem:
             rates += self.shift * state
         return rates
 
-    def pointwise(self, state: np.ndarray, time: float) -> dict[Any, Any]:
-        """The values on the grid of everything that the equation's own rest is made of."""
+    def pointwise(
+        self, state: np.ndarray, time: float, expressions: tuple[Sum, ...] | None = None
+    ) -> dict[Any, Any]:
+        """The values on the grid of all that these expressions, or else the rest, are made of."""
         values = _coordinates(self.basis, self.points) | {Coordinate(TIME): self.t0 + time}
         variables = self.splitting.system.variables
-        for operator in operators_in(*self.splitting.rest):
+        for operator in operators_in(*(expressions or self.splitting.rest)):
             name = field_of(operator)
             own = name in variables
             rows = state[variables.index(name)] if own else _GivenRows(self, operator)(time)

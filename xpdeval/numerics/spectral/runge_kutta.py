@@ -84,6 +84,7 @@ class FixedSteps(Stepper):
     """Equal steps of at most `dt` from each target to the next."""
 
     cost = 0.6
+    estimates_error = False
 
     def __init__(self, problem: Problem, state: np.ndarray, time: float, scheme: str, dt: float):
         super().__init__(problem, state, time)
@@ -126,6 +127,8 @@ class FixedSteps(Stepper):
 
 class DoubledSteps(FixedSteps):
     """Adaptive steps: each is taken whole and in two halves, which tells its error."""
+
+    estimates_error = True
 
     def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
         remaining = target - self.time

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from xpdeval.equation.calculus import differentiate
@@ -54,6 +54,19 @@ class Splitting:
     def homogeneous(self) -> bool:
         """Whether fine scales can come only from the solution itself."""
         return not (self.coordinates - {TIME} or self.system.given)
+
+    @cached_property
+    def shocks_in_slopes(self) -> bool:
+        """Whether a kink is a shock, as under u_t = u_x^2: Fourier modes miss its dissipation."""
+        if any(order_of(operator) > 1 for operator in operators_in(*self.system.rates)):
+            return False
+        return any(self._bends_slopes(term) for rate in self.rest for term, _ in rate.terms)
+
+    def _bends_slopes(self, term: Term) -> bool:
+        slopes = {
+            jet for jet in term.jets if jet.space_order and jet.field in self.system.variables
+        }
+        return bool(slopes) and not (len(slopes) == 1 and (*slopes, 1) in term.factors)
 
 
 @lru_cache(maxsize=256)

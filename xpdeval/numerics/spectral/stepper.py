@@ -18,6 +18,7 @@ class Stepper(ABC):
 
     # What an evaluation costs with all that goes with it, beside one in an Adams step.
     cost = 1.0
+    estimates_error = True
 
     def __init__(self, problem: Problem, state: np.ndarray, time: float):
         self.problem, self.state, self.time = problem, state, time

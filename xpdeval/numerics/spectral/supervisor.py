@@ -14,14 +14,13 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.posedness import ill_posed_reason
 from xpdeval.numerics.spectral.batch import Batch, Halt
 from xpdeval.numerics.spectral.launch import Job, rough_batch
+from xpdeval.numerics.spectral.runaway import RUNAWAY, peak_and_folding
 from xpdeval.numerics.spectral.transforms import synthesise
 
 Status = Literal["unresolved", "diverged"]
 
 # Past this many coefficients a batch falls out of the cache, and sharing steps saves nothing.
 _LARGEST_BATCH = 2**13
-# Exponential growth would overflow long before its e-folding time is this share of the time gone.
-_RUNAWAY = 2e-3
 _GROWN = 20.0
 _STEPS_TO_TIME_A_BLOW_UP = 200
 
@@ -59,7 +58,7 @@ class Supervisor:
             return self._spilled(job, batch, halt.trial)
         assert halt.rows is not None
         if halt.cause == "blow-up":
-            return self._blown_up(job, batch, halt.rows)
+            return self._blown_up(job, batch, halt.rows, halt.ends)
         note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
         return self._given_up(job, batch, _by_member(batch, halt.rows), note)
 
@@ -79,7 +78,9 @@ class Supervisor:
         batch.stop_watching(np.tile(lost, batch.problem.copies))
         return [batch]
 
-    def _blown_up(self, job: Job, batch: Batch, rows: np.ndarray) -> list[Batch]:
+    def _blown_up(
+        self, job: Job, batch: Batch, rows: np.ndarray, ends: np.ndarray | None
+    ) -> list[Batch]:
         if math.isinf(batch.stepper.step):
             # A linear equation leaps from frame to frame, which is too far to time a blow-up.
             batch.stepper.step = job.spacing / _STEPS_TO_TIME_A_BLOW_UP
@@ -87,11 +88,13 @@ class Supervisor:
         count = len(batch.problem.members)
         own, either = rows[:count], _by_member(batch, rows)
         for position in np.flatnonzero(either).tolist():
+            end = None if ends is None else ends[position if own[position] else position + count]
             if not own[position]:
                 note = "a start within its own error of this one blows up at t = {}"
-                self._record(batch, position, "unresolved", note)
+                self._record(batch, position, "unresolved", note, end)
             elif batch.problem.members[position] not in self._excused:
-                self._record(batch, position, "diverged", self._blow_up_note(job, batch, position))
+                note = self._blow_up_note(job, batch, position, foreseen=end is not None)
+                self._record(batch, position, "diverged", note, end)
         if own.all():
             return []
         kept = np.flatnonzero(~own)
@@ -129,12 +132,14 @@ class Supervisor:
             following.append(rough_batch(job, part, ill_posed=ill_posed))
         return following
 
-    def _blow_up_note(self, job: Job, batch: Batch, position: int) -> str:
+    def _blow_up_note(
+        self, job: Job, batch: Batch, position: int, *, foreseen: bool = False
+    ) -> str:
         note = "the solution blows up at t = {}"
         if job.ill_posed or job.solver.dt is not None:
             return note
         stepper = batch.stepper
-        if _growth(batch, position)[0] < _GROWN and batch.problem.splitting.fluxes:
+        if not foreseen and _growth(batch, position)[0] < _GROWN and batch.problem.splitting.fluxes:
             note = "the right-hand side stops being finite at t = {}"
         earlier = [o.note for o in self._histories[batch.problem.members[position]]]
         if reasons := [text for text in earlier if "ill-posed" in text]:
@@ -149,14 +154,16 @@ class Supervisor:
         states = dict(zip(problem.splitting.system.variables, values, strict=True))
         return ill_posed_reason(self._laws, self._grid.names, states, self._grid)
 
-    def _record(self, batch: Batch, position: int, status: Status, note: str) -> None:
+    def _record(
+        self, batch: Batch, position: int, status: Status, note: str, end: float | None = None
+    ) -> None:
         """The first trouble stands, unless a blow-up follows it."""
         history = self._histories[batch.problem.members[position]]
         if status == "diverged" or not history:
-            # The state at the time reached is still sound.
-            time = np.nextafter(self._t0 + batch.stepper.time, np.inf).item()
-            shown = f"{self._t0 + batch.stepper.time:.6g}"
-            history.append(Outcome(status, time, note.replace("{}", shown, 1)))
+            time = self._t0 + (batch.stepper.time if end is None else end)
+            # The state at that very time is still sound.
+            after = math.nextafter(time, math.inf)
+            history.append(Outcome(status, after, note.replace("{}", f"{time:.6g}", 1)))
 
 
 def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
@@ -171,9 +178,6 @@ def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
 def _growth(batch: Batch, position: int) -> tuple[float, bool]:
     """How many times its first size a member's peak is, and whether that is running away."""
     problem, state, time = batch.problem, batch.stepper.state, batch.stepper.time
-    rates = problem.rates(state, time)
-    both = np.stack([state[:, position], rates[:, position]])
-    values, changes = synthesise(problem.basis, both, problem.points).reshape(2, -1)
-    peak = np.argmax(np.abs(values))
-    growth = abs(values[peak]) / batch.scales.first[:, position].max()
-    return float(growth), bool((changes[peak] / values[peak]).real * time * _RUNAWAY > 1)
+    rate = problem.rates(state, time)[:, position]
+    peak, folding = peak_and_folding(problem, state[:, position], rate)
+    return peak / batch.scales.first[:, position].max(), 0 <= folding < RUNAWAY * time
