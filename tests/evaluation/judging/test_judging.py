@@ -225,3 +225,64 @@ def test_an_untested_answer_cites_what_was_tried_and_failed():
         row("a", "spectrum_distance", 0.5, status="unresolved", note="the work budget ran out"),
     ]
     assert "budget" in answers(rows).evidence["Q1"]
+
+
+@pytest.mark.parametrize(
+    ("rival_terms", "rival_bic", "ranks"),
+    [(2, -480, [1, 2]), (2, -495, [1, 1]), (1, -480, [1, 2]), (1, -495, [2, 1])],
+)
+def test_bic_settles_what_the_shared_noise_hides(rival_terms, rival_bic, ranks):
+    rows = [row("a", "weak_residual", 0.0019, 0.0004), row("b", "weak_residual", 0.0025, 0.0004)]
+    rows += [row("a", "bic", -500, 2), row("b", "bic", rival_bic, 2)]
+    rows += [row("a", "n_terms", 2), row("b", "n_terms", rival_terms)]
+    assert order(rows)["rank"][["a", "b"]].tolist() == ranks
+
+
+def test_tables_of_several_data_sets_all_count():
+    def data_set(lean, rich):
+        rows = [row("lean", "nmse", lean, 0.01), row("rich", "nmse", rich, 0.01)]
+        return [*rows, row("lean", "n_terms", 2), row("rich", "n_terms", 3)]
+
+    first, second = data_set(0.1, 0.5), data_set(0.2, 0.1)
+    assert order(first + second).index[0] == order(second + first).index[0] == "lean"
+    slight = data_set(0.125, 0.1)
+    assert order(slight * 4).index[0] == order(slight).index[0] == "lean"
+
+
+@pytest.mark.parametrize("case", [{}, {"scenario": "ic", "case": "new"}])
+def test_an_error_does_not_pass_for_being_uncertain(case):
+    rows = [row("a", "nmse", 0.4, 0.25, **case), row("a", "valid_time", 1, 0, 1, **case)]
+    answer = answers(rows).loc["Q4" if case else "Q1"]
+    assert answer.verdict == "untested" and "0.4 ± 0.25" in answer.evidence
+
+
+def test_a_case_with_no_trusted_error_is_not_counted_as_passed():
+    near, far = ({"scenario": "ic", "case": name} for name in ("near", "far"))
+    rows = [row("a", "nmse", 1e-5, **near), row("a", "late_growth", 1, **far)]
+    rows += [row("a", "nmse", 0.5, status="unresolved", **far)]
+    assert "passes 1 of 2 cases" in answers(rows).evidence.Q4
+
+
+@pytest.mark.parametrize(("short", "grade"), [(3e-4, "warn"), (0.01, "fail")])
+def test_a_law_that_is_right_over_short_runs_is_not_failed_for_chaos(short, grade):
+    assert grade == answers([row("a", "nmse", 0.3), row("a", "segment_nmse", short)]).verdict.Q1
+
+
+def test_a_blow_up_is_explained_once():
+    def blown(metric, **case):
+        return row("a", metric, np.inf, status="diverged", note=f"ill-posed; {metric}", **case)
+
+    rows = [blown("nmse"), blown("segment_nmse")]
+    rows += [blown("nmse", scenario="ic", case=name) for name in "xy"]
+    assert answers(rows).evidence[["Q1", "Q4"]].str.count("ill-posed").tolist() == [1, 1]
+
+
+def test_every_field_of_a_system_is_named():
+    rows = [row("a", "n_terms", 8, variable=name) for name in "uv"]
+    assert "n_terms of u is 8, over the threshold of 7" in answers(rows).evidence.Q3
+
+
+def test_a_predicted_field_survives_no_scenario():
+    data = running_example(points=64, frames=11)
+    table = xe.generalize({"law": TRUTH, "net": data}, data, ics={"wave": "sin(2*pi*x/L)"})
+    assert "predicted field" in xe.verdict(table).query("question == 'Q4'").evidence.iloc[1]

@@ -64,35 +64,39 @@ class Standards:
         return Grade.FAIL if sign * value > sign * failing else Grade.WARN
 
     def error(self, finding: Finding) -> Check | None:
-        """What is left of an error once its floor and its uncertainty are allowed for."""
+        """What is left of an error once its floor and its uncertainty are allowed for.
+
+        None if it cannot be trusted, or if it would pass only for being so uncertain.
+        """
         if finding.status == "diverged":
-            return Check(Grade.FAIL, finding.note or "its solution blows up")
+            return Check(Grade.FAIL, finding.note or "its solution blows up", math.inf)
         if not finding.ok or finding.metric not in self.thresholds:
             return None
         if finding.metric == "valid_time":
             return self._lasting(finding)
         floor = known(finding.expected) if self.floors else 0.0
         excess = finding.value - _FLOOR_MARGIN * floor - _UNCERTAINTIES * known(finding.uncertainty)
-        words = f"{named(finding)} is {finding.value:.3g}"
+        words = f"{finding.name} is {finding.value:.3g}"
         if floor > max(0.01 * finding.value, 1e-6):
             words += f" (floor {floor:.3g})"
         size = finding.value / (self.thresholds[finding.metric][0] or 1)
-        return Check(self.grade(finding.metric, excess), words, size)
+        grade = self.grade(finding.metric, excess)
+        if grade == Grade.PASS and self.too_uncertain(finding):
+            return None
+        return Check(grade, words, size)
+
+    def too_uncertain(self, finding: Finding) -> bool:
+        """Whether an error that fails could hide in this one's uncertainty."""
+        if not finding.ok or finding.metric not in self.thresholds or finding.better != "lower":
+            return False
+        return _UNCERTAINTIES * known(finding.uncertainty) > self.thresholds[finding.metric][1]
 
     def _lasting(self, finding: Finding) -> Check | None:
         if not (self.floors and finding.expected > 0):
             return None
         share = (finding.value + _UNCERTAINTIES * known(finding.uncertainty)) / finding.expected
-        words = f"{named(finding)} is {finding.value:.3g} ({finding.expected:.3g} is expected)"
+        words = f"{finding.name} is {finding.value:.3g} ({finding.expected:.3g} is expected)"
         return Check(self.grade("valid_time", share), words)
-
-
-def named(finding: Finding) -> str:
-    return (
-        finding.label
-        if finding.variable in ("u", "all")
-        else f"{finding.label} of {finding.variable}"
-    )
 
 
 def with_overrides(

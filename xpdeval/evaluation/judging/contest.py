@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,8 +22,8 @@ _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
     ),
     (("tpr", "f1", "ndcg_terms"), ("coef_l2", "coef_l1", "coef_linf")),
 )
-#: A difference of this many uncertainties is taken as real.
-SIGNIFICANT = 2.0
+# A difference of this many uncertainties is taken as real.
+_SIGNIFICANT = 2.0
 _CERTAIN = 8.0
 _RESAMPLES = 400
 # A squared relative error below this says more about how the data was made than about the law.
@@ -77,17 +77,31 @@ def _consistency(gaps: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """Every pair of `names`, compared on the best evidence that a tidy table has for both."""
+    """Every pair of `names`, compared on the best evidence that a tidy table has for both.
+
+    An error's uncertainty is mostly the data's noise, which two rivals share, so it hides real
+    differences. That of `bic` is the uncertainty of a difference, so its rows, `criteria`, settle
+    what the errors leave open. `terms` counts each candidate's.
+    """
 
     names: Sequence[str]
     tiers: Sequence[Sequence[Evidence]]
+    criteria: Sequence[Evidence]
+    terms: np.ndarray
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Contest:
         names = list(dict.fromkeys(rows.candidate))
         trusted = rows[(rows.status == "ok") & np.isfinite(rows.value)]
         tiers = [[e for kind in tier for e in _evidence(trusted, kind, names)] for tier in _TIERS]
-        return cls(names, [tier for tier in tiers if tier])
+        counts = trusted[trusted.metric == "n_terms"].groupby("candidate").value.max()
+        terms = counts.reindex(names).to_numpy(float)
+        # Coefficients that were fitted to this very data gain about 1 each from its noise.
+        criteria = [
+            replace(bic, uncertainties=np.hypot(bic.uncertainties, np.nan_to_num(terms)[:, None]))
+            for bic in _evidence(trusted, ("bic",), names)
+        ]
+        return cls(names, [tier for tier in tiers if tier], criteria, terms)
 
     @cached_property
     def _outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,17 +110,24 @@ class Contest:
         for index, tier in enumerate(self.tiers):
             advantages = np.array([evidence.advantage for evidence in tier])
             open_pairs = (tier_used < 0) & ~np.isnan(advantages).all(axis=0)
-            advantages = np.nan_to_num(advantages)
-            total = advantages.sum(axis=0)
-            wins = (advantages.max(axis=0) > SIGNIFICANT) & (total > SIGNIFICANT)
+            wins, total = _wins(advantages), np.nansum(advantages, axis=0)
             beats[open_pairs], lead[open_pairs] = wins[open_pairs], total[open_pairs]
             tier_used[open_pairs] = index
         return beats, lead, tier_used
 
-    @property
+    @cached_property
+    def _settled(self) -> np.ndarray:
+        """[a, b]: the errors lean to a, and `bic` is sure of it without the help of its penalty."""
+        beats, lead, _ = self._outcome
+        if not self.criteria:
+            return np.zeros_like(beats)
+        sure = _wins(np.array([evidence.advantage for evidence in self.criteria]))
+        return sure & ~beats & (lead > 0) & (self.terms[:, None] >= self.terms)
+
+    @cached_property
     def beats(self) -> np.ndarray:
         """[a, b]: some metric clearly favours a, and the others do not cancel it."""
-        return self._outcome[0]
+        return self._outcome[0] | self._settled
 
     @property
     def lead(self) -> np.ndarray:
@@ -117,15 +138,21 @@ class Contest:
     def compared(self) -> np.ndarray:
         return self._outcome[2] >= 0
 
-    def strongest(self, winner: int, loser: int) -> Evidence:
-        tier = self.tiers[self._outcome[2][winner, loser]]
+    def _strongest(self, winner: int, loser: int) -> Evidence:
+        settled = self._settled[winner, loser]
+        tier = self.criteria if settled else self.tiers[self._outcome[2][winner, loser]]
         return max(tier, key=lambda e: np.nan_to_num(e.advantage[winner, loser], nan=-np.inf))
 
     def figures(self, first: int, second: int, *, favouring: int) -> str:
-        evidence = self.strongest(favouring, first + second - favouring)
+        evidence = self._strongest(favouring, first + second - favouring)
         values = evidence.mean(first, second), evidence.mean(second, first)
         digits = next((n for n in range(3, 12) if f"{values[0]:.{n}g}" != f"{values[1]:.{n}g}"), 3)
         return f"{evidence.label} {values[0]:.{digits}g} against {values[1]:.{digits}g}"
+
+
+def _wins(advantages: np.ndarray) -> np.ndarray:
+    advantages = np.nan_to_num(advantages)
+    return (advantages.max(axis=0) > _SIGNIFICANT) & (advantages.sum(axis=0) > _SIGNIFICANT)
 
 
 def _evidence(

@@ -31,7 +31,8 @@ class Finding:
     """One candidate's rows of one label. The numbers are means over its trusted cells.
 
     It is `diverged` if any cell is, and `ok` if at least half of the cells with a value are. Of a
-    scenario's family of starts, only the worst counts.
+    scenario's family of starts, only the worst counts. `name` is the label, with the field if the
+    table has several.
     """
 
     candidate: str
@@ -47,6 +48,7 @@ class Finding:
     expected: float
     status: str
     note: str
+    name: str
 
     @property
     def ok(self) -> bool:
@@ -54,7 +56,7 @@ class Finding:
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with no gaps in its text, and a `cell` number for its remaining columns."""
+    """The table with no gaps in its text, and a `cell` number for its `by` columns and repeats."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
             f"Expected the DataFrame that evaluate returns, not {type(table).__name__}."
@@ -66,8 +68,8 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
         )
     if table.empty:
         raise ValueError("The table has no rows.")
-    known = {*COLUMNS, *_KEY, "index"}
-    by = [c for c in table.columns if c not in known and not str(c).startswith("Unnamed:")]
+    usual = {*COLUMNS, *_KEY, "index"}
+    by = [c for c in table.columns if c not in usual and not str(c).startswith("Unnamed:")]
     cell = table.groupby(by, dropna=False, sort=False).ngroup().to_numpy() if by else 0
     rows = table.reindex(columns=[*COLUMNS, "scenario", "case", "draw"]).reset_index(drop=True)
     _check_names(rows.assign(cell=cell))
@@ -77,7 +79,20 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     rows["label"] = rows.label.str.replace(r"\[bc=data\]|,bc=data|bc=data,", "", regex=True)
     for name in ("value", "uncertainty", "expected"):
         rows[name] = rows[name].mask(rows[name] == "").astype(float)
-    return rows.assign(cell=cell)
+    return _repeats_apart(rows.assign(cell=cell))
+
+
+def _repeats_apart(rows: pd.DataFrame) -> pd.DataFrame:
+    """Tables of several data sets repeat their keys, and are read as the members of an ensemble.
+
+    A label that only repeats its values is no further evidence.
+    """
+    repeat = rows.groupby([*_KEY, "cell"], sort=False).cumcount()
+    if not repeat.any():
+        return rows
+    copied = rows.duplicated([*_KEY, "cell", "value"]).groupby([rows.label, rows.case, repeat])
+    rows = rows.assign(cell=rows.cell + repeat * (rows.cell.max() + 1))
+    return rows[~copied.transform("all")].reset_index(drop=True)
 
 
 def _check_names(rows: pd.DataFrame) -> None:
@@ -98,6 +113,7 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
     """Each candidate's findings, in the order of a `tidy` table."""
     columns = {name: rows[name].to_numpy() for name in rows.columns}
     found: dict[str, list[Finding]] = {name: [] for name in dict.fromkeys(columns["candidate"])}
+    several = len(set(columns["variable"]) - {"all"}) > 1
     groups = rows.groupby(_KEY, sort=False).indices
     for at in sorted(groups.values(), key=lambda at: at[0]):
         status, note, at = _summary(columns["status"][at], columns["note"][at], at)
@@ -108,6 +124,8 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
         numbers: dict[str, Any] = {
             name: _mean(columns[name][at]) for name in ("value", "uncertainty", "expected")
         }
+        of = f" of {texts['variable']}" if several and texts["variable"] != "all" else ""
+        texts["name"] = texts["label"] + of
         found[texts["candidate"]].append(Finding(**texts, **numbers, status=status, note=note))
     return found
 
@@ -131,9 +149,9 @@ def _worst_draw(columns: Mapping[str, np.ndarray], at: np.ndarray) -> np.ndarray
 
 
 def _mean(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
+    present = values[~np.isnan(values)]
     with np.errstate(invalid="ignore"):
-        return float(known.mean()) if len(known) else math.nan
+        return float(present.mean()) if len(present) else math.nan
 
 
 def per_field(found: Iterable[Finding]) -> list[Finding]:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xpdeval.evaluation.judging.checks import Check, Grade, Standards, named
+from xpdeval._text import counted
+from xpdeval.evaluation.judging.checks import Check, Grade, Standards
 from xpdeval.evaluation.judging.findings import (
     PATTERN_ERRORS,
     RELATIVE_ERRORS,
@@ -17,6 +18,7 @@ from xpdeval.evaluation.judging.findings import (
     pooled,
 )
 from xpdeval.evaluation.measure import HELD_OUT
+from xpdeval.metrics.case import NO_EQUATION
 
 _ACCURACY = (*RELATIVE_ERRORS, "valid_time", *PATTERN_ERRORS)
 _NOT_PROPERTIES = ("mechanisms",)
@@ -57,6 +59,10 @@ def truth_is_known(found: Iterable[Finding]) -> bool:
     return any(f.question == "Q5" and f.status != "skipped" for f in found)
 
 
+def _is_predicted_field(found: Iterable[Finding]) -> bool:
+    return any(f.status == "skipped" and NO_EQUATION in f.note for f in found)
+
+
 def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
     own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
     checks = _error_checks(own, standards)
@@ -64,7 +70,9 @@ def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
         # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
         checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
     if not checks:
-        return _untested(own, "Ask for the default metrics, with data")
+        return _untested(
+            own, _vagueness(own, standards) or "Ask for the default metrics, with data"
+        )
     remarks = [_doubts(own)]
     if not any(HELD_OUT in f.note for f in own):
         remarks.append("This may be the training data: pass train= to score only the rest")
@@ -72,11 +80,42 @@ def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
 
 
 def _error_checks(found: Sequence[Finding], standards: Standards) -> list[Check]:
-    usable = [f for f in found if f.metric in _ACCURACY or f.status == "diverged"]
+    # Every metric of a run that blew up says so, and once is enough.
+    usable = [f for f in found if f.status == "diverged"][:1]
+    usable += [f for f in found if f.ok and f.metric in _ACCURACY]
     if any(f.ok and f.metric == "nmse" for f in usable):
         # It says the same again, and its floor is rougher.
-        usable = [f for f in usable if f.metric != "nmae"]
-    return [check for f in usable if (check := standards.error(f))]
+        usable = [f for f in usable if f.metric != "nmae" or not f.ok]
+    graded = [(f, check) for f in usable if (check := standards.error(f))]
+    if not any(f.metric in RELATIVE_ERRORS for f, _ in graded) and _vagueness(usable, standards):
+        # Coarser statistics cannot pass what the errors are too uncertain to.
+        graded = [(f, check) for f, check in graded if check.grade != Grade.PASS]
+    right_in_short = {
+        f.variable
+        for f, check in graded
+        if f.metric == "segment_nmse" and check.grade == Grade.PASS
+    }
+    return [
+        _built_up(check)
+        if f.ok and f.metric in RELATIVE_ERRORS and f.variable in right_in_short
+        else check
+        for f, check in graded
+    ]
+
+
+def _built_up(check: Check) -> Check:
+    """Chaos, or a long record, makes a large error of the slightest one."""
+    if check.grade != Grade.FAIL:
+        return check
+    words = f"{check.words}, though short runs pass: a small error builds up, as under chaos"
+    return replace(check, grade=Grade.WARN, words=words)
+
+
+def _vagueness(found: Sequence[Finding], standards: Standards) -> str:
+    vague = next((f for f in found if f.metric in _ACCURACY and standards.too_uncertain(f)), None)
+    if vague is None:
+        return ""
+    return f"{vague.name} is {vague.value:.3g} ± {vague.uncertainty:.3g}, too uncertain to pass"
 
 
 def _residual_checks(found: Sequence[Finding], standards: Standards) -> list[Check]:
@@ -90,9 +129,13 @@ def _doubts(found: Sequence[Finding]) -> str:
 
 
 def _untested(found: Sequence[Finding], advice: str) -> Answer:
-    # A metric that was tried and failed says more than one that does not apply.
-    excuses = [f for f in found if not f.ok and f.note]
-    reason = min(excuses, key=lambda f: f.status != "unresolved", default=None)
+    # A metric that was tried and failed says more than one that does not apply, or that only
+    # points to the pattern statistics when they have failed too.
+    reason = min(
+        (f for f in found if not f.ok and f.note),
+        key=lambda f: (f.status != "unresolved", any(name in f.note for name in PATTERN_ERRORS)),
+        default=None,
+    )
     return Answer(
         "untested", f"{reason.label} is {reason.status}: {reason.note}" if reason else advice
     )
@@ -105,7 +148,7 @@ def consistency(
     physical = [f for f in own if f.question == "Q2"]
     expectations = list(_expectation_checks(physical, expect, use_column=standards.floors))
     basics = [
-        Check(Grade.FAIL, f.note or f"{named(f)} is {f.value:g}")
+        Check(Grade.FAIL, f.note or f"{f.name} is {f.value:g}")
         for f in physical
         if f.ok and f.metric not in expect and f.value != _REQUIRED.get(f.metric, f.value)
     ]
@@ -146,7 +189,7 @@ def _expectation_checks(
 
 
 def _property(finding: Finding, wanted: bool) -> Check:
-    name = named(finding)
+    name = finding.name
     if not finding.ok:
         return Check(Grade.WARN, f"{name} could not be decided: {finding.note}")
     if bool(finding.value) == wanted:
@@ -166,9 +209,12 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
         return _untested(counts, "Ask for n_terms")
     checks = []
     for f in counts:
-        words = f"{named(f)} is {f.value:g}"
+        words = f"{f.name} is {f.value:g}"
         if math.isnan(f.expected):
-            checks.append(Check(standards.grade("n_terms", f.value), words))
+            grade = standards.grade("n_terms", f.value)
+            if grade != Grade.PASS:
+                words += f", over the threshold of {standards.thresholds['n_terms'][grade - 1]:g}"
+            checks.append(Check(grade, words))
         else:
             grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
             checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
@@ -179,26 +225,28 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
         checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
     for f in per_field(found):
         if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
-            words = f"{named(f)} is {f.value:.2g} ± {f.uncertainty:.2g}, so the term is not needed"
+            words = f"{f.name} is {f.value:.2g} ± {f.uncertainty:.2g}, so the term is not needed"
             checks.append(Check(Grade.WARN, words))
     return Answer.of(checks)
 
 
 def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
+    if _is_predicted_field(found):
+        return Answer("untested", "It is a predicted field, and cannot be run from other starts")
     scenarios: dict[tuple[str, str], list[Finding]] = {}
     for f in per_field(f for f in found if f.scenario):
         scenarios.setdefault((f.scenario, f.case), []).append(f)
-    checks, compared = [], 0
+    checks, explained = [], False
     for (scenario, case), own in scenarios.items():
-        made = _error_checks(own, standards)
-        compared += any(f.ok and f.metric in _ACCURACY for f in own)
-        made += [_growth_check(f, standards) for f in own if f.metric == "late_growth" and f.ok]
+        # Where the reference blows up too, a blow-up is no fault.
         if any(f.metric == "blow_up" and f.expected == 1 for f in own):
-            # Where the reference blows up too, a blow-up is no fault.
             continue
-        if made:
-            worst = max(made, key=lambda check: (check.grade, check.size))
-            checks.append(replace(worst, words=f"for {scenario} {case}, {worst.words}"))
+        if worst := _worst_check(own, standards):
+            blew_up = any(f.status == "diverged" for f in own)
+            words = "it blows up too" if blew_up and explained else worst.words
+            checks.append(replace(worst, words=f"for {scenario} {case}, {words}"))
+            explained |= blew_up
+    unjudged = len(scenarios) - len(checks)
     checks.sort(key=lambda check: -check.size)
     checks += [
         Check(Grade.FAIL, f"{f.label} is 0 ({f.note})")
@@ -206,24 +254,35 @@ def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
         if f.label.endswith("[of=converges]") and f.ok and f.value == 0
     ]
     kinds = ", ".join(dict.fromkeys(scenario for scenario, _ in scenarios))
-    cases = f"{len(scenarios)} case{'s' * (len(scenarios) != 1)} ({kinds})"
-    if compared or any(check.grade != Grade.PASS for check in checks):
+    cases = f"{counted(len(scenarios), 'case')} ({kinds})"
+    if checks:
         passed = sum(check.grade == Grade.PASS for check in checks)
-        return Answer.of(checks, f"It passes {passed} of {cases}" if scenarios else "")
+        tally = f"It passes {passed} of {cases}"
+        tally += f"; {unjudged} had no trusted error" if unjudged else ""
+        return Answer.of(checks, tally if scenarios else "")
     for f in found:
         # There was a reference, and the fault may lie with it or with the candidate's run.
-        if f.scenario and f.metric in _ACCURACY and f.status == "unresolved":
-            words = f"For {f.scenario} {f.case}, {f.label} is unresolved: {f.note}"
-            return Answer("untested", f"{words}. No case has a trusted error")
+        if f.scenario and f.metric in _ACCURACY:
+            unresolved = f"{f.label} is unresolved: {f.note}" if f.status == "unresolved" else ""
+            if doubt := unresolved or _vagueness([f], standards):
+                words = f"For {f.scenario} {f.case}, {doubt}"
+                return Answer("untested", f"{words}. No case has a trusted error")
     if scenarios:
         words = f"It survives {cases}, but none has a trusted reference"
         return Answer("untested", f"{words}: give generalize a truth, observations or a surrogate")
     why = (
         "to see it on other starts, walls and horizons"
         if truth_is_known(found)
-        else ("since a law that is discovered, not recovered, stands on what it was not fitted to")
+        else "since a law that is discovered, not recovered, stands on what it was not fitted to"
     )
     return Answer("untested", f"No scenario was tried: {_ADVICE_FOR_Q4}, {why}")
+
+
+def _worst_check(own: Sequence[Finding], standards: Standards) -> Check | None:
+    """Of one case. Staying bounded can warn or fail, but alone it passes nothing."""
+    growth = (_growth_check(f, standards) for f in own if f.metric == "late_growth" and f.ok)
+    checks = _error_checks(own, standards) + [c for c in growth if c.grade != Grade.PASS]
+    return max(checks, key=lambda check: (check.grade, check.size), default=None)
 
 
 def _growth_check(finding: Finding, standards: Standards) -> Check:
@@ -236,7 +295,7 @@ def _growth_check(finding: Finding, standards: Standards) -> Check:
 def recovery(found: Sequence[Finding], standards: Standards) -> Answer:
     own = [f for f in found if f.question == "Q5" and not f.scenario]
     if not truth_is_known(own):
-        if any("predicted field" in f.note for f in own):
+        if _is_predicted_field(found):
             return Answer("untested", "It is a predicted field, and has no terms to compare")
         return Answer(
             "untested",
@@ -250,7 +309,7 @@ def recovery(found: Sequence[Finding], standards: Standards) -> Answer:
         checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
     sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
     checks += [
-        Check(standards.grade(f.metric, f.value), f"{named(f)} is {f.value:.3g}") for f in sizes
+        Check(standards.grade(f.metric, f.value), f"{f.name} is {f.value:.3g}") for f in sizes
     ]
     if not checks:
         return _untested(own, "Ask for tpr and coef_l2")
