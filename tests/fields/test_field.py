@@ -164,3 +164,13 @@ def test_members_are_matched_by_label():
         align(u.assign_coords(run=["a", "b", "d"]), field)
     with pytest.raises(FieldError, match="lacks"):
         align(u, check_field(wave()))
+
+
+def test_large_data_is_chunked_only_while_it_is_in_its_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("xpdeval.fields.tidy.EAGER_BYTES", 1)
+    u = xr.DataArray(np.eye(3), {"t": [0, 1, 2], "x": [0, 1, 2]})
+    u.to_netcdf(tmp_path / "u.nc")
+    assert not check_field(u).chunked
+    with xr.open_dataarray(tmp_path / "u.nc") as stored:
+        assert check_field(stored).chunked
+        assert not check_field(stored.load()).chunked

@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.coordinates import TimeUnit
-from xpdeval.fields.field import Field, check_field
+from xpdeval.fields.field import Field
+from xpdeval.fields.preparation.frames import probed
 from xpdeval.fields.probe import Probe
 from xpdeval.fields.seam import Seam
 from xpdeval.numerics.grid import Axis
@@ -31,8 +32,8 @@ def describe(obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = Non
     >>> facts["x", "periodic"], facts["t", "spacing"], facts["data", "coherent"]
     (True, 0.05, True)
     """
-    field = check_field(obj, time_unit=time_unit)
-    probe = Probe(field)
+    probe = probed(obj, time_unit)
+    field = probe.field
     sections = [(dim, _ensemble_rows(field, dim)) for dim in field.ensemble]
     sections += [(dim, _axis_rows(probe, dim)) for dim in ("t", *field.space)]
     sections += [(field.name or name, _variable_rows(probe, name)) for name in field.variables]
@@ -67,7 +68,11 @@ def _axis_rows(probe: Probe, dim: str) -> Iterator[_Row]:
         steps = np.diff(axis.points)
         uneven = f"uneven, from {steps.min():.4g} to {steps.max():.4g}"
         yield "spacing", axis.step, "" if axis.uniform else uneven
-    yield "units", field.data[dim].attrs.get("units", "not stated"), ""
+    if dim == "t" and field.clock:
+        since = "" if field.clock.origin is None else f" since {field.clock.origin}"
+        yield "units", f"{field.clock.unit.total_seconds():g} s", f"counted{since}; see time_unit="
+    else:
+        yield "units", field.data[dim].attrs.get("units", "not stated"), ""
     if dim in field.space:
         yield "periodic", probe.seams[dim].periodic, _seam_note(probe.seams[dim])
         if field.cell_centred(dim):

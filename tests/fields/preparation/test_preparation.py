@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import ndimage
@@ -166,3 +167,18 @@ def test_steps_are_lazy_keep_labels_and_leave_a_record(step):
     lazy = step(xr.Dataset({"u": other, "dose": ("time", [1, 2, 3])}))
     assert lazy.u.chunks and lazy.u.dims == other.dims and lazy.dose.values.tolist() == [1, 2, 3]
     np.testing.assert_allclose(lazy.u.transpose("time", "x", "y"), eager, atol=1e-9)
+
+
+def test_a_box_may_descend_but_must_hold_a_point():
+    u = xr.DataArray(np.ones(4), {"x": [3.0, 2.0, 1.0, 0.0]})
+    assert u.pdeval.mask({"x": slice(2, 1)}).isnull().values.tolist() == [False, True, True, False]
+    with pytest.raises(FieldError, match="units of x"):
+        u.pdeval.mask({"x": slice(1e-6, 2e-6)})
+
+
+def test_zoned_dates_are_regridded_and_described():
+    days = pd.date_range("2024-01-01", periods=5, tz="Europe/Paris")
+    u = xr.DataArray(np.add.outer(np.arange(5.0), np.arange(8)), {"time": days, "x": np.arange(8)})
+    xr.testing.assert_allclose(u[::2].pdeval.regrid(u), u)
+    facts = u.pdeval.describe().set_index(["subject", "property"])["value"]
+    assert (facts["t", "spacing"], facts["t", "units"]) == (86400, "1 s")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval._text import first_few
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.file_names import times_from_names
 from xpdeval.fields.images.files import ImageFile
@@ -49,7 +50,8 @@ def lay_out(files: Sequence[ImageFile], t: Any) -> Layout:
     if given is not None:
         if given.ndim and given.size != count:
             raise FieldError(
-                f"t= gives {given.size} times, but {paths[0]} has {total} frames in all."
+                f"t= gives {given.size} times, but there are {total} frames in "
+                f"{first_few(paths, 1)}. Give one for each frame, or the step between them."
             )
         times, note = (given if given.ndim else times * given), ""
     elif files[0].interval:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.file_names import natural_key
+from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
 from xpdeval.fields.images.files import ImageFile, Options, reading
 from xpdeval.fields.images.infobar import find_info_bar
@@ -30,6 +31,7 @@ def open_images(
     paths: Sequence[Path],
     *,
     t: Any = None,
+    dt: float | None = None,
     pixel_size: float | str | Sequence[float | str] | None = None,
     info_bar: bool | int | None = None,
     channel: str | int | None = None,
@@ -45,6 +47,8 @@ def open_images(
     t
         The time of each frame in natural order, the time between frames, or the word that stands
         beside the time in each file name. By default the number in the names, or 0, 1, 2...
+    dt
+        The time between frames, as for any other format.
     pixel_size
         In metres or as text ("12 nm"); a pair is (x, y). By default what the microscope recorded.
     info_bar
@@ -60,7 +64,7 @@ def open_images(
     """
     if unknown := [name for name, value in others.items() if value is not None]:
         raise FieldError(
-            f"{unknown[0]}= does not apply to images. Their hints are t, pixel_size, info_bar, "
+            f"{unknown[0]}= does not apply to images. Their hints are t, dt, pixel_size, info_bar, "
             "channel, variable, chunks and max_pixels."
         )
     if not paths:
@@ -71,7 +75,7 @@ def open_images(
         for path in sorted(map(Path, paths), key=natural_key)
     ]
     _check_alike(files)
-    layout = lay_out(files, t)
+    layout = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
     space, scale_note = _pixel_steps(files, pixel_size)
     rows, bar_note = _scanned_rows(files, info_bar)
     values = _gathered(files, layout.order, rows, lazy=chunks is not None)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import as_labels, canonical_name, is_calendar
+from xpdeval.fields.coordinates import TimeUnit, as_labels, canonical_name, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import check_field
 from xpdeval.fields.probe import Probe
@@ -38,11 +38,12 @@ def even_step(obj: xr.DataArray | xr.Dataset, dim: str) -> float:
     return sign * axis.step
 
 
-def probed(obj: xr.DataArray | xr.Dataset) -> Probe:
-    """For what does not depend on the unit of time."""
+def probed(obj: xr.DataArray | xr.Dataset, time_unit: TimeUnit | None = None) -> Probe:
+    """For work that needs no equation: dates count seconds, and a lone state is one frame."""
     times = [c for name, c in obj.coords.items() if canonical_name(name) == "t"]
-    dated = any(is_calendar(as_labels(c)) for c in times)
-    return Probe(check_field(obj, time_unit="s" if dated else None, start=True))
+    if time_unit is None and any(is_calendar(as_labels(c)) for c in times):
+        time_unit = times[0].attrs.get("time_unit", "s")
+    return Probe(check_field(obj, time_unit=time_unit, start="t" not in axis_names(obj)))
 
 
 def each_field(

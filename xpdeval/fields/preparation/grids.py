@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.fields.coordinates import as_labels
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images.calibration import unit_in_metres
 from xpdeval.fields.preparation.frames import (
@@ -63,12 +64,16 @@ def _box(obj: xr.DataArray | xr.Dataset, ranges: Mapping[str, Any]) -> xr.DataAr
     for dim, span in ranges.items():
         if dim not in obj.dims or not isinstance(span, slice):
             raise FieldError(f"A box gives a slice for some of the dims {tuple(obj.dims)}.")
-        points = obj[dim]
-        ends = (
-            points.min() if span.start is None else span.start,
-            points.max() if span.stop is None else span.stop,
-        )
-        inside = inside & (points >= ends[0]) & (points <= ends[1])
+        points, ends = obj[dim], [span.start, span.stop]
+        low, high = ends if None in ends else sorted(ends)
+        above = points >= (points.min() if low is None else low)
+        within = above & (points <= (points.max() if high is None else high))
+        if not within.any():
+            raise FieldError(
+                f"The box holds no point of {dim}, which runs from {points.values.min()} to "
+                f"{points.values.max()}. Give it in the units of {dim}."
+            )
+        inside = inside & within
     return inside
 
 
@@ -114,7 +119,7 @@ def regrid(
 
 def _comparable(source: xr.DataArray, target: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     """Both coordinates as floats in one unit."""
-    old, new = source.to_numpy(), target.to_numpy()
+    old, new = as_labels(source), as_labels(target)
     if old.dtype.kind in "mM" or new.dtype.kind in "mM":
         if old.dtype.kind != new.dtype.kind:
             raise FieldError("One field's times are dates or durations and the other's are not.")
@@ -218,7 +223,7 @@ def _resampled(obj: Labelled, dim: str, weights: Any, coordinate: xr.DataArray) 
     coords: dict[Any, Any] = {n: c.variable for n, c in obj.coords.items() if dim not in c.dims}
     # Where the walls stand belongs to the points, and so is the other grid's to say.
     own = {key: value for key, value in obj[dim].attrs.items() if key != "cell_centred"}
-    coords[dim] = (dim, coordinate.to_numpy(), own | coordinate.attrs)
+    coords[dim] = (dim, coordinate.variable.to_index(), own | coordinate.attrs)
     if isinstance(obj, xr.DataArray):
         return xr.DataArray(resampled(obj), coords, name=obj.name, attrs=obj.attrs)
     kept = {n: a for n, a in obj.data_vars.items() if dim not in a.dims or a.dtype.kind in "biufc"}
