@@ -241,3 +241,14 @@ def test_advice_is_given_in_the_command_lines_own_words(run):
     assert "--hint dims=VALUE" in run("describe square.npz", status=2)
     assert "--param" in run("evaluate -e 'u_t = nu*u_xx'", status=2)
     assert values.scales(["fit"]) == "fit"
+    assert "--equations" in run("evaluate -e data/truth.txt", status=2)
+    assert "Put -e before" in run("evaluate data/ks.nc u_t=u_xx", status=2)
+
+
+def test_what_holds_for_every_member_is_printed_once(run):
+    lines = run(f"evaluate {HEAT} --metrics mse,n_terms").splitlines()[2:]
+    assert [line.split()[1:3] for line in lines] == [
+        ["mse", "strong"],
+        ["mse", "weak"],
+        ["n_terms", "each"],
+    ]

@@ -98,8 +98,6 @@ def describe(arguments: Namespace) -> None:
 
     data = inputs.data(arguments)
     assert data is not None
-    if "t" not in data.dims:
-        data = data.expand_dims("t" if "t" in data.coords else {"t": [0.0]})
     facts = data.pdeval.describe(time_unit=arguments.time_unit)
     # The terminal shows small values in full, so their notes need not repeat them.
     facts["note"] = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from argparse import Namespace
@@ -41,6 +42,8 @@ def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
 def data(arguments: Namespace) -> Data | None:
     if not arguments.data:
         return None
+    for item in arguments.data:
+        _refuse_equation("DATA", item)
     hints = values.hints(arguments.hint)
     try:
         field = xe.open_field(arguments.data if arguments.data[1:] else arguments.data[0], **hints)
@@ -72,10 +75,13 @@ def candidates(arguments: Namespace, field: Data | None) -> dict[str, Any]:
 def _candidates(arguments: Namespace, field: Data | None) -> Iterator[tuple[str, Any]]:
     options = _equation_options(arguments, field)
     for item in arguments.equation:
+        if re.fullmatch(r"[^=]*\w\.[A-Za-z]{2,5}", item) and os.path.isfile(item):
+            raise ValueError(f"--equation takes the text itself. Pass --equations {item}.")
         name, text = values.named_equation(item)
         source = xe.Equation(text, **options) if arguments.format or arguments.param else text
         yield name or _as_understood(source, field), source
     for path in arguments.equations:
+        _refuse_equation("--equations", path)
         yield from xe.read_equations(path, **options).items()
     for item in getattr(arguments, "prediction", ()):
         name, path = _named_file(item)
@@ -118,6 +124,11 @@ def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any
     if params := values.pairs("--param", arguments.param):
         options["params"] = {name: values.number("--param", text) for name, text in params.items()}
     return options
+
+
+def _refuse_equation(option: str, path: str) -> None:
+    if re.search(r"_t+\s*=", path) and not os.path.exists(path) and not glob.glob(path):
+        raise ValueError(f"{option} takes a file, and {path!r} is none. Put -e before an equation.")
 
 
 def _require_if_file(option: str, text: str | None) -> None:

@@ -24,6 +24,8 @@ _FLAGS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: ="):
+            message += ". Put quotes around an equation"
         raise ValueError(f"{message}. See '{self.prog} --help'.")
 
 
@@ -45,7 +47,8 @@ def flags_for(message: str) -> list[str]:
     ['--truth', '--param']
     """
     names = dict.fromkeys(re.findall(r"(?<![\w'-])([a-z_]+)=", message))
-    return [_FLAGS[name] for name in names if name in _FLAGS and _FLAGS[name] not in message]
+    flags = [_FLAGS[name] for name in names if name in _FLAGS and _FLAGS[name] not in message]
+    return flags + ["xpdeval metrics"] * ("catalog()" in message)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -33,8 +33,20 @@ def results(table: pd.DataFrame) -> str:
     for name, rows in shown.groupby(table["candidate"], sort=False):
         equation = equations.get(name, name)
         title = printable(str(name) if equation == name else f"{name}: {equation}")
-        blocks.append(f"{title}\n{frame(rows.sort_values('question', kind='stable'))}")
+        rows = _said_once(rows, by).sort_values("question", kind="stable")
+        blocks.append(f"{title}\n{frame(rows)}")
     return "\n\n".join(blocks)
+
+
+def _said_once(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """A row that is the same in every cell of `by`, as a symmetry's is, stands for them all."""
+    cells = len(rows[by].drop_duplicates())
+    if not by or cells < 2:
+        return rows
+    alike = rows.groupby([c for c in rows if c not in by], dropna=False, sort=False).ngroup()
+    everywhere = alike.map(alike.value_counts()) == cells
+    rows = rows.assign(**{dim: rows[dim].astype(object).mask(everywhere, "each") for dim in by})
+    return rows[~(everywhere & alike.duplicated())]
 
 
 def frame(table: pd.DataFrame) -> str:

@@ -40,6 +40,12 @@ def literal(text: str) -> Any:
 
 
 def number(option: str, text: str) -> float:
+    """
+    >>> number("--grid", "-2*pi") == -2 * math.pi
+    True
+    """
+    if turns := re.fullmatch(r"\s*([-+]?)(?:(\d+\.?\d*)\s*\*?\s*)?(?:pi|π)\s*", text):
+        return float(turns[1] + (turns[2] or "1")) * math.pi
     value = literal(text)
     if type(value) not in (int, float) or not math.isfinite(value):
         raise ValueError(f"{option} needs a number where it has {text!r}.")

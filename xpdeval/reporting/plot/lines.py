@@ -38,7 +38,11 @@ def profiles(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
     for name, own in zip(reel.variables, axes.reshape(len(reel.variables), -1), strict=True):
         seen = np.array(scene.data.tracks[name].values)
         known = seen[np.isfinite(seen)] if np.isfinite(seen).any() else np.zeros(1)
-        margin = 0.2 * np.ptp(known) or 1.0
+        margin = 0.06 * np.ptp(known) or 1.0
+        # A run may widen the scale, but not so far that the data is flattened.
+        runs = [np.array(f.tracks[name].values)[frames] for f in films if name in f.tracks]
+        drawn = np.concatenate([known, *(run[np.isfinite(run)] for run in runs)])
+        drawn = np.clip(drawn, known.min() - 8 * margin, known.max() + 8 * margin)
         for spare in own[len(films) :]:
             spare.set_axis_off()
         for index, (one, film) in enumerate(zip(own, films, strict=False)):
@@ -47,7 +51,7 @@ def profiles(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
                 if name in film.tracks:
                     values = np.clip(film.tracks[name].values[frame], -1e100, 1e100)
                     one.plot(x.points, values, color=colour, linewidth=1.3)
-            one.set_ylim(known.min() - margin / 3, known.max() + margin)
+            one.set_ylim(drawn.min() - margin, drawn.max() + margin)
             up = with_unit(*reel.named(name)) * (index % columns == 0)
             dress(one, x.label, up, "\n".join(map(wrapped, filter(None, [film.name, reel.where]))))
             one.tick_params(labelleft=index % columns == 0)
