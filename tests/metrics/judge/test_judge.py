@@ -2,11 +2,13 @@ import json
 import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import xpdeval as xe
+from xpdeval import examples
 from xpdeval.metrics.judge import equivalence
 from xpdeval.metrics.judge.prompt import read_answer
 
@@ -43,7 +45,7 @@ def server(pauses):
             state.requests.append((self.path, self.headers["Authorization"], body))
             reply = state.replies[min(len(state.requests), len(state.replies)) - 1]
             if reply is None:
-                finished.wait(10)
+                finished.wait()
                 return
             status, headers, text = reply
             self.send_response(status)
@@ -103,6 +105,8 @@ def test_with_no_model_a_suite_skips_and_a_name_raises():
         ('```json\n{"reasoning": "no u_xx", "answer": "no"}\n```', False),
         ("No, B lacks a term.", False),
         ("yes", True),
+        ("False", False),
+        ("They differ.\nFinal answer: $\\boxed{\\text{No}}$", False),
         ("<think>Answer: yes?</think> The answer is no.", False),
         ("Answer: yes. On reflection, answer: no", False),
         ("No constants differ, so they may be the same", None),
@@ -159,18 +163,34 @@ def test_rate_limits_and_bad_replies_are_retried(server, pauses):
         ((302, {"Location": "/elsewhere"}, ""), 1, "redirects are not followed"),
         (completion(f"Your key is {KEY}"), 3, "unreadable answer"),
         (completion(None), 3, "unreadable answer"),
-        (None, 3, "timed out"),
     ],
 )
 def test_failures_give_an_undefined_row_and_never_the_key(server, reply, attempts, cause, caplog):
     server.replies = [reply]
     caplog.set_level("DEBUG")
-    table = judged(**server.options, timeout=0.3 if reply is None else 30)
+    table = judged(**server.options)
     row = table.iloc[0]
     assert row["status"] == "undefined" and math.isnan(row["value"]) and cause in row["note"]
     assert len(server.requests) == attempts
     shown = repr(xe.metric("llm_equivalent", **server.options))
     assert KEY not in table.to_csv() + repr(table.attrs) + caplog.text + shown
+
+
+def test_silence_times_out(server):
+    # How many of the requests the server has yet got round to is a matter of timing.
+    server.replies = [None]
+    row = judged(**server.options, timeout=0.05).iloc[0]
+    assert row["status"] == "undefined"
+    assert row["note"] == "no answer in 3 attempts: timed out after 0.05 s"
+
+
+def test_the_key_stays_out_of_a_report(server, tmp_path):
+    server.replies = [completion(f"Thanks for {KEY}.\nAnswer: yes")]
+    metrics = ["nmse", xe.metric("llm_equivalent", **server.options)]
+    law, data = examples.TRUTH, examples.running_example(points=128, frames=11)
+    xe.report(law, data, tmp_path / "r.html", truth=law, metrics=metrics, generalize=False)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "llm_equivalent" in page and KEY not in page and server.url not in page
 
 
 def test_a_key_in_the_address_stays_out_of_the_table(server):
@@ -200,6 +220,8 @@ def test_bad_settings_do_not_quote_the_key(server):
     assert KEY not in str(raised.value)
     with pytest.raises(ValueError, match="endpoint must be"):
         judged(model="judge", endpoint="not an address")
+    with pytest.raises(ValueError, match="Wrap a client"):
+        judged(model=server)
     assert server.requests == []
 
 
@@ -210,8 +232,10 @@ def test_a_small_real_model():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         folder = hub.snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-    except OSError:
-        pytest.skip(f"{name} cannot be downloaded")
+    except Exception as error:  # Each of the hub's transports has errors of its own.
+        pytest.skip(f"{name} cannot be downloaded ({type(error).__name__})")
+    if not all((Path(folder) / f).exists() for f in ("model.safetensors", "tokenizer.json")):
+        pytest.skip(f"only part of {name} was downloaded")
     table = judged(CANDIDATES.values(), model=folder, max_tokens=12)
     assert set(table["status"]) == {"ok"} and set(table["value"]) <= {0, 1}
     assert all(len(note) > 30 for note in table["note"])

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from xpdeval._text import counted
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
 from xpdeval.metrics.registry import register_metric
@@ -54,7 +55,7 @@ class _Judge:
                 # The user's own client may quote its key, so its message is not repeated.
                 reason = f"the model raised {type(error).__name__}"
             else:
-                text = ("yes" if reply else "no") if isinstance(reply, bool) else str(reply)
+                text = str(reply)
                 self.failures, replied = 0, True
                 if (same := read_answer(text)) is not None:
                     return Result(float(same), math.nan, 1.0, note=as_note(text))
@@ -62,7 +63,7 @@ class _Judge:
             if attempt < self.retries:
                 time.sleep(min(pause, _LONGEST_PAUSE))
         self.failures, self.last_failure = self.failures + (not replied), reason
-        return _undefined(f"no answer in {attempt + 1} attempt{'s' * (attempt > 0)}: {reason}")
+        return _undefined(f"no answer in {counted(attempt + 1, 'attempt')}: {reason}")
 
 
 def _undefined(note: str) -> Result:
@@ -100,6 +101,11 @@ def llm_equivalent(
         raise Missing(
             'needs a language model: pass metric("llm_equivalent", model=...), '
             "with endpoint= if it is served"
+        )
+    if not (callable(model) or isinstance(model, str | os.PathLike)):
+        raise ValueError(
+            "model is a name, a folder or a function from a prompt to a reply, "
+            f"not a {type(model).__name__}. Wrap a client in a function."
         )
     if not (isinstance(retries, int) and 0 <= retries <= 10 and timeout > 0 and max_tokens > 0):
         raise ValueError("retries must be from 0 to 10, and timeout and max_tokens positive.")

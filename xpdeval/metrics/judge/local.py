@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from xpdeval._extras import require
+from xpdeval._torch import usable_device
 from xpdeval.metrics.judge.endpoint import NoReply
 from xpdeval.metrics.judge.prompt import read_answer
 
@@ -66,6 +67,7 @@ class LocalModel:
 def _loaded(name: str, device: str) -> tuple[Any, Any]:
     torch = require("torch", extra="llm")
     transformers = require("transformers", extra="llm")
+    on_cpu = usable_device(device, extra="llm").type == "cpu"
     # Neither code from the model's repository nor pickled weights are ever run.
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -80,5 +82,5 @@ def _loaded(name: str, device: str) -> tuple[Any, Any]:
             "Name a model or a folder with safetensors weights, or pass endpoint= for a served one."
         ) from None
     # Half precision is many times slower on most CPUs.
-    precision = torch.float32 if torch.device(device).type == "cpu" else None
+    precision = torch.float32 if on_cpu else None
     return tokenizer, network.to(device=device, dtype=precision).eval()

@@ -24,7 +24,8 @@ _MARKED = re.compile(
     r"""(?!["'*\s]*+(?:or\b|/))(?![ \t]++(?!because|since)[a-z])""",
     re.IGNORECASE,
 )
-_BARE = re.compile(r"\W*+(yes|no)(?=[.,!:*]|[ \t]*+(?:\n|\Z))", re.IGNORECASE)
+_BOXED = re.compile(r"\\boxed\{(?:\\text\w*\{)?\s*(yes|no)\s*\}+", re.IGNORECASE)
+_BARE = re.compile(r"\W*+(yes|no|true|false)(?=[.,!:*]|[ \t]*+(?:\n|\Z))", re.IGNORECASE)
 _LONGEST_NOTE = 600
 
 
@@ -48,7 +49,7 @@ def _without_thoughts(reply: str) -> str:
 
 def read_answer(reply: str) -> bool | None:
     """The last marked answer, or else a yes or no that opens the reply, or else None."""
-    reply = _without_thoughts(reply)
+    reply = _BOXED.sub(r"Answer: \1.", _without_thoughts(reply))
     # A model that repeats the instruction has not answered.
     reply = re.sub(r'"Answer: yes" or "Answer: no"', "", reply)
     words = _MARKED.findall(reply) or ([m[1]] if (m := _BARE.match(reply)) else [])
