@@ -117,6 +117,12 @@ def solve(system: System, random: np.random.Generator) -> xr.Dataset:
     return xe.simulate(system.law, xr.Dataset(start, coords), times, bc=system.bc)
 
 
+def text(rows: Sequence, data: xr.Dataset) -> str:
+    """The equation of (variable, term, coefficient) rows."""
+    sides = {name: " + ".join(f"({c!r})*{t}" for v, t, c in rows if v == name) for name in data}
+    return "; ".join(f"{name}_t = {side or 0}" for name, side in sides.items())
+
+
 def look_alikes(system: System, data: xr.Dataset, random: np.random.Generator) -> dict[str, str]:
     """The law, and one copy each with a term missing, spurious or swapped, or 10% high or low."""
     rows = xe.Equation(system.law).coefficients.values.tolist()
@@ -126,22 +132,17 @@ def look_alikes(system: System, data: xr.Dataset, random: np.random.Generator) -
         with_term, without = (data.pdeval.residual(f"u_t = {rhs}{rest}") for rhs in (term, "0"))
         return float(((with_term - without).u ** 2).mean() ** 0.5)
 
-    def text(kept: list) -> str:
-        sides = {name: " + ".join(f"({c!r})*{t}" for v, t, c in kept if v == name) for name in data}
-        return "; ".join(f"{name}_t = {side or 0}" for name, side in sides.items())
-
     def altered(change: float | None, stray: str | None = None) -> str:
         index = random.integers(len(rows))
         variable, term, coefficient = rows[index]
         others = rows[:index] + rows[index + 1 :]
         if stray is None:
-            return text(
-                others if change is None else [*others, (variable, term, coefficient * change)]
-            )
+            scaled = [] if change is None else [(variable, term, coefficient * change)]
+            return text([*others, *scaled], data)
         # A stray term is as strong as the one it replaces, or a twentieth of it if it is added.
         weight = coefficient * size(term) / size(stray)
         kept = others if change is None else rows
-        return text([*kept, (variable, stray, weight * (change or 1))])
+        return text([*kept, (variable, stray, weight * (change or 1))], data)
 
     candidates = {
         "true": system.law,
@@ -155,16 +156,28 @@ def look_alikes(system: System, data: xr.Dataset, random: np.random.Generator) -
     return {name: candidates[name] for name in random.permutation(list(candidates))}
 
 
-def tables(name: str, seed: int) -> Iterator[tuple[float, pd.DataFrame, pd.DataFrame]]:
-    """At each level of noise, the default table and the pointwise `bic`."""
+def refitted(system: System, candidates: dict[str, str], data: xr.Dataset) -> dict[str, str]:
+    """Each set of terms, and the law with all its strays, with coefficients fitted to `data`."""
+    forms = {name: law for name, law in candidates.items() if name not in ("high", "low")}
+    own = xe.Equation(system.law).coefficients.values.tolist()
+    padded = text([*own, *(("u", stray, 1.0) for stray in system.strays)], data)
+    fits = data.pdeval.coef_refit({"padded": padded, **forms}, bc=system.bc)
+    fits["term"] = fits.label.str.extract(r"term=([^,\]]+)")
+    return {
+        name: text(rows[["variable", "term", "value"]].values.tolist(), data)
+        for name, rows in fits.groupby("candidate", sort=False)
+    }
+
+
+def noisy_trials(name: str, seed: int) -> Iterator[tuple[float, xr.Dataset, dict[str, str]]]:
+    """At each level of noise, the data and the candidates."""
     system = SYSTEMS[name]
     random = np.random.default_rng([seed, list(SYSTEMS).index(name)])
     clean = solve(system, random)
     for level in NOISE:
         candidates = look_alikes(system, clean, random)
         noisy = clean.map(lambda u, s=level: u + s * float(u.std()) * random.normal(size=u.shape))
-        pointwise = noisy.pdeval.bic(candidates, residual="strong", bc=system.bc)
-        yield level, noisy.pdeval.evaluate(candidates, bc=system.bc), pointwise
+        yield level, noisy, candidates
 
 
 def lowest(table: pd.DataFrame, metric: str) -> str:
@@ -172,22 +185,28 @@ def lowest(table: pd.DataFrame, metric: str) -> str:
     return rows.sort_values("value", kind="stable").candidate.iloc[0]
 
 
+def winners(data: xr.Dataset, candidates: dict[str, str], bc: str) -> dict[str, str]:
+    """Whom each judge puts first."""
+    table = data.pdeval.evaluate(candidates, bc=bc)
+    ranking = xe.rank(table)
+    return {
+        "rank": ranking.candidate[0],
+        "alone": "tie" if ranking["rank"][1] == 1 else ranking.candidate[0],
+        "nmse": lowest(table, "nmse"),
+        "bic": lowest(data.pdeval.bic(candidates, residual="strong", bc=bc), "bic"),
+    }
+
+
 def trials(name: str, seed: int) -> list[dict]:
     warnings.simplefilter("ignore")
-    found = []
-    for level, table, pointwise in tables(name, seed):
-        ranking = xe.rank(table)
-        found.append(
-            {
-                "system": name,
-                "seed": seed,
-                "noise": level,
-                "rank": ranking.candidate[0],
-                "alone": "tie" if ranking["rank"][1] == 1 else ranking.candidate[0],
-                "nmse": lowest(table, "nmse"),
-                "bic": lowest(pointwise, "bic"),
-            }
-        )
+    system, found = SYSTEMS[name], []
+    for level, data, stated in noisy_trials(name, seed):
+        for kind, candidates in {
+            "stated": stated,
+            "refitted": refitted(system, stated, data),
+        }.items():
+            trial = {"system": name, "seed": seed, "noise": level, "coefficients": kind}
+            found.append(trial | winners(data, candidates, system.bc))
     return found
 
 
@@ -200,16 +219,16 @@ def all_trials(seeds: Sequence[int]) -> pd.DataFrame:
 
 
 def run() -> Iterator[Figure]:
-    winners = all_trials(SEEDS)
     judges = {
         "rank": ("`rank` puts the true law first", "at least 95%"),
         "alone": ("`rank` puts it first with no tie", ""),
         "nmse": ("`nmse` alone puts it first", ""),
         "bic": ("the pointwise `bic` alone puts it first", ""),
     }
-    for column, (work, target) in judges.items():
-        share = 100 * (winners[column] == "true").mean()
-        yield Figure(work, f"{len(winners)} trials", share, "%", target)
+    for kind, found in all_trials(SEEDS).groupby("coefficients", sort=False):
+        for column, (work, target) in judges.items():
+            share = 100 * (found[column] == "true").mean()
+            yield Figure(f"{work}, {kind} coefficients", f"{len(found)} trials", share, "%", target)
 
 
 if __name__ == "__main__":
