@@ -29,10 +29,9 @@ def coefficients(candidates: Any, *, truth: Any = None, ax: Any = None) -> Axes:
         if not candidates.attrs.get("equations"):
             raise ValueError("This table holds no equations in its attrs. Pass the candidates.")
         truth = candidates.attrs.get("truth") if truth is None else truth
-        candidates = [
-            (name, Equation(text)) for name, text in candidates.attrs["equations"].items()
-        ]
-        return coefficients_of(dict(candidates), None if truth is None else Equation(truth), ax)
+        texts, kept = candidates.attrs["equations"], candidates.candidate.unique()
+        stated = {name: Equation(texts[name]) if name in texts else None for name in kept}
+        return coefficients_of(stated, None if truth is None else Equation(truth), ax)
     study = set_up(candidates, truth=truth)
     return coefficients_of({c.name: c.stated for c in study.candidates}, study.stated_truth, ax)
 
