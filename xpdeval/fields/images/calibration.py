@@ -124,6 +124,8 @@ def from_sidecar(image: Path, width: int) -> Calibration:
         return Calibration()
     with sidecar.open("rb") as file:
         raw = file.read(_LONGEST_SIDECAR)
+    # Padding after single-byte text would make it look binary.
+    raw = raw if b"\0" in raw[:16] else raw.rstrip(b"\0")
     try:
         # JEOL's Japanese systems write μ in Shift JIS.
         text = decoded(raw, legacy="cp932" if b"\x83\xca" in raw else "cp1252")
