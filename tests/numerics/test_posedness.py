@@ -54,6 +54,17 @@ SMALL_STATES = {
     "u_t = riesz(u, 1.5) - u_x": True,
     "u_t = -riesz(u, 0.5) - u_x": False,
     "u_t = riesz(u, 1.5) - 0.001*u_xx": False,
+    "u_t = (1 + x^2)*u_xx": True,
+    "u_t = -u_xxxx + u_xxyy - u_yyyy": True,
+    "u_tt = u_xx + 2*u_yy - sin(u)": True,
+    "u_t = v; v_t = u_xx + u_yy": True,
+    "u_t = -p_x; v_t = -p_y; p_t = -4*u_x - 4*v_y": True,
+    "u_t = u_xxt - 3*u*u_x + 2*u_x*u_xx + u*u_xxx": True,
+    # Ill-posed where no search looks: far away, late, off every ray, and at one wavenumber.
+    "u_t = (20 - x)*u_xx": None,
+    "u_t = (50 - t)*u_xx": None,
+    "u_t = u_xxxxxx + u_xxyy": None,
+    "u_t = -3*u_xxt - u_xxxxt + u_xx": None,
     "caputo(u, 0.6) = u_xx": True,
     "caputo(u, 0.6) = -u_xx": False,
     "caputo(u, 1.5) = u_x": False,
@@ -105,6 +116,45 @@ NOISE = np.random.default_rng(0).normal(size=(20, X.size))
 )
 def test_about_the_states_of_the_data(text, state, holds):
     assert judge(text, {"u": state}).holds is holds
+
+
+def test_one_bad_state_among_many_is_not_passed():
+    state = np.tile(np.linspace(0, 1, X.size), (200, 1)) + np.linspace(0, 1e-3, 200)[:, None]
+    state[77, 128] = 0.5
+    assert judge("u_t = ((u - 0.5)^2 - 1e-9)*u_xx", {"u": state}).holds is not True
+
+
+def test_shallow_water_in_two_dims_about_a_flow():
+    grid = Grid((Axis("x", X[::8], periodic=True), Axis("y", X[::8], periodic=True)))
+    wave = np.sin(X[::8, None] + X[::8])
+    laws = Equation(
+        "h_t = -(h*u)_x - (h*v)_y; u_t = -u*u_x - v*u_y - 9.8*h_x; v_t = -u*v_x - v*v_y - 9.8*h_y"
+    ).laws
+    assert posedness(laws, "xy", {"h": 2 + wave, "u": wave, "v": wave.T}, grid).holds is True
+    assert posedness(laws, "xy", {"h": wave, "u": wave, "v": wave.T}, grid).holds is False
+
+
+def test_what_is_proved_in_two_dims_holds_off_the_rays_too():
+    rng = np.random.default_rng(5)
+    orders = [(a, b) for a in range(5) for b in range(5 - a)]
+    sizes = np.concatenate([[0], np.logspace(-2, 3, 16), -np.logspace(-2, 3, 16)])
+    kx, ky = (1j * k.ravel() for k in np.meshgrid(sizes, sizes))
+    far, proved = np.maximum(abs(kx), abs(ky)) > 100, 0
+    for _ in range(250):
+        symbol, laws = np.zeros((kx.size, 2, 2), complex), []
+        for i, name in enumerate("uv"):
+            terms = [(i, *orders[n], -1.0) for n in rng.choice([4, 14], rng.integers(3))]
+            for n in rng.integers(len(orders), size=2):
+                terms.append((rng.integers(2), *orders[n], rng.choice([-1.0, -0.5, 0.5, 1.0])))
+            for j, a, b, value in terms:
+                symbol[:, i, j] += value * kx**a * ky**b
+            texts = (f"{c}*({'uv'[j]}){'_x' * a}{'_y' * b}" for j, a, b, c in terms)
+            laws.append(f"{name}_t = {' + '.join(texts)}")
+        if posedness(Equation("; ".join(laws)).laws, "xy").holds:
+            growth = np.linalg.eigvals(symbol).real.max(axis=1)
+            assert growth[far].max() < 2 * growth[~far].max() + 1, laws
+            proved += 1
+    assert proved > 20
 
 
 def test_agrees_with_eigenvalues_at_large_wavenumbers():

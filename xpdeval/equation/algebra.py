@@ -13,9 +13,8 @@ from xpdeval.equation.terms import (
     Call,
     Coordinate,
     Factor,
-    Fractional,
     Group,
-    Jet,
+    Leaf,
     Number,
     Power,
     Sum,
@@ -150,7 +149,7 @@ def _of_number(function: str, value: Number) -> Number:
     return result
 
 
-def substitute(expression: Sum, replace: Callable[[Jet | Coordinate | Fractional], Sum]) -> Sum:
+def substitute(expression: Sum, replace: Callable[[Leaf], Sum]) -> Sum:
     """Put `replace(leaf)` for every jet, coordinate and fractional derivative, at any depth."""
 
     def raised(factor: Factor, exponent: Power) -> Sum:

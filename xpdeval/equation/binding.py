@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.names import SPACE, TIME, spelled_out
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
-
-_Leaf = Jet | Coordinate | Fractional
+from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf, Sum, Term
 
 
 def data_names(
@@ -37,17 +36,29 @@ def data_names(
 
 
 def renamed(law: Law, names: Mapping[str, str]) -> Law:
-    def moved(leaf: Jet | Fractional) -> Jet | Fractional:
-        return with_field(leaf, names[jet_of(leaf).field])
+    pairs = tuple(names.items())
+    rhs = Sum.collect(
+        (new, value * sign)
+        for term, value in law.rhs.terms
+        for new, sign in _renamed_term(term, pairs).terms
+    )
+    return Law(names[law.variable], with_field(law.lhs, names[law.variable]), rhs)
 
-    rhs = substitute(law.rhs, lambda f: Sum.of(f if isinstance(f, Coordinate) else moved(f)))
-    return Law(names[law.variable], moved(law.lhs), rhs)
+
+@lru_cache(maxsize=4096)
+def _renamed_term(term: Term, names: tuple[tuple[str, str], ...]) -> Sum:
+    def moved(leaf: Leaf) -> Sum:
+        if isinstance(leaf, Coordinate):
+            return Sum.of(leaf)
+        return Sum.of(with_field(leaf, dict(names)[jet_of(leaf).field]))
+
+    return substitute(Sum.of(term), moved)
 
 
 def rescaled(law: Law, scales: Mapping[str, float], dims: Sequence[str]) -> Law:
     """With x = X/scales["x"] and so on, the law in the data's X, T and U."""
 
-    def weight(leaf: _Leaf) -> float:
+    def weight(leaf: Leaf) -> float:
         if isinstance(leaf, Coordinate):
             return 1 / scales.get(leaf.name, 1.0)
         if isinstance(leaf, Jet):

@@ -13,14 +13,13 @@ from xpdeval.equation.terms import (
     Call,
     Coordinate,
     Factor,
-    Fractional,
     Group,
     Jet,
+    Leaf,
     Sum,
     Term,
 )
 
-_Leaf = Jet | Coordinate | Fractional
 _ZERO, _UNIT = Sum(), Sum.of(1.0)
 
 _SLOPES: dict[str, Callable[[Sum], Sum]] = {
@@ -51,7 +50,7 @@ def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) ->
     2*u*u_x
     """
 
-    def of_leaf(leaf: _Leaf) -> Sum:
+    def of_leaf(leaf: Leaf) -> Sum:
         if isinstance(leaf, Coordinate):
             return _UNIT if leaf.name == dim else _ZERO
         if isinstance(leaf, Jet):
@@ -63,48 +62,45 @@ def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) ->
         where = "time" if dim == TIME else dim
         raise EquationError(f"{leaf} cannot be differentiated again in {where}.")
 
-    return _chain(expression, of_leaf, complex_fields)
+    return variation(expression, of_leaf, complex_fields=complex_fields)
 
 
-def partial(expression: Sum, jet: Jet | Coordinate | Fractional) -> Sum:
+def partial(expression: Sum, jet: Leaf) -> Sum:
     """The derivative with respect to one jet, all others held fixed.
 
     For a complex field it is the derivative along a real change of the jet. A fractional
     derivative counts as a variable of its own.
     """
-    return _chain(expression, lambda leaf: _UNIT if leaf == jet else _ZERO, False)
+    return variation(expression, lambda leaf: _UNIT if leaf == jet else _ZERO)
 
 
 def variation(
-    expression: Sum, change: Callable[[_Leaf], Sum], *, complex_fields: bool = False
+    expression: Sum, change: Callable[[Leaf], Sum], *, complex_fields: bool = False
 ) -> Sum:
     """The first-order change of the sum when each of its leaves moves by `change(leaf)`."""
-    return _chain(expression, change, complex_fields)
 
-
-def _chain(expression: Sum, of_leaf: Callable[[_Leaf], Sum], complex_fields: bool) -> Sum:
     def of_factor(factor: Factor) -> Sum:
         if isinstance(factor, Group):
-            return _chain(factor.body, of_leaf, complex_fields)
+            return variation(factor.body, change, complex_fields=complex_fields)
         if not isinstance(factor, Call):
-            return of_leaf(factor)
+            return change(factor)
         argument = factor.argument
-        change = _chain(argument, of_leaf, complex_fields)
-        if not change.terms:
+        moved = variation(argument, change, complex_fields=complex_fields)
+        if not moved.terms:
             return _ZERO
         if factor.function in ("conj", "re", "im"):
-            return call(factor.function, change)
+            return call(factor.function, moved)
         if factor.function == "abs" and complex_fields:
-            both = call("conj", argument) * change + argument * call("conj", change)
+            both = call("conj", argument) * moved + argument * call("conj", moved)
             return both * power(Sum.of(factor), -1) * 0.5
-        return _SLOPES[factor.function](argument) * change
+        return _SLOPES[factor.function](argument) * moved
 
     def pieces() -> Iterator[Sum]:
         for term, value in expression.terms:
             for factor, exponent in term.factors:
-                change = of_factor(factor)
-                if change.terms:
+                moved = of_factor(factor)
+                if moved.terms:
                     rest = term * Term(((factor, -1),))
-                    yield Sum(((rest, value * exponent),)) * change
+                    yield Sum(((rest, value * exponent),)) * moved
 
     return total(pieces())

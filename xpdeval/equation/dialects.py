@@ -19,9 +19,9 @@ from xpdeval.equation.notation import (
     from_unicode,
     tidy_scripts,
 )
+from xpdeval.equation.scope import NUMBER
 from xpdeval.equation.source import Source
 
-_NUMBER = r"(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+"
 _DEFAULT_FIELDS = ("u", "v", "w")
 
 
@@ -97,7 +97,7 @@ def _epde(source: Source, known: Known) -> Source:
 
     def token(match: re.Match[str]) -> str:
         name = match[1]
-        given = dict(re.findall(rf"(\w+):\s*(-?{_NUMBER})", match[2]))
+        given = dict(re.findall(rf"(\w+):\s*(-?{NUMBER})", match[2]))
         if "power" not in given or set(given) - {"power", "dim", "freq", "value"}:
             raise EquationError(f"The EPDE token {name} has parameters that are not understood.")
         dim = axis(float(given["dim"]), name) if "dim" in given else None
@@ -196,7 +196,7 @@ _DIALECTS = {
     "term-list": _Dialect(_term_list, r"\A\s*+[^=:\n\\{]++:[^=:\n]++(?:\n|\Z)"),
     "wsindy": _Dialect(_wsindy, r"u\^\{(?:1|\d++(?:,\d++)++)\}_\{t+\}\s*+="),
     "discover": _Dialect(
-        _discover, rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{_NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z"
+        _discover, rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z"
     ),
     "sga-pde": _Dialect(_sga, r"[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] "),
     "pde-read": _Dialect(_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
@@ -231,6 +231,25 @@ def _named(format: str) -> str:
     return name
 
 
+_GAP = r"(?:[\s&~]|\\[,;: ]|\\q?quad){0,40}+"
+_COORDINATES = r"(?:[txyz]|\([txyz, ]{1,12}+\))"
+_BELOW = r"(?:[<>≤≥]|\\[lg]eq?(?![a-z]))"
+_RANGE = (
+    rf"(?:{_COORDINATES} ?(?:∈|\\in(?![a-z]))|\\(?:text|mbox)\{{ ?(?:in|on) ?\}})[^=\n$]{{1,60}}?"
+    rf"|(?:[-\w.\\]{{1,9}} ?{_BELOW} ?)?[txyz] ?{_BELOW} ?[-\w.\\]{{1,9}}?"
+)
+
+
+def _without_trimmings(source: Source) -> Source:
+    """What a paper sets after an equation: the ranges of its coordinates, and its number."""
+    source = source.sub(rf"(?<=[^\d\s])\s?[.,]{_GAP}\(\d++(?:\.\d++)?[a-z]?\)\s*+\Z", "")
+    if source.has(r"[<>≤≥∈]|\\(?:in|[lg]eq?|text|mbox)\b"):
+        start = r"(?:,|\\q?quad)"
+        end = r"(?=[\s.,]*+(?:\$++|\\\]|\\end\{\w++\*?\})?\s*+\Z)"
+        source = source.sub(rf"(?:{start}{_GAP}(?:{_RANGE})\s*+){{1,4}}{end}", "")
+    return source
+
+
 def translate(text: str, format: str | None, known: Known) -> Source:
     """The text in the grammar's own notation."""
     source = Source.of(text).sub(r"\r\n?", "\n")
@@ -239,7 +258,7 @@ def translate(text: str, format: str | None, known: Known) -> Source:
         "These are coefficients without term names.",
         "Pass (names, coefficients), with the names in the library's order.",
     )
-    source = from_unicode(source)
+    source = from_unicode(_without_trimmings(source))
     name = _recognised(source, known) if format is None else _named(format)
     source = _DIALECTS[name].translate(source, known)
     if source.has("`"):  # A dialect wrote a field's name that needs quoting.
@@ -248,7 +267,7 @@ def translate(text: str, format: str | None, known: Known) -> Source:
         source = from_latex(source)
     source = source.sub(r"\b(?:np|numpy|math|sp|sympy|torch|jnp)\.(?=[A-Za-z])", "")
     source.refuse(
-        r"(?m)(?<=[\w)}])[ \t]{2,40}+\(\d++(?:\.\d++)?[a-z]?\)[ \t]*+$",
+        r"(?m)(?<=[\w)}])[ \t]{1,40}+\(\d++(?:\.\d++)?[a-z]?\)[ \t]*+$",
         "This is either a factor or the equation's number in a paper.",
         "Remove it, or put * before it.",
     )

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from xpdeval.equation import binding
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import laws_latex, unexpanded_latex
+from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
 from xpdeval.equation.reader import Context, Reading, in_dims, read_text, with_declarations
 from xpdeval.equation.scope import without_rates
 from xpdeval.equation.sources import as_text
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, inside
+from xpdeval.equation.terms import Fractional, Jet, Law, Sum, inside
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,12 +106,7 @@ class Equation:
     @cached_property
     def dims(self) -> tuple[str, ...]:
         """The space dims that the equation names."""
-        used = {dim for law in self.laws for jet in law.rhs.jets for dim, _ in jet.orders}
-        for factor in (factor for law in self.laws for factor in law.rhs.walk()):
-            if isinstance(factor, Coordinate):
-                used.add(factor.name)
-            elif isinstance(factor, Fractional) and factor.dim:
-                used.add(factor.dim)
+        used = {dim for law in self.laws for term, _ in law.rhs.terms for dim in dims_of(term)}
         return tuple(dim for dim in SPACE if dim in used)
 
     @cached_property

@@ -56,6 +56,7 @@ _OF_A_SUM: dict[str, Callable[[Sum], Sum]] = {
     "log10": lambda a: call("log", a) * (1 / math.log(10)),
     "log_10": lambda a: call("log", a) * (1 / math.log(10)),
     "log2": lambda a: call("log", a) * (1 / math.log(2)),
+    "log_2": lambda a: call("log", a) * (1 / math.log(2)),
     "log1p": lambda a: call("log", 1 + a),
     "logabs": lambda a: call("log", call("abs", a)),
     "expneg": lambda a: call("exp", -a),
@@ -149,7 +150,8 @@ _TABLE: _Table = {
 CALLABLE = frozenset({*_TABLE, "Eq"})
 # These may also be written without brackets, as in sin u.
 PREFIXES = frozenset(
-    {*FUNCTIONS, *_RECIPROCALS, "ln", "sqrt", "arcsin", "arccos", "arctan", "sgn"} - {"re", "im"}
+    {*FUNCTIONS, *_RECIPROCALS, "ln", "sqrt", "arcsin", "arccos", "arctan", "sgn", "grad", "div"}
+    - {"re", "im"}
 )
 COMPLEX_MARKS = frozenset({"conj", "conjugate", "re", "im", "Re", "Im", "real", "imag"})
 

@@ -208,7 +208,8 @@ class _Rules:
             if link or isinstance(before.value, Operator):
                 continue
             # pysindy prints its constant term as "0.25 1".
-            if node.kind == "NUMBER" and node.text != "1" and node.start >= before.end:
+            constant = node.text == "1" and k == len(factors) - 1
+            if node.kind == "NUMBER" and not constant and node.start >= before.end:
                 raise self._fail(before, node, "An operator is missing before this number.")
             if before_link == "/" and not (before.kind == factors[k - 2][1].kind == "NUMBER"):
                 a, b, c = self._shown(factors[k - 2][1]), self._shown(before), self._shown(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from xpdeval.equation.errors import (
     MAX_EXPONENT,
@@ -38,9 +39,19 @@ def _leading(factors: Iterable[Factor]) -> dict[str, Jet | Fractional]:
     return leading
 
 
+def _with_time(expression: Sum) -> list[Factor]:
+    """The factors of those terms that hold a time derivative, which few do."""
+    return [factor for term, _ in expression.terms if _holds_rate(term) for factor in term.walk()]
+
+
+@lru_cache(maxsize=4096)
+def _holds_rate(term: Term) -> bool:
+    return any(map(time_order, term.walk()))
+
+
 def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:
     """One law for each (left, right) pair, in the order written."""
-    leading = [_leading((*left.walk(), *right.walk())) for left, right in equations]
+    leading = [_leading((*left.walk(), *_with_time(right))) for left, right in equations]
     choices = []
     for (left, right), found in zip(equations, leading, strict=True):
         if not found:
@@ -75,7 +86,7 @@ def _shown(left: Sum, right: Sum) -> str:
 
 
 def _solved(variable: str, lead: Jet | Fractional, left: Sum, right: Sum) -> Law:
-    if left.lone_factor == lead and lead not in set(right.walk()):
+    if left.lone_factor == lead and lead not in _with_time(right):
         return Law(variable, lead, right)
     weight, rest = [], []
     for term, value in (left - right).terms:
@@ -97,14 +108,19 @@ def check_limits(expression: Sum) -> None:
     for term, value in expression.terms:
         if not cmath.isfinite(value):
             raise EquationError(f"The coefficient of {term} is not a finite number.")
-        for factor, power in term.factors:
-            if abs(power) > MAX_EXPONENT:
-                raise EquationError(f"The exponent {power:g} passes the limit of {MAX_EXPONENT}.")
-            if isinstance(factor, Jet):
-                if factor.orders and factor.total_order > MAX_ORDER:
-                    raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
-            elif (body := inside(factor)) is not None:
-                check_limits(body)
+        _check_term(term)
+
+
+@lru_cache(maxsize=4096)
+def _check_term(term: Term) -> None:
+    for factor, power in term.factors:
+        if abs(power) > MAX_EXPONENT:
+            raise EquationError(f"The exponent {power:g} passes the limit of {MAX_EXPONENT}.")
+        if isinstance(factor, Jet):
+            if factor.total_order > MAX_ORDER:
+                raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
+        elif (body := inside(factor)) is not None:
+            check_limits(body)
 
 
 def check_laws(laws: Sequence[Law]) -> None:

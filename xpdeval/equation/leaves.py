@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from xpdeval.equation.names import TIME
-from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term
+from xpdeval.equation.terms import Coordinate, Factor, Fractional, Jet, Law, Sum, Term
 
 
 def jet_of(leaf: Jet | Fractional) -> Jet:
@@ -18,6 +19,14 @@ def with_field(leaf: Jet | Fractional, field: str) -> Jet | Fractional:
     """The same derivative of another field."""
     jet = Jet(field, jet_of(leaf).orders)
     return jet if isinstance(leaf, Jet) else replace(leaf, operand=jet)
+
+
+@lru_cache(maxsize=4096)
+def dims_of(term: Term) -> frozenset[str]:
+    """The coordinates that a term holds, or takes a derivative along."""
+    named = [f.name for f in term.walk() if isinstance(f, Coordinate)]
+    named += [f.dim for f in term.walk() if isinstance(f, Fractional) and f.dim]
+    return frozenset(named).union(dim for jet in term.jets for dim, _ in jet.orders)
 
 
 def is_nonlocal(expression: Sum | Term) -> bool:

@@ -39,7 +39,8 @@ _COORDINATES = r"\(\s*+[txyz](?:\s*+,\s*+[txyz])*+\s*+\)"
 _ARGUMENTS = re.compile(
     rf"{_POWER}(?P<list>\s*+\{{\s*+{_COORDINATES}\s*+\}}|(?:\s*+(?=\(\s*+\w\s*+,))?{_COORDINATES})"
 )
-_SHIFT = re.compile(r"\(\s*+[txyz]\s*+[-+]\s*+[\d.]++\s*+\)")
+_SHIFT = re.compile(r"\(\s*+(?:[txyz]\s*+[-+][\w.*\s]{1,40}+|-[txyz]|[\d.]++)\s*+\)")
+_ARGUMENT = re.compile(rf"\(\s*+({WORD})\s*+(?:,[txyz,\s]++)?\)(?!\s*+_)")
 _CLOSING = {"(": ")", "[": "]", "{": "}", "|": "|"}
 _CONSTANTS = {"pi": math.pi, "i": 1j, "I": 1j}
 ENDS_OPERAND = ("NUMBER", "VALUE", "CLOSE", "BAR_CLOSE", "SUBSCRIPT")
@@ -117,12 +118,26 @@ def _lexemes(source: Source, scope: Scope) -> Iterator[Lexeme]:
                 "This is either a product or the field at another place or time.",
                 "Put * before the bracket for a product. Shifts and delays are not supported.",
             )
+        if kind == "word" and match[0] in scope.values:
+            _refuse_arguments(source, start, position, scope)
         if is_field and (arguments := _ARGUMENTS.match(text, position)):
             skipped[arguments.start("list")] = arguments.end()
         previous = found[-1].kind
         yield from found
     if opened:
         raise _unclosed(opened[-1], source)
+
+
+def _refuse_arguments(source: Source, start: int, end: int, scope: Scope) -> None:
+    """D(u) in a paper is a function, which a value for D would silently turn into D*u."""
+    call = _ARGUMENT.match(source.text, end)
+    if call and call[1] in (TIME, *SPACE, *scope.field_by_spelling):
+        raise source.error(
+            start,
+            call.end(),
+            f"This is either a product or a function of {call[1]}.",
+            'Put * before the bracket, or leave it out and give the function in params: "1 + u".',
+        )
 
 
 def _track_brackets(lexeme: Lexeme, opened: list[Lexeme], source: Source) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+from xpdeval._text import first_few
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import MAX_ORDER
 from xpdeval.equation.operators import Calculus, scalar
@@ -31,6 +33,24 @@ class Matching:
     pairs: tuple[Pair, ...]
     orders: tuple[tuple[float, float], ...]
     note: str
+
+    @cached_property
+    def missing(self) -> list[Term]:
+        return [pair.term for pair in self.pairs if not pair.found]
+
+    @cached_property
+    def extra(self) -> list[Term]:
+        return [pair.term for pair in self.pairs if not pair.true]
+
+    @cached_property
+    def differences(self) -> str:
+        """The note, and the terms that only one side has."""
+        return "; ".join(filter(None, (self.note, surplus_text(self.missing, self.extra))))
+
+
+def surplus_text(missing: Sequence[Term], extra: Sequence[Term]) -> str:
+    parts = {"missing": missing, "extra": extra}
+    return "; ".join(f"{word} {first_few(terms)}" for word, terms in parts.items() if terms)
 
 
 def match_terms(

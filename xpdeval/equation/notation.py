@@ -38,6 +38,8 @@ _COMMANDS = {
     "partial": "∂",
     "nabla": "∇",
     "div": "/",
+    "grad": "∇",
+    "laplacian": "Δ",
     "approx": "=",
     "simeq": "=",
     "overline": " conj",
@@ -56,10 +58,11 @@ _COMMANDS = {
 }
 _STYLES = r"math(?:bf|rm|it|sf|tt|normal)|bm|boldsymbol|text(?:rm|bf|it)?|operatorname|(?:wide)?hat"
 _LAYOUT = (
-    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}(?:\{[lcr]+\})?|\\(?:label|tag)\{[^{}]*+\}"
+    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}(?:\{[lcr]+\})?|\\(?:label|tag)\{[^{}]*+\}|\\eqno[^\n]*"
     r"|\\left\\\{(?=\s*+\\begin)|\\(?:left|right)\.|\\[\[\]()]|[$&~]|\\[,;:! ]"
     r"|\\(?:q?quad|displaystyle|textstyle|nonumber|notag|rm|left|right|[bB]igg?[lrm]?)(?![a-zA-Z])"
 )
+_NO_CURL = "A curl has no meaning here, where every field is a scalar.", "Write its components out."
 
 
 def balanced(opening: str, closing: str, depth: int = 6) -> str:
@@ -78,6 +81,13 @@ def from_unicode(source: Source) -> Source:
         folded = "".join(_SYMBOLS.get(c) or unicodedata.normalize("NFKC", c) for c in text)
         return "".join(_SYMBOLS.get(c, c) for c in folded)
 
+    source.refuse(r"\d[¼-¾⅐-⅞]", "This is either a sum or a product.", "Write it as a decimal.")
+    source.refuse(
+        r"(?<=\d)\s{0,9}+[×·⋅]\s{0,9}+10[−–-]\d",
+        "This is either a power of ten that lost its superscript, or a difference.",
+        "Write 2e-3 for the number, or put spaces around the minus sign.",
+    )
+    source.refuse(r"∇\s*+×", *_NO_CURL)
     source = source.sub(f"[{_SUPERSCRIPTS}]+(?:[˙·][⁰¹²³⁴-⁹]+)?", lambda m: _exponent(plain(m[0])))
     source = source.sub(f"[{_SUBSCRIPTS}]+", lambda m: f"_{{{plain(m[0])}}}")
     source = source.sub("[¼-¾⅐-⅞]", lambda m: f"({plain(m[0])})")
@@ -94,24 +104,47 @@ def _exponent(text: str) -> str:
 
 
 def from_latex(source: Source) -> Source:
-    source = source.sub(r"%[^\n]*", "").sub(r"\\\\(?:\[[\w.]+\])?", "\n").sub(_LAYOUT, " ")
+    source = source.sub(r"(?<!\\)%[^\n]*", "")
+    # Wikipedia's formulas are copied in these braces.
+    source = source.sub(r"(?s)\A\s*+\{\\(?:display|text)style\b(.*)\}[\s.,]*+\Z", r"\1")
+    source = source.sub(r"\{\s*+\\rm\s++(\w++)\s*+\}", r"\\mathrm{\1}")
+    source = source.sub(r"(?<!\s)\s++(?=[_^])", "")
+    source = source.sub(r"\\\\(?:\[[\w.]+\])?", "\n").sub(_LAYOUT, " ")
     source = source.sub(r"\\([{}|_])", r"\1")
     source.refuse(
         r"\\bar\b",
         "A bar marks a complex conjugate in some papers and a mean in others.",
         "Write conj(u) for the first; a mean must be a field of the data.",
     )
-    source = source.sub(r"\\([a-zA-Z]+)", _command)
+    source.refuse(r"\\nabla\s*+\\times", *_NO_CURL)
+    if source.has(r"\\(?:nabla|grad)"):
+        source = source.sub(r"\\div(?![a-zA-Z])", "∇*")
+    source = _with_plain_fractions(source).sub(r"\\([a-zA-Z]+)", _command)
     for _ in range(3):
         source = source.sub(rf"\\(?:{_STYLES})(?:\s*+\{{\s*+([^{{}}]*+)\}}|\s++(\w))", _styled)
         source = source.sub(r"\\(d?)dot\s*+(?:\{\s*+(\w+)\s*+\}|(\w))", _dotted)
     source.refuse(r"\\[a-zA-Z]*", "This LaTeX command is not one that an equation can hold.")
-    source = source.sub(r"frac\s*+(\d)\s*+(\d)", r"frac{\1}{\2}")
     source = source.sub(rf"sqrt\[(\d+)\]\s*+({balanced('{', '}')})", r"(\2^(1/\1))")
     source = source.sub(r"\{\s*+([A-Za-z]\w*+)\s*+\}(?=_)", r" \1")
     # LaTeX sets a power and a subscript on the same letter: u^2_x is u_x^2.
     script = r"(\{[^{}]*+\}|[txyz]+|\d+)"
     return source.sub(rf"(?<=[A-Za-z])\^{script}_{script}", r"_\2^\1")
+
+
+def _with_plain_fractions(source: Source) -> Source:
+    r"""{a \over b}, \frac12 and the physics package's \pdv[2]{u}{x}, each as \frac{a}{b}."""
+    group = balanced("{", "}")
+    if source.has(r"\\over\b"):
+        side = rf"((?:[^{{}}]|{group}){{0,400}}?)"
+        source = source.sub(rf"\{{{side}\\over\b{side}\}}", r"{\\frac{\1}{\2}}")
+
+    def derivative(match: re.Match[str]) -> str:
+        along = "".join(re.findall("[txyz]", match[3]))
+        return rf" (∂_{along * int(match[1] or 1)}({match[2]}))"
+
+    source = source.sub(rf"\\p?dv(?:\[(\d)\])?({group})((?:\{{[txyz]\}}){{1,2}})", derivative)
+    part = rf"\s*+({group}|\w)"
+    return source.sub(rf"\\[dt]?frac(?![a-zA-Z]|\s*+{group}\s*+\{{){part}{part}", r"\\frac{\1}{\2}")
 
 
 def _command(match: re.Match[str]) -> str:
@@ -151,14 +184,47 @@ def from_plain_typing(source: Source) -> Source:
 
 def tidy_scripts(source: Source) -> Source:
     """u_{xx} and u_{2x} as u_xx, u^* as conj(u), and ∂^2_x as ∂_x^2."""
+    source.refuse(
+        r"(?<=[A-Za-z}])\^\{\(\d\)\}",
+        "This is either a derivative or a power.",
+        "Write u_{xx} for the first, and u^2 for the second.",
+    )
     if source.has(r"_\{|_\d+[xyzt]"):
         source = source.sub(r"_\{([\w\s,]{0,40}+)\}", lambda m: _subscript(m[1]))
         source = source.sub(r"(?<=[A-Za-z)])_(\d\d?)([txyz])\b", lambda m: "_" + m[2] * int(m[1]))
     if source.has(r"\^\{?\s*+\*"):
         source = source.sub(r"\b([A-Za-z]\w*+)\s*+\^(?:\*|\{\s*+\*\s*+\})", r" conj(\1)")
-    if source.has("∂"):
-        source = source.sub(r"∂\s*+(\^(?:\d+|\{[^{}]*+\}))\s*+_([txyz]+)", r"∂_\2\1")
+    if source.has("[∂∇Δ]"):
+        source = _tidy_operators(source)
     return source
+
+
+def _tidy_operators(source: Source) -> Source:
+    source.refuse(
+        r"[∇Δ](?:\^\{?\d\}?)?_[txyz]+",
+        "This subscript names either all of space or one axis.",
+        "Leave it out for the first, and write ∂_x for the second.",
+    )
+    source.refuse(
+        r"Δ\s*+[txyz](?![A-Za-z0-9_])",
+        "This is either a step or the Laplacian of a coordinate.",
+        "Write the step's value.",
+    )
+    source.refuse(
+        r"∂\s*+\^\s*+[{(]?\s*+(?:\d*+\.\d|[A-Za-z]++\s*+[})]?\s*+[A-Za-z])",
+        "A derivative of fractional order has several definitions.",
+        "Write caputo(u, a), riemann_liouville(u, a), caputo(u, a, x) or riesz(u, a).",
+    )
+
+    def ordered(match: re.Match[str]) -> str:
+        """In ∂^2_{xx}, the power counts the letters; in ∂^2_x it repeats the one."""
+        along, power = match["along"], match["power"]
+        counts = len(along) > 1 and power.strip("^{ }") == str(len(along))
+        return f"∂_{along} " if counts else f"∂_{along}{power} "
+
+    power = r"(?P<power>\^(?:\d++|\{[^{}]*+\}))"
+    source = source.sub(rf"∂\s*+{power}\s*+_(?P<along>[txyz]+)", ordered)
+    return source.sub(rf"∂_(?P<along>[txyz]{{2,}}+)\s*+{power}", ordered)
 
 
 def _subscript(text: str) -> str:

@@ -50,8 +50,9 @@ def _least_dims(lexemes: Iterable[Lexeme]) -> tuple[str, ...]:
 # Most candidates are a long sum of number*term over a few dozen terms that they all share, so each
 # such term goes through the grammar once. Anything else, and any error, takes the full path.
 _SUMMAND = re.compile(
-    rf" *+(?P<signs>[-+ ]*+)(?:(?P<number>{NUMBER}) *+(?:\* *+(?=[A-Za-z(]))?)?"
-    r"(?P<term>(?=[A-Za-z(])(?:[\w*^/. ]|\([\w*^/.,+ -]*+\))++)?(?<![0-9.][eE])(?=[-+]|\Z)"
+    rf" *+(?P<signs>[-+ ]*+)(?:(?P<number>{NUMBER}) *+(?P<times>\* *+(?=[\w(]))?)?"
+    r"(?P<term>(?(times)|(?=[A-Za-z(]))(?:[\w*^/. ]|\([\w*^/.,+ -]*+\))++)?"
+    r"(?<![0-9.][eE])(?=[-+]|\Z)"
 )
 
 
@@ -79,7 +80,7 @@ def _quick_sum(text: str, scope: Scope, guesses: set[str]) -> Sum | None:
         value = float(match["number"] or 1) * (-1) ** match["signs"].count("-")
         if found is None or (value == 0 and "e" in match["number"].lower()):
             return None
-        pairs.extend((term, value * weight) for term, weight in found[0].terms)
+        pairs += [(term, value * weight) for term, weight in found[0].terms]
         guesses.update(found[1])
         position = match.end()
     return Sum.collect(pairs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from xpdeval.equation.dialects import Known, translate
@@ -230,4 +230,4 @@ def _printed(lexemes: Sequence[Lexeme]) -> str:
 
 def in_dims(text: str, dims: Sequence[str] | None) -> tuple[Law, ...]:
     """The laws of a reading's `unexpanded` text, once the dims are known."""
-    return read_text(text, replace(Context(), dims=None if dims is None else tuple(dims))).laws
+    return read_text(text, Context(dims=None if dims is None else tuple(dims))).laws

@@ -162,6 +162,12 @@ def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[
     names = evolving | short
     if not evolving and not scope.fields:
         names.add("u")
+    return _unglued(frozenset(names), scope)
+
+
+@lru_cache(maxsize=1024)
+def _unglued(names: frozenset[str], scope: Scope) -> tuple[str, ...]:
+    """The names that are new, and are not products of shorter ones, as uu is."""
     found: list[str] = []
     for name in sorted(names, key=lambda name: (len(name), name))[:200]:
         if scope.knows(name) or len(name) > _LONGEST_WORD:

@@ -10,30 +10,24 @@ from sympy.core.function import AppliedUndef
 
 from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
 from xpdeval.equation.names import SPACE, TIME, number_text
-from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Number, Sum
+from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Number, Sum
 
 _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
 
 
-def symbol(leaf: Jet | Coordinate | Fractional, *, real: bool = True) -> sympy.Symbol:
-    """The symbol that `to_sympy` gives a jet, a coordinate or a fractional derivative."""
-    is_real = real or isinstance(leaf, Coordinate)
-    return sympy.Symbol(str(leaf), real=True) if is_real else sympy.Symbol(str(leaf))
-
-
 def to_sympy(
-    expression: Sum, *, real: bool = True, exact: bool = False, dims: Sequence[str] | None = None
+    expression: Sum, *, digits: int | None = None, dims: Sequence[str] | None = None
 ) -> sympy.Expr:
     """The sum with a symbol for each jet or, given `dims`, with functions and their derivatives.
 
-    With `exact`, a coefficient is the fraction that its decimals spell.
+    With `digits`, a number is the fraction that so many of its digits spell.
     """
 
     def number(value: Number) -> sympy.Expr:
         if isinstance(value, complex):
             return number(value.real) + sympy.I * number(value.imag)
-        if exact or (value == int(value) and abs(value) < 1e15):
-            return sympy.Rational(repr(float(value)))
+        if digits or (value == int(value) and abs(value) < 1e15):
+            return sympy.Rational(f"{value:.{digits or 17}g}")
         return sympy.Float(value)
 
     def of_factor(factor: Factor) -> sympy.Expr:
@@ -43,7 +37,7 @@ def to_sympy(
         if isinstance(factor, Group):
             return of_sum(factor.body)
         if dims is None:
-            return symbol(factor, real=real)
+            return sympy.Symbol(str(factor), real=True)
         if isinstance(factor, Coordinate):
             return sympy.Symbol(factor.name)
         if isinstance(factor, Fractional):

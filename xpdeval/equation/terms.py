@@ -142,7 +142,8 @@ class Fractional:
         return f"{self.kind}({', '.join(arguments)})"
 
 
-Factor: TypeAlias = Jet | Coordinate | Call | Group | Fractional
+Leaf: TypeAlias = Jet | Coordinate | Fractional
+Factor: TypeAlias = Leaf | Call | Group
 
 
 def inside(factor: Factor) -> Sum | None:

@@ -16,8 +16,8 @@ from xpdeval.equation.terms import (
     TIME,
     Call,
     Coordinate,
-    Fractional,
     Jet,
+    Leaf,
     Number,
     Sum,
     Term,
@@ -80,7 +80,7 @@ def _term_derivative(term: Term, dim: str) -> Sum:
 
 
 @lru_cache(maxsize=8192)
-def _term_slope(term: Term, leaf: Jet | Coordinate | Fractional) -> Sum:
+def _term_slope(term: Term, leaf: Leaf) -> Sum:
     return without_signs(partial(single(term), leaf))
 
 
@@ -93,7 +93,7 @@ def derive(expression: Sum, *dims: str) -> Sum:
     return expression
 
 
-def slope(expression: Sum, leaf: Jet | Coordinate | Fractional) -> Sum:
+def slope(expression: Sum, leaf: Leaf) -> Sum:
     """The partial derivative by one jet or coordinate."""
     terms = [(t, c) for t, c in expression.terms if leaf in t.jets or not isinstance(leaf, Jet)]
     return net((_term_slope(t, leaf) for t, _ in terms), (c for _, c in terms))
@@ -190,22 +190,26 @@ def _moved(term: Term) -> Sum | None:
     if not term.jets or is_nonlocal(term) or has_jump(term):
         return None
     top = max(term.jets, key=_rank)
-    powers = dict(term.factors)
-    if powers.pop(top, None) != 1:
-        return None
     for dim in dict.fromkeys(steps(top)):
-        lower = top.differentiated(dim, -1)
-        exponent = powers.get(lower, 0) + 1
-        rest = Term.from_powers({f: p for f, p in powers.items() if f != lower})
-        if exponent and all(_rank(jet.differentiated(dim)) < _rank(top) for jet in rest.jets):
-            return derive(single(rest), dim) * single(Term.of(lower, exponent), -1 / exponent)
-        if len(term.jets) == 2 and term.jets == {top, lower} and len(powers) and _only(rest, lower):
+        pieces, lower = peeled(term, top, dim), top.differentiated(dim, -1)
+        if pieces and all(_rank(j.differentiated(dim)) < _rank(top) for j in pieces[0].jets):
+            return -derive(single(pieces[0]), dim) * pieces[1]
+        others = term * Term.of(top, -1)
+        if others.jets == {lower} and all(f == lower or inside(f) for f in others.walk()):
             return Sum()  # f(u)*u_x is the derivative of something, with a closed form or not
     return None
 
 
-def _only(term: Term, jet: Jet) -> bool:
-    return all(f == jet or inside(f) is not None for f in term.walk())
+def peeled(term: Term, top: Jet, dim: str) -> tuple[Term, Sum] | None:
+    """H and P such that the term is H times the derivative of P: one step of integrating by parts.
+
+    With `top` the derivative of K along `dim`, the term is H K^m K' and P is K^(m + 1)/(m + 1).
+    """
+    powers, lower = dict(term.factors), top.differentiated(dim, -1)
+    exponent = powers.pop(lower, 0) + 1
+    if powers.pop(top, None) != 1 or not exponent:
+        return None
+    return Term.from_powers(powers), single(Term.of(lower, exponent), 1 / exponent)
 
 
 def homogeneity(term: Term) -> float | None:

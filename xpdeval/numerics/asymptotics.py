@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xpdeval.equation.budget import Undecided
+
 # (power of λ, power of k) to its coefficient, and the size of what was summed to make it.
 Polynomial = dict[tuple[int, float], tuple[complex, float]]
 
@@ -77,7 +79,9 @@ def _follow(relation: Polynomial, count: float, depth: int) -> Growth | None:
         if fastest.real > _CLUSTER * abs(fastest):
             return Growth(fastest.real, power)
         neutral = [root for root in roots if root.real >= -_CLUSTER * abs(root)]
-        while neutral and depth:
+        while neutral:
+            if not depth:
+                raise Undecided("the growth rate of a short wave could not be told from zero")
             first = neutral[0]
             cluster = [root for root in neutral if abs(root - first) <= _CLUSTER * abs(first)]
             neutral = [root for root in neutral if root not in cluster]

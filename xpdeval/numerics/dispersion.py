@@ -107,6 +107,13 @@ class Dispersion:
                     break
         return found
 
+    def bounded_along(self, dim: str) -> bool:
+        """Whether no short wave along this axis grows without bound, about any of the states."""
+        direction = np.array([[float(name == dim) for name in self.dims]])
+        waves = np.array([entry.symbol(direction, self.dims)[0] for entry in self.entries])
+        states = np.unique(self.values[self.usable], axis=0)
+        return not any(self._growth(state * waves, {}) for state in states)
+
     def _gershgorin(self, row: int, waves: np.ndarray) -> tuple[np.ndarray, ...]:
         """This row's bound on the growth rate: its leading coefficient and power; its order.
 

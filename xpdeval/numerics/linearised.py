@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,11 +11,10 @@ import numpy as np
 
 from xpdeval.equation.calculus import partial
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Sum, Term
-from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Leaf, Sum, Term
+from xpdeval.numerics.pointwise import Lookup, evaluate_sum
 from xpdeval.numerics.symbols import multiplier
 
-Lookup = Callable[[Any], Any]
 # A derivative of a field, and whether it is the imaginary part that is perturbed.
 _Seed = tuple[Jet | Fractional, bool]
 _ARGUMENT = Jet("z")
@@ -44,7 +43,7 @@ class Entry:
         extra = self.derivative.order if isinstance(self.derivative, Fractional) else 0
         return float(self.jet.space_order + extra)
 
-    def depends_on(self, quantity: Jet | Coordinate | Fractional) -> bool:
+    def depends_on(self, quantity: Leaf) -> bool:
         """Whether the coefficient varies with this quantity."""
         term = self.source.terms[0][0]
         rest = Term(tuple(pair for pair in term.factors if pair != (self.derivative, 1)))

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Fractional, Jet
+from xpdeval.equation.terms import Coordinate, Fractional, Leaf
 from xpdeval.numerics.denoising import rough_noise
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.system import rate_name
@@ -43,19 +43,28 @@ class VisitedStates:
         self._is_complex = is_complex
         self._states = {name: _few_frames(values, grid) for name, values in (states or {}).items()}
         self._shape = np.broadcast_shapes(*(values.shape for values in self._states.values()))
-        self._values: dict[Jet | Coordinate | Fractional, np.ndarray] = {}
-        self._whole: dict[Jet | Coordinate | Fractional, np.ndarray] = {}
+        self._values: dict[Leaf, np.ndarray] = {}
+        self._whole: dict[Leaf, np.ndarray] = {}
         self._points: np.ndarray | None = None
-        self.guessed: list[Jet | Coordinate | Fractional] = []
+        self.guessed: list[Leaf] = []
 
-    def __call__(self, quantity: Jet | Coordinate | Fractional) -> np.ndarray:
+    def __call__(self, quantity: Leaf) -> np.ndarray:
         if quantity not in self._values:
             self._values[quantity] = self._first_look(quantity)
         return self._values[quantity]
 
     @property
-    def asked(self) -> list[Jet | Coordinate | Fractional]:
+    def asked(self) -> list[Leaf]:
         return list(self._values)
+
+    @property
+    def from_data(self) -> bool:
+        return bool(self._states)
+
+    def everywhere(self, quantity: Leaf) -> np.ndarray | None:
+        """The values at all points, not just the sample; None if the data does not show them."""
+        self(quantity)
+        return self._whole.get(quantity)
 
     def settle(self) -> bool:
         """Keep an even sample of the points, and the extremes of all that was asked for so far.
@@ -75,7 +84,7 @@ class VisitedStates:
         self._values |= {key: values[None, self._points] for key, values in self._whole.items()}
         return True
 
-    def _first_look(self, quantity: Jet | Coordinate | Fractional) -> np.ndarray:
+    def _first_look(self, quantity: Leaf) -> np.ndarray:
         seen = self._seen(quantity)
         if seen is None:
             self.guessed.append(quantity)
@@ -85,7 +94,7 @@ class VisitedStates:
             np.full((1, 1), 0.7, whole.dtype) if self._points is None else whole[None, self._points]
         )
 
-    def _seen(self, quantity: Jet | Coordinate | Fractional) -> np.ndarray | None:
+    def _seen(self, quantity: Leaf) -> np.ndarray | None:
         grid = self._grid
         if not self._states or isinstance(quantity, Fractional):
             return None
@@ -108,7 +117,7 @@ class VisitedStates:
             return _trimmed(values.real, noise) + 1j * _trimmed(values.imag, noise)
         return _trimmed(values, noise).astype(complex if self._is_complex else float, copy=False)
 
-    def _guess(self, quantity: Jet | Coordinate | Fractional) -> np.ndarray:
+    def _guess(self, quantity: Leaf) -> np.ndarray:
         rng = np.random.default_rng(zlib.crc32(str(quantity).encode()))
         signs = rng.permutation(np.resize([1.0, -1.0], GUESSES))[:, None]
         spread = rng.uniform(-1, 1, (GUESSES, 1))

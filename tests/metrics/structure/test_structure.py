@@ -175,6 +175,21 @@ def test_matched_fractional_terms_compare_their_coefficients():
         ("u_xx + 3*sin(u)*cos(u)", "0.1*u_xx + sin(2*u)", 1),
         ("1 - 1/(1 + u)", "u/(1 + u)", 1),
         ("sin(u)^2 + cos(u)^2", "1", 1),
+        ("0.3 - 0.71/(2.13 + u) + u_xx", "u/(1.377 + u) + 2*u_xx", 1),
+        ("(1 - u^2)/(1 + u)", "1 + u", 1),
+        ("sin(u)*cos(u)", "sin(3*u)", 1),
+        ("tanh(u)", "1/(1 + exp(-u)) - 0.5", 1),
+        ("sqrt(u^2)", "abs(u)", 1),
+        ("abs(u)^2*u", "u^3", 1),
+        ("1j*(re(u)^2 + im(u)^2)*u", "1j*abs(u)^2*u", 1),
+        ("1j*abs(u)^2*u", "1j*u^3", 0),
+        ("1j*conj(u)", "1j*u", 0),
+        ("u/(1 + u) + 1", "u/(1 + u)", 0),
+        ("u/(1 + u^2)", "u/(1 + u)", 0),
+        ("u_xx/(1 + u_x^2)", "u_xx", 0),
+        ("u*log(u)", "u - u^2", 0),
+        ("sin(u) + u", "sin(u)", 0),
+        ("tanh(50*u)", "sign(u)", 0),
         ("u^3", "u^2", 0),
         ("u_xx + 1e-12*u", "u_xx", 0),
         ("sin(u) + sin(2*u)", "sin(u)", 0),
@@ -185,6 +200,20 @@ def test_matched_fractional_terms_compare_their_coefficients():
 )
 def test_equivalent(candidate, truth, same):
     assert value("equivalent", candidate, truth) == value("equivalent", truth, candidate) == same
+
+
+@pytest.mark.parametrize(
+    ("candidate", "truth"),
+    [
+        ("cos(u + 1)", "sin(u)"),
+        ("u*log(u) + u", "u*log(u)"),
+        ("1/(1 + u) + 1/(3 - u)", "1/(1 + u + u^2)"),
+        ("u_t = u_xx; v_t = u_t", "u_t = u_xx; v_t = u_xx"),
+    ],
+)
+def test_forms_that_other_constants_make_one_are_never_called_different(candidate, truth):
+    row = rows("equivalent", candidate, truth).iloc[-1]
+    assert row["status"] == "undefined" and row["note"]
 
 
 def test_tree_edit_distance_by_hand():

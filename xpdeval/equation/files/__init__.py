@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from xpdeval._decoding import decoded
 from xpdeval._extras import require
 from xpdeval.equation.equation import Equation
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.entries import OPTIONS, Entry, decoded
+from xpdeval.equation.files.entries import OPTIONS, Entry
 from xpdeval.equation.files.records import json_entries, merged_options, toml_entries
 from xpdeval.equation.files.tables import csv_entries, frame_entries
 from xpdeval.equation.files.text import text_entries
@@ -36,22 +39,17 @@ def read_equations(path: Any, **options: Any) -> dict[str, Equation]:
     if unknown := sorted(set(options) - set(OPTIONS)):
         raise TypeError(f"{unknown[0]!r} is not an option. The options: {', '.join(OPTIONS)}.")
     if hasattr(path, "columns"):
-        return _equations(_lazily(path), "the table", "equation", options)
+        return _equations(partial(frame_entries, path), "the table", "equation", options)
     path = Path(os.fspath(path)).expanduser()
     if not os.path.isdir(path):
-        return _equations(_file_entries(path), str(path), path.stem, options)
+        return _equations(partial(_file_entries, path), str(path), path.stem, options)
     files = sorted(filter(_holds_equations, path.iterdir()), key=_natural_order)
     if not files:
         raise EquationError(f"{path} holds no equation files ({', '.join(_READERS)}, .xlsx).")
-    read = [
-        (file, _equations(_file_entries(file), str(file), file.stem, options)) for file in files
-    ]
-    names = [name for _, found in read for name in found]
-    repeated = (
-        {name for name in names if names.count(name) > 1} if len(set(names)) < len(names) else ()
-    )
+    read = [(file, read_equations(file, **options)) for file in files]
+    counts = Counter(name for _, found in read for name in found)
     return {
-        f"{file.name}/{name}" if name in repeated else name: equation
+        f"{file.name}/{name}" if counts[name] > 1 else name: equation
         for file, found in read
         for name, equation in found.items()
     }
@@ -66,10 +64,6 @@ def _natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _lazily(frame: Any) -> Iterator[Entry]:
-    yield from frame_entries(frame)
-
-
 def _file_entries(path: Path) -> Iterator[Entry]:
     try:
         with path.open("rb") as file:
@@ -80,8 +74,14 @@ def _file_entries(path: Path) -> Iterator[Entry]:
         raise EquationError(f"The file passes the limit of {MAX_FILE_BYTES // 10**6} MB.")
     if data.startswith(b"PK\x03\x04"):
         yield from frame_entries(_first_sheet(path), header=False)
-    else:
-        yield from _READERS.get(path.suffix.lower(), text_entries)(decoded(data))
+        return
+    try:
+        text = decoded(data)
+    except UnicodeError:
+        raise EquationError(
+            "This is not a text file. Save the equations as text, CSV, JSON or TOML."
+        ) from None
+    yield from _READERS.get(path.suffix.lower(), text_entries)(text)
 
 
 def _first_sheet(path: Path) -> Any:
@@ -99,10 +99,10 @@ def _first_sheet(path: Path) -> Any:
 
 
 def _equations(
-    entries: Iterable[Entry], where: str, stem: str, options: dict[str, Any]
+    read: Callable[[], Iterable[Entry]], where: str, stem: str, options: dict[str, Any]
 ) -> dict[str, Equation]:
     try:
-        listed = list(entries)
+        listed = list(read())
     except EquationError as error:
         raise EquationError(f"{where}: {error}") from None
     if not listed:

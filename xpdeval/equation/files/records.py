@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, OPTIONS, Entry
 
+_NOT_BLANK = re.compile(r"\S")
 _WRAPPERS = ("equations", "candidates", "models", "results", "equation", "candidate", "data")
 _TERM_NAMES = ("names", "terms", "feature_names", "features")
 _COEFFICIENTS = ("coefficients", "coefs", "coef")
@@ -19,9 +21,9 @@ def json_entries(text: str) -> Iterator[Entry]:
     """One JSON document, or several in a row as in JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents, position = [], 0
-    while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
+    while start := _NOT_BLANK.search(text, position):
         try:
-            document, position = decoder.raw_decode(text, position)
+            document, position = decoder.raw_decode(text, start.start())
         except EquationError:
             raise
         except (ValueError, RecursionError) as error:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from xpdeval._decoding import stated_separator
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, Entry
 from xpdeval.equation.sources import TermLists
@@ -36,9 +37,8 @@ class Row:
 
 def csv_entries(text: str) -> Iterator[Entry]:
     """The separator is the one under which the file has a known header, or else the widest rows."""
-    stated = re.match(r'"?sep=(.)"?\n', text)
-    text = text[stated.end() - 1 :] if stated else text
-    readings = [_split(text, separator) for separator in (stated[1] if stated else "\t;,|")]
+    stated, text = stated_separator(text)
+    readings = [_split(text, separator) for separator in stated or "\t;,|"]
     return table_entries(max(readings, key=_plausibility))
 
 

@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
 from xpdeval.equation.leaves import is_nonlocal
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum, Term
+from xpdeval.equation.signs import never_negative
+from xpdeval.equation.terms import TIME, Coordinate, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import (
     base,
     derive,
@@ -27,12 +26,12 @@ from xpdeval.equation.variational import (
     product,
     slope,
 )
-from xpdeval.metrics.physics.identities import never_negative, vanishes
+from xpdeval.metrics.physics.forcing import integrates_to_zero, net_share
+from xpdeval.metrics.physics.identities import vanishes
 from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, show, through
 from xpdeval.metrics.physics.quadratic import Quadratic, is_plain
 from xpdeval.metrics.physics.witness import find_witness
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.pointwise import evaluate_sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +195,7 @@ def _given_could_cancel(model: Model, remainder: Sum) -> bool:
 def _at_rest(model: Model, rate: Sum) -> Sum:
     """The rate in a uniform state, which differs from it by a divergence if Euler's test passed."""
 
-    def uniform(level: float, leaf: Jet | Coordinate | Fractional) -> Sum:
+    def uniform(level: float, leaf: Leaf) -> Sum:
         if isinstance(leaf, Jet) and leaf.field in model.unknowns:
             return Sum.of(0.0 if leaf.orders else level)
         return Sum.of(leaf)
@@ -231,27 +230,12 @@ def _forced(model: Model, rate: Rate, forcing: Sum, grid: Grid | None) -> Findin
         return Finding(False, source)
     if grid is None:
         return Finding(None, f"{source}, whose integral depends on the domain: pass data=")
-    share = _net_share(forcing, grid)
-    if share < 1e-6:
+    share = net_share(forcing, grid)
+    if share < 1e-6 and integrates_to_zero(forcing, grid):
         return Finding(True, f"the forcing {show(forcing)} integrates to zero on this domain")
     if share > 1e-3:
         return Finding(False, f"{source}, which does not integrate to zero on this domain")
-    return Finding(None, f"{source}, whose integral on this domain is too small to call")
-
-
-def _net_share(forcing: Sum, grid: Grid) -> float:
-    """The integral over the domain as a share of that of the magnitude, at its worst time."""
-    nodes, weights = np.polynomial.legendre.leggauss({1: 256, 2: 96}.get(len(grid.axes), 40))
-    points = np.ix_(*(a.bounds[0] + a.length * (nodes + 1) / 2 for a in grid.axes))
-    volume = np.prod(np.broadcast_arrays(*np.ix_(*[weights] * len(grid.axes))), axis=0)
-    shares = []
-    for time in (0.0, 0.37, 1.9, 11.3):
-        values_at = (*points, np.asarray(time))
-        known = dict(zip(map(Coordinate, (*grid.names, TIME)), values_at, strict=True))
-        with np.errstate(all="ignore"):
-            values = evaluate_sum(forcing, known.__getitem__) * volume
-        shares.append(abs(values.sum()) / max(np.abs(values).sum(), 1e-300))
-    return float(np.max(shares))
+    return Finding(None, f"{source}, whose integral on this domain is small but not proved zero")
 
 
 def _flux_text(rate: Sum, model: Model) -> str | None:

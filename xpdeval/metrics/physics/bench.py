@@ -16,7 +16,7 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import model_of
@@ -151,7 +151,7 @@ def first_order(laws: tuple[Law, ...]) -> Equation:
     """With u_t as a field beside u, so that a run gives it too."""
     orders = {law.variable: int(law.time_order) for law in laws}
 
-    def lowered(leaf: Jet | Coordinate | Fractional) -> Sum:
+    def lowered(leaf: Leaf) -> Sum:
         if isinstance(leaf, Fractional):
             inner = lowered(leaf.operand).lone_factor
             assert isinstance(inner, Jet)

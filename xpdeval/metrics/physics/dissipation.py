@@ -12,6 +12,7 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
 from xpdeval.equation.leaves import is_nonlocal
+from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import Coordinate, Jet, Sum, Term
 from xpdeval.equation.variational import (
     base,
@@ -28,8 +29,8 @@ from xpdeval.equation.variational import (
     slope,
 )
 from xpdeval.metrics.physics.balance import Rate, explicit_part, local_part, rate_of
-from xpdeval.metrics.physics.identities import least_value, never_negative, vanishes
-from xpdeval.metrics.physics.model import Finding, Model, at_fault, listed, show, through
+from xpdeval.metrics.physics.identities import vanishes
+from xpdeval.metrics.physics.model import Finding, Model, at_fault, named, show, through
 from xpdeval.metrics.physics.quadratic import Quadratic, is_plain
 from xpdeval.metrics.physics.witness import find_witness
 
@@ -52,7 +53,7 @@ def dissipation(model: Model, density: Sum) -> Finding:
     found = found or _counterexample(model, rate, reduced) or _open(reduced)
     fields = [Jet(name) for name in model.unknowns]
     if found.holds is False and never_negative(-reduced, fields):
-        return Finding(False, f"{found.note}; it does fall while {listed(model.unknowns)} ≥ 0")
+        return Finding(False, f"{found.note}; it does fall while {named(model.unknowns)} ≥ 0")
     return found
 
 
@@ -83,13 +84,18 @@ def _never_positive(density: Sum, model: Model) -> bool:
     # A reaction such as u^3 - u^4 is at most some multiple of u^2, which the waves must outweigh.
     for field in ordered({base(jet) for jet in rest.jets}):
         reaction = Sum(tuple(p for p in rest.terms if is_plain(p[0]) and p[0].jets == {field}))
-        powers = {(term.degree or 0) - 2: -value.real for term, value in reaction.terms}
-        most = -least_value(dict(powers.items())) if powers else math.inf
-        if math.isfinite(most):
-            square, rest = square + single(Term.of(field, 2), most), rest - reaction
-    return never_negative(-rest) and (
-        not square.terms or Quadratic(square, model.dims).positive_wave() is None
-    )
+        bound = single(Term.of(field, 2), _peak_ratio(reaction))
+        if reaction.terms and never_negative(net((bound, -reaction))):
+            square, rest = square + bound, rest - reaction
+    return never_negative(-rest) and Quadratic(square, model.dims).never_positive()
+
+
+def _peak_ratio(reaction: Sum) -> float:
+    """An estimate of the largest value of a polynomial in u, divided by u^2."""
+    ratio = np.poly1d(0.0)
+    for term, value in reaction.terms:
+        ratio += np.poly1d([value.real, *[0.0] * max((term.degree or 0) - 2, 0)])
+    return float(ratio(np.append(ratio.deriv().roots.real, 0.0)).max())
 
 
 def _by_degree(model: Model, rate: Rate, reduced: Sum) -> Finding | None:
@@ -134,13 +140,13 @@ def _as_squares(model: Model, density: Sum, reduced: Sum) -> Finding | None:
     offered = itertools.islice(_squares(model, density, reduced), _MOST_SQUARES)
     squares = {name: square for name, square in offered if not _singular_or_offset(square)}
     images = [obstruction(square) for square in squares.values()]
+    if not images:
+        return None
     rows = list(dict.fromkeys(term for image in (*images, target) for term, _ in image.terms))
     columns = [image.coefficients for image in (*images, target)]
     matrix = np.array([[column.get(term, 0.0).real for column in columns] for term in rows])
     matrix /= np.abs(matrix).max(axis=1, keepdims=True)
     scale = np.maximum(np.abs(matrix).max(axis=0), 1e-300)
-    if not images:
-        return None
     weights = nnls(matrix[:, :-1] / scale[:-1], -matrix[:, -1])[0] / scale[:-1]
     weights[weights * scale[:-1] < 1e-13 * scale[-1]] = 0
     if not vanishes(net([target, *images], [1.0, *weights.tolist()])):

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpdeval.equation.algebra import call, total
 from xpdeval.equation.leaves import jet_of, remembers
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance
 from xpdeval.metrics.physics.bench import Bench, State, angles, rate_field, ripple
@@ -42,7 +42,7 @@ class Reading:
 def state_lookup(values: State, grid: Grid, times: np.ndarray | float) -> Lookup:
     """Jets and coordinates on the frames of a run."""
 
-    def lookup(leaf: Jet | Coordinate | Fractional) -> np.ndarray:
+    def lookup(leaf: Leaf) -> np.ndarray:
         if isinstance(leaf, Coordinate):
             instants = np.reshape(times, (*np.shape(times), *[1] * len(grid.axes)))
             return instants if leaf.name == TIME else grid.coordinates[leaf.name]

@@ -11,7 +11,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Law, Leaf, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.bench import Bench, State, ripple
 from xpdeval.metrics.physics.drifts import failed
@@ -61,7 +61,7 @@ def _backward(bench: Bench) -> Bench:
     if bench.model.has_memory:
         raise Undefined("a law with memory cannot be run backward from one state")
 
-    def reversed_(leaf: Jet | Coordinate | Fractional) -> Sum:
+    def reversed_(leaf: Leaf) -> Sum:
         jet = leaf.operand if isinstance(leaf, Fractional) else leaf
         odd = jet.name == TIME if isinstance(jet, Coordinate) else jet.order(TIME) % 2
         return -Sum.of(leaf) if odd else Sum.of(leaf)

@@ -69,6 +69,8 @@ def gradient_flow(model: Model) -> Finding:
         found = complete_relations(columns) if len(names) > 1 else []
         weights = {name: sum(each.get(i, 0.0) for each in found) for i, name in enumerate(names)}
         if min(weights.values()) <= 0:
+            if len(found) > 1 and all(any(i in w for w in found) for i in range(len(names))):
+                return Finding(None, "no positive mobilities were found, but there may be some")
             images = {
                 source: _asymmetry({n: local(n, add) for n, add in source.adds.items()}, names)
                 for source in model.sources

@@ -1,10 +1,10 @@
-"""Whether a sum is zero, or of one sign, for every value of what it holds."""
+"""Whether a sum is zero for every value of what it holds."""
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from xpdeval.equation.variational import net, product, single
 from xpdeval.numerics.pointwise import evaluate_term
 
 _POINTS = 96
-_SIGN_OF_ARGUMENT = ("sign", "tanh", "sinh", "atan", "asin", "erf")
 # Each function's square in terms of another: sin^2 = 1 - cos^2.
 _SQUARES = {"sin": ("cos", 1.0, -1.0), "sinh": ("cosh", -1.0, 1.0)}
 _MOST_FOR_SYMPY = 24
@@ -32,7 +31,7 @@ def vanishes(expression: Sum) -> bool:
     """True with a proof, False with a point where the sum is not zero; else `Undecided`."""
     if all(is_monomial(term) for term, _ in expression.terms):
         return not expression.terms
-    values = _samples(expression)
+    values = samples(expression)
     if (np.abs(values.sum(axis=0)) > 1e-9 * np.abs(values).sum(axis=0)).any():
         return False
     if np.isnan(values.sum(axis=0)).all():
@@ -50,7 +49,7 @@ def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
     columns = [Sum() if vanishes(column) else column for column in columns]
     found = relations(columns)
     if not all(is_monomial(term) for column in columns for term, _ in column.terms):
-        matrix = np.array([_samples(column).sum(axis=0) for column in columns])
+        matrix = np.array([samples(column).sum(axis=0) for column in columns])
         matrix = matrix[:, np.isfinite(matrix).all(axis=0)]
         for axis in (1, 0):
             matrix = matrix / np.maximum(np.abs(matrix).max(axis, keepdims=True, initial=0), 1e-300)
@@ -59,7 +58,7 @@ def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
     return found
 
 
-def _samples(expression: Sum) -> np.ndarray:
+def samples(expression: Sum) -> np.ndarray:
     """Each term at fixed random points of several sizes, half of them with all values positive."""
     drawn: dict[Any, np.ndarray] = {}
 
@@ -129,87 +128,9 @@ def _sympy_proves_zero(expression: Sum) -> bool:
         return False
     import sympy
 
-    def of_sum(part: Sum) -> Any:
-        return sympy.Add(*(sympy.Rational(f"{c.real:.13g}") * of_term(t) for t, c in part.terms))
+    from xpdeval.equation.symbolic import to_sympy
 
-    def of_term(term: Term) -> Any:
-        return sympy.Mul(*(of_factor(f) ** sympy.Rational(f"{p:.13g}") for f, p in term.factors))
-
-    def of_factor(factor: Factor) -> Any:
-        if isinstance(factor, Group):
-            return of_sum(factor.body)
-        if isinstance(factor, Call):
-            name = "Abs" if factor.function == "abs" else factor.function
-            return getattr(sympy, name)(of_sum(factor.argument))
-        return sympy.Symbol(str(factor), real=True)
-
-    exponential = of_sum(expression).rewrite(
+    exponential = to_sympy(expression, digits=13).rewrite(
         [sympy.sin, sympy.cos, sympy.tan, sympy.sinh, sympy.cosh, sympy.tanh], sympy.exp
     )
     return bool(sympy.expand(exponential.as_numer_denom()[0]) == 0)
-
-
-def never_negative(expression: Sum, positive: Collection[Factor] = ()) -> bool:
-    """Whether the sum is plainly at least zero, given that the factors in `positive` are.
-
-    Terms may be squares, or squares times a polynomial in one factor that has no negative values.
-    """
-    if all(
-        value.real > 0 and _term_never_negative(term, positive) for term, value in expression.terms
-    ):
-        return True
-    leaves = {f for term, _ in expression.terms for f, _ in term.factors}
-    for leaf in sorted(leaves, key=lambda factor: factor.key):
-        groups: dict[Term, dict[Power, float]] = {}
-        for term, value in expression.terms:
-            exponent = dict(term.factors).get(leaf, 0)
-            groups.setdefault(term * Term.of(leaf, -exponent), {})[exponent] = value.real
-        bounded = isinstance(leaf, Call) and leaf.function in ("sin", "cos", "tanh", "erf")
-        low = (
-            0.0 if _term_never_negative(Term.of(leaf), positive) else -1.0 if bounded else -math.inf
-        )
-        high = 1.0 if bounded else math.inf
-        if all(
-            _term_never_negative(rest, positive) and least_value(polynomial, low, high) >= 0
-            for rest, polynomial in groups.items()
-        ):
-            return True
-    return False
-
-
-def _term_never_negative(term: Term, positive: Collection[Factor]) -> bool:
-    odd: set[Factor] = set()
-    for factor, exponent in term.factors:
-        # A fractional power exists only where its base is not negative.
-        if not isinstance(exponent, int) or exponent % 2 == 0 or factor in positive:
-            continue
-        name = factor.function if isinstance(factor, Call) else ""
-        body = inside(factor)
-        if name in ("abs", "exp", "cosh"):
-            continue
-        if body is not None and name in ("", *_SIGN_OF_ARGUMENT):
-            if never_negative(body, positive):
-                continue
-            if len(body.terms) == 1 and body.terms[0][1].real > 0:
-                factor = single(body.terms[0][0]).lone_factor or factor
-        odd ^= {factor}
-    return not odd
-
-
-def least_value(
-    polynomial: dict[Power, float], low: float = -math.inf, high: float = math.inf
-) -> float:
-    """The minimum between `low` and `high` of a polynomial given by power; 0 if within rounding."""
-    if any(not isinstance(n, int) or n < 0 for n in polynomial):
-        signs = all(c > 0 and (low >= 0 or n % 2 != 1) for n, c in polynomial.items())
-        return 0.0 if signs else -math.inf
-    degree = int(max(polynomial, default=0))
-    coefficients = np.array([polynomial.get(n, 0.0) for n in range(degree, -1, -1)])
-    for end in (low, high):
-        if degree and math.isinf(end) and coefficients[0] * math.copysign(1, end) ** degree < 0:
-            return -math.inf
-    ends = [end for end in (low, high) if math.isfinite(end)]
-    points = np.clip([0.0, *ends, *np.roots(np.polyder(coefficients)).real], low, high)
-    values = np.polyval(coefficients, points)
-    rounding = 1e-12 * np.polyval(np.abs(coefficients), np.abs(points))
-    return float(np.where(np.abs(values) <= rounding, 0.0, values).min())

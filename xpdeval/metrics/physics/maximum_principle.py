@@ -12,12 +12,13 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import is_nonlocal
-from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Sum, Term
+from xpdeval.equation.signs import never_negative
+from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import net, single, steps
-from xpdeval.metrics.physics.identities import never_negative
 from xpdeval.metrics.physics.model import Finding, Model, show, through
+from xpdeval.numerics.energy_bound import positive_semidefinite
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
-from xpdeval.numerics.posedness import posedness
+from xpdeval.numerics.posedness import objection
 
 _TRIALS = 4000
 
@@ -52,8 +53,7 @@ def positivity(model: Model) -> Finding:
                     f"the maximum principle stops at second order: {show(single(term, value))}",
                 )
     small = {name: np.array([1e-6, 2e-6]) for name in model.unknowns}
-    posed = posedness(model.stated, model.dims, small)
-    if not posed.holds:
+    if posed := objection(model.stated, model.dims, small):
         return Finding(None, f"the maximum principle needs a well-posed law: {posed.note}")
     rates = "; ".join(
         f"where {n} touches zero its rate is {show(r)} ≥ 0" for n, r in contacts.items()
@@ -65,7 +65,7 @@ def _at_contact(rhs: Sum, name: str) -> Sum:
     field = Jet(name)
     logarithm = Call("log", Sum.of(field))
 
-    def contact(leaf: Jet | Coordinate | Fractional) -> Sum:
+    def contact(leaf: Leaf) -> Sum:
         flat = isinstance(leaf, Jet) and leaf.field == name and leaf.space_order < 2
         return Sum() if flat else Sum.of(leaf)
 
@@ -102,7 +102,7 @@ def _pushes_up(model: Model, name: str, rate: Sum) -> bool:
     form = np.zeros((len(model.dims),) * 2)
     for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(model.dims), 2):
         form[i, j] = known.pop(Term.of(field.differentiated(a).differentiated(b)), 0.0).real
-    elliptic = np.linalg.eigvalsh(form + form.T)[0] >= -1e-14 * np.abs(form).max()
+    elliptic = positive_semidefinite(form + form.T)
     return bool(elliptic) and never_negative(Sum.collect(known.items()), positive)
 
 

@@ -13,7 +13,7 @@ from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import has_memory, with_field
 from xpdeval.equation.real_form import complex_fields, part_names, real_parts
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Sum
+from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Leaf, Sum
 from xpdeval.equation.variational import derive, net, single, steps, without_signs
 
 _MOST_NAMED = 8
@@ -26,6 +26,11 @@ class Finding:
 
     holds: bool | None
     note: str
+
+
+def weakest(findings: Iterable[Finding]) -> Finding:
+    """The first that fails, or else the first that is open."""
+    return min(findings, key=lambda finding: (False, None, True).index(finding.holds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +131,7 @@ def _on_solutions(
             return False
         return not any(j.field == jet.field and _determined(j, lhs) for j in rhs[jet.field].jets)
 
-    def replace(leaf: Jet | Coordinate | Fractional) -> Sum:
+    def replace(leaf: Leaf) -> Sum:
         if not (isinstance(leaf, Jet) and usable(leaf)):
             return Sum.of(leaf)
         own = lhs[leaf.field]
@@ -168,7 +173,7 @@ def plain(text: str) -> str:
     return re.sub(r"`((?:re|im)\([^`]*\))`", r"\1", text)
 
 
-def listed(names: Iterable[str]) -> str:
+def named(names: Iterable[str]) -> str:
     return first_few(dict.fromkeys(names), _MOST_NAMED)
 
 
@@ -179,4 +184,4 @@ def at_fault(images: Mapping[Source, Sum], remainder: Sum) -> list[Source]:
 
 
 def through(sources: Collection[Source]) -> str:
-    return listed(source.label for source in sources)
+    return named(source.label for source in sources)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.physics.model import Finding
+from xpdeval.metrics.physics.model import Finding, weakest
 from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.denoising import rough_noise
@@ -174,7 +174,7 @@ class History:
         findings = [
             self._positive(m, level) for m, level in zip(self.by_field, self.noise, strict=True)
         ]
-        return min(findings, key=lambda finding: {False: 0, None: 1, True: 2}[finding.holds])
+        return weakest(findings)
 
     def _positive(self, moments: np.ndarray, noise: float) -> Finding:
         lowest = np.fmin.reduce(moments[..., _LOWEST], axis=None)

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.polynomials import Polynomial, fraction, proved_nonnegative
 from xpdeval.equation.terms import TIME, Fractional, Jet, Sum, Term
-from xpdeval.equation.variational import base, ordered
+from xpdeval.equation.variational import CANCELS, base, ordered
 from xpdeval.numerics.symbols import multiplier
 
 _ROUNDING = 1e-11
 _ZOOMS = 7
+_MOST_COUPLED, _MOST_ENTRIES = 4, 48
+
+_Powers = tuple[Fraction, ...]
+# A row, a column and the powers of a monomial; to its coefficient, and the size of its summands.
+_Place = tuple[int, int, _Powers]
+_Matrix = dict[_Place, tuple[complex, float]]
 
 
 def is_plain(term: Term) -> bool:
@@ -54,6 +66,36 @@ def _field(leaf: Jet | Fractional) -> Jet:
     return base(jet_of(leaf))
 
 
+def _monomial(
+    leaf: Jet | Fractional, signs: Sequence[float], dims: Sequence[str]
+) -> tuple[complex, _Powers]:
+    """The leaf's symbol in one orthant, as a number times powers of |k_x|, |k_y|, ... and |k|."""
+    powers = [float(jet_of(leaf).order(dim)) for dim in dims] + [0.0]
+    if isinstance(leaf, Fractional):
+        powers[dims.index(leaf.dim) if leaf.dim else -(len(dims) > 1)] += leaf.order
+    symbol = complex(multiplier(leaf, [np.asarray(sign) for sign in signs], dims))
+    return symbol / abs(symbol), tuple(map(fraction, powers))
+
+
+def _characteristic(entries: Mapping[_Place, complex], size: int) -> Iterator[Polynomial]:
+    """The coefficients of det(λ - matrix), in exact arithmetic."""
+    from sympy import QQ_I
+    from sympy.polys.matrices import DomainMatrix
+
+    every = [powers for _, _, powers in entries]
+    scale = math.lcm(*(power.denominator for powers in every for power in powers))
+    ring = QQ_I.poly_ring(*(f"k{n}" for n in range(len(every[0]))))
+    rows = [[ring.zero] * size for _ in range(size)]
+    for (i, j, powers), value in entries.items():
+        number = QQ_I(fraction(value.real), fraction(value.imag))
+        rows[i][j] += ring.ring({tuple(int(power * scale) for power in powers): number})
+    for coefficient in DomainMatrix(rows, (size, size), ring).charpoly():
+        yield {
+            tuple(map(Fraction, powers)): Fraction(int(c.x.numerator), int(c.x.denominator))
+            for powers, c in coefficient.terms()
+        }
+
+
 class Quadratic:
     """A density of plain terms of degree two: a Hermitian matrix for each wavevector."""
 
@@ -62,12 +104,59 @@ class Quadratic:
         self.fields = ordered({base(jet) for jet in density.jets})
 
     def is_zero(self) -> bool:
-        matrices, _ = self._matrices(self._scan(29))
-        return not matrices.any()
+        return not any(
+            value for signs in self._orthants() for value, _ in self._exact(signs).values()
+        )
+
+    def never_positive(self) -> bool:
+        """Whether it is proved that no wave makes the integral positive."""
+        return all(self._semidefinite(self._exact(signs)) for signs in self._orthants())
+
+    def _orthants(self) -> list[tuple[float, ...]]:
+        """The signs of a wavevector's components. Its opposite is the same wave."""
+        return list(itertools.product([1.0], *[[1.0, -1.0]] * (len(self.dims) - 1)))
+
+    def _exact(self, signs: Sequence[float]) -> _Matrix:
+        values: dict[_Place, complex] = defaultdict(complex)
+        sizes: dict[_Place, float] = defaultdict(float)
+        for term, value in self.density.terms:
+            first, second = _pair(term)
+            i, j = self.fields.index(_field(first)), self.fields.index(_field(second))
+            (a, p), (b, q) = (_monomial(leaf, signs, self.dims) for leaf in (first, second))
+            entry, powers = value * a.conjugate() * b / 2, tuple(map(operator.add, p, q))
+            for place, part in (((i, j, powers), entry), ((j, i, powers), entry.conjugate())):
+                values[place] += part
+                sizes[place] += abs(part)
+
+        def kept(part: float, size: float) -> float:
+            return part * (abs(part) > CANCELS * size)
+
+        return {
+            place: (complex(kept(v.real, sizes[place]), kept(v.imag, sizes[place])), sizes[place])
+            for place, v in values.items()
+        }
+
+    def _semidefinite(self, matrix: _Matrix) -> bool:
+        """No root of the characteristic polynomial is positive if no coefficient is negative."""
+        eased = {
+            (i, j, powers): value - (i == j) * CANCELS * size
+            for (i, j, powers), (value, size) in matrix.items()
+            if value
+        }
+        if all(i == j for i, j, _ in eased):
+            return all(
+                proved_nonnegative(
+                    {p: fraction(-v.real) for (i, _, p), v in eased.items() if i == n}
+                )
+                for n in range(len(self.fields))
+            )
+        if len(self.fields) > _MOST_COUPLED or len(eased) > _MOST_ENTRIES:
+            return False
+        return all(map(proved_nonnegative, _characteristic(eased, len(self.fields))))
 
     def positive_wave(self) -> Wave | None:
-        """The wave that makes the integral most clearly positive, if any does."""
-        vectors = self._scan(241 if len(self.dims) == 1 else 61)
+        """The wave that makes the integral most clearly positive, if a search finds one."""
+        vectors = self._scan()
         reach = 0.5
         for zoom in range(_ZOOMS + 1):
             matrices, sizes = self._matrices(vectors)
@@ -93,12 +182,12 @@ class Quadratic:
             reach /= 4
         return None
 
-    def _scan(self, count: int) -> np.ndarray:
+    def _scan(self) -> np.ndarray:
         directions = np.eye(len(self.dims))
         if len(self.dims) > 1:
             others = np.random.default_rng(0).normal(size=(8 * len(self.dims), len(self.dims)))
             directions = np.vstack([directions, others / np.linalg.norm(others, axis=1)[:, None]])
-        sizes = np.logspace(-10, 10, count)
+        sizes = np.logspace(-10, 10, 241 if len(self.dims) == 1 else 61)
         return (directions[:, None, :] * sizes[None, :, None]).reshape(-1, len(self.dims))
 
     def _matrices(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
 from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.identities import never_negative
 from xpdeval.metrics.physics.model import plain
 
 

@@ -23,10 +23,17 @@ def model_of(case: Case, equation: Equation | None = None) -> Model:
     def build() -> Model:
         if field is None:
             return Model(equation.laws, tuple(equation.dims) or ("x",))
-        names = (name for name in field.variables if field.data[name].dtype.kind == "c")
-        return Model(equation.laws, field.space, frozenset(names))
+        return Model(equation.laws, field.space, complex_data(case))
 
     return case.cached(("physics model", equation), build)
+
+
+def complex_data(case: Case) -> frozenset[str]:
+    """The names of the data's complex fields."""
+    field = case.study.field
+    if field is None:
+        return frozenset()
+    return frozenset(name for name in field.variables if field.data[name].dtype.kind == "c")
 
 
 def read_density(text: str, model: Model, option: str) -> Sum:

@@ -12,7 +12,7 @@ from xpdeval.equation.variational import single
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance, flows, maximum_principle
 from xpdeval.metrics.physics.dissipation import dissipation
-from xpdeval.metrics.physics.model import Finding, Model, show
+from xpdeval.metrics.physics.model import Finding, Model, show, weakest
 from xpdeval.metrics.physics.roles import role
 from xpdeval.metrics.physics.scope import (
     BOTH_SUITES,
@@ -67,7 +67,7 @@ def conserves_mass(case: Case) -> Result:
             return Finding(
                 True, f"real part: {findings[0].note}; imaginary part: {findings[1].note}"
             )
-        return min(findings, key=lambda finding: {False: 0, None: 1, True: 2}[finding.holds])
+        return weakest(findings)
 
     return judged(case, check, "conserves_mass")
 
@@ -122,7 +122,8 @@ def well_posed(case: Case) -> Result:
 
     1 or 0, with the law linearised about the states that the data visits, or about small states if
     there is no data; an answer that depends on their sign is then undefined. The limit is exact,
-    so no grid hides a small term of high order. It does not rule out shocks or blow-up.
+    so no grid hides a small term of high order, and a 1 is proved for all directions. It does not
+    rule out shocks or blow-up.
     """
     study = case.study
 

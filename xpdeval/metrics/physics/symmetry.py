@@ -11,7 +11,7 @@ from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
 from xpdeval.equation.variational import jumps, net, single, slope
 from xpdeval.metrics.physics.identities import complete_relations, vanishes
-from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, listed, show, through
+from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, named, show, through
 from xpdeval.metrics.physics.transformations import (
     Defect,
     Generator,
@@ -35,7 +35,7 @@ def translation(model: Model, dims: Sequence[str]) -> Finding:
             guilty += [show(single(*pair)) for pair in holding]
     if guilty:
         where = "time" if TIME in dims else "position"
-        return Finding(False, f"the law depends on {where}, through {listed(guilty)}")
+        return Finding(False, f"the law depends on {where}, through {named(guilty)}")
     return _held(model, f"no term depends on {names}")
 
 
@@ -180,12 +180,12 @@ def rotation(model: Model) -> Finding:
             guilty = at_fault(defect.shares, defect.total)
             return _broken(model, guilty, f"symmetry under rotation of ({a}, {b})")
         vector += turn.changes
-    components = f", with ({listed(vector)}) turning as a vector" if vector else ""
+    components = f", with ({named(vector)}) turning as a vector" if vector else ""
     return _held(model, f"unchanged by every rotation of ({', '.join(model.dims)}){components}")
 
 
 def _held(model: Model, note: str) -> Finding:
-    carried = f", if the given {listed(model.given)} is transformed too" if model.given else ""
+    carried = f", if the given {named(model.given)} is transformed too" if model.given else ""
     return Finding(True, note + carried)
 
 

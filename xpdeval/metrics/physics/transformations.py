@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,10 +10,11 @@ from functools import cache
 
 import numpy as np
 
+from xpdeval.equation import parse_sum
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.real_form import real_parts
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum
 from xpdeval.equation.variational import (
     derive,
     effort,
@@ -25,8 +27,6 @@ from xpdeval.equation.variational import (
     tagged,
 )
 from xpdeval.metrics.physics.model import Model, Source, show
-
-Leaf = Jet | Coordinate | Fractional
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,6 @@ class Transformation:
     @classmethod
     def read(cls, text: str | Mapping[str, str], model: Model) -> Transformation:
         """From "x -> -x, u -> -u" or {"x": "-x", "u": "-u"}."""
-        from xpdeval.equation import parse_sum
-
         if isinstance(text, str):
             rules = [
                 re.split(r"->|→|↦", rule) for rule in re.split(r"[,;\n]", text) if rule.strip()
@@ -133,14 +131,7 @@ def defect_under(model: Model, transformation: Transformation) -> Defect:
         for term, _ in expression.terms:
             spend(effort(term))
             leaves = [(f, p) for f, p in term.factors if isinstance(f, Jet | Coordinate)]
-            spend(
-                int(
-                    min(
-                        np.prod([float(len(moved(f).terms)) ** min(abs(p), 4) for f, p in leaves]),
-                        1e9,
-                    )
-                )
-            )
+            spend(math.prod(len(moved(f).terms) ** min(math.ceil(abs(p)), 4) for f, p in leaves))
         return net(substitute(single(*pair), moved) for pair in expression.terms)
 
     return _defect(model, of_sum)

@@ -9,7 +9,7 @@ from typing import Any
 
 from xpdeval.equation.terms import TIME, Call, Term, inside
 from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.model import Finding, Model, listed, show
+from xpdeval.metrics.physics.model import Finding, Model, named, show
 from xpdeval.metrics.physics.weights import HOMOGENEOUS, weight
 
 _LONGEST = 100
@@ -75,7 +75,7 @@ def consistency(
             inferred += _hidden_scales(term, unit_of)
     if faults:
         return Finding(False, "; ".join(faults))
-    parts = [f"the given units fit for {listed(checked)}"] if checked else []
+    parts = [f"the given units fit for {named(checked)}"] if checked else []
     parts += [f"coefficients must be in {', '.join(dict.fromkeys(inferred))}"] if inferred else []
     return Finding(True, "; ".join(parts) or "there is no term to check")
 

@@ -10,7 +10,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Jet, Term, inside
 from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.model import Finding, Model, listed, show
+from xpdeval.metrics.physics.model import Finding, Model, named, show
 
 HOMOGENEOUS = ("abs", "conj", "re", "im")
 
@@ -100,8 +100,8 @@ def scaling(model: Model) -> Finding:
         for label in (rows if len(rows) <= 12 else ())
         if stretches([row for other, needs in rows.items() if other != label for row in needs])
     ]
-    hint = f"; there would be without any one of {listed(lone)}" if lone else ""
-    return Finding(False, f"there are no exponents under which {listed(rows)} scale alike{hint}")
+    hint = f"; there would be without any one of {named(lone)}" if lone else ""
+    return Finding(False, f"there are no exponents under which {named(rows)} scale alike{hint}")
 
 
 def _text(names: tuple[str, ...], exponents: np.ndarray) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import jet_of, remembers
-from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Sum, Term
+from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import base, single
 from xpdeval.metrics.physics.model import Model, Source
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
@@ -47,7 +47,7 @@ class _States:
     points: int
 
     @cached_property
-    def _known(self) -> dict[Jet | Coordinate | Fractional, np.ndarray]:
+    def _known(self) -> dict[Leaf, np.ndarray]:
         return {}
 
     @property
@@ -57,12 +57,12 @@ class _States:
     def column(self, index: int) -> np.ndarray:
         return self.trials[:, index].reshape(-1, *[1] * len(self.axes))
 
-    def __call__(self, leaf: Jet | Coordinate | Fractional) -> np.ndarray:
+    def __call__(self, leaf: Leaf) -> np.ndarray:
         if leaf not in self._known:
             self._known[leaf] = self._values(leaf)
         return self._known[leaf]
 
-    def _values(self, leaf: Jet | Coordinate | Fractional) -> np.ndarray:
+    def _values(self, leaf: Leaf) -> np.ndarray:
         angles = np.ix_(
             *[2 * np.pi * (np.arange(self.points) + 0.31) / self.points] * len(self.axes)
         )

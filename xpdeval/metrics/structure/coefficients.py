@@ -53,7 +53,7 @@ def coef_l1(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
     return Result(error / sum(abs(p.true) for p in matching.pairs), note=matching.note)
 
 
-@register_metric(question="Q5", better="lower", suites=("paper",), needs=_NEEDS)
+@register_metric(question="Q5", better="lower", suites=("default", "paper"), needs=_NEEDS)
 def coef_linf(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
     r"""The largest relative error among the true terms' coefficients.
 

@@ -15,13 +15,15 @@ def require_true_law(case: Case) -> None:
 def matched(case: Case, order_tolerance: float) -> Matching:
     if not order_tolerance >= 0:
         raise ValueError(f"order_tolerance cannot be negative, but it is {order_tolerance}.")
-    require_true_law(case)
 
     def compute() -> Matching:
+        require_true_law(case)
         study = case.study
         assert study.stated_truth is not None
-        named = sorted({*case.stated.dims, *study.stated_truth.dims}) or ["x"]
-        dims = named if study.field is None else study.field.space
+        if study.field is not None:
+            dims = study.field.space
+        else:
+            dims = tuple(sorted({*case.stated.dims, *study.stated_truth.dims})) or ("x",)
         return match_terms(case.laws, case.true_laws, dims, order_tolerance)
 
     return case.cached(("matched terms", case.variables, order_tolerance), compute)

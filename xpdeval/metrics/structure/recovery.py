@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from xpdeval._text import first_few
 from xpdeval.equation import Law, Sum
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
-from xpdeval.equation.skeleton import difference_in_form
 from xpdeval.equation.tree import Node, expression_tree
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.physics.model import Finding, decide, weakest
+from xpdeval.metrics.physics.scope import complex_data
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
+from xpdeval.metrics.structure.equivalence import same_form
 from xpdeval.metrics.structure.matched import matched, require_true_law
 
 _NEEDS = ("equation", "truth")
@@ -23,17 +24,12 @@ _MOST_NODE_PAIRS = 250_000
 
 def _counts(matching: Matching) -> tuple[int, int, int]:
     """The numbers of terms that are shared, spurious and missed."""
-    spurious = sum(not pair.true for pair in matching.pairs)
-    missed = sum(not pair.found for pair in matching.pairs)
+    spurious, missed = len(matching.extra), len(matching.missing)
     return len(matching.pairs) - spurious - missed, spurious, missed
 
 
 def _share(part: int, whole: int, matching: Matching) -> Result:
-    missing = [pair.term for pair in matching.pairs if not pair.found]
-    extra = [pair.term for pair in matching.pairs if not pair.true]
-    notes = [matching.note] if matching.note else []
-    notes += [f"{word} {first_few(t)}" for word, t in (("missing", missing), ("extra", extra)) if t]
-    return Result(part / whole if whole else 1.0, note="; ".join(notes))
+    return Result(part / whole if whole else 1.0, note=matching.differences)
 
 
 @register_metric(
@@ -104,23 +100,26 @@ def equivalent(case: Case) -> Result:
 
     .. math:: \exists\, c \ne 0 :\; \hat F(u; c) \equiv F(u)
 
-    1 or 0, decided on the canonical forms, with no model and no tolerance. The constants are the
-    coefficients, whatever their sign and inside functions too, the fractional orders, and the
-    exponents that are not whole. None may vanish, so a spurious term gives 0. Where the forms
-    differ but hold functions or fractions, SymPy looks for an identity that makes them
-    proportional, such as sin(2u) = 2 sin(u) cos(u); that is tried up to 80 nodes and powers of 6.
+    1 or 0, decided by algebra, with no model. The constants are the coefficients, whatever their
+    sign and inside functions too, the fractional orders, and the exponents that are not whole. None
+    may vanish or merge two terms, so a spurious term gives 0. Polynomial laws are always decided.
+    Where the forms differ in their functions or fractions, 1 needs a proved identity, such as
+    sin(2u) = 2 sin(u) cos(u), and 0 a proof that there is none; otherwise it is undefined.
     """
     require_true_law(case)
     laws = {law.variable: law for law in case.laws}
-    differences = [
-        difference_in_form(laws.pop(truth.variable), truth)
+    findings = [
+        decide(partial(same_form, laws.pop(truth.variable), truth, complex_data(case)))
         if truth.variable in laws
-        else f"the candidate has no law for {truth.variable}"
+        else Finding(False, f"the candidate has no law for {truth.variable}")
         for truth in case.true_laws
     ]
-    differences += [f"the truth has no law for {name}" for name in laws]
-    note = "; ".join(filter(None, differences))
-    return Result(float(not note), note=note)
+    findings += [Finding(False, f"the truth has no law for {name}") for name in laws]
+    holds = weakest(findings).holds
+    note = "; ".join(dict.fromkeys(f.note for f in findings if f.holds == holds and f.note))
+    if holds is None:
+        raise Undefined(note)
+    return Result(float(holds), note=note)
 
 
 @register_metric(question="Q5", better="lower", needs=_NEEDS)
