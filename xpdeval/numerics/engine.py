@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+Status = Literal["ok", "unresolved", "diverged"]
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
@@ -34,9 +36,14 @@ def of_members(values: Mapping[str, np.ndarray], chosen: np.ndarray) -> dict[str
 class Outcome:
     """How one member's run has gone. Frames from `time` on have this `status`."""
 
-    status: Literal["ok", "unresolved", "diverged"] = "ok"
+    status: Status = "ok"
     time: float = math.inf
     note: str = ""
+
+    @classmethod
+    def after(cls, time: float, status: Status, note: str) -> Outcome:
+        """For a run that was sound at `time` and no later; ``{}`` in the note stands for it."""
+        return cls(status, math.nextafter(time, math.inf), note.replace("{}", f"{time:.6g}", 1))
 
 
 def worst_failure(outcomes: Iterable[Outcome]) -> Outcome | None:

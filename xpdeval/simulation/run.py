@@ -12,6 +12,7 @@ from xpdeval.equation.leaves import has_memory, is_nonlocal
 from xpdeval.numerics.composite import Checked, Divided, IllPosed
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.engine import Engine, Window, of_members
+from xpdeval.numerics.fronts.diffusion import densities_with_fronts
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.posedness import ill_posed_reason
 from xpdeval.numerics.solver import Solver
@@ -53,16 +54,17 @@ def start_run(
     """
     run = _Run(equation, grid, boundary, solver, start, t0, horizon, companion_start, drive)
     _check_start(run)
-    reasons = _ill_posed_reasons(run)
-    flags = np.array([reason is not None for reason in reasons])
-    if flags.all() or not flags.any():
-        return _engine(run, companion, [reason for reason in reasons if reason])
-    members = [np.flatnonzero(~flags), np.flatnonzero(flags)]
-    engines = [
-        _engine(run.of(part), companion, [reason for m in part if (reason := reasons[m])])
-        for part in members
-    ]
-    return Divided(engines, members)
+    reasons, groups = _ill_posed_reasons(run), dict[tuple[tuple[str, ...], bool], list[int]]()
+    for member, densities in enumerate(_fronts(run)):
+        groups.setdefault((densities, not densities and bool(reasons[member])), []).append(member)
+    members, engines = [np.array(group) for group in groups.values()], []
+    for (densities, _), chosen in zip(groups, members, strict=True):
+        part = run.of(chosen) if len(members) > 1 else run
+        if densities:
+            engines.append(_front_engine(part, companion, densities))
+        else:
+            engines.append(_engine(part, companion, [why for m in chosen if (why := reasons[m])]))
+    return Divided(engines, members) if len(engines) > 1 else engines[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,18 @@ class _Run:
     horizon: float
     companion_start: _State | None
     drive: Window | None
+
+    @property
+    def count(self) -> int:
+        return len(self.start[self.equation.variables[0]])
+
+    def first_states(self) -> dict[str, np.ndarray]:
+        """The start, and the given fields at its time."""
+        if self.drive is None:
+            return dict(self.start)
+        frame, values = int(np.abs(self.drive.times - self.t0).argmin()), self.drive.values
+        given = (name for name in self.equation.given if name in values)
+        return {**self.start, **{name: np.nan_to_num(values[name][:, frame]) for name in given}}
 
     def of(self, members: np.ndarray) -> _Run:
         other, drive = self.companion_start, self.drive
@@ -97,13 +111,35 @@ def _check_start(run: _Run) -> None:
             raise Unsolvable(f"The start of {name} has missing or infinite values. Fill them in.")
 
 
+def _fronts(run: _Run) -> list[tuple[str, ...]]:
+    """For each member, the densities whose fronts Fourier modes cannot follow."""
+    equation, states = run.equation, run.first_states()
+    plain = run.grid.fourier and not has_memory(equation.laws) and not equation.is_complex
+    if not plain or any(map(np.iscomplexobj, states.values())):
+        return [()] * run.count
+    return densities_with_fronts(first_order_system(equation.laws), run.grid, states, run.t0)
+
+
+def _front_engine(run: _Run, companion: bool, densities: tuple[str, ...]) -> Engine:
+    from xpdeval.numerics.fronts.engine import FrontEngine
+
+    system = first_order_system(run.equation.laws)
+    return FrontEngine(
+        system,
+        densities,
+        run.grid,
+        run.solver,
+        run.start,
+        run.t0,
+        horizon=run.horizon,
+        companion=companion,
+        companion_start=run.companion_start,
+        drive=run.drive,
+    )
+
+
 def _ill_posed_reasons(run: _Run) -> list[str | None]:
-    laws, states = run.equation.laws, dict(run.start)
-    count = len(states[run.equation.variables[0]])
-    if run.drive is not None:
-        frame = int(np.abs(run.drive.times - run.t0).argmin())
-        given = (name for name in run.equation.given if name in run.drive.values)
-        states |= {name: np.nan_to_num(run.drive.values[name][:, frame]) for name in given}
+    laws, states, count = run.equation.laws, run.first_states(), run.count
 
     def reason(member: int) -> str | None:
         state = of_members(states, np.array([member]))

@@ -68,8 +68,7 @@ class SpectralEngine:
                 "The mixed derivatives cancel the time derivative at one of this grid's "
                 "wavelengths, so the equation does not say how that wave evolves."
             )
-        if drive is not None and system.given:
-            self._problem.given.load(drive)
+        self._problem.given.load(drive)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
         self._supervisor = Supervisor(laws, grid, t0, count)
         self._batches: list[Batch] | None = None
@@ -86,8 +85,7 @@ class SpectralEngine:
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         problem, system = self._problem, self._problem.splitting.system
         elapsed = (np.asarray(times, dtype=float) - problem.t0).tolist()
-        if drive is not None and system.given:
-            problem.given.load(drive)
+        problem.given.load(drive)
         shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
         values = np.empty(shape, dtype=self._start.dtype)
         done = sum(time <= 0 for time in elapsed)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from xpdeval.numerics.engine import Window
@@ -23,18 +25,25 @@ class GivenFields:
         self._spectra: dict[str, np.ndarray] = {}
         self.times = np.empty(0)
 
-    def load(self, window: Window) -> None:
-        if missing := [name for name in self._names if name not in window.values]:
-            raise Unsolvable(f"The equation needs the field {missing[0]}, which is not given.")
+    def load(self, window: Window | None) -> None:
+        """Without a window, the last one stays."""
+        if window is None or not self._names:
+            return
+        self._check(window.values)
         self.times = np.asarray(window.times, dtype=float) - self._t0
         for name in self._names:
             values = _without_gaps(name, window.values[name], self.times)
             self._spectra[name] = analyse(self._basis, values)
 
+    def _check(self, known: Mapping[str, np.ndarray]) -> None:
+        if missing := [name for name in self._names if name not in known]:
+            raise Unsolvable(f"The equation needs the field {missing[0]}, which is not given.")
+
     def at(
         self, name: str, time: float, order: int, members: np.ndarray, basis: Basis, copies: int
     ) -> np.ndarray:
         """A field's time derivative of this order: rows for the members, then for companions."""
+        self._check(self._spectra)
         spectra, rows = self._spectra[name], []
         after = int(np.searchsorted(self.times, time))
         count = min(_FRAMES, len(self.times))

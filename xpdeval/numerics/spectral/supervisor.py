@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from xpdeval.equation.terms import Law
-from xpdeval.numerics.engine import Outcome
+from xpdeval.numerics.engine import Outcome, Status
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.posedness import ill_posed_reason
 from xpdeval.numerics.spectral.batch import Batch, Halt
 from xpdeval.numerics.spectral.launch import Job, rough_batch
 from xpdeval.numerics.spectral.runaway import RUNAWAY, peak_and_folding
 from xpdeval.numerics.spectral.transforms import synthesise
-
-Status = Literal["unresolved", "diverged"]
 
 # Past this many coefficients a batch falls out of the cache, and sharing steps saves nothing.
 _LARGEST_BATCH = 2**13
@@ -161,9 +158,7 @@ class Supervisor:
         history = self._histories[batch.problem.members[position]]
         if status == "diverged" or not history:
             time = self._t0 + (batch.stepper.time if end is None else end)
-            # The state at that very time is still sound.
-            after = math.nextafter(time, math.inf)
-            history.append(Outcome(status, after, note.replace("{}", f"{time:.6g}", 1)))
+            history.append(Outcome.after(time, status, note))
 
 
 def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:

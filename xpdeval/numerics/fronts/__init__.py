@@ -1,0 +1,1 @@
+"""Densities whose diffusion vanishes with them, on periodic grids."""
