@@ -240,8 +240,11 @@ def test_the_columns_of_a_wide_table_share_their_decimal_mark(tmp_path):
         ("Days,x,u\n0,0,1\n0,5,3\n2,0,2\n2,5,4\n", 48),
         ("% Model,a.mph\n% X,u (1) @ t=0,u (1) @ t=2\n0,1,2\n5,3,4\n", 2),
         ("|t|x|u|\n|---|---|--:|\n|0|0|1|\n|0|5|3|\n|2|0|2|\n|2|5|4|\n", 2),
+        ("% Model: a.mph\n% X    u (1) @ t=0    u (1) @ t=2\n0    1    2\n5    3    4\n", 2),
+        ("t (d)  x  u [mol / l]\n0 0 1\n0 5 3\n2 0 2\n2 5 4\n", 48),
+        ('"t" "x" "u"\n"1" 0 0 1\n"2" 0 5 3\n"4" 2 0 2\n"3" 2 5 4\n', 2),
     ],
-    ids=["wide days", "long days", "COMSOL", "Markdown"],
+    ids=["wide days", "long days", "COMSOL", "Markdown", "spaced COMSOL", "spaced units", "R"],
 )
 def test_times_and_their_unit_in_headers(tmp_path, text, hours):
     (tmp_path / "a.csv").write_text(text)
@@ -255,3 +258,14 @@ def test_times_of_day_past_midnight_are_refused(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["time,x,u", *rows]))
     with pytest.raises(FieldError, match=r"row 6.*midnight"):
         open_field(tmp_path / "a.csv")
+
+
+def test_unquoted_decimal_commas_are_not_taken_for_row_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text("t,x,u\n0,0,1,5\n0,1,2,5\n1,0,3,5\n1,1,4,5\n")
+    with pytest.raises(FieldError, match="row 2 has 4 cells, not 3"):
+        open_field(tmp_path / "a.csv")
+
+
+def test_a_spaced_complex_value_is_not_a_unit(tmp_path):
+    (tmp_path / "a.txt").write_text("t x v u\n0 0 nan (1+2j)\n0 1 1 (2+0j)\n1 0 1 3\n1 1 1 4\n")
+    assert open_field(tmp_path / "a.txt").u.values.tolist() == [[1 + 2j, 2], [3, 4]]

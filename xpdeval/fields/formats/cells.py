@@ -23,7 +23,12 @@ Row = tuple[Any, ...]
 Rows = dict[int, Row]
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_HEADER_LINES = 500
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+# A name with its unit, or with its time as COMSOL writes it, is one heading despite its spaces.
+_UNIT = r" ++[(\[](?![-+]?[\d.]{2}|\d[-+])[^()\[\]]{1,40}[)\]]"
+_AT_TIME = r" ++@ \S+"
+_SPACED_HEADING = re.compile(rf"(?<!\S)[^\W\d]\S{{0,80}}(?:{_UNIT}(?:{_AT_TIME})?|{_AT_TIME})")
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%)+\s*")
 
 
@@ -41,10 +46,15 @@ def text_rows(path: Path, hints: Hints) -> tuple[Rows, str]:
         raise FieldError(f'separator={separator!r} must be one character, "tab" or "space".')
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+        lines[:_HEADER_LINES] = map(_with_quoted_headings, lines[:_HEADER_LINES])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     with decoding("a table"):
         stripped = ((reader.line_num, tuple(map(str.strip, row))) for row in reader)
         return {number: row for number, row in stripped if any(row)}, separator
+
+
+def _with_quoted_headings(line: str) -> str:
+    return line if '"' in line else _SPACED_HEADING.sub(r'"\g<0>"', line)
 
 
 def _blank_comments(lines: list[str]) -> None:

@@ -102,6 +102,8 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
     lines, body = np.array(numbers[first:]), cells[first:]
     if not body:
         raise FieldError("it has a header but no rows of data.")
+    if top is not None and _has_unheaded_row_numbers(body, labels):
+        labels, units = ("", *labels), ("", *units)
     grid = _rectangle(body, lines, labels)
     sample = grid[:: 1 + grid.size // 20_000].ravel()
     decimal = hints.decimal or decimal_mark(itertools.chain(labels, sample))
@@ -190,6 +192,13 @@ def _leftmost(rows: list[Row], index: int) -> Any:
     """The cell of this row in the first column that the table uses."""
     pairs = zip(rows[index], rows[min(index + 1, len(rows) - 1)], strict=False)
     return next(cell for cell, under in pairs if cell != "" or under != "")
+
+
+def _has_unheaded_row_numbers(body: list[Row], labels: Row) -> bool:
+    """R's write.table numbers the rows, and leaves that column out of the header."""
+    if any(len(row) != len(labels) + 1 or not str(row[0]).isdigit() for row in body):
+        return False
+    return len({row[0] for row in body}) == len(body) and any(row[-1] != "" for row in body)
 
 
 def _rectangle(body: list[Row], lines: np.ndarray, labels: Row) -> np.ndarray:
