@@ -127,6 +127,14 @@ def test_demo_and_report(run):
         assert "</html>" in Path(page).read_text("utf-8")
 
 
+def test_a_report_takes_expectations(run):
+    line = "report data/diffusion.csv -e 'u_t = -u' --metrics n_terms --no-generalize"
+    run(f"{line} --expect conserves_mass")
+    page = Path("report.html").read_text("utf-8")
+    assert "conserves_mass is 0, not 1" in page and "generalize=False was passed" in page
+    assert "True or False" in run(f"{line} --expect conserves_mass=maybe", status=2)
+
+
 def test_the_documented_commands_run(run):
     lines = (ROOT / "docs" / "command-line.md").read_text("utf-8").splitlines()
     for line in [line for line in lines if line.startswith("xpdeval ")]:

@@ -37,9 +37,10 @@ def evaluate(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     """Score candidates, and write the verdicts and plots as one HTML page."""
     inputs.check_output(arguments, (".html", ".htm"))
+    judging = {"expect": values.expectations(arguments.expect), "generalize": arguments.generalize}
     data = inputs.data(arguments)
     candidates = inputs.candidates(arguments, data)
-    xe.report(candidates, data, arguments.output, **inputs.scoring(arguments, data))
+    xe.report(candidates, data, arguments.output, **judging, **inputs.scoring(arguments, data))
     print(f"Wrote {arguments.output}.")
 
 

@@ -15,6 +15,7 @@ _SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
 _REPEATS: dict[str, Any] = {"action": "append", "default": []}
 _FLAGS = {
     **{name: f"--{name}" for name in ("truth", "bc", "by", "train", "dictionary", "format")},
+    "expect": "--expect",
     "metrics": "--metrics",
     "params": "--param",
     "scales": "--scale",
@@ -75,6 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command(commands.report)
     report.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     report.add_argument("-o", "--output", metavar="FILE", default="report.html", help="the page")
+    _add_judging(report)
     _add_scoring(report)
 
     _add_simulation(command(commands.simulate))
@@ -125,6 +127,22 @@ def _add_solving(parser: argparse.ArgumentParser) -> None:
     add("--modes", type=int, help="solve on this many points per axis")
     add("--refine", type=float, help="solve on this many times the data's points")
     add("--max-evaluations", type=int, metavar="N", help="the work budget of a run")
+
+
+def _add_judging(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("judging").add_argument
+    add(
+        "--expect",
+        metavar="PROPERTY[=false]",
+        help="what the physics should do, as in conserves_mass; repeats",
+        **_REPEATS,
+    )
+    add(
+        "--generalize",
+        action=argparse.BooleanOptionalAction,
+        default="auto",
+        help="make the full trial of other starts, walls and horizons, or none",
+    )
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:

@@ -130,6 +130,16 @@ def scales(items: Iterable[str]) -> dict[str, Any] | str | None:
     return {name: literal(text) for name, text in pairs("--scale", parts).items()} or None
 
 
+def expectations(items: Iterable[str]) -> dict[str, Any] | None:
+    """
+    >>> expectations(["conserves_mass,conserves_l2=false"])
+    {'conserves_mass': True, 'conserves_l2': False}
+    """
+    parts = [part for item in items for part in split(item)]
+    stated = pairs("--expect", (part if "=" in part else f"{part}=true" for part in parts))
+    return {name: literal(text) for name, text in stated.items()} or None
+
+
 def train(items: Iterable[str]) -> dict[str, Any] | None:
     """t=0:5 is a range, and run=a,b a list."""
     parts: dict[str, Any] = {}
