@@ -86,7 +86,12 @@ def test_runs(name, tmp_path, monkeypatch):
 
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
     where = {"metadata": {"path": str(tmp_path / "notebooks")}}
-    nbclient.NotebookClient(notebook, timeout=600, resources=where).execute()
+    try:
+        nbclient.NotebookClient(notebook, timeout=600, resources=where).execute()
+    except nbclient.exceptions.CellExecutionError as error:
+        if "cannot be loaded" not in error.evalue:
+            raise
+        pytest.skip("the language model could not be downloaded")
 
     assert figures(notebook) == figures(stored(name))
     assert sorted(tmp_path.rglob("*")) == before
