@@ -61,10 +61,13 @@ def test_the_default_scenarios_expose_a_small_cubic_term():
     truth = "u_t = -u*u_x + 0.3*u_xx"
     data = xe.simulate(truth, 0.5 * DATA[0], 2 * T.values)
     candidates = {"true": truth, "cubic": f"{truth} - 0.05*u^3"}
-    trained = xe.evaluate(candidates, data, metrics="nmse").value.max()
+    trained = xe.verdict(xe.evaluate(candidates, data, metrics="nmse"))
+    assert trained.verdict[trained.question == "Q1"].tolist() == ["pass", "pass"]
     table = xe.generalize(candidates, data, truth=truth)
+    tried = xe.verdict(table).query("question == 'Q4'").set_index("candidate")
+    assert tried.verdict["true"] == "pass" and tried.verdict["cubic"] in ("warn", "fail")
+    assert "amplitude" in tried.evidence["cubic"]
     errors = table[table.metric == "nmse"].set_index(["candidate", "case", "draw"])
-    assert trained < 1e-4 and errors.value["cubic", "amplitude", "x4"] > 50 * trained
     assert errors.value["true"].max() < 1e-9 and 0 < errors.expected.max() < 1e-9
     assert set(table.scenario) == {"ic", "bc", "horizon"} and set(table.question) == {"Q4"}
     again = pd.read_csv(io.StringIO(table.to_csv(index=False)))
@@ -97,6 +100,25 @@ def test_an_ensemble_of_starts_keeps_its_dim_unless_pooled():
     assert table.k.tolist() == [1, 2]
     np.testing.assert_allclose(table.value, [exact_nmse(1), exact_nmse(2)], rtol=1e-6)
     assert len(run(ics={"waves": starts}, by=())) == 1
+
+
+@pytest.mark.parametrize("dims", [{"k": [1, 2]}, {"k": [1, 2], "j": [5]}])
+def test_a_member_with_no_first_frame_is_left_out(dims):
+    data = DATA.expand_dims(dims).copy()
+    data[0, ..., 0, :] = np.nan
+    table = run(data=data, ics=("amplitude",), horizons=[1])
+    np.testing.assert_allclose(table.value, [exact_nmse(1)] * 4, rtol=1e-6)
+    assert "1 member with no first frame" in table.note.iloc[-1]
+
+
+def test_the_truth_as_a_candidate_is_not_solved_again(monkeypatch):
+    from xpdeval.numerics.walls import WallEngine
+
+    made, init = [], WallEngine.__init__
+    monkeypatch.setattr(WallEngine, "__init__", lambda *a, **k: made.append(init(*a, **k)))
+    row = run(HEAT, bcs=["neumann"]).iloc[0]
+    assert len(made) == 1 and row.status == "ok"
+    assert row.value == 0 < row.uncertainty == row.expected < 1e-9
 
 
 def test_families_are_seeded():
@@ -275,6 +297,8 @@ def test_chunks_schedulers_and_spilling_to_disk_change_nothing(monkeypatch):
         ({"ics": {"a": np.zeros(32)}}, "Cannot read"),
         ({"ics": {}}, "no scenario"),
         ({"bcs": {"a": "sticky"}}, "boundary condition"),
+        ({"bcs": {"x": "neumann"}}, "name scenarios"),
+        ({"truth": "u_tt = u_xx", "ics": {"u": "sin(x)", "u_t": 1}}, "name scenarios"),
         ({"bcs": ["data"]}, "no new scenario"),
         ({"horizons": [-1]}, "end time"),
         ({"horizons": [np.inf]}, "end time"),

@@ -14,8 +14,8 @@ from xpdeval._progress import progress
 from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.scenarios.calibration import allow_for
+from xpdeval.evaluation.scenarios.model import Model
 from xpdeval.evaluation.scenarios.planning import Labelled, Planner
-from xpdeval.evaluation.scenarios.references import Model
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.scoring import NO_REFERENCE, Scorer, needs_reference
 from xpdeval.evaluation.scenarios.starts import named

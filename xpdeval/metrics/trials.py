@@ -22,6 +22,7 @@ from xpdeval.numerics.solver import Solver
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
+    from xpdeval.numerics.starts import Start
 
 State = Mapping[str, np.ndarray]
 
@@ -123,14 +124,18 @@ def first_frames(study: Study, members: int = 1) -> Window:
 
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
     """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
-    from xpdeval.numerics.starts import start_from_data
-
     window = first_frames(study, members)
     with _solvable():
-        start = start_from_data(
-            window, 0, equation, study.grid, study.noise, seed=study.seed, boundary=study.boundary
-        )
+        start = cleaned_start(study, equation, window)
     return dict(start.values)
+
+
+def cleaned_start(study: Study, equation: Equation, window: Window) -> Start:
+    """The equation's state at the window's first frame, as `evaluate` estimates it."""
+    from xpdeval.numerics.starts import start_from_data
+
+    options = {"seed": study.seed, "boundary": study.boundary, "textures": study.probe.textures}
+    return start_from_data(window, 0, equation, study.grid, study.noise, **options)
 
 
 def data_span(study: Study) -> tuple[float, float]:

@@ -13,10 +13,11 @@ import xarray as xr
 
 from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import FAMILIES
-from xpdeval.evaluation.scenarios.references import Model
+from xpdeval.evaluation.scenarios.model import Model
 from xpdeval.evaluation.scenarios.scenario import Kind, Observed, Scenario, Starts
 from xpdeval.evaluation.scenarios.starts import StartReader, named
 from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls
+from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.metrics.guessed_walls import stated_walls
@@ -47,6 +48,11 @@ class Planner:
         if ics is None and bcs is None and horizons is None and not self.observed:
             ics, bcs, horizons = list(FAMILIES), self._default_walls(), self._default_horizons()
         starts = {} if ics is None else named(ics, "start")
+        if len(starts) > 1 and set(starts) <= set(self._reader.own.values):
+            raise ValueError(
+                f"The keys of ics= name scenarios, but {', '.join(starts)} would be parts of one "
+                "start. Give it a name: ics={'name': {...}}."
+            )
         if twice := set(starts) & set(self.observed):
             raise ValueError(f"{twice.pop()!r} names both a start and an observation.")
         planned = [
@@ -198,7 +204,8 @@ class Planner:
 
 
 def _is_trajectory(item: Any) -> bool:
-    return isinstance(item, Labelled) and any(item.sizes.get(d, 1) > 1 for d in ("t", "time"))
+    sizes = item.sizes if isinstance(item, Labelled) else {}
+    return any(canonical_name(dim) == "t" and size > 1 for dim, size in sizes.items())
 
 
 def _frames_until(times: np.ndarray, end: float) -> int:

@@ -13,7 +13,8 @@ import pandas as pd
 from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
-from xpdeval.evaluation.scenarios.references import Model, Trajectories
+from xpdeval.evaluation.scenarios.model import Model
+from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
@@ -161,7 +162,11 @@ def _with_floor(table: pd.DataFrame, study: Study) -> pd.DataFrame:
     floors = {keys[row]: values[row] for row in np.flatnonzero(is_twin)}
     floor = np.array([floors.get(key, math.nan) for key in keys])
     expected = np.where(np.isnan(floor), table.expected, floor)
-    return table.assign(expected=expected)[~is_twin].reset_index(drop=True)
+    # The truth as a candidate was not solved again, so the twin stands in for its companion.
+    reused = table.candidate.isin([c.name for c in study.candidates if c.stated and c.prediction])
+    with np.errstate(invalid="ignore"):
+        doubt = np.fmax(table.uncertainty, np.where(reused, np.abs(values - floor), math.nan))
+    return table.assign(expected=expected, uncertainty=doubt)[~is_twin].reset_index(drop=True)
 
 
 def _pass_on_trouble(scored: Scored, reference: Trajectories) -> None:

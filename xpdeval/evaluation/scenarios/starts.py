@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,16 +13,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval._text import counted
 from xpdeval.equation import Equation, EquationError, parse_sum
 from xpdeval.evaluation.scenarios.families import FACTORS, FAMILIES, draw_family
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.seam import repeated_endpoints
+from xpdeval.metrics.stream.absent import have_start
 from xpdeval.metrics.study import Study
+from xpdeval.metrics.trials import cleaned_start
 from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.numerics.starts import start_from_data
 
 DRAW = "draw"
 _FORMS = (
@@ -30,14 +33,14 @@ _FORMS = (
 )
 
 
-def named(given: Any, stem: str) -> dict[str, Any]:
+def named(given: Any, stem: str, listing: Any = list | tuple) -> dict[str, Any]:
     """A dict by name, from a dict, a list or one item. Text is its own name."""
     if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
         found = {str(name): item for name, item in given.items()}
         if len(found) < len(given) or not all(name.strip() for name in found):
             raise ValueError(f"Each {stem} needs a name of its own, and one that is not empty.")
         return found
-    items = given if isinstance(given, list) else [given]
+    items = given if isinstance(given, listing) else [given]
     return {
         item if isinstance(item, str) else f"{stem} {number}": item
         for number, item in enumerate(items, 1)
@@ -57,28 +60,26 @@ class StartReader:
     def own(self) -> Starts:
         """The data's own starts, cleaned as `evaluate` cleans them."""
         study, field = self.study, self.study.field
-        window = study.first()
+        window, given = study.first(), self._given()
+        ensemble = {dim: field.data[dim].values for dim in field.ensemble}
+        present, left_out = have_start(window, self.evolved), ""
+        if not present.any():
+            raise FieldError("The data's first frame is wholly missing. Begin at a later frame.")
+        if not present.all():
+            window, ensemble = window.members(present), _kept(ensemble, present)
+            given = {name: array[present] for name, array in given.items()}
+            left_out = f"left out: {counted(int((~present).sum()), 'member')} with no first frame"
         values: dict[str, np.ndarray] = {}
         notes: dict[str, None] = {}
         for equation in self.equations:
-            start = start_from_data(
-                window,
-                0,
-                equation,
-                study.grid,
-                study.noise,
-                seed=study.seed,
-                boundary=study.boundary,
-            )
+            start = cleaned_start(study, equation, window)
             fresh = {n: v for n, v in start.values.items() if n not in self._given_names}
             values, notes[start.note] = fresh | values, None
         for name in self.evolved:
             if name not in values:
                 values[name] = fill_holes(window.values[name][:, 0], study.grid)
-        ensemble = {dim: field.data[dim].values for dim in field.ensemble}
-        return Starts(
-            field, ensemble, values, self._given(slice(None)), next(filter(None, notes), "")
-        )
+        note = "; ".join(filter(None, [next(filter(None, notes), ""), left_out]))
+        return Starts(field, ensemble, values, given, note)
 
     def read(self, name: str, item: Any) -> Starts:
         try:
@@ -94,12 +95,16 @@ class StartReader:
         used = {name for e in self.study.equations for name in (*e.variables, *e.given)}
         return [name for name in self.study.field.variables if name in used - set(self.evolved)]
 
-    def _given(self, members: slice) -> dict[str, Any]:
+    def _given(self) -> dict[str, Any]:
         field = self.study.field
         return {
-            name: field.arrays(members, slice(None if name in field.evolving else 1))[name]
+            name: field.arrays(slice(None), slice(None if name in field.evolving else 1))[name]
             for name in self._given_names
         }
+
+    @property
+    def _first_given(self) -> dict[str, Any]:
+        return {name: array[:1] for name, array in self.own.given.items()}
 
     def _family(self, name: str) -> Starts:
         study = self.study
@@ -111,7 +116,7 @@ class StartReader:
         factors = FACTORS if name == "amplitude" else [float(name == "mean")] * len(family.labels)
         rates = {v: np.multiply.outer(factors, rate) for v, rate in first.items() if v not in own}
         labels = {DRAW: np.array(family.labels)}
-        return Starts(study.field, labels, family.values | rates, self._given(slice(1)))
+        return Starts(study.field, labels, family.values | rates, self._first_given)
 
     def _stated(self, item: Any) -> Starts:
         parts = self._by_variable(item)
@@ -144,7 +149,7 @@ class StartReader:
         values = {name: np.array(np.broadcast_to(value, shape)) for name, value in values.items()}
         notes = [f"{name} starts as in the data" for name in kept]
         notes += [f"{name} starts at 0" for name in resting]
-        return Starts(source, ensemble, values, self._given(slice(1)), "; ".join(notes))
+        return Starts(source, ensemble, values, self._first_given, "; ".join(notes))
 
     def _by_variable(self, item: Any) -> dict[str, Any]:
         field = self.study.field
@@ -209,6 +214,14 @@ class StartReader:
         at = {**grid.coordinates, "t": np.float64(self.study.field.times[0])}
         with np.errstate(all="ignore"):
             return evaluate_sum(expression, lambda coordinate: at[coordinate.name])
+
+
+def _kept(ensemble: Mapping[str, np.ndarray], kept: np.ndarray) -> dict[str, np.ndarray]:
+    """The labels of some members. They no longer fill a box, so several dims become one."""
+    if len(ensemble) == 1:
+        return {dim: labels[kept] for dim, labels in ensemble.items()}
+    joined = [", ".join(map(str, labels)) for labels in itertools.product(*ensemble.values())]
+    return {", ".join(ensemble): np.array(joined)[kept]}
 
 
 def _same_points(one: Field, other: Field) -> bool:

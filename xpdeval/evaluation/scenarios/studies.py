@@ -18,6 +18,7 @@ from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.run import PARTED, Run
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.engine import Outcome
 
 #: No candidate of the user's can have a blank name.
 TWIN = " "
@@ -88,7 +89,13 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Sce
     probe.noise, probe.noisy = dict.fromkeys(field.variables, 0.0), False
     probe.coherent, probe.uneven_noise = True, {}
     twin = () if reference.twin is None else (_Twin(TWIN, prediction=reference.twin),)
-    candidates = (*base.candidates, *twin)
+    sound = reference.equation and all(outcome == Outcome() for outcome in reference.outcomes)
+    # A candidate that is the truth has been solved already.
+    own = (
+        replace(c, prediction=field) if sound and c.equation == reference.equation else c
+        for c in base.candidates
+    )
+    candidates = (*own, *twin)
     return derived(
         base, field=field, probe=probe, boundary=boundary, candidates=candidates, exact=True
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from xpdeval._text import listed
 from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.evaluation.scenarios.starts import named
@@ -16,6 +17,7 @@ from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.grid import Grid
 from xpdeval.simulation.boundary import resolve_boundary
 
+_SIDES = ("low", "high", "left", "right")
 _NEARLY_ZERO = 0.01  # Of the start's spread.
 _TAPER = 0.1  # Of the axis.
 _OVERSHOOT = 0.5  # Of the start's range.
@@ -40,7 +42,13 @@ def default_walls(own: Starts, evolved: Iterable[str]) -> dict[str, Any]:
 def read_walls(bcs: Any, study: Study) -> dict[str, tuple[Any, Boundary]]:
     """Each named condition as it was given, and as it was understood."""
     field, found = study.field, {}
-    for name, bc in named(bcs, "bc").items():
+    keys = set(bcs) if isinstance(bcs, Mapping) else set()
+    if keys and any(keys <= set(parts) for parts in (field.space, field.variables, _SIDES)):
+        raise ValueError(
+            f"The keys of bcs= name scenarios, but {listed(list(map(repr, bcs)))} would be parts "
+            "of one condition. Give it a name: bcs={'name': {...}}."
+        )
+    for name, bc in named(bcs, "bc", list).items():  # A tuple is a pair of walls.
         try:
             boundary = resolve_boundary(bc, field.space, field.variables, study.probe)
         except ValueError as error:
