@@ -91,3 +91,17 @@ def test_two_dims():
     table = rows("u_t = 0.1*u_xx + 0.1*u_yy - u^3", data, "conv_x")
     assert table.value["conv_x[of=converges]"] == 1 and "conv_x[points=32x32]" in table.index
     assert rows("u_t = 0.1*u_xx - 0.1*u_yy", data, "conv_x").value["conv_x[of=converges]"] == 0
+
+
+def test_a_solver_that_gives_up_is_not_held_against_the_equation():
+    rod = WAVE.isel(x=slice(33))
+    options = {"bc": "dirichlet", "solver": xe.Solver(max_evaluations=5)}
+    table = rows("u_t = -0.1*u_xxx", rod, "conv_x", **options)
+    assert table.status["conv_x[of=converges]"] == "unresolved"
+    assert "budget" in table.note["conv_x[of=converges]"]
+
+
+def test_a_step_too_small_for_the_budget_is_still_halved_once(monkeypatch):
+    monkeypatch.setattr("xpdeval.metrics.refinement._EVALUATIONS", 1)
+    table = rows(BURGERS, WAVE, "conv_t", solver=xe.Solver("etd1", 0.05))
+    assert len(changes(table)) == 1 and table.status["conv_t[of=converges]"] == "unresolved"

@@ -65,7 +65,7 @@ def conv_t(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     solver = case.study.solver
     floor = _FLOOR_IN_TIME * solver.rtol
     levels = [runs.in_time(2 * solver.dt if solver.dt else runs.duration / _FIRST_STEPS)]
-    while len(levels) <= _MOST_HALVINGS and not runs.spent:
+    while len(levels) <= _MOST_HALVINGS and (len(levels) < 2 or not runs.spent):
         levels.append(runs.in_time(levels[-1].spacing / 2))
         steps = _steps(levels)
         orders = [_order(*pair) for pair in pairwise(steps[-3:])]
@@ -80,7 +80,7 @@ def conv_t(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
 
 @dataclass(frozen=True, eq=False)
 class _Step:
-    """A level, and its relative `change` from the one before: infinite if either blew up."""
+    """A level, and its relative `change` from the one before: infinite if either stopped."""
 
     level: Level
     change: float
@@ -110,8 +110,8 @@ def _results(
         steps.pop(0)
     for step in steps:
         row = Result(step.change, math.nan, 0.0, tags=tags(step.level))
-        if step.level.blew_up:
-            row = replace(row, status="diverged", note=step.level.note)
+        if step.level.stopped:
+            row = replace(row, status=step.level.status, note=step.level.note)
         elif step.level.ill_posed or not math.isfinite(step.change):
             row = replace(row, status="unresolved", note=step.level.note or "a coarser run blew up")
         yield row
@@ -120,15 +120,17 @@ def _results(
     last = steps[-1].change
     holds = last <= floor or (last < _CLOSE and order.value > _LEAST_ORDER)
     note = f"the last refinement changed the solution by {last:.2g}"
-    if finest.blew_up or finest.ill_posed:
+    status = finest.status if finest.stopped else "ok"
+    if finest.stopped or finest.ill_posed:
         holds, note = False, finest.note
-    status = "diverged" if finest.blew_up else "ok"
+    elif not holds and math.isnan(order.value):
+        status, note = "unresolved", f"{note}, and there are too few runs to tell the trend"
     yield Result(float(holds), 0.0, 1.0, status, note, {"of": "converges"}, better="higher")
 
 
 def _observed_order(steps: list[_Step], floor: float) -> Result:
-    if steps[-1].level.blew_up:
-        return Result(-math.inf, math.nan, math.nan, "diverged", steps[-1].level.note)
+    if (finest := steps[-1].level).stopped:
+        return Result(-math.inf, math.nan, math.nan, finest.status, finest.note)
     pairs = [pair for pair in pairwise(steps) if max(step.change for step in pair) > floor]
     orders = [_order(*pair) for pair in pairs]
     if not orders or math.isnan(orders[-1]):

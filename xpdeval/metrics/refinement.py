@@ -12,6 +12,7 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.guessed_walls import stated_walls
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import DataDrive, State, Trial, data_span, data_start, energy
+from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
@@ -36,10 +37,20 @@ class Level:
     grid: Grid
     spacing: float
     values: State
-    note: str
+    outcome: Outcome
+
+    @property
+    def note(self) -> str:
+        return self.outcome.note
+
+    @property
+    def status(self) -> str:
+        """That of a run which `stopped`: the solver's giving up is not the equation's fault."""
+        gave_up = self.outcome.status == "unresolved" and not self.ill_posed
+        return "unresolved" if gave_up else "diverged"
 
     @cached_property
-    def blew_up(self) -> bool:
+    def stopped(self) -> bool:
         return not all(np.isfinite(array).all() for array in self.values.values())
 
     @property
@@ -49,7 +60,7 @@ class Level:
 
 def difference(coarse: Level, fine: Level) -> float:
     """Relative to the finer run's variation, or to its size where it hardly varies."""
-    if coarse.blew_up or fine.blew_up:
+    if coarse.stopped or fine.stopped:
         return math.inf
     shares = []
     for name, values in fine.values.items():
@@ -135,7 +146,7 @@ class Refinement:
         trial = Trial.begin(self._equation, grid, self.boundary, solver, start, span, data=data)
         values = trial.advance(times[1:]).values
         self._evaluations += trial.engine.evaluations
-        return Level(grid, spacing, values, trial.failure.note if trial.failure else "")
+        return Level(grid, spacing, values, trial.failure or Outcome())
 
 
 def _ripple(axis: Axis, rng: np.random.Generator) -> np.ndarray:
