@@ -92,9 +92,10 @@ class Line:
 
     def derivative(self, order: int) -> sparse.csr_array:
         """From slots to a derivative at every node."""
-        axis = self.axis
-        nodal = _derivative(axis.points.tobytes(), axis.periodic, order, self.accuracy)
-        return nodal @ self.to_nodes
+        return self.nodal_derivative(order) @ self.to_nodes
+
+    def nodal_derivative(self, order: int) -> sparse.csr_array:
+        return _derivative(self.axis.points.tobytes(), self.axis.periodic, order, self.accuracy)
 
 
 @lru_cache(maxsize=64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 
@@ -23,6 +23,7 @@ _FIT_WIDTHS = (7, 10, 14, 20, 28, 40, 56)
 _AGREEMENT = (1.0, 1.7)
 _FARTHEST_EXTRAPOLATION = 2
 _KEPT_INTERVALS = 8
+_DEGREES = np.arange(8.0)
 
 
 class Series:
@@ -33,43 +34,29 @@ class Series:
 
     def __init__(self, times: np.ndarray, values: np.ndarray) -> None:
         self.times, self.values = times, values
-        self._interval = (math.inf, -math.inf)
         self._fits: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-
-    def at(self, t: float, derivative: int = 0, cruder: bool = False) -> np.ndarray:
-        """The value at a time; `cruder` gives one that is off by about the likely error."""
-        if not self._interval[0] <= t <= self._interval[1]:
-            self._enter(int(np.searchsorted(self.times, t)) - 1)
-        coefficients = self._polynomials[cruder]
-        if derivative:
-            coefficients = np.polynomial.polynomial.polyder(
-                coefficients, derivative, 1 / self._span
-            )
-        powers = ((t - self._interval[0]) / self._span) ** np.arange(len(coefficients))
-        return (powers @ coefficients).reshape(self.values.shape[1:])
 
     def doubt(self) -> float:
         """The likely error between frames, from a sample of the intervals."""
         middles = (self.times[1:] + self.times[:-1]) / 2
         middles = middles[:: max(1, len(middles) // 8)]
-        return max((rms(self.at(t) - self.at(t, cruder=True)) for t in middles), default=0.0)
+        best, cruder = Curve(self), Curve(self, cruder=True)
+        return max((rms(best.at(t) - cruder.at(t)) for t in middles), default=0.0)
 
-    def _enter(self, index: int) -> None:
-        count = len(self.times)
-        index = min(max(index, 0), max(count - 2, 0))
-        begin, end = self.times[index], self.times[min(index + 1, count - 1)]
-        self._interval, self._span = (begin, end), (end - begin) or 1.0
+    def fits(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the best polynomial over an interval, and of a cruder one."""
         if index not in self._fits:
             if len(self._fits) == _KEPT_INTERVALS:
                 del self._fits[next(iter(self._fits))]
             self._fits[index] = self._fit(index)
-        self._polynomials = self._fits[index]
+        return self._fits[index]
 
     def _fit(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         count, begin, fits = len(self.times), self.times[index], []
+        span = (self.times[min(index + 1, count - 1)] - begin) or 1.0
         for width in sorted({min(width, count) for width in (2, 4, 6, 8)}):
             first = min(max(index + 1 - width // 2, 0), count - width)
-            nodes = ((self.times[first : first + width] - begin) / self._span).round(12)
+            nodes = ((self.times[first : first + width] - begin) / span).round(12)
             frames = self.values[first : first + width].reshape(width, -1)
             fits.append(_through(nodes.tobytes()) @ frames)
         halfway = [0.5 ** np.arange(len(fit)) @ fit for fit in fits]
@@ -82,6 +69,39 @@ class Series:
             best = 0
         other = best + 1 if best < len(changes) else max(best - 1, 0)
         return fits[best], fits[other]
+
+
+class Curve:
+    """A series at any time. A `cruder` one is off by about the likely error.
+
+    `mapped` is a linear map of frames (frame, *space), which is applied once for each interval.
+    """
+
+    def __init__(
+        self,
+        series: Series,
+        cruder: bool = False,
+        mapped: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
+        self._series, self._cruder, self._mapped = series, cruder, mapped
+        self._begin, self._end = math.inf, -math.inf
+
+    def at(self, t: float, derivative: int = 0) -> np.ndarray:
+        if not self._begin <= t <= self._end:
+            self._enter(t)
+        coefficients, span = self._coefficients, (self._end - self._begin) or 1.0
+        if derivative:
+            coefficients = np.polynomial.polynomial.polyder(coefficients, derivative, 1 / span)
+        powers = ((t - self._begin) / span) ** _DEGREES[: len(coefficients)]
+        return (powers @ coefficients).reshape(self._shape)
+
+    def _enter(self, t: float) -> None:
+        times = self._series.times
+        index = min(max(int(np.searchsorted(times, t)) - 1, 0), max(len(times) - 2, 0))
+        self._begin, self._end = float(times[index]), float(times[min(index + 1, len(times) - 1)])
+        fit = self._series.fits(index)[self._cruder]
+        fit = self._mapped(fit.reshape(-1, *self._series.values.shape[1:]))
+        self._coefficients, self._shape = fit.reshape(len(fit), -1), fit.shape[1:]
 
 
 @lru_cache(maxsize=64)

@@ -48,7 +48,8 @@ class Inflow:
             differences.T @ differences
         )
         self.damping = [layout.across(field, field, position, damping) for field in fields]
-        self.count, self.along = layout.count(fields[0]), layout.free[fields[0]]
+        self.count, free = layout.count(fields[0]), layout.free[fields[0]]
+        self.on_walls = (*free[:position], slice(None), *free[position + 1 :])
         unknowns = np.arange(self.count).reshape(layout.shapes[fields[0]])
         self.rows = [unknowns.take(node, position).ravel() for node in (0, -1)]
         self.walls = {}
@@ -68,7 +69,10 @@ class Inflow:
             for j, jet in enumerate(self.jets):
                 speeds[:, i, j] = slope(field, jet).real
         speeds[~np.isfinite(speeds)] = 0.0
-        fastest = np.sqrt(np.abs(speeds * speeds.swapaxes(1, 2)).sum(axis=2).max(axis=0))
+        if len(self.fields) == 1:
+            fastest = [np.abs(speeds).max()]
+        else:
+            fastest = np.sqrt(np.abs(speeds * speeds.swapaxes(1, 2)).sum(axis=2).max(axis=0))
         for field, speed, damping in zip(self.fields, fastest, self.damping, strict=True):
             yield Pull(field, field, slice(None), speed, damping, 0.0)
         for side, rows in enumerate(self.rows):
@@ -77,7 +81,7 @@ class Inflow:
                 slot, rate, matrix = self.walls[other, side]
                 target = self.layout.wall_value(slot, t, 0, source)
                 if target.size > 1:
-                    target = np.broadcast_to(target, self.layout.mesh.shape)[self.along][slot.index]
+                    target = target[self.on_walls]
                 for i, field in enumerate(self.fields):
                     yield Pull(
                         field, other, rows, -rate * entering[:, i, j], matrix, target.ravel()

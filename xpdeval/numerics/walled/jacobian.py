@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,12 +14,12 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, splu
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.numerics.walled.layout import compact
+from xpdeval.numerics.walled.fronts import Front
+from xpdeval.numerics.walled.integrators import Solve
+from xpdeval.numerics.walled.kronecker import assembled, compact
 from xpdeval.numerics.walled.problem import Leaf
 from xpdeval.numerics.walled.rates import Instant
 from xpdeval.numerics.walled.separable import Separable
-
-Solve = Callable[[np.ndarray], np.ndarray]
 
 _DENSE_SHARE = 0.1
 _KRYLOV_TOLERANCE = 0.01
@@ -50,24 +50,49 @@ class Jacobian:
             (
                 memory,
                 self._scaled(memory.owner, self._slopes(memory.owner, Jet(memory.name))),
-                self._columns(
-                    self.rates.operator(memory.operand, memory.owner), memory.operand.field
-                )
+                self._reading(memory.owner, memory.operand)
                 if memory.operand.field in self.rates.fields
                 else None,
             )
             for memory in self.rates.memories.values()
         ]
 
+    def _kept(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self.rates.kept:
+            self.rates.kept[key] = make()
+        return self.rates.kept[key]
+
+    def _reading(self, name: str, leaf: Leaf) -> Any:
+        """From the whole vector of unknowns to a leaf at those of the variable `name`."""
+        return self._kept(
+            (name, leaf), lambda: self._columns(self.rates.operator(leaf, name), jet_of(leaf).field)
+        )
+
+    def _piece(self, name: str, leaf: Leaf) -> Any:
+        return _product(self._scaled(name, self._slopes(name, leaf)), self._reading(name, leaf))
+
     def _pieces(self) -> Iterator[Any]:
-        for name, leaf in self.rates.problem.slopes:
-            if (other := jet_of(leaf).field) in self.rates.fields:
-                columns = self._columns(self.rates.operator(leaf, name), other)
-                yield _product(self._scaled(name, self._slopes(name, leaf)), columns)
+        rates = self.rates
+        keys = [key for key in rates.slopes if jet_of(key[1]).field in rates.fields]
+        fixed = [k for k in keys if self.dtype is float and rates.slopes[k].constant is not None]
+        if fixed:
+            yield self._kept("linear", lambda: _total([self._piece(*k) for k in fixed], self.size))
+        yield from (self._piece(*key) for key in keys if key not in fixed)
+        for front, _ in rates.fronts:
+            second, nodal = self._kept(front, partial(self._around, front))
+            slopes = front.slopes(self.instant.nodal(front.field))
+            yield second @ sparse.diags_array(slopes.ravel(), format="csr") @ nodal
         for pull in self.instant.inflow_terms():
             spread = sparse.eye_array(self.rates.layout.count(pull.on), format="csr")[:, pull.rows]
             matrix = spread @ pull.matrix.multiply(np.reshape(pull.strength, (-1, 1)))
             yield self._scaled(pull.on, (1.0, 1j)) @ self._columns(matrix, pull.by)
+
+    def _around(self, front: Front) -> tuple[Any, Any]:
+        """From a front's potential to the rates, and from the unknowns to the nodal values."""
+        name, layout = front.field, self.rates.layout
+        second = assembled(layout.second_derivative(name, front.dim))
+        nodal = assembled([line.to_nodes for line in layout.lines[name]])
+        return self._scaled(name, (1.0, 0.0)) @ second, self._columns(nodal, name)
 
     def _slopes(self, name: str, leaf: Leaf) -> tuple[Any, Any]:
         """The change of a rate under a real, and under an imaginary, change of the leaf."""
@@ -119,8 +144,11 @@ class Jacobian:
             dtype=float,
         )
 
-    @cached_property
+    @property
     def mass(self) -> sparse.csr_array:
+        return self._kept("mass", self._mass)
+
+    def _mass(self) -> sparse.csr_array:
         if not self.rates.masses:
             return sparse.eye_array(self.size, format="csr")
         blocks = []
@@ -130,20 +158,9 @@ class Jacobian:
             blocks.append(self._scaled(name, (1.0, 1j)) @ columns)
         return _total(blocks, self.size)
 
-    @cached_property
-    def radius(self) -> float:
-        """About the fastest rate of the linearised system, by power iteration."""
-        vector, growth = np.random.default_rng(0).standard_normal(self.size), [0.0]
-        for _ in range(14):
-            vector = self.matrix @ vector
-            for name, factors in self.rates.mass_factors.items():
-                own = vector.view(self.dtype)[self.rates.parts[name]]
-                own[:] = factors.solve(own)
-            growth.append(float(np.linalg.norm(vector)))
-            if not 0 < growth[-1] < math.inf:
-                return 0.0 if growth[-1] == 0 else math.inf
-            vector /= growth[-1]
-        return math.sqrt(growth[-1] * growth[-2])
+    def whole(self) -> sparse.csr_array | None:
+        plain = not self.memories and not self.rates.masses
+        return self.matrix if plain and sparse.issparse(self.matrix) else None
 
     def solver(self, shift: complex) -> Solve:
         """A function that solves `(shift - J) x = b`, where J is the whole system's Jacobian."""
@@ -180,7 +197,9 @@ class Jacobian:
         matrix, dims = _total(pieces, self.size), len(self.rates.layout.mesh.axes)
         direct = sparse.issparse(matrix) and self.size <= _DIRECT_LIMITS[dims]
         plain = not self.memories and not self.rates.masses
-        if direct and (dims == 1 or not plain or self.effort.iteration_is_slow):
+        if direct and plain and dims == 1:
+            return self._factorised(self._shifted(shift), dims)
+        if direct and (not plain or self.effort.iteration_is_slow):
             return self._factorised(self.mass * shift - matrix, dims)
         kind, shape = type(shift * 1.0), (self.size, self.size)
         shifted = LinearOperator(
@@ -210,7 +229,20 @@ class Jacobian:
 
         return solve
 
-    def _factorised(self, matrix: sparse.csr_array, dims: int) -> Solve:
+    @cached_property
+    def _negated(self) -> tuple[sparse.csc_array, np.ndarray]:
+        """-J with every entry of its diagonal stored, and where those are."""
+        marked = (self.mass * 1j - self.matrix).tocsc()
+        return marked.real, np.flatnonzero(marked.data.imag)
+
+    def _shifted(self, shift: complex) -> sparse.csc_array:
+        """`shift - J`. On a line, sparse arithmetic would cost as much as the factorisation."""
+        negated, diagonal = self._negated
+        entries = negated.data.astype(type(shift * 1.0))
+        entries[diagonal] += shift
+        return sparse.csc_array((entries, negated.indices, negated.indptr), negated.shape)
+
+    def _factorised(self, matrix: sparse.sparray, dims: int) -> Solve:
         # In 2-D and 3-D a factorisation costs about this many evaluations of the rates.
         cost = 5.0 if dims == 1 else 10 * math.sqrt(self.size) * (dims - 1) ** 2
         self.effort.charge(cost)
@@ -221,8 +253,9 @@ class Jacobian:
             factors, pivots, _ = getrf(matrix.toarray())
             return lambda b: getrs(factors, pivots, b)[0]
         try:
-            ordering = "COLAMD" if dims == 1 else "MMD_AT_PLUS_A"
-            return splu(matrix.tocsc(), ordering, diag_pivot_thresh=0.01 ** (dims > 1)).solve
+            if dims == 1:  # A band has no supernodes to look for.
+                return splu(matrix.tocsc(), relax=1, panel_size=1).solve
+            return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.01).solve
         except RuntimeError:  # Exactly singular: the integrator will try another step.
             return lambda b: b * np.nan
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ from scipy import sparse
 
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
+from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.nonlocal_space import one_sided_matrix, riesz_operator
+from xpdeval.numerics.nonlocal_space import fractional_in_space, one_sided_matrix, riesz_operator
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import apply_along
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.walled.closure import Line, Walls, parse_value
-from xpdeval.numerics.walled.drive import Drive
+from xpdeval.numerics.walled.drive import Curve, Drive
+from xpdeval.numerics.walled.fronts import Front
+from xpdeval.numerics.walled.kronecker import Apply, Factors, assembled, unassembled
 from xpdeval.numerics.walled.mesh import interpolation_matrix, mesh_axis, resample
 
 
@@ -33,6 +36,7 @@ class Plan:
     extra_nodes: tuple[tuple[float, ...], ...]
     walls: tuple[tuple[str, tuple[Walls, ...]], ...]  # By field.
     accuracy: int
+    fronts: tuple[Front, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Source:
 
     drive: Drive | None = None
     cruder: bool = False
+    curves: dict[object, Curve] = dataclasses.field(default_factory=dict)  # On the run's mesh.
 
     @property
     def data(self) -> Drive:
@@ -87,6 +92,7 @@ class Layout:
         self.shapes = {f: tuple(s.stop - s.start for s in free) for f, free in self.free.items()}
         self.slots = {field: self._slots(field, time_order) for field in self.lines}
         self._steady: dict[tuple[str, int], np.ndarray] = {}
+        self._steady_walls: dict[tuple[Slot, int], np.ndarray] = {}
         self._operators: dict[object, Any] = {}
         self._to_data = {
             field: [
@@ -114,40 +120,67 @@ class Layout:
         return self.lines[slot.field][slot.position].walls.weak
 
     def wall_value(self, slot: Slot, t: float, derivative: int, source: Source) -> np.ndarray:
-        """A constraint's value, or its derivative in time, at the nodes along its wall."""
+        """A constraint's value along its wall, or a derivative in time of it.
+
+        It is given as the slots hold it, or at the nodes if the constraint is weak.
+        """
         if slot.values is None:
-            order = slot.constraint.order
-            edge = source.data.edge(slot.field, slot.position, slot.side, order, source.cruder)
-            return self.from_data(edge.at(t, derivative, source.cruder))
+            if slot not in source.curves:
+                order, cruder = slot.constraint.order, source.cruder
+                edge = source.data.edge(slot.field, slot.position, slot.side, order, cruder)
+                source.curves[slot] = Curve(
+                    edge, cruder, lambda frames: self._as_slots(slot, self.from_data(frames))
+                )
+            return source.curves[slot].at(t, derivative)
+        if (slot, derivative) in self._steady_walls:
+            return self._steady_walls[slot, derivative]
         wall = self.mesh.axes[slot.position]
+        at = {**self.mesh.coordinates, wall.name: wall.points[-slot.side], "t": np.float64(t)}
+        values = evaluate_sum(slot.values[derivative], lambda coordinate: at[coordinate.name])
+        if len(self.mesh.axes) > 1:
+            shape = [1 if axis is wall else axis.size for axis in self.mesh.axes]
+            values = self._as_slots(slot, np.broadcast_to(values, shape))
+        if slot.steady:
+            self._steady_walls[slot, derivative] = values
+        return values
 
-        def lookup(coordinate: Coordinate) -> Any:
-            if coordinate.name == wall.name:
-                return wall.points[-slot.side]
-            return (
-                np.float64(t) if coordinate.name == "t" else self.mesh.coordinates[coordinate.name]
-            )
+    def _as_slots(self, slot: Slot, nodal: np.ndarray) -> np.ndarray:
+        for position, line in enumerate(self.lines[slot.field], -len(self.mesh.axes)):
+            if nodal.shape[position] > 1 and not (line.axis.periodic or self.is_weak(slot)):
+                nodal = apply_along(line.to_slots, nodal, position)
+        return nodal
 
-        return evaluate_sum(slot.values[derivative], lookup)
+    def given_value(self, leaf: Jet | Fractional, field: str, t: float, source: Source) -> Any:
+        """A derivative of a given field, at the unknowns of `field`."""
+        if (leaf, field) not in source.curves:
+            series, mapped = source.data.given(jet_of(leaf)), partial(self._given, leaf, field)
+            source.curves[leaf, field] = Curve(series, source.cruder, mapped)
+        return source.curves[leaf, field].at(t, jet_of(leaf).order("t"))
+
+    def _given(self, leaf: Jet | Fractional, field: str, frames: np.ndarray) -> np.ndarray:
+        if isinstance(leaf, Fractional):
+            frames = np.nan_to_num([fractional_in_space(each, self.grid, leaf) for each in frames])
+        return self.from_data(frames)[:, *self.free[field]].reshape(len(frames), -1)
 
     def held(self, field: str, t: float, derivative: int, source: Source) -> np.ndarray:
         """New slots of a field or of its derivative in time, with only the walls filled in."""
         if (field, derivative) in self._steady:
             return self._steady[field, derivative].copy()
         slots: np.ndarray = np.zeros(self.mesh.shape, self.dtype)
-        for slot in self.slots[field]:
-            if not self.is_weak(slot):
-                wall = slots[slot.index]
-                wall[...] = self.wall_value(slot, t, derivative, source)
-                for position, line in enumerate(self.lines[field]):
-                    if position != slot.position and not line.axis.periodic:
-                        wall[...] = apply_along(line.to_slots, wall, position)
-        if all(slot.steady or self.is_weak(slot) for slot in self.slots[field]):
+        strong = [slot for slot in self.slots[field] if not self.is_weak(slot)]
+        for slot in strong:
+            slots[slot.index] = self.wall_value(slot, t, derivative, source)
+        if all(slot.steady for slot in strong):
             self._steady[field, derivative] = slots.copy()
         return slots
 
+    def derivatives(self, terms: Iterable[tuple[complex, Jet]], field: str, target: str) -> Apply:
+        """From the slots of `field` to a weighted sum of its jets at the unknowns of `target`."""
+        products = [(weight, self._factors(jet, field, target)) for weight, jet in terms]
+        return unassembled(products, self.dtype)
+
     def operator(self, leaf: Jet | Fractional, field: str, target: str) -> Any:
-        """From the flat slots of `field` to the leaf's values at the unknowns of `target`."""
+        """The matrix from the flat slots of `field` to the leaf at the unknowns of `target`."""
         key = (leaf, field, target)
         if key not in self._operators:
             self._operators[key] = self._operator(leaf, field, target)
@@ -167,24 +200,34 @@ class Layout:
                 self.operator(jet.differentiated(d, 2), field, target) for d in self.grid.names
             ]
             return riesz_operator(leaf.order, seconds, reduce(lambda a, b: a + b, parts))
+        return assembled(self._factors(leaf, field, target))
+
+    def _factors(self, leaf: Jet | Fractional, field: str, target: str) -> Factors:
         factors = []
-        for line, rows in zip(lines, self.free[target], strict=True):
-            matrix = line.derivative(jet.order(line.axis.name))
+        for line, rows in zip(self.lines[field], self.free[target], strict=True):
+            matrix = line.derivative(jet_of(leaf).order(line.axis.name))
             if isinstance(leaf, Fractional) and leaf.dim == line.axis.name:
                 dense = one_sided_matrix(line.axis, leaf, self.plan.accuracy)
                 matrix = sparse.csr_array(np.nan_to_num(dense) @ matrix)
             factors.append(matrix[rows])
-        return kron(factors)
+        return factors
 
     def across(self, field: str, target: str, position: int, matrix: Any) -> sparse.csr_array:
         """As `operator`, for a matrix that acts on the nodal values along one axis."""
         pairs = enumerate(zip(self.lines[field], self.free[target], strict=True))
-        return kron(
+        return assembled(
             [
                 (matrix @ ln.to_nodes if n == position else ln.to_nodes)[rows]
                 for n, (ln, rows) in pairs
             ]
         )
+
+    def second_derivative(self, field: str, dim: str) -> Factors:
+        """From values at all nodes, whatever the walls say, to the field's unknowns."""
+        return [
+            line.nodal_derivative(2 * (line.axis.name == dim))[line.free]
+            for line in self.lines[field]
+        ]
 
     def embedding(self, field: str) -> np.ndarray:
         """Where the field's unknowns stand in its flat slots."""
@@ -196,16 +239,16 @@ class Layout:
         return [interpolation_matrix(axis, nodes.points, 8) for axis, nodes in pairs]
 
     def from_data(self, values: np.ndarray) -> np.ndarray:
-        """Data at the nodes; an axis of length one, as across a wall, stays."""
-        for position, size in enumerate(values.shape):
-            if size > 1:
-                values = apply_along(self._from_data[position], values, position)
+        """Frames of data at the nodes; an axis of length one, as across a wall, stays."""
+        for position, matrix in enumerate(self._from_data, 1):
+            if values.shape[position] > 1:
+                values = apply_along(matrix, values, position)
         return values
 
     def from_start(self, values: np.ndarray) -> np.ndarray:
         for position, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True)):
             if nodes is not axis:
-                values = resample(values, axis, nodes.points, position)
+                values = resample(values, axis, nodes.points, position, self.plan.accuracy <= 2)
         return values
 
     def to_data(self, field: str, slots: np.ndarray) -> np.ndarray:
@@ -233,18 +276,6 @@ class Layout:
 
     def count(self, field: str) -> int:
         return math.prod(self.shapes[field])
-
-
-def kron(factors: list[Any]) -> sparse.csr_array:
-    return compact(sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors)))
-
-
-def compact(matrix: Any) -> Any:
-    """The matrix with 32-bit indices: a product with it is bound by the bytes that it reads."""
-    if sparse.issparse(matrix) and matrix.nnz < 2**31:
-        matrix.indices = matrix.indices.astype(np.int32)
-        matrix.indptr = matrix.indptr.astype(np.int32)
-    return matrix
 
 
 def _along_each(matrices: list[sparse.csr_array], values: np.ndarray) -> np.ndarray:

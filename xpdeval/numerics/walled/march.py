@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 from scipy.integrate import BDF, DOP853, RK45, Radau
 
-from xpdeval.numerics.walled.jacobian import Jacobian, Solve
+from xpdeval.numerics.walled.integrators import implicit, next_step, retune
+from xpdeval.numerics.walled.jacobian import Jacobian
 from xpdeval.numerics.walled.layout import Source
 from xpdeval.numerics.walled.mesh import rms, spread, unresolved_part
 from xpdeval.numerics.walled.rates import Instant, Rates, State
@@ -32,6 +32,11 @@ _COLLAPSED_STEP = 1e-12
 _SUSPECT_GROWTH = 1e4
 _SAWTOOTH = 0.1
 _SHOCK = 3e-3
+# After growth by this much, loose steps look ahead for a blow-up, which they reach far sooner.
+_GROWTH_TO_SCOUT = 2.0
+_SCOUTING_TOLERANCE = 1e-4
+_SCOUTED_STEPS = 100
+_POWER_ITERATIONS = 14
 
 
 Cause = Literal["blow-up", "shock", "stall", "budget"]
@@ -79,6 +84,7 @@ class March:
         self._solver: Any = None
         self._dense: Any = None
         self._steps = 0
+        self._stretch = pace.horizon - pace.begin  # The time that a method is chosen for.
         self._runaway: Cause | None = None
         self.iteration_is_slow = False
 
@@ -91,15 +97,29 @@ class March:
             return self.state
         if self._solver is None or self._solver.t_bound < t:
             self._begin(self.state, t if self.pace.fixed else self.end)
+        loose = self.pace.fixed or self.pace.tolerance >= _SCOUTING_TOLERANCE
+        size, limit = 0.0, math.inf if loose else _GROWTH_TO_SCOUT * self._size_at_frame
         while self._solver.t < t:
-            self._step()
+            if size > limit:
+                self._stop_if_doomed(t)
+                limit = math.inf
+            size = self._step()
+        self._size_at_frame = max(self._size_at_frame, size)
         if self._solver.t == t:
             y = self._solver.y
         else:
             self._dense = self._dense or self._solver.dense_output()
             y = self._dense(t)
-        self.state = State(t, y, self.state.baselines, self._solver.h_abs, self.peaks)
+        self.state = State(t, y, self.state.baselines, next_step(self._solver), self.peaks)
         return self.state
+
+    def loosen(self, tolerance: float) -> None:
+        self.pace = replace(self.pace, tolerance=max(self.pace.tolerance, tolerance))
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the solution has doubled, and while it was still smooth."""
+        return self._runaway == "blow-up"
 
     def size(self, field: str, values: np.ndarray) -> float:
         """What a field's errors are judged against; one that has left the box is not tiny."""
@@ -111,25 +131,52 @@ class March:
         instant, layout = self.instant(t, y), self.rates.layout
         shares = np.zeros(len(layout.mesh.axes))
         for field in layout.lines:
-            nodal = layout.to_nodes(field, instant.slots(field))
+            nodal = instant.nodal(field)
             for position, axis in enumerate(layout.mesh.axes):
                 if layout.plan.cells[position]:
                     share = rms(unresolved_part(nodal, axis, position)) / self.size(field, nodal)
                     shares[position] = max(shares[position], share)
         return shares
 
-    def _step(self) -> None:
+    def foreseen(self, t: float) -> Stopped | None:
+        """What will stop the run before `t`, by loose steps that leave this run where it is."""
+        state, stretch = self.state, t - self.state.t
+        if self._solver is not None and self._solver.t_old is not None:
+            state = replace(state, t=self._solver.t, y=self._solver.y, peaks=self.peaks)
+            stretch = min(t - state.t, _SCOUTED_STEPS * next_step(self._solver))
+        scout = March(self.rates, replace(state, step=None), t, self.pace, self.source, self.work)
+        scout.loosen(_SCOUTING_TOLERANCE)
+        # Near a blow-up the steps are short anyway, and explicit ones cost far less.
+        scout._runaway, scout._stretch = self._runaway, stretch
+        try:
+            scout.to(t)
+        except Stopped as stopped:
+            return stopped
+        return None
+
+    def _stop_if_doomed(self, t: float) -> None:
+        stopped, margin = self.foreseen(t), 0.02 * (t - self._solver.t)
+        if stopped and stopped.cause in ("blow-up", "shock") and stopped.time < t - margin:
+            raise stopped
+
+    def _largest(self, y: np.ndarray) -> float:
+        return float(np.abs(y[: self.rates.unknowns]).max())
+
+    def _step(self) -> float:
+        """Take a step, and give the largest value after it."""
         solver = self._solver
         self._steps += 1
         if type(solver) in _STABLE_STEPS and self._steps % _STEPS_BETWEEN_CHECKS == 0:
-            radius = self._jacobian(solver.t, solver.y).radius
-            solver.max_step = self._longest(type(solver), radius)
-            if radius * solver.h_abs > 2 and self._is_stiff(radius, self.pace.horizon - solver.t):
+            radius = self._fastest_rate(solver.t, solver.y)
+            retune(solver, max_step=self._longest(type(solver), radius))
+            held_back = radius * next_step(solver) > 2
+            if held_back and self._is_stiff(radius, self.pace.horizon - solver.t):
+                self._stretch = self.pace.horizon - solver.t
                 self._begin(replace(self.state, t=solver.t, y=solver.y, step=None), solver.t_bound)
                 solver = self._solver
         solver.step()
         self._dense = None
-        size = float(np.abs(solver.y[: self.rates.unknowns]).max())
+        size = self._largest(solver.y)
         growth, elapsed = size / self._first_size, solver.t - self.pace.begin
         if growth > 2 and self._runaway is None:
             # A first-order law that is ragged before it has grown has a shock, not a blow-up.
@@ -140,10 +187,11 @@ class March:
             raise Stopped(runaway, solver.t)
         if growth > _SUSPECT_GROWTH and self.roughness(solver.t, solver.y).max() > _SAWTOOTH:
             raise Stopped(runaway, solver.t)
-        collapsed = solver.h_abs < _COLLAPSED_STEP * elapsed * (1e4 if growth > 1e6 else 1)
+        collapsed = next_step(solver) < _COLLAPSED_STEP * elapsed * (1e4 if growth > 1e6 else 1)
         if solver.status == "failed" or (collapsed and solver.status == "running"):
             raise Stopped(runaway if growth > 30 else "stall", solver.t)
-        solver.atol = self._tolerances(solver.y) * _MARGINS.get(type(solver), 1.0)
+        retune(solver, atol=self._tolerances(solver.y) * _MARGINS.get(type(solver), 1.0))
+        return size
 
     def _begin(self, state: State, end: float) -> None:
         pace = self.pace
@@ -152,6 +200,7 @@ class March:
         if self.peaks is None:
             self.peaks = self._likely_sizes(state, end)
         self._first_size = float(self.peaks[-1])
+        self._size_at_frame = max(self._first_size, self._largest(state.y))
         step = pace.longest if pace.fixed else state.step
         options = {
             "rtol": max(pace.tolerance / 100, 1e-13),
@@ -159,26 +208,34 @@ class March:
             "max_step": pace.longest,
             "first_step": step and min(step, end - state.t),
         }
-        jacobian = self._jacobian(state.t, state.y)
-        implicit = pace.fixed or bool(self.rates.memories)
-        if not implicit and not self._is_stiff(jacobian.radius, pace.horizon - pace.begin):
+        needs_radau = pace.fixed or bool(self.rates.memories)
+        radius = math.inf if needs_radau else self._fastest_rate(state.t, state.y)
+        if not needs_radau and not self._is_stiff(radius, self._stretch):
             # DOP853 is stable along the imaginary axis, where RK45 hardly is.
             explicit = RK45 if self._damped else DOP853
-            options["max_step"] = self._longest(explicit, jacobian.radius)
+            options["max_step"] = self._longest(explicit, radius)
             self._solver = explicit(self._rate, state.t, state.y, end, **options)
             return
         # BDF needs a third of Radau's linear algebra, but is unstable for undamped waves.
-        method = (
-            BDF if self._damped and len(self.rates.layout.mesh.axes) > 1 and not implicit else Radau
-        )
-        nothing = sparse.csc_matrix((len(state.y), len(state.y)))
-        solver = method(self._rate, state.t, state.y, end, jac=lambda t, y: nothing, **options)
-        # SciPy has no option for the linear solver, so the matrices it combines are stood in for.
-        solver.I, solver.J = 1.0, _Pencil(jacobian)
-        solver.jac = lambda t, y, f=None: _Pencil(self._jacobian(t, y))
-        solver.lu, solver.solve_lu = _Pencil.factorised, lambda solve, b: solve(b)
-        solver.newton_tol = 1e-11 if pace.fixed else 0.01
-        self._solver = solver
+        diffusing = self._damped and len(self.rates.layout.mesh.axes) > 1
+        method = BDF if diffusing and not needs_radau else Radau
+        options["newton_tolerance"] = 1e-11 if pace.fixed else 0.01
+        span = (state.t, end)
+        self._solver = implicit(method, self._rate, self._jacobian, span, state.y, **options)
+
+    def _fastest_rate(self, t: float, y: np.ndarray) -> float:
+        """About the spectral radius of the Jacobian, by power iteration on differences."""
+        self.charge(_POWER_ITERATIONS)
+        rate, nudge = self.instant(t, y).derivative(), 1e-6 * self._sizes(y)
+        vector, growth = np.random.default_rng(0).standard_normal(len(y)), [0.0]
+        for _ in range(_POWER_ITERATIONS):
+            vector = (self.instant(t, y + nudge * vector).derivative() - rate) / nudge
+            vector[~np.isfinite(vector)] = 0.0
+            growth.append(rms(vector))
+            if not 0 < growth[-1] < math.inf:
+                return growth[-1]
+            vector /= growth[-1]
+        return math.sqrt(growth[-1] * growth[-2])
 
     def _longest(self, method: type, radius: float) -> float:
         stable = _STABLE_STEPS[method] / radius if 0 < radius < math.inf else math.inf
@@ -208,23 +265,26 @@ class March:
             raise Stopped("budget", self.state.t if self._solver is None else self._solver.t)
 
     def _tolerances(self, y: np.ndarray) -> np.ndarray:
-        """The error allowed in each unknown, by the present size of its variable."""
+        """The error allowed in each unknown."""
+        return self._sizes(y) * (1e3 if self.pace.fixed else self.pace.tolerance)
+
+    def _sizes(self, y: np.ndarray) -> np.ndarray:
+        """For each unknown, the present size of its variable."""
         assert self.peaks is not None
         rates = self.rates
         values: np.ndarray = y.view(rates.layout.dtype)
-        sizes = np.array([spread(values[rates.parts[name]]) for name in rates.fields])
-        if not any(memory.impulse != 1 for memory in rates.memories.values()):
-            self.peaks = np.maximum(self.peaks, np.append(sizes, 0.0))
-        sizes = np.maximum(sizes, _FAINTEST * self.peaks[:-1])
-        allowed = np.empty(rates.size)
-        for name, size in zip(rates.fields, sizes, strict=True):
-            allowed[rates.parts[name]] = size
+        found, peaks = np.empty(rates.size), self.peaks.tolist()
+        impulse = any(memory.impulse != 1 for memory in rates.memories.values())
+        for index, name in enumerate(rates.fields):
+            size = spread(values[rates.parts[name]])
+            peaks[index] = peaks[index] if impulse else max(peaks[index], size)
+            found[rates.parts[name]] = max(size, _FAINTEST * peaks[index])
+        self.peaks = np.array(peaks)
         for name, memory in rates.memories.items():
             copies = values[rates.parts[name]].reshape(len(memory.kernel.rates), -1)
-            own = allowed[rates.parts[memory.owner].start]
-            allowed[rates.parts[name]] = max(own, rms(copies[-1]))
-        allowed *= 1e3 if self.pace.fixed else self.pace.tolerance
-        return allowed.repeat(len(y) // rates.size)
+            own = found[rates.parts[memory.owner].start]
+            found[rates.parts[name]] = max(own, rms(copies[-1]))
+        return found if len(y) == rates.size else found.repeat(2)
 
     def _likely_sizes(self, state: State, end: float) -> np.ndarray:
         """A size for each variable even if it starts at zero, and last the largest value."""
@@ -233,9 +293,8 @@ class March:
         impulses = {memory.owner: memory.impulse for memory in self.rates.memories.values()}
         sizes = {}
         for name, (field, order) in self.rates.problem.origins.items():
-            slots = later.slots(name)
             sizes[name] = spread(now.y[self.rates.parts[name]]) / impulses.get(name, 1.0)
-            sizes[name] = sizes[name] or rms(self.rates.layout.to_nodes(field, slots))
+            sizes[name] = sizes[name] or rms(later.nodal(name))
             if order:
                 sizes[name] = max(sizes[name], sizes[field] / duration**order)
         if not any(sizes.values()) and not self.rates.memories:
@@ -244,24 +303,3 @@ class March:
         found = [size if 0 < size < math.inf else fallback for size in sizes.values()]
         walls = (np.abs(later.slots(name)).max() for name in self.rates.fields)
         return np.array([*found, max(*walls, *found)])
-
-
-@dataclass(frozen=True)
-class _Pencil:
-    """`shift - scale * J`, as the integrator builds it from its identity and Jacobian."""
-
-    jacobian: Jacobian
-    scale: float = 1.0
-    shift: complex = 0.0
-
-    __array_ufunc__ = None
-
-    def __rmul__(self, scale: float) -> _Pencil:
-        return _Pencil(self.jacobian, scale)
-
-    def __rsub__(self, shift: complex) -> _Pencil:
-        return _Pencil(self.jacobian, self.scale, shift)
-
-    def factorised(self) -> Solve:
-        solve = self.jacobian.solver(self.shift / self.scale)
-        return solve if self.scale == 1 else lambda b: solve(b) / self.scale

@@ -10,17 +10,21 @@ import numpy as np
 
 from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.walled.drive import Drive
+from xpdeval.numerics.walled.fronts import stuck_field
 from xpdeval.numerics.walled.layout import Plan, Source
 from xpdeval.numerics.walled.march import March, Pace, Stopped, Work
 from xpdeval.numerics.walled.mesh import rms, spread
-from xpdeval.numerics.walled.rates import Instant, State
-from xpdeval.numerics.walled.scheme import CHECK_ACCURACY, Scheme
+from xpdeval.numerics.walled.rates import Instant, Rates, State
+from xpdeval.numerics.walled.scheme import Scheme
 
 Fields = Mapping[str, np.ndarray]
 
 # The check is two orders less accurate than the solution, so it may be this many tolerances away.
 _ALLOWED_GAP = 4.0
+# A finer mesh may take over from where the gap was still below this many.
+_HANDOVER_GAP = 0.25
 _UNRESOLVED_GAP = 0.01
+_UNRESOLVED_GAP_AT_FRONTS = 0.1  # There the check is crude on purpose.
 _UNRESOLVED_ROUGHNESS = 1e-4
 # Nothing is gained by solving more exactly than this share of what the data leaves uncertain.
 _SHARE_OF_NOISE = 0.02
@@ -33,14 +37,23 @@ _STEPS_UNDER_FORCING = 20
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    """How far the runs got on one mesh. `wanted` names the axes to refine, if it was cut short."""
+class _Mark:
+    """Where runs can begin: their states on a mesh (none at the start), and the gaps up to then."""
 
+    plan: Plan
     states: list[State]
+    gaps: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """How far the runs got on one mesh, in frames, and the `mark` that others can go on from."""
+
+    mark: _Mark
     reached: int
     stopped: Stopped | None = None
     agreed: bool = False  # Whether the check stopped where the solution did.
-    wanted: list[bool] | None = None
+    wanted: list[bool] | None = None  # The axes to refine, if it was cut short for that.
     doubt: Outcome | None = None
     gaps: tuple[float, ...] = ()
 
@@ -59,13 +72,17 @@ class Member:
             self.starts.append(perturbed)
         self.outcome, self.alive = Outcome(), True
         self.work = Work(scheme.solver.max_evaluations)
-        self.plan: Plan | None = None
-        self.states: list[State] = []
+        self.mark: _Mark | None = None
         self.amplifies = False  # Whether errors were seen to grow on any mesh, as under chaos.
         self.settled = False  # Whether refining has been given up.
         self.tolerance = max(scheme.solver.rtol, self._data_error(start, perturbed))
         if not all(np.isfinite(values).all() for values in start.values()):
             self._stop(Outcome("unresolved", scheme.begin, "the start has missing values"))
+        elif name := stuck_field(scheme.problem, start, scheme.grid.names):
+            note = (
+                f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
+            )
+            self.outcome = Outcome("unresolved", math.nextafter(scheme.begin, math.inf), note)
 
     def _data_error(self, start: Fields, perturbed: Fields | None) -> float:
         scheme, errors = self.scheme, [0.0]
@@ -88,9 +105,9 @@ class Member:
             return
         times, outputs = times[begun:], [{n: v[begun:] for n, v in o.items()} for o in outputs]
         self.work.allowed += _WORK_PER_FRAME * len(times) * (1 + self.scheme.grid.size / 10_000)
-        self.plan = self.plan or self.scheme.first_plan(self.starts[0], Source(drive))
-        plan, attempt = self._solve(self.plan, times, drive, outputs)
-        self.plan, self.states = plan, attempt.states
+        mark = self.mark or _Mark(self.scheme.first_plan(self.starts[0], Source(drive)), [])
+        attempt = self._solve(mark, times, drive, outputs)
+        self.mark = attempt.mark
         if attempt.doubt is not None and self.outcome.status == "ok":
             self.outcome = attempt.doubt
         if attempt.stopped is not None:
@@ -106,50 +123,50 @@ class Member:
         self.alive = False
 
     def _solve(
-        self, plan: Plan, times: np.ndarray, drive: Drive | None, outputs: list[Fields]
-    ) -> tuple[Plan, _Attempt]:
+        self, mark: _Mark, times: np.ndarray, drive: Drive | None, outputs: list[Fields]
+    ) -> _Attempt:
         """Try ever finer meshes, and go back to a coarser one if a finer one fails."""
-        plans, allowed, before = [plan], self.work.allowed, _Attempt([], 0)
+        tries, allowed, before = [(mark.plan, mark)], self.work.allowed, _Attempt(mark, 0)
         while True:
-            if len(plans) > 1:
+            plan, refined = tries[-1][0], len(tries) > 1
+            if refined:
                 self.work.allowed = self.work.spent + (allowed - self.work.spent) / 4
-            attempt = self._attempt(plans[-1], times, drive, outputs)
+            attempt = self._attempt(*tries[-1], times, drive, outputs, refined=refined)
             self.work.allowed = allowed
             if not self.amplifies and _no_better(attempt.gaps, before.gaps):
                 self.amplifies = True
-                plans.pop()
+                tries.pop()
                 continue
             stopped, wanted, before = attempt.stopped, attempt.wanted, attempt
-            if stopped and stopped.cause != "budget" and not attempt.agreed and len(plans) == 1:
+            if stopped and stopped.cause != "budget" and not attempt.agreed and not refined:
                 wanted = [True] * len(plan.cells)  # It may be the mesh that blew up.
-            if wanted and not self.settled and (cells := self.scheme.finer(plans[-1], wanted)):
-                plans.append(replace(plans[-1], cells=cells))
+            if wanted and not self.settled and (cells := self._finer(plan, wanted)):
+                tries.append((replace(plan, cells=cells), attempt.mark))
                 continue
-            if stopped is None or attempt.agreed or len(plans) == 1:
-                return plans[-1], attempt
+            if stopped is None or attempt.agreed or not refined:
+                return attempt
             self.settled = True
-            plan = plans[-2 if stopped.cause == "budget" else 0]
-            attempt = self._attempt(plan, times, drive, outputs)
-            if stopped.cause != "budget" and attempt.doubt is None:
-                note = f"on a finer mesh the solution breaks down at t = {stopped.time:.4g}"
-                attempt = replace(attempt, doubt=Outcome("unresolved", stopped.time, note))
-            return plan, attempt
+            if stopped.cause == "budget":
+                return self._attempt(*tries[-2], times, drive, outputs)
+            # The frames that the fine mesh reached stay. The coarsest is cheap, and may go further.
+            rest = [{name: v[attempt.reached :] for name, v in o.items()} for o in outputs]
+            coarse = self._attempt(mark.plan, tries[1][1], times[attempt.reached :], drive, rest)
+            note = f"on a finer mesh the solution breaks down at t = {stopped.time:.4g}"
+            doubt = attempt.doubt or Outcome("unresolved", stopped.time, note)
+            return replace(coarse, reached=attempt.reached + coarse.reached, doubt=doubt)
 
-    def _marches(self, plan: Plan, end: float, drive: Drive | None) -> list[March]:
+    def _marches(self, plan: Plan, mark: _Mark, end: float, drive: Drive | None) -> list[March]:
         scheme, marches, uncertain = self.scheme, [], False
-        assert self.plan is not None
         for run in range(3):
-            accuracy = CHECK_ACCURACY if run else plan.accuracy
             source = Source(drive, cruder=run == 2)
             if run == len(self.starts):
                 if not (run == 2 and self.companion and uncertain):
                     break
                 self.starts.append(self.starts[0])
-                self.states += self.states[-1:]
-            rates = scheme.rates(replace(plan, accuracy=accuracy))
-            if self.states:
-                before = scheme.rates(replace(self.plan, accuracy=accuracy))
-                state = before.carried(self.states[run], rates)
+            rates = scheme.rates(plan, check=run > 0)
+            if mark.states:
+                state = mark.states[min(run, len(mark.states) - 1)]
+                state = scheme.rates(mark.plan, check=run > 0).carried(state, rates)
             else:
                 state = rates.start(self.starts[run], scheme.begin, source)
             if run == 0 and drive is not None:
@@ -158,32 +175,38 @@ class Member:
                 eased = min(_SHARE_OF_NOISE * doubt, _LOOSEST_AIM)
                 self.tolerance = max(self.tolerance, eased)
                 uncertain = drive.noisy or doubt > self.tolerance
-            marches.append(March(rates, state, end, self._pace(run, drive), source, self.work))
+            marches.append(
+                March(rates, state, end, self._pace(run, rates, drive), source, self.work)
+            )
         return marches
 
-    def _pace(self, run: int, drive: Drive | None) -> Pace:
+    def _pace(self, run: int, rates: Rates, drive: Drive | None) -> Pace:
         scheme, solver = self.scheme, self.scheme.solver
         tolerance = max(solver.rtol, min(self.tolerance, _LOOSEST_STEPS)) * (2.0 if run else 0.5)
         if solver.dt is not None:
             return Pace(scheme.begin, scheme.horizon, tolerance, solver.dt / (1 + bool(run)), True)
         # A step must not leap over something that happens to the forcing or the walls.
         longest = math.inf
-        walls = (wall for pair in scheme.boundary.conditions.values() for wall in pair)
-        if "t" in scheme.problem.coordinates or any(
-            "t" in str(getattr(w, "value", "")) for w in walls
-        ):
+        slots = (slot for each in rates.layout.slots.values() for slot in each)
+        if "t" in scheme.problem.coordinates or any(s.values and not s.steady for s in slots):
             longest = (scheme.horizon - scheme.begin) / _STEPS_UNDER_FORCING
         if drive is not None and len(drive.times) > 1:
             longest = min(longest, 3 * float(np.diff(drive.times).mean()))
         return Pace(scheme.begin, scheme.horizon, tolerance, longest)
 
     def _attempt(
-        self, plan: Plan, times: np.ndarray, drive: Drive | None, outputs: list[Fields]
+        self,
+        plan: Plan,
+        mark: _Mark,
+        times: np.ndarray,
+        drive: Drive | None,
+        outputs: list[Fields],
+        refined: bool = False,
     ) -> _Attempt:
-        marches = self._marches(plan, float(times[-1]), drive)
-        first = marches[0].state
-        doubt, gaps = None, []
-        for t in self._checkpoints(first.t, times):
+        marches = self._marches(plan, mark, float(times[-1]), drive)
+        first, sound = marches[0].state, mark
+        doubt, gaps = None, list(mark.gaps)
+        for t in self._checkpoints(first.t, times[times > first.t] if mark.gaps else times):
             index = int(np.searchsorted(times, t))
             frames: list[Fields] = []
             try:
@@ -193,13 +216,16 @@ class Member:
                 agreed = not frames and len(marches) > 1 and self._agrees(marches[1], t, stopped)
                 if frames and stopped.cause == "blow-up":
                     stopped = Stopped("stall", stopped.time)
-                return _Attempt([], index, stopped, agreed, doubt=doubt)
+                return _Attempt(mark, index, stopped, agreed, doubt=doubt)
             for output, frame in zip(outputs, (frames[0], frames[-1]), strict=False):
                 for name, values in output.items():
                     values[index : np.searchsorted(times, t, side="right")] = frame[name]
-            gap = _gap(frames, marches[0])
+            gap, felt = (_gap(frames[run : run + 2], marches[0]) for run in (0, 1))
             gaps.append(gap)
-            if gap <= _ALLOWED_GAP * self.tolerance:
+            if gap <= _HANDOVER_GAP * self.tolerance:
+                sound = _Mark(plan, [march.state for march in marches], tuple(gaps))
+            # A finer mesh is of no use while the data's own uncertainty moves the run far more.
+            if gap <= max(_ALLOWED_GAP * self.tolerance, min(felt / 2, _LOOSEST_AIM)):
                 continue
             rough = marches[0].roughness(t, marches[0].state.y)
             if (
@@ -207,17 +233,24 @@ class Member:
                 and doubt is None
                 and (wanted := self._wanted(marches[0], first, rough))
             ):
-                return _Attempt([], index, wanted=wanted, gaps=tuple(gaps))
+                if sound is not mark:
+                    last = sound.states[0]
+                    smooth = marches[0].roughness(last.t, last.y).max() <= self.tolerance
+                    mark = sound if smooth else mark
+                return _Attempt(mark, index, wanted=wanted, gaps=tuple(gaps))
             if rough.max() > 1e-3 * gap:
                 # Steps far more exact than the mesh would be wasted on its ripples.
                 loose = min(_LOOSEST_STEPS * 10, 0.01 * gap, rough.max())
                 for march in marches:
-                    march.pace = replace(march.pace, tolerance=max(march.pace.tolerance, loose))
-            if gap > _UNRESOLVED_GAP and rough.max() > _UNRESOLVED_ROUGHNESS and doubt is None:
+                    march.loosen(loose)
+            widest = _UNRESOLVED_GAP_AT_FRONTS if plan.fronts else _UNRESOLVED_GAP
+            if gap > widest and rough.max() > _UNRESOLVED_ROUGHNESS and doubt is None:
                 nodes = "×".join(map(str, marches[0].rates.layout.mesh.shape))
                 note = f"{nodes} points do not resolve the solution from t = {t:.4g}"
                 doubt = Outcome("unresolved", float(t), note)
-        return _Attempt([march.state for march in marches], len(times), doubt=doubt)
+                if refined and self.scheme.problem.steepens and not marches[0].has_grown:
+                    return _Attempt(mark, index, Stopped("shock", t), doubt=doubt)
+        return _Attempt(_Mark(plan, [march.state for march in marches]), len(times), doubt=doubt)
 
     def _checkpoints(self, begin: float, times: np.ndarray) -> np.ndarray:
         """The times, and more where they are far apart, so that a poor mesh is found out early."""
@@ -238,16 +271,19 @@ class Member:
             rough = np.maximum(rough, march.roughness(first.t, first.y))
         least = self.tolerance * (1.0 if self.amplifies else 0.003)
         wanted = list(rough > max(least, 0.02 * rough.max()))
-        return wanted if self.scheme.finer(march.rates.layout.plan, wanted) else None
+        return wanted if self._finer(march.rates.layout.plan, wanted) else None
+
+    def _finer(self, plan: Plan, wanted: list[bool]) -> tuple[int, ...] | None:
+        return self.scheme.finer(plan, wanted, self.tolerance > 10 * self.scheme.solver.rtol)
 
     def _agrees(self, check: March, t: float, stopped: Stopped) -> bool:
         margin = 0.01 * (stopped.time - self.scheme.begin)
-        try:
-            if stopped.cause != "budget":
-                check.to(min(check.end, max(t, stopped.time + margin)))
-        except Stopped as also:
-            return also.cause == stopped.cause and abs(also.time - stopped.time) <= margin
-        return False
+        if stopped.cause == "budget":
+            return False
+        also = check.foreseen(min(check.end, max(t, stopped.time + margin)))
+        return bool(
+            also and also.cause == stopped.cause and abs(also.time - stopped.time) <= margin
+        )
 
 
 def _no_better(finer: tuple[float, ...], coarser: tuple[float, ...]) -> bool:
@@ -263,8 +299,8 @@ def _frame(march: March, t: float) -> Fields:
 
 
 def _gap(frames: list[Fields], march: March) -> float:
-    """How far the check is from the solution, relative to its size."""
-    if len(frames) == 1:
+    """How far apart two runs are, if there are two, relative to the solution's size."""
+    if len(frames) < 2:
         return 0.0
     return max(rms(v - frames[1][name]) / march.size(name, v) for name, v in frames[0].items())
 

@@ -80,8 +80,14 @@ def is_smooth(values: np.ndarray, axis: Axis, position: int) -> bool:
     return (axis.size > 9 and eighth <= 0.35 * fourth) or fourth <= 1e-4 * np.ptp(values.real)
 
 
-def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int) -> np.ndarray:
-    """Data at other points along one axis: to high order if smooth, without overshoot if rough."""
+def resample(
+    values: np.ndarray, axis: Axis, targets: np.ndarray, position: int, crudely: bool = False
+) -> np.ndarray:
+    """Data at other points along one axis: to high order if smooth, without overshoot if rough.
+
+    `crudely` joins the squares of rough data by straight lines. That fills out the cell in which a
+    front stands, and so shows how much the points leave open.
+    """
     points = axis.exact_points
     if len(points) == len(targets) and np.abs(points - targets).max() < 1e-9 * axis.step:
         return values
@@ -94,6 +100,9 @@ def resample(values: np.ndarray, axis: Axis, targets: np.ndarray, position: int)
         points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
     if not smooth:
         inside = np.clip(targets, points[0], points[-1])
+        if crudely:
+            squares = make_interp_spline(points, values * abs(values), k=1, axis=position)(inside)
+            return np.sign(squares) * np.sqrt(abs(squares))
         with np.errstate(all="ignore"):
             return PchipInterpolator(points, values, axis=position)(inside)
     degree = min(9 if axis.uniform else 7, len(points) - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,11 +82,14 @@ class Problem:
 
     @cached_property
     def slopes(self) -> dict[tuple[str, Leaf], Sum]:
+        return self.slopes_of(self.rates)
+
+    def slopes_of(self, rates: Mapping[str, Sum]) -> dict[tuple[str, Leaf], Sum]:
         """The derivative of each rate by each unknown that it holds, memories included."""
         given = {jet.field for jet in self.given}
         return {
             (name, leaf): partial(rate, leaf)
-            for name, rate in self.rates.items()
+            for name, rate in rates.items()
             for leaf in dict.fromkeys(rate.walk())
             if isinstance(leaf, Jet | Fractional) and jet_of(leaf).field not in given
         }
@@ -114,6 +117,13 @@ class Problem:
             if highest % 2 or (highest and set(drivers) - {field}):
                 return False
         return not self.masses and len(self.origins) == len(self.system.fields)
+
+    @cached_property
+    def steepens(self) -> bool:
+        """Whether it is of first order in space, with speeds that depend on the solution."""
+        orders = {key: jet_of(key[1]).space_order for key in self.slopes}
+        jets = (jet for key, order in orders.items() if order for jet in self.slopes[key].jets)
+        return max(orders.values(), default=0) == 1 and any(j.field in self.origins for j in jets)
 
     @cached_property
     def wavelike(self) -> bool:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,9 @@ from scipy.sparse.linalg import splu
 
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
-from xpdeval.numerics.nonlocal_space import fractional_in_space
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.walled.inflow import Inflow, Pull
+from xpdeval.numerics.walled.kronecker import Apply, unassembled
 from xpdeval.numerics.walled.layout import Layout, Source
 from xpdeval.numerics.walled.problem import Leaf, Memory, Problem
 
@@ -42,12 +41,26 @@ class Rates:
         sizes = {name: layout.count(self.fields[name]) for name in problem.rates}
         self.unknowns = sum(sizes.values())
         sizes |= {m.name: sizes[m.owner] * len(m.kernel.rates) for m in problem.memories}
-        ends = np.cumsum(list(sizes.values()))
+        ends = np.cumsum(list(sizes.values())).tolist()
         self.parts = {n: slice(end - sizes[n], end) for n, end in zip(sizes, ends, strict=True)}
-        self.size = int(ends[-1])
+        self.size = ends[-1]
         self.coordinates = {field: layout.coordinates(field) for field in layout.lines}
-        self.split = {name: self._split(name, rate) for name, rate in problem.rates.items()}
-        self.masses = {n: self._split(n, mass)[0][n] for n, mass in problem.masses.items()}
+        #: Each rate less the terms that the `fronts` stand for.
+        self.expanded = dict(problem.rates)
+        self.fronts = []
+        for front in layout.plan.fronts:
+            self.expanded[front.field] -= front.term
+            factors = layout.second_derivative(front.field, front.dim)
+            self.fronts.append((front, unassembled([(1.0, factors)], float)))
+        self.slopes = problem.slopes_of(self.expanded) if self.fronts else problem.slopes
+        self.split = {name: self._split(name, rate) for name, rate in self.expanded.items()}
+        self.masses = {
+            name: sum(c * self.operator(term.factors[0][0], name) for term, c in mass.terms)
+            for name, mass in problem.masses.items()
+        }
+        #: What Jacobians on this mesh have in common.
+        self.kept: dict[object, Any] = {}
+        self._derivatives: dict[tuple[str, Leaf], Apply] = {}
         self.mass_factors = {
             name: splu(mass[:, layout.embedding(self.fields[name])].astype(layout.dtype).tocsc())
             for name, mass in self.masses.items()
@@ -63,20 +76,34 @@ class Rates:
     def operator(self, leaf: Leaf, name: str) -> Any:
         return self.layout.operator(leaf, self.fields[jet_of(leaf).field], self.fields[name])
 
-    def _split(self, name: str, rate: Sum) -> tuple[dict[str, Any], Sum]:
-        """One matrix per variable for all the linear terms that take derivatives, and the rest."""
-        matrices: dict[str, list[Any]] = {}
+    def derivative(self, leaf: Leaf, name: str) -> Apply:
+        """From the slots of the leaf's variable to its values at the unknowns of `name`."""
+        apply = self._derivatives.get((name, leaf))
+        if apply is None:
+            if isinstance(leaf, Fractional):
+                matrix = self.operator(leaf, name)
+                apply = lambda slots: matrix @ slots.ravel()  # noqa: E731
+            else:
+                fields = self.fields[leaf.field], self.fields[name]
+                apply = self.layout.derivatives([(1.0, leaf)], *fields)
+            self._derivatives[name, leaf] = apply
+        return apply
+
+    def _split(self, name: str, rate: Sum) -> tuple[dict[str, Apply], Sum]:
+        """One operator per variable for the linear terms that take derivatives, and the rest."""
+        linear: dict[str, list[tuple[complex, Jet]]] = {}
         rest = []
-        merge_all = rate is self.problem.masses.get(name)
         for term, coefficient in rate.terms:
             jet = Sum.of(term).lone_factor
-            if isinstance(jet, Jet) and jet.field in self.fields and (jet.orders or merge_all):
-                matrices.setdefault(jet.field, []).append(coefficient * self.operator(jet, name))
+            if isinstance(jet, Jet) and jet.field in self.fields and jet.orders:
+                linear.setdefault(jet.field, []).append((coefficient, jet))
             else:
                 rest.append((term, coefficient))
-        return {n: reduce(lambda a, b: a + b, each) for n, each in matrices.items()}, Sum(
-            tuple(rest)
-        )
+        operators = {
+            other: self.layout.derivatives(terms, self.fields[other], self.fields[name])
+            for other, terms in linear.items()
+        }
+        return operators, Sum(tuple(rest))
 
     def start(self, values: Mapping[str, np.ndarray], t: float, source: Source) -> State:
         y: np.ndarray = np.zeros(self.size, self.layout.dtype)
@@ -134,6 +161,9 @@ class Instant:
             slots[layout.free[field]] = self.y[self.rates.parts[name]].reshape(layout.shapes[field])
         return self._slots[name]
 
+    def nodal(self, name: str) -> np.ndarray:
+        return self.rates.layout.to_nodes(self.rates.fields[name], self.slots(name))
+
     def leaf(self, name: str, leaf: Leaf | Coordinate) -> Any:
         """The values of a factor at the unknowns of the variable `name`."""
         key = (self.rates.fields[name], leaf)
@@ -149,16 +179,15 @@ class Instant:
         jet = jet_of(leaf)
         if jet.field in rates.fields:
             plain = leaf is jet and not jet.orders
-            if plain and layout.free[rates.fields[jet.field]] == layout.free[field]:
+            if plain and (
+                jet.field == name or layout.free[rates.fields[jet.field]] == layout.free[field]
+            ):
                 return self.y[rates.parts[jet.field]]
-            return rates.operator(leaf, name) @ self.slots(jet.field).ravel()
+            return rates.derivative(leaf, name)(self.slots(jet.field))
         if jet.field in rates.memories:
             memory = rates.memories[jet.field]
             return memory.kernel.weights @ self.lags(memory)
-        values = self.source.data.given(jet).at(self.t, jet.order("t"), self.source.cruder)
-        if isinstance(leaf, Fractional):
-            values = np.nan_to_num(fractional_in_space(values, layout.grid, leaf))
-        return layout.from_data(values)[layout.free[field]].ravel()
+        return layout.given_value(leaf, field, self.t, self.source)
 
     def lags(self, memory: Memory) -> np.ndarray:
         """How far each fading copy is behind the memory's operand."""
@@ -173,7 +202,7 @@ class Instant:
         return evaluate_sum(expression, lambda leaf: self.leaf(name, leaf))
 
     def slope(self, name: str, leaf: Leaf) -> np.ndarray:
-        return self.value(name, self.rates.problem.slopes.get((name, leaf), Sum()))
+        return self.value(name, self.rates.slopes.get((name, leaf), Sum()))
 
     def inflow_terms(self) -> Iterator[Pull]:
         for inflow in self.rates.inflows:
@@ -182,11 +211,14 @@ class Instant:
     def derivative(self) -> np.ndarray:
         rates = self.rates
         result = np.empty_like(self.y)
-        for name, (matrices, rest) in rates.split.items():
+        for name, (operators, rest) in rates.split.items():
             rate = result[rates.parts[name]]
             rate[:] = self.value(name, rest) if rest.terms else 0.0
-            for other, matrix in matrices.items():
-                rate += matrix @ self.slots(other).ravel()
+            for other, operator in operators.items():
+                rate += operator(self.slots(other))
+        for front, second_derivative in rates.fronts:
+            potential = front.values(self.nodal(front.field))
+            result[rates.parts[front.field]] += second_derivative(potential)
         for pull in self.inflow_terms():
             misfit = pull.matrix @ self.slots(pull.by).ravel() - pull.target
             result[rates.parts[pull.on]][pull.rows] += pull.strength * misfit

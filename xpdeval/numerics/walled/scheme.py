@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,17 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.stencils import apply_along, derivative_matrix
 from xpdeval.numerics.walled.closure import choose_walls, extra_nodes
+from xpdeval.numerics.walled.drive import Curve
+from xpdeval.numerics.walled.fronts import fronts
 from xpdeval.numerics.walled.layout import Layout, Plan, Source
 from xpdeval.numerics.walled.mesh import cell_count, rms, spread, unresolved_part
 from xpdeval.numerics.walled.problem import Problem, order_along
 from xpdeval.numerics.walled.rates import Rates
 
-ACCURACY = 8
-CHECK_ACCURACY = 6
+_ACCURACY = 8
+_CHECK_ACCURACY = 6
+# At a front, all high orders make much the same error, so only a low one shows it.
+_CHECK_ACCURACY_AT_FRONTS = 2
 
 _FEWEST_CELLS = 14
 _MOST_CELLS = 1024
@@ -49,7 +53,11 @@ class Scheme:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_rates": {}}
 
-    def rates(self, plan: Plan) -> Rates:
+    def rates(self, plan: Plan, check: bool = False) -> Rates:
+        """The plan's discretisation, or one of lower order to `check` it by."""
+        if check:
+            accuracy = _CHECK_ACCURACY_AT_FRONTS if plan.fronts else _CHECK_ACCURACY
+            plan = replace(plan, accuracy=accuracy)
         rates = self._rates.pop(plan, None)
         if rates is None:
             time_order = 1 + max(order for _, order in self.problem.origins.values())
@@ -80,14 +88,15 @@ class Scheme:
         gentle = self.dtype is float and roughest < _GENTLE
         nodes = tuple(extra_nodes(problem, self.grid, axis.name, gentle) for axis in axes)
         cells = tuple(self._first_cells(position, start) for position in range(len(axes)))
-        return Plan(cells, nodes, walls, ACCURACY)
+        found = tuple(fronts(problem, start, self.grid.names))
+        return Plan(cells, nodes, walls, _ACCURACY, found)
 
     def _on_data(self, leaf: object, start: Mapping[str, np.ndarray], source: Source) -> Any:
         if isinstance(leaf, Coordinate):
             return np.float64(self.begin) if leaf.name == "t" else self.grid.coordinates[leaf.name]
         if leaf in self.problem.given:
             assert isinstance(leaf, Jet)
-            return source.data.given(leaf).at(self.begin, leaf.order("t"))
+            return Curve(source.data.given(leaf)).at(self.begin, leaf.order("t"))
         if not isinstance(leaf, Jet) or leaf.field not in start:
             return np.float64(0.0)
         values = start[leaf.field]
@@ -109,7 +118,7 @@ class Scheme:
         # Only the start can say that fewer points will do, so nothing else may vary in space.
         if costly and not problem.given and not problem.coordinates - {"t"} and self._plain_walls:
             rough = self.roughness(start, position)
-            thinning = (0.01 * self.solver.rtol / max(rough, 1e-300)) ** (1 / ACCURACY)
+            thinning = (0.01 * self.solver.rtol / max(rough, 1e-300)) ** (1 / _ACCURACY)
             while thinning >= 2 and cells >= 64:
                 cells, thinning = math.ceil(cells / 2), thinning / 2
         if len(self.grid.axes) > 1:
@@ -136,10 +145,13 @@ class Scheme:
             for name in self.problem.system.fields
         )
 
-    def finer(self, plan: Plan, wanted: list[bool]) -> tuple[int, ...] | None:
+    def finer(self, plan: Plan, wanted: list[bool], eased: bool = False) -> tuple[int, ...] | None:
         """The cells after refining along the wanted axes, or None if that is too many."""
-        # Doubling costs a plane up to sixteen times the work, so it takes smaller strides.
-        factor = 2.0 if len(plan.cells) == 1 else 1.5
+        # Doubling costs a plane up to sixteen times the work, so it takes smaller strides, and
+        # smaller still where the aim is `eased` by the data's noise and so is seldom far off.
+        factor = 1.25 if eased else 1.5
+        if len(plan.cells) == 1:
+            factor = 2.0 if plan.cells[0] < 0.9 * _MOST_CELLS else 1.5
         cells = tuple(
             round(factor * n) if w else n for n, w in zip(plan.cells, wanted, strict=True)
         )

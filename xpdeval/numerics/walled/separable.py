@@ -36,7 +36,8 @@ class Separable:
                     continue
                 sizes, *basis = _modes(line, jet.space_order)
                 bases.append(basis)
-                speeds.append(sizes * np.abs(np.nan_to_num(instant.slope(name, jet))).mean())
+                slope = instant.value(name, rates.problem.slopes[name, jet])
+                speeds.append(sizes * np.abs(np.nan_to_num(slope)).mean())
             if any(bases):
                 self.blocks.append((rates.parts[name], bases, reduce(np.add, np.ix_(*speeds))))
 
