@@ -197,6 +197,7 @@ def test_unnamed_candidates_get_distinct_names(heat):
         ({"u_xx": 0.1}, {}, "wrap it"),
         ({"u": HEAT}, {}, "wrap it"),
         ({"typo": "u_t = nu*u_xx"}, {}, "In 'typo'"),
+        (__file__, {}, "read_equations"),
         ([], {}, "no candidates"),
         (np.zeros((21, 32)), {}, "no coordinates"),
         (HEAT, {"metrics": "nmes"}, "Did you mean 'nmse'"),
@@ -260,6 +261,20 @@ def test_a_users_metric_is_a_full_member(heat, chunked):
 
 
 @pytest.mark.usefixtures("own_metrics")
+@pytest.mark.usefixtures("own_metrics")
+@pytest.mark.parametrize("returned", [None, "0.5", (0.5, 0.1), [0.5], np.ones(3), 1j])
+def test_a_users_metric_must_return_a_number(returned):
+    xe.register_metric(question="Q3", better="lower", name="odd")(lambda equation: returned)
+    with pytest.raises(ValueError, match="odd must return one real number"):
+        xe.evaluate(HEAT, metrics="odd")
+
+
+def test_a_law_for_one_field_leaves_the_others_their_floors(heat):
+    data = xr.Dataset({"u": heat, "v": heat})
+    table = data.pdeval.nmse([HEAT, f"{HEAT}; v_t = 0.05*v_xx"])
+    assert table.expected.to_numpy() == pytest.approx([0] * 4, abs=1e-12)
+
+
 def test_a_users_metric_is_checked_when_declared():
     declare = xe.register_metric(question="Q1", better="lower")
     with pytest.raises(ValueError, match="built-in"):

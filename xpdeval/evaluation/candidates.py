@@ -57,6 +57,8 @@ class Reader:
                 )
             stated = equations.as_equation(item, *self._context())
         except (EquationError, FieldError) as error:
+            if isinstance(item, str) and os.path.exists(item):
+                error.args = (f"{item!r} is a path. Read it with read_equations or open_field.",)
             if name is not None:
                 error.args = (f"In {name!r}: {error}",)
             raise

@@ -18,7 +18,7 @@ from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.registry import definition
 from xpdeval.metrics.result import Missing
-from xpdeval.metrics.selection import Metric, select
+from xpdeval.metrics.selection import Metric, items_of, select
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.solver import Solver
 
@@ -86,11 +86,7 @@ def evaluate(
            label  value status
     0  precision    0.5     ok
     """
-    asked = (
-        list(metrics)
-        if isinstance(metrics, Iterable) and not isinstance(metrics, str)
-        else [metrics]
-    )
+    asked = items_of(metrics)
     chosen = select(asked)
     study = set_up(
         candidates,

@@ -13,7 +13,6 @@ from xpdeval.evaluation.edges import apply_edge_status, contradicted_wall
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.trust import apply_run_status
 from xpdeval.metrics.case import Case, Usage
-from xpdeval.metrics.inputs import WholeField
 from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
 from xpdeval.metrics.selection import Metric
 from xpdeval.metrics.stream.ledger import View
@@ -68,7 +67,7 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
 def _results(metric: Metric, case: Case) -> list[Result]:
     """The metric's results, or the one that says why there are none."""
     try:
-        if any(issubclass(kind, WholeField) for kind in metric.definition.inputs):
+        if metric.definition.takes_whole_fields:
             return _cell_by_cell(metric, case)
         return case.call(metric)
     except Missing as reason:
@@ -143,7 +142,7 @@ def _expected(metric: Metric, case: Case) -> dict[str, Any]:
 
 
 def _settle_status(rows: Rows, case: Case, worst: float) -> None:
-    plain = isinstance(rows.status, str) and isinstance(rows.value, float | int)
+    plain = isinstance(rows.status, str) and not isinstance(rows.value, np.ndarray)
     if not (plain and rows.status == "ok" and rows.value == rows.value):
         unexplained = np.isnan(rows.value) & (rows.status == "ok")
         rows.overrule(unexplained, "undefined", _NO_VALUE, math.nan)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,19 @@ _joined_each = np.frompyfunc(_joined, 2, 1)
 
 
 def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
-    columns: dict[str, Any] = {}
-    for name in COLUMNS:
-        column = np.empty((len(rows), cells.size), float if name in _NUMBERS else object)
-        for index, row in enumerate(rows):
-            column[index] = getattr(row, name)
-        columns[name] = column.ravel() if name in _NUMBERS else column.ravel().tolist()
+    columns = {name: _column(rows, name, cells.size) for name in COLUMNS}
     positions = np.indices(cells.shape).reshape(len(cells.shape), cells.size)
     for dim, name, position in zip(cells.dims, cells.columns, positions, strict=True):
         columns[name] = np.tile(cells.values(dim)[position], len(rows))
     return pd.DataFrame(columns)
+
+
+def _column(rows: Sequence[Rows], name: str, cells: int) -> Any:
+    parts = list(map(attrgetter(name), rows))
+    column = np.empty((len(rows), cells), float if name in _NUMBERS else object)
+    if np.ndarray in map(type, parts):
+        for index, part in enumerate(parts):
+            column[index] = part
+    else:
+        column.T[:] = parts
+    return column.ravel() if name in _NUMBERS else column.ravel().tolist()

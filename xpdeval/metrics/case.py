@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -163,9 +163,13 @@ class Case:
         returned = definition.function(*inputs, **metric.params)
         if isinstance(returned, Result):
             return [returned]
-        if isinstance(returned, xr.DataArray | np.ndarray) or not isinstance(returned, Iterable):
+        if isinstance(returned, Iterator | list):
+            results = list(returned)
+            if all(isinstance(result, Result) for result in results):
+                return results
+        elif _is_a_value(returned):
             return [Result(returned)]
-        return list(returned)
+        raise ValueError(f"{definition.name} must return one real number, not {returned!r:.80}.")
 
     def lacking(self, needs: Iterable[str]) -> str:
         """What to pass, if one of `needs` is absent."""
@@ -179,3 +183,12 @@ class Case:
             if need == "dictionary" and self.study.dictionary is None:
                 return "needs the library of terms that the method chose from: pass dictionary="
         return ""
+
+
+def _is_a_value(returned: Any) -> bool:
+    """A real number, or a DataArray of them for the cells."""
+    if isinstance(returned, xr.DataArray):
+        return returned.dtype.kind != "c"
+    if hasattr(returned, "dtype"):
+        return returned.size == 1 and returned.dtype.kind in "biuf"
+    return hasattr(returned, "__float__")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,13 +23,10 @@ class PointSums(Comparison):
 
 
 def point_count(pair: Pair) -> np.ndarray:
-    def count() -> np.ndarray:
-        if pair.valid is not None:
-            return pair.total(pair.valid)
-        kept = [axis.size for axis in pair.grid.axes if axis.name in pair.kept]
-        return np.full((*pair.reference.shape[:2], *kept), pair.grid.size / math.prod(kept))
-
-    return pair.shared("count", count)
+    if not pair.kept:
+        return pair.frame_count
+    valid = np.broadcast_to(True, pair.reference.shape) if pair.valid is None else pair.valid
+    return pair.shared("count", lambda: pair.total(valid))
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class _Squares(PointSums):
 @dataclass(frozen=True)
 class _Magnitudes(PointSums):
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"absolute": pair.total(np.abs(pair.error)), "count": point_count(pair)}
+        return {"absolute": pair.total(pair.absolute_error), "count": point_count(pair)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class _Largest(PointSums):
     largest = frozenset({"largest"})
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        largest = np.abs(pair.error).max(axis=pair.summed_axes)
+        largest = pair.absolute_error.max(axis=pair.summed_axes)
         return {"largest": largest, "count": point_count(pair)}
 
 

@@ -97,12 +97,11 @@ def max_error(errors: LargestErrors) -> xr.DataArray:
 @dataclass(frozen=True)
 class _Centred(PointSums):
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"variation": pair.shared(self, lambda: self._variation(pair))}
+        def by_point() -> np.ndarray:
+            centred = pair.centred_reference()
+            return pair.dot(centred, centred)
 
-    @staticmethod
-    def _variation(pair: Pair) -> np.ndarray:
-        centred = pair.centred_reference()
-        return pair.dot(centred, centred)
+        return {"variation": pair.shared(self, by_point) if pair.kept else pair.frame_variation}
 
 
 class CentredErrors(SquaredErrors):
@@ -130,18 +129,14 @@ def nmse_centered(errors: CentredErrors) -> xr.DataArray:
 class _Integrals(PointSums):
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         weights = pair.grid.weights
-        if pair.valid is None and not pair.kept and pair.grid.periodic and _uniform(pair):
+        if pair.valid is None and not pair.kept and pair.grid.fourier:
             frames = np.ones_like(pair.frame_error)
             return {"squared": pair.frame_error * weights.flat[0], "frames": frames}
-        share = np.broadcast_to(weights / weights.sum(), pair.error.shape)
+        share = np.broadcast_to(weights / weights.sum(), pair.reference.shape)
         return {
             "squared": pair.dot(pair.error, pair.error * weights),
             "frames": pair.total(share if pair.valid is None else share * pair.valid),
         }
-
-
-def _uniform(pair: Pair) -> bool:
-    return all(axis.uniform for axis in pair.grid.axes)
 
 
 class Integrals(Compared):

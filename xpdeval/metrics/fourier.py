@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.error_sums import point_count
 from xpdeval.metrics.inputs import Compared
 from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Undefined
-from xpdeval.metrics.statistics import Comparison, Pair, frame_sum
+from xpdeval.metrics.statistics import Comparison, Pair
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.grid import Axis, Grid
 
@@ -94,7 +93,7 @@ class _ModeErrors(Comparison):
         modes = transform(pair.error, pair.grid).reshape(*pair.error.shape[:2], -1)[..., used]
         return {
             "squared": np.abs(modes) ** 2 @ weights.flat[used],
-            "frames": frame_sum(point_count(pair)) / pair.grid.size,
+            "frames": pair.frame_count / pair.grid.size,
         }
 
 

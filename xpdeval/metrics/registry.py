@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from xpdeval.metrics.error_sums import ErrorSums
 from xpdeval.metrics.families import FAMILIES
-from xpdeval.metrics.inputs import BY_NAME, Input
+from xpdeval.metrics.inputs import BY_NAME, Input, WholeField
 
 QUESTIONS = {
     "Q1": "Are its solutions accurate?",
@@ -50,6 +50,10 @@ class Definition:
     @property
     def doc(self) -> str:
         return inspect.getdoc(self.function) or ""
+
+    @functools.cached_property
+    def takes_whole_fields(self) -> bool:
+        return any(issubclass(kind, WholeField) for kind in self.inputs)
 
     @property
     def built_in(self) -> bool:

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 
 from xpdeval.metrics.registry import QUESTIONS, SUITES, Definition, definition, definitions
 
 # These say where or with whose key a value is computed, not which value it is.
 _NEVER_SHOWN = ("api_key", "device", "endpoint")
+_MOST_SHOWN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +39,25 @@ class Metric:
         return {name: value for name, value in self.params.items() if name not in _NEVER_SHOWN}
 
     def label(self, tags: Mapping[str, object] | None = None) -> str:
-        shown = {**self.shown_params, **(tags or {})}
-        inside = ",".join(f"{name}={_text(value)}" for name, value in shown.items())
-        return f"{self.definition.name}[{inside}]" if inside else self.definition.name
+        shown = {**self.shown_params, **tags} if tags else self.shown_params
+        if not shown:
+            return self.definition.name
+        inside = ",".join([f"{name}={_text(value)}" for name, value in shown.items()])
+        return f"{self.definition.name}[{inside}]"
 
     def __repr__(self) -> str:
         return f"<metric {self.label()}>"
 
 
 def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, float):
         return f"{value:.12g}"
-    if value is None or isinstance(value, str | numbers.Number):
+    if value is None or isinstance(value, numbers.Number):
         return str(value)
+    if isinstance(value, np.ndarray | np.generic | xr.DataArray) and value.size <= _MOST_SHOWN:
+        return _text(np.asarray(value).tolist())
     if isinstance(value, Mapping):
         return "{" + ";".join(f"{name}:{_text(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list | tuple):
@@ -73,12 +82,16 @@ def metric(name: str, /, **params: Any) -> Metric:
     return Metric(found, params)
 
 
+def items_of(metrics: Any) -> list[Any]:
+    """What was passed as `metrics=`, as a list."""
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    return list(metrics) if several else [metrics]
+
+
 def select(metrics: str | Metric | Iterable[str | Metric]) -> list[Metric]:
     """The metrics that `metrics=` stands for, each once, in the order asked."""
     chosen: dict[str, Metric] = {}
-    for item in (
-        metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
-    ):
+    for item in items_of(metrics):
         for one in _expand(item):
             if one.named or one.label() not in chosen:
                 chosen[one.label()] = one

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -74,9 +75,30 @@ class Pair:
     of_reference: dict[Hashable, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.error: np.ndarray = self.prediction - self.reference
         #: The squared error of each frame.
         self.frame_error: np.ndarray = frame_dot(self.error, self.error).real
+
+    @cached_property
+    def error(self) -> np.ndarray:
+        return self.prediction - self.reference
+
+    @cached_property
+    def absolute_error(self) -> np.ndarray:
+        """It takes over the memory of `error`, which is in cache, so hold no reference to that."""
+        error = self.error
+        del self.error
+        return np.abs(error, out=None if error.dtype.kind == "c" else error)
+
+    @property
+    def frame_count(self) -> np.ndarray:
+        """The points of each frame that count."""
+
+        def count() -> np.ndarray:
+            if self.valid is None:
+                return np.full(self.reference.shape[:2], float(self.grid.size))
+            return frame_sum(self.valid)
+
+        return self.shared("frame count", count)
 
     @property
     def frame_energy(self) -> np.ndarray:
@@ -88,20 +110,24 @@ class Pair:
         """The sum of each frame of the reference."""
         return self.shared("total", lambda: frame_sum(self.reference))
 
-    def frame_variation(self, count: np.ndarray) -> np.ndarray:
-        """The squared reference of each frame, about the mean of its `count` points."""
-        mean = self.frame_total / np.maximum(count, 1)
-        variation = self.frame_energy - count * np.abs(mean) ** 2
-        if (variation >= 1e-6 * self.frame_energy).all():
-            return variation
-        # Under so large a mean, that difference is mostly rounding.
-        centred = self.centred_reference()
-        return frame_dot(centred, centred).real
+    @property
+    def frame_variation(self) -> np.ndarray:
+        """The squared reference of each frame, about its mean."""
+
+        def variation() -> np.ndarray:
+            energy, total = self.frame_energy, self.frame_total
+            rest = energy - (total * total.conj()).real / np.maximum(self.frame_count, 1)
+            if (rest >= 1e-4 * energy).all():
+                return rest
+            # Under so large a mean, that difference has lost too many digits.
+            centred = self.centred_reference()
+            return frame_dot(centred, centred).real
+
+        return self.shared("variation", variation)
 
     def centred_reference(self) -> np.ndarray:
         """The reference less each frame's mean over its valid points."""
-        count = self.grid.size if self.valid is None else np.maximum(frame_sum(self.valid), 1)
-        mean = self.frame_total / count
+        mean = self.frame_total / np.maximum(self.frame_count, 1)
         centred = self.reference - mean.reshape(mean.shape + (1,) * len(self.grid.axes))
         return centred if self.valid is None else centred * self.valid
 
@@ -131,7 +157,10 @@ def frame_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def frame_sum(values: np.ndarray) -> np.ndarray:
     flat = values.reshape(*values.shape[:2], -1)
     # BLAS adds about three times faster than `sum`.
-    return flat @ np.ones(flat.shape[-1])
+    return flat @ _ones(flat.shape[-1])
+
+
+_ones = lru_cache(maxsize=4)(np.ones)
 
 
 class Comparison:
@@ -164,18 +193,11 @@ class Track(Comparison):
     per_frame: ClassVar[bool] = True
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"squared": pair.frame_error, **pair.shared(self, lambda: self._reference(pair))}
-
-    @staticmethod
-    def _reference(pair: Pair) -> dict[str, np.ndarray]:
-        if pair.valid is None:
-            count = np.full(pair.reference.shape[:2], float(pair.grid.size))
-        else:
-            count = frame_sum(pair.valid)
         return {
-            "count": count,
+            "squared": pair.frame_error,
+            "count": pair.frame_count,
             "reference": pair.frame_total,
-            "variation": pair.frame_variation(count),
+            "variation": pair.frame_variation,
         }
 
 

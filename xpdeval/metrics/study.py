@@ -128,7 +128,7 @@ class Study:
 
     @cached_property
     def noise_note(self) -> str:
-        """A warning if one level of noise cannot stand for every member."""
+        """A warning if one level of white noise cannot stand for all of the data's."""
         relied_on = not self.paper and (self.equations or self.probe.noisy)
         for name, levels in (self.probe.uneven_noise if relied_on else {}).items():
             return (
@@ -136,7 +136,7 @@ class Study:
                 f"{levels[1]:.2g}, but starts and floors take it to be {self.noise[name]:.2g}: "
                 "evaluate them apart"
             )
-        return ""
+        return self.probe.noise_caveat if relied_on else ""
 
     @cached_property
     def no_trajectory(self) -> str:
@@ -196,7 +196,8 @@ class Study:
         perfect = self.runs.get(_PERFECT)
         if perfect is not None:
             sound = [run for run in sound if run.resembles_data]
-        return min(sound, key=lambda run: run.misfit, default=perfect)
+        # A law for only some of the fields would leave the others without a floor.
+        return min(sound, key=lambda run: (-len(run.variables), run.misfit), default=perfect)
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
         """Make one pass over the data for whichever of these have not been gathered yet."""
@@ -245,6 +246,7 @@ class Study:
             solver=self.solver,
             seed=self.seed,
             noise=self.noise,
+            textures=self.probe.textures,
             rounding=rounding,
             training=self.training,
             by=self.by,

@@ -7,14 +7,13 @@ that a step's chunks begin from also wait for the step a little before it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import dask
-from dask._task_spec import convert_legacy_graph
 from dask.callbacks import Callback
-from dask.core import flatten
+from dask.core import flatten, get_dependencies, istask
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from xpdeval._progress import progress
@@ -23,48 +22,39 @@ _READ_AHEAD = 2
 
 
 class Chains:
-    def __init__(self, arrays: Sequence[Any], constants: Mapping[str, Any]) -> None:
+    """Chains over the chunks of `arrays`. Every task is given `constant`, which is sent once."""
 
-        self._tasks = convert_legacy_graph(_graph(arrays))
-        self._tasks |= {key: DataNode(key, value) for key, value in constants.items()}
-        self._placed: set[Hashable] = set()
+    def __init__(self, name: str, arrays: Sequence[Any], constant: Any) -> None:
+        self._name, self._sources = name, _graph(arrays)
+        self._constant = TaskRef(key := f"{name}-plan")
+        self._tasks: dict[Hashable, Any] = {key: DataNode(key, constant)}
         self._steps: set[Hashable] = set()
+        self._ends: list[TaskRef] = []
 
     def add(
         self,
-        name: tuple[str, int],
         state: Any,
         steps: Sequence[Sequence[Hashable]],
         advance: Callable[..., Any],
         finish: Callable[..., Any],
-        constant: str,
-    ) -> Hashable:
-        """Chain `state = advance(state, chunks, constant)` over `steps`; the key of its finish."""
-        prefix, number = name
+    ) -> None:
+        """`state = advance(state, chunks, constant)` at each step; `finish(state, constant)`."""
+        keys = [(self._name, len(self._ends), index) for index in range(len(steps))]
         previous: Any = DataNode(None, state)
-        gates: list[Hashable] = []
-        for index, chunks in enumerate(steps):
+        for index, (key, chunks) in enumerate(zip(keys, steps, strict=True)):
+            fresh = self._adopt(chunks)
             if index >= _READ_AHEAD:
-                self._hold_back(chunks, until=gates[index - _READ_AHEAD])
-            else:
-                self._first_needed(chunks)
-            key, gate = (prefix, number, index), (f"{prefix}-gate", number, index)
-            loaded = List(*map(TaskRef, chunks))
-            self._tasks[key] = Task(key, advance, previous, loaded, TaskRef(constant))
-            self._tasks[gate] = Task(gate, _nothing, TaskRef(key))
-            self._steps.add(key)
-            gates.append(gate)
+                self._hold_back(fresh, until=keys[index - _READ_AHEAD])
+            step = Task(key, advance, previous, List(*map(TaskRef, chunks)), self._constant)
+            self._tasks[key] = Task(key, finish, step, self._constant) if key == keys[-1] else step
             previous = TaskRef(key)
-        end = (f"{prefix}-end", number)
-        self._tasks[end] = Task(end, finish, previous, TaskRef(constant))
-        return end
+        self._steps.update(keys)
+        self._ends.append(previous)
 
-    def compute(self, keys: Sequence[Hashable], description: str) -> list[Any]:
-        from dask.optimization import cull
-
-        name = f"gather-{dask.base.tokenize(keys)}"
-        self._tasks[name] = Task(name, list, List(*map(TaskRef, keys)))
-        tasks, _ = cull(self._tasks, [name])
+    def compute(self, description: str) -> list[Any]:
+        """What each chain finishes with."""
+        name = f"{self._name}-gather"
+        tasks = self._tasks | {name: Task(name, list, List(*self._ends))}
         with progress(total=len(self._steps), description=description) as bar:
 
             def count(key: Hashable, *_: Any) -> None:
@@ -73,33 +63,32 @@ class Chains:
             with Callback(posttask=count):
                 return Delayed(name, tasks).compute(optimize_graph=False)
 
-    def _hold_back(self, chunks: Sequence[Hashable], *, until: Hashable) -> None:
-        fresh = self._first_needed(chunks)
-        for key in fresh:
-            task = self._tasks[key]
-            waits_already = any(
-                other in fresh and not isinstance(self._tasks[other], DataNode)
-                for other in task.dependencies
-            )
-            if not waits_already and not isinstance(task, DataNode):
-                self._tasks[key] = Task(key, _second, TaskRef(until), task)
-
-    def _first_needed(self, chunks: Sequence[Hashable]) -> set[Hashable]:
-        """The tasks behind these chunks that no earlier step has needed."""
-        fresh, pending = set(), list(chunks)
+    def _adopt(self, chunks: Sequence[Hashable]) -> dict[Hashable, set[Hashable]]:
+        """Take in the tasks behind these chunks. Gives those that are new, with what they need."""
+        fresh, pending = {}, list(chunks)
         while pending:
             key = pending.pop()
             # A key that is absent from the graph is a result that a cluster already holds.
-            if key not in self._placed and key in self._tasks:
-                self._placed.add(key)
-                fresh.add(key)
-                pending.extend(self._tasks[key].dependencies)
+            if key not in self._tasks and key in self._sources:
+                self._tasks[key] = self._sources[key]
+                fresh[key] = get_dependencies(self._sources, key)
+                pending.extend(fresh[key])
         return fresh
+
+    def _hold_back(self, fresh: dict[Hashable, set[Hashable]], *, until: tuple) -> None:
+        work = {key for key in fresh if istask(self._tasks[key])}
+        # Waiting on the step itself would send its state to whichever worker reads.
+        gate = (f"{self._name}-gate", *until[1:])
+        for key in work:
+            if work.isdisjoint(fresh[key]):
+                self._tasks[gate] = Task(gate, _nothing, TaskRef(until))
+                # As a tuple, which may hold a task in either of Dask's notations.
+                self._tasks[key] = (_second, gate, self._tasks[key])
 
 
 def _graph(arrays: Sequence[Any]) -> dict[Hashable, Any]:
     """The arrays' tasks, optimised together so that slices reach the files they are read from."""
-    merged = dask.highlevelgraph.HighLevelGraph.merge(*(a.__dask_graph__() for a in arrays))
+    merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
     keys = list(flatten([array.__dask_keys__() for array in arrays]))
     return dict(arrays[0].__dask_optimize__(merged, keys))
 

@@ -129,7 +129,8 @@ class Comparer:
     def _noise(self, pair: Pair, tile: Tile) -> np.ndarray:
         frames = self._block.first + np.arange(self.shape[1])[tile[1]]
         noise = self._plan.unit_noise(frames, complex_valued=np.iscomplexobj(pair.reference))
-        noise = noise * self._plan.noise.get(pair.variable, 0.0)
+        texture, level = self._plan.textures[pair.variable], self._plan.noise[pair.variable]
+        noise = texture.blurred(noise) * (level * texture.size(pair.reference))
         return noise if pair.valid is None else noise * pair.valid
 
 

@@ -44,17 +44,15 @@ def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
     data = fields[0]
     arrays = alike_chunks(fields)
     layout = [field.variables for field in fields]
-    name = f"score-{uuid.uuid4().hex}"
-    chains = Chains(arrays, constants={f"{name}-plan": (plan, layout)})
-    ends = []
-    for group, (index, members) in enumerate(_member_groups(data, arrays[0])):
+    chains = Chains(f"score-{uuid.uuid4().hex}", arrays, (plan, layout))
+    for index, members in _member_groups(data, arrays[0]):
         lanes = [Lane.fresh(run, plan) for run in _runs(members, plan.lane_members)]
         steps = [
             [(array.name, *index, step, *(0,) * len(data.space)) for array in arrays]
             for step in range(arrays[0].numblocks[len(index)])
         ]
-        ends.append(chains.add((name, group), lanes, steps, _feed, _harvest, f"{name}-plan"))
-    return [harvest for harvests in chains.compute(ends, "Scoring") for harvest in harvests]
+        chains.add(lanes, steps, _feed, _harvest)
+    return [harvest for harvests in chains.compute("Scoring") for harvest in harvests]
 
 
 def alike_chunks(fields: Sequence[Field]) -> list[Any]:

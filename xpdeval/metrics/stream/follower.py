@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -94,9 +95,8 @@ def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) ->
     # Every member gets the same draws, so its rows do not depend on which others share its lane.
     equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
     assert equation is not None
-    start = start_from_data(
-        block.window, 0, equation, plan.grid, plan.noise, seed=seed, boundary=plan.boundary
-    )
+    options: dict[str, Any] = {"seed": seed, "boundary": plan.boundary, "textures": plan.textures}
+    start = start_from_data(block.window, 0, equation, plan.grid, plan.noise, **options)
     perturbed = start.perturbed
     if perturbed is None and any(plan.rounding.values()):
         random = np.random.default_rng([seed, 2])

@@ -38,14 +38,16 @@ class Page:
     def add(self, entry: Entry, tile: tuple[slice, slice], sums: Mapping[str, np.ndarray]) -> None:
         page = self.sums.setdefault(entry, {})
         keeps_time = self._plan.keeps_time(entry.comparison)
-        members, frames = tile
         for name, values in sums.items():
+            # One number a frame is quicker to fold once for the block, and takes little room.
+            by_frame = keeps_time or values.ndim == 2
             if name not in page:
-                shape = (self._members, self._frames if keeps_time else 1, *values.shape[2:])
+                shape = (self._members, self._frames if by_frame else 1, *values.shape[2:])
                 page[name] = np.zeros(shape, np.result_type(values, float))
-            if keeps_time:
+            if by_frame:
                 page[name][tile] = values
                 continue
+            members, frames = tile
             combine = fold(entry.comparison, name)
             total = combine.reduce(values, axis=1)
             page[name][members, 0] = (
@@ -62,18 +64,12 @@ class Ledger:
     def after(self, page: Page, plan: Plan) -> Ledger:
         following = Ledger()
         for entry, sums in page.sums.items():
-            earlier = self._pages.get(entry)
-            pages: dict[str, tuple[np.ndarray, ...]]
-            if earlier is None:
-                pages = {name: (values,) for name, values in sums.items()}
-            elif plan.keeps_time(entry.comparison):
-                pages = {name: (*earlier[name], values) for name, values in sums.items()}
-            else:
-                pages = {
-                    name: (fold(entry.comparison, name)(earlier[name][0], values),)
-                    for name, values in sums.items()
-                }
-            following._pages[entry] = pages
+            earlier, pages = self._pages.get(entry, {}), following._pages.setdefault(entry, {})
+            for name, values in sums.items():
+                pages[name] = (*earlier.get(name, ()), values)
+                if not plan.keeps_time(entry.comparison):
+                    joined = np.concatenate(pages[name], axis=1)
+                    pages[name] = (fold(entry.comparison, name).reduce(joined, 1, keepdims=True),)
         return following
 
     def closed(self) -> Sums:

@@ -14,6 +14,7 @@ from xpdeval.metrics.training import Training
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.texture import Texture
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
@@ -46,6 +47,7 @@ class Plan:
     solver: Solver
     seed: int
     noise: Mapping[str, float]
+    textures: Mapping[str, Texture]
     rounding: Mapping[str, float]
     training: Training
     by: tuple[str, ...]
