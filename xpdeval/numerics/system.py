@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from xpdeval.equation import algebra
 from xpdeval.equation.calculus import differentiate
@@ -40,6 +41,11 @@ def rate_name(field: str, order: int = 1) -> str:
 
 def first_order_system(laws: Sequence[Law]) -> System:
     """The system of these laws: their fields first, then the fields' lower time derivatives."""
+    return _system(tuple(laws))
+
+
+@lru_cache(maxsize=256)
+def _system(laws: tuple[Law, ...]) -> System:
     orders = {law.variable: _time_order(law) for law in laws}
     masses, rates = {}, {}
     for law in laws:
@@ -50,8 +56,9 @@ def first_order_system(laws: Sequence[Law]) -> System:
         for jet in rate.jets:
             if jet.field in orders and jet.order("t") >= orders[jet.field]:
                 raise Unsolvable(
-                    f"The law of {name} cannot be solved for its time derivative, because it "
-                    f"holds {jet}. Write it with that term eliminated."
+                    f"The law of {name} cannot be solved for its time derivative, because of the "
+                    f"term with {jet}. A mixed derivative must be of whole order and have a "
+                    "constant coefficient, as in u_t = 0.1*u_xxt - u*u_x."
                 )
 
     def as_state(jet: Jet) -> Sum:

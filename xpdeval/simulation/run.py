@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpdeval.equation.leaves import has_memory, is_nonlocal
+from xpdeval.equation.terms import Coordinate, Law
 from xpdeval.numerics.composite import Checked, Divided, IllPosed
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.engine import Engine, Window, of_members
 from xpdeval.numerics.fronts.diffusion import densities_with_fronts
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.posedness import ill_posed_reason
+from xpdeval.numerics.posedness import ill_posed_reason, objection
 from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.spectral.engine import SpectralEngine
 from xpdeval.numerics.system import Unsolvable, first_order_system
@@ -147,7 +149,16 @@ def _ill_posed_reasons(run: _Run) -> list[str | None]:
 
     if _posedness_depends_on_state(run):
         return [reason(member) for member in range(count)]
-    return [reason(0)] * count
+    real = not any(map(np.iscomplexobj, states.values()))
+    return [None if real and _is_well_posed(laws, run.grid.names) else reason(0)] * count
+
+
+@lru_cache(maxsize=256)
+def _is_well_posed(laws: tuple[Law, ...], dims: tuple[str, ...]) -> bool:
+    """Whatever the state and the place; an evaluation asks this for every run that it starts."""
+    factors = (factor for law in laws for factor in law.rhs.walk())
+    placed = any(isinstance(factor, Coordinate) for factor in factors)
+    return not placed and objection(laws, dims, None) is None
 
 
 def _posedness_depends_on_state(run: _Run) -> bool:

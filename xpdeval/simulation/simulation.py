@@ -96,7 +96,9 @@ def solve(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str, np.
 
 
 def warn_of(outcomes: Sequence[Outcome], members: Sequence[int] | None) -> None:
-    """One warning for the blow-ups, and one for the runs that are not resolved."""
+    """One warning for the blow-ups, one for the unresolved runs, and any caveat of the others."""
+    for note in dict.fromkeys(o.note for o in outcomes if o.status == "ok" and o.note):
+        warnings.warn(f"In this run, {note}.", RuntimeWarning, stacklevel=4)
     endings = {
         "diverged": "The frames after the blow-up are NaN.",
         "unresolved": "The frames from then on cannot be trusted.",

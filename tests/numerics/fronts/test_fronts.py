@@ -7,6 +7,8 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval.numerics.fronts.chebyshev import chebyshev_step, stages_for
 
+pytestmark = pytest.mark.filterwarnings("ignore:In this run, a front")
+
 X = np.arange(96) * 20 / 96 - 10
 T = np.linspace(1, 3, 11)
 QUICK = xe.Solver(rtol=1e-4)
@@ -30,7 +32,8 @@ def error(found, exact):
 @pytest.mark.parametrize(("power", "within"), [(1.5, 1e-4), (2, 1e-3), (3, 5e-3)])
 def test_barenblatt_profiles_and_an_empty_far_field(power, within):
     exact = barenblatt(power)
-    found = xe.simulate(f"u_t = (u^{power})_xx", exact[0], T)
+    with pytest.warns(RuntimeWarning, match="exceeds rtol"):
+        found = xe.simulate(f"u_t = (u^{power})_xx", exact[0], T)
     assert error(found, exact) < within
     assert not found.sel(x=slice(8, None)).any()
 

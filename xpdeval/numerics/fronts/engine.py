@@ -36,7 +36,7 @@ _GROWN = 10.0
 _COLLAPSE = 1e-10
 _SAME_TIME = 0.02
 _SOUND = Outcome(
-    note="a front borders on zero, so rtol is not met; values below zero do not diffuse"
+    note="a front borders on zero, so the error exceeds rtol and values below zero do not diffuse"
 )
 _NOTES = {
     "blow-up": "the solution seems to blow up at t = {}, but two meshes disagree on it",
@@ -180,7 +180,7 @@ class FrontEngine:
         allowed = _UNRESOLVED_GAP + 3 * _relative(start - other, start)
         if not _relative(frames[0] - frames[1], frames[0]) <= allowed:
             points = " × ".join(map(str, run.mesh.shape))
-            note = f"by t = {{}} the front is too sharp for {points} points"
+            note = f"by t = {{}} the front is too sharp for the start's grid or {points} points"
             return Outcome.after(self._t0 + time * (1 - 1e-9), "unresolved", note)
         return _SOUND
 

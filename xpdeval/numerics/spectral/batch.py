@@ -15,6 +15,7 @@ from xpdeval.numerics.spectral.basis import Basis
 from xpdeval.numerics.spectral.budget import Budget, refinement
 from xpdeval.numerics.spectral.problem import Problem
 from xpdeval.numerics.spectral.race import Race
+from xpdeval.numerics.spectral.runge_kutta import FixedSteps
 from xpdeval.numerics.spectral.scales import Scales
 from xpdeval.numerics.spectral.stepper import Stepper, squared_norms
 from xpdeval.numerics.spectral.stiffness import with_frozen
@@ -31,6 +32,7 @@ _COMPANION_GAIN = 3.0
 # A companion's own error limits the step only so far as to keep it stable.
 _COMPANION_SLACK = 30.0
 _HELD_COEFFICIENTS = 2**19
+_BURST, _SMALL = 24, 1000
 _RESERVE = 100.0
 _LOOSEST_CLIMB = 1e-5
 
@@ -89,6 +91,7 @@ class Batch:
         stepper, basis, stacks = self.stepper, self.problem.basis, list[np.ndarray]()
         count, paired = len(self.problem.members), self.problem.copies > 1
         mirrored = basis.real and len(basis.reach) > 1
+        burst = not (stepper.estimates_error or mirrored) and stepper.state.size < _SMALL
         done, wanted = 0, min(len(times), 1 + _HELD_COEFFICIENTS // stepper.state.size)
         while done < wanted:
             if times[done] <= stepper.time:
@@ -98,6 +101,11 @@ class Batch:
                 continue
             if stepper.evaluations >= self._review_at:
                 return stacks, Halt("review")
+            if burst:
+                states = self._burst(times[done : min(done + _BURST, wanted)])
+                stacks += [states] if len(states) else []
+                done, burst = done + len(states), len(states) == _BURST
+                continue
             state, error = stepper.attempt(times[done], limit)
             worst = 0.0
             if error is not None:
@@ -117,6 +125,18 @@ class Batch:
                 return stacks, self._alarm(state)
             stepper.accept(state, worst)
         return stacks, None
+
+    def _burst(self, times: list[float]) -> np.ndarray:
+        """Fixed steps from frame to frame, kept up to any alarm: to check each costs as much."""
+        stepper = self.stepper
+        assert isinstance(stepper, FixedSteps)
+        before, states = stepper.evaluations, stepper.preview(times)
+        quiet = squared_norms(states.view(float) * self._watch).sum(axis=(1, 2)) <= 1
+        count = len(states) if quiet.all() else int(quiet.argmin())
+        stepper.evaluations = before + (stepper.evaluations - before) * count // max(len(states), 1)
+        if count:
+            stepper.state, stepper.time = states[count - 1], times[count - 1]
+        return states[:count]
 
     def foreseen(self, due: float) -> Halt | None:
         """The rows that are certain to blow up before the next frame is `due`, if any."""

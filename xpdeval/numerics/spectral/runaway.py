@@ -20,7 +20,7 @@ from xpdeval.numerics.spectral.transforms import synthesise
 
 # Exponential growth would overflow long before its e-folding time is this share of the time gone.
 RUNAWAY = 2e-3
-_FIRST_HEIGHT = 6.0
+_FIRST_HEIGHT = 12.0
 _RISE = 1.1
 _SPAN = 2.0
 _AGREEMENT = 1e-5
@@ -90,18 +90,20 @@ def followed(
     return climbs
 
 
-def peak_and_folding(problem: Problem, state: np.ndarray, rate: np.ndarray) -> tuple[float, float]:
-    """One row's largest magnitude, and the time in which that grows e-fold."""
-    both = np.stack([state, rate])
-    values, changes = synthesise(problem.basis, both, problem.points).reshape(2, -1)
-    peak = np.argmax(np.abs(values))
-    return float(abs(values[peak])), float(1 / (changes[peak] / values[peak]).real)
+def peaks(
+    problem: Problem, state: np.ndarray, time: float, rows: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each of these rows' largest magnitude, and the time in which that grows e-fold."""
+    both = np.stack([state, problem.rates(state, time)]).swapaxes(1, 2)[:, rows]
+    both = synthesise(problem.basis, both, problem.points).reshape(2, len(rows), -1)
+    values, changes = both[:, range(len(rows)), np.abs(both[0]).argmax(axis=1)]
+    return np.abs(values), 1 / (changes / values).real
 
 
 def _sightings(
     problem: Problem, state: np.ndarray, time: float, rows: list[int]
 ) -> list[_Sighting]:
-    rates, laws = problem.rates(state, time), problem.splitting.system.rates
+    laws = problem.splitting.system.rates
     values, shares = problem.pointwise(state, time, laws), []
     for law in laws:
         sizes = []
@@ -110,10 +112,8 @@ def _sightings(
             size = np.broadcast_to(size, (problem.rows, *problem.points))[rows]
             sizes.append(size.reshape(len(rows), -1).max(axis=1))
         shares += [size / np.max(sizes, axis=0, initial=1e-300) for size in sizes]
-    return [
-        _Sighting(time, peak_and_folding(problem, state[:, row], rates[:, row])[1], own)
-        for row, own in zip(rows, np.transpose(shares), strict=True)
-    ]
+    foldings = peaks(problem, state, time, rows)[1].tolist()
+    return [_Sighting(time, *own) for own in zip(foldings, np.transpose(shares), strict=True)]
 
 
 def _extrapolated(earlier: _Sighting, later: _Sighting) -> float:

@@ -100,6 +100,16 @@ class FixedSteps(Stepper):
         self._end = target if count == 1 else self.time + h
         return self._stepped(self.state, self.time, h), None
 
+    def preview(self, times: list[float]) -> np.ndarray:
+        """The states at as many of these times as lie one step apart, without taking the steps."""
+        state, time, longest, states = self.state, self.time, self.step * (1 + _SLACK), []
+        for target in times:
+            if not 0 < target - time <= longest:
+                break
+            state, time = self._stepped(state, time, target - time), target
+            states.append(state)
+        return np.array(states, dtype=complex).reshape(-1, *state.shape)
+
     def accept(self, state: np.ndarray, error: float) -> None:
         self.state, self.time = state, self._end
 

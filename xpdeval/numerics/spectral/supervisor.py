@@ -13,7 +13,7 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.posedness import ill_posed_reason
 from xpdeval.numerics.spectral.batch import Batch, Halt
 from xpdeval.numerics.spectral.launch import Job, rough_batch
-from xpdeval.numerics.spectral.runaway import RUNAWAY, peak_and_folding
+from xpdeval.numerics.spectral.runaway import RUNAWAY, peaks
 from xpdeval.numerics.spectral.transforms import synthesise
 
 # Past this many coefficients a batch falls out of the cache, and sharing steps saves nothing.
@@ -173,6 +173,5 @@ def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
 def _growth(batch: Batch, position: int) -> tuple[float, bool]:
     """How many times its first size a member's peak is, and whether that is running away."""
     problem, state, time = batch.problem, batch.stepper.state, batch.stepper.time
-    rate = problem.rates(state, time)[:, position]
-    peak, folding = peak_and_folding(problem, state[:, position], rate)
+    (peak,), (folding,) = peaks(problem, state, time, [position])
     return peak / batch.scales.first[:, position].max(), 0 <= folding < RUNAWAY * time
