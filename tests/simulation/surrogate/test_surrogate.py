@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -51,6 +54,7 @@ def test_it_gives_times_between_its_steps(surrogate):
         (lambda u: 4 * u, "amplitude"),
         (lambda u: u + 1, "mean"),
         (lambda u: np.sin(12 * u.x) + 0 * u, "typical wavenumber"),
+        (lambda u: u + 0.08 * np.sin(5 * u.x), "unseen modes"),
     ],
 )
 def test_distance_names_what_is_new(surrogate, change, feature):
@@ -111,6 +115,31 @@ def test_other_files_are_refused(surrogate, tmp_path, monkeypatch):
         surrogate.save(tmp_path / "newer")
     with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         Surrogate.load(tmp_path / "newer")
+
+
+# Users hold files like this one. It is never rewritten: a new format gets a file of its own.
+FORMAT_1 = Path(__file__).with_name("format-1.safetensors")
+
+
+def test_a_file_of_format_1_predicts_what_it_did_when_it_was_saved():
+    loaded = Surrogate.load(FORMAT_1)
+    end = loaded(loaded.held_out.isel(t=0, member=0), [0, 0.5, 1]).isel(t=-1, x=1, y=[0, 5])
+    np.testing.assert_allclose(end.a, [-0.0733, 0.28653], atol=1e-3)
+    np.testing.assert_allclose(end.b, [0.6492 + 0.09177j, 1.96823 - 0.26404j], atol=1e-3)
+    assert loaded.distance(3 * loaded.held_out).item() == pytest.approx(3.3955, abs=1e-3)
+
+
+def test_save_still_writes_format_1(tmp_path):
+    from safetensors import safe_open
+
+    def contents(path):
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata()
+        arrays = {k: (v.dtype, v.tolist()) for k, v in safetensors.load_file(path).items()}
+        return metadata["version"], json.loads(metadata["xpdeval.surrogate"]), arrays
+
+    Surrogate.load(FORMAT_1).save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(FORMAT_1)
 
 
 def test_bad_input_says_what_to_do(surrogate):

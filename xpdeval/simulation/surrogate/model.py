@@ -37,6 +37,7 @@ class Surrogate:
     """
 
     _network: Network
+    _check: Network
     _layout: Layout
     _coverage: Coverage
     _held_out: Window
@@ -47,7 +48,7 @@ class Surrogate:
         cls,
         data: xr.DataArray | xr.Dataset,
         *,
-        steps: int = 2000,
+        steps: int = 1000,
         modes: int = 16,
         width: int = 24,
         layers: int = 3,
@@ -58,12 +59,15 @@ class Surrogate:
     ) -> Surrogate:
         """Train on evenly spaced trajectories in one or two space dims.
 
+        One network predicts. A second is trained on half of the runs, and how far it departs from
+        the first estimates the error on starts for which there is no data.
+
         Parameters
         ----------
         data
             Best an ensemble, whose starts vary as widely as those to be tried later.
         steps
-            Optimiser steps, each on a batch of 16 short stretches.
+            Optimiser steps per network, each on a batch of 16 short stretches.
         modes, width, layers
             The operator's Fourier modes per axis, hidden channels and layers.
         held_out
@@ -98,11 +102,13 @@ class Surrogate:
             layers=int(layers),
             increment=typical_increment(trajectories),
         )
-        network = Network(architecture, seed=seed, device=device)
+        network, check = (Network(architecture, seed=seed + n, device=device) for n in (0, 1))
         network.train(trajectories, steps=steps, seed=seed)
+        check.train(samples.strided(encoded[::2], stride), steps=steps, seed=seed + 1)
         step = stride * float(np.diff(field.times).mean())
         kept = Window(kept.times - kept.times[0], kept.values)
-        return cls(network, layout, Coverage.of(layout.scaled(training.values)), kept, step)
+        coverage = Coverage.of(layout.scaled(training.values))
+        return cls(network, check, layout, coverage, kept, step)
 
     def __call__(self, start: xr.DataArray | xr.Dataset, t: Any) -> xr.DataArray | xr.Dataset:
         """The trajectory from `start` at the times `t`, the first being the start's."""
@@ -153,8 +159,9 @@ class Surrogate:
         """How far each start, or trajectory, lies from the training data.
 
         The training frames span a range of means, amplitudes and typical wavenumbers. The distance
-        is 0 inside all three, and 1 at one range's width outside. Past 0.25, `generalize` flags
-        the scenario. The coordinate `feature` names the one that is furthest out.
+        is 0 inside all three, and 1 at one range's width outside, or where modes that training
+        never excited have a tenth of its amplitude. Past 0.25, `generalize` flags the scenario. The
+        coordinate `feature` names the cause.
         """
         field, values = self._read(states)
         distance, features = self._coverage.distance(self._layout.scaled(values))
@@ -181,9 +188,11 @@ class Surrogate:
             "mean": layout.mean,
             "scale": layout.scale,
             "coverage": self._coverage.bounds,
+            "spectrum": self._coverage.spectrum,
             "times": self._held_out.times,
             **{f"axis/{axis.name}": axis.points for axis in layout.grid.axes},
             **{f"weights/{name}": array for name, array in self._network.weights().items()},
+            **{f"check/{name}": array for name, array in self._check.weights().items()},
         }
         for name, array in self._held_out.values.items():
             arrays[f"real/{name}"] = array.real
@@ -213,16 +222,18 @@ class Surrogate:
             values = {n: real[n] + 1j * imag[n] if n in imag else real[n] for n in names}
             shape, is_complex = tuple(description["shape"]), tuple(n in imag for n in names)
             layout = Layout(names, is_complex, Grid(axes), shape, arrays["mean"], arrays["scale"])
-            rest = (Coverage(arrays["coverage"]), Window(arrays["times"], values))
+            coverage = Coverage(arrays["coverage"], arrays["spectrum"])
+            held_out = Window(arrays["times"], values)
             step = float(description["step"])
         except (KeyError, TypeError, ValueError) as error:
             raise storage.damaged(path, f"its description is incomplete ({error})") from None
-        network = Network(design, seed=0, device=device)
+        network, check = (Network(design, seed=0, device=device) for _ in range(2))
         try:
             network.set_weights(group("weights/"))
+            check.set_weights(group("check/"))
         except ValueError as error:
             raise storage.damaged(path, str(error)) from None
-        return cls(network, layout, *rest, step)
+        return cls(network, check, layout, coverage, held_out, step)
 
     def __repr__(self) -> str:
         grid = ", ".join(f"{axis.name}: {axis.size}" for axis in self._layout.grid.axes)
@@ -279,6 +290,15 @@ class Surrogate:
         if missing := [name for name in layout.variables if name not in values]:
             raise FieldError(f"The surrogate also needs {', '.join(missing)}. Pass a Dataset.")
         return field, {name: values[name] for name in layout.variables}
+
+
+def second_opinion(surrogate: Surrogate, field: Field) -> Field:
+    """The trajectories that the surrogate made in `field`, as its other network makes them."""
+    other = replace(surrogate, _network=surrogate._check, _check=surrogate._network)
+    starts = field.data[list(field.evolving)].isel(t=0, drop=True)
+    runs = check_field(other(starts, field.times)).data
+    made = {name: field.data[name].copy(data=runs[name].values) for name in field.evolving}
+    return replace(field, data=field.data.assign(made))
 
 
 def _check_counts(**counts: int) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from xpdeval._extras import require
 from xpdeval._progress import progress
+from xpdeval._torch import usable_device
 
 _BATCH = 16
 _LEARNING_RATE = 1e-2
@@ -43,7 +44,7 @@ class Network:
         self.architecture = architecture
         self._torch = require("torch", extra="surrogate")
         models = require("neuralop.models", extra="surrogate")
-        self._device = self._usable(device)
+        self._device = usable_device(device, extra="surrogate")
         walls = not all(architecture.periodic)
         padding = [0.0 if periodic else _WALL_PADDING for periodic in architecture.periodic]
         with self._seeded(seed):
@@ -120,15 +121,6 @@ class Network:
 
     def _tensor(self, values: np.ndarray) -> Any:
         return self._torch.tensor(values, dtype=self._torch.float32, device=self._device)
-
-    def _usable(self, device: Any) -> Any:
-        try:
-            return self._torch.zeros(1, device=device).device
-        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-            raise ValueError(
-                f"PyTorch cannot use device={device!r} here ({str(error).splitlines()[0]}). "
-                "Pass device='cpu'."
-            ) from None
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:

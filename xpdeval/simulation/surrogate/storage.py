@@ -1,4 +1,7 @@
-"""A surrogate's file: arrays and a JSON description in the safetensors format, with no pickle."""
+"""A surrogate's file: arrays and a JSON description in the safetensors format, with no pickle.
+
+docs/surrogate.md gives the layout. A change to it takes a new version, and a reader for the old.
+"""
 
 from __future__ import annotations
 
@@ -38,17 +41,10 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
     try:
         with backend.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
-            names = file.keys() if _KEY in metadata else []
-            arrays = {name: file.get_tensor(name) for name in names}
+            _check_format(path, metadata)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (backend.SafetensorError, TypeError) as error:
         raise damaged(path, f"it cannot be read as safetensors ({error})") from None
-    if _KEY not in metadata:
-        raise ValueError(f"{path} is a safetensors file, but Surrogate.save did not write it.")
-    if metadata.get("version") != str(_VERSION):
-        raise ValueError(
-            f"{path} is in surrogate format {metadata.get('version')}, and this release reads "
-            f"format {_VERSION}. Upgrade xpdeval, or train the surrogate again."
-        )
     if metadata.get("sha256") != _digest(metadata[_KEY], arrays):
         raise damaged(path, "its contents do not match their checksum")
     return json.loads(metadata[_KEY]), arrays
@@ -59,6 +55,19 @@ def damaged(path: str | os.PathLike[str], reason: str) -> ValueError:
         f"{path} is damaged or is not a saved surrogate: {reason}. "
         "Copy it again, or train and save the surrogate anew."
     )
+
+
+def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
+    if _KEY not in metadata:
+        raise ValueError(f"{path} is a safetensors file, but Surrogate.save did not write it.")
+    version = metadata.get("version", "")
+    if not version.isdecimal():
+        raise damaged(path, "it states no format version")
+    if version != str(_VERSION):
+        raise ValueError(
+            f"{path} is in surrogate format {version}, and this release reads format {_VERSION}. "
+            "Upgrade xpdeval, or train the surrogate again."
+        )
 
 
 def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
