@@ -26,6 +26,7 @@ def test_the_network_prefers_the_true_law_at_20_percent_noise(kit, public):
     pytest.importorskip("torch")
     table = xe.evaluate(LAWS, kit.noisy(public["burgers"][0], 0.2), metrics="pic")
     assert table.label[:3].tolist() == ["pic", "pic[loss=redundancy]", "pic[loss=physical]"]
+    assert "only the terms are judged" in table.note[0]
     check_ranking(table)
 
 
@@ -34,6 +35,7 @@ def test_the_fast_method_does_too_and_needs_no_torch(kit, public, monkeypatch):
     data = kit.noisy(public["burgers"][0], 0.2)
     table = xe.evaluate(LAWS, data, metrics=xe.metric("pic", method="fast"))
     assert table.label[0] == "pic[method=fast]"
+    assert set(table.status[table.label.str.contains("redundancy")]) == {"ok"}
     check_ranking(table)
     with pytest.raises(ImportError, match=r"xpdeval\[pic\]"):
         xe.evaluate(LAWS, data, metrics="pic")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,7 +91,10 @@ def pic(
     if method == "fast":
         losses = by_solver(case)
     else:
-        if not all(isinstance(n, int) and n > 0 for n in (steps, pinn_steps)) or not weight > 0:
+        if (
+            not all(isinstance(n, Integral) and n > 0 for n in (steps, pinn_steps))
+            or not weight > 0
+        ):
             raise ValueError(
                 "steps and pinn_steps must be positive whole numbers, and weight positive."
             )
@@ -102,19 +106,14 @@ def pic(
         product = np.where(diverged, np.inf, losses.redundancy * losses.physical)
     status, note = labelled(study, losses.status), labelled(study, losses.note)
     yield Result(labelled(study, product), math.nan, None, status, note, walls)
-    # The refits owe nothing to the run, so they outlive its blow-up.
-    own = [
-        labelled(study, np.where(diverged, *pair))
-        for pair in (("ok", losses.status), ("", losses.note))
-    ]
+    # The refits owe nothing to a run, so its troubles are not theirs.
+    spared = diverged | (method == "fast")
     yield Result(
-        labelled(study, losses.redundancy), math.nan, None, own[0], own[1], {"loss": "redundancy"}
-    )
-    yield Result(
-        labelled(study, losses.physical),
+        labelled(study, losses.redundancy),
         math.nan,
-        None,
-        status,
-        note,
-        {"loss": "physical", **walls},
+        status=labelled(study, np.where(spared, "ok", losses.status)),
+        note=labelled(study, np.where(spared, "", losses.note)),
+        tags={"loss": "redundancy"},
     )
+    tags = {"loss": "physical", **walls}
+    yield Result(labelled(study, losses.physical), math.nan, None, status, note, tags)

@@ -52,8 +52,13 @@ def by_network(case: Case, training: Training) -> Losses:
     if any(isinstance(f, Fractional) for law in laws for f in (law.lhs, *law.rhs.walk())):
         raise Undefined('a network has no fractional derivatives: pass method="fast"')
     members = _first_members(study)
-    shape = members.shape
-    found = Losses(*(np.full(shape, fill, kind) for fill, kind in _BLANK))
+    caveats = {
+        "the coefficients were refitted, so only the terms are judged": training.refit,
+        "from one member of those pooled": members.size < study.field.n_members,
+    }
+    note = "; ".join(caveat for caveat, applies in caveats.items() if applies)
+    blank = ((np.nan, float), (np.nan, float), ("ok", object), (note, object))
+    found = Losses(*(np.full(members.shape, fill, kind) for fill, kind in blank))
     for cell in map(tuple, np.argwhere(members >= 0)):
         member = int(members[cell])
         smooth = study.cached(
@@ -87,8 +92,6 @@ def by_network(case: Case, training: Training) -> Losses:
                 f"the network misses {missed:.0%} of the data's variance beyond its noise: "
                 'raise steps=, or pass method="fast"'
             )
-        elif members.size < study.field.n_members:
-            found.note[cell] = "from one member of those pooled"
     return found
 
 
@@ -130,12 +133,17 @@ def by_solver(case: Case) -> Losses:
     sums = runs.sums
     # What noise alone adds is known to within its scatter, and no misfit can be seen below that.
     scatter = sums["noise"] * np.sqrt(2 / np.maximum(sums["count"], 1))
-    physical = np.sqrt(share(np.maximum(sums["squared"] - sums["noise"], scatter), sums["range"]))
+    misfit = np.maximum(sums["squared"] - sums["noise"], scatter)
+    squared_range = np.mean([_range(study, fit.law.variable) ** 2 for fit in laws])
+    physical = np.sqrt(share(misfit, sums["count"] * squared_range))
     status, note = runs.statuses()
     return Losses(redundancy, np.where(status == "diverged", np.inf, physical), status, note)
 
 
-_BLANK = ((np.nan, float), (np.nan, float), ("ok", object), ("", object))
+def _range(study: Study, name: str) -> float:
+    values = study.probe.runs.values[name]
+    present = values[np.isfinite(values)]
+    return float(np.hypot(np.ptp(present.real), np.ptp(present.imag))) if present.size else np.nan
 
 
 def _horizons(times: np.ndarray) -> list[np.ndarray]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from xpdeval._extras import require
 from xpdeval._progress import progress
+from xpdeval._torch import usable_device
 from xpdeval.equation.terms import Call, Coordinate, Group, Jet, Law, Sum, Term
 from xpdeval.metrics.pic.observations import Observations
 
@@ -38,7 +39,7 @@ class Network:
     def fitted(cls, data: Observations, *, steps: int, seed: int, device: Any) -> Network:
         """Trained on most of the points, and kept as it was when it did best on the others."""
         torch = require("torch", extra="pic")
-        network = cls(data, _initial_layers(data, seed, _usable(device)), seed)
+        network = cls(data, _initial_layers(data, seed, usable_device(device, extra="pic")), seed)
         held = max(int(_HELD_OUT * len(data.places)), 1)
         places, values = network._tensor(data.places), network._tensor(data.values)
         rng, best = np.random.default_rng([seed, 1]), (math.inf, network)
@@ -169,17 +170,6 @@ def _initial_layers(data: Observations, seed: int, device: Any) -> list[tuple[Te
         parts = [torch.tensor(p, dtype=torch.float32, device=device) for p in (weights, bias)]
         layers.append((parts[0].requires_grad_(), parts[1].requires_grad_()))
     return layers
-
-
-def _usable(device: Any) -> Any:
-    torch = require("torch", extra="pic")
-    try:
-        return torch.zeros(1, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(
-            f"PyTorch cannot use device={device!r} here ({reason}). Pass device='cpu'."
-        ) from None
 
 
 def _table(law: Law, lookup: Callable[[Any], Tensor]) -> Tensor:
