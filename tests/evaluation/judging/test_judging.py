@@ -286,3 +286,9 @@ def test_a_predicted_field_survives_no_scenario():
     data = running_example(points=64, frames=11)
     table = xe.generalize({"law": TRUTH, "net": data}, data, ics={"wave": "sin(2*pi*x/L)"})
     assert "predicted field" in xe.verdict(table).query("question == 'Q4'").evidence.iloc[1]
+
+
+def test_noise_that_could_not_be_measured_fails_no_equation():
+    note = "start: u; floors leave it out, so a misfit may not be the equation's"
+    found = answers([row("a", name, 0.3, note=note) for name in ("nmse", "segment_nmse")])
+    assert found.verdict.Q1 == "warn" and found.evidence.Q1.count("floors leave it out") == 1

@@ -32,6 +32,8 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
+# The note of a row whose floor leaves out noise that could not be measured says this.
+_UNMEASURED_NOISE = "may not be the equation's"
 
 
 class Grade(enum.IntEnum):
@@ -42,11 +44,15 @@ class Grade(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Check:
-    """`size` is an error in units of its limit for a pass; the largest is cited first."""
+    """`size` is an error in units of its limit for a pass; the largest is cited first.
+
+    A `caveat` is said once, however many checks carry it.
+    """
 
     grade: Grade
     words: str
     size: float = 0.0
+    caveat: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Standards:
         grade = self.grade(finding.metric, excess)
         if grade == Grade.PASS and self.too_uncertain(finding):
             return None
-        return Check(grade, words, size)
+        return _allowing_for_noise(Check(grade, words, size), finding)
 
     def too_uncertain(self, finding: Finding) -> bool:
         """Whether an error that fails could hide in this one's uncertainty."""
@@ -96,7 +102,14 @@ class Standards:
             return None
         share = (finding.value + _UNCERTAINTIES * known(finding.uncertainty)) / finding.expected
         words = f"{finding.name} is {finding.value:.3g} ({finding.expected:.3g} is expected)"
-        return Check(self.grade("valid_time", share), words)
+        return _allowing_for_noise(Check(self.grade("valid_time", share), words), finding)
+
+
+def _allowing_for_noise(check: Check, finding: Finding) -> Check:
+    caveat = next((part for part in finding.note.split("; ") if _UNMEASURED_NOISE in part), "")
+    if check.grade == Grade.PASS or not caveat:
+        return check
+    return Check(Grade.WARN, check.words, check.size, caveat)
 
 
 def with_overrides(

@@ -41,7 +41,9 @@ class Answer:
         cited = list(dict.fromkeys(check.words for check in checks if check.grade == worst))
         if len(cited) > _MOST_CITED + 1:
             cited[_MOST_CITED:] = [f"and {len(cited) - _MOST_CITED} more"]
-        return cls(worst.name.lower(), ". ".join(filter(None, ["; ".join(cited), *remarks])))
+        caveats = dict.fromkeys(f"Note that {check.caveat}" for check in checks if check.caveat)
+        sentences = filter(None, ["; ".join(cited), *caveats, *remarks])
+        return cls(worst.name.lower(), ". ".join(sentences))
 
     def doubted(self, reason: str) -> Answer:
         if not reason:
