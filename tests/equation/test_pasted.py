@@ -36,6 +36,13 @@ def test_reading(text, meaning):
     assert Equation(text, dims=["x", "y"]) == Equation(meaning)
 
 
+@pytest.mark.parametrize("term", [r"\frac{u}{2}", "u nu", "D_xx^2 u", "∂_xx**2 u", "(u)(3)"])
+def test_text_that_waits_for_its_dims_keeps_its_meaning(term):
+    text, params = f"u_t = Δu + {term}", {"nu": 0.1}
+    waiting = Equation(str(Equation(text, params=params)))
+    assert Equation(waiting, dims="x") == Equation(text, params=params, dims="x")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -45,6 +52,7 @@ def test_reading(text, meaning):
         (r"u_t = \nabla \times \nabla u", "curl"),
         (r"u_t = \Delta_x u", "all of space or one axis"),
         (r"u_t = u_{xx} / \Delta x^2", "a step"),
+        ("u_t = Δtu_xx", "a step"),
         ("u_t = u^{(4)}", "a derivative or a power"),
         ("u_t = (D(u) u_x)_x", "a function of u"),
         ("u_t = D(x) u_xx", "a function of x"),

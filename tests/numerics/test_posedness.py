@@ -55,6 +55,7 @@ SMALL_STATES = {
     "u_t = -riesz(u, 0.5) - u_x": False,
     "u_t = riesz(u, 1.5) - 0.001*u_xx": False,
     "u_t = (1 + x^2)*u_xx": True,
+    "u_t = (u^2 - 3*u^3)*u_xx": True,
     "u_t = -u_xxxx + u_xxyy - u_yyyy": True,
     "u_tt = u_xx + 2*u_yy - sin(u)": True,
     "u_t = v; v_t = u_xx + u_yy": True,

@@ -245,8 +245,10 @@ def _without_trimmings(source: Source) -> Source:
     source = source.sub(rf"(?<=[^\d\s])\s?[.,]{_GAP}\(\d++(?:\.\d++)?[a-z]?\)\s*+\Z", "")
     if source.has(r"[<>≤≥∈]|\\(?:in|[lg]eq?|text|mbox)\b"):
         start = r"(?:,|\\q?quad)"
+        near_the_end = r"(?=(?s:.){0,150}+\Z)"
         end = r"(?=[\s.,]*+(?:\$++|\\\]|\\end\{\w++\*?\})?\s*+\Z)"
-        source = source.sub(rf"(?:{start}{_GAP}(?:{_RANGE})\s*+){{1,4}}{end}", "")
+        ranges = rf"(?:{start}{_GAP}(?:{_RANGE})\s*+){{1,4}}"
+        source = source.sub(rf"(?={start}){near_the_end}{ranges}{end}", "")
     return source
 
 

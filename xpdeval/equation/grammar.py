@@ -231,6 +231,10 @@ class _Rules:
                 f"This is either {name}({first}) or a power of the derivative.",
                 "Put brackets around what the power applies to.",
             )
+        bare = operator.text == "Δ" and self.source.text[operand.start] in "txyz"
+        if bare and isinstance(operand.value, Sum) and not operand.value.jets:
+            cause = "This is either a step or the Laplacian of a coordinate."
+            raise self._fail(operator, operand, cause, "Write the step's value.")
         if after is None:
             return
         kind, (link, node) = operator.value.kind, after

@@ -206,11 +206,6 @@ def _tidy_operators(source: Source) -> Source:
         "Leave it out for the first, and write ∂_x for the second.",
     )
     source.refuse(
-        r"Δ\s*+[txyz](?![A-Za-z0-9_])",
-        "This is either a step or the Laplacian of a coordinate.",
-        "Write the step's value.",
-    )
-    source.refuse(
         r"∂\s*+\^\s*+[{(]?\s*+(?:\d*+\.\d|[A-Za-z]++\s*+[})]?\s*+[A-Za-z])",
         "A derivative of fractional order has several definitions.",
         "Write caputo(u, a), riemann_liouville(u, a), caputo(u, a, x) or riesz(u, a).",

@@ -225,6 +225,9 @@ def _printed(lexemes: Sequence[Lexeme]) -> str:
             if after_operand or (previous.kind == "OPERATOR" and previous.text[-1].isascii()):
                 piece = f" {piece}"
         text, previous = text + piece, lexeme
+    # Neither a last factor nor an operator's power may read back as what papers mean by them.
+    text = re.sub(rf"(?<=[\w`]) (?=\({NUMBER}\)\Z)", "*", text.replace(") (", ")("))
+    text = re.sub(r"(∂_[txyz]{2,})(?=\^)", r"(\1)", text)
     return re.sub(r"\^\((\d+)\)", r"^\1", text)
 
 

@@ -134,7 +134,11 @@ _APPLIED = re.compile(
 
 def _derivatives(text: str, params: Container[str]) -> Iterator[tuple[str, str]]:
     for word in set(_LEXEMES.findall(text)):
-        if word not in params and (match := _DERIVED.fullmatch(word[:_LONGEST_WORD])):
+        if (
+            "_" in word
+            and word not in params
+            and (match := _DERIVED.fullmatch(word[:_LONGEST_WORD]))
+        ):
             yield match[1], match[2]
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from xpdeval.equation.names import number_text
 from xpdeval.equation.terms import Call, Factor, Fractional, Group, Number, Power, Sum, Term
@@ -26,15 +25,11 @@ class Node:
         self.__dict__["size"] = 1 + sum(child.size for child in self.children)
         self.__dict__["depth"] = 1 + max((child.depth for child in self.children), default=0)
 
-    def walk(self) -> Iterator[Node]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    @property
+    @cached_property
     def branching(self) -> tuple[int, ...]:
         """The number of children of each sum and each product."""
-        return tuple(len(node.children) for node in self.walk() if node.label in ("+", "*"))
+        own = (len(self.children),) * (self.label in ("+", "*"))
+        return (*own, *(count for child in self.children for count in child.branching))
 
 
 def expression_tree(expression: Sum, *, unit_coefficients: bool = False) -> Node:

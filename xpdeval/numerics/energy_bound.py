@@ -220,7 +220,7 @@ def positive_semidefinite(matrix: np.ndarray) -> Any:
     roots = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
     with np.errstate(all="ignore"):
         scaled = np.where(matrix == 0, 0.0, matrix / roots[..., None] / roots[..., None, :])
-    finite = np.isfinite(scaled).all(axis=(-2, -1))
+    finite = np.asarray(np.isfinite(scaled).all(axis=(-2, -1)))
     lowest = np.linalg.eigvalsh(np.where(finite[..., None, None], scaled, 0.0))[..., 0]
     return finite & (lowest >= -CANCELS)
 

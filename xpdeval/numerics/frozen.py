@@ -19,8 +19,8 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.real_form import part_names, real_parts
 from xpdeval.equation.signs import never_negative
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum
-from xpdeval.equation.variational import jumps, net, without_signs
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum, Term
+from xpdeval.equation.variational import jumps, net, single, without_signs
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.visited import VisitedStates
 
@@ -59,7 +59,8 @@ def frozen_coefficients(
     laws: Sequence[Law], visited: VisitedStates, complex_fields: Collection[str]
 ) -> list[Coefficient]:
     """A complex field counts as two unknowns."""
-    unknowns, sides = [], []
+    unknowns: list[str] = []
+    sides: list[Sum] = []
     for law in laws:
         unknowns += part_names(law.variable) if complex_fields else [law.variable]
         sides += real_parts(law.rhs, complex_fields) if complex_fields else [law.rhs]
@@ -116,6 +117,12 @@ def _bounds(slope: Sum, small: Collection[str]) -> tuple[float, float]:
     if value := (at_rest.constant or 0.0).real:
         return value - _NUDGE * abs(value), value + _NUDGE * abs(value)
     reach = math.inf if at_rest.terms else _TINY
+    if slope.terms and not at_rest.terms:
+        # Near zero, u^2 - u^3 has the sign of u^2.
+        lowest = min(slope.terms, key=lambda pair: sum(p for _, p in pair[0].factors))
+        inverse = Term(tuple((factor, -power) for factor, power in lowest[0].factors))
+        if _at_rest(slope * Sum.of(inverse), small).constant == lowest[1]:
+            slope = single(*lowest)
     floor = _NUDGE * min((abs(value) for _, value in at_rest.terms), default=0.0)
     for sign in (1.0, -1.0):
         if floor and never_negative(at_rest * sign - 2 * floor, [Coordinate(TIME)]):

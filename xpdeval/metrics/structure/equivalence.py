@@ -34,23 +34,23 @@ def same_form(law: Law, truth: Law, known_complex: Collection[str] = ()) -> Find
     if not surplus(law.rhs, truth.rhs) and not surplus(truth.rhs, law.rhs):
         return Finding(True, "")
     fields = complex_fields([law, truth], known_complex)
-    differing, doubtful = [], []
+    differences, apart = [], False
     for found, true in _by_outer_factors(_tidied(law.rhs, fields), _tidied(truth.rhs, fields)):
         missing, extra = surplus(true, found), surplus(found, true)
         if (missing or extra) and not _related(found, true, fields):
-            apart = never_alike(found, true, is_complex=bool(fields))
-            (differing if apart else doubtful).append((missing, extra))
-    if not differing and not doubtful:
+            apart = apart or never_alike(found, true, is_complex=bool(fields))
+            differences.append((missing, extra))
+    if not differences:
         return Finding(True, "the forms differ by an identity")
     missing, extra = (
-        sorted((term for pair in differing + doubtful for term in pair[side]), key=lambda t: t.key)
+        sorted((term for pair in differences for term in pair[side]), key=lambda t: t.key)
         for side in (0, 1)
     )
     if rates := [
         j for t in missing + extra for j in t.jets if j.field != law.variable and j.order(TIME)
     ]:
         return Finding(None, f"it depends on the law that gives {min(map(str, rates))}")
-    if differing:
+    if apart:
         return Finding(False, surplus_text(missing, extra))
     return Finding(
         None,
