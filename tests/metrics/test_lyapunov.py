@@ -51,6 +51,12 @@ def test_known_rates(equation, data, rate):
     assert abs(row.value - rate) < 3 * row.uncertainty + 1e-3 * abs(rate)
 
 
+def test_a_string_between_walls():
+    data = (np.cos(T) * np.sin(np.pi * ROD / 3)).assign_coords(t=T, x=ROD)
+    row = exponent("u_tt = u_xx + 3*u", data, bc="dirichlet")
+    assert row.status == "ok" and abs(row.value - np.sqrt(3 - (np.pi / 3) ** 2)) < row.uncertainty
+
+
 def test_a_conserved_mass_makes_it_zero():
     row = exponent("u_t = -u*u_x + 0.2*u_xx", WAVE)
     assert row.status == "ok" and abs(row.value) < 1e-3

@@ -104,6 +104,8 @@ def _exponent(study: Study, equation: Equation) -> Exponent:
     if len(times) < 4:
         raise Unresolved("the work budget ran out before perturbations could be followed")
     found = _estimate(times, logs)
+    # Runs that agree may still share the solver's error, of up to its tolerance in each segment.
+    found = replace(found, error=math.hypot(found.error, flow.rtol * (len(times) - 1) / times[-1]))
     note = f"{flow.members} runs to t = {first + times[-1]:.4g}"
     long_enough = abs(found.value) * times[-1] > _E_FOLDINGS / 4
     if (long_enough and found.error <= _ACCEPTABLE * abs(found.value)) or (

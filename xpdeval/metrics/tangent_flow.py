@@ -20,13 +20,14 @@ from xpdeval.metrics.trials import (
 from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
+from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.starts import state_size
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
 
 # An exponent is an average over the attractor, which needs no single run to be accurate.
-_RTOL = 1e-3
+_RTOL, _LINEAR_RTOL = 1e-3, 1e-5
 _SPREAD = 1e-2
 _FEWEST_MEMBERS, _MOST_MEMBERS, _BATCH_POINTS = 4, 24, 2**15
 _EVALUATIONS, _LEAST_EVALUATIONS = 20_000, 3_000
@@ -65,11 +66,9 @@ class TangentFlow:
         fitting = 0 if linear or not self._grid.periodic else _BATCH_POINTS // self._grid.size
         self.members = int(np.clip(fitting, _FEWEST_MEMBERS, _MOST_MEMBERS))
         self._data = DataDrive(study, adapt=lambda values: values.repeat(self.members, axis=0))
-        self._solver = study.solver
-        if study.solver.dt is None:
-            self._solver = replace(
-                study.solver, rtol=max(study.solver.rtol, _RTOL / (1 + 99 * linear))
-            )
+        waves = not self._grid.periodic and (is_complex or _carries_waves(equation))
+        self._solver = _eased(study.solver, linear, waves)
+        self.rtol = self._solver.rtol
         load = max(1, self.members * self._grid.size / _BATCH_POINTS) * (
             1 if self._grid.periodic else 2
         )
@@ -130,8 +129,15 @@ class TangentFlow:
             return state
         from xpdeval.numerics.wall_starts import compatible_start
 
-        tangents = {name: state[name] for name in self._rate_scales}
-        return state | compatible_start(tangents, self._grid, self._boundary, self._equation, time)
+        fitted = {}
+        for law in self._equation.laws:
+            # A tangent's conditions are homogeneous, so its rates meet them too.
+            field = law.variable
+            for name in (rate_name(field, order) for order in range(state_size(law))):
+                if name in self._rate_scales:
+                    arguments = self._grid, self._boundary, self._equation, time
+                    fitted[name] = compatible_start({field: state[name]}, *arguments)[field]
+        return state | fitted
 
     def _noise(self, rng: np.random.Generator, is_complex: bool) -> np.ndarray:
         """Of unit size, with every wavelength that the grid resolves well."""
@@ -143,3 +149,17 @@ class TangentFlow:
         modes = ["wrap" if axis.periodic else "reflect" for axis in self._grid.axes]
         smooth = gaussian_filter(white, 3.0, mode=modes, truncate=8, axes=self._grid.array_axes)
         return smooth / smooth.std()
+
+
+def _eased(solver: Solver, linear: bool, waves: bool) -> Solver:
+    if solver.dt is None:
+        solver = replace(
+            solver, rtol=max(solver.rtol, _LINEAR_RTOL if linear and not waves else _RTOL)
+        )
+    # Between walls, waves keep the kinks of a random start for ever, and no mesh resolves those.
+    return replace(solver, refine=1) if linear and waves and not solver.fixed_resolution else solver
+
+
+def _carries_waves(equation: Equation) -> bool:
+    orders = [max((jet.space_order for jet in law.rhs.jets), default=0) for law in equation.laws]
+    return any(law.time_order > 1 for law in equation.laws) or any(order % 2 for order in orders)

@@ -30,6 +30,14 @@ def test_a_porous_medium_front_moves_and_the_companion_shows_the_error(power, si
     assert engine.outcomes[0].status == "ok" and error / 3 < estimate
 
 
+def test_noise_below_zero_does_not_diffuse_backwards():
+    grid, noise = Grid((line(-7, 7, 121),)), 0.005
+    exact = barenblatt(grid, 2)
+    start = {"u": exact[:1] + noise * np.random.default_rng(0).standard_normal((1, 121))}
+    engine = engine_for("u_t = Δ(u^2)", grid, "neumann", start, 3.0, Solver(rtol=1e-3, refine=1))
+    assert np.std(engine.advance(TIMES).values["u"][0, 1:] - exact[1:]) < noise
+
+
 def test_a_front_that_would_stand_still_is_unresolved():
     grid = Grid((line(-7, 7, 61),))
     start, solver = {"u": barenblatt(grid, 3)[:1]}, Solver(rtol=1e-3, refine=1)

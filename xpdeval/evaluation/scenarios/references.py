@@ -68,13 +68,13 @@ def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Tr
     batch = max(1, _BATCH_POINTS // grid.size)
     for first in range(0, starts.members, batch):
         members = slice(first, min(first + batch, starts.members))
-        pair = [{n: v[members] for n, v in state.items()} for state in (starts.values, moved)]
+        start, other = ({n: v[members] for n, v in s.items()} for s in (starts.values, moved))
         count, engine = members.stop - first, None
         step = max(1, _BLOCK_POINTS // (2 * count * grid.size))
         for frame in range(0, len(times), step):
             frames = slice(frame, min(frame + step, len(times)))
             drive = _drive(scenario, truth.given, members, simulation.drive_frames(frames))
-            engine = engine or _begun(simulation, *pair, drive)
+            engine = engine or _begun(simulation, start, other, drive)
             both = engine.advance(times[frames], drive)
             for name, run in runs.items():
                 run[0, members, frames] = both.values[name]
@@ -87,13 +87,14 @@ def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Tr
 
 def _begun(simulation: Simulation, start: Arrays, moved: Arrays, drive: Window | None) -> Any:
     """An engine whose companion is the twin."""
-    s = simulation
-    begin = partial(start_run, s.equation, s.grid, s.boundary, s.solver, horizon=s.times[-1])
-    if not s.grid.fourier and s.solver.dt is None:
+    problem = simulation.equation, simulation.grid, simulation.boundary, simulation.solver
+    first, last = simulation.times[[0, -1]].tolist()
+    begin = partial(start_run, *problem, t0=first, horizon=last)
+    if not simulation.grid.fourier and simulation.solver.dt is None:
         # Between walls a twin of its own would need a check of its own, at twice the cost.
-        return begin(start, s.times[0], companion_start=moved, drive=drive)
+        return begin(start, companion_start=moved, drive=drive)
     both = {name: np.concatenate([values, moved[name]]) for name, values in start.items()}
-    return _Batched(begin(both, s.times[0], companion=False, drive=_twice(drive)))
+    return _Batched(begin(both, companion=False, drive=_twice(drive)))
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ import numpy as np
 from xpdeval.equation.calculus import differentiate, partial
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Jet, Sum, Term
+from xpdeval.numerics.fronts.diffusion import DIP
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.walled.problem import Problem
 
-# As shares of the field's peak: low enough to make a front, and no more than rounding or noise.
+# As shares of the field's peak: low enough to make a front, and as good as zero.
 _LOW, _NEGLIGIBLE = 0.02, 1e-3
 _FEWEST_DRY_POINTS = 3
 
@@ -26,7 +27,7 @@ _FEWEST_DRY_POINTS = 3
 class Front:
     """The rate of `field` holds the second derivative of `potential` along `dim`.
 
-    A `mirrored` one would diffuse backwards below zero, where only the differences' ripples go.
+    A `mirrored` one would diffuse backwards below zero, where only noise and ripples go.
     """
 
     field: str
@@ -58,7 +59,7 @@ def fronts(
             continue
         for dim in dims:
             front = _front(problem, field, dim, peak or 1.0)
-            if front and not (front.mirrored and u.min() < -_NEGLIGIBLE * peak):
+            if front and not (front.mirrored and u.min() < -DIP * peak):
                 yield front
 
 

@@ -84,6 +84,7 @@ class March:
         self._solver: Any = None
         self._dense: Any = None
         self._steps = 0
+        self._size_at_frame = 0.0
         self._stretch = pace.horizon - pace.begin  # The time that a method is chosen for.
         self._runaway: Cause | None = None
         self.iteration_is_slow = False
@@ -202,7 +203,7 @@ class March:
         self._first_size = float(self.peaks[-1])
         self._size_at_frame = max(self._first_size, self._largest(state.y))
         step = pace.longest if pace.fixed else state.step
-        options = {
+        options: dict[str, Any] = {
             "rtol": max(pace.tolerance / 100, 1e-13),
             "atol": self._tolerances(state.y),
             "max_step": pace.longest,

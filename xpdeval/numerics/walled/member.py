@@ -82,7 +82,7 @@ class Member:
             note = (
                 f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
             )
-            self.outcome = Outcome("unresolved", math.nextafter(scheme.begin, math.inf), note)
+            self.outcome = Outcome.after(scheme.begin, "unresolved", note)
 
     def _data_error(self, start: Fields, perturbed: Fields | None) -> float:
         scheme, errors = self.scheme, [0.0]
@@ -149,7 +149,9 @@ class Member:
             if stopped.cause == "budget":
                 return self._attempt(*tries[-2], times, drive, outputs)
             # The frames that the fine mesh reached stay. The coarsest is cheap, and may go further.
-            rest = [{name: v[attempt.reached :] for name, v in o.items()} for o in outputs]
+            rest: list[Fields] = [
+                {name: v[attempt.reached :] for name, v in o.items()} for o in outputs
+            ]
             coarse = self._attempt(mark.plan, tries[1][1], times[attempt.reached :], drive, rest)
             note = f"on a finer mesh the solution breaks down at t = {stopped.time:.4g}"
             doubt = attempt.doubt or Outcome("unresolved", stopped.time, note)

@@ -54,10 +54,7 @@ class Rates:
             self.fronts.append((front, unassembled([(1.0, factors)], float)))
         self.slopes = problem.slopes_of(self.expanded) if self.fronts else problem.slopes
         self.split = {name: self._split(name, rate) for name, rate in self.expanded.items()}
-        self.masses = {
-            name: sum(c * self.operator(term.factors[0][0], name) for term, c in mass.terms)
-            for name, mass in problem.masses.items()
-        }
+        self.masses = {name: self._matrix(name, mass) for name, mass in problem.masses.items()}
         #: What Jacobians on this mesh have in common.
         self.kept: dict[object, Any] = {}
         self._derivatives: dict[tuple[str, Leaf], Apply] = {}
@@ -88,6 +85,9 @@ class Rates:
                 apply = self.layout.derivatives([(1.0, leaf)], *fields)
             self._derivatives[name, leaf] = apply
         return apply
+
+    def _matrix(self, name: str, linear: Sum) -> Any:
+        return sum(c * self.operator(jet, name) for term, c in linear.terms for jet in term.jets)
 
     def _split(self, name: str, rate: Sum) -> tuple[dict[str, Apply], Sum]:
         """One operator per variable for the linear terms that take derivatives, and the rest."""
