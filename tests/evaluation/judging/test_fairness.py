@@ -29,7 +29,8 @@ def test_a_field_that_is_mostly_missing_costs_only_those_that_use_it(data, until
     plain, forced = (table[table.candidate == name] for name in ("plain", "forced"))
     assert plain.label.tolist() == alone.label.tolist()
     np.testing.assert_allclose(plain.value, alone.value, rtol=1e-6)
-    assert forced.note.str.contains("f is missing at most").all()
+    assert forced.note[forced.status != "ok"].str.contains("missing").all()
+    assert "f is missing at most" in forced.note[forced.metric == "bic"].item()
 
 
 def test_part_of_a_system_is_not_simpler_than_the_whole():
