@@ -3,7 +3,9 @@ import pickle
 import numpy as np
 import pytest
 import sympy
+import xarray as xr
 
+import xpdeval as xe
 from tests.numerics.manufactured import PI, engine_for, errors, line, sampled, walls
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.solver import Solver
@@ -52,6 +54,15 @@ def test_one_sided_derivatives_in_space(kind, side, order):
 def test_riesz_in_a_box():
     axes, bc = [line(0, PI, 25), line(0, PI, 24, "y", "cells")], {"x": "dirichlet", "y": "neumann"}
     assert errors("u_t = riesz(u, 1.2)", "exp(-2**0.6*t)*sin(x)*cos(y)", axes, bc)[0] < 1e-5
+
+
+def test_simulate_warns_that_a_start_was_taken_for_an_impulse():
+    x = np.linspace(0, np.pi, 17)
+    start, solver = xr.DataArray(np.sin(x), {"x": x}), xe.Solver(rtol=1e-2)
+    with pytest.warns(RuntimeWarning, match="fractional integral"):
+        xe.simulate(
+            "riemann_liouville(u, 0.5) = u_xx", start, [0, 1], bc="dirichlet", solver=solver
+        )
 
 
 def test_riemann_liouville_starts_with_an_impulse():

@@ -148,6 +148,15 @@ def test_an_unstable_fixed_step_is_not_charged_to_the_equation():
     assert "adaptive step" in outcome.note
 
 
+def test_fixed_steps_are_the_same_whether_or_not_each_is_a_frame():
+    """Modes are added on the way, in the middle of a burst of steps."""
+    times, solver = np.linspace(0, 2, 201), Solver("etd1", dt=0.01)
+    every, some = (started(BURGERS, SINE, solver=solver, companion=False) for _ in range(2))
+    dense, sparse = every.advance(times).values["u"], some.advance(times[::20]).values["u"]
+    np.testing.assert_allclose(dense[:, ::20], sparse, atol=1e-7)
+    assert every.evaluations == pytest.approx(some.evaluations, abs=3)
+
+
 def test_too_few_fixed_modes_are_unresolved():
     values, (outcome,) = ran("u_t = -u*u_x + 0.02*u_xx", SINE, solver=Solver(modes=16))
     assert outcome.status == "unresolved"

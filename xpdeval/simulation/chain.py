@@ -49,7 +49,7 @@ def chained_arrays(
     parts: dict[str, dict[Any, Any]] = {output: {} for output in outputs}
     origin = (0,) * len(space)
     for block in np.ndindex(*map(len, ensemble)):
-        chain |= _weights((weight, *block), len(lengths))
+        chain |= _weights(weight, block, len(lengths))
         before, step = first(block), partial(advance, members=_members(ensemble, block))
         for index, frames in enumerate(stretches(lengths)):
             at = (*block, index)
@@ -73,17 +73,15 @@ def chained_arrays(
     return arrays
 
 
-def _weights(prefix: tuple[Any, ...], count: int) -> dict[Any, Any]:
+def _weights(name: str, block: Index, count: int) -> dict[Any, Any]:
     """Empty tasks, with far more behind each than behind the next.
 
     Dask turns first to the result with the most work behind it. Without these that is the last
     stretch of frames, and all the others are held in memory until the chain has got there.
     """
-    count += _SPARE_WEIGHTS
-    return {
-        (*prefix, index): (len, [(*prefix, later) for later in range(index + 1, count)[:2]])
-        for index in range(count)
-    }
+    keys: list[tuple[Any, ...]] = [(name, *block, index) for index in range(count)]
+    keys += [(f"spare-{name}", index) for index in range(_SPARE_WEIGHTS)]
+    return {key: (len, keys[index + 1 : index + 3]) for index, key in enumerate(keys)}
 
 
 def _state(link: tuple[Any, Mapping[str, np.ndarray]]) -> Any:

@@ -52,17 +52,20 @@ def start_run(
     the data around `t0` for given fields and for walls that follow the data.
 
     Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
-    if they blow up there and `unresolved` if they do not.
+    if they blow up there and `unresolved` if they do not. Those with a front that borders on
+    zero have an engine of their own.
     """
     run = _Run(equation, grid, boundary, solver, start, t0, horizon, companion_start, drive)
     _check_start(run)
-    reasons, groups = _ill_posed_reasons(run), dict[tuple[tuple[str, ...], bool], list[int]]()
-    for member, densities in enumerate(_fronts(run)):
-        groups.setdefault((densities, not densities and bool(reasons[member])), []).append(member)
-    members, engines = [np.array(group) for group in groups.values()], []
-    for (densities, _), chosen in zip(groups, members, strict=True):
+    fronts, reasons = _fronts(run), _ill_posed_reasons(run)
+    # Members go together if they have the same fronts, or else if they are alike in posedness.
+    alike: dict[tuple[str, ...] | bool, list[int]] = {}
+    for member in range(run.count):
+        alike.setdefault(fronts[member] or bool(reasons[member]), []).append(member)
+    members, engines = [np.array(group) for group in alike.values()], []
+    for chosen in members:
         part = run.of(chosen) if len(members) > 1 else run
-        if densities:
+        if densities := fronts[chosen[0]]:
             engines.append(_front_engine(part, companion, densities))
         else:
             engines.append(_engine(part, companion, [why for m in chosen if (why := reasons[m])]))

@@ -41,10 +41,10 @@ class Mesh:
         lines = self._basis.coordinates(shape)
         self._grid = Grid(tuple(Axis(dim, line.ravel(), True) for dim, line in lines.items()))
         self._coordinates: dict[Any, Any] = {Coordinate(dim): line for dim, line in lines.items()}
-        self._neighbours = {
-            axis.name: (position, axis.step, *(np.roll(np.arange(axis.size), n) for n in (-1, 1)))
-            for axis, position in zip(self._grid.axes, self._grid.array_axes, strict=True)
-        }
+        self._neighbours: dict[str, tuple[int, float, np.ndarray, np.ndarray]] = {}
+        for axis, position in zip(self._grid.axes, self._grid.array_axes, strict=True):
+            ahead, behind = (np.roll(np.arange(axis.size), shift) for shift in (-1, 1))
+            self._neighbours[axis.name] = position, axis.step, ahead, behind
         sums = (s for form in self._forms for s in (form.remainder, *form.diffusivities.values()))
         self._jets = frozenset().union(*(s.jets for s in sums))
         self._zigzag = 1.0 - 2 * (np.indices(shape).sum(axis=0) % 2)

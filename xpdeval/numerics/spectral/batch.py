@@ -32,7 +32,9 @@ _COMPANION_GAIN = 3.0
 # A companion's own error limits the step only so far as to keep it stable.
 _COMPANION_SLACK = 30.0
 _HELD_COEFFICIENTS = 2**19
-_BURST, _SMALL = 24, 1000
+# Up to so many coefficients, fixed steps are taken so many at a time between checks.
+_SMALL, _BURST = 1000, 24
+# The most that the tolerances are eased by on a fine grid, and to towards a blow-up.
 _RESERVE = 100.0
 _LOOSEST_CLIMB = 1e-5
 
