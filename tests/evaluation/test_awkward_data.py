@@ -151,6 +151,12 @@ def test_train_takes_dates_as_sel_does(heat, stop):
     assert curve.t[curve.status != "ok"].tolist() == data.sel(train).indexes["t"].tolist()
 
 
+def test_what_a_solver_assumed_is_noted_even_if_all_went_well(heat):
+    row = heat[:6, ::4].pdeval.nmse("riemann_liouville(u, 0.5) = 0.1*u_xx").iloc[0]
+    assert row.status == "ok"
+    assert "initial value of the fractional integral" in row.note
+
+
 def test_a_series_names_its_candidates():
     table = xe.evaluate(pd.Series({"a": HEAT, "b": SLOW}), metrics="n_terms")
     assert table.candidate.tolist() == ["a", "b"]

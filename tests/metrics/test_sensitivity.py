@@ -132,6 +132,14 @@ def test_a_member_with_no_start_is_left_out_of_the_weights():
     assert together.value == pytest.approx(alone.value)
 
 
+def test_a_field_that_stands_still_has_no_weights():
+    data = xr.Dataset({"u": np.exp(-0.1 * T) * np.sin(X), "v": 0 * T + np.cos(X)})
+    truth = "u_t = 0.1*u_xx; v_t = 0"
+    table = labelled(data).pdeval.coef_sensitivity("u_t = 0.2*u_xx; v_t = 0", truth=truth)
+    assert table.status.tolist() == ["ok", "undefined", "ok"]
+    assert table.value[0] == pytest.approx(0.1**2)
+
+
 def test_a_singular_term_costs_only_its_own_candidate():
     candidates = {
         "fine": "u_t = 1.1*u_xx",

@@ -31,6 +31,8 @@ def point_count(pair: Pair) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Squares(PointSums):
+    reads = ()
+
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         if pair.kept:
             squared, energy = (pair.dot(part, part) for part in (pair.error, pair.reference))
@@ -41,8 +43,11 @@ class _Squares(PointSums):
 
 @dataclass(frozen=True)
 class _Magnitudes(PointSums):
+    reads = ("absolute",)
+
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"absolute": pair.total(pair.absolute_error), "count": point_count(pair)}
+        absolute = pair.total(np.abs(pair.error)) if pair.kept else pair.frames["absolute"]
+        return {"absolute": absolute, "count": point_count(pair)}
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class _Largest(PointSums):
     largest = frozenset({"largest"})
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        largest = pair.absolute_error.max(axis=pair.summed_axes)
+        largest = np.abs(pair.error).max(axis=pair.summed_axes)
         return {"largest": largest, "count": point_count(pair)}
 
 

@@ -163,28 +163,20 @@ class _Moments(PointSums):
     """`offsets` are taken off first, where a mean is so large that it would swamp the variance."""
 
     offsets: tuple[tuple[str, complex], ...]
+    reads = ("energy", "total")
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        predicted, reference = pair.prediction, pair.reference
-        if offset := dict(self.offsets).get(pair.variable):
-            shift = offset if pair.valid is None else offset * pair.valid
-            predicted, reference = predicted - shift, reference - shift
-        own = pair.dot(predicted, predicted)
-        # Sums that every run keeps give the rest, unless one field's size would swamp the other's.
-        energy = pair.frame_energy
+        offset = dict(self.offsets).get(pair.variable, 0.0)
+        own, energy = pair.frames["energy"], pair.frame_energy
+        # The error gives the cross sum, unless one field's size would swamp the other's.
         if offset or pair.kept or (np.maximum(own, energy) > 1e4 * np.minimum(own, energy)).any():
-            total, square = pair.total(reference), pair.dot(reference, reference)
-            cross = pair.dot(predicted, reference)
+            shift = offset if pair.valid is None else offset * pair.valid
+            p, r = pair.prediction - shift, pair.reference - shift
+            sums = pair.total(p), pair.total(r), pair.dot(p, p), pair.dot(r, r), pair.dot(p, r)
         else:
-            total, square, cross = pair.frame_total, energy, (own + energy - pair.frame_error) / 2
-        return {
-            "p": pair.total(predicted),
-            "pp": own,
-            "pr": cross,
-            "r": total,
-            "rr": square,
-            "count": point_count(pair),
-        }
+            cross = (own + energy - pair.frame_error) / 2
+            sums = pair.frames["total"], pair.frame_total, own, energy, cross
+        return dict(zip(("p", "r", "pp", "rr", "pr"), sums, strict=True), count=point_count(pair))
 
 
 class Moments(Compared):

@@ -89,12 +89,10 @@ class _ModeErrors(Comparison):
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         weights = _mode_weights(pair.grid, self.k_max, self.band, not np.iscomplexobj(pair.error))
-        used = np.flatnonzero(weights)
+        used = slice(np.flatnonzero(weights).max(initial=0) + 1)
         modes = transform(pair.error, pair.grid).reshape(*pair.error.shape[:2], -1)[..., used]
-        return {
-            "squared": np.abs(modes) ** 2 @ weights.flat[used],
-            "frames": pair.frame_count / pair.grid.size,
-        }
+        squared = np.vecdot(modes, modes * weights.flat[used]).real
+        return {"squared": squared, "frames": pair.frame_count / pair.grid.size}
 
 
 class ModeErrors(Compared):

@@ -97,6 +97,8 @@ class _Terms:
         errors = _errors(case)
         scope = {law.variable for law in case.true_laws}
         found = {c: s for c, s in sensitivities(case.study).items() if c.variable in scope}
+        if not found:
+            raise Undefined("neither the truth nor any candidate has a term for this field")
         # One candidate's singular term must not cost the others their rows.
         frames = max(sensitivity.frames for sensitivity in found.values())
         lost = {c: s.note for c, s in found.items() if s.frames < max(frames / 2, 2)}

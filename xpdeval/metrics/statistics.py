@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.metrics.frame_sums import frame_dot, frame_sum, frame_sums
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Grid
@@ -73,21 +74,16 @@ class Pair:
     variable: str
     kept: tuple[str, ...] = ()
     of_reference: dict[Hashable, Any] = field(default_factory=dict)
+    #: The `frame_sums` of the prediction that are taken at once, besides the squared error.
+    wanted: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        #: The squared error of each frame.
-        self.frame_error: np.ndarray = frame_dot(self.error, self.error).real
+        self.frames = frame_sums(("squared", *self.wanted), self.prediction, self.reference)
+        self.frame_error: np.ndarray = self.frames["squared"]
 
     @cached_property
     def error(self) -> np.ndarray:
         return self.prediction - self.reference
-
-    @cached_property
-    def absolute_error(self) -> np.ndarray:
-        """It takes over the memory of `error`, which is in cache, so hold no reference to that."""
-        error = self.error
-        del self.error
-        return np.abs(error, out=None if error.dtype.kind == "c" else error)
 
     @property
     def frame_count(self) -> np.ndarray:
@@ -150,19 +146,6 @@ class Pair:
         return (self.total(left.conj() * right) if self.kept else frame_dot(left, right)).real
 
 
-def frame_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.vecdot(left.reshape(*left.shape[:2], -1), right.reshape(*right.shape[:2], -1))
-
-
-def frame_sum(values: np.ndarray) -> np.ndarray:
-    flat = values.reshape(*values.shape[:2], -1)
-    # BLAS adds about three times faster than `sum`.
-    return flat @ _ones(flat.shape[-1])
-
-
-_ones = lru_cache(maxsize=4)(np.ones)
-
-
 class Comparison:
     """Sums over a prediction and its reference. Subclass it as a frozen dataclass.
 
@@ -180,6 +163,8 @@ class Comparison:
     dims: ClassVar[tuple[str, ...]] = ("bin",)
     #: The sums that are maxima.
     largest: ClassVar[frozenset[str]] = frozenset()
+    #: The names that it reads in `Pair.frames`; None if it works on the points themselves.
+    reads: ClassVar[tuple[str, ...] | None] = None
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         """Arrays of shape (member, frame, *dims), by name."""
@@ -190,7 +175,8 @@ class Comparison:
 class Track(Comparison):
     """The error frame by frame, which every run keeps: its statuses and horizon come from it."""
 
-    per_frame: ClassVar[bool] = True
+    per_frame = True
+    reads = ()
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         return {

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.statistics import TRACK, Block, Comparison, Pair, frame_dot
+from xpdeval.metrics.frame_sums import Tile, frame_sums
+from xpdeval.metrics.statistics import TRACK, Block, Comparison, Pair
 from xpdeval.metrics.stream.ledger import Entry, Page, View
 from xpdeval.metrics.stream.plan import Plan
-
-Tile = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,7 @@ class Comparer:
         self.shape = (len(some), len(block.times))
         self._tiles = plan.tiles(*self.shape)
         self._references: dict[tuple[str, int], _Reference] = {}
+        self._wanted = tuple({name for c in plan.comparisons for name in c.reads or ()})
         self._all_scored = bool(block.scored.all())
 
     def compare(
@@ -59,7 +59,8 @@ class Comparer:
                 continue
             second = self._pair(variable, tile, companion[tile], reference)
             second = self._enter(page, "companion", tile, second, comparisons)
-            twin = replace(second, reference=pair.prediction, of_reference={})
+            wanted = self._wanted if floor else ()
+            twin = replace(second, reference=pair.prediction, of_reference={}, wanted=wanted)
             page.add(Entry("floor", variable, SEPARATION), tile, {"squared": twin.frame_error})
             if floor:
                 self._enter(page, "floor", tile, self._with_noise(twin, tile), floored)
@@ -94,9 +95,9 @@ class Comparer:
         own = self._block.window.values[variable][:, self._block.own]
         values = own[tile]
         with np.errstate(over="ignore", invalid="ignore"):
-            energy = frame_dot(values, values).real
-        if self._all_scored and np.isfinite(energy).all():
-            return _Reference(values, None, {"energy": energy})
+            sums = frame_sums(("energy", "total"), values) if self._all_scored else {}
+        if sums and np.isfinite(sums["energy"]).all():
+            return _Reference(values, None, {**sums})
         scored = np.broadcast_to(self._block.scored, own.shape)[tile]
         valid = np.isfinite(values) & scored
         missing = int(np.count_nonzero(scored) - np.count_nonzero(valid))
@@ -114,6 +115,7 @@ class Comparer:
             variable,
             self._plan.kept,
             reference.shared,
+            self._wanted,
         )
 
     def _noisy(self, variable: str, tile: Tile, reference: _Reference) -> Pair:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from xpdeval.metrics.frame_sums import Tile
 from xpdeval.metrics.statistics import Comparison
 from xpdeval.metrics.stream.plan import Plan
 
@@ -35,7 +36,7 @@ class Page:
         self.sums: Sums = {}
         self._plan, self._members, self._frames = plan, members, frames
 
-    def add(self, entry: Entry, tile: tuple[slice, slice], sums: Mapping[str, np.ndarray]) -> None:
+    def add(self, entry: Entry, tile: Tile, sums: Mapping[str, np.ndarray]) -> None:
         page = self.sums.setdefault(entry, {})
         keeps_time = self._plan.keeps_time(entry.comparison)
         for name, values in sums.items():

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.equation import Equation
+from xpdeval.metrics.frame_sums import CACHED_POINTS, Tile, tiles
 from xpdeval.metrics.statistics import Comparison, Statistic
 from xpdeval.metrics.training import Training
 from xpdeval.numerics.conditions import Boundary
@@ -18,7 +19,7 @@ from xpdeval.numerics.texture import Texture
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
-_TILE_POINTS = 2**18
+_SUMMED_POINTS = 2**19
 _NOISE_POINTS = 2**16
 
 
@@ -65,15 +66,14 @@ class Plan:
         frames = _BLOCK_POINTS // (members * self.grid.size)
         return max(frames, 8 if frames else 2)
 
-    def tiles(self, members: int, frames: int) -> list[tuple[slice, slice]]:
-        """Pieces of a block that stay in cache while every sum is taken."""
-        across = max(1, min(frames, _TILE_POINTS // self.grid.size))
-        down = max(1, _TILE_POINTS // (across * self.grid.size))
-        return [
-            (slice(member, member + down), slice(frame, frame + across))
-            for member in range(0, members, down)
-            for frame in range(0, frames, across)
-        ]
+    def tiles(self, members: int, frames: int) -> tuple[Tile, ...]:
+        """Pieces of a block that stay in cache while every comparison is made.
+
+        `frame_sums` keeps to the cache by itself, so where it does all the work they are larger.
+        """
+        by_frames = not self.kept and all(c.reads is not None for c in self.comparisons)
+        points = _SUMMED_POINTS if by_frames else CACHED_POINTS
+        return tiles((members, frames, self.grid.size), points)
 
     @cached_property
     def kept(self) -> tuple[str, ...]:

@@ -41,13 +41,15 @@ class Run:
         outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
         if all(outcome.note == NO_START for outcome in outcomes):
             failure = NO_START
+        notes = [piece.note for piece in pieces if piece.note][:1]
+        notes += [outcome.note for outcome in outcomes if outcome.status == "ok"]
         return cls(
             variables,
             {} if failure else stacked([piece.sums for piece in pieces]),
             outcomes,
             max(piece.evaluations for piece in pieces),
             {} if failure else _kept_frames(variables, pieces),
-            next((piece.note for piece in pieces if piece.note), ""),
+            "; ".join(dict.fromkeys(filter(None, notes))),
             failure,
         )
 
