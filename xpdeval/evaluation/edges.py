@@ -21,7 +21,7 @@ def apply_edge_status(rows: Rows, study: Study) -> None:
         rows.overrule(rows.status == "ok", "unresolved", gap)
         rows.add_note(gap)
     elif len(study.field.times) > 2 and not study.probe.time_resolved:
-        rows.add_note("the edges change too much between frames to drive the walls closely")
+        rows.add_note("the edges change too much between frames to drive the walls")
 
 
 def contradicted_wall(study: Study) -> str:

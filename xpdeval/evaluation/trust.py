@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from xpdeval.evaluation.rows import Rows
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
+from xpdeval.metrics.stream.comparing import SEPARATION
+from xpdeval.metrics.stream.ledger import Entry
 from xpdeval.metrics.stream.run import Run
 
 
@@ -35,8 +39,33 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
         )
         rows.overrule(trouble == Trouble.UNSOLVED, "unresolved", why, math.nan)
         rows.overrule(trouble == Trouble.DIVERGED, "diverged", why, worst)
+    if case.study.boundary.from_data and case.equation is not None:
+        _blame_walls(rows, run, case)
     if case.study.paper and case.usage.pointwise and run.parted.any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
+
+
+def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
+    """The companion feels only a part of the error of walls that coarse frames drive."""
+    study, cells = case.study, case.study.cells
+
+    def total(variances: Mapping[str, float]) -> np.ndarray:
+        return sum(run.track("count", [name]) * variances[name] for name in case.variables)
+
+    walls = total({name: wall_variance(study, name) for name in case.variables})
+    if not walls.any():
+        return
+    noise, variation = (
+        total({n: s**2 for n, s in d.items()}) for d in (study.noise, study.probe.std)
+    )
+    gaps = (run.sums.get(Entry("floor", name, SEPARATION)) for name in case.variables)
+    apart = sum((gap["squared"] for gap in gaps if gap), np.zeros_like(walls))
+    sums = walls, apart, run.track("squared", case.variables) - noise, variation
+    share, drowned = blamed_on_walls(*(np.asarray(cells.spread(cells.reduce(s))) for s in sums))
+    with np.errstate(invalid="ignore"):
+        moved = share * np.abs(rows.value - rows.expected)
+    rows.uncertainty = np.where(moved > rows.uncertainty, moved, rows.uncertainty)
+    rows.overrule(drowned & (rows.status == "ok"), "unresolved", TOO_COARSE)
 
 
 def _by_cell(run: Run, case: Case) -> tuple[Any, Any]:

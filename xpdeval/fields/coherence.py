@@ -41,9 +41,12 @@ def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
         if signal(detail).sum() > max(0.05 * signal(pairs).sum(), noise_energy.sum()):
             pairs = detail
     energy = signal(pairs)
-    visible = (energy > np.maximum(0.25 * noise_energy, 1e-20 * energy.max())).all(axis=0)
+    faintest = np.clip(8 * np.sqrt(2 / count.ravel()), 0.15, 0.25)
+    visible = (energy > np.maximum(faintest * noise_energy, 1e-20 * energy.max())).all(axis=0)
     if not visible.any():
         return None
+    # Noise differs from image to image, so a faint signal's energy may read far too low.
+    energy = np.maximum(energy, (energy + noise_energy) / 3)
     before, after = pairs[:, visible] / np.sqrt(energy[:, visible])[(..., *(None,) * len(space))]
     axes = tuple(range(1, before.ndim))
     if np.median(np.abs((before.conj() * after).sum(axes))) > _RELATED:
@@ -52,7 +55,7 @@ def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
     cross = (np.fft.fftn(before, axes=axes).conj() * np.fft.fftn(after, axes=axes)).mean(axis=0)
     by_shift = np.abs(np.fft.ifftn(cross))
     power = (np.abs(np.fft.fftn(before, axes=axes)) ** 2).mean(axis=0)
-    chance = math.sqrt((power**2).sum() / len(before)) / power.sum()
+    chance = math.sqrt((power**2).sum() / len(before)) / power.size
     return bool(by_shift.max() > min(0.8, max(0.15, 5 * chance)))
 
 

@@ -49,6 +49,11 @@ def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -
     return np.moveaxis(np.einsum("...ij,ij->...i", windows, weights), -1, axis)
 
 
+def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.ndarray:
+    """As `differenced`, for (run, frame, ...) values at (run, frame) times."""
+    return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
+
+
 def thinned(values: np.ndarray, keep: Sequence[int], limit: int = _VALUES_FILTERED) -> np.ndarray:
     """About `limit` of the values, with the axes in `keep` left whole."""
     while values.size > 1.5 * limit:
@@ -75,12 +80,10 @@ def _ladders(
     runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]
 ) -> Iterator[list[_Bound]]:
     """Bounds of rising order: along each space axis, along time, and along time and space."""
-
     some_runs = slice(None, None, 2 if len(runs) > 4 else 1)
 
     def in_time(values: np.ndarray, order: int) -> np.ndarray:
-        pairs = zip(values, times[some_runs], strict=True)
-        return np.stack([differenced(run, 0, order, t) for run, t in pairs])
+        return differenced_in_time(values, order, times[some_runs])
 
     def bounds(outputs: Iterator[np.ndarray]) -> list[_Bound]:
         return [bound for output in outputs if (bound := _bound(output))]

@@ -11,10 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpdeval.fields.coherence import frames_cohere
-from xpdeval.fields.noise import differenced, noise_level, quantisation, thinned
+from xpdeval.fields.noise import (
+    differenced,
+    differenced_in_time,
+    noise_level,
+    quantisation,
+    thinned,
+)
 from xpdeval.fields.seam import Lines, Seam, judge_seam
+from xpdeval.fields.texture import Noise, measure_noise
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.texture import WHITE, Texture
 
 if TYPE_CHECKING:
     from xpdeval.fields.field import Field
@@ -95,18 +103,42 @@ class Probe:
         return {name: math.hypot(abs(self.mean[name]), std) for name, std in self.std.items()}
 
     @cached_property
+    def presence(self) -> dict[str, float]:
+        """The share of each field's values looked at that are not missing."""
+        return {name: v.size / self.runs.values[name].size for name, v in self._present.items()}
+
+    @cached_property
     def missing(self) -> float:
-        """The share of the values looked at that are missing."""
-        present = sum(values.size for values in self._present.values())
-        return 1 - present / sum(values.size for values in self.runs.values.values())
+        return 1 - sum(self.presence.values()) / len(self.presence)
 
     @cached_property
     def noise(self) -> dict[str, float]:
-        """The standard deviation of each field's white noise or, without any, of its rounding."""
-        return {
-            name: noise_level(values, self.runs.times, self._points)
-            for name, values in self.runs.values.items()
-        }
+        """The standard deviation of each field's noise or, without any, of its rounding."""
+        return {name: noise.level for name, noise in self._noises.items()}
+
+    @cached_property
+    def textures(self) -> dict[str, Texture]:
+        """How each field's noise is correlated, and how its size follows the field."""
+        return {n: self._noises[n].texture if level else WHITE for n, level in self.noise.items()}
+
+    @cached_property
+    def noise_caveat(self) -> str:
+        """What a reader of the floors must know of noise that is not white and steady."""
+        for name in self._varying:
+            noise = self._noises[name] if self.noise[name] else Noise(0.0)
+            if noise.hidden:
+                return (
+                    f"{name} holds what may be smoothed noise, of a size that cannot be measured: "
+                    "floors leave it out, so a misfit may not be the equation's"
+                )
+            if noise.texture.correlated:
+                return (
+                    f"detail of size {noise.level:.2g} in {name}, {noise.texture}, is taken for "
+                    "noise, which makes floors rough"
+                )
+            if noise.drifts:
+                return f"the noise in {name} changes with time, and floors take its mean size"
+        return ""
 
     @cached_property
     def stepped(self) -> set[str]:
@@ -114,7 +146,7 @@ class Probe:
         return {
             name
             for name, values in self.runs.values.items()
-            if 1.5 * quantisation(values.real) > self.noise[name] > 0
+            if 1.5 * quantisation(values.real) > self._white[name] > 0
         }
 
     @cached_property
@@ -152,7 +184,7 @@ class Probe:
         for attrs in (data.attrs, *(data[name].attrs for name in self.field.variables)):
             if "coherent" in attrs:
                 return bool(attrs["coherent"])
-        found = {frames_cohere(self.runs.values[name], self.noise[name]) for name in self._varying}
+        found = {frames_cohere(self.runs.values[name], self._white[name]) for name in self._varying}
         return True in found or False not in found
 
     @cached_property
@@ -172,11 +204,37 @@ class Probe:
         if times.shape[1] < 3 or not self.coherent:
             return False
         order = min(6, times.shape[1] - 1)
-        for name in self._varying:
-            runs = zip(thinned(self.runs.values[name], [0, 1]), times, strict=True)
-            if not self._smooth(name, np.stack([differenced(v, 0, order, t) for v, t in runs])):
-                return False
-        return True
+        series = {name: thinned(self.runs.values[name], [0, 1]) for name in self._varying}
+        return all(self._smooth(n, differenced_in_time(v, order, times)) for n, v in series.items())
+
+    @cached_property
+    def _white(self) -> dict[str, float]:
+        return {
+            name: noise_level(values, self.runs.times, self._points)
+            for name, values in self.runs.values.items()
+        }
+
+    @cached_property
+    def _noises(self) -> dict[str, Noise]:
+        return {name: self._noise_of(name) for name in self.field.variables}
+
+    def _noise_of(self, name: str) -> Noise:
+        white, spread, runs = self._white[name], self.std[name], self.runs
+        if name in self.stepped or not spread > 1e-13 * self.rms[name]:
+            return Noise(white)
+        samples = [(runs.values[name], runs.times)]
+        if runs.times.shape[1] < min(_RUN_LENGTH, self._n_frames):
+            # Large frames come in runs too short to show a correlation in time.
+            stretch = self.sample.values[name][:1]
+            samples.insert(
+                0, (np.where(np.isinf(stretch), np.nan, stretch), self.sample.times[None])
+            )
+        for values, times in samples:
+            noise = measure_noise(values, times, self._points, white, spread)
+            if noise.texture.correlated or noise.hidden:
+                # Frames of different spots differ as noise does.
+                return noise if self.coherent else Noise(white)
+        return noise
 
     def _smooth(self, name: str, differences: np.ndarray) -> bool:
         energy = np.abs(differences[np.isfinite(differences)]) ** 2

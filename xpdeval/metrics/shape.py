@@ -132,13 +132,14 @@ def _noise_norm(norms: DerivativeNorms) -> float:
     """The squared norm of one frame of the data's noise."""
     study, made = norms.case.study, norms.made
     assert isinstance(made, _DerivativeNorms)
-    variance = float(np.mean([study.noise[name] ** 2 for name in norms.case.variables]))
-    if not variance:
+    names = [name for name in norms.case.variables if study.noise[name]]
+    if not names:
         return 0.0
-    noise = study.plan.unit_noise(
-        np.arange(16 if study.grid.size < 4096 else 1), complex_valued=False
-    )
-    return variance * float(made.squared_norm(noise[None], None, study.grid).mean())
+    frames = np.arange(16 if study.grid.size < 4096 else 1)
+    white = study.plan.unit_noise(frames, complex_valued=False)
+    noises = np.stack([study.noise[n] * study.probe.textures[n].blurred(white) for n in names])
+    total = made.squared_norm(noises, None, study.grid).mean(axis=1).sum()
+    return float(total) / len(norms.case.variables)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""Removing white noise of known size from frames, mode by mode.
+"""Removing noise of known size from frames, mode by mode.
 
-A frame is expanded in orthonormal modes of rising wavenumber, in which the noise stays white:
+A frame is expanded in orthonormal modes of rising wavenumber, in which the noise is independent:
 Fourier modes on a periodic axis, and a few polynomials followed by cosines between walls, so that
 no condition at the walls is assumed. Modes well above the noise pass unchanged.
 """
@@ -16,6 +16,7 @@ import numpy as np
 from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.stencils import apply_along
+from xpdeval.numerics.texture import WHITE, Texture
 
 #: The last mode to keep along each axis, or None for all.
 Band = tuple[int | None, ...]
@@ -28,6 +29,8 @@ _MOST_WALL_MODES = 512
 _NEIGHBOURHOOD = {1: 7, 2: 5, 3: 3}
 # The power, over the noise's, at which a single mode counts as signal whatever its neighbours.
 _LONE_PEAK = 16.0
+# A mode's or a frame's noise is not known to less than this share of the mean variance.
+_QUIETEST = 0.03
 # The median of |z| for a standard normal z.
 _MEDIAN_OF_NORMAL = 0.6745
 
@@ -40,17 +43,25 @@ class Denoised:
     error: np.ndarray
 
 
-def denoise(values: np.ndarray, grid: Grid, noise: float, *, seed: int = 0) -> Denoised:
+def denoise(
+    values: np.ndarray, grid: Grid, noise: float, *, texture: Texture = WHITE, seed: int = 0
+) -> Denoised:
     """Denoise each frame of (..., *space) on its own. There must be no NaN."""
     from scipy.ndimage import maximum_filter, uniform_filter
 
     if noise <= 0:
         return Denoised(values, np.zeros_like(values))
-    draw = white_noise(grid.shape, values.dtype, np.random.default_rng(seed)) * noise
+    sizes = noise * texture.size(values)
+    draw = sizes * texture.blurred(
+        white_noise(grid.shape, values.dtype, np.random.default_rng(seed))
+    )
     if grid.size < FEWEST_POINTS:
         return Denoised(values, np.broadcast_to(draw, values.shape).copy())
     modes = _to_modes(values, grid)
-    power = np.minimum(abs(modes / noise) ** 2, 1e8)
+    variance = np.mean(sizes**2, grid.array_axes, keepdims=True) if texture.levels else noise**2
+    variance = np.maximum(variance, _QUIETEST * noise**2)
+    colour = np.maximum(texture.power([_phases(axis) for axis in grid.axes]), _QUIETEST)
+    power = np.minimum(abs(modes) ** 2 / (variance * colour), 1e8)
     leading, width = values.ndim - len(grid.axes), _NEIGHBOURHOOD[len(grid.axes)]
     widths = [min(width, count) for count in modes.shape[leading:]]
     size = [1] * leading + widths
@@ -67,7 +78,7 @@ def denoise(values: np.ndarray, grid: Grid, noise: float, *, seed: int = 0) -> D
     if modes.shape != values.shape:
         rest = values - _from_modes(modes, grid, values.dtype)
         spare = grid.size - math.prod(modes.shape[leading:])
-        level = (abs(rest / noise) ** 2).sum(axis=grid.array_axes, keepdims=True) / spare
+        level = (abs(rest) ** 2).sum(axis=grid.array_axes, keepdims=True) / spare / variance
         holds_signal = level > 1.2 + 5 * math.sqrt(2 / spare)
         smooth, error = smooth + holds_signal * rest, np.where(holds_signal, draw, error)
     return Denoised(smooth, error)
@@ -88,14 +99,15 @@ def rough_noise(lines: np.ndarray, order: int) -> float:
     return float(np.median(sizes)) / gain if sizes.size else 0.0
 
 
-def signal_band(values: np.ndarray, grid: Grid, noise: float) -> Band:
+def signal_band(values: np.ndarray, grid: Grid, noise: float, texture: Texture = WHITE) -> Band:
     """Along each axis, the last mode in which sample frames hold signal; None if they all do."""
     band: list[int | None] = []
-    for axis, position in zip(grid.axes, grid.array_axes, strict=True):
+    for index, (axis, position) in enumerate(zip(grid.axes, grid.array_axes, strict=True)):
+        colour = Texture(space=texture.space[index : index + 1]).power([_phases(axis)])
         modes = np.moveaxis(_forward(values, axis, position), position, 0)
         power = (abs(modes) ** 2).reshape(len(modes), -1).mean(axis=1)
         # Keep a mode while it adds more signal than half its noise.
-        gained = np.bincount(_ranks(axis), power - 1.5 * noise**2)
+        gained = np.bincount(_ranks(axis), power - 1.5 * noise**2 * np.maximum(colour, _QUIETEST))
         last = int(np.argmax(np.cumsum(gained[::-1])[::-1] <= 0)) - 1
         band.append(max(last + 1, 4) if 0 <= last < len(gained) - 2 else None)
     return tuple(band)
@@ -126,6 +138,11 @@ def _ranks(axis: Axis) -> np.ndarray:
     if axis.fourier:
         return np.minimum(np.arange(axis.size), axis.size - np.arange(axis.size))
     return np.arange(min(axis.size, _MOST_WALL_MODES))
+
+
+def _phases(axis: Axis) -> np.ndarray:
+    """Each mode's radians per point."""
+    return _ranks(axis) * (2 if axis.fourier else 1) * np.pi / axis.size
 
 
 @lru_cache(maxsize=8)

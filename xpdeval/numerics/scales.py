@@ -8,25 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.numerics.texture import WHITE, Texture
+
 _MOST_VALUES = 2**15
 _FARTHEST_GUESS = 6.0
 
 
-def variation_scale(samples: Sequence[np.ndarray], axis: int, noise: float) -> float:
+def variation_scale(
+    samples: Sequence[np.ndarray], axis: int, noise: float, texture: Texture = WHITE
+) -> float:
     """The lag at which second differences along `axis` grow as large as first differences.
 
     Their ratio is the mean of 4 sin^2(k lag / 2) over the spectrum of the gradient, so a wave gives
     about 1/k and a front about its width. Unlike a transform it needs no period and no complete
     data. Lags at which the change is smaller than the noise are passed over. A field that does not
-    vary gives infinity.
+    vary gives infinity. Samples are (member, frame, *space).
     """
     lines = [_some_lines(sample, axis) for sample in samples]
     longest = (max(len(line) for line in lines) - 1) // 2
     farthest = math.inf
     for lag in np.unique(np.rint(np.geomspace(1, max(longest, 1), 24)).astype(int)):
         firsts = [line[lag:] - line[:-lag] for line in lines if len(line) > 2 * lag]
-        first = _mean_square(firsts) - 2 * noise**2
-        second = _mean_square([step[lag:] - step[:-lag] for step in firsts]) - 6 * noise**2
+        near, far = texture.correlation(axis - 1).take([lag, 2 * lag], mode="clip")
+        first = mean_square(*firsts) - 2 * (1 - near) * noise**2
+        second = mean_square(*(step[lag:] - step[:-lag] for step in firsts))
+        second -= (6 - 8 * near + 2 * far) * noise**2
         # Missing values may leave no three points this far apart.
         if first > 0 and not math.isnan(second):
             ratio = max(second / first, 0.0) if first > 2 * noise**2 else 0.0
@@ -46,7 +52,8 @@ def _some_lines(sample: np.ndarray, axis: int) -> np.ndarray:
     return np.ascontiguousarray(moved[index])
 
 
-def _mean_square(arrays: Sequence[np.ndarray]) -> float:
+def mean_square(*arrays: np.ndarray) -> float:
+    """Of the values that are not missing; NaN if there are none."""
     total, count = 0.0, 0
     for array in arrays:
         present = array if np.isfinite(array.sum()) else array[np.isfinite(array)]

@@ -17,6 +17,7 @@ from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.system import rate_name
+from xpdeval.numerics.texture import WHITE, Texture
 
 if TYPE_CHECKING:
     from xpdeval.equation.equation import Equation
@@ -53,6 +54,7 @@ def start_from_data(
     *,
     seed: int = 0,
     boundary: Boundary | None = None,
+    textures: Mapping[str, Texture] | None = None,
 ) -> Start:
     """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
 
@@ -66,12 +68,13 @@ def start_from_data(
             name = rate_name(law.variable, order)
             source = name if name in window.values else law.variable
             level, own_seed = noise.get(source, 0.0), seed + 100 * len(parts)
+            texture = (textures or {}).get(source, WHITE)
             if source != name:
-                parts[name] = _rate(window, source, frame, order, grid, level, own_seed)
+                parts[name] = _rate(window, source, frame, order, grid, level, texture, own_seed)
                 notes[f"{name} estimated from the neighbouring frames"] = None
                 continue
             values = window.values[name][:, frame]
-            parts[name] = _clean(values, name, grid, level, own_seed)
+            parts[name] = _clean(values, name, grid, level, texture, own_seed)
             if not np.isfinite(values).all():
                 notes["gaps filled"] = None
             if level > 0:
@@ -128,14 +131,16 @@ def _on_walls(
     return bent
 
 
-def _clean(frames: np.ndarray, name: str, grid: Grid, noise: float, seed: int) -> Denoised:
+def _clean(
+    frames: np.ndarray, name: str, grid: Grid, noise: float, texture: Texture, seed: int
+) -> Denoised:
     present = np.isfinite(frames)
     if not present.any(axis=grid.array_axes).all():
         raise NoStart(
             f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
         )
     filled, doubt = _filled(frames, grid, noise)
-    clean = denoise(filled, grid, noise, seed=seed)
+    clean = denoise(filled, grid, noise, texture=texture, seed=seed)
     values = clean.values
     if noise > 0 and not np.iscomplexobj(frames):
         lowest = _lowest(frames, grid)
@@ -172,17 +177,33 @@ def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, n
 
 
 def _rate(
-    window: Window, name: str, frame: int, order: int, grid: Grid, noise: float, seed: int
+    window: Window,
+    name: str,
+    frame: int,
+    order: int,
+    grid: Grid,
+    noise: float,
+    texture: Texture,
+    seed: int,
 ) -> Denoised:
+    # What is denoised is a blend of frames, whose values say nothing of the noise's size.
+    lags, texture = window.times - window.times[frame], Texture(space=texture.space)
     members = [
-        _member_rate(values, window.times - window.times[frame], name, order, grid, noise, seed)
+        _member_rate(values, lags, name, order, grid, noise, texture, seed)
         for values in window.values[name]
     ]
     return Denoised(np.stack([m.values for m in members]), np.stack([m.error for m in members]))
 
 
 def _member_rate(
-    values: np.ndarray, lags: np.ndarray, name: str, order: int, grid: Grid, noise: float, seed: int
+    values: np.ndarray,
+    lags: np.ndarray,
+    name: str,
+    order: int,
+    grid: Grid,
+    noise: float,
+    texture: Texture,
+    seed: int,
 ) -> Denoised:
     """Differentiate a polynomial in time of the highest degree that stands out of the noise."""
     usable = np.flatnonzero(np.isfinite(values).any(axis=grid.array_axes))
@@ -197,7 +218,7 @@ def _member_rate(
     slopes = np.linalg.inv(triangle)[order] * math.factorial(order) / span**order
     filled, doubt = _filled(values[near], grid, noise)
     parts = [
-        denoise(part, grid, noise, seed=seed + degree)
+        denoise(part, grid, noise, texture=texture, seed=seed + degree)
         for degree, part in enumerate(np.tensordot(basis.T, filled, 1))
     ]
     strong = [(abs(part.values) ** 2).sum() > _SIGNIFICANT * noise**2 for part in parts]

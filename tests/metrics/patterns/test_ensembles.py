@@ -86,6 +86,37 @@ def test_the_generating_law_beats_another_wavelength_and_another_symmetry(made, 
     )
 
 
+def test_the_floor_is_what_frames_of_the_true_law_score_under_shot_noise():
+    x, rng = np.arange(1024) * np.pi / 8, np.random.default_rng(0)
+    start = xr.DataArray(0.01 * rough_start(rng, 12, x.shape, 1.6), {"x": x}, ("run", "x"))
+    runs = xe.simulate(LINE, start, [0, 40.0], solver=xe.Solver(rtol=0.1, refine=1)).values[:, 1]
+    seen = runs + 0.15 * np.sqrt(runs + 0.8) * rng.standard_normal(runs.shape)
+    frames = xr.DataArray(seen, {"t": 40 + np.arange(12) / 1e3, "x": x}, attrs={"coherent": 0})
+    rows = xe.evaluate(LINE, frames, metrics=[xe.metric(name, members=8) for name in ALL[:2]])
+    assert (abs(rows.value - rows.expected) < 2 * rows.uncertainty).all()
+    assert (rows.uncertainty < rows.expected / 2).all()
+
+
+def test_faint_frames_of_different_spots_are_still_incoherent(tmp_path):
+    synthetic_sem(tmp_path, pulses=(24, 28, 32, 36), size=(192, 160), electrons=15, seed=12)
+    found = level(xe.open_field(tmp_path)).pdeval.describe().set_index("property")
+    assert not found.value["coherent"]
+
+
+def test_a_gap_of_units_is_not_charged_to_the_law(frames):
+    small = xe.metric("wavelength_error", members=2, wavelengths=6)
+    row = xe.evaluate(PATTERNS["stripes"], frames, metrics=small).iloc[0]
+    assert (row.status, "scales=" in row.note) == ("unresolved", True)
+
+
+def test_a_pattern_that_never_saturates_is_named(made, frames):
+    # Waves along y alone escape the nonlinear term of this Kuramoto-Sivashinsky equation.
+    small = xe.metric("spectrum_distance", members=2, wavelengths=4)
+    law, scales = "u_t = -u*u_x - ∇²u - ∇⁴u", {"x": made.scales["x"], "t": 0.1}
+    row = xe.evaluate(law, frames, metrics=small, scales=scales).iloc[0]
+    assert (row.status, "does not saturate" in row.note) == ("unresolved", True)
+
+
 def test_with_fitted_scales_the_symmetry_decides(made, frames):
     small = {"members": 2, "wavelengths": 8}
     metrics = [xe.metric(name, **small) for name in (*ALL[2:], "fitted_scale")]

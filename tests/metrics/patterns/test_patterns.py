@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
+from scipy.ndimage import gaussian_filter
 
 import xpdeval as xe
 from xpdeval.numerics.grid import Axis, Grid
@@ -161,17 +162,39 @@ def test_chunks_and_dim_order_change_nothing(by):
 
 @pytest.fixture(scope="module")
 def chaos():
-    """Independent records of one chaotic law."""
-    start = np.random.default_rng(0).normal(0, 0.1, (16, 192))
+    """A record of a chaotic law."""
+    start = np.random.default_rng(0).normal(0, 0.1, (1, 192))
     start = xr.DataArray(start, {"x": np.arange(192) * 100 / 192}, ("run", "x"))
     solver = xe.Solver(rtol=1e-2, refine=1)
     return xe.simulate(KS, start - start.mean("x"), np.arange(500.0), solver=solver)[:, 100:]
 
 
-def test_the_floor_is_what_independent_records_score(chaos):
-    means = xe.evaluate(chaos.roll(run=1), chaos, metrics=ALL[:3]).groupby("metric").mean(True)
-    # The records are chaotic, so any change of rounding draws this ratio afresh.
-    assert (means.value / means.expected).between(0.5, 2).all()
+@pytest.mark.parametrize("name", ALL[:2])
+def test_the_floor_is_what_independent_records_score(name):
+    # Random fields with a memory of a few frames: unlike chaos, they are the same on any machine.
+    static = np.random.default_rng(0).standard_normal((128, 192, 32))
+    records = gaussian_filter(static, (0, 2, 1.5), mode="wrap")
+    records = xr.DataArray(records, {"t": np.arange(192), "x": np.arange(32)}, ("run", "t", "x"))
+    rows = xe.evaluate(records[1::2], records[::2], metrics=name)
+    excess = rows.value - rows.expected
+    assert abs(excess.mean()) < 2.5 * excess.sem() < 0.25 * rows.expected.mean()
+
+
+def test_a_transient_is_not_taken_for_sampling_error():
+    u = field(lambda t, x: np.exp(-t / 2) * np.sin(x) + np.exp(-2 * t) * np.cos(2 * x), frames=64)
+    row = score("spectrum_distance", 1.05 * u, u)
+    assert row.expected < row.value / 3
+
+
+@pytest.mark.parametrize("kind", ["shot", "blurred"])
+def test_noise_that_is_not_white_is_not_charged(kind):
+    u = field(lambda t, x: np.exp(2 * np.sin(x + t)), 256, frames=128)
+    static = np.random.default_rng(0).standard_normal(u.shape)
+    noise = (
+        static * np.sqrt(u) / 4 if kind == "shot" else gaussian_filter(static, (0, 2), mode="wrap")
+    )
+    # Taken for white noise, or for none, it would score about 0.1.
+    assert (xe.evaluate(u, u + noise, metrics=ALL[:2]).value < 0.02).all()
 
 
 def test_statistics_tell_laws_apart_long_after_chaos_has_parted_them(chaos):

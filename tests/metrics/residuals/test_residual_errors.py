@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy.ndimage import gaussian_filter
+from scipy.signal import lfilter
 
 import xpdeval as xe
 from xpdeval.metrics.stream import plan
@@ -97,6 +98,26 @@ def test_noise_that_is_not_white_is_not_charged_to_the_law(public, kind):
     assert excess[5] > 2
 
 
+@pytest.mark.parametrize("kind", ["shot", "smoothed in both", "slow", "fixed pattern", "outliers"])
+def test_floors_and_standard_errors_hold_under_real_noise(public, kind):
+    data, rng = public["burgers"][0], np.random.default_rng(0)
+    static = rng.standard_normal(data.shape)
+    noise = {
+        "shot": static * np.sqrt(abs(data.values)),
+        "smoothed in both": gaussian_filter(static, (1, 1.5), mode="wrap"),
+        "slow": lfilter([1], [1, -0.8], static, axis=0),
+        "fixed pattern": static[:1] + 0 * static,
+        "outliers": rng.standard_t(3, data.shape),
+    }[kind]
+    spoilt = data + 0.1 * float(data.std()) * noise / noise.std()
+    metrics = ["weak_residual", "segment_nmse", "coef_refit", "nmse"]
+    table = xe.evaluate(TRUE, spoilt, metrics=metrics)
+    assert set(table.status) == {"ok"}
+    assert (abs(table.value - [*table.expected[:2], -1, 0.1, 0]) < 3 * table.uncertainty)[:4].all()
+    assert table.value[4] == pytest.approx(table.expected[4], rel=0.15)
+    assert xe.verdict(table).verdict[0] == "pass"
+
+
 def test_motion_too_quick_for_the_frames_is_unresolved(kit):
     t, x = kit.axes(t=np.linspace(0, 8, 41), x=kit.ring(64))
     aliased = np.sin(x - 10 * t) + 0.4 * np.cos(3 * (x - 10 * t))
@@ -183,6 +204,25 @@ def test_a_bad_candidate_costs_the_others_nothing(kit):
     assert table.value[:3].tolist() == pytest.approx(alone.value.tolist(), rel=1e-9)
     assert set(table.status[3:]) == {"undefined"}
     assert "log(u)" in table.note[3]
+
+
+@pytest.mark.parametrize("kind", ["hole", "hole in a given field", "complex", "hole not probed"])
+def test_a_score_does_not_depend_on_its_rivals(kit, kind):
+    data = kit.noisy(kit.burgers(*((1501, 192) if kind == "hole not probed" else ())), 0.01)
+    holed = data.where((abs(data.x - 3) > 0.3) | (abs(data.t - 0.5) > 0.11))
+    data, rival = {
+        "hole": (holed, "u_t = -0.01*u_xxxx + 0.001*u_x^2*u_xx^2"),
+        "hole in a given field": (xr.Dataset({"u": data, "f": holed}), "u_t = 0.1*u_xx + f"),
+        "complex": (data, "u_t = 1j*u_xx"),
+        "hole not probed": (holed, "u_t = -0.01*u_xxxx"),
+    }[kind]
+    metrics = [*RESIDUALS, "coef_refit", "term_importance"][: 1 if "probed" in kind else None]
+    alone = xe.evaluate({"own": WRONG}, data, metrics=metrics)
+    both = xe.evaluate({"own": WRONG, "rival": rival}, data, metrics=[*metrics, "bic"])
+    pd.testing.assert_frame_equal(both[: len(alone)], alone, rtol=1e-6, atol=0)
+    assert ("every candidate" in both.note[len(alone)]) == (
+        kind in ("hole", "hole in a given field")
+    )
 
 
 def test_data_without_a_trajectory_is_undefined(kit):

@@ -36,6 +36,18 @@ def test_rows_say_what_was_taken_from_the_data(kit):
     assert "denoised" in row.note
 
 
+def test_walls_that_coarse_frames_drive_are_not_charged_to_the_law(public):
+    crop, metrics = public["burgers"][0][:, 100:150], ["nmse", "segment_nmse"]
+    laws = ["u_t = -u*u_x + 0.1*u_xx", "u_t = -0.5*u*u_x + 0.1*u_xx"]
+    coarse = xe.evaluate(laws, crop[::25], metrics=metrics)
+    assert coarse.status.tolist() == ["unresolved", "unresolved", "ok", "ok"]
+    assert coarse.note[:2].str.contains("edges change too much").all()
+    finer = xe.evaluate(laws[0], crop[::10], metrics=metrics)
+    assert set(finer.status) == {"ok"}
+    for true in (coarse[:2], finer):
+        assert (true.value - true.expected < 3 * true.uncertainty).all()
+
+
 def test_an_equation_with_memory_cannot_be_restarted(decay):
     row = xe.evaluate("caputo(u, 0.5) = u_xx", decay, metrics="segment_nmse").iloc[0]
     assert (row.status, "past" in row.note) == ("undefined", True)

@@ -22,7 +22,8 @@ from xpdeval.simulation.synthetic import STATISTICAL_RTOL, rough_start
 # By dimension: wavelengths along the box, and points along a wavelength.
 _BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}
 _MOST_VALUES = 2**26
-_BUDGET = 8000
+# Evaluations for any run, and more for each time of linear growth that it lasts.
+_BUDGET, _BUDGET_PER_GROWTH, _MOST_GROWTHS = 8000, 100, 1000
 # The share of the variance in the top third of the spectrum beyond which the box is too coarse.
 _SHARP = 1e-2
 # A start's noise is smoothed over this share of a wavelength, so that the box resolves it.
@@ -38,6 +39,8 @@ class Recipe:
     #: Whether the data is periodic along each dim.
     periodic: tuple[bool, ...]
     wavelength: float
+    #: The fastest rate of linear growth, or 0.
+    rate: float
     state: tuple[tuple[str, complex, float], ...]
     times: tuple[float, ...]
     members: int
@@ -48,12 +51,16 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """`frames` holds (member, time, *space) per field; NaN from `failure` on."""
+    """`frames` holds (member, time, *space) per field; NaN from `failure` on.
+
+    It `grows` if the equation has a wavelength of its own.
+    """
 
     times: np.ndarray
     grid: Grid
     frames: Mapping[str, np.ndarray]
     failure: Outcome | None
+    grows: bool
     _portraits: dict[Any, list[Portrait]] = field(default_factory=dict)
 
     def sound(self, index: int) -> bool:
@@ -73,13 +80,14 @@ class Ensemble:
         return bool(some.power[short].sum() > _SHARP * some.power.sum() > 0)
 
 
-def _relaxed(solver: Solver) -> Solver:
+def _relaxed(solver: Solver, growths: float) -> Solver:
     """The user's solver, with what they left at its default set to suit statistics."""
     default = Solver()
     if solver.rtol == default.rtol:
         solver = replace(solver, rtol=STATISTICAL_RTOL)
     if solver.max_evaluations == default.max_evaluations:
-        solver = replace(solver, max_evaluations=_BUDGET)
+        budget = _BUDGET + round(_BUDGET_PER_GROWTH * min(growths, _MOST_GROWTHS))
+        solver = replace(solver, max_evaluations=budget)
     return solver if solver.fixed_resolution else replace(solver, refine=1)
 
 
@@ -110,16 +118,33 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     for law in equation.laws:
         if law.time_order > 1:
             start[rate_name(law.variable)] = np.zeros_like(start[law.variable])
-    solver = _relaxed(recipe.solver)
     times = np.array(recipe.times)
+    solver = _relaxed(recipe.solver, recipe.rate * times[-1])
     boundary = Boundary.all_periodic(recipe.dims)
     engine = start_run(
         equation, grid, boundary, solver, start, 0.0, horizon=times[-1], companion=False
     )
-    values = engine.advance(times).values
+    watched = np.arange(2, 42, 2) / recipe.rate if recipe.rate else np.empty(0)
+    stops = np.union1d(times, watched[watched < times[-1]])
+    values = engine.advance(stops).values
     failure = worst_failure(engine.outcomes)
+    first = values[equation.variables[0]]
+    if failure and failure.status == "unresolved" and _runs_away(first[:, np.isin(stops, watched)]):
+        note = (
+            "the pattern grows exponentially and does not saturate, until it is too steep to follow"
+        )
+        failure = replace(failure, note=f"{note}: {failure.note}")
+    frames = {name: values[name][:, np.searchsorted(stops, times)] for name in equation.variables}
     # A taper widens a spectrum's peaks, so the runs get one wherever the data does.
     seen = Grid(
         tuple(Axis(d, points, p) for d, p in zip(recipe.dims, recipe.periodic, strict=True))
     )
-    return Ensemble(times, seen, {name: values[name] for name in equation.variables}, failure)
+    return Ensemble(times, seen, frames, failure, recipe.rate > 0)
+
+
+def _runs_away(frames: np.ndarray) -> bool:
+    """Whether the last sound frames, two times of linear growth apart, still double."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        spreads = frames.std(axis=tuple(range(2, frames.ndim))).max(axis=0)
+    spreads = spreads[np.isfinite(spreads)]
+    return len(spreads) > 2 and bool(spreads[-1] > 2 * spreads[-2])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from xpdeval.fields.texture import Noise
 from xpdeval.metrics.ratios import share
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.orientation import FOLDS, orientational_order
@@ -20,10 +20,10 @@ FLAT = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """A feature's mean over some frames, (..., bin), and the white noise in those frames."""
+    """A feature's mean over some frames, (..., bin), and the noise in those frames."""
 
     mean: np.ndarray
-    noise: float
+    noise: Noise
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,15 @@ class Feature:
     def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
         raise NotImplementedError
 
-    def words(
-        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
-    ) -> str:
+    def words(self, ours: Side, theirs: Side, grid: Grid) -> str:
         """The evidence for one cell's row."""
         return ""
 
 
-def extra_noise(ours: float, theirs: float) -> float:
-    """The noise that makes a prediction as noisy as its reference."""
-    return math.sqrt(max(theirs**2 - ours**2, 0.0))
+def extra_noise(ours: Noise, theirs: Noise, values: np.ndarray) -> np.ndarray:
+    """The noise at each of these values that makes a prediction as noisy as its reference."""
+    own, wanted = ((noise.level * noise.texture.size(values)) ** 2 for noise in (ours, theirs))
+    return np.sqrt(np.maximum(wanted - own, np.zeros(values.shape)))
 
 
 def amplitude_gap(ours: np.ndarray, theirs: np.ndarray, signal: np.ndarray) -> np.ndarray:
@@ -65,10 +64,9 @@ class Spectrum(Feature):
         return shells_of(grid, not np.iscomplexobj(frames)).power(frames, valid)
 
     def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
-        white = shells_of(grid, True).white
-        noisy = ours.mean + extra_noise(ours.noise, theirs.noise) ** 2 * white
-        signal = (theirs.mean - theirs.noise**2 * white).sum(axis=-1)
-        return amplitude_gap(noisy, theirs.mean, signal)
+        own, wanted = _noise_power(ours, grid), _noise_power(theirs, grid)
+        noisy = ours.mean + np.maximum(wanted - own, 0)
+        return amplitude_gap(noisy, theirs.mean, (theirs.mean - wanted).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -78,13 +76,10 @@ class Wavelength(Spectrum):
         ratio = _wavelength(ours, grid) / _wavelength(theirs, grid)
         return np.where(patterned, np.abs(ratio - 1), np.nan)
 
-    def words(
-        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
-    ) -> str:
-        if ours.sum() <= FLAT**2 * theirs.sum():
+    def words(self, ours: Side, theirs: Side, grid: Grid) -> str:
+        if ours.mean.sum() <= FLAT**2 * theirs.mean.sum():
             return NO_PATTERN
-        sides = Side(ours, noise[0]), Side(theirs, noise[1])
-        return wavelength_words(*(float(_wavelength(side, grid)) for side in sides))
+        return wavelength_words(*(float(_wavelength(side, grid)) for side in (ours, theirs)))
 
 
 NO_PATTERN = "the prediction is flat: it forms no pattern"
@@ -95,9 +90,12 @@ def wavelength_words(ours: float, theirs: float) -> str:
 
 
 def _wavelength(side: Side, grid: Grid) -> np.ndarray:
-    shells = shells_of(grid, True)
-    signal = side.mean - side.noise**2 * shells.white
-    return 2 * np.pi / dominant_wavenumber(shells.wavenumbers, signal)
+    signal = side.mean - _noise_power(side, grid)
+    return 2 * np.pi / dominant_wavenumber(shells_of(grid, True).wavenumbers, signal)
+
+
+def _noise_power(side: Side, grid: Grid) -> np.ndarray:
+    return side.noise.level**2 * shells_of(grid, True).noise(side.noise.texture)
 
 
 @dataclass(frozen=True)
@@ -138,8 +136,9 @@ class Histogram(Feature):
     def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
         levels, index = self._levels(variable), np.arange(_BINS)
         predicted, observed = ours.mean[..., :_BINS], theirs.mean[..., :_BINS]
-        if blur := extra_noise(ours.noise, theirs.noise) / (levels[1] - levels[0]):
-            kernel = np.exp(-0.5 * ((index[:, None] - index) / blur) ** 2)
+        blur = extra_noise(ours.noise, theirs.noise, levels) / (levels[1] - levels[0])
+        if blur.any():
+            kernel = np.exp(-0.5 * ((index[:, None] - index) / (blur[:, None] + 1e-9)) ** 2)
             predicted = predicted @ (kernel / kernel.sum(axis=1, keepdims=True))
         moved = np.abs(np.cumsum(predicted - observed, axis=-1)).sum(axis=-1)
         moved += np.abs(ours.mean - theirs.mean)[..., _BINS:].sum(axis=-1)
@@ -170,10 +169,10 @@ class Order(Feature):
     def distance(self, ours: Side, theirs: Side, grid: Grid, variable: str) -> np.ndarray:
         return order_gap(_orders(ours.mean), _orders(theirs.mean), self.folds)
 
-    def words(
-        self, ours: np.ndarray, theirs: np.ndarray, noise: tuple[float, float], grid: Grid
-    ) -> str:
-        return order_words(_orders(ours), _orders(theirs)) if ours[-1] else NO_PATTERN
+    def words(self, ours: Side, theirs: Side, grid: Grid) -> str:
+        return (
+            order_words(_orders(ours.mean), _orders(theirs.mean)) if ours.mean[-1] else NO_PATTERN
+        )
 
 
 def _orders(mean: np.ndarray) -> np.ndarray:

@@ -22,22 +22,20 @@ def spectrum_gap(ours: Portrait, theirs: Portrait) -> float:
     scale = log_scale(np.concatenate([ours.wavenumbers, theirs.wavenumbers]), blur)
     spread = blurring(theirs.wavenumbers, scale, blur)
     predicted = ours.power @ blurring(ours.wavenumbers, scale, blur)
-    if theirs.noise:
-        predicted += (
-            (extra_noise(ours.noise, theirs.noise) / theirs.noise) ** 2 * theirs.white @ spread
-        )
+    if theirs.noise.level > ours.noise.level:
+        predicted += (1 - (ours.noise.level / theirs.noise.level) ** 2) * theirs.white @ spread
     return float(amplitude_gap(predicted, theirs.power @ spread, np.array(theirs.variance)))
 
 
 def histogram_gap(ours: Portrait, theirs: Portrait, *, centred: bool) -> float:
     predicted, observed = ours.quantiles, theirs.quantiles
-    if noise := extra_noise(ours.noise, theirs.noise):
-        predicted = quantile_means(predicted[:, None] + noise * _normal_quantiles())
-    gap = predicted - observed
+    if centred:
+        predicted = predicted - predicted.mean() + observed.mean()
+    noise = extra_noise(ours.noise, theirs.noise, predicted)
+    if noise.any():
+        predicted = quantile_means(predicted[:, None] + noise[:, None] * _normal_quantiles())
     spread = observed.std()
-    return (
-        float(np.abs(gap - gap.mean() if centred else gap).mean() / spread) if spread else math.nan
-    )
+    return float(np.abs(predicted - observed).mean() / spread) if spread else math.nan
 
 
 def wavelength_gap(ours: Portrait, theirs: Portrait) -> float:

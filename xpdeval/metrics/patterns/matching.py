@@ -81,10 +81,17 @@ class Match:
         ours = averaged(members).stretched(self.length)
         if spectral:
             ours, theirs = ours.above(theirs.cutoff), theirs.above(theirs.cutoff)
+        return self.contrasted(variable, ours, theirs, spectral=spectral), theirs
+
+    def contrasted(
+        self, variable: str, ours: Portrait, theirs: Portrait, *, spectral: bool
+    ) -> Portrait:
+        """Ours with the contrast of theirs, if that is free."""
         flat = not ours.variance > 1e-24 * np.mean(ours.quantiles**2) + 1e-200
         if variable in self.relative and not flat and theirs.variance > 0:
-            ours = ours.amplified(math.sqrt(theirs.variance / ours.variance))
-        return ours, theirs
+            gain = theirs.variance / ours.variance if spectral else theirs.contrast / ours.contrast
+            ours = ours.amplified(math.sqrt(gain))
+        return ours
 
 
 def is_flat(ours: Portrait, theirs: Portrait) -> bool:
@@ -136,6 +143,7 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
             study.field.space,
             tuple(axis.periodic for axis in study.grid.axes),
             2 * math.pi / wavenumber,
+            growth.rate if growth else 0.0,
             state,
             tuple(times),
             sampling.members,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.noise import noise_level
+from xpdeval.fields.texture import Noise, measure_noise
 from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.orientation import FOLDS, orientational_order
@@ -21,19 +22,20 @@ _SUBDIVISIONS = 2
 # Below this share of the noise's variance, a frame shows nothing.
 _VISIBLE = 0.1
 _FEWEST_POINTS = 32
+_QUIET = Noise(0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Portrait:
     """A frame's radial spectrum, the means of its values' equal quantiles, and its order.
 
-    `white` is the part of `power` that is due to noise of standard deviation `noise`.
+    `white` is the part of `power` that is due to `noise`.
     """
 
     wavenumbers: np.ndarray
     power: np.ndarray
     white: np.ndarray
-    noise: float
+    noise: Noise
     resolution: float
     cutoff: float
     quantiles: np.ndarray
@@ -43,6 +45,13 @@ class Portrait:
     def variance(self) -> float:
         """That of the signal."""
         return float((self.power - self.white).sum())
+
+    @cached_property
+    def contrast(self) -> float:
+        """The signal's variance with no taper, so that it agrees with the quantiles."""
+        found = float(self.quantiles.var()) - self.noise.level**2
+        # The modulus of a complex field may hardly vary.
+        return found if found > self.variance / 2 else self.variance
 
     @cached_property
     def wavenumber(self) -> float:
@@ -74,7 +83,9 @@ def quantile_means(values: np.ndarray) -> np.ndarray:
     return centre + np.diff(at) * (QUANTILES / len(ordered))
 
 
-def portrait(frame: np.ndarray, grid: Grid, noise: float = 0.0, *, order: bool) -> Portrait | None:
+def portrait(
+    frame: np.ndarray, grid: Grid, noise: Noise = _QUIET, *, order: bool
+) -> Portrait | None:
     """None if nearly all of the frame is missing."""
     known = np.isfinite(frame)
     if known.sum() < min(_FEWEST_POINTS, grid.size // 2):
@@ -85,12 +96,14 @@ def portrait(frame: np.ndarray, grid: Grid, noise: float = 0.0, *, order: bool) 
     return Portrait(
         shells.wavenumbers,
         shells.power(frame, valid),
-        noise**2 * shells.white,
+        noise.level**2 * shells.white,
         noise,
         shells.resolution,
         shells.cutoff,
         quantile_means(values),
-        orientational_order(frame, valid, shells, noise) if order else np.full(len(FOLDS), np.nan),
+        orientational_order(frame, valid, shells, noise.level)
+        if order
+        else np.full(len(FOLDS), np.nan),
     )
 
 
@@ -127,10 +140,10 @@ class Sittings(Statistic):
             frame = frames[member, index]
             points = [axis.points for axis in block.grid.axes]
             # Brightness and contrast, and so the noise, differ from one image to the next.
-            noise = noise_level(frame[None, None], np.zeros((1, 1)), points) if self.noisy else 0.0
+            noise = _noise_of(frame, points) if self.noisy else _QUIET
             whole = portrait(frame, block.grid, noise, order=self.order)
             rounding = 1e-24 * np.mean(whole.quantiles**2) if whole else math.inf
-            if whole is None or not whole.variance > max(_VISIBLE * noise**2, rounding):
+            if whole is None or not whole.variance > max(_VISIBLE * noise.level**2, rounding):
                 continue
             pairs = [
                 [portrait(frame[box], grid, noise, order=self.order) for box in boxes]
@@ -143,6 +156,11 @@ class Sittings(Statistic):
 
     def combine(self, pieces: Sequence[Any]) -> list[Sitting]:
         return sorted((s for piece in pieces for s in piece), key=lambda s: (s.member, s.frame))
+
+
+def _noise_of(frame: np.ndarray, points: Sequence[np.ndarray]) -> Noise:
+    runs, times = frame[None, None], np.zeros((1, 1))
+    return measure_noise(runs, times, points, noise_level(runs, times, points), 0.0)
 
 
 def _halved(grid: Grid, index: int) -> tuple[Grid, list[tuple[slice, ...]]] | None:

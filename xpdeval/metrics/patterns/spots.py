@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ import xarray as xr
 
 from xpdeval.metrics.patterns.features import NO_PATTERN
 from xpdeval.metrics.patterns.matching import Match, Sampling, fits_length, is_flat, match, sittings
-from xpdeval.metrics.patterns.portraits import Portrait, Sitting
+from xpdeval.metrics.patterns.portraits import Portrait, Sitting, averaged
 from xpdeval.metrics.result import Result
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def compare(case: Case, gauge: Gauge, sampling: Sampling) -> Result:
     """The mean over the frames of each cell. The case must have one field in scope."""
     study, (variable,) = case.study, case.variables
     found = match(case, sampling)
+    scaled = fits_length(study) or study.field.space[0] in study.scales
     dims = (*study.field.ensemble, "t")
     kept = [dim for dim in dims if dim in study.by]
     shape = tuple(study.field.data.sizes[dim] for dim in kept)
@@ -56,7 +58,7 @@ def compare(case: Case, gauge: Gauge, sampling: Sampling) -> Result:
     for sitting in case.total(sittings(study, variable, order=gauge.needs_order)):
         place = (*np.unravel_index(sitting.member, study.field.ensemble_shape), sitting.frame)
         cell = tuple(int(index) for dim, index in zip(dims, place, strict=True) if dim in kept)
-        cells.setdefault(cell, []).append(_score(found, variable, sitting, gauge, sampling))
+        cells.setdefault(cell, []).append(_score(found, variable, sitting, gauge, scaled))
     setting = f"against {sampling.members} runs from noise; {scale_words(case, found)}"
     rows = [_pooled(cells.get(cell, []), setting) for cell in np.ndindex(shape)]
     value, uncertainty, floor, status, note = (
@@ -66,12 +68,10 @@ def compare(case: Case, gauge: Gauge, sampling: Sampling) -> Result:
     return Result(value, uncertainty, floor, status, note)
 
 
-def _score(
-    found: Match, variable: str, sitting: Sitting, gauge: Gauge, sampling: Sampling
-) -> _Score:
+def _score(found: Match, variable: str, sitting: Sitting, gauge: Gauge, scaled: bool) -> _Score:
     ensemble, step = found.ensemble, found.steps[sitting.frame]
     members = found.simulated(variable, sitting, order=gauge.needs_order)
-    unknown = np.full(sampling.members, np.nan)
+    unknown = np.full(len(ensemble.frames[variable]), np.nan)
     failure = ensemble.failure
     if not members:
         status, note = (failure.status, failure.note) if failure else ("diverged", "not finite")
@@ -83,29 +83,57 @@ def _score(
         return found.seen(variable, some, sitting.whole, spectral=gauge.spectral)
 
     ours, theirs = seen(members)
+    own = averaged(members).stretched(found.length)
+    # A run that has died away is left with its longest wave, whatever the units.
+    apart = _far_apart(own, sitting.whole) if ensemble.grows else ""
+    # Without a scale, so wide a gap is more likely one of units than a fault of the equation.
+    doubted = "unresolved" if apart and not scaled else ""
     if gauge.needs_pattern and is_flat(ours, theirs):
-        return _Score(math.nan, unknown, status="undefined", note=NO_PATTERN)
+        return _Score(math.nan, unknown, status=doubted or "undefined", note=apart or NO_PATTERN)
     centred = variable in found.centred
     others = (members[:index] + members[index + 1 :] for index in range(len(members)))
     left_out = [gauge.gap(*seen(rest), centred) for rest in others]
-    # Halves differ by twice the whole frame's own error; the ensemble has an error of its own.
-    split = [
-        gauge.gap(left.above(theirs.cutoff), right.above(theirs.cutoff), centred) ** 2 / 4
-        for left, right in sitting.halves
-    ]
-    volume = ((ours.resolution / theirs.resolution) ** len(ensemble.grid.axes)) / len(members)
-    floor = math.sqrt(np.mean(split) * (1 + min(volume, 100))) if split else math.nan
+    floor = _floor(found, variable, members, sitting, gauge)
     status, note = "ok", gauge.words(ours, theirs) if gauge.words else ""
     if failure and ensemble.times[step] >= failure.time:
         status, note = "unresolved", failure.note
     elif not is_flat(ours, theirs) and ensemble.too_sharp(variable, step):
         status, note = "unresolved", "the pattern has detail too fine for the ensemble's grid"
-    elif abs(math.log(ours.wavenumber / theirs.wavenumber)) > math.log(_FAR_APART):
-        ratio = theirs.wavenumber / ours.wavenumber
-        note = f"its wavelength is {ratio:.3g} times the data's: check scales=, or level the frames"
+    elif apart:
+        status, note = doubted or "ok", apart
     elif theirs.power[theirs.wavenumbers < ours.resolution].sum() > _BEYOND_BOX * theirs.variance:
         note = "the data has waves longer than the ensemble's box: level it, or raise wavelengths="
     return _Score(gauge.gap(ours, theirs, centred), np.array(left_out), floor, status, note)
+
+
+def _far_apart(ours: Portrait, theirs: Portrait) -> str:
+    ratio = theirs.above(theirs.cutoff).wavenumber / ours.above(ours.cutoff).wavenumber
+    if not (ratio > _FAR_APART or ratio < 1 / _FAR_APART):
+        return ""
+    return f"its wavelength is {ratio:.3g} times the data's: check scales=, or level the frames"
+
+
+def _floor(
+    found: Match, variable: str, members: list[Portrait], sitting: Sitting, gauge: Gauge
+) -> float:
+    """What the true law would score: the frame's own sampling error, and the ensemble's."""
+    centred, whole = variable in found.centred, sitting.whole
+    alone = [found.seen(variable, [one], whole, spectral=gauge.spectral)[0] for one in members]
+    # Seen as the frame is, since a coarser spectrum scatters less.
+    pairs = itertools.pairwise(replace(one, resolution=whole.resolution) for one in alone)
+    one_run = _typical(gauge.gap(*pair, centred) for pair in pairs) / math.sqrt(2)
+    # Halves differ by twice the whole frame's error. They hold its noise, but miss large domains.
+    halves = ([half.above(whole.cutoff) for half in pair] for pair in sitting.halves)
+    matched = ((found.contrasted(variable, a, b, spectral=gauge.spectral), b) for a, b in halves)
+    from_halves = _typical(gauge.gap(*pair, centred) for pair in matched) / 2
+    volume = min((whole.resolution / alone[0].resolution) ** len(found.ensemble.grid.axes), 100)
+    frame = np.fmax(from_halves, one_run * math.sqrt(volume))
+    return math.hypot(frame, np.nan_to_num(one_run) / math.sqrt(len(members)))
+
+
+def _typical(gaps: Iterable[float]) -> float:
+    known = [gap for gap in gaps if math.isfinite(gap)]
+    return sum(known) / len(known) if known else math.nan
 
 
 def _pooled(scores: list[_Score], setting: str) -> tuple[float, float, float, str, str]:

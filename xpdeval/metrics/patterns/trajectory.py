@@ -12,6 +12,7 @@ import xarray as xr
 
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
+from xpdeval.fields.texture import Noise
 from xpdeval.metrics.patterns.features import NO_PATTERN, Feature, Order, Side
 from xpdeval.metrics.ratios import share
 from xpdeval.metrics.result import Result
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
     from xpdeval.metrics.case import Case
     from xpdeval.metrics.study import Candidate, Study
 
-# Ways to deal eight stretches of time into two halves. Each is blind to a linear trend, so that
-# a slow change is not taken for sampling error.
-_HALVES = np.array([[1, 0, 0, 1, 1, 0, 0, 1], [1, 0, 1, 0, 0, 1, 0, 1], [1, 0, 0, 1, 0, 1, 1, 0]])
-_STRETCHES = _HALVES.shape[1]
+# Frames are weighted by cosines of up to this many half waves along the record.
+_WAVES = 16
+# The waves that show sampling error. A steady record has as much in each; a transient's fall off so
+# steeply that the slow ones have this many times more than the quick ones.
+_SLOW, _QUICK, _TRANSIENT = slice(1, 5), slice(12, 16), 7.0
 _TILE_POINTS = 2**16
 
 
@@ -49,7 +51,7 @@ class _Predicted(Comparison):
 class _Observed(Statistic):
     """(member, slot, bin), with the count of frames as the last bin.
 
-    A slot is a frame if `span` is None, and else one of the stretches of those frames.
+    A slot is a frame if `span` is None, and else a term of the cosine series over those frames.
     """
 
     feature: Feature
@@ -74,8 +76,8 @@ class _Observed(Statistic):
             piece = np.concatenate([sums["feature"], sums["frames"][..., None]], axis=-1)
             if self.span is not None:
                 index = block.first + first + np.arange(piece.shape[1]) - self.span[0]
-                stretch = (2 * index + 1) * _STRETCHES // (2 * (self.span[1] - self.span[0]))
-                piece = (stretch == np.arange(_STRETCHES)[:, None]).astype(float) @ piece
+                place = (index + 0.5) / (self.span[1] - self.span[0])
+                piece = np.cos(np.pi * np.arange(_WAVES + 1)[:, None] * place) @ piece
             pieces.append(piece)
         pieces = [*(state or ()), *pieces]
         return pieces if self.span is None else [sum(pieces)]
@@ -87,15 +89,17 @@ class _Observed(Statistic):
         return np.concatenate(pieces)
 
 
-def _observed(study: Study, feature: Feature, variable: str) -> _Observed:
-    def span() -> tuple[int, int]:
-        scored = study.training.scored(slice(None), slice(None), len(study.field.space))
-        others = tuple(axis for axis in range(scored.ndim) if axis != 1)
-        frames = np.flatnonzero(np.broadcast_to(scored.any(others), study.field.times.shape))
-        return (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (0, 1)
+def _span(study: Study) -> tuple[int, int]:
+    """From the first frame that is scored to the one after the last."""
+    scored = study.training.scored(slice(None), slice(None), len(study.field.space))
+    others = tuple(axis for axis in range(scored.ndim) if axis != 1)
+    frames = np.flatnonzero(np.broadcast_to(scored.any(others), study.field.times.shape))
+    return (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (0, 1)
 
-    stretches = None if "t" in study.by else study.cached("scored span", span)
-    return _Observed(_knowing(feature, study.noise), variable, stretches)
+
+def _observed(study: Study, feature: Feature, variable: str) -> _Observed:
+    span = None if "t" in study.by else study.cached("scored span", partial(_span, study))
+    return _Observed(_knowing(feature, study.noise), variable, span)
 
 
 def _knowing(feature: Feature, noise: dict[str, float]) -> Feature:
@@ -105,27 +109,34 @@ def _knowing(feature: Feature, noise: dict[str, float]) -> Feature:
     return feature
 
 
-def _own_noise(study: Study, candidate: Candidate) -> dict[str, float]:
+def _own_noise(study: Study, candidate: Candidate) -> dict[str, Noise]:
     """A predicted field may hold noise itself, as a second measurement does."""
     if candidate.prediction is None or not any(study.noise.values()):
         return {}
 
-    def estimate(prediction: Field) -> dict[str, float]:
+    def estimate(prediction: Field) -> dict[str, Noise]:
         if study.probe.missing:
             data = prediction.data.copy()
             for name in prediction.variables:
                 data[name] = data[name].variable.where(np.isfinite(study.field.data[name].variable))
             prediction = replace(prediction, data=data)
         probe = Probe(prediction)
-        return probe.noise if probe.noisy else {}
+        return {
+            n: Noise(level, probe.textures[n]) for n, level in probe.noise.items() if probe.noisy
+        }
 
     return study.cached(("noise of", candidate), partial(estimate, candidate.prediction))
+
+
+def _predicted(study: Study, feature: Feature, candidate: Candidate) -> _Predicted:
+    levels = {name: noise.level for name, noise in _own_noise(study, candidate).items()}
+    return _Predicted(_knowing(feature, levels))
 
 
 def requests(study: Study, feature: Feature, candidates: Iterable[Candidate]) -> list[Any]:
     wanted: list[Any] = []
     for candidate in candidates:
-        wanted.append(_Predicted(_knowing(feature, _own_noise(study, candidate))))
+        wanted.append(_predicted(study, feature, candidate))
         wanted += [_observed(study, feature, variable) for variable in candidate.variables]
     return wanted
 
@@ -133,36 +144,57 @@ def requests(study: Study, feature: Feature, candidates: Iterable[Candidate]) ->
 def compare(case: Case, feature: Feature) -> Result:
     """The case must have one field in scope."""
     study, (variable,) = case.study, case.variables
-    own_noise = _own_noise(study, case.candidate)
-    noise = own_noise.get(variable, 0.0), study.noise[variable]
-    predicted = _Predicted(_knowing(feature, own_noise))
+    predicted, observed = (
+        _predicted(study, feature, case.candidate),
+        _observed(study, feature, variable),
+    )
     count = case.sum(predicted, "frames")
-    ours = share(case.sum(predicted, "feature").values, count.values[..., None])
-    slots = case.total(_observed(study, feature, variable))
-    slots = slots[:, :, None] if "t" in study.by else slots[:, None]
-    slots = study.cells.reduce(slots, extra=("stretch", "bin")).values
+    means = share(case.sum(predicted, "feature").values, count.values[..., None])
+    ours = Side(means, _own_noise(study, case.candidate).get(variable, Noise(0.0)))
+    slots = case.total(observed)
+    slots = slots[:, :, None] if observed.span is None else slots[:, None]
+    slots = study.cells.reduce(slots, extra=("wave", "bin")).values
+    noise = Noise(study.noise[variable], study.probe.textures[variable])
 
     def side(sums: np.ndarray) -> Side:
-        return Side(share(sums[..., :-1], sums[..., -1:]), noise[1])
+        return Side(share(sums[..., :-1], sums[..., -1:]), noise)
 
     def labelled(values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values, dims=count.dims)
 
-    theirs = side(slots.sum(axis=-2))
+    def floor_of_record(frames: int) -> np.ndarray:
+        whole, waves = slots[..., :1, :], slots[..., 1:frames, :]
+        halves = (side(np.maximum(whole + sign * waves, 0)) for sign in (1, -1))
+        return _floor(feature.distance(*halves, study.grid, variable))
+
+    theirs = side(slots[..., 0, :])
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        value = feature.distance(Side(ours, noise[0]), theirs, study.grid, variable)
+        value = feature.distance(ours, theirs, study.grid, variable)
         if case.view != "main":
             return Result(labelled(value))
         floor = None
-        if "t" not in study.by:
-            halves = side(_HALVES @ slots), side((1 - _HALVES) @ slots)
-            gaps = feature.distance(*halves, study.grid, variable)
-            # Two records as long as the whole would differ by 1/√2 of what its halves do.
-            floor = labelled(np.sqrt(np.nansum(gaps**2, -1) / np.isfinite(gaps).sum(-1) / 2))
+        if observed.span is not None:
+            frames = observed.span[1] - observed.span[0]
+            floor = labelled(study.cached(("floor of", observed), partial(floor_of_record, frames)))
         notes = np.empty(count.shape, object)
         for cell in np.ndindex(count.shape):
-            notes[cell] = feature.words(ours[cell], theirs.mean[cell], noise, study.grid)
+            sides = (replace(whole, mean=whole.mean[cell]) for whole in (ours, theirs))
+            notes[cell] = feature.words(*sides, study.grid)
     if not any(notes.flat):
         return Result(labelled(value), expected=floor)
     status = np.where(notes == NO_PATTERN, "undefined", "ok").astype(object)
     return Result(labelled(value), None, floor, labelled(status), labelled(notes))
+
+
+def _floor(gaps: np.ndarray) -> np.ndarray:
+    """What an independent record would score, from the gaps (..., wave) within this one.
+
+    Means over the frames with the weights 1 + cos and 1 - cos differ by as much as the plain means
+    of two records do, if the record forgets its past within a half wave.
+    """
+
+    def mean(waves: slice) -> np.ndarray:
+        return np.nansum(gaps[..., waves], -1) / np.isfinite(gaps[..., waves]).sum(-1)
+
+    slow, quick = mean(_SLOW), mean(_QUICK)
+    return np.where(slow > _TRANSIENT * quick, quick, slow)

@@ -19,7 +19,7 @@ from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.ratios import ratio, share
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.fit import Fit, LawFit, energies_of
-from xpdeval.metrics.residuals.tables import all_laws
+from xpdeval.metrics.residuals.tables import all_laws, rivals_cost_points
 from xpdeval.metrics.result import Result
 
 if TYPE_CHECKING:
@@ -240,8 +240,10 @@ def bic_of(law: Law, deviance: Any, n: Any) -> Any:
 def described(fit: Fit) -> dict[str, Any]:
     """The tag and the note that say which residual a row rests on."""
     form, size = fit.table.form, fit.laws[0].size.max()
-    note = f"effective sample size {size:.0f}" if form == "weak" else ""
-    return {"tags": {"residual": form}, "note": note}
+    notes = [f"effective sample size {size:.0f}"] if form == "weak" else []
+    if rivals_cost_points(fit.case.study, form):
+        notes.append("on the points at which every candidate can be scored")
+    return {"tags": {"residual": form}, "note": "; ".join(notes)}
 
 
 def _terms(law: Law) -> int:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Sum
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.ratios import share
-from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.tables import (
     NEGLIGIBLE,
     combination,
@@ -26,6 +26,7 @@ from xpdeval.metrics.residuals.tables import (
 )
 from xpdeval.metrics.residuals.tabulation import Tabulation
 from xpdeval.metrics.result import Missing, Result, Undefined
+from xpdeval.numerics.texture import Texture
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -35,10 +36,8 @@ ACCURACY = 1e-6
 _LARGEST_COEFFICIENT = 1e80
 # A residual this many times the rate seen, and more by this share of the field's spread a frame.
 _OUTRUN, _HIDDEN = 1.2, 0.05
-# Noise puts about this much more into a time derivative than into its last correction.
-_JITTER_GAIN = 4.0
-# How far the estimate of the noise's variance may be off.
-_LEVEL_DOUBT = 0.07
+# Stairs put about this much more into a time derivative than into its last correction.
+_STAIRS_GAIN = 4.0
 # A weak residual is meant to sit on its floor, which only spoils it when it is this high.
 _HIGHEST_FLOOR = {"strong": NEGLIGIBLE, "weak": 0.1}
 
@@ -60,6 +59,7 @@ class LawFit:
     noise: np.ndarray
     error: np.ndarray
     draws: int
+    texture: Texture
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -91,7 +91,8 @@ class LawFit:
 
     @cached_property
     def _floor_scatter(self) -> np.ndarray:
-        return self.noise * np.sqrt(2 * (1 + 1 / max(self.draws, 1)) / self.size + _LEVEL_DOUBT**2)
+        chance = 2 * (1 + 1 / max(self.draws, 1)) * self.texture.unevenness / self.size
+        return self.noise * np.sqrt(chance + self.texture.doubt**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,15 +105,15 @@ class Fit(Input):
     needs = ("data", "equation")
 
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any]) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
         return table_for(study, params["residual"])
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
-        if not study.equations or study.no_trajectory or len(study.field.times) < 2:
+        if study.no_trajectory:
             return ()
         try:
-            return (cls.table_of(study, params),)
+            return list({cls.table_of(study, params, e): None for e in study.equations})
         except Undefined:
             return ()
 
@@ -122,7 +123,7 @@ class Fit(Input):
             raise Undefined("a residual needs at least two frames")
         if case.study.no_trajectory:
             raise Undefined(case.study.no_trajectory)
-        return cls(case, cls.table_of(case.study, params))
+        return cls(case, cls.table_of(case.study, params, case.equation))
 
     @cached_property
     def laws(self) -> list[LawFit]:
@@ -182,17 +183,17 @@ class Fit(Input):
 
 class StrongFit(Fit):
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any]) -> Tabulation:
-        return strong_table(study)
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+        return strong_table(study, equation)
 
 
 class WeakFit(Fit):
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any]) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
         width = params.get("width", 1.0)
         if isinstance(width, str) or not 0 < width < np.inf:
             raise ValueError(f"width must be a positive number, not {width!r}.")
-        return weak_table(study, width)
+        return weak_table(study, width, equation=equation)
 
 
 def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
@@ -216,7 +217,7 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         if lacking := sorted(table.sparse & {jet.field for jet in term.jets}):
             raise Undefined(
                 f"{lacking[0]} is missing at most of the points on which the others are scored: "
-                "fill it, or evaluate apart the equations that use it"
+                "read weak_residual, or evaluate apart the equations that use it"
             )
         raise Undefined(f"{term} is not finite on this data, or cannot be taken from it")
     if abs(values).max(initial=0) > _LARGEST_COEFFICIENT:
@@ -230,11 +231,9 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         noise = energies[..., : table.draws].mean(axis=-1)
     if energies.shape[-1]:
         error = table.sampling_error(energies[..., table.draws :], noise, size)
-        if table.form == "strong" and jitter(study, law.variable):
-            error = _JITTER_GAIN * error
-        elif table.form == "weak" and law.variable in study.probe.stepped:
+        if law.variable in study.probe.stepped:
             # Stairs average out about half as well as white noise does.
-            error = error + noise
+            error = _STAIRS_GAIN * error if table.form == "strong" else error + noise
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
@@ -242,7 +241,8 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         error = np.where(
             _outruns_frames(study, law, squared - noise, energy, count), squared, error
         )
-    return LawFit(law, count, size, squared, energy, variation, noise, error, table.draws)
+    texture = table.textures[law.variable]
+    return LawFit(law, count, size, squared, energy, variation, noise, error, table.draws, texture)
 
 
 def _outruns_frames(

@@ -165,6 +165,7 @@ class Restarts(Statistic):
                     self.plan.noise,
                     seed=seed,
                     boundary=self.plan.boundary,
+                    textures=self.plan.textures,
                 )
             )
             present.append(has)

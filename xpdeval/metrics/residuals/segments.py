@@ -14,11 +14,11 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import has_memory
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
 from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.ratios import share
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.fit import labelled
-from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
 from xpdeval.metrics.result import Result, Undefined
@@ -70,24 +70,30 @@ class Restarted(Input):
 
     @cached_property
     def sums(self) -> dict[str, np.ndarray]:
-        """Per cell: the `SUMS`, and the like for the data's noise, jitter, variation and range."""
+        """Per cell: the `SUMS`, and the like for the data's noise, stairs, walls and variation."""
         return _sums(self.case.study, self.case.equation, self.record, self.case.variables)
+
+    @cached_property
+    def blame(self) -> tuple[np.ndarray, np.ndarray]:
+        sums = self.sums
+        excess = sums["squared"] - sums["noise"]
+        return blamed_on_walls(sums["walls"], sums["apart"], excess, sums["variation"])
 
     def statuses(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's status and note."""
         study, sums, notes = self.case.study, self.sums, self.record.notes
         parted = ~(sums["apart"] <= _PARTED * np.maximum(sums["variation"], sums["squared"]))
-        choices = [sums["diverged"] > 0, (sums["unresolved"] > 0) | parted]
+        choices = [sums["diverged"] > 0, (sums["unresolved"] > 0) | parted, self.blame[1]]
         lead = self.restarts.segments[0]
         usual = f"restarted every {lead.end - lead.start} frames"
         if any(study.noise.values()) and study.grid.size >= FEWEST_POINTS:
             usual += ", from denoised frames"
-        if any(jitter(study, name) for name in self.case.variables):
-            usual += "; the data's noise is not white, so its floor is rough"
+        if study.probe.stepped & set(self.case.variables):
+            usual += "; the data is rounded to levels, so its floor is rough"
         unsure = notes.get("unresolved", "the start's error outgrows a segment: pass fewer frames")
         return (
-            np.select(choices, ["diverged", "unresolved"], "ok"),
-            np.select(choices, [notes.get("diverged", "a run blew up"), unsure], usual),
+            np.select(choices, ["diverged", "unresolved", "unresolved"], "ok"),
+            np.select(choices, [notes.get("diverged", "a run blew up"), unsure, TOO_COARSE], usual),
         )
 
 
@@ -112,19 +118,25 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         lambda: _best(study, case.total(runs.restarts), case.variables),
     )
     pacer = sums if pacer is None else pacer
-    # It is in the frames and in the starts alike, unless the best equation shows it to be less.
-    coloured = np.fmin(2 * sums["jitter"], np.maximum(pacer["squared"] - sums["noise"], 0))
-    floor = sums["noise"] + pacer["apart"] + coloured
+    # They are in the frames and in the starts alike, unless the best equation shows less.
+    stairs = np.fmin(sums["stairs"], np.maximum(pacer["squared"] - sums["noise"], 0))
+    floor = sums["noise"] + pacer["apart"] + stairs
     floor = floor + runs.restarts.plan.solver.rtol**2 * sums["variation"]
 
-    variance = sums["noise"] / np.maximum(sums["count"], 1)
+    textures = [study.probe.textures[name] for name in case.variables]
+    variance = sums["noise"] / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
     with np.errstate(invalid="ignore"):
         misfit = np.maximum(squared - sums["noise"], 0)
         scatter = np.sqrt(2 * variance * (sums["noise"] + 2 * misfit))
         # A noisy start's error is part of the floor, which leaves only the doubt about its size.
         doubt = _START_DOUBT if any(study.noise.values()) else 1.0
         spread = scatter + abs(sums["other"] - squared - sums["apart"]) + doubt * sums["apart"]
-        spread = spread + coloured / 2
+        spread = (
+            spread
+            + np.fmin(sums["stairs"], misfit) / 2
+            + max(t.doubt * t.correlated for t in textures) * sums["noise"] / 2
+        )
+        spread = np.maximum(spread, runs.blame[0] * misfit)
     status, note = runs.statuses()
     diverged = status == "diverged"
     return Result(
@@ -146,17 +158,14 @@ def _sums(
     pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
     array = array.sum(axis=pooled, keepdims=True)
     sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
-    ranges = study.cached("ranges", lambda: {n: _range(v) for n, v in probe.runs.values.items()})
-    jitters = {name: jitter(study, name) for name in variables}
-    sizes = {"noise": probe.noise, "jitter": jitters, "variation": probe.std, "range": ranges}
+    stairs = {
+        name: (name in probe.stepped) * probe.noise[name] / math.sqrt(2) for name in variables
+    }
+    walls = {name: math.sqrt(wall_variance(study, name)) for name in variables}
+    sizes = {"noise": probe.noise, "stairs": stairs, "walls": walls, "variation": probe.std}
     for key, levels in sizes.items():
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
     return sums
-
-
-def _range(values: np.ndarray) -> float:
-    present = values[np.isfinite(values)]
-    return math.hypot(np.ptp(present.real), np.ptp(present.imag)) if present.size else math.nan
 
 
 def _best(

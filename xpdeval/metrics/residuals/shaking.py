@@ -11,26 +11,41 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from xpdeval.metrics.statistics import Block
 from xpdeval.numerics.engine import Window
+from xpdeval.numerics.texture import Texture
 
 _SHIFTS = 2**20
 
 
-def noise_like(block: Block, levels: Mapping[str, float], seed: int, draw: int) -> Window:
-    """Random signs times each field's level, which depend on the point and not on the block.
+def noise_like(
+    block: Block, levels: Mapping[str, float], textures: Mapping[str, Texture], seed: int, draw: int
+) -> Window:
+    """Random signs with each field's level and texture, which do not depend on the block.
 
-    Signs and not normal values, so that a square is exactly the variance.
+    Signs and not normal values, so that a square of white noise is exactly the variance.
     """
-    size, length = block.grid.size, len(block.window.times)
+    size, first = block.grid.size, block.first - block.own.start
     frames = sliding_window_view(_signs(size, seed), size)
     members = np.arange(block.members.start, block.members.stop, dtype=np.uint64)[:, None]
-    numbers = np.arange(length, dtype=np.uint64) + np.uint64(block.first - block.own.start)
+
+    def signs(index: int, numbers: np.ndarray, is_complex: bool) -> np.ndarray:
+        keys = _mixed(members + np.uint64(draw << 40 | index << 32))
+        keys = _mixed(keys + numbers.astype(np.uint64))
+        found = frames[keys % _SHIFTS]
+        if is_complex:
+            found = (found + 1j * frames[_mixed(keys) % _SHIFTS]) / math.sqrt(2)
+        return found.reshape(*keys.shape, *block.grid.shape)
+
     values = {}
     for index, (name, data) in enumerate(block.window.values.items()):
-        keys = _mixed(_mixed(members + np.uint64(draw << 40 | index << 32)) + numbers)
-        signs = frames[keys % _SHIFTS]
-        if np.iscomplexobj(data):
-            signs = (signs + 1j * frames[_mixed(keys) % _SHIFTS]) / math.sqrt(2)
-        values[name] = (signs * float(levels.get(name, 0.0))).reshape(data.shape)
+        texture, is_complex = textures[name], np.iscomplexobj(data)
+        weights = texture.time_filter
+        noise = signs(index, first + np.arange(data.shape[1] + len(weights) - 1), is_complex)
+        if texture.time:
+            noise = sliding_window_view(noise, len(weights), axis=1) @ weights
+        if texture.lasting:
+            still = signs(index, np.array([-1]), is_complex)
+            noise = math.sqrt(1 - texture.lasting) * noise + math.sqrt(texture.lasting) * still
+        values[name] = texture.blurred(noise) * (float(levels[name]) * texture.size(data))
     return Window(block.window.times, values)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.metrics.residuals.memory import Memory
 from xpdeval.metrics.residuals.moments import Moments, by_cell, extended, tamed
-from xpdeval.metrics.residuals.shaking import noise_like, shifted
+from xpdeval.metrics.residuals.shaking import shifted
 from xpdeval.metrics.residuals.tabulation import (
     Tabulation,
     computable,
@@ -44,7 +44,7 @@ class Strong(Tabulation):
     def update(self, state: _State | None, block: Block) -> _State:
         state = state or _State()
         with np.errstate(all="ignore"):
-            noises = [noise_like(block, self.levels, self.seed, d) for d in range(self.draws)]
+            noises = [self.noise(block, draw) for draw in range(self.draws)]
             memory, past = state.memory.advanced(self, block, block.window, noises)
             members, count, *_ = own_shape(block)
             points = max(_TILE_VALUES // len(self.terms), _FEWEST_TILE_POINTS)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpdeval.metrics.residuals.jitter import jitter
 from xpdeval.metrics.result import Undefined
 from xpdeval.numerics.bumps import Bumps, Rule, lay_bumps
 from xpdeval.numerics.by_parts import Orders
@@ -103,8 +102,8 @@ class Supports:
         return cells
 
 
-def choose_supports(study: Study, width: float) -> Supports:
-    """Bumps `width` times as wide as the data's spectrum suggests."""
+def choose_supports(study: Study, width: float, fields: Collection[str]) -> Supports:
+    """Bumps `width` times as wide as the spectrum suggests, clear of the holes in `fields`."""
     grid, times = study.grid, study.field.times
     stretches = scored_stretches(study)
     if max(map(len, stretches), default=0) < 2:
@@ -114,7 +113,7 @@ def choose_supports(study: Study, width: float) -> Supports:
     time = lay_bumps(
         times, min(spreads[0], len(times)), _TIME_POWER, stretches=stretches, noisy=noisy
     )
-    holes = _holes(study)
+    holes = _holes(study, fields)
 
     def along(index: int, shrink: float) -> Bumps:
         axis = grid.axes[index]
@@ -145,11 +144,14 @@ def data_scales(study: Study) -> list[float]:
 
     def measure() -> list[float]:
         probe = study.probe
-        names = set(study.field.evolving) - sparse_fields(study) or set(study.field.evolving)
+        present = {name: probe.presence[name] for name in study.field.evolving}
+        names = [name for name, share in present.items() if share >= max(present.values()) / 2]
         samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in names}
-        levels = {name: math.hypot(probe.noise[name], jitter(study, name)) for name in samples}
         return [
-            min(variation_scale(parts, axis, levels[name]) for name, parts in samples.items())
+            min(
+                variation_scale(parts, axis, probe.noise[name], probe.textures[name])
+                for name, parts in samples.items()
+            )
             for axis in range(1, 2 + len(study.grid.axes))
         ]
 
@@ -173,26 +175,11 @@ def scored_stretches(study: Study) -> list[range]:
     return [range(a, b) for a, b in itertools.pairwise(edges) if scored[a]]
 
 
-def sparse_fields(study: Study) -> frozenset[str]:
-    """Those that some equation does without, and that lack most of the points which it has."""
-    if not study.probe.missing:
-        return frozenset()
-    present = {name: np.isfinite(values).mean() for name, values in study.probe.runs.values.items()}
-    fullest = max(
-        (
-            min(present[n] for n in (*e.variables, *e.given) if n in present)
-            for e in study.equations
-        ),
-        default=0,
-    )
-    return frozenset(name for name, share in present.items() if share < fullest / 2)
-
-
-def _holes(study: Study) -> np.ndarray | None:
+def _holes(study: Study, fields: Collection[str]) -> np.ndarray | None:
     """Where a few frames have holes too wide to bridge, or are training data at all times."""
     holes = np.zeros((1, 1, *study.grid.shape), bool)
     if study.probe.missing:
-        for name in study.probe.runs.values.keys() - sparse_fields(study):
+        for name in fields:
             values = study.probe.runs.values[name]
             some = values[:1, :: max(values.shape[1] // 4, 1)]
             found = np.isnan(bridge_gaps(some, study.grid))

@@ -1,21 +1,34 @@
-"""Which tables a study gathers: one of each form, over the terms of all its equations."""
+"""Which tables a study gathers.
+
+As a rule there is one of each form, over the terms of all equations. Where a derivative cannot be
+taken at every point, equations that lose different points get tables of their own, so that a score
+does not depend on its rivals. Only the criteria, which need one sample, still share a table.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.equation import Equation
 from xpdeval.equation.leaves import remembers
-from xpdeval.equation.terms import ONE, Law, Sum, Term
+from xpdeval.equation.terms import ONE, Fractional, Jet, Law, Sum, Term
 from xpdeval.metrics.residuals.moments import Moments
 from xpdeval.metrics.residuals.strong import Strong
-from xpdeval.metrics.residuals.supports import choose_supports, sparse_fields
-from xpdeval.metrics.residuals.tabulation import Tabulation, has_complex_numbers
+from xpdeval.metrics.residuals.supports import choose_supports
+from xpdeval.metrics.residuals.tabulation import (
+    Tabulation,
+    has_complex_numbers,
+    leaves,
+    may_be_singular,
+)
 from xpdeval.metrics.residuals.weak import Weak
 from xpdeval.metrics.statistics import Block
+from xpdeval.numerics.by_parts import divergence_form
 from xpdeval.numerics.denoising import Band, signal_band
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
@@ -36,31 +49,45 @@ _MOST_DRAWS = 8
 _FAINT = 1e-11
 
 
-def strong_table(study: Study) -> Strong:
+def strong_table(study: Study, equation: Equation | None = None) -> Strong:
+    """On the points at which this equation can be scored, or by default all of them."""
+    peers = _peers(study, "strong", equation)
+
     def build() -> Strong:
-        frames, common = len(study.field.times), _common(study, with_lhs=not study.paper)
+        frames, common = len(study.field.times), _common(study, peers, with_lhs=not study.paper)
         stride = 1 if "t" in study.by else max(frames * study.grid.size // _FLOOR_POINTS, 1)
         # With u_t taken from the truth, clean data leaves nothing to estimate.
         draws = 0 if study.paper and not study.probe.noisy else 1
         return Strong(**common, draws=draws, stride=min(stride, 1 + frames // 32))
 
-    return study.cached("strong table", build)
+    return study.cached(("strong table", _name(peers)), build)
 
 
-def weak_table(study: Study, width: float = 1.0, *, draws: int | None = None) -> Weak:
-    """By default with enough draws of noise to know the floor."""
+def weak_table(
+    study: Study, width: float = 1.0, *, draws: int | None = None, equation: Equation | None = None
+) -> Weak:
+    """By default with enough draws of noise to know the floor. `equation` is as above."""
+    peers = _peers(study, "weak", equation)
 
     def build() -> Weak:
         if draws is not None:
-            usual = weak_table(study, width)
+            usual = weak_table(study, width, equation=equation)
             return dataclasses.replace(usual, draws=draws) if usual.draws else usual
-        supports, common, probe = choose_supports(study, width), _common(study), study.probe
+        common, probe = _common(study, peers), study.probe
+        fields = {jet.field for term in common["terms"] for jet in term.jets} - common["sparse"]
+        supports = choose_supports(study, width, fields)
         values = supports.size * supports.independence([False] * len(supports.axes))
         audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
         wanted = min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS) if audible else 0
-        return Weak(**common, draws=wanted, supports=supports, bands=_bands(study))
+        bands = study.cached("bands of signal", lambda: _bands(study))
+        return Weak(**common, draws=wanted, supports=supports, bands=bands)
 
-    return study.cached(("weak table", width, draws), build)
+    return study.cached(("weak table", width, draws, _name(peers)), build)
+
+
+def rivals_cost_points(study: Study, form: str) -> bool:
+    """Whether the table of all equations may lack points that some of them could be scored on."""
+    return bool(_groups(study, form))
 
 
 def table_for(study: Study, form: str) -> Tabulation:
@@ -99,10 +126,50 @@ def all_laws(study: Study) -> tuple[Law, ...]:
     return study.cached("distinct laws", lambda: tuple(dict.fromkeys(laws)))
 
 
-def _common(study: Study, *, with_lhs: bool = True) -> dict[str, Any]:
+def _peers(study: Study, form: str, equation: Equation | None) -> tuple[Equation, ...] | None:
+    """The equations that lose the same points as this one; None if all do."""
+    return None if equation is None else _groups(study, form).get(equation)
+
+
+def _name(peers: Sequence[Equation] | None) -> Any:
+    """Groups only ever split, so this tells them apart, and is quick to hash."""
+    return peers and (peers[0], len(peers))
+
+
+def _groups(study: Study, form: str) -> dict[Equation, tuple[Equation, ...]]:
+    # A hole between the frames that were probed is known only once the data has been read.
+    holed = bool(study.probe.missing) or any(study.missing.values())
+
+    def needs(terms: Iterable[Term]) -> frozenset[Jet | Fractional]:
+        if form == "weak":
+            terms = (inner for term in terms for *_, inner in divergence_form(term))
+        return frozenset(leaf for leaf in leaves(terms) if holed or may_be_singular(leaf))
+
+    def grouped() -> dict[Equation, tuple[Equation, ...]]:
+        if not holed and not needs(_terms(all_laws(study))):
+            return {}
+        groups: dict[frozenset, list[Equation]] = {}
+        for equation in study.equations:
+            groups.setdefault(needs(_terms(equation.laws)), []).append(equation)
+        apart = map(tuple, groups.values()) if len(groups) > 1 else ()
+        return {equation: group for group in apart for equation in group}
+
+    return study.cached(("equations that lose the same points", form, holed), grouped)
+
+
+def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
+    lhs = {Term.of(lhs) for lhs in {law.lhs for law in laws}} if with_lhs else set()
+    return lhs | {term for law in laws for term, _ in law.rhs.terms}
+
+
+def _common(
+    study: Study, peers: Sequence[Equation] | None, *, with_lhs: bool = True
+) -> dict[str, Any]:
     laws, probe = all_laws(study), study.probe
-    used = {Term.of(lhs) for lhs in {law.lhs for law in laws}} if with_lhs else set()
-    used.update(term for law in laws for term, _ in law.rhs.terms)
+    if peers:
+        response = [study.truth] if study.truth and not with_lhs else []
+        laws = tuple(law for equation in (*peers, *response) for law in equation.laws)
+    used = _terms(laws, with_lhs=with_lhs)
     terms = tuple(sorted(used or {ONE}, key=lambda term: term.key))
     kinds = (study.field.data[name].dtype.kind for name in study.field.variables)
     return {
@@ -110,12 +177,25 @@ def _common(study: Study, *, with_lhs: bool = True) -> dict[str, Any]:
         "kept": tuple(dim in study.by for dim in ("t", *study.grid.names)),
         # A transform rounds by a few units in the last place.
         "levels": {n: max(level, 4e-16 * probe.rms[n]) for n, level in probe.noise.items()},
+        "textures": probe.textures,
         "times": study.field.times,
         "noisy": probe.noisy,
         "seed": study.seed,
         "is_complex": "c" in kinds or any(map(has_complex_numbers, terms)),
-        "sparse": sparse_fields(study),
+        "sparse": frozenset() if peers else _sparse_fields(study),
     }
+
+
+def _sparse_fields(study: Study) -> frozenset[str]:
+    """Those that some equation does without, and that lack most of the points which it has."""
+    if not study.probe.missing:
+        return frozenset()
+    present = study.probe.presence
+    least = (
+        min(present[n] for n in (*e.variables, *e.given) if n in present) for e in study.equations
+    )
+    fullest = max(least, default=0)
+    return frozenset(name for name, share in present.items() if share < fullest / 2)
 
 
 def _bands(study: Study) -> dict[str, Band]:
@@ -126,7 +206,7 @@ def _bands(study: Study) -> dict[str, Band]:
             frames = fill_holes(bridge_gaps(frames[:: max(len(frames) // 16, 1)], grid), grid)
             frames = frames[np.isfinite(frames).all(axis=grid.array_axes)]
         if len(frames) and probe.noise[name] > 1e-6 * probe.std[name]:
-            bands[name] = signal_band(frames, grid, probe.noise[name])
+            bands[name] = signal_band(frames, grid, probe.noise[name], probe.textures[name])
     return bands
 
 

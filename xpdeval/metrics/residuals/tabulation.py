@@ -13,9 +13,11 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
 from xpdeval.metrics.residuals.moments import Moments
+from xpdeval.metrics.residuals.shaking import noise_like
 from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.engine import Window
+from xpdeval.numerics.texture import Texture
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +25,15 @@ class Tabulation(Statistic):
     """Gathers the `Moments` of `terms`. A study keeps one of each kind, so identity is enough.
 
     `kept` says which of time and the space axes stay apart. The first `draws` perturbations are
-    noise of the given `levels`. A gap in a `sparse` field breaks the terms that hold it, where any
-    other gap takes the point from all terms.
+    noise of the given `levels` and `textures`. A gap in a `sparse` field breaks the terms that hold
+    it, where any other gap takes the point from all terms.
     """
 
     terms: tuple[Term, ...]
     kept: tuple[bool, ...]
     times: np.ndarray
     levels: Mapping[str, float]
+    textures: Mapping[str, Texture]
     noisy: bool
     draws: int
     seed: int
@@ -61,6 +64,9 @@ class Tabulation(Statistic):
         """How much of an independent sample each row of a cell is worth."""
         return 1.0
 
+    def noise(self, block: Block, draw: int) -> Window:
+        return noise_like(block, self.levels, self.textures, self.seed, draw)
+
     def combine(self, pieces: Sequence[Moments]) -> Moments:
         return Moments.joined(pieces, 0)
 
@@ -85,6 +91,11 @@ def leaves(terms: Iterable[Term]) -> tuple[Jet | Fractional, ...]:
 def has_complex_numbers(term: Term) -> bool:
     bodies = (body for factor in term.walk() if (body := inside(factor)) is not None)
     return any(isinstance(value, complex) for body in bodies for _, value in body.terms)
+
+
+def may_be_singular(leaf: Jet | Fractional) -> bool:
+    """Whether it may have no value at a wall or at the start, even on complete data."""
+    return isinstance(leaf, Fractional) and (leaf.dim != "t" or leaf.kind == "riemann_liouville")
 
 
 def computable(

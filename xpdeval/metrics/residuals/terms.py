@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Term
 from xpdeval.metrics.ratios import share
 from xpdeval.metrics.registry import register_metric
@@ -32,8 +33,8 @@ class Refit(Fit):
     """The weak residuals, with enough draws of noise for standard errors."""
 
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any]) -> Tabulation:
-        return weak_table(study, draws=_DRAWS)
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+        return weak_table(study, draws=_DRAWS, equation=equation)
 
     def terms(self) -> Iterator[tuple[LawFit, Term, complex, Regression, dict[str, object]]]:
         """Each term with its coefficient, its regression over the cells, and its tags."""
@@ -102,6 +103,8 @@ def coef_refit(fit: Refit) -> Iterator[Result]:
     is, the others absorb what they can. A complex coefficient has rows for both its parts.
     """
     study = fit.case.study
+    kinds = (study.field.data[name].dtype.kind for name in study.field.variables)
+    is_complex = fit.case.equation.is_complex or "c" in kinds
     stated = {law.variable: law.rhs.coefficients for law in fit.case.laws}
     true = {law.lhs: law.rhs.coefficients for law in fit.case.true_laws}
     for law, term, in_data_units, found, tags in fit.terms():
@@ -109,7 +112,7 @@ def coef_refit(fit: Refit) -> Iterator[Result]:
         unit = abs(own / in_data_units)
         value, error = found.coefficients * unit, found.errors * unit
         known = true[law.law.lhs].get(term, 0.0) if law.law.lhs in true else complex(np.nan, np.nan)
-        parts = {"re": np.real, "im": np.imag} if fit.table.is_complex else {"": np.real}
+        parts = {"re": np.real, "im": np.imag} if is_complex else {"": np.real}
         error = error / np.sqrt(len(parts))
         for name, part in parts.items():
             away = share(abs(part(value - own)), error)

@@ -15,7 +15,7 @@ from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Fractional, Jet, Term
 from xpdeval.metrics.residuals.memory import Memory, Past
 from xpdeval.metrics.residuals.moments import Moments, extended
-from xpdeval.metrics.residuals.shaking import noise_like, shifted
+from xpdeval.metrics.residuals.shaking import shifted
 from xpdeval.metrics.residuals.supports import Supports
 from xpdeval.metrics.residuals.tabulation import (
     Tabulation,
@@ -172,7 +172,7 @@ class Weak(Tabulation):
     def _noises(self, block: Block) -> Iterator[Window]:
         """Gaps in them are bridged as the data's are."""
         for draw in range(self.draws):
-            noise = noise_like(block, self.levels, self.seed, draw)
+            noise = self.noise(block, draw)
             yield (
                 noise
                 if is_complete(block.window)

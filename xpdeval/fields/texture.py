@@ -1,0 +1,142 @@
+"""Noise that is correlated, or whose size follows the field's value.
+
+Differences in time remove a smooth signal and leave the noise's correlation in space as it was,
+and the other way round. If the two correlations are independent, the noise's variance is
+V_t V_x / V_tx, from the variances left by differences in time, in space and in both. For a signal
+that figure falls as the order of the differences rises; for noise it holds. Signals that pass this
+test fail another: a front is not everywhere, a transient does not last, and a wave keeps its phase.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpdeval.fields.detail import Detail, Sheets
+from xpdeval.numerics.texture import WHITE, Texture
+
+_FEWEST_FRAMES = 9
+# Shares of the field's spread: above the first it is signal, and below the second no matter.
+_LARGEST, _SMALLEST = 0.35, 1e-4
+# How closely two orders must agree on a variance, and how far it must pass the white noise's.
+_AGREED, _BEYOND_WHITE = 1.2, 1.25
+# The most kurtosis, over a normal law's. Differences in space spread a front out, so allow less.
+_SPIKY_IN_TIME, _SPIKY_IN_SPACE = 2.5, 1.5
+_DRIFT = 3.0
+# A pattern that changes by more than this share of its variance from frame to frame is not fixed.
+_STILL = 1e-7
+_FILTERS = ((4, 4), (2, 2), (0, 4), (4, 0), (0, 8), (8, 0))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`level` is the root of the mean variance, which `drifts` if it changes much with time.
+
+    With `hidden`, there seems to be more noise, too smooth to be measured.
+    """
+
+    level: float
+    texture: Texture = WHITE
+    drifts: bool = False
+    hidden: bool = False
+
+
+def measure_noise(
+    runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray], white: float, spread: float
+) -> Noise:
+    """The noise in `runs` (run, frame, *space), given the level of its `white` part."""
+    sheets = [Sheets.of(runs, times, axis, x) for axis, x in enumerate(points, 2)]
+    long_enough = runs.shape[1] >= _FEWEST_FRAMES
+    least = max(_BEYOND_WHITE * white**2, (_SMALLEST * spread) ** 2)
+    for variance, in_time, in_space in _readings(sheets) if long_enough else ():
+        plausible = least < variance < (_LARGEST * spread) ** 2
+        if plausible and (texture := _texture(sheets, in_time, in_space)):
+            return Noise(math.sqrt(variance), texture)
+    noise = _white(sheets[0], white) if white > _SMALLEST * spread else Noise(white)
+    return replace(noise, hidden=long_enough and _hides_more(sheets[0], noise, spread))
+
+
+def _readings(sheets: Sequence[Sheets]) -> Iterator[tuple[float, int, int]]:
+    """Variances that hold as the order rises, with the orders in time and space that show them."""
+    first = sheets[0]
+    for order in (4, 6, 8):
+        if _agree(_separable(first, order - 2), _separable(first, order)):
+            yield _separable(first, order), order, order
+            break
+    # One kind of difference is enough for noise that is white that way.
+    if _agree(first[4, 0].variance, first[8, 0].variance):
+        yield first[8, 0].variance, 8, 0
+    if _agree(*(sheet[0, order].variance for sheet in sheets for order in (4, 8))):
+        yield first[0, 8].variance, 0, 8
+
+
+def _separable(sheets: Sheets, order: int) -> float:
+    return sheets[order, 0].variance * sheets[0, order].variance / sheets[order, order].variance
+
+
+def _agree(*variances: float) -> bool:
+    return bool(np.max(variances) < _AGREED * np.min(variances))
+
+
+def _texture(sheets: Sequence[Sheets], in_time: int, in_space: int) -> Texture | None:
+    """None if what differences of these orders leave behaves as a signal."""
+    first = sheets[0]
+    across_time, across_space = first[in_time, 0], first[0, in_space]
+    if in_time and not _is_everywhere(across_time, _SPIKY_IN_TIME):
+        return None
+    if in_space and not _is_everywhere(across_space, _SPIKY_IN_SPACE):
+        return None
+    still = not in_time and not first[1, in_space].variance > _STILL * across_space.variance
+    if not still and not first[4, 0 if in_time else in_space].forgets():
+        return None
+    texture = (across_time if in_time else across_space).sizes
+    if in_time:
+        texture = replace(texture, space=tuple(s[in_time, 0].along_space() for s in sheets))
+    if in_space:
+        time, lasting = across_space.along_time()
+        texture = replace(texture, time=time, lasting=lasting)
+    # Smoothing leaves the longest and slowest waves about the strongest.
+    blurred = all(
+        1 + 2 * sum(lags) > 0.6 * (1 + 2 * sum(map(abs, lags)))
+        for lags in (texture.time, *texture.space)
+    )
+    return texture if blurred or not (in_time and in_space) else None
+
+
+def _is_everywhere(detail: Detail, spiky: float) -> bool:
+    return detail.kurtosis < spiky * detail.sizes.unevenness and detail.drift < _DRIFT
+
+
+def _white(sheets: Sheets, level: float) -> Noise:
+    """Outliers, or a size that changes, make a robust `level` read low; but all filters agree."""
+    variances = [sheets[orders].variance for orders in _FILTERS[:4]]
+    if _agree(*variances) and min(variances) > 1.1 * level**2:
+        level = math.sqrt(min(variances))
+    for detail in map(sheets.__getitem__, _FILTERS):
+        excess = detail.variance / level**2
+        if excess < 1.1 or (excess < 2 and excess < 1.1 * detail.sizes.unevenness):
+            level = level if excess < 1.1 else math.sqrt(detail.variance)
+            return Noise(level, detail.sizes, detail.drift > _DRIFT)
+    return Noise(level)
+
+
+def _hides_more(sheets: Sheets, noise: Noise, spread: float) -> bool:
+    """Whether the detail beyond the white noise is, at some order, normal and without memory."""
+    for in_time, in_space in ((3, 0), (4, 0), (2, 2), (4, 4), (6, 6), (0, 4)):
+        detail = sheets[in_time, in_space]
+        beyond = 1 - noise.level**2 / detail.variance
+        size = _separable(sheets, in_time) if in_time == in_space else detail.variance
+        if not (beyond > 0.3 and size > (10 * _SMALLEST * spread) ** 2):
+            continue
+        normal = abs(detail.kurtosis / noise.texture.unevenness - 1) < 0.4 * beyond**2
+        if not (normal and detail.drift < _DRIFT):
+            continue
+        if in_time and sheets[min(in_time, 4), in_space].forgets():
+            return True
+        # Slow noise that is rough in space may outlast the frames that were read.
+        if not in_time and _agree(size, sheets[0, 8].variance) and size < (_LARGEST * spread) ** 2:
+            return True
+    return False
