@@ -1,11 +1,13 @@
 """Chunked data takes the same path as NumPy, reads each chunk once and holds few at a time."""
 
+import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
 from collections import Counter
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import dask
@@ -16,7 +18,8 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.metrics.stream import plan
+from xpdeval.metrics import study
+from xpdeval.metrics.stream import lane, plan
 
 BURGERS = "u_t = -u*u_x + 0.2*u_xx"
 CANDIDATES = {"near": "u_t = -0.9*u*u_x + 0.2*u_xx", "explodes": "u_t = u^2"}
@@ -107,6 +110,47 @@ def test_chunks_are_read_once_and_not_far_ahead():
     assert most[0] <= 16
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_an_interrupt_stops_the_threads_too(data, monkeypatch):
+    begun, interrupted, blocks, threads = threading.Event(), threading.Event(), [], []
+    block_of, run_pass = lane.block_of, study.run_pass
+
+    def held_up(*arguments):
+        blocks.append(arguments)
+        begun.set()
+        interrupted.wait(60)
+        return block_of(*arguments)
+
+    def work(graph, keys):
+        with contextlib.suppress(CancelledError):
+            dask.get(graph, keys)
+
+    def scheduler(graph, keys, **_):
+        """Is interrupted as soon as its thread has begun the first block."""
+        threads.append(threading.Thread(target=work, args=(graph, keys)))
+        threads[0].start()
+        begun.wait(60)
+        raise KeyboardInterrupt
+
+    def on_that_scheduler(*arguments):
+        with dask.config.set(scheduler=scheduler):
+            return run_pass(*arguments)
+
+    monkeypatch.setattr(lane, "block_of", held_up)
+    monkeypatch.setattr(study, "run_pass", on_that_scheduler)
+    with pytest.raises(KeyboardInterrupt):
+        data.chunk().pdeval.nmse(BURGERS)
+    interrupted.set()
+    threads[0].join()
+    assert len(blocks) == 1
+
+
+def test_a_graph_that_is_not_fused_is_held_back_alike(data):
+    wanted = data.pdeval.nmse(CANDIDATES["near"])
+    with dask.config.set({"optimization.fuse.active": False}):
+        assert_same((data.chunk(t=7, x=20) + 0).pdeval.nmse(CANDIDATES["near"]), wanted)
+
+
 def die_once(chunk, flag, block_info=None):
     """Ends the worker that is the first to be given a late chunk outside the probe."""
     late = block_info[0]["chunk-location"][-2] == 3
@@ -120,8 +164,6 @@ def die_once(chunk, flag, block_info=None):
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(data, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     import cloudpickle
-
-    from xpdeval.metrics import study
 
     flag = tmp_path / "armed"
     run_pass = study.run_pass

@@ -6,6 +6,8 @@ import itertools
 import math
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,13 +40,27 @@ def _runs(members: np.ndarray, longest: int) -> Iterator[slice]:
             yield slice(int(part[0]), int(part[-1]) + 1)
 
 
+@dataclass(eq=False)
+class _Job:
+    """What every task of one pass is given. `layout` has the variables of each field."""
+
+    plan: Plan
+    layout: list[tuple[str, ...]]
+    abandoned: bool = False
+
+    def check(self, frames: float) -> None:
+        """An interrupt reaches only the main thread, and the others would work on for nobody."""
+        if self.abandoned:
+            raise CancelledError
+
+
 def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
     from xpdeval.metrics.stream.chains import Chains
 
     data = fields[0]
     arrays = alike_chunks(fields)
-    layout = [field.variables for field in fields]
-    chains = Chains(f"score-{uuid.uuid4().hex}", arrays, (plan, layout))
+    job = _Job(plan, [field.variables for field in fields])
+    chains = Chains(f"score-{uuid.uuid4().hex}", arrays, job)
     for index, members in _member_groups(data, arrays[0]):
         lanes = [Lane.fresh(run, plan) for run in _runs(members, plan.lane_members)]
         steps = [
@@ -52,7 +68,10 @@ def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
             for step in range(arrays[0].numblocks[len(index)])
         ]
         chains.add(lanes, steps, _feed, _harvest)
-    return [harvest for harvests in chains.compute("Scoring") for harvest in harvests]
+    try:
+        return [harvest for harvests in chains.compute("Scoring") for harvest in harvests]
+    finally:
+        job.abandoned = True
 
 
 def alike_chunks(fields: Sequence[Field]) -> list[Any]:
@@ -89,20 +108,19 @@ def _member_groups(data: Field, array: Any) -> Iterator[tuple[tuple[int, ...], n
         yield index, np.ravel(numbers[box])
 
 
-def _feed(lanes: list[Lane], chunks: list[np.ndarray], shared: tuple[Plan, Any]) -> list[Lane]:
-    plan, layout = shared
-    rank = len(plan.grid.axes) + 1
+def _feed(lanes: list[Lane], chunks: list[np.ndarray], job: _Job) -> list[Lane]:
+    rank = len(job.plan.grid.axes) + 1
     flat = iter([np.asarray(chunk).reshape(-1, *chunk.shape[-rank:]) for chunk in chunks])
-    sources: Sources = [{name: next(flat) for name in names} for names in layout]
+    sources: Sources = [{name: next(flat) for name in names} for names in job.layout]
     fed, first = [], 0
     for lane in lanes:
         rows = slice(first, first + lane.size)
         own = [{name: values[rows] for name, values in source.items()} for source in sources]
         # Detached, because the scheduler may run this task again from the same state.
-        fed.append(lane.detached().fed(own, plan, lambda frames: None))
+        fed.append(lane.detached().fed(own, job.plan, job.check))
         first = rows.stop
     return fed
 
 
-def _harvest(lanes: list[Lane], shared: tuple[Plan, Any]) -> list[Harvest]:
-    return [lane.harvest(shared[0]) for lane in lanes]
+def _harvest(lanes: list[Lane], job: _Job) -> list[Harvest]:
+    return [lane.harvest(job.plan) for lane in lanes]
