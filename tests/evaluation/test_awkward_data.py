@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter1d
 
 import xpdeval as xe
 
@@ -155,6 +156,15 @@ def test_what_a_solver_assumed_is_noted_even_if_all_went_well(heat):
     row = heat[:6, ::4].pdeval.nmse("riemann_liouville(u, 0.5) = 0.1*u_xx").iloc[0]
     assert row.status == "ok"
     assert "initial value of the fractional integral" in row.note
+
+
+def test_blurred_noise_has_its_floor_in_the_long_waves():
+    t, x = np.linspace(0, 1, 81), np.arange(256) * np.pi / 128
+    clean = xr.DataArray(np.exp(-0.1 * t[:, None]) * np.sin(x), coords={"t": t, "x": x})
+    blurred = gaussian_filter1d(noise(clean, 0.04), 1.2, mode="wrap")
+    bands = [xe.metric("fmse", band=band) for band in ("mid", "high")]
+    table = xe.evaluate(clean, clean + blurred, metrics=bands)
+    np.testing.assert_allclose(table.expected, table.value, rtol=0.3)
 
 
 def test_a_series_names_its_candidates():

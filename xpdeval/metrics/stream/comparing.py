@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from xpdeval.metrics.stream.plan import Plan
 class _Reference:
     values: np.ndarray
     valid: np.ndarray | None
-    shared: dict[Hashable, Any]
+    shared: dict[Any, Any]
     missing: int = 0
 
 
@@ -97,7 +97,7 @@ class Comparer:
         with np.errstate(over="ignore", invalid="ignore"):
             sums = frame_sums(("energy", "total"), values) if self._all_scored else {}
         if sums and np.isfinite(sums["energy"]).all():
-            return _Reference(values, None, {**sums})
+            return _Reference(values, None, sums)
         scored = np.broadcast_to(self._block.scored, own.shape)[tile]
         valid = np.isfinite(values) & scored
         missing = int(np.count_nonzero(scored) - np.count_nonzero(valid))

@@ -97,6 +97,9 @@ class Run:
     @cached_property
     def resembles_data(self) -> bool:
         """Whether it varies about as much as the data does. It needs the floor view."""
+        if self.parted.any():
+            # A pattern that grows out of the noise may come early or late, even under the true law.
+            return True
         sizes = (
             [self.fluctuation(name, view).sum() for view in ("main", "floor")]
             for name in self.variables
