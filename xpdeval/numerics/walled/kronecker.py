@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
@@ -59,13 +60,8 @@ def unassembled(products: Iterable[tuple[complex, Factors]], dtype: type) -> App
     ]
 
     def apply(values: np.ndarray) -> np.ndarray:
-        total = None
-        for cuts, steps in parts:
-            product = values
-            for step in steps:
-                product = step(product)
-            total = product[cuts] if total is None else total + product[cuts]
-        return np.ravel(total)  # type: ignore[arg-type]
+        products = (reduce(lambda v, step: step(v), steps, values)[cuts] for cuts, steps in parts)
+        return reduce(operator.iadd, products, next(products).copy()).ravel()
 
     return apply
 

@@ -226,8 +226,8 @@ class Member:
             gaps.append(gap)
             if gap <= _HANDOVER_GAP * self.tolerance:
                 sound = _Mark(plan, [march.state for march in marches], tuple(gaps))
-            # A finer mesh is of no use while the data's own uncertainty moves the run far more.
-            if gap <= max(_ALLOWED_GAP * self.tolerance, min(felt / 2, _LOOSEST_AIM)):
+            # A finer mesh is of no use while the data's own uncertainty moves the run more.
+            if gap <= max(_ALLOWED_GAP * self.tolerance, min(felt, _LOOSEST_AIM)):
                 continue
             rough = marches[0].roughness(t, marches[0].state.y)
             if (
@@ -276,7 +276,7 @@ class Member:
         return wanted if self._finer(march.rates.layout.plan, wanted) else None
 
     def _finer(self, plan: Plan, wanted: list[bool]) -> tuple[int, ...] | None:
-        return self.scheme.finer(plan, wanted, self.tolerance > 10 * self.scheme.solver.rtol)
+        return self.scheme.finer(plan, wanted, self.tolerance > self.scheme.solver.rtol)
 
     def _agrees(self, check: March, t: float, stopped: Stopped) -> bool:
         margin = 0.01 * (stopped.time - self.scheme.begin)

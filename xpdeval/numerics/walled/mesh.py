@@ -12,6 +12,7 @@ from xpdeval.numerics.grid import Axis
 from xpdeval.numerics.stencils import divided_difference, stencil_weights
 
 _ROUGHNESS_ORDER = 8
+_SLIGHT = 0.01  # Of the range of values.
 
 
 def cell_count(axis: Axis) -> int:
@@ -94,11 +95,15 @@ def resample(
     if np.iscomplexobj(values):
         real, imaginary = (resample(p, axis, targets, position) for p in (values.real, values.imag))
         return real + 1j * imaginary
+    # What noise is left in a denoised start does less harm than flattening every peak would.
+    ripple = np.abs(unresolved_part(values, axis, position)).max()
+    slight = not crudely and ripple <= _SLIGHT * np.ptp(values)
     smooth = is_smooth(values, axis, position)
+    floor = 0.0 if not smooth and values.min() >= 0 else -math.inf
     if axis.periodic:
         turns, wrapped = np.divmod(np.arange(-32, axis.size + 32), axis.size)
         points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
-    if not smooth:
+    if not (smooth or slight):
         inside = np.clip(targets, points[0], points[-1])
         if crudely:
             squares = make_interp_spline(points, values * abs(values), k=1, axis=position)(inside)
@@ -106,7 +111,7 @@ def resample(
         with np.errstate(all="ignore"):
             return PchipInterpolator(points, values, axis=position)(inside)
     degree = min(9 if axis.uniform else 7, len(points) - 1)
-    return make_interp_spline(points, values, k=degree, axis=position)(targets)
+    return np.maximum(make_interp_spline(points, values, k=degree, axis=position)(targets), floor)
 
 
 def rms(values: np.ndarray) -> float:
