@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Number, Sum, Term
+from xpdeval.equation.variational import peeled, single, steps
 from xpdeval.numerics.system import System
 
 Operator: TypeAlias = Jet | Fractional
@@ -151,16 +152,11 @@ def _integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
 
 def _antiderivative(term: Term, coefficient: Number) -> tuple[str, Sum] | None:
     """A product whose derivative is the term, up to terms of a lower order."""
-    jets = {factor: power for factor, power in term.factors if isinstance(factor, Jet)}
-    if not jets or len(jets) < len(term.factors) or term.degree is None:
+    if not term.degree or not all(isinstance(factor, Jet) for factor, _ in term.factors):
         return None
-    top = max(jets, key=lambda jet: jet.key)
-    if jets.pop(top) != 1:
-        return None
-    for dim in (name for name, _ in top.orders if name != TIME):
-        below = top.differentiated(dim, -1)
-        if all(jet == below or jet.differentiated(dim).key < top.key for jet in jets):
-            power = jets.get(below, 0) + 1
-            product = Term.from_powers({**jets, below: power})  # type: ignore[dict-item]
-            return dim, Sum.collect([(product, coefficient / power)])
+    top = max(term.jets, key=lambda jet: jet.key)
+    for dim in steps(top):
+        pieces = peeled(term, top, dim)
+        if pieces and all(jet.differentiated(dim).key < top.key for jet in pieces[0].jets):
+            return dim, single(pieces[0], coefficient) * pieces[1]
     return None
