@@ -12,6 +12,7 @@ Tile = tuple[slice, slice]
 
 #: Arrays of this size stay in cache, and the allocator reuses their memory.
 CACHED_POINTS = 2**16
+_CACHE_LINE = 64
 
 _ones = lru_cache(maxsize=4)(np.ones)
 
@@ -39,16 +40,17 @@ def frame_sums(
     values, reference = _lines(values), None if reference is None else _lines(reference)
     shape, ones = values.shape[:2], _ones(values.shape[-1])
     sums = {name: np.empty(shape, values.dtype if name == "total" else float) for name in names}
-    for tile in tiles(values.shape, CACHED_POINTS):
+    pieces = tiles(values.shape, CACHED_POINTS)
+    if reference is not None:
+        room = _aligned(values[pieces[0]].size, np.result_type(values, reference))
+    for tile in pieces:
         part = values[tile]
         if reference is not None:
-            error = part - reference[tile]
+            error = np.subtract(part, reference[tile], out=room[: part.size].reshape(part.shape))
             if "squared" in sums:
                 sums["squared"][tile] = np.vecdot(error, error).real
             if "absolute" in sums:
                 sums["absolute"][tile] = np.abs(error, out=error).real @ ones
-            # So that the next tile's is given the same memory.
-            del error
         if "energy" in sums:
             sums["energy"][tile] = np.vecdot(part, part).real
         if "total" in sums:
@@ -67,6 +69,12 @@ def tiles(shape: tuple[int, ...], points: int) -> tuple[Tile, ...]:
         for member in range(0, members, down)
         for frame in range(0, frames, across)
     )
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    """An empty array that begins a cache line, so that no vector store straddles two."""
+    spare = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
+    return spare[-spare.ctypes.data % _CACHE_LINE // dtype.itemsize :]
 
 
 def _lines(values: np.ndarray) -> np.ndarray:
