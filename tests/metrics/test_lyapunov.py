@@ -57,6 +57,18 @@ def test_a_string_between_walls():
     assert row.status == "ok" and abs(row.value - np.sqrt(3 - (np.pi / 3) ** 2)) < row.uncertainty
 
 
+@pytest.mark.parametrize(
+    ("damping", "bc"),
+    # Between free ends the mean grows like t, which is no exponential.
+    [(0.0, "neumann"), (0.4, "dirichlet")],
+)
+def test_waves_between_walls_are_within_their_uncertainty(damping, bc):
+    data = (np.cos(T) * np.sin(np.pi * ROD / 3)).assign_coords(t=T, x=ROD)
+    row = exponent(f"u_tt = u_xx - {damping}*u_t", data, bc=bc)
+    assert row.status == "ok" and row.uncertainty < 0.03
+    assert abs(row.value + damping / 2) < 1.5 * row.uncertainty
+
+
 def test_a_conserved_mass_makes_it_zero():
     row = exponent("u_t = -u*u_x + 0.2*u_xx", WAVE)
     assert row.status == "ok" and abs(row.value) < 1e-3

@@ -82,6 +82,7 @@ def _exponent(study: Study, equation: Equation) -> Exponent:
     first, last = data_span(study)
     span, flow = last - first, TangentFlow(study, equation)
     times, logs, length = [0.0], [np.zeros(flow.members)], span / 16
+    segments = 0
     for _ in range(_MOST_SEGMENTS):
         length = min(length, span - times[-1]) if flow.driven else length
         segment = flow.attempt(first + times[-1], length)
@@ -95,18 +96,21 @@ def _exponent(study: Study, equation: Equation) -> Exponent:
             length /= 4
             continue
         flow.accept(segment)
-        times.append(times[-1] + length)
-        logs.append(logs[-1] + segment.growth)
+        times.extend((times[-1] + segment.elapsed).tolist())
+        logs.extend(logs[-1] + segment.growth)
+        segments += 1
         length *= min(2.0, _GROWTH_AIMED_AT / max(growth, 1e-3))
         ended = flow.spent >= 1 or (flow.driven and times[-1] >= span * (1 - 1e-9))
-        if ended or _has_settled(times, logs, span, flow.spent):
+        if ended or (segments > 4 and _has_settled(times, logs, span, flow)):
             break
-    if len(times) < 4:
+    if segments < 3:
         raise Unresolved("the work budget ran out before perturbations could be followed")
-    found = _estimate(times, logs)
+    found = _estimate(times, logs, flow.linear)
     # Runs that agree may still share the solver's error, of up to its tolerance in each segment.
-    found = replace(found, error=math.hypot(found.error, flow.rtol * (len(times) - 1) / times[-1]))
+    found = replace(found, error=math.hypot(found.error, flow.rtol * segments / times[-1]))
     note = f"{flow.members} runs to t = {first + times[-1]:.4g}"
+    if abs(found.value) <= 2 * found.error:
+        note += " that cannot tell it from 0"
     long_enough = abs(found.value) * times[-1] > _E_FOLDINGS / 4
     if (long_enough and found.error <= _ACCEPTABLE * abs(found.value)) or (
         not flow.driven and (abs(found.value) + found.error) * span <= 5 * _NEARLY_ZERO
@@ -116,27 +120,39 @@ def _exponent(study: Study, equation: Equation) -> Exponent:
     return replace(found, status="unresolved", note=f"not settled after {note}, where {limit}")
 
 
-def _has_settled(times: list[float], logs: list[np.ndarray], span: float, spent: float) -> bool:
-    if len(times) < 6:
-        return False
-    found = _estimate(times, logs)
+def _has_settled(
+    times: list[float], logs: list[np.ndarray], span: float, flow: TangentFlow
+) -> bool:
+    found = _estimate(times, logs, flow.linear)
     size = abs(found.value)
     if size * times[-1] >= _E_FOLDINGS:
         return found.error <= _PRECISION * size
-    zero = _NEARLY_ZERO if spent > 0.2 else _ZERO
+    zero = _NEARLY_ZERO if flow.spent > 0.2 else _ZERO
     return times[-1] >= 4 * span and (size + found.error) * span <= zero
 
 
-def _estimate(times: list[float], logs: list[np.ndarray]) -> Exponent:
-    """The mean rate after a first quarter that is left for transients."""
+def _estimate(times: list[float], logs: list[np.ndarray], linear: bool) -> Exponent:
+    """The mean rate after a first quarter that is left for transients.
 
-    def rates_after(share: float) -> np.ndarray:
-        at = min(int(np.searchsorted(times, share * times[-1])), len(times) - 2)
-        return (logs[-1] - logs[at]) / (times[-1] - times[at])
-
-    rates = rates_after(0.25)
-    drifts = rates - rates_after(0.49)
+    A `linear` equation has no attractor to average over, so it leaves them the first half.
+    """
+    elapsed, growth = np.array(times), np.array(logs)
+    early, late = (_slope_weights(elapsed, share) for share in (0.24, 0.49))
+    rates, drifts = (late if linear else early) @ growth, (early - late) @ growth
     scatter, chance = (part.std(ddof=1) / math.sqrt(len(part)) for part in (rates, drifts))
-    # An estimate that closes in like 1/t, the slowest way, has four times its drift still to go.
-    bias = 4 * max(abs(drifts.mean()) - 2 * chance, 0.0)
-    return Exponent(float(rates.mean()), math.hypot(scatter, bias))
+    drift = abs(drifts.mean())
+    # An estimate that closes in like 1/t, the slowest way, has five times its drift still to go.
+    bias = max(5 * (drift - chance * (1 if linear else 2)), 0.0)
+    return Exponent(float(rates.mean()), math.hypot(max(scatter, drift), bias))
+
+
+def _slope_weights(times: np.ndarray, share: float) -> np.ndarray:
+    """Of the line that fits best after that share of the time.
+
+    A wave's size swings as it trades height for speed, which would tilt a line through two points.
+    """
+    first = min(int(np.searchsorted(times, share * times[-1])), len(times) - 2)
+    kept = times[first:]
+    widths = np.convolve(np.diff(kept), [0.5, 0.5])
+    offsets = kept - np.average(kept, weights=widths)
+    return np.pad(widths * offsets / (widths @ offsets**2), (first, 0))

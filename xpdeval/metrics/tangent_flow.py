@@ -11,6 +11,7 @@ from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import (
     DataDrive,
+    State,
     Trial,
     data_span,
     data_start,
@@ -32,12 +33,14 @@ _SPREAD = 1e-2
 _FEWEST_MEMBERS, _MOST_MEMBERS, _BATCH_POINTS = 4, 24, 2**15
 _EVALUATIONS, _LEAST_EVALUATIONS = 20_000, 3_000
 _RATE_STEP = 1e-3  # Of a segment.
+_MOST_READINGS, _HELD_POINTS = 8, 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """The logarithm of each member's growth over a stretch of time, and the state after it."""
+    """The logarithm of the growth, as (reading, member), at times `elapsed`; and the last state."""
 
+    elapsed: np.ndarray
     growth: np.ndarray
     state: dict[str, np.ndarray]
     failure: Outcome | None = None
@@ -58,6 +61,7 @@ class TangentFlow:
         conditions = {key: pair for key, pair in boundary.conditions.items() if key[0] in unknowns}
         self._equation = Equation.from_laws(laws)
         self._boundary = replace(boundary, conditions=conditions)
+        self.linear = linear
         self.driven = is_driven(self._equation, self._boundary)
         self._grid = study.grid
         if not (self.driven or linear or study.probe.space_resolved):
@@ -102,18 +106,29 @@ class TangentFlow:
         )
         most = max(map(state_size, self._equation.laws))
         offsets = -_RATE_STEP * length * np.arange(most + 2 if most > 1 else 1)[::-1]
-        frames = trial.advance(span[1] + offsets).values
+        readings = int(np.clip(_HELD_POINTS // (self.members * self._grid.size), 1, _MOST_READINGS))
+        elapsed = length * (np.arange(1, readings + 1) / readings)
+        frames = trial.advance((time + elapsed[:, None] + offsets).ravel()).values
         self.spent += trial.engine.evaluations / self._budget
+        norms = []
+        with np.errstate(all="ignore"):
+            for at in np.arange(readings * len(offsets)).reshape(readings, -1):
+                state, norm = self._normalised(self._state_from(frames, at, offsets))
+                norms.append(norm)
+            return Segment(elapsed, np.log(norms), state, trial.failure)
+
+    def _state_from(
+        self, frames: State, at: np.ndarray, offsets: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The fields and their rates at the last of the frames `at`, which lie at `offsets`."""
         state = {}
         for law in self._equation.laws:
-            state[law.variable] = frames[law.variable][:, -1]
+            values = frames[law.variable][:, at]
+            state[law.variable] = values[:, -1]
             for order in range(1, state_size(law)):
-                weights = stencil_weights(offsets, order)
-                rate = np.tensordot(weights, frames[law.variable], axes=(0, 1))
+                rate = np.tensordot(stencil_weights(offsets, order), values, axes=(0, 1))
                 state[rate_name(law.variable, order)] = rate
-        with np.errstate(all="ignore"):
-            state, norms = self._normalised(state)
-            return Segment(np.log(norms), state, trial.failure)
+        return state
 
     def accept(self, segment: Segment) -> None:
         self._state = segment.state
