@@ -49,7 +49,7 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     """The companion feels only a part of the error of walls that coarse frames drive."""
     study, cells = case.study, case.study.cells
 
-    def total(variances: Mapping[str, float]) -> np.ndarray:
+    def total(variances: Mapping[str, float]) -> Any:
         return sum(run.track("count", [name]) * variances[name] for name in case.variables)
 
     walls = total({name: wall_variance(study, name) for name in case.variables})

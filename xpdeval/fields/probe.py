@@ -22,6 +22,7 @@ from xpdeval.fields.seam import Lines, Seam, judge_seam
 from xpdeval.fields.texture import Noise, measure_noise
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.texture import WHITE, Texture
 
 if TYPE_CHECKING:
@@ -159,6 +160,10 @@ class Probe:
         members = np.count_nonzero(self.runs.times[:, 0] == self.runs.times[0, 0])
         times, uneven = self.runs.times[: len(self.runs.times) // members], {}
         for name in self._varying if members > 1 else ():
+            lines, points = thinned(self.runs.values[name], [0, 2]), self._points[0]
+            rough = mean_square(differenced(lines, 2, min(8, len(points) - 1), points))
+            if rough * members < (_NOISY * self.std[name]) ** 2:
+                continue
             parts = [p for p in np.split(self.runs.values[name], members) if np.isfinite(p).any()]
             levels = [noise_level(part, times, self._points) for part in parts]
             if max(levels) > max(_UNEVEN * min(levels), _NOISY * self.std[name]):

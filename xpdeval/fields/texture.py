@@ -21,6 +21,8 @@ from xpdeval.numerics.texture import WHITE, Texture
 _FEWEST_FRAMES = 9
 # Shares of the field's spread: above the first it is signal, and below the second no matter.
 _LARGEST, _SMALLEST = 0.35, 1e-4
+# Fourth differences below this share of the spread leave no room for noise that matters.
+_SMOOTH = 1e-6
 # How closely two orders must agree on a variance, and how far it must pass the white noise's.
 _AGREED, _BEYOND_WHITE = 1.2, 1.25
 # The most kurtosis, over a normal law's. Differences in space spread a front out, so allow less.
@@ -51,12 +53,15 @@ def measure_noise(
     sheets = [Sheets.of(runs, times, axis, x) for axis, x in enumerate(points, 2)]
     long_enough = runs.shape[1] >= _FEWEST_FRAMES
     least = max(_BEYOND_WHITE * white**2, (_SMALLEST * spread) ** 2)
+    first = sheets[0]
+    if np.max([first[4, 0].variance, first[0, 4].variance]) < (_SMOOTH * spread) ** 2:
+        return Noise(white)
     for variance, in_time, in_space in _readings(sheets) if long_enough else ():
         plausible = least < variance < (_LARGEST * spread) ** 2
         if plausible and (texture := _texture(sheets, in_time, in_space)):
             return Noise(math.sqrt(variance), texture)
-    noise = _white(sheets[0], white) if white > _SMALLEST * spread else Noise(white)
-    return replace(noise, hidden=long_enough and _hides_more(sheets[0], noise, spread))
+    noise = _white(first, white) if white > _SMALLEST * spread else Noise(white)
+    return replace(noise, hidden=long_enough and _hides_more(first, noise, spread))
 
 
 def _readings(sheets: Sequence[Sheets]) -> Iterator[tuple[float, int, int]]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import xpdeval as xe
+from xpdeval.metrics.residuals import restarts
 
 
 @pytest.fixture
@@ -27,6 +28,15 @@ def test_a_blow_up_is_worst_and_leaves_the_others(decay):
     assert table.status.tolist() == ["diverged", "ok"]
     assert table.value[0] == np.inf
     assert table.value[1] < 1e-12
+
+
+def test_the_first_blow_up_spares_the_other_restarts(decay, monkeypatch):
+    started, start = [], restarts.start_planned
+    monkeypatch.setattr(
+        restarts, "start_planned", lambda *a, **k: started.append(a) or start(*a, **k)
+    )
+    row = xe.evaluate("u_t = 100*u^2", decay, metrics=xe.metric("segment_nmse", frames=2)).iloc[0]
+    assert (row.status, [len(state["u"]) for _, _, state, _ in started]) == ("diverged", [1])
 
 
 def test_rows_say_what_was_taken_from_the_data(kit):

@@ -129,7 +129,11 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     values = engine.advance(stops).values
     failure = worst_failure(engine.outcomes)
     first = values[equation.variables[0]]
-    if failure and failure.status == "unresolved" and _runs_away(first[:, np.isin(stops, watched)]):
+    if (
+        failure
+        and failure.status == "unresolved"
+        and _runs_away(first[:, np.isin(stops, watched) & (stops < failure.time)])
+    ):
         note = (
             "the pattern grows exponentially and does not saturate, until it is too steep to follow"
         )

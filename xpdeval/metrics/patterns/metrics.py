@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from xpdeval.metrics.case import Case
     from xpdeval.metrics.study import Candidate, Study
 
-_STATUSES = np.array(["ok", "undefined", "unresolved", "diverged"], object)
-
 
 def _sampling(params: Mapping[str, Any]) -> Sampling:
     return Sampling(params["members"], params["roughness"], params["wavelengths"])
@@ -91,7 +89,11 @@ def _mean(results: list[Result]) -> Result:
     if isinstance(results[0].status, str):
         return Result(value, uncertainty, expected)
     statuses, notes = (np.array([getattr(r, part) for r in results]) for part in ("status", "note"))
-    worst = (statuses[..., None] == _STATUSES).argmax(axis=-1).argmax(axis=0)[None]
+    worst = (
+        (statuses[..., None] == np.array(spots.STATUSES, object))
+        .argmax(axis=-1)
+        .argmax(axis=0)[None]
+    )
     status, note = (
         xr.DataArray(np.take_along_axis(part, worst, 0)[0, ...], dims=value.dims)
         for part in (statuses, notes)
@@ -152,15 +154,15 @@ def spectrum_distance(
         \Big/ \sum_k (E_k - N_k)\Big)^{1/2}
 
     :math:`E_k` is the data's variance in the shell of wavenumber :math:`k`, averaged over frames,
-    and :math:`N_k` the part of it that is white noise. 0 is perfect, an amplitude 10% off scores
+    and :math:`N_k` the part of it that is noise. 0 is perfect, an amplitude 10% off scores
     0.1, a flat field 1, and a pattern of equal strength at another wavelength √2. The mean is left
     out, axes between walls are tapered, and masked points are dropped from both sides. `expected`
-    is the distance between interleaved halves of the data's frames, over √2; it overstates the
-    floor on a short transient.
+    is what an independent record would score, from how the data's own spectrum wanders in time; it
+    overstates the floor on a transient.
 
     Where frames are incoherent or `scales` are fitted, each frame is compared with `members`
     seeded runs from noise of size `roughness`, in a box `wavelengths` wide (64, 12 and 5 in 1-D,
-    2-D and 3-D), and `expected` comes from the frame's two halves.
+    2-D and 3-D), and `expected` comes from the scatter of the runs and of the frame's halves.
     A system's pooled row is the mean over its fields.
     """
     gauge = Gauge(lambda ours, theirs, _: likeness.spectrum_gap(ours, theirs), spectral=True)
@@ -181,7 +183,7 @@ def histogram_distance(
 
     The Wasserstein distance of order 1 between the cumulative distributions, over the data's
     standard deviation: 0 is perfect, and an offset of 0.1 σ scores 0.1. The prediction is first
-    given the data's white noise. Complex fields are compared by modulus, and images whatever
+    given the data's noise. Complex fields are compared by modulus, and images whatever
     their brightness. `expected` and the ensemble's options are as for `spectrum_distance`.
     """
 
@@ -204,7 +206,7 @@ def wavelength_error(
     .. math:: |\hat\lambda / \lambda - 1|, \qquad
         \ln\frac{2\pi}{\lambda} = \frac{\int S^2 \ln k \; d\ln k}{\int S^2 \, d\ln k}
 
-    :math:`S` is the variance per unit of :math:`\ln k`, less white noise; squaring it favours the
+    :math:`S` is the variance per unit of :math:`\ln k`, less noise; squaring it favours the
     peak over harmonics and background. 0 is perfect. Uneven lighting reads as a long wave, so
     level images first. It is `undefined` if the length scale is fitted, or the prediction flat.
     `expected` and the ensemble's options are as for `spectrum_distance`.

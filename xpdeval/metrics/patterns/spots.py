@@ -19,7 +19,8 @@ from xpdeval.metrics.result import Result
 if TYPE_CHECKING:
     from xpdeval.metrics.case import Case
 
-_STATUSES = ("ok", "undefined", "unresolved", "diverged")
+#: From best to worst.
+STATUSES = ("ok", "undefined", "unresolved", "diverged")
 _FAR_APART = 5.0
 _BEYOND_BOX = 0.1
 
@@ -73,6 +74,7 @@ def _score(found: Match, variable: str, sitting: Sitting, gauge: Gauge, scaled: 
     members = found.simulated(variable, sitting, order=gauge.needs_order)
     unknown = np.full(len(ensemble.frames[variable]), np.nan)
     failure = ensemble.failure
+    status: str
     if not members:
         status, note = (failure.status, failure.note) if failure else ("diverged", "not finite")
         return _Score(
@@ -139,7 +141,7 @@ def _typical(gaps: Iterable[float]) -> float:
 def _pooled(scores: list[_Score], setting: str) -> tuple[float, float, float, str, str]:
     if not scores:
         return math.nan, math.nan, math.nan, "undefined", "nothing shows above the noise here"
-    worst = max(reversed(scores), key=lambda score: _STATUSES.index(score.status))
+    worst = max(reversed(scores), key=lambda score: STATUSES.index(score.status))
     note = f"{worst.note}; {setting}" if worst.note else setting
     if worst.status == "diverged":
         return math.inf, math.nan, math.nan, worst.status, note

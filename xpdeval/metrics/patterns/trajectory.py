@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 # Frames are weighted by cosines of up to this many half waves along the record.
 _WAVES = 16
 # The waves that show sampling error. A steady record has as much in each; a transient's fall off so
-# steeply that the slow ones have this many times more than the quick ones.
-_SLOW, _QUICK, _TRANSIENT = slice(1, 5), slice(12, 16), 7.0
+# steeply that the slow ones have over this many times more than the quick, and are discounted.
+_SLOW, _QUICK, _TRANSIENT = slice(1, 5), slice(12, 16), 5.0
 _TILE_POINTS = 2**16
 
 
@@ -164,8 +164,8 @@ def compare(case: Case, feature: Feature) -> Result:
 
     def floor_of_record(frames: int) -> np.ndarray:
         whole, waves = slots[..., :1, :], slots[..., 1:frames, :]
-        halves = (side(np.maximum(whole + sign * waves, 0)) for sign in (1, -1))
-        return _floor(feature.distance(*halves, study.grid, variable))
+        one, other = (side(np.maximum(whole + sign * waves, 0)) for sign in (1, -1))
+        return _floor(feature.distance(one, other, study.grid, variable))
 
     theirs = side(slots[..., 0, :])
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
@@ -178,8 +178,8 @@ def compare(case: Case, feature: Feature) -> Result:
             floor = labelled(study.cached(("floor of", observed), partial(floor_of_record, frames)))
         notes = np.empty(count.shape, object)
         for cell in np.ndindex(count.shape):
-            sides = (replace(whole, mean=whole.mean[cell]) for whole in (ours, theirs))
-            notes[cell] = feature.words(*sides, study.grid)
+            own, seen = (replace(whole, mean=whole.mean[cell]) for whole in (ours, theirs))
+            notes[cell] = feature.words(own, seen, study.grid)
     if not any(notes.flat):
         return Result(labelled(value), expected=floor)
     status = np.where(notes == NO_PATTERN, "undefined", "ok").astype(object)
@@ -197,4 +197,4 @@ def _floor(gaps: np.ndarray) -> np.ndarray:
         return np.nansum(gaps[..., waves], -1) / np.isfinite(gaps[..., waves]).sum(-1)
 
     slow, quick = mean(_SLOW), mean(_QUICK)
-    return np.where(slow > _TRANSIENT * quick, quick, slow)
+    return slow * np.fmin(_TRANSIENT * quick / slow, 1) ** 3

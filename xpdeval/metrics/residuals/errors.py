@@ -37,7 +37,7 @@ def weak_residual(fit: WeakFit, *, width: float = 1.0) -> Result:
     a smoothed field, and the mean that noise adds to a nonlinear term is removed.
 
     Read it beside `expected`, the floor that noise and sampling set. It says little about scales
-    much finer than the bumps, or about the walls. The floor assumes white noise of constant size.
+    much finer than the bumps, or about the walls. The floor is for the noise measured in the data.
     """
     return _relative(fit)
 

@@ -208,7 +208,7 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         sizes = {"t": len(study.field.times)} | {axis.name: axis.size for axis in walled}
         if any(order >= sizes.get(dim, order + 1) for dim, order in jet.orders):
             raise Undefined(f"the data has too few points for {jet}")
-    columns, values = combination(table, response - law.rhs)
+    columns, values = combination(table, response, less=law.rhs)
     broken = np.asarray(moments.broken[..., columns].any(axis=-1))
     if broken[moments.count > 0].all():
         term = table.terms[
@@ -237,7 +237,7 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
-    if energies.shape[-1]:
+    if energies.shape[-1] and (squared > _OUTRUN**2 * energy).any():
         error = np.where(
             _outruns_frames(study, law, squared - noise, energy, count), squared, error
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -96,9 +97,17 @@ class Restarts(Statistic):
         cells = [size if keep else 1 for size, keep in zip((count, *space), self.kept, strict=True)]
         sums = np.zeros((len(equation.variables), len(SUMS), members, *cells))
         notes, running = dict(record.notes), []
+        earlier = 0 if self.kept[0] else sum(record.sums)
+
+        def is_lost() -> bool:
+            """Whether every cell has a blow-up, so that no further run can change a row."""
+            return not self.kept[0] and bool((earlier + sums)[:, SUMS.index("diverged")].all())
+
         # A task may be run again from the same state, so engines that go on are copied.
-        batches = [*copy.deepcopy(record.running), *self._begun(equation, block, starts)]
-        for batch in batches:
+        batches = itertools.chain(
+            copy.deepcopy(record.running), self._begun(equation, block, starts)
+        )
+        while not is_lost() and (batch := next(batches, None)):
             lead = batch.segments[0]
             frames = np.arange(max(lead.start + 1, block.first), min(lead.end, last) + 1)
             if len(frames):
@@ -121,7 +130,9 @@ class Restarts(Statistic):
             if block.first <= segment.start <= last:
                 steps = np.diff(plan.times[segment.start : segment.end + 1])
                 pattern = np.rint(steps / (plan.times[1] - plan.times[0]) * 1e9).tobytes()
-                together = shiftable and segment.end <= last
+                # Blow-ups are slow to confirm together, and the first settles the row.
+                scout = segment is self.segments[0] and _may_blow_up(equation)
+                together = shiftable and segment.end <= last and not scout
                 key = (pattern, *self._margins(equation, block, segment)) if together else segment
                 alike.setdefault(key, []).append(segment)
         for segments in map(tuple, alike.values()):
@@ -231,6 +242,16 @@ def _needs_of_start(equation: Equation, plan: Plan) -> tuple:
     jets = {jet for law in equation.laws for jet in law.rhs.jets if jet.space_order > 2}
     sizes = tuple((law.variable, state_size(law)) for law in equation.laws)
     return sizes, frozenset(jets if plan.boundary.conditions else ())
+
+
+def _may_blow_up(equation: Equation) -> bool:
+    """Whether some law's highest plain power of the fields could drive them to infinity."""
+    for law in equation.laws:
+        plain = [(t.degree or 0, c) for t, c in law.rhs.terms if not any(j.orders for j in t.jets)]
+        degree, coefficient = max(plain, key=lambda pair: pair[0], default=(0, 0))
+        if degree > 1 and (degree % 2 == 0 or coefficient.real > 0):
+            return True
+    return False
 
 
 def _reads_the_clock(equation: Equation, plan: Plan) -> bool:

@@ -26,6 +26,7 @@ from xpdeval.metrics.stream.plan import Plan
 from xpdeval.metrics.trials import wall_tags
 from xpdeval.numerics.denoising import FEWEST_POINTS
 from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.texture import WHITE
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -123,20 +124,7 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     floor = sums["noise"] + pacer["apart"] + stairs
     floor = floor + runs.restarts.plan.solver.rtol**2 * sums["variation"]
 
-    textures = [study.probe.textures[name] for name in case.variables]
-    variance = sums["noise"] / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
-    with np.errstate(invalid="ignore"):
-        misfit = np.maximum(squared - sums["noise"], 0)
-        scatter = np.sqrt(2 * variance * (sums["noise"] + 2 * misfit))
-        # A noisy start's error is part of the floor, which leaves only the doubt about its size.
-        doubt = _START_DOUBT if any(study.noise.values()) else 1.0
-        spread = scatter + abs(sums["other"] - squared - sums["apart"]) + doubt * sums["apart"]
-        spread = (
-            spread
-            + np.fmin(sums["stairs"], misfit) / 2
-            + max(t.doubt * t.correlated for t in textures) * sums["noise"] / 2
-        )
-        spread = np.maximum(spread, runs.blame[0] * misfit)
+    spread = _spread(runs)
     status, note = runs.statuses()
     diverged = status == "diverged"
     return Result(
@@ -147,6 +135,23 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
         labelled(study, note),
         wall_tags(study),
     )
+
+
+def _spread(runs: Restarted) -> np.ndarray:
+    """How far the squared error may lie from its floor through no fault of the equation."""
+    study, sums = runs.case.study, runs.sums
+    squared, noise, apart = sums["squared"], sums["noise"], sums["apart"]
+    textures = [study.probe.textures[name] for name in runs.case.variables]
+    variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
+    level_doubt = max(t.doubt * (t != WHITE) for t in textures) / 2
+    # A noisy start's error is part of the floor, which leaves only the doubt about its size.
+    start_doubt = _START_DOUBT if any(study.noise.values()) else 1.0
+    with np.errstate(invalid="ignore"):
+        misfit = np.maximum(squared - noise, 0)
+        of_noise = np.sqrt(2 * variance * (noise + 2 * misfit)) + level_doubt * noise
+        of_start = abs(sums["other"] - squared - apart) + start_doubt * apart
+        spread = of_noise + of_start + np.fmin(sums["stairs"], misfit) / 2
+        return np.maximum(spread, runs.blame[0] * misfit)
 
 
 def _sums(

@@ -111,10 +111,16 @@ def moments_of(study: Study, table: Tabulation) -> Moments:
     return study.cached(("moments", table), arrange)
 
 
-def combination(table: Tabulation, expression: Sum) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that a sum uses, and its coefficients."""
-    columns = np.array([table.columns[term] for term, _ in expression.terms], int)
-    return columns, np.array([value for _, value in expression.terms])
+def combination(
+    table: Tabulation, expression: Sum, *, less: Sum | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that a sum, or a difference of two, uses, and its coefficients."""
+    weights = {table.columns[term]: value for term, value in expression.terms}
+    for term, value in less.terms if less else ():
+        column = table.columns[term]
+        if left := weights.pop(column, 0) - value:
+            weights[column] = left
+    return np.array(list(weights), int), np.array(list(weights.values()))
 
 
 def quadratic(grams: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -232,7 +238,7 @@ def _better_form(study: Study) -> str:
         return "weak"
     energies = (abs(moments.triangle) ** 2).sum(axis=0)
     for law in all_laws(study):
-        columns, values = combination(table, Sum.of(law.lhs) - law.rhs)
+        columns, values = combination(table, Sum.of(law.lhs), less=law.rhs)
         if moments.broken[columns].any():
             continue
         with np.errstate(over="ignore", invalid="ignore"):
