@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term, inside
+from xpdeval.equation.variational import peeled
 
 Orders = tuple[tuple[str, int], ...]
 #: The coefficient, the derivative that a test function can take over, and what it acts on.
@@ -36,24 +37,21 @@ def divergence_form(term: Term) -> tuple[Piece, ...]:
 
 def _one_step(term: Term) -> list[tuple[complex, str | None, Term]] | None:
     """Write H K^m K' as (H K^(m+1))' - H' K^(m+1), over m + 1, if that lowers the order."""
-    powers = dict(term.factors)
-    jets = [factor for factor in powers if isinstance(factor, Jet)]
-    top = max(jets, key=lambda jet: jet.total_order, default=None)
-    if top is None or powers.pop(top) != 1:
-        return None
+    jets = [factor for factor, _ in term.factors if isinstance(factor, Jet)]
+    top = max(jets, key=lambda jet: jet.total_order, default=Jet(""))
     for dim, _ in top.orders:
-        lower = top.differentiated(dim, -1)
-        raised = powers.get(lower, 0) + 1
-        rest = Term.from_powers({f: p for f, p in powers.items() if f != lower})
-        if raised <= 0 or not _smooth(rest):
+        if (pieces := peeled(term, top, dim)) is None:
             continue
-        if any(jet.total_order >= lower.total_order for jet in rest.jets):
+        rest, primitive = pieces
+        ((raised, weight),) = primitive.terms
+        if weight.real < 0 or not _smooth(rest):
             continue
-        primitive = Term.of(lower, raised)
-        remainder = differentiate(Sum.of(rest), dim) * Sum.of(primitive)
+        if any(jet.total_order >= top.total_order - 1 for jet in rest.jets):
+            continue
+        remainder = differentiate(Sum.of(rest), dim) * primitive
         return [
-            (1 / raised, dim, rest * primitive),
-            *((-value / raised, None, inner) for inner, value in remainder.terms),
+            (weight, dim, rest * raised),
+            *((-value, None, inner) for inner, value in remainder.terms),
         ]
     return None
 
