@@ -91,7 +91,8 @@ def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
     yield "mean", probe.mean[name], ""
     yield "std", probe.std[name], ""
     noise, std = probe.noise[name], probe.std[name]
-    yield "noise", noise, f"{100 * noise / std:.2g}% of std" if noise > 1e-9 * std > 0 else ""
+    kind = f", {probe.textures[name]}" if probe.noisy else ""
+    yield "noise", noise, f"{100 * noise / std:.2g}% of std{kind}" if noise > 1e-9 * std > 0 else ""
     if array.size <= _MOST_COUNTED:
         count = int((~np.isfinite(array)).sum())
         yield "missing", count / array.size, f"{count} of {array.size} values" if count else ""
@@ -102,7 +103,7 @@ def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
 
 
 def _whole_rows(probe: Probe, obj: xr.DataArray | xr.Dataset) -> Iterator[_Row]:
-    yield "noisy", probe.noisy, ""
+    yield "noisy", probe.noisy, probe.noise_caveat
     for what, holds, otherwise in (
         ("space resolved", probe.space_resolved, "space derivatives of the data are unreliable"),
         ("time resolved", probe.time_resolved, "time derivatives of the data are unreliable"),

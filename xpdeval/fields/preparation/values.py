@@ -119,6 +119,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
     """
     from xpdeval.numerics import denoising
     from xpdeval.numerics.gaps import fill_holes
+    from xpdeval.numerics.texture import WHITE
 
     if noise is not None and not 0 <= noise < math.inf:
         raise ValueError(f"noise must be a standard deviation, not {noise!r}.")
@@ -127,6 +128,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
     def denoised(array: xr.DataArray) -> xr.DataArray:
         probe = probed(array)
         size = probe.noise["u"] if noise is None else noise
+        texture = probe.textures["u"] if noise is None else WHITE
         levels.append(f"{size:.3g}")
         seams = probe.seams.items()
         grid = probe.field.grid({dim: seam.periodic and not seam.repeated for dim, seam in seams})
@@ -135,7 +137,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
         def clean(frame: np.ndarray) -> np.ndarray:
             smooth = np.empty_like(frame)
             whole = fill_holes(frame[order], grid, smooth=False)
-            smooth[order] = denoising.denoise(whole, grid, size).values
+            smooth[order] = denoising.denoise(whole, grid, size, texture=texture).values
             return np.where(np.isnan(frame), np.nan, smooth)
 
         return each_frame(array, dims, clean)
