@@ -81,7 +81,7 @@ def generalize(
         End times, all served by one run from the data's start.
     metrics
         As for `evaluate`, but "default" is `nmse`, `nmae`, `rollout`, `valid_time`,
-        `spectrum_distance` and the three above.
+        `spectrum_distance` and the three above; and where `nmse` is over 0.1, `segment_nmse`.
     draws
         How many starts each random family has, along the dim `draw`.
     by
@@ -128,7 +128,11 @@ def generalize(
             if metric.named:
                 raise Missing(f"{metric.definition.name} {NO_REFERENCE}.")
     fields = tuple(c for c in study.candidates if c.equation is None)
-    scorer = Scorer(base, fields, model, chosen, reported, _columns(by, base, scenarios), options)
+    columns = _columns(by, base, scenarios)
+    # A surrogate's own error in short runs is not calibrated.
+    usual = any(m.definition.name == "nmse" and not m.named for m in chosen)
+    short_runs = usual and not (model and isinstance(model.function, Surrogate))
+    scorer = Scorer(base, fields, model, chosen, reported, columns, options, short_runs)
     table = _joined(_on_dask(scorer, scenarios), [c.name for c in study.candidates])
     table.attrs = tabulate(study, []).attrs
     return table

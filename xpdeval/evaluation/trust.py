@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.evaluation.copied_noise import copied_noise
 from xpdeval.evaluation.rows import Rows
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
@@ -41,6 +42,8 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
         rows.overrule(trouble == Trouble.DIVERGED, "diverged", why, worst)
     if case.study.boundary.from_data and case.equation is not None:
         _blame_walls(rows, run, case)
+    if case.equation is None and (note := copied_noise(run, case.study.noise)):
+        rows.add_note(note)
     if case.study.paper and case.usage.pointwise and run.parted.any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
 

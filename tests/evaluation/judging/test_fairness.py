@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
+from xpdeval import examples
 from xpdeval.fields.field import check_field
 from xpdeval.fields.probe import Probe
 
@@ -133,3 +134,33 @@ def test_a_fractional_order_is_part_of_the_law(order, extra, wanted):
         f"u_t = riesz(u, {order})", truth="u_t = riesz(u, 1.5)", metrics=["tpr", "coef_l2", *extra]
     )
     assert xe.verdict(table).set_index("question").verdict["Q5"] == wanted
+
+
+def test_a_field_that_copies_the_noise_is_not_rewarded():
+    copied = WAVES + 0.7 * (NOISY - WAVES)
+    table = xe.evaluate({"copied": copied, "clean": WAVES, "law": LAW}, NOISY)
+    answers = xe.verdict(table).query("question == 'Q1'")
+    assert answers.verdict.tolist() == ["warn", "pass", "pass"]
+    assert "only 9% of the noise's variance" in answers.evidence.iloc[0]
+    last = xe.rank(table).iloc[-1]
+    assert last.candidate == "copied" and "copied the data's noise" in last.reason
+
+
+def test_a_predicted_field_casts_no_doubt_on_a_chaotic_truth():
+    clean = examples.running_example(64, 126)
+    noisy = clean + 0.05 * np.random.default_rng(0).standard_normal(clean.shape)
+    table = xe.evaluate({"clean": clean}, noisy, truth=examples.TRUTH)
+    law = xe.evaluate({"law": examples.TRUTH}, truth=examples.TRUTH, metrics="tpr")
+    errors = table[table.metric == "nmse"].iloc[0]
+    assert errors.expected > max(0.03, 4 * errors.value)
+    assert xe.verdict(pd.concat([table, law])).verdict[0] == "pass"
+
+
+def test_chaos_alone_does_not_fail_a_law_on_new_starts():
+    data, truth = examples.running_example(64, 126), examples.TRUTH
+    candidates = {"near": f"{truth} - 0.01*u_xx", "cubic": f"{truth} - 0.002*u^3"}
+    table = xe.generalize(candidates, data, truth=truth, ics=["amplitude"], horizons=[100])
+    assert (table[table.metric == "nmse"].groupby("candidate").value.max() > 0.1).all()
+    assert xe.verdict(table).query("question == 'Q4'").verdict.tolist() == ["warn", "fail"]
+    alone = xe.verdict(table[table.metric == "nmse"]).query("question == 'Q4'")
+    assert alone.evidence.str.contains("chaos").all()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xpdeval.evaluation.judging.findings import Finding, known
+from xpdeval.evaluation.judging.findings import Finding, known, remark
 
 #: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
 THRESHOLDS: Mapping[str, tuple[float, float]] = {
@@ -106,7 +106,7 @@ class Standards:
 
 
 def _allowing_for_noise(check: Check, finding: Finding) -> Check:
-    caveat = next((part for part in finding.note.split("; ") if _UNMEASURED_NOISE in part), "")
+    caveat = remark([finding], _UNMEASURED_NOISE)
     if check.grade == Grade.PASS or not caveat:
         return check
     return Check(Grade.WARN, check.words, check.size, caveat)

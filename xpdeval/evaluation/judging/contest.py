@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from xpdeval.evaluation.copied_noise import COPIES_NOISE
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
 
 # Two candidates are compared on the first of these that has a trusted value for both. Each entry
@@ -93,6 +94,7 @@ class Contest:
     def of(cls, rows: pd.DataFrame) -> Contest:
         names = list(dict.fromkeys(rows.candidate))
         trusted = rows[(rows.status == "ok") & np.isfinite(rows.value)]
+        trusted = trusted[~trusted.note.str.contains(COPIES_NOISE, regex=False)]
         tiers = [[e for kind in tier for e in _evidence(trusted, kind, names)] for tier in _TIERS]
         counts = trusted[trusted.metric == "n_terms"].groupby("candidate").value.max()
         terms = counts.reindex(names).to_numpy(float)

@@ -167,5 +167,10 @@ def pooled(found: Iterable[Finding], metric: str) -> Finding | None:
     return min(own, key=lambda f: (not f.ok, f.label != metric, f.variable != "all"), default=None)
 
 
+def remark(found: Iterable[Finding], words: str) -> str:
+    """The first part of any note that holds these words; empty if there is none."""
+    return next((part for f in found for part in f.note.split("; ") if words in part), "")
+
+
 def known(number: float, otherwise: float = 0.0) -> float:
     return number if math.isfinite(number) else otherwise

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xpdeval._text import counted
+from xpdeval.evaluation.copied_noise import COPIES_NOISE
 from xpdeval.evaluation.judging.checks import Check, Grade, Standards
 from xpdeval.evaluation.judging.findings import (
     PATTERN_ERRORS,
@@ -16,6 +17,7 @@ from xpdeval.evaluation.judging.findings import (
     known,
     per_field,
     pooled,
+    remark,
 )
 from xpdeval.evaluation.measure import HELD_OUT
 from xpdeval.metrics.case import NO_EQUATION
@@ -25,6 +27,7 @@ _NOT_PROPERTIES = ("mechanisms",)
 #: What any law must satisfy, whatever the physics, and the value that says it does.
 _REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
 _MOST_CITED = 3
+_CHAOS_CAVEAT = "chaos would make as much of a small error: segment_nmse tells the two apart"
 _ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
 
 
@@ -61,7 +64,7 @@ def truth_is_known(found: Iterable[Finding]) -> bool:
     return any(f.question == "Q5" and f.status != "skipped" for f in found)
 
 
-def _is_predicted_field(found: Iterable[Finding]) -> bool:
+def is_predicted_field(found: Iterable[Finding]) -> bool:
     return any(f.status == "skipped" and NO_EQUATION in f.note for f in found)
 
 
@@ -78,7 +81,7 @@ def accuracy(found: Sequence[Finding], standards: Standards) -> Answer:
     remarks = [_doubts(own)]
     if not any(HELD_OUT in f.note for f in own):
         remarks.append("This may be the training data: pass train= to score only the rest")
-    return Answer.of(checks, *remarks)
+    return Answer.of(checks, *remarks).doubted(remark(own, COPIES_NOISE))
 
 
 def _error_checks(found: Sequence[Finding], standards: Standards) -> list[Check]:
@@ -92,22 +95,22 @@ def _error_checks(found: Sequence[Finding], standards: Standards) -> list[Check]
     if not any(f.metric in RELATIVE_ERRORS for f, _ in graded) and _vagueness(usable, standards):
         # Coarser statistics cannot pass what the errors are too uncertain to.
         graded = [(f, check) for f, check in graded if check.grade != Grade.PASS]
-    right_in_short = {
-        f.variable
-        for f, check in graded
-        if f.metric == "segment_nmse" and check.grade == Grade.PASS
-    }
+    short = {f.variable: check.grade for f, check in graded if f.metric == "segment_nmse"}
     return [
-        _built_up(check)
-        if f.ok and f.metric in RELATIVE_ERRORS and f.variable in right_in_short
+        _built_up(check, f, short.get(f.variable))
+        if f.ok and f.metric in RELATIVE_ERRORS and f.metric != "segment_nmse"
         else check
         for f, check in graded
     ]
 
 
-def _built_up(check: Check) -> Check:
+def _built_up(check: Check, finding: Finding, short_runs: Grade | None) -> Check:
     """Chaos, or a long record, makes a large error of the slightest one."""
     if check.grade != Grade.FAIL:
+        return check
+    if short_runs is None and finding.scenario:
+        return replace(check, caveat=check.caveat or _CHAOS_CAVEAT)
+    if short_runs != Grade.PASS:
         return check
     words = f"{check.words}, though short runs pass: a small error builds up, as under chaos"
     return replace(check, grade=Grade.WARN, words=words)
@@ -233,7 +236,7 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
 
 
 def generalisation(found: Sequence[Finding], standards: Standards) -> Answer:
-    if _is_predicted_field(found):
+    if is_predicted_field(found):
         return Answer("untested", "It is a predicted field, and cannot be run from other starts")
     scenarios: dict[tuple[str, str], list[Finding]] = {}
     for f in per_field(f for f in found if f.scenario):
@@ -297,7 +300,7 @@ def _growth_check(finding: Finding, standards: Standards) -> Check:
 def recovery(found: Sequence[Finding], standards: Standards) -> Answer:
     own = [f for f in found if f.question == "Q5" and not f.scenario]
     if not truth_is_known(own):
-        if _is_predicted_field(found):
+        if is_predicted_field(found):
             return Answer("untested", "It is a predicted field, and has no terms to compare")
         return Answer(
             "untested",

@@ -11,8 +11,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from xpdeval.evaluation.copied_noise import COPIES_NOISE
 from xpdeval.evaluation.judging.contest import Contest
-from xpdeval.evaluation.judging.findings import Finding, findings, pooled, tidy
+from xpdeval.evaluation.judging.findings import Finding, findings, pooled, remark, tidy
 
 _SIZES = ("n_terms", "weighted_complexity", "tree_size")
 
@@ -49,18 +50,23 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Standing:
-    """`sizes` orders candidates for a tie; `faults` is empty for a sound one."""
+    """`sizes` orders candidates for a tie; `faults` is empty for a sound one.
+
+    `doubts` says why the scores of a candidate were left aside, if they were.
+    """
 
     contest: Contest
     sizes: Sequence[tuple[float, ...]]
     faults: Sequence[str]
+    doubts: Sequence[str]
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Standing:
         found = findings(rows).values()
         systems = {_fields(own) for own in found}
         sizes = [(_left_out(_fields(own), systems), *_size(own)) for own in found]
-        return cls(Contest.of(rows), sizes, [_fault(own) for own in found])
+        doubts = [remark(own, COPIES_NOISE) for own in found]
+        return cls(Contest.of(rows), sizes, [_fault(own) for own in found], doubts)
 
     @cached_property
     def _complexity(self) -> np.ndarray:
@@ -113,7 +119,8 @@ class Standing:
         if self.faults[index]:
             return self.faults[index]
         if self._class[index]:
-            return "no score of its fit can be trusted, so it is placed by simplicity alone"
+            usual = "no score of its fit can be trusted, so it is placed by simplicity alone"
+            return self.doubts[index] or usual
         for other in above:
             if contest.beats[other, index]:
                 figures = contest.figures(index, other, favouring=other)

@@ -43,7 +43,9 @@ def verdict(
     rows = tidy(table)
     found = findings(rows)
     expectations = _expectations(expect, set(rows.label))
-    misfit = _truth_misfit([finding for own in found.values() for finding in own])
+    # A predicted field need not start from noisy data, so it may outdo even the true law.
+    laws = [own for own in found.values() if not questions.is_predicted_field(own)]
+    misfit = _truth_misfit([finding for own in laws for finding in own])
     if misfit:
         warnings.warn(misfit[0].upper() + misfit[1:] + ".", UserWarning, stacklevel=2)
     standards = Standards(with_overrides(thresholds), floors=not misfit)

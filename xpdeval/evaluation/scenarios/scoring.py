@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.evaluation.evaluate import tabulate
+from xpdeval.evaluation.judging.checks import THRESHOLDS
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.model import Model
@@ -22,12 +23,15 @@ from xpdeval.fields.field import Field
 from xpdeval.metrics.case import NO_EQUATION
 from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.long_run import REFERENCE_FREE
-from xpdeval.metrics.selection import Metric
+from xpdeval.metrics.selection import Metric, select
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.study import Candidate, Study
+from xpdeval.numerics.solver import Solver
 
 NO_REFERENCE = "needs a reference: pass truth= or reference="
 _OWN_WALLS = "the reference cannot be given other walls: it has no bc parameter"
+# Short runs have only to show whether their squared error passes.
+_SHORT_RUN_SOLVER = Solver(rtol=1e-3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,7 @@ class Scorer:
     """`base` holds the candidates that are equations, and `fields` those that are not.
 
     `reported` are the metrics that get a skipped row where they cannot be computed. `options` are
-    those of `evaluate`, for observations.
+    those of `evaluate`, for observations. With `short_runs`, a failing `nmse` is followed up.
     """
 
     base: Study
@@ -79,6 +83,7 @@ class Scorer:
     reported: Sequence[Metric]
     by: Mapping[str, str] | None
     options: Mapping[str, Any]
+    short_runs: bool = False
 
     def score(self, scenario: Scenario | Observed) -> list[Scored]:
         if isinstance(scenario, Observed):
@@ -86,14 +91,16 @@ class Scorer:
             study = set_up(
                 stated, scenario.data, truth=self.base.stated_truth, by=(), **self.options
             )
-            found = list(self.tables(derived(study), scenario.cases, self.metrics))
+            tables = self.tables(derived(study), scenario.cases, self.metrics)
+            found = [self._with_short_runs(scored) for scored in tables]
             for scored in found:
                 scored.annotate(scenario.note)
             return [self._completed(scored, "") for scored in found]
         reference, lacking = self._reference(scenario)
         metrics = [m for m in self.metrics if not (lacking and needs_reference(m))]
         study = exact_study(self.base, reference, scenario.boundary)
-        found = list(self.tables(study, _on_times(scenario, reference.field.times), metrics))
+        tables = self.tables(study, _on_times(scenario, reference.field.times), metrics)
+        found = [self._with_short_runs(scored) for scored in tables]
         for scored in found:
             scored.annotate(scenario.starts.note)
             _pass_on_trouble(scored, reference)
@@ -105,6 +112,24 @@ class Scorer:
         parts = by_case(study, self._cells(study.field), cases.values())
         for case, part in zip(cases, parts, strict=True):
             yield Scored(case, _with_floor(tabulate(part, metrics), part), part)
+
+    def _with_short_runs(self, scored: Scored) -> Scored:
+        """Chaos fails a nearly right law on `nmse` too, and only short runs tell the two apart.
+
+        They cost a second solve, so they are made for no other candidate or case.
+        """
+        table, study = scored.table, scored.study
+        if not self.short_runs or (table.metric == "segment_nmse").any():
+            return scored
+        errors = table[(table.metric == "nmse") & (table.status == "ok")]
+        names = set(errors.candidate[errors.value > THRESHOLDS["nmse"][1]])
+        if not names:
+            return scored
+        failing = [c for c in study.candidates if c.name in names]
+        solver = _SHORT_RUN_SOLVER if study.solver == Solver() else study.solver
+        short = derived(study, candidates=failing, true_candidate=None, whole=None, solver=solver)
+        rows = tabulate(short, [replace(m, named=False) for m in select("segment_nmse")])
+        return replace(scored, table=pd.concat([table, rows], ignore_index=True))
 
     def _reference(self, scenario: Scenario) -> tuple[Trajectories, str]:
         """The reference, or else a stand-in and the reason why there is none."""
