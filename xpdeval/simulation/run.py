@@ -44,18 +44,20 @@ def start_run(
     companion: bool = True,
     companion_start: _State | None = None,
     drive: Window | None = None,
+    teams: np.ndarray | None = None,
 ) -> Engine:
     """An engine at `t0` that will be asked for times up to `horizon`.
 
     `start` holds an array (member, *space) for each variable, and for ``"u_t"`` if the law is
     second order in time. The companion begins at `companion_start`, if there is one. `drive` is
-    the data around `t0` for given fields and for walls that follow the data.
+    the data around `t0` for given fields and for walls that follow the data. Members with the same
+    number in `teams` are of use only together, so an engine that gives one up may give up all.
 
     Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
     if they blow up there and `unresolved` if they do not. Those with a front that borders on
     zero have an engine of their own.
     """
-    run = _Run(equation, grid, boundary, solver, start, t0, horizon, companion_start, drive)
+    run = _Run(equation, grid, boundary, solver, start, t0, horizon, companion_start, drive, teams)
     _check_start(run)
     fronts, reasons = _fronts(run), _ill_posed_reasons(run)
     # Members go together if they have the same fronts, or else if they are alike in posedness.
@@ -83,6 +85,7 @@ class _Run:
     horizon: float
     companion_start: _State | None
     drive: Window | None
+    teams: np.ndarray | None
 
     @property
     def count(self) -> int:
@@ -103,6 +106,7 @@ class _Run:
             start=of_members(self.start, members),
             companion_start=other and of_members(other, members),
             drive=drive and drive.members(members),
+            teams=None if self.teams is None else self.teams[members],
         )
 
 
@@ -203,9 +207,8 @@ def _plain_engine(run: _Run, companion: bool, *, ill_posed: bool) -> Engine:
         )
 
     def spectral(solver: Solver, start: _State, **more: Any) -> Engine:
-        return SpectralEngine(
-            equation.laws, grid, solver, start, run.t0, ill_posed=ill_posed, **options, **more
-        )
+        more |= {"ill_posed": ill_posed, "teams": run.teams}
+        return SpectralEngine(equation.laws, grid, solver, start, run.t0, **options, **more)
 
     if solver.dt is None or not companion or ill_posed:
         return spectral(solver, run.start, **paired)

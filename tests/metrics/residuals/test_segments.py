@@ -67,3 +67,19 @@ def test_an_equation_with_memory_cannot_be_restarted(decay):
 def test_a_bad_length_is_refused(decay, frames):
     with pytest.raises(ValueError, match="frames must be a whole number"):
         xe.evaluate("u_t = u_xx", decay, metrics=xe.metric("segment_nmse", frames=frames))
+
+
+def test_hopeless_segments_give_up_together_and_spare_other_members(decay, monkeypatch):
+    from xpdeval.numerics.spectral.supervisor import Supervisor
+
+    halts, respond = [], Supervisor.respond
+    monkeypatch.setattr(Supervisor, "respond", lambda *a: halts.append(a) or respond(*a))
+    data = decay.expand_dims(size=[1e-6, 30.0])
+    options = {"metrics": "segment_nmse", "solver": xe.Solver(max_evaluations=2000)}
+    law = "u_t = u_xx + u*u_xxx"
+    table = xe.evaluate(law, data * data["size"], **options)
+    assert table.status.tolist() == ["ok", "unresolved"]
+    # At this size it is the heat equation, which the data solves.
+    assert table.value[0] < 1e-9
+    spent = [b for _, _, b, halt in halts if halt.cause == "budget" and b.plan.finest is not None]
+    assert len(spent) == 1

@@ -141,12 +141,16 @@ class Restarts(Statistic):
                 starts[state, segments] = self._start(equation, block, segments)
             start, present = starts[state, segments]
             lead = segments[0]
+            # Where a member's segments share a row, one unresolved segment settles it.
+            pooled = not any(self.kept) and np.all(block.scored) and present.all()
+            members = np.arange(len(present)) % (len(present) // len(segments))
             engine = start_planned(
                 equation,
                 plan,
                 start.values,
                 (float(plan.times[lead.start]), float(plan.times[lead.end])),
                 perturbed=start.perturbed,
+                teams=members if pooled else None,
                 drive=self._drive(equation, block, segments, lead.start, min(lead.end, last)),
             )
             yield _Batch(segments, engine, present)

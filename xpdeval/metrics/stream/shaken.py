@@ -26,12 +26,13 @@ def start_planned(
     perturbed: Mapping[str, np.ndarray] | None,
     drive: Window | None,
     companion: bool = True,
+    teams: np.ndarray | None = None,
 ) -> Engine:
     """An engine for the times in `span`, whose companion allows for the noise in given fields."""
     from xpdeval.simulation.run import start_run
 
     setting = (equation, plan.grid, plan.boundary, plan.solver, start, span[0])
-    engine = partial(start_run, *setting, horizon=span[1], companion_start=perturbed)
+    engine = partial(start_run, *setting, horizon=span[1], companion_start=perturbed, teams=teams)
     noise = {
         name: plan.noise[name]
         for name in (equation.given if companion else ())

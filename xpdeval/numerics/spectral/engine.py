@@ -42,6 +42,7 @@ class SpectralEngine:
         companion_start: Mapping[str, np.ndarray] | None = None,
         drive: Window | None = None,
         ill_posed: bool = False,
+        teams: np.ndarray | None = None,
     ):
         system = first_order_system(laws)
         starts = [start, {**start, **(companion_start or {})}][: 1 + companion]
@@ -70,7 +71,7 @@ class SpectralEngine:
             )
         self._problem.given.load(drive)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
-        self._supervisor = Supervisor(laws, grid, t0, count)
+        self._supervisor = Supervisor(laws, grid, t0, np.arange(count) if teams is None else teams)
         self._batches: list[Batch] | None = None
         self._reached, self._evaluations = 0.0, 0
 

@@ -34,9 +34,9 @@ def groups(batch: Batch, priority: np.ndarray) -> list[Batch]:
 class Supervisor:
     """Keeps each member's outcome, and answers a halted batch with the batches that go on."""
 
-    def __init__(self, laws: Sequence[Law], grid: Grid, t0: float, members: int):
-        self._laws, self._grid, self._t0 = laws, grid, t0
-        self._histories: list[list[Outcome]] = [[] for _ in range(members)]
+    def __init__(self, laws: Sequence[Law], grid: Grid, t0: float, teams: np.ndarray):
+        self._laws, self._grid, self._t0, self._teams = laws, grid, t0, teams
+        self._histories: list[list[Outcome]] = [[] for _ in teams]
         # Once a member is poorly resolved, its blow-up may be the solver's own.
         self._excused: set[int] = set()
 
@@ -57,7 +57,9 @@ class Supervisor:
         if halt.cause == "blow-up":
             return self._blown_up(job, batch, halt.rows, halt.ends)
         note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
-        return self._given_up(job, batch, _by_member(batch, halt.rows), note)
+        # Each of a team would otherwise prove itself hopeless in turn, on a budget of its own.
+        teams = self._teams[batch.problem.members]
+        return self._given_up(job, batch, np.isin(teams, teams[_by_member(batch, halt.rows)]), note)
 
     def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
         if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
