@@ -138,6 +138,15 @@ def test_fmse_puts_a_mode_in_its_band(mode, band, width):
         )
 
 
+@pytest.mark.parametrize(("points", "last"), [(16, 8), (17, 8), (128, 20), (128, 40)])
+def test_fmse_is_the_mean_over_numpys_modes_however_few(points, last):
+    t, x = np.arange(3.0), np.arange(points) * 2 * np.pi / points
+    reference = xr.DataArray(np.sin(x - 0.1 * t[:, None]), coords={"t": t, "x": x})
+    error = np.random.default_rng(0).standard_normal(reference.shape)
+    found = reference.pdeval.fmse(reference + error, k_max=last, bc="periodic").value.item()
+    assert found == pytest.approx(np.mean(abs(np.fft.rfft(error)[:, 1 : last + 1]) ** 2))
+
+
 def test_fmse_obeys_parseval_in_two_dims():
     random = np.random.default_rng(1)
     coords = {"t": [0, 1], "x": np.arange(12.0), "y": np.arange(10.0)}

@@ -4,7 +4,7 @@ import pytest
 from xpdeval.metrics.frame_sums import frame_sums
 
 
-@pytest.mark.parametrize("shape", [(7, 5, 3000), (2, 37, 50, 60), (2, 2, 70_000)])
+@pytest.mark.parametrize("shape", [(11, 5, 3000), (2, 50, 50, 60), (2, 2, 140_000)])
 @pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (1, 1 + 2j), (2 - 1j, 1)])
 def test_sums_across_uneven_tiles_are_the_plain_ones(shape, ours, theirs):
     first, second = np.random.default_rng(0).standard_normal((2, *shape))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.metrics.frame_sums import frame_dot
 from xpdeval.metrics.inputs import Compared
 from xpdeval.metrics.ratios import ratio
 from xpdeval.metrics.registry import register_metric
@@ -22,6 +23,7 @@ from xpdeval.numerics.grid import Axis, Grid
 # In multiples of the lowest wavenumber, after PDEBench (Takamoto et al. 2022).
 _BANDS = {None: (0, math.inf), "low": (0, 4), "mid": (4, 12), "high": (12, math.inf)}
 _PAPER_K_MAX = 5.0
+_FEW_MODES = 24
 
 
 def wavenumbers(grid: Grid, *, real: bool) -> np.ndarray:
@@ -81,6 +83,17 @@ def _mode_weights(grid: Grid, k_max: float | None, band: str | None, real: bool)
     return weights / max(weights.sum(), 1)
 
 
+@lru_cache(maxsize=8)
+def _few_waves(grid: Grid, k_max: float | None, band: str | None) -> np.ndarray | None:
+    """Weighted cosines and sines (point, wave), where a product with them beats a whole FFT."""
+    weights = _mode_weights(grid, k_max, band, True)
+    used = np.flatnonzero(weights)
+    if len(grid.axes) > 1 or not grid.fourier or len(used) > _FEW_MODES:
+        return None
+    angles = np.outer(np.arange(grid.size), used) % grid.size * (2 * np.pi / grid.size)
+    return np.hstack([wave(angles) * np.sqrt(weights[used]) for wave in (np.cos, np.sin)])
+
+
 @dataclass(frozen=True)
 class _ModeErrors(Comparison):
     k_max: float | None
@@ -88,11 +101,13 @@ class _ModeErrors(Comparison):
     pointwise = True
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        weights = _mode_weights(pair.grid, self.k_max, self.band, not np.iscomplexobj(pair.error))
-        used = slice(np.flatnonzero(weights).max(initial=0) + 1)
-        modes = transform(pair.error, pair.grid).reshape(*pair.error.shape[:2], -1)[..., used]
-        squared = np.vecdot(modes, modes * weights.flat[used]).real
-        return {"squared": squared, "frames": pair.frame_count / pair.grid.size}
+        error, grid, real = pair.error, pair.grid, not np.iscomplexobj(pair.error)
+        if real and (waves := _few_waves(grid, self.k_max, self.band)) is not None:
+            modes = weighted = error @ waves
+        else:
+            modes = transform(error, grid)
+            weighted = modes * _mode_weights(grid, self.k_max, self.band, real)
+        return {"squared": frame_dot(modes, weighted).real, "frames": pair.frame_count / grid.size}
 
 
 class ModeErrors(Compared):

@@ -11,7 +11,7 @@ import numpy as np
 Tile = tuple[slice, slice]
 
 #: Arrays of this size stay in cache, and the allocator reuses their memory.
-CACHED_POINTS = 2**16
+CACHED_POINTS = 2**17
 _CACHE_LINE = 64
 
 _ones = lru_cache(maxsize=4)(np.ones)
