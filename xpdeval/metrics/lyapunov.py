@@ -109,15 +109,15 @@ def _exponent(study: Study, equation: Equation) -> Exponent:
     # Runs that agree may still share the solver's error, of up to its tolerance in each segment.
     found = replace(found, error=math.hypot(found.error, flow.rtol * segments / times[-1]))
     note = f"{flow.members} runs to t = {first + times[-1]:.4g}"
-    if abs(found.value) <= 2 * found.error:
-        note += " that cannot tell it from 0"
+    like_zero = "; it cannot be told from 0" if abs(found.value) <= 2 * found.error else ""
     long_enough = abs(found.value) * times[-1] > _E_FOLDINGS / 4
     if (long_enough and found.error <= _ACCEPTABLE * abs(found.value)) or (
         not flow.driven and (abs(found.value) + found.error) * span <= 5 * _NEARLY_ZERO
     ):
-        return replace(found, note=note)
+        return replace(found, note=note + like_zero)
     limit = "the data that drives them ends; pass bc=" if flow.driven else "the work budget ends"
-    return replace(found, status="unresolved", note=f"not settled after {note}, where {limit}")
+    note = f"not settled after {note}, where {limit}{like_zero}"
+    return replace(found, status="unresolved", note=note)
 
 
 def _has_settled(
