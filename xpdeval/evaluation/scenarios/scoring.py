@@ -20,10 +20,12 @@ from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.field import Field
+from xpdeval.metrics import selection
 from xpdeval.metrics.case import NO_EQUATION
 from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.long_run import REFERENCE_FREE
-from xpdeval.metrics.selection import Metric, select
+from xpdeval.metrics.residuals.segments import usual_frames
+from xpdeval.metrics.selection import Metric
 from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.solver import Solver
@@ -32,6 +34,8 @@ NO_REFERENCE = "needs a reference: pass truth= or reference="
 _OWN_WALLS = "the reference cannot be given other walls: it has no bc parameter"
 # Short runs have only to show whether their squared error passes.
 _SHORT_RUN_SOLVER = Solver(rtol=1e-3)
+# With more, a steady drift that fails over the whole run could pass in each of them.
+_FEWEST_SHORT_RUNS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +132,10 @@ class Scorer:
         failing = [c for c in study.candidates if c.name in names]
         solver = _SHORT_RUN_SOLVER if study.solver == Solver() else study.solver
         short = derived(study, candidates=failing, true_candidate=None, whole=None, solver=solver)
-        rows = tabulate(short, [replace(m, named=False) for m in select("segment_nmse")])
+        frames = usual_frames(short, len(short.field.times) - 1, _FEWEST_SHORT_RUNS)
+        rows = tabulate(
+            short, [replace(selection.metric("segment_nmse", frames=frames), named=False)]
+        )
         return replace(scored, table=pd.concat([table, rows], ignore_index=True))
 
     def _reference(self, scenario: Scenario) -> tuple[Trajectories, str]:

@@ -205,6 +205,12 @@ def _plan(study: Study) -> Plan:
     return dataclasses.replace(study.plan, solver=Solver(rtol=rtol))
 
 
+def usual_frames(study: Study, steps: int, fewest: int = 3) -> int:
+    """The length of the segments in a stretch of so many steps, if there are at least `fewest`."""
+    wanted = max(min(_LENGTH * data_scales(study)[0], steps / fewest), 1)
+    return math.ceil(steps / round(steps / wanted))
+
+
 def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
     """Of one length, so that they can run together; the last overlaps the one before it."""
     stretches = [stretch for stretch in scored_stretches(study) if len(stretch) > 1]
@@ -212,9 +218,7 @@ def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
     longest = max(map(len, stretches)) - 1
     if not longest:
         return ()
-    if frames is None:
-        wanted = max(min(_LENGTH * data_scales(study)[0], longest / 3), 1)
-        frames = math.ceil(longest / round(longest / wanted))
+    frames = frames or usual_frames(study, longest)
     segments = []
     for stretch in stretches:
         for start in stretch[:-1:frames]:
