@@ -254,10 +254,19 @@ class Jacobian:
             return lambda b: getrs(factors, pivots, b)[0]
         try:
             if dims == 1:  # A band has no supernodes to look for.
-                return splu(matrix.tocsc(), relax=1, panel_size=1).solve
+                matrix = matrix.tocsc()
+                order = "NATURAL" if _is_banded(matrix) else "COLAMD"
+                return splu(matrix, order, relax=1, panel_size=1).solve
             return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.01).solve
         except RuntimeError:  # Exactly singular: the integrator will try another step.
             return lambda b: b * np.nan
+
+
+def _is_banded(matrix: Any) -> bool:
+    """Whether its own order is as good as any, where the search for one would double the cost."""
+    counts = np.diff(matrix.indptr)
+    reach = np.abs(matrix.indices - np.arange(len(counts)).repeat(counts)).max(initial=0)
+    return bool(reach <= 2 * counts.mean())
 
 
 def _product(left: Any, right: Any) -> Any:
