@@ -21,6 +21,8 @@ Fields = Mapping[str, np.ndarray]
 
 # The check is two orders less accurate than the solution, so it may be this many tolerances away.
 _ALLOWED_GAP = 4.0
+# Driven edges put kinks in a solution, so past the data's own mesh more points gain little.
+_ALLOWED_GAP_PAST_THE_DATA = 1000.0
 # A finer mesh may take over from where the gap was still below this many.
 _HANDOVER_GAP = 0.25
 _UNRESOLVED_GAP = 0.01
@@ -29,6 +31,8 @@ _UNRESOLVED_ROUGHNESS = 1e-4
 # Nothing is gained by solving more exactly than this share of what the data leaves uncertain.
 _SHARE_OF_NOISE = 0.02
 _SHARE_OF_ROUGHNESS = 0.01
+# Driven edges are no more exact than the data's grid.
+_SHARE_OF_ROUGHNESS_IF_DRIVEN = 0.5
 _LOOSEST_AIM = _UNRESOLVED_GAP / 2
 _LOOSEST_STEPS = 1e-4
 _FEWEST_CHECKS = 8
@@ -86,8 +90,9 @@ class Member:
 
     def _data_error(self, start: Fields, perturbed: Fields | None) -> float:
         scheme, errors = self.scheme, [0.0]
+        share = _SHARE_OF_ROUGHNESS_IF_DRIVEN if scheme.boundary.from_data else _SHARE_OF_ROUGHNESS
         for position in range(len(scheme.grid.axes)):
-            errors.append(_SHARE_OF_ROUGHNESS * scheme.roughness(start, position))
+            errors.append(share * scheme.roughness(start, position))
         for name in scheme.problem.system.fields:
             pairs = [pair for key, pair in scheme.boundary.conditions.items() if key[0] == name]
             noise = [getattr(wall, "noise", 0.0) for pair in pairs for wall in pair]
@@ -176,6 +181,9 @@ class Member:
                 doubt = drive.doubt()  # Of the series that the line above asked for.
                 eased = min(_SHARE_OF_NOISE * doubt, _LOOSEST_AIM)
                 self.tolerance = max(self.tolerance, eased)
+                # Noisy edges send in waves of every length, which an undamped law keeps.
+                inertial = any(order for _, order in scheme.problem.origins.values())
+                self.settled |= drive.noisy and scheme.problem.wavelike and inertial
                 uncertain = drive.noisy or doubt > self.tolerance
             marches.append(
                 March(rates, state, end, self._pace(run, rates, drive), source, self.work)
@@ -227,7 +235,7 @@ class Member:
             if gap <= _HANDOVER_GAP * self.tolerance:
                 sound = _Mark(plan, [march.state for march in marches], tuple(gaps))
             # A finer mesh is of no use while the data's own uncertainty moves the run more.
-            if gap <= max(_ALLOWED_GAP * self.tolerance, min(felt, _LOOSEST_AIM)):
+            if gap <= max(self._allowed_gap(plan), min(felt, _LOOSEST_AIM)):
                 continue
             rough = marches[0].roughness(t, marches[0].state.y)
             if (
@@ -253,6 +261,14 @@ class Member:
                 if refined and self.scheme.problem.steepens and not marches[0].has_grown:
                     return _Attempt(mark, index, Stopped("shock", t), doubt=doubt)
         return _Attempt(_Mark(plan, [march.state for march in marches]), len(times), doubt=doubt)
+
+    def _allowed_gap(self, plan: Plan) -> float:
+        scheme, usual = self.scheme, _ALLOWED_GAP * self.tolerance
+        finer = any(cells > size for cells, size in zip(plan.cells, scheme.grid.shape, strict=True))
+        if not (finer and scheme.boundary.from_data):
+            return usual
+        eased = min(_ALLOWED_GAP_PAST_THE_DATA * scheme.solver.rtol, _LOOSEST_AIM)
+        return max(usual, eased)
 
     def _checkpoints(self, begin: float, times: np.ndarray) -> np.ndarray:
         """The times, and more where they are far apart, so that a poor mesh is found out early."""
