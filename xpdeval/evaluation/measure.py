@@ -10,11 +10,13 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.evaluation.edges import apply_edge_status, contradicted_wall
+from xpdeval.evaluation.large_mean import mean_note
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.trust import apply_run_status
 from xpdeval.metrics.case import Case, Usage
 from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
 from xpdeval.metrics.selection import Metric
+from xpdeval.metrics.source_scheme import scheme_note
 from xpdeval.metrics.stream.ledger import View
 from xpdeval.numerics.system import Unsolvable
 
@@ -163,7 +165,9 @@ def _add_circumstances(rows: Rows, case: Case) -> None:
     if usage.run and case.equation is not None and (run := study.run(case.candidate)):
         notes += [run.note, study.boundary.note, contradicted_wall(study)]
     if usage.data:
-        notes.append(study.noise_note)
+        notes += [study.noise_note, mean_note(rows.metric, case)]
+        if case.equation is not None and (rows.question == "Q1" or rows.metric == "weak_residual"):
+            notes.append(case.cached("scheme", lambda: scheme_note(study, case.equation)))
         if missing := sum(study.missing[name] for name in case.variables):
             notes.append(f"{missing} missing values left out")
         if study.training:

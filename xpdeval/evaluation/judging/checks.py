@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xpdeval.evaluation.judging.findings import Finding, known, remark
+from xpdeval.evaluation.large_mean import flattery
 
 #: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
 THRESHOLDS: Mapping[str, tuple[float, float]] = {
@@ -32,7 +33,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
-# The note of a row whose floor leaves out noise that could not be measured says this.
+# The note of a row says this if its floor leaves out an error of the data's that is not measured.
 _UNMEASURED_NOISE = "may not be the equation's"
 
 
@@ -85,8 +86,10 @@ class Standards:
         words = f"{finding.name} is {finding.value:.3g}"
         if floor > max(0.01 * finding.value, 1e-6):
             words += f" (floor {floor:.3g})"
-        size = finding.value / (self.thresholds[finding.metric][0] or 1)
-        grade = self.grade(finding.metric, excess)
+        if (factor := flattery(finding.note)) > 1 and finding.value:
+            words += f", or {factor * finding.value:.3g} against the data's variation"
+        size = factor * finding.value / (self.thresholds[finding.metric][0] or 1)
+        grade = self.grade(finding.metric, factor * excess)
         if grade == Grade.PASS and self.too_uncertain(finding):
             return None
         return _allowing_for_noise(Check(grade, words, size), finding)
@@ -95,7 +98,8 @@ class Standards:
         """Whether an error that fails could hide in this one's uncertainty."""
         if not finding.ok or finding.metric not in self.thresholds or finding.better != "lower":
             return False
-        return _UNCERTAINTIES * known(finding.uncertainty) > self.thresholds[finding.metric][1]
+        uncertainty = flattery(finding.note) * known(finding.uncertainty)
+        return _UNCERTAINTIES * uncertainty > self.thresholds[finding.metric][1]
 
     def _lasting(self, finding: Finding) -> Check | None:
         if not (self.floors and finding.expected > 0):

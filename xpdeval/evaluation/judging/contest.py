@@ -11,6 +11,7 @@ import pandas as pd
 
 from xpdeval.evaluation.copied_noise import COPIES_NOISE
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
+from xpdeval.evaluation.large_mean import flattery
 
 # Two candidates are compared on the first of these that has a trusted value for both. Each entry
 # is one kind of evidence, and gives the first of its metrics that the table holds.
@@ -180,7 +181,7 @@ def _evidence(
             uncertainties[at] = np.nan_to_num(own.uncertainty.to_numpy(), posinf=0.0)
             if metric in (*RESIDUALS, *RELATIVE_ERRORS):
                 finest = _FINEST_SQUARED_ERROR ** (0.5 if metric == "nmae" else 1)
-                uncertainties = np.maximum(uncertainties, finest)
+                uncertainties = np.maximum(uncertainties, finest / flattery(own.note.iloc[0]))
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
             yield Evidence(f"{label}{of}{where}", sign, values, uncertainties)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.judging.checks import THRESHOLDS
+from xpdeval.evaluation.large_mean import flattery
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.model import Model
@@ -126,7 +127,8 @@ class Scorer:
         if not self.short_runs or (table.metric == "segment_nmse").any():
             return scored
         errors = table[(table.metric == "nmse") & (table.status == "ok")]
-        names = set(errors.candidate[errors.value > THRESHOLDS["nmse"][1]])
+        sizes = errors.value * errors.note.map(flattery).astype(float)
+        names = set(errors.candidate[sizes > THRESHOLDS["nmse"][1]])
         if not names:
             return scored
         failing = [c for c in study.candidates if c.name in names]
