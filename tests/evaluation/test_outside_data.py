@@ -89,3 +89,17 @@ def test_a_string_between_noisy_edges_is_solved_on_its_own_mesh(monkeypatch):
     table = xe.evaluate("u_tt = u_xx", field(clean + noise, t, x), metrics="nmse")
     assert len(meshes) == 1
     assert table.value[0] < 1e-3
+
+
+def test_chaos_that_magnifies_the_datas_own_error_is_named():
+    law = "u_t = -u*u_x - u_xx - u_xxxx"
+    x = np.arange(96) * 50 / 96
+    start = xr.DataArray(np.cos(x * np.pi / 25) + np.sin(7 * x * np.pi / 25 + 1), {"x": x})
+    coarse = xe.Solver(scheme="etdrk4", dt=0.5)
+    data = xe.simulate(law, start, np.arange(220.0), solver=coarse)[100:]
+    table = data.pdeval.nmse({"true": law, "still": "u_t = 0"})
+    assert (table.value > 0.1).all() and (table.status == "ok").all()
+    assert table.note.str.contains("builds up").tolist() == [True, False]
+    curve = data.pdeval.nmse(law, by="t")
+    noted = curve.note.str.contains("builds up")
+    assert curve.value[noted].min() > 0.05 and not noted[:12].any()

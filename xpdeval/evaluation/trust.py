@@ -17,6 +17,13 @@ from xpdeval.metrics.stream.comparing import SEPARATION
 from xpdeval.metrics.stream.ledger import Entry
 from xpdeval.metrics.stream.run import Run
 
+# Squared errors over the data's variance: at first about 3% in amplitude, and in all about 30%.
+_SMALL_AT_FIRST, _LARGE_IN_ALL = 1e-3, 0.1
+_BUILDS_UP = (
+    "the error is small over the first tenth of the record, then builds up: under chaos any small "
+    "one does, the data's own too, so read segment_nmse and valid_time"
+)
+
 
 class Trouble(enum.IntEnum):
     """What can be wrong with a frame, from least to worst."""
@@ -42,10 +49,29 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
         rows.overrule(trouble == Trouble.DIVERGED, "diverged", why, worst)
     if case.study.boundary.from_data and case.equation is not None:
         _blame_walls(rows, run, case)
+    if case.usage.pointwise and case.equation is not None and not case.study.paper:
+        late = case.cached(("builds up", case.variables), lambda: _builds_up(run, case))
+        if np.any(late):
+            rows.add_note(np.where(late & (rows.status == "ok"), _BUILDS_UP, "").astype(object))
     if case.equation is None and (note := copied_noise(run, case.study.noise)):
         rows.add_note(note)
     if case.study.paper and case.usage.pointwise and run.parted.any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
+
+
+def _builds_up(run: Run, case: Case) -> Any:
+    """The cells whose error is large, although each member's run begins close to the data.
+
+    No horizon can allow for the error of the solver that made the data, since it is unknown.
+    """
+    times, cells = case.study.field.times, case.study.cells
+    scored = run.track("count", case.variables) > 0
+    shares = np.mean([run.relative(run.track("squared", [v]), v) for v in case.variables], axis=0)
+    early = scored & (times > times[0]) & (times <= times[0] + 0.1 * (times[-1] - times[0]))
+    with np.errstate(invalid="ignore"):
+        close = shares.sum(axis=1, where=early) < _SMALL_AT_FIRST * early.sum(axis=1)
+        large = cells.reduce(scored * (shares - _LARGE_IN_ALL)) > 0
+    return cells.spread(large & ~cells.reduce(scored & ~close[:, None], np.logical_or))
 
 
 def _blame_walls(rows: Rows, run: Run, case: Case) -> None:

@@ -37,6 +37,8 @@ _MOST_MEMBERS = 8
 _NOISY = 1e-4
 _UNEVEN = 3.0
 _UNRESOLVED = 1e-2
+#: `verdict` has only the table, so it looks for these words in a row's note.
+DATA_MAY_BE_AT_FAULT = "a misfit may not be the equation's"
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +132,7 @@ class Probe:
             if noise.hidden:
                 return (
                     f"{name} holds what may be smoothed noise, of a size that cannot be measured: "
-                    "floors leave it out, so a misfit may not be the equation's"
+                    f"floors leave it out, so {DATA_MAY_BE_AT_FAULT}"
                 )
             if noise.texture.correlated:
                 return (

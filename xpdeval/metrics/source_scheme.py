@@ -15,6 +15,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Jet, Law, Term
+from xpdeval.fields.probe import DATA_MAY_BE_AT_FAULT
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.engine import Window
 from xpdeval.numerics.pointwise import evaluate_term
@@ -56,7 +57,7 @@ def scheme_note(study: Study, equation: Equation) -> str:
     share = min(1 - after / before, 0.99)
     return (
         f"the error of plain finite differences explains {share:.0%} of the residual, as if the "
-        "data came from a coarse solver, so a misfit may not be the equation's"
+        f"data came from a coarse solver, so {DATA_MAY_BE_AT_FAULT}"
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from xpdeval.evaluation.judging.findings import Finding, known, remark
 from xpdeval.evaluation.large_mean import flattery
+from xpdeval.fields.probe import DATA_MAY_BE_AT_FAULT
 
 #: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
 THRESHOLDS: Mapping[str, tuple[float, float]] = {
@@ -33,8 +34,6 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
-# The note of a row says this if its floor leaves out an error of the data's that is not measured.
-_UNMEASURED_NOISE = "may not be the equation's"
 
 
 class Grade(enum.IntEnum):
@@ -110,7 +109,7 @@ class Standards:
 
 
 def _allowing_for_noise(check: Check, finding: Finding) -> Check:
-    caveat = remark([finding], _UNMEASURED_NOISE)
+    caveat = remark([finding], DATA_MAY_BE_AT_FAULT)
     if check.grade == Grade.PASS or not caveat:
         return check
     return Check(Grade.WARN, check.words, check.size, caveat)
