@@ -23,7 +23,7 @@ from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.long_run import REFERENCE_FREE
 from xpdeval.metrics.result import Missing
-from xpdeval.metrics.selection import Metric, select
+from xpdeval.metrics.selection import Metric, items_of, select
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.solver import Solver
 from xpdeval.simulation.surrogate import Surrogate
@@ -163,7 +163,7 @@ def _references(truth: Any, reference: Any) -> tuple[Any, Model | None, dict[str
 
 def _metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[list[Metric], list[Metric]]:
     """Those to compute, and those whose absence is worth a row."""
-    items = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+    items = items_of(metrics)
     usual = [replace(metric, named=False) for metric in select(_DEFAULT_METRICS)]
     chosen, reported = (
         select([metric for item in items for metric in (default if item == "default" else [item])])

@@ -66,7 +66,7 @@ def _builds_up(run: Run, case: Case) -> Any:
     """
     times, cells = case.study.field.times, case.study.cells
     scored = run.track("count", case.variables) > 0
-    shares = np.mean([run.relative(run.track("squared", [v]), v) for v in case.variables], axis=0)
+    shares = np.mean([run.relative_error(name) for name in case.variables], axis=0)
     early = scored & (times > times[0]) & (times <= times[0] + 0.1 * (times[-1] - times[0]))
     with np.errstate(invalid="ignore"):
         close = shares.sum(axis=1, where=early) < _SMALL_AT_FIRST * early.sum(axis=1)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from xpdeval._files import check_destination, replacing
-from xpdeval.metrics.selection import Metric
+from xpdeval.metrics.selection import Metric, items_of
 from xpdeval.numerics.solver import Solver
 from xpdeval.reporting.page.dossier import Request, compile_dossier
 from xpdeval.reporting.page.exhibits import exhibits
@@ -70,7 +70,7 @@ def report(
     options |= {"time_unit": time_unit}
     # Each is read more than once.
     options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
-    chosen = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+    chosen = items_of(metrics)
     judging = {"expect": expect, "thresholds": thresholds}
     dossier = compile_dossier(candidates, Request(data, chosen, options, judging, generalize))
     text = page(dossier, exhibits(dossier), str(title))

@@ -58,7 +58,7 @@ class ScenarioStudy(Study):
             return super().pacer
         run = next((self.run(c) for c in self.candidates if c.name == TWIN), None)
         if run is not None:
-            errors = [run.relative(run.track("squared", [name]), name) for name in run.variables]
+            errors = [run.relative_error(name) for name in run.variables]
             run.parted = np.logical_or.accumulate(np.max(errors, axis=0) > PARTED**2, axis=1)
         return run
 

@@ -81,6 +81,10 @@ class Run:
         scale = self.track("count", [variable], view) * self.fluctuation(variable, view)
         return np.divide(squared, scale, out=np.zeros_like(squared), where=scale > 0)
 
+    def relative_error(self, variable: str) -> np.ndarray:
+        """The run's squared error as a share of the reference's fluctuation."""
+        return self.relative(self.track("squared", [variable]), variable)
+
     @cached_property
     def parted(self) -> np.ndarray:
         """From the frame on where the companion, as good a solution as the run, has left it."""
@@ -90,7 +94,7 @@ class Run:
         for variable in self.variables:
             squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
             # A run that has outgrown the data is wrong by far more than any such distance.
-            outgrown = self.relative(self.track("squared", [variable]), variable) / _SATURATED
+            outgrown = self.relative_error(variable) / _SATURATED
             apart |= self.relative(squared, variable) > PARTED**2 * np.maximum(outgrown, 1)
         return np.logical_or.accumulate(apart, axis=1)
 
@@ -111,7 +115,7 @@ class Run:
         """Orders runs by how closely and how long they follow the data; infinite if one fails."""
         if self.failure or any(o.status != "ok" and o.note != NO_START for o in self.outcomes):
             return np.inf
-        shares = [self.relative(self.track("squared", [v]), v) for v in self.variables]
+        shares = [self.relative_error(name) for name in self.variables]
         return float(np.log(np.clip(shares, 1e-30, 1)).mean())
 
 
