@@ -16,10 +16,10 @@ from .metrics.selection import metric as metric
 from .numerics.conditions import Dirichlet as Dirichlet
 from .numerics.conditions import Neumann as Neumann
 from .numerics.conditions import Robin as Robin
-from .numerics.solver import Solver as Solver
 from .reporting import plot as plot
 from .reporting.comparison import compare as compare
 from .reporting.report import report as report
 from .simulation.simulate import simulate as simulate
 from .simulation.surrogate import Surrogate as Surrogate
 from .simulation.synthetic import synthetic_sem as synthetic_sem
+from .solvers.settings import Solver as Solver

@@ -219,11 +219,11 @@ def test_bad_input_names_its_cause(heat, candidates, options, message):
 
 
 def test_each_candidate_is_solved_once(heat, monkeypatch):
-    from xpdeval.simulation import run
+    from xpdeval.metrics.stream import follower
 
-    started, start_run = [], run.start_run
+    started, solve = [], follower.solve
     monkeypatch.setattr(
-        run, "start_run", lambda *a, **k: started.append(a[0]) or start_run(*a, **k)
+        follower, "solve", lambda *a, **k: started.append(a[0].equation) or solve(*a, **k)
     )
     metrics = ["nmse", "mae", "fmse", "valid_time", "sobolev", "correlation"]
     heat.pdeval.evaluate([HEAT, SLOW], truth=HEAT, metrics=metrics)

@@ -112,7 +112,7 @@ def test_a_member_with_no_first_frame_is_left_out(dims):
 
 
 def test_the_truth_as_a_candidate_is_not_solved_again(monkeypatch):
-    from xpdeval.numerics.walls import WallEngine
+    from xpdeval.solvers.finite_difference.engine import WallEngine
 
     made, init = [], WallEngine.__init__
     monkeypatch.setattr(WallEngine, "__init__", lambda *a, **k: made.append(init(*a, **k)))
@@ -128,7 +128,7 @@ def test_families_are_seeded():
 
 
 def test_all_horizons_are_served_by_one_run(monkeypatch):
-    from xpdeval.numerics.spectral.engine import SpectralEngine
+    from xpdeval.solvers.spectral.engine import SpectralEngine
 
     made, init = [], SpectralEngine.__init__
     monkeypatch.setattr(SpectralEngine, "__init__", lambda *a, **k: made.append(init(*a, **k)))

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.numerics.walled.member import Member
+from xpdeval.solvers.finite_difference.member import Member
 
 X = np.arange(32) * np.pi / 16
 COARSE = "coarse solver"

@@ -8,8 +8,8 @@ from xpdeval.numerics.derivatives import (
     space_derivative,
     time_derivative,
 )
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.window import Window
 
 RING = Axis("x", np.arange(48) * 2 * np.pi / 48, periodic=True)
 STRETCHED = Axis("y", np.linspace(0.5, 1.2, 40) ** 2, periodic=False)

@@ -4,10 +4,10 @@ import pytest
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.denoising import denoise, low_pass, signal_band
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.starts import NoStart, start_from_data
+from xpdeval.numerics.window import Window
 
 HEAT, WAVE = Equation("u_t = u_xx"), Equation("u_tt = u_xx")
 

@@ -22,7 +22,16 @@ from xpdeval.fields.tidy import EAGER_BYTES, counted_in
 
 Data = xr.DataArray | xr.Dataset
 
-_SOLVER_OPTIONS = ("scheme", "dt", "rtol", "modes", "refine", "max_evaluations")
+_SOLVER_OPTIONS = (
+    "scheme",
+    "dt",
+    "rtol",
+    "modes",
+    "refine",
+    "max_evaluations",
+    "max_refine",
+    "max_seconds",
+)
 
 
 def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:

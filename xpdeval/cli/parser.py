@@ -127,6 +127,8 @@ def _add_solving(parser: argparse.ArgumentParser) -> None:
     add("--modes", type=int, help="solve on this many points per axis")
     add("--refine", type=float, help="solve on this many times the data's points")
     add("--max-evaluations", type=int, metavar="N", help="the work budget of a run")
+    add("--max-refine", type=float, help="adapt up to this many times the data's points")
+    add("--max-seconds", type=float, help="a limit on the time spent solving one candidate")
 
 
 def _add_judging(parser: argparse.ArgumentParser) -> None:

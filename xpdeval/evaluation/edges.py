@@ -8,6 +8,7 @@ from xpdeval.evaluation.rows import Rows
 from xpdeval.fields.noise import thinned
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Condition, Dirichlet, FromData, Neumann
+from xpdeval.numerics.edge_values import edge_values
 
 # The solver extrapolates to a wall across fewer points than this.
 _DEPTH = 3
@@ -43,8 +44,6 @@ def contradicted_wall(study: Study) -> str:
 
 
 def _breaks(study: Study, name: str, dim: str, side: int, wall: Condition) -> bool:
-    from xpdeval.numerics.walled.drive import edge_values
-
     if isinstance(wall, FromData) or isinstance(wall.value, str) or len(study.field.times) < 2:
         return False
     position = study.field.space.index(dim)

@@ -20,7 +20,7 @@ from xpdeval.metrics.registry import definition
 from xpdeval.metrics.result import Missing
 from xpdeval.metrics.selection import Metric, items_of, select
 from xpdeval.metrics.study import Candidate, Study
-from xpdeval.numerics.solver import Solver
+from xpdeval.solvers.settings import Solver
 
 
 def evaluate(

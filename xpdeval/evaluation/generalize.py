@@ -25,8 +25,8 @@ from xpdeval.metrics.long_run import REFERENCE_FREE
 from xpdeval.metrics.result import Missing
 from xpdeval.metrics.selection import Metric, items_of, select
 from xpdeval.metrics.study import Study
-from xpdeval.numerics.solver import Solver
 from xpdeval.simulation.surrogate import Surrogate
+from xpdeval.solvers.settings import Solver
 
 _DEFAULT_METRICS = ("nmse", "nmae", "rollout", "valid_time", "spectrum_distance", *REFERENCE_FREE)
 _POOLED = "all"

@@ -18,7 +18,7 @@ from xpdeval.metrics.physics.observed import History, Moments, demanded
 from xpdeval.metrics.physics.patterns import Pattern
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.training import Training
-from xpdeval.numerics.solver import Solver
+from xpdeval.solvers.settings import Solver
 
 _OF_INTEGRALS = {
     "conserves_mass": "conserved mass",

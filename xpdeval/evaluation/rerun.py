@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from xpdeval.evaluation.setting import set_up
+from xpdeval.metrics.stream.plan import Subject
 from xpdeval.metrics.stream.trajectory import trajectories
 from xpdeval.numerics.system import Unsolvable
 
@@ -20,12 +21,12 @@ def simulate_like(
     solved = study.candidates[0].equation
     if solved is None:
         raise TypeError("simulate takes an equation, not a field.")
-    run = None
+    run, subject = None, Subject(solved.variables, solved, solver=study.accuracy.tightest)
     if not study.field.chunked:
-        run = study.solved_whole(solved)
+        run = study.solved_whole(subject)
         if run.failure:
             raise Unsolvable(run.failure)
         for note in list(dict.fromkeys(o.note for o in run.outcomes if o.status != "ok"))[:3]:
             warnings.warn(note, RuntimeWarning, stacklevel=3)
-    fields = trajectories(study, solved, run)["main"]
+    fields = trajectories(study, subject, run)["main"]
     return study.field.restore(fields.assign_attrs(equation=str(solved), bc=str(study.boundary)))

@@ -15,9 +15,9 @@ from xpdeval.fields.field import Field
 from xpdeval.metrics.residuals.tabulation import has_complex_numbers
 from xpdeval.metrics.stream.driver import alike_chunks
 from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.window import Window
 
 
 def residual(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,8 @@ from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.metrics.training import Training, training_part
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.solver import Solver
 from xpdeval.simulation.boundary import resolve_boundary
-
-# A start is uncertain by its noise, so solving it far more finely than that only costs time.
-_SHARE_OF_NOISE = 1e-3
-_LOOSEST = 1e-4
+from xpdeval.solvers.settings import Solver
 
 
 def set_up(
@@ -74,7 +71,7 @@ def set_up(
         boundary=boundary,
         cells=_cells(by, field),
         training=Training() if field is None else training_part(train, field),
-        solver=solver or _default_solver(protocol, field, probe),
+        solver=_solver(solver, protocol, field),
         dictionary=reader.dictionary(dictionary, everyone),
         paper=protocol == "paper",
         seed=int(seed),
@@ -123,18 +120,16 @@ def _cells(by: str | Iterable[str] | None, field: Field | None) -> Cells:
     return cells
 
 
-def _default_solver(protocol: str | None, field: Field | None, probe: Probe | None) -> Solver:
-    if field is None or probe is None or len(field.times) < 2:
-        return Solver()
-    if protocol is None:
-        levels = [probe.noise[name] / spread for name, spread in probe.std.items() if spread > 0]
-        rtol = _SHARE_OF_NOISE * min(levels, default=0.0)
-        return (
-            Solver(rtol=min(float(f"{rtol:.0e}"), _LOOSEST)) if rtol > Solver().rtol else Solver()
-        )
+def _solver(solver: Solver | None, protocol: str | None, field: Field | None) -> Solver:
+    solver = solver or Solver()
+    if field is None:
+        return solver
+    solver.check_size(tuple(field.data.sizes[dim] for dim in field.space))
+    if protocol is None or solver.stated or len(field.times) < 2:
+        return solver
     steps = np.diff(field.times)
     even = np.ptp(steps) <= 1e-6 * steps.mean()
-    return Solver(scheme="etd1", dt=float(steps.mean() if even else steps.min()))
+    return replace(solver, scheme="etd1", dt=float(steps.mean() if even else steps.min()))
 
 
 def _scales(

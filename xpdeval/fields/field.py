@@ -24,8 +24,8 @@ from xpdeval.fields.coordinates import (
 )
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.window import Window
 
 
 @dataclass(frozen=True, eq=False)

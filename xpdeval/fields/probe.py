@@ -20,10 +20,10 @@ from xpdeval.fields.noise import (
 )
 from xpdeval.fields.seam import Lines, Seam, judge_seam
 from xpdeval.fields.texture import Noise, measure_noise
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis
 from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.texture import WHITE, Texture
+from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:
     from xpdeval.fields.field import Field

@@ -130,7 +130,8 @@ class Case:
             raise Undefined("whole fields have no floor")
         if self.candidate.prediction is not None:
             return self.candidate.prediction.data
-        views = self.cached("trajectories", lambda: trajectories(self.study, self.equation, run))
+        subject = self.study.subject(self.candidate)
+        views = self.cached("trajectories", lambda: trajectories(self.study, subject, run))
         return views[self.view]
 
     def scored(self, data: xr.Dataset) -> xr.DataArray:

@@ -35,7 +35,7 @@ def conv_x(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     duration, by default three of the data's turnover times, so that chaos does not hide the order.
     """
     runs = Refinement(case, horizon)
-    floor = _FLOOR_IN_SPACE * case.study.solver.rtol
+    floor = _FLOOR_IN_SPACE * case.study.accuracy.tightest.rtol
     factor, finest = runs.coarsest_factor, runs.finest_factor
     levels = [runs.in_space(factor)]
     while factor < finest:
@@ -62,7 +62,7 @@ def conv_t(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     `horizon` is as for `conv_x`.
     """
     runs = Refinement(case, horizon)
-    solver = case.study.solver
+    solver = case.study.accuracy.tightest
     floor = _FLOOR_IN_TIME * solver.rtol
     levels = [runs.in_time(2 * solver.dt if solver.dt else runs.duration / _FIRST_STEPS)]
     while len(levels) <= _MOST_HALVINGS and (len(levels) < 2 or not runs.spent):

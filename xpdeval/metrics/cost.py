@@ -15,15 +15,17 @@ from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.trials import (
     DataDrive,
-    Trial,
     data_span,
     data_start,
     fields_are_complex,
     first_frames,
 )
-from xpdeval.numerics.engine import Outcome, Window
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 _WAVENUMBERS = 12
 _MOST_POINTS = 512
@@ -93,8 +95,8 @@ def solve_cost(case: Case) -> Result:
     fixed `dt`. It is a count and not a time, so machines agree on it. On a periodic grid a linear
     equation with constant coefficients is solved exactly and costs almost nothing.
     """
-    solve = _solve(case)
-    return _result(solve, solve.evaluations, 0.0)
+    timed = _solve(case)
+    return _result(timed, timed.evaluations, 0.0)
 
 
 @register_metric(question="Q4", better="lower", per_field=False, needs=("data", "equation"))
@@ -106,11 +108,11 @@ def solve_time(case: Case) -> Result:
     A short run is repeated, and its `uncertainty` is the gap between the two best times. Unlike
     `solve_cost` it counts the resolution that the equation needs, but it varies with the load.
     """
-    solve = _solve(case)
-    if solve.failure or solve.seconds > _REPEAT_BELOW:
-        return _result(solve, solve.seconds, math.nan)
-    best, second, _ = sorted([solve.seconds, _timed(case).seconds, _timed(case).seconds])
-    return _result(solve, best, second - best)
+    timed = _solve(case)
+    if timed.failure or timed.seconds > _REPEAT_BELOW:
+        return _result(timed, timed.seconds, math.nan)
+    best, second, _ = sorted([timed.seconds, _timed(case).seconds, _timed(case).seconds])
+    return _result(timed, best, second - best)
 
 
 @dataclass(frozen=True)
@@ -127,22 +129,23 @@ def _solve(case: Case) -> _Solve:
 def _timed(case: Case) -> _Solve:
     study, span = case.study, data_span(case.study)
     solver: Solver = (
-        replace(study.solver, scheme="auto", dt=None) if study.solver.dt else study.solver
+        replace(study.accuracy.tightest, scheme="auto", dt=None)
+        if study.accuracy.tightest.dt
+        else study.accuracy.tightest
     )
     start = data_start(study, case.equation)
     began = time.perf_counter()
-    trial = Trial.begin(
-        case.equation, study.grid, study.boundary, solver, start, span, data=DataDrive(study)
-    )
+    ivp = IVP(case.equation, study.grid, study.boundary, start, span)
+    trial = solve(ivp, solver, record=DataDrive(study), stopwatch=study.stopwatch(case.equation))
     trial.advance(np.array(span[1:]))
-    return _Solve(trial.engine.evaluations, time.perf_counter() - began, trial.failure)
+    return _Solve(trial.evaluations, time.perf_counter() - began, trial.failure)
 
 
-def _result(solve: _Solve, value: float, uncertainty: float) -> Result:
-    if solve.failure is None:
+def _result(timed: _Solve, value: float, uncertainty: float) -> Result:
+    if timed.failure is None:
         return Result(value, uncertainty)
     # A run that stopped early must not pass for a cheap one.
-    return Result(math.inf, math.nan, status=solve.failure.status, note=solve.failure.note)
+    return Result(math.inf, math.nan, status=timed.failure.status, note=timed.failure.note)
 
 
 def _waves(grid: Grid) -> np.ndarray:

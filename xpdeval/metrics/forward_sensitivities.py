@@ -15,13 +15,15 @@ from xpdeval.metrics.result import Undefined
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import (
     DataDrive,
-    Trial,
     data_span,
     data_start,
     energy,
     fields_are_complex,
 )
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.solve import Integration, solve
 
 _MOST_MEMBERS = 8
 _TANGENTS_IN_A_RUN = 6
@@ -92,16 +94,18 @@ def _solved(study: Study, group: Sequence[Coefficient]) -> list[Sensitivity]:
                 for index in range(len(group)):
                     tangents = (values[tangent_name(name, index)] for name in truth.variables)
                     energies[index, copy, block] = energy(tangents, study.grid).mean(axis=0)
-    except Undefined as error:
+    except (Undefined, Unsolvable) as error:
         return [Sensitivity(part, 0, str(error)) for part in energies]
-    failed = min(trial.engine.outcomes, key=lambda outcome: outcome.time)
+    failed = min(trial.outcomes, key=lambda outcome: outcome.time)
     sound = np.isfinite(energies).all(axis=(0, 1)) & (times < failed.time)
     count = int(sound.cumprod().sum())
     note = "" if sound.all() else failed.note or "it overflows"
     return [Sensitivity(part, count, note) for part in energies]
 
 
-def _begin(study: Study, truth: Equation, group: Sequence[Coefficient], data: DataDrive) -> Trial:
+def _begin(
+    study: Study, truth: Equation, group: Sequence[Coefficient], data: DataDrive
+) -> Integration:
     start = data_start(study, truth, data.members)
     is_complex = fields_are_complex(truth, start)
     zeros = {name: np.zeros_like(values) for name, values in start.items()}
@@ -112,8 +116,9 @@ def _begin(study: Study, truth: Equation, group: Sequence[Coefficient], data: Da
         start |= {tangent_name(name, index): values for name, values in zeros.items()}
     boundary = tangent_boundary(study.boundary, range(len(group)))
     equation, span = Equation.from_laws(laws), data_span(study)
-    return Trial.begin(
-        equation, study.grid, boundary, study.solver, start, span, data=data, companion=True
+    ivp = IVP(equation, study.grid, boundary, start, span)
+    return solve(
+        ivp, study.accuracy.tightest, companion=True, record=data, stopwatch=study.stopwatch(truth)
     )
 
 

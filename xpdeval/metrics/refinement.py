@@ -11,12 +11,14 @@ import numpy as np
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.guessed_walls import stated_walls
 from xpdeval.metrics.study import Study
-from xpdeval.metrics.trials import DataDrive, State, Trial, data_span, data_start, energy
-from xpdeval.numerics.engine import Outcome
+from xpdeval.metrics.trials import DataDrive, data_span, data_start, energy
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
-from xpdeval.numerics.solver import Solver
+from xpdeval.solvers.ivp import IVP, State
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 _TURNOVERS = 3.0
 _FRAMES = 4
@@ -82,7 +84,7 @@ class Refinement:
         first, last = data_span(case.study)
         if duration is None:
             duration = min(last - first, _TURNOVERS * _turnover_time(case.study))
-            if step := case.study.solver.dt:
+            if step := case.study.accuracy.tightest.dt:
                 # Frames must fall on whole steps, or the steps would be shortened to reach them.
                 whole = 2 * step * _FRAMES
                 duration = whole * max(1, math.floor(duration / whole + 1e-9))
@@ -133,19 +135,22 @@ class Refinement:
             name: nudged(regrid(values, study.grid, grid), ripple, grid, _PERTURBATION)
             for name, values in self._start.items()
         }
-        solver = replace(study.solver, modes=None, refine=1)
+        solver = replace(study.accuracy.tightest, modes=None, refine=1)
         return self._run(grid, solver, start, grid.axes[0].step)
 
     def in_time(self, step: float) -> Level:
-        return self._run(self._study.grid, replace(self._study.solver, dt=step), self._start, step)
+        return self._run(
+            self._study.grid, replace(self._study.accuracy.tightest, dt=step), self._start, step
+        )
 
     def _run(self, grid: Grid, solver: Solver, start: State, spacing: float) -> Level:
         study, times = self._study, self._times
         data = DataDrive(study, adapt=lambda values: regrid(values, study.grid, grid))
         span = (float(times[0]), float(times[-1]))
-        trial = Trial.begin(self._equation, grid, self.boundary, solver, start, span, data=data)
+        ivp = IVP(self._equation, grid, self.boundary, start, span)
+        trial = solve(ivp, solver, record=data, stopwatch=study.stopwatch(self._equation))
         values = trial.advance(times[1:]).values
-        self._evaluations += trial.engine.evaluations
+        self._evaluations += trial.evaluations
         return Level(grid, spacing, values, trial.failure or Outcome())
 
 

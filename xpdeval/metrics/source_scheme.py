@@ -17,8 +17,8 @@ from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Jet, Law, Term
 from xpdeval.fields.probe import DATA_MAY_BE_AT_FAULT
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.pointwise import evaluate_term
+from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study

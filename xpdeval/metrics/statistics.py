@@ -11,8 +11,8 @@ import numpy as np
 
 from xpdeval.metrics.frame_sums import frame_dot, frame_sum, frame_sums
 from xpdeval.numerics.derivatives import TIME_REACH
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.window import Window
 
 #: A block holds as many frames on each side as a time derivative at its ends reads.
 HALO = TIME_REACH

@@ -18,11 +18,14 @@ from xpdeval.fields.field import Field
 from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.statistics import HALO, TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.driver import run_pass
+from xpdeval.metrics.stream.lane import Harvest
 from xpdeval.metrics.stream.plan import Plan, Subject
 from xpdeval.metrics.stream.run import Run
 from xpdeval.metrics.training import Training
-from xpdeval.numerics.engine import Window
-from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.accuracy import Accuracy
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from xpdeval.metrics.case import Case
@@ -77,6 +80,7 @@ class Study:
     scales: Mapping[str, float] = dataclasses.field(default_factory=dict)
     fitted: frozenset[str] = frozenset()
     keeps_frames: bool = False
+    stopwatches: dict[Hashable, Stopwatch] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._cache: dict[Hashable, Any] = {}
@@ -84,6 +88,8 @@ class Study:
         #: The runs made so far, by `Candidate.key`, and the comparisons that they hold.
         self.runs: dict[Hashable, Run] = {}
         self.compared: set[Comparison] = set()
+        #: The solver that each run was settled on, by `Candidate.key`.
+        self.solvers: dict[Hashable, Solver] = {}
         #: Points with no value, by variable; known once the data has been read.
         self.missing: Counter[str] = Counter()
 
@@ -153,6 +159,16 @@ class Study:
             return f"with scales still to be fitted there is no trajectory to follow: {_PATTERNS}"
         return ""
 
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        spreads = {} if self.field is None else self.probe.std
+        levels = [self.probe.noise[name] / spread for name, spread in spreads.items() if spread > 0]
+        return Accuracy(self.solver, min(levels, default=0.0))
+
+    def stopwatch(self, equation: Equation) -> Stopwatch:
+        """All the runs made for one equation share the solver's `max_seconds`."""
+        return self.stopwatches.setdefault(equation, Stopwatch(self.solver.max_seconds))
+
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self._cache:
             self._cache[key] = compute()
@@ -219,17 +235,31 @@ class Study:
         self.missing = sum((harvest.missing for harvest in harvests), Counter())
         for index, statistic in enumerate(statistics):
             self._totals[statistic] = statistic.combine([h.statistics[index] for h in harvests])
-        for index, (key, subject) in enumerate(subjects.items()):
-            run = Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
+        runs = _runs(subjects, harvests)
+        fresh = {k: run for k, run in runs.items() if subjects[k].equation and k not in self.runs}
+
+        def again(solvers: dict[Hashable, Solver]) -> dict[Hashable, Run]:
+            some = {k: dataclasses.replace(subjects[k], solver=s) for k, s in solvers.items()}
+            rerun = dataclasses.replace(plan, statistics=(), subjects=tuple(some.values()))
+            return _runs(some, run_pass([self.field], rerun))
+
+        settled = self.accuracy.settle(fresh, lambda r: r.assessment(self.cells, self.noise), again)
+        for key, (run, solver) in settled.items():
+            runs[key], self.solvers[key] = run, solver
+        for key, run in runs.items():
             self.runs.setdefault(key, run).sums.update(run.sums)
 
-    def solved_whole(self, equation: Equation) -> Run:
-        """A run of `equation` that keeps its frames."""
-        subject = Subject(equation.variables, equation)
+    def subject(self, candidate: Candidate) -> Subject:
+        """A candidate's equation, with the solver on which its scores were settled."""
+        self.run(candidate)
+        return dataclasses.replace(self._subject(candidate), companion=True)
+
+    def solved_whole(self, subject: Subject) -> Run:
+        """A run that keeps its frames."""
         plan = dataclasses.replace(
             self.plan, comparisons=(TRACK,), subjects=(subject,), keeps_frames=True
         )
-        return Run.of(subject.variables, [h.subjects[0] for h in run_pass([self.field], plan)])
+        return _runs({None: subject}, run_pass([self.field], plan))[None]
 
     @cached_property
     def plan(self) -> Plan:
@@ -243,7 +273,6 @@ class Study:
             grid=self.grid,
             times=self.field.times,
             boundary=self.boundary,
-            solver=self.solver,
             seed=self.seed,
             noise=self.noise,
             textures=self.probe.textures,
@@ -260,16 +289,27 @@ class Study:
                 subjects[candidate.key] = Subject(candidate.variables, source=len(fields))
                 fields.append(candidate.prediction)
             elif not self.no_trajectory:
-                # The paper's protocol sets no horizon, which is all the truth's companion is for.
-                companion = not (self.paper and candidate is self.true_candidate)
-                subject = Subject(
-                    candidate.variables,
-                    candidate.equation,
-                    floor=self.truth is None,
-                    companion=companion,
-                )
-                subjects.setdefault(candidate.key, subject)
+                subjects.setdefault(candidate.key, self._subject(candidate))
         if subjects and self.truth is None and any(self.noise.values()) and self.probe.coherent:
             scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)
             subjects[_PERFECT] = Subject(tuple(scored), floor=True)
         return subjects, fields
+
+    def _subject(self, candidate: Candidate) -> Subject:
+        assert candidate.equation is not None
+        return Subject(
+            candidate.variables,
+            candidate.equation,
+            floor=self.truth is None,
+            # The paper's protocol sets no horizon, which is all the truth's companion is for.
+            companion=not (self.paper and candidate is self.true_candidate),
+            solver=self.solvers.get(candidate.key, self.accuracy.loosest),
+            stopwatch=self.stopwatch(candidate.equation),
+        )
+
+
+def _runs(subjects: Mapping[Hashable, Subject], harvests: list[Harvest]) -> dict[Hashable, Run]:
+    return {
+        key: Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
+        for index, (key, subject) in enumerate(subjects.items())
+    }

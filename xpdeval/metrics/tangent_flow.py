@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.metrics.stream.plan import is_driven
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import (
     DataDrive,
     State,
-    Trial,
     data_span,
     data_start,
     energy,
     fields_are_complex,
 )
-from xpdeval.numerics.engine import Outcome
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.regrid import refined, regrid
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.starts import state_size
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+from xpdeval.solvers.ivp import IVP, is_driven
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 # An exponent is an average over the attractor, which needs no single run to be accurate.
 _RTOL, _LINEAR_RTOL = 1e-3, 1e-5
@@ -71,8 +71,8 @@ class TangentFlow:
         self.members = int(np.clip(fitting, _FEWEST_MEMBERS, _MOST_MEMBERS))
         self._data = DataDrive(study, adapt=lambda values: values.repeat(self.members, axis=0))
         waves = not self._grid.periodic and (is_complex or _carries_waves(equation))
-        self._solver = _eased(study.solver, linear, waves)
-        self.rtol = self._solver.rtol
+        self._solver = _eased(study.accuracy.tightest, linear, waves)
+        self.rtol, self._stopwatch = self._solver.rtol, study.stopwatch(equation)
         load = max(1, self.members * self._grid.size / _BATCH_POINTS) * (
             1 if self._grid.periodic else 2
         )
@@ -95,21 +95,14 @@ class TangentFlow:
 
     def attempt(self, time: float, length: float) -> Segment:
         span = (time, time + length)
-        trial = Trial.begin(
-            self._equation,
-            self._grid,
-            self._boundary,
-            self._solver,
-            self._state,
-            span,
-            data=self._data,
-        )
+        ivp = IVP(self._equation, self._grid, self._boundary, self._state, span)
+        trial = solve(ivp, self._solver, record=self._data, stopwatch=self._stopwatch)
         most = max(map(state_size, self._equation.laws))
         offsets = -_RATE_STEP * length * np.arange(most + 2 if most > 1 else 1)[::-1]
         readings = int(np.clip(_HELD_POINTS // (self.members * self._grid.size), 1, _MOST_READINGS))
         elapsed = length * (np.arange(1, readings + 1) / readings)
         frames = trial.advance((time + elapsed[:, None] + offsets).ravel()).values
-        self.spent += trial.engine.evaluations / self._budget
+        self.spent += trial.evaluations / self._budget
         norms = []
         with np.errstate(all="ignore"):
             for at in np.arange(readings * len(offsets)).reshape(readings, -1):

@@ -2,94 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.metrics.result import Undefined
 from xpdeval.metrics.statistics import HALO
-from xpdeval.metrics.stream.absent import have_start
-from xpdeval.metrics.stream.follower import SOLVER_FAILURES
-from xpdeval.metrics.stream.plan import is_driven
-from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Engine, Frames, Outcome, Window, worst_failure
+from xpdeval.metrics.stream.follower import have_start
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import State
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
     from xpdeval.numerics.starts import Start
 
-State = Mapping[str, np.ndarray]
 
 _BLOCK_POINTS = 2**19
 
 
-@dataclass(eq=False)
-class Trial:
-    """An equation on its way from a start. Given fields and data-driven walls read `drive`."""
-
-    engine: Engine
-    drive: DataDrive | None
-    reached: float
-
-    @classmethod
-    def begin(
-        cls,
-        equation: Equation,
-        grid: Grid,
-        boundary: Boundary,
-        solver: Solver,
-        start: State,
-        span: tuple[float, float],
-        *,
-        data: DataDrive,
-        companion: bool = False,
-        **options: Any,
-    ) -> Trial:
-        """The arguments are those of `start_run`, whose failures leave the metric undefined."""
-        from xpdeval.simulation.run import start_run
-
-        first, last = span
-        drive = data if is_driven(equation, boundary) else None
-        options |= {"horizon": last, "companion": companion, "drive": drive and drive(first, first)}
-        with _solvable():
-            engine = start_run(equation, grid, boundary, solver, start, first, **options)
-        return cls(engine, drive, first)
-
-    def advance(self, times: np.ndarray) -> Frames:
-        """The solution at `times`. A long stretch of driving data is read a block at a time."""
-        stops = self.drive.stops if self.drive else times[:0]
-        stops = stops[(stops > self.reached) & (stops < times[-1])]
-        pieces = []
-        for stop, wanted in zip(
-            [*stops, times[-1]],
-            np.split(times, np.searchsorted(times, stops, "right")),
-            strict=True,
-        ):
-            drive = self.drive(self.reached, stop) if self.drive else None
-            with _solvable():
-                frames = self.engine.advance(np.union1d(wanted, [stop]), drive)
-            pieces.append((frames, len(wanted)))
-            self.reached = stop
-        if len(pieces) == 1:
-            return pieces[0][0]
-        companions = [(f.companion, n) for f, n in pieces if f.companion is not None]
-        values = _joined([(frames.values, n) for frames, n in pieces])
-        return Frames(values, _joined(companions) if companions else None)
-
-    @property
-    def failure(self) -> Outcome | None:
-        return worst_failure(self.engine.outcomes)
-
-
 @dataclass(frozen=True, eq=False)
 class DataDrive:
-    """The data of the members of `first_frames`, with each array passed through `adapt`."""
+    """A `Record` of the members of `first_frames`, with each array passed through `adapt`."""
 
     study: Study
     members: int = 1
@@ -124,10 +61,7 @@ def first_frames(study: Study, members: int = 1) -> Window:
 
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
     """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
-    window = first_frames(study, members)
-    with _solvable():
-        start = cleaned_start(study, equation, window)
-    return dict(start.values)
+    return dict(cleaned_start(study, equation, first_frames(study, members)).values)
 
 
 def cleaned_start(study: Study, equation: Equation, window: Window) -> Start:
@@ -180,18 +114,3 @@ def _with_a_start(study: Study, count: int) -> list[int]:
             break
     # With none, the first member's start says what is missing.
     return found[:count] or [0]
-
-
-def _joined(pieces: list[tuple[State, int]]) -> dict[str, np.ndarray]:
-    return {
-        name: np.concatenate([values[name][:, :count] for values, count in pieces], axis=1)
-        for name in pieces[0][0]
-    }
-
-
-@contextmanager
-def _solvable() -> Iterator[None]:
-    try:
-        yield
-    except SOLVER_FAILURES as error:
-        raise Undefined(f"cannot be solved: {error}") from None

@@ -7,6 +7,9 @@ import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
+from xpdeval.equation import parse_sum
+from xpdeval.equation.terms import Sum
+
 Value = float | complex | str
 Extra = str | Mapping[int, Value] | tuple[tuple[int, Value], ...] | None
 
@@ -148,6 +151,19 @@ def constraints(condition: Condition, count: int, equation_order: int) -> list[C
         ]
     chosen += [new for new in defaults if all(new.order != old.order for old in chosen)]
     return chosen[:count]
+
+
+def parse_value(value: Value, dims: tuple[str, ...]) -> Sum:
+    """A wall's value as a sum in the coordinates."""
+    if not isinstance(value, str):
+        return Sum.of(value)
+    expression = parse_sum(value, fields=(), dims=dims)
+    if expression.jets:
+        raise ValueError(
+            f"The wall value {value!r} may hold only numbers and the coordinates "
+            f"({', '.join(('t', *dims))}), not {min(map(str, expression.jets))}."
+        )
+    return expression
 
 
 def _spelled(wall: Dirichlet | Neumann | Robin) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
+from xpdeval.numerics.window import Window
 
 Orders = Mapping[str, int] | Iterable[tuple[str, int]]
 

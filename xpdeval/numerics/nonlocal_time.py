@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.equation.terms import Fractional
+from xpdeval.numerics.memory_kernel import Kernel
 from xpdeval.numerics.stencils import stencil_weights
-from xpdeval.numerics.walled.memory import Kernel
 
 _TOLERANCE = 1e-8
 

@@ -13,11 +13,11 @@ from xpdeval.equation.terms import Law
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.derivatives import TIME_REACH
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.system import rate_name
+from xpdeval.numerics.system import Unsolvable, rate_name
 from xpdeval.numerics.texture import WHITE, Texture
+from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:
     from xpdeval.equation.equation import Equation
@@ -29,7 +29,7 @@ _RATE_FRAMES = 2 * TIME_REACH + 1
 _SIGNIFICANT = 30.0
 
 
-class NoStart(ValueError):
+class NoStart(Unsolvable):
     """The data does not hold what a run needs to start."""
 
 
@@ -43,6 +43,24 @@ class Start:
     values: Mapping[str, np.ndarray]
     perturbed: Mapping[str, np.ndarray] | None
     note: str
+
+    def among(self, present: np.ndarray, equation: Equation, shape: tuple[int, ...]) -> Start:
+        """This start for the members that are `present`, and NaN for the others."""
+
+        def spread(state: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+            own = state.get(name, np.empty((0, *shape)))
+            whole = np.full((len(present), *shape), np.nan, own.dtype)
+            whole[present] = own
+            return whole
+
+        names = [
+            rate_name(law.variable, n) for law in equation.laws for n in range(state_size(law))
+        ]
+        values, other = (
+            {n: spread(s, n) for n in names} if s is not None else None
+            for s in (self.values, self.perturbed)
+        )
+        return Start(values or {}, other, self.note)
 
 
 def start_from_data(

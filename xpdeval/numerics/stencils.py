@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.system import Unsolvable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -60,7 +61,7 @@ def derivative_matrix(axis: Axis, order: int, accuracy: int = 6) -> csr_array:
     if order == 0:
         return sparse.eye_array(size, format="csr")
     if size <= order and not axis.periodic:
-        raise ValueError(
+        raise Unsolvable(
             f"A derivative of order {order} needs more than the {size} points along {axis.name}."
         )
     half = (order + 1) // 2 - 1 + (accuracy + 1) // 2

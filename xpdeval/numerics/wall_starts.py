@@ -9,12 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.equation.terms import Coordinate
-from xpdeval.numerics.conditions import Boundary, Condition, Constraint, FromData, constraints
+from xpdeval.numerics.conditions import (
+    Boundary,
+    Condition,
+    Constraint,
+    FromData,
+    constraints,
+    parse_value,
+)
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.mesh import is_smooth
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
-from xpdeval.numerics.walled.closure import parse_value
-from xpdeval.numerics.walled.mesh import is_smooth
 
 if TYPE_CHECKING:
     from xpdeval.equation import Equation

@@ -12,10 +12,10 @@ import xarray as xr
 
 from xpdeval._files import check_destination, replacing
 from xpdeval.metrics.selection import Metric, items_of
-from xpdeval.numerics.solver import Solver
 from xpdeval.reporting.page.dossier import Request, compile_dossier
 from xpdeval.reporting.page.exhibits import exhibits
 from xpdeval.reporting.page.sections import page
+from xpdeval.solvers.settings import Solver
 
 
 def report(

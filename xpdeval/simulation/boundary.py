@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData, Neumann
+from xpdeval.numerics.conditions import (
+    Boundary,
+    Condition,
+    Dirichlet,
+    FromData,
+    Neumann,
+    parse_value,
+)
 
 if TYPE_CHECKING:
     from xpdeval.fields.probe import Probe
@@ -112,7 +119,5 @@ def _wall(choice: object, space: tuple[str, ...], noise: float) -> Condition:
     assert not isinstance(choice.extra, str | Mapping)
     for value in (choice.value, *(value for _, value in choice.extra or ())):
         if isinstance(value, str):
-            from xpdeval.numerics.walled.closure import parse_value
-
             parse_value(value, space)  # A misspelt value is the caller's error, not a candidate's.
     return choice

@@ -14,9 +14,9 @@ import numpy as np
 from dask.base import tokenize
 
 from xpdeval.fields.tidy import CHUNK_BYTES
-from xpdeval.numerics.engine import Engine, Outcome
 from xpdeval.simulation.chain import Sizes, chained_arrays, stretches
 from xpdeval.simulation.simulation import Arrays, Simulation, check_fits, warn_of
+from xpdeval.solvers.solve import Integration, Outcome
 
 Chunks = Mapping[str, Any] | int | str | None
 
@@ -81,12 +81,12 @@ def _by_name(names: tuple[str, ...], blocks: list[np.ndarray]) -> Arrays:
 
 def _advance(
     simulation: Simulation,
-    before: Engine | Arrays,
+    before: Integration | Arrays,
     drive: Arrays,
     frames: slice,
     *,
     members: np.ndarray,
-) -> tuple[Engine, Arrays]:
+) -> tuple[Integration, Arrays]:
     if isinstance(before, Mapping):
         engine, known = simulation.begin(before, frames, drive), list[Outcome]()
     else:

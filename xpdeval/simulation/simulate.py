@@ -17,12 +17,12 @@ from xpdeval.fields.probe import Probe
 from xpdeval.fields.tidy import as_dataset
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.starts import start_from_data, state_size
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.simulation import start as inputs
 from xpdeval.simulation.boundary import resolve_boundary
-from xpdeval.simulation.simulation import Simulation, solve
+from xpdeval.simulation.simulation import Simulation, in_memory
+from xpdeval.solvers.settings import Solver
 
 if TYPE_CHECKING:
     from xpdeval.simulation.lazy import Chunks
@@ -102,7 +102,7 @@ def simulate(
     dtype = np.dtype(complex if is_complex else float)
     simulation = Simulation(law, grid, boundary, solver or Solver(), times, drive_times, dtype)
     if chunks is None and not field.chunked:
-        values: dict[str, Any] = solve(simulation, start, drive)
+        values: dict[str, Any] = in_memory(simulation, start, drive)
     else:
         from xpdeval.simulation.lazy import chunk_sizes, solve_lazily
 

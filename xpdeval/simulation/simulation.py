@@ -14,10 +14,13 @@ import numpy as np
 from xpdeval._progress import progress
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Engine, Outcome, Window
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.solver import Solver
-from xpdeval.simulation.run import start_run
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import Integration, solve
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -47,21 +50,19 @@ class Simulation:
         count, width = len(self.drive_times), 2 * _HALO
         return slice(max(0, min(low - _HALO, count - width)), min(count, max(high + _HALO, width)))
 
-    def begin(self, start: Arrays, frames: slice, drive: Arrays) -> Engine:
+    def begin(self, start: Arrays, frames: slice, drive: Arrays) -> Integration:
         """An engine for these first frames; `drive` holds their `drive_frames`."""
-        return start_run(
-            self.equation,
-            self.grid,
-            self.boundary,
-            self.solver,
-            {name: _flat(array, len(self.grid.shape)) for name, array in start.items()},
-            float(self.times[0]),
-            horizon=float(self.times[-1]),
-            companion=False,
-            drive=self._window(frames, drive),
-        )
+        rank, span = len(self.grid.shape), (float(self.times[0]), float(self.times[-1]))
+        state = {name: _flat(array, rank) for name, array in start.items()}
+        for name, values in state.items():
+            if not np.isfinite(values).all():
+                raise Unsolvable(
+                    f"The start of {name} has missing or infinite values. Fill them in."
+                )
+        ivp = IVP(self.equation, self.grid, self.boundary, state, span, self._window(frames, drive))
+        return solve(ivp, self.solver)
 
-    def advance(self, engine: Engine, frames: slice, drive: Arrays) -> Arrays:
+    def advance(self, engine: Integration, frames: slice, drive: Arrays) -> Arrays:
         """The next frames, as (member, frame, *space)."""
         return engine.advance(self.times[frames], self._window(frames, drive)).values
 
@@ -70,7 +71,7 @@ class Simulation:
         return Window(self.drive_times[self.drive_frames(frames)], values) if values else None
 
 
-def solve(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str, np.ndarray]:
+def in_memory(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str, np.ndarray]:
     """The whole solution in memory, as (*ensemble, t, *space)."""
     space, count = simulation.grid.shape, len(simulation.times)
     ensemble = next(iter(start.values())).shape[: -len(space)]

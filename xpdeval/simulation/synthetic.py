@@ -22,8 +22,10 @@ from xpdeval.equation import Equation, as_equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.growth import onset
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import rate_name
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 _LAPLACIAN, _BIHARMONIC = "(u_xx + u_yy)", "(u_xxxx + 2*u_xxyy + u_yyyy)"
 PATTERNS = {
@@ -156,8 +158,6 @@ def synthetic_sem(
 def _surfaces(
     law: Equation, grid: Grid, times: np.ndarray, same_spot: bool, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    from xpdeval.simulation.run import start_run
-
     solver, boundary = Solver(rtol=STATISTICAL_RTOL, refine=1), Boundary.all_periodic(_DIMS)
     surfaces: list[np.ndarray] = []
     with progress(total=len(times), description="synthetic frames") as bar:
@@ -167,9 +167,7 @@ def _surfaces(
                 if law.laws[0].time_order > 1:
                     start[rate_name("u")] = 0 * start["u"]
                 horizon = times[-1] if same_spot else time
-                engine = start_run(
-                    law, grid, boundary, solver, start, 0.0, horizon=horizon, companion=False
-                )
+                engine = solve(IVP(law, grid, boundary, start, (0.0, horizon)), solver)
             surfaces.append(engine.advance(np.array([time])).values["u"][0, 0])
             if not np.isfinite(surfaces[-1]).all():
                 raise ValueError(f"{law} does not reach t = {time:g}: {engine.outcomes[0].note}.")

@@ -70,7 +70,7 @@ def test_a_bad_length_is_refused(decay, frames):
 
 
 def test_hopeless_segments_give_up_together_and_spare_other_members(decay, monkeypatch):
-    from xpdeval.numerics.spectral.supervisor import Supervisor
+    from xpdeval.solvers.spectral.supervisor import Supervisor
 
     halts, respond = [], Supervisor.respond
     monkeypatch.setattr(Supervisor, "respond", lambda *a: halts.append(a) or respond(*a))

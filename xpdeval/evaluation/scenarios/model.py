@@ -21,8 +21,8 @@ from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
-from xpdeval.numerics.engine import Outcome
-from xpdeval.numerics.solver import Solver
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,13 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import random_modes
 from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.field import Field
-from xpdeval.numerics.engine import Engine, Frames, Outcome, Window
 from xpdeval.numerics.nudging import nudged
-from xpdeval.numerics.solver import Solver
-from xpdeval.simulation.run import start_run
+from xpdeval.numerics.window import Window
 from xpdeval.simulation.simulation import Simulation
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import Integration, solve
 
 Arrays = dict[str, np.ndarray]
 
@@ -87,21 +88,20 @@ def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Tr
 
 def _begun(simulation: Simulation, start: Arrays, moved: Arrays, drive: Window | None) -> Any:
     """An engine whose companion is the twin."""
-    problem = simulation.equation, simulation.grid, simulation.boundary, simulation.solver
-    first, last = simulation.times[[0, -1]].tolist()
-    begin = partial(start_run, *problem, t0=first, horizon=last)
-    if not simulation.grid.fourier and simulation.solver.dt is None:
+    span, solver = tuple(simulation.times[[0, -1]].tolist()), simulation.solver
+    ivp = IVP(simulation.equation, simulation.grid, simulation.boundary, start, span, drive, moved)
+    if not simulation.grid.fourier and solver.dt is None:
         # Between walls a twin of its own would need a check of its own, at twice the cost.
-        return begin(start, companion_start=moved, drive=drive)
+        return solve(ivp, solver, companion=True)
     both = {name: np.concatenate([values, moved[name]]) for name, values in start.items()}
-    return _Batched(begin(both, companion=False, drive=_twice(drive)))
+    return _Batched(solve(replace(ivp, start=both, perturbed=None, forcing=_twice(drive)), solver))
 
 
 @dataclass(frozen=True)
 class _Batched:
     """Starts and their twins in one batch, at little more than the cost of the starts."""
 
-    engine: Engine
+    engine: Integration
 
     @property
     def outcomes(self) -> Sequence[Outcome]:

@@ -27,14 +27,11 @@ from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.long_run import REFERENCE_FREE
 from xpdeval.metrics.residuals.segments import usual_frames
 from xpdeval.metrics.selection import Metric
-from xpdeval.metrics.stream.follower import SOLVER_FAILURES
 from xpdeval.metrics.study import Candidate, Study
-from xpdeval.numerics.solver import Solver
+from xpdeval.numerics.system import Unsolvable
 
 NO_REFERENCE = "needs a reference: pass truth= or reference="
 _OWN_WALLS = "the reference cannot be given other walls: it has no bc parameter"
-# Short runs have only to show whether their squared error passes.
-_SHORT_RUN_SOLVER = Solver(rtol=1e-3)
 # With more, a steady drift that fails over the whole run could pass in each of them.
 _FEWEST_SHORT_RUNS = 10
 
@@ -132,8 +129,7 @@ class Scorer:
         if not names:
             return scored
         failing = [c for c in study.candidates if c.name in names]
-        solver = _SHORT_RUN_SOLVER if study.solver == Solver() else study.solver
-        short = derived(study, candidates=failing, true_candidate=None, whole=None, solver=solver)
+        short = derived(study, candidates=failing, true_candidate=None, whole=None)
         frames = usual_frames(short, len(short.field.times) - 1, _FEWEST_SHORT_RUNS)
         rows = tabulate(
             short, [replace(selection.metric("segment_nmse", frames=frames), named=False)]
@@ -145,14 +141,14 @@ class Scorer:
         base, lacking = self.base, NO_REFERENCE
         if self.model is not None:
             if scenario.kind != "bc" or self.model.takes_walls:
-                return self.model.trajectories(scenario, base.solver, base.seed), ""
+                return self.model.trajectories(scenario, base.accuracy.tightest, base.seed), ""
             lacking = _OWN_WALLS
         elif base.truth is not None:
             try:
-                return references.solved(scenario, base.truth, base.solver, base.seed), ""
-            except references.TooLarge:
-                raise
-            except SOLVER_FAILURES as error:
+                return references.solved(
+                    scenario, base.truth, base.accuracy.tightest, base.seed
+                ), ""
+            except Unsolvable as error:
                 lacking = f"the truth cannot be solved here: {error}"
         evolved = tuple(name for name in scenario.starts.values if name in base.field.evolving)
         return references.standing_still(scenario, evolved), lacking

@@ -20,7 +20,7 @@ from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.seam import repeated_endpoints
-from xpdeval.metrics.stream.absent import have_start
+from xpdeval.metrics.stream.follower import have_start
 from xpdeval.metrics.study import Study
 from xpdeval.metrics.trials import cleaned_start
 from xpdeval.numerics.gaps import fill_holes

@@ -18,7 +18,7 @@ from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.run import PARTED, Run
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Outcome
+from xpdeval.solvers.outcome import Outcome
 
 #: No candidate of the user's can have a blank name.
 TWIN = " "
@@ -73,6 +73,7 @@ class ScenarioStudy(Study):
         self.whole.keeps_frames |= self.keeps_frames
         self.whole.gather(comparisons)
         self.compared.update([TRACK, *comparisons])
+        self.solvers = self.whole.solvers
         for key, run in self.whole.runs.items():
             part = _first_frames(run, len(self.field.times))
             self.runs.setdefault(key, part).sums.update(part.sums)

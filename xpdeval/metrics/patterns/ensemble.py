@@ -13,11 +13,13 @@ from xpdeval.equation import Equation
 from xpdeval.metrics.patterns.portraits import Portrait, portrait
 from xpdeval.metrics.result import Undefined, Unresolved
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Outcome, worst_failure
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import rate_name
 from xpdeval.simulation.synthetic import STATISTICAL_RTOL, rough_start
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 # By dimension: wavelengths along the box, and points along a wavelength.
 _BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}
@@ -92,8 +94,6 @@ def _relaxed(solver: Solver, growths: float) -> Solver:
 
 
 def run_ensemble(recipe: Recipe) -> Ensemble:
-    from xpdeval.simulation.run import start_run
-
     equation = recipe.equation
     if equation.given:
         raise Undefined(
@@ -121,13 +121,11 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     times = np.array(recipe.times)
     solver = _relaxed(recipe.solver, recipe.rate * times[-1])
     boundary = Boundary.all_periodic(recipe.dims)
-    engine = start_run(
-        equation, grid, boundary, solver, start, 0.0, horizon=times[-1], companion=False
-    )
+    engine = solve(IVP(equation, grid, boundary, start, (0.0, times[-1])), solver)
     watched = np.arange(2, 42, 2) / recipe.rate if recipe.rate else np.empty(0)
     stops = np.union1d(times, watched[watched < times[-1]])
     values = engine.advance(stops).values
-    failure = worst_failure(engine.outcomes)
+    failure = engine.failure
     first = values[equation.variables[0]]
     if (
         failure

@@ -21,12 +21,14 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import model_of
 from xpdeval.metrics.result import Missing
-from xpdeval.metrics.trials import DataDrive, Trial, data_span, data_start
+from xpdeval.metrics.trials import DataDrive, data_span, data_start
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.engine import Frames, Outcome
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.system import rate_name
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.solve import solve
 
 State = Mapping[str, np.ndarray]
 
@@ -117,17 +119,21 @@ class Bench:
     ) -> tuple[Frames, Outcome | None]:
         """One member's frames, without the member's axis, and what went wrong if anything did."""
         study = self.case.study
-        solver = Solver() if study.paper else study.solver
-        trial = Trial.begin(
+        solver = Solver() if study.paper else study.accuracy.tightest
+        ivp = IVP(
             self.equation,
             self.grid,
             Boundary.all_periodic(self.grid.names),
-            replace(solver, max_evaluations=min(solver.max_evaluations, _EVALUATIONS)),
             {name: values[None] for name, values in start.items()},
             (float(times[0]), float(times[-1])),
-            data=DataDrive(study, adapt=partial(made_periodic, grid=study.grid)),
+            perturbed=other and {name: values[None] for name, values in other.items()},
+        )
+        trial = solve(
+            ivp,
+            replace(solver, max_evaluations=min(solver.max_evaluations, _EVALUATIONS)),
             companion=True,
-            companion_start=other and {name: values[None] for name, values in other.items()},
+            record=DataDrive(study, adapt=partial(made_periodic, grid=study.grid)),
+            stopwatch=study.stopwatch(self.case.equation),
         )
         frames = trial.advance(times)
         values, companion = (

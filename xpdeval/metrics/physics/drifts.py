@@ -19,9 +19,9 @@ from xpdeval.metrics.physics.scope import read_density, real_density
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result, Undefined
 from xpdeval.numerics.derivatives import space_derivative
-from xpdeval.numerics.engine import Frames, Outcome
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
+from xpdeval.solvers.outcome import Frames, Outcome
 
 Runs = Mapping[str, tuple[Frames, Outcome | None]]
 

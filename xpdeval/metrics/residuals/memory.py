@@ -12,7 +12,7 @@ from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import Fractional
 from xpdeval.metrics.statistics import Block
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.engine import Window
+from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:
     from xpdeval.metrics.residuals.tabulation import Tabulation

@@ -7,6 +7,8 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -15,11 +17,13 @@ from xpdeval.equation.terms import Coordinate
 from xpdeval.metrics.residuals.moments import by_cell
 from xpdeval.metrics.residuals.tabulation import own_shape
 from xpdeval.metrics.statistics import HALO, Block, Statistic
-from xpdeval.metrics.stream.follower import SOLVER_FAILURES
-from xpdeval.metrics.stream.plan import Plan, is_driven
-from xpdeval.metrics.stream.shaken import start_planned
-from xpdeval.numerics.engine import Engine, Frames, Window
+from xpdeval.metrics.stream.plan import Plan, Subject
 from xpdeval.numerics.starts import Start, start_from_data, state_size
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import is_driven
+from xpdeval.solvers.outcome import Effort, Frames
+from xpdeval.solvers.solve import Integration, solve
 
 #: The sums kept per cell. `other` is the companion's squared error, and `apart` its squared
 #: distance from the run; the last two count points at which the run had that status.
@@ -40,7 +44,7 @@ class _Batch:
     """Segments that run as the members of one engine, on the clock of the first."""
 
     segments: tuple[Segment, ...]
-    engine: Engine
+    engine: Integration
     present: np.ndarray
 
 
@@ -52,11 +56,12 @@ class Record:
     notes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     failure: str = ""
     running: tuple[_Batch, ...] = ()
+    effort: Effort = dataclasses.field(default_factory=Effort)
 
 
 @dataclass(frozen=True, eq=False)
 class Restarts(Statistic):
-    equations: tuple[Equation, ...]
+    subjects: Mapping[Equation, Subject]
     segments: tuple[Segment, ...]
     plan: Plan
 
@@ -67,27 +72,30 @@ class Restarts(Statistic):
     def update(self, state: Sequence[Record] | None, block: Block) -> list[Record]:
         records, starts = [], {}  # type: ignore[var-annotated]
         for equation, record in zip(
-            self.equations, state or [Record()] * len(self.equations), strict=True
+            self.subjects, state or [Record()] * len(self.subjects), strict=True
         ):
             try:
                 records.append(
                     record if record.failure else self._next(equation, record, block, starts)
                 )
-            except SOLVER_FAILURES as error:
-                records.append(Record(failure=str(error) or type(error).__name__))
+            except Unsolvable as error:
+                records.append(Record(failure=str(error)))
         return records
 
     def finish(self, state: Sequence[Record]) -> list[Record]:
         return [
-            r if r.failure else Record((np.concatenate(r.sums, axis=3),), r.notes) for r in state
+            r if r.failure else Record((np.concatenate(r.sums, axis=3),), r.notes, effort=r.effort)
+            for r in state
         ]
 
     def combine(self, pieces: Sequence[Sequence[Record]]) -> dict[Equation, Record]:
         records = {}
-        for equation, lanes in zip(self.equations, zip(*pieces, strict=True), strict=True):
+        for equation, lanes in zip(self.subjects, zip(*pieces, strict=True), strict=True):
             notes = {key: note for lane in reversed(lanes) for key, note in lane.notes.items()}
             records[equation] = next((lane for lane in lanes if lane.failure), None) or Record(
-                (np.concatenate([lane.sums[0] for lane in lanes], axis=2),), notes
+                (np.concatenate([lane.sums[0] for lane in lanes], axis=2),),
+                notes,
+                effort=reduce(or_, (lane.effort for lane in lanes)),
             )
         return records
 
@@ -96,7 +104,7 @@ class Restarts(Statistic):
         last = block.first + count - 1
         cells = [size if keep else 1 for size, keep in zip((count, *space), self.kept, strict=True)]
         sums = np.zeros((len(equation.variables), len(SUMS), members, *cells))
-        notes, running = dict(record.notes), []
+        notes, running, effort = dict(record.notes), [], record.effort
         earlier = 0 if self.kept[0] else sum(record.sums)
 
         def is_lost() -> bool:
@@ -118,9 +126,10 @@ class Restarts(Statistic):
             for outcome, present in zip(batch.engine.outcomes, batch.present, strict=True):
                 if present and outcome.status != "ok":
                     notes.setdefault(outcome.status, outcome.note)
+            effort |= batch.engine.effort
             running += [batch] if lead.end > last else []
         parts = (*record.sums, sums) if self.kept[0] else (sum(record.sums, sums),)
-        return Record(parts, notes, running=tuple(running))
+        return Record(parts, notes, running=tuple(running), effort=effort)
 
     def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_Batch]:
         plan, last = self.plan, block.first + len(block.times) - 1
@@ -144,15 +153,13 @@ class Restarts(Statistic):
             # Where a member's segments share a row, one unresolved segment settles it.
             pooled = not any(self.kept) and np.all(block.scored) and present.all()
             members = np.arange(len(present)) % (len(present) // len(segments))
-            engine = start_planned(
-                equation,
-                plan,
-                start.values,
-                (float(plan.times[lead.start]), float(plan.times[lead.end])),
-                perturbed=start.perturbed,
-                teams=members if pooled else None,
-                drive=self._drive(equation, block, segments, lead.start, min(lead.end, last)),
+            span = float(plan.times[lead.start]), float(plan.times[lead.end])
+            drive = self._drive(equation, block, segments, lead.start, min(lead.end, last))
+            ivp = dataclasses.replace(
+                plan.ivp(equation, start, span, drive), teams=members if pooled else None
             )
+            subject = self.subjects[equation]
+            engine = solve(ivp, subject.solver, companion=True, stopwatch=subject.stopwatch)
             yield _Batch(segments, engine, present)
 
     def _start(

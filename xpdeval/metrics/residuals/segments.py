@@ -22,11 +22,12 @@ from xpdeval.metrics.residuals.fit import labelled
 from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
 from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
 from xpdeval.metrics.result import Result, Undefined
-from xpdeval.metrics.stream.plan import Plan
+from xpdeval.metrics.stream.plan import Subject
 from xpdeval.metrics.trials import wall_tags
 from xpdeval.numerics.denoising import FEWEST_POINTS
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.texture import WHITE
+from xpdeval.solvers.accuracy import Assessment
+from xpdeval.solvers.settings import Solver
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -36,7 +37,6 @@ _LENGTH = 3.0
 # The share of the data's variance by which equally good runs may part within a segment.
 _PARTED = 0.25
 _START_DOUBT = 0.25
-_SOLVER_SHARE, _LOOSEST = 0.01, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Restarted(Input):
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Restarts]:
         restarts = _restarts(study, params["frames"])
-        return (restarts,) if restarts.equations and restarts.segments else ()
+        return (restarts,) if restarts.subjects and restarts.segments else ()
 
     @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Restarted:
@@ -64,7 +64,7 @@ class Restarted(Input):
 
     @cached_property
     def record(self) -> Record:
-        record = self.case.total(self.restarts)[self.case.equation]
+        record = _settled(self.case, self.restarts)[self.case.equation]
         if record.failure:
             raise Undefined(f"cannot be solved: {record.failure}")
         return record
@@ -116,13 +116,13 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     squared, energy = sums["squared"], sums["energy"]
     pacer = study.cached(
         ("best restarts", runs.restarts, case.variables),
-        lambda: _best(study, case.total(runs.restarts), case.variables),
+        lambda: _best(study, _settled(case, runs.restarts), case.variables),
     )
     pacer = sums if pacer is None else pacer
     # They are in the frames and in the starts alike, unless the best equation shows less.
     stairs = np.fmin(sums["stairs"], np.maximum(pacer["squared"] - sums["noise"], 0))
     floor = sums["noise"] + pacer["apart"] + stairs
-    floor = floor + runs.restarts.plan.solver.rtol**2 * sums["variation"]
+    floor = floor + study.accuracy.tightest.rtol**2 * sums["variation"]
 
     spread = _spread(runs)
     status, note = runs.statuses()
@@ -191,18 +191,40 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
 
     def build() -> Restarts:
         equations = [e for e in study.equations if not (study.no_trajectory or has_memory(e.laws))]
-        return Restarts(tuple(equations), _segments(study, frames), _plan(study))
+        solver = study.accuracy.loosest
+        subjects = {
+            e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e))
+            for e in equations
+        }
+        return Restarts(subjects, _segments(study, frames), study.plan)
 
     return study.cached(("restarts", frames), build)
 
 
-def _plan(study: Study) -> Plan:
-    """Unless the user chose a solver, it need only be far more accurate than the data."""
-    levels = [n / study.probe.rms[name] for name, n in study.noise.items() if study.probe.std[name]]
-    if study.solver != Solver() or not levels:
-        return study.plan
-    rtol = min(max(_SOLVER_SHARE * min(levels), study.solver.rtol), _LOOSEST)
-    return dataclasses.replace(study.plan, solver=Solver(rtol=rtol))
+def _settled(case: Case, restarts: Restarts) -> dict[Equation, Record]:
+    """Each equation's restarts, solved as accurately as their score warrants."""
+    study, first = case.study, case.total(restarts)
+
+    def assess(pair: tuple[Equation, Record]) -> Assessment | None:
+        equation, record = pair
+        # A short run is too short for its tolerance to have caused a blow-up.
+        if record.failure or "diverged" in record.notes:
+            return None
+        fields = [_sums(study, equation, record, (name,)) for name in equation.variables]
+        names = ("squared", "other", "apart", "energy", "variation", "noise")
+        sums = {name: np.array([each[name] for each in fields]) for name in names}
+        return Assessment(**sums, effort=record.effort, parted=False)
+
+    def again(solvers: dict[Equation, Solver]) -> dict[Equation, tuple[Equation, Record]]:
+        some = {e: dataclasses.replace(restarts.subjects[e], solver=s) for e, s in solvers.items()}
+        records = study.total(dataclasses.replace(restarts, subjects=some))
+        return {equation: (equation, record) for equation, record in records.items()}
+
+    def settle() -> dict[Equation, Record]:
+        standing = study.accuracy.settle({e: (e, r) for e, r in first.items()}, assess, again)
+        return {equation: record for (equation, record), _ in standing.values()}
+
+    return study.cached(("settled restarts", restarts), settle)
 
 
 def usual_frames(study: Study, steps: int, fewest: int = 3) -> int:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xpdeval.metrics.statistics import Block
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.texture import Texture
+from xpdeval.numerics.window import Window
 
 _SHIFTS = 2**20
 

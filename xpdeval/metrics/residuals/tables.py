@@ -30,8 +30,8 @@ from xpdeval.metrics.residuals.weak import Weak
 from xpdeval.metrics.statistics import Block
 from xpdeval.numerics.by_parts import divergence_form
 from xpdeval.numerics.denoising import Band, signal_band
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
+from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study

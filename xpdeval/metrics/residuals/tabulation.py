@@ -16,8 +16,8 @@ from xpdeval.metrics.residuals.moments import Moments
 from xpdeval.metrics.residuals.shaking import noise_like
 from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.texture import Texture
+from xpdeval.numerics.window import Window
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,10 +29,10 @@ from xpdeval.numerics.bumps import Rule
 from xpdeval.numerics.by_parts import Orders, divergence_form
 from xpdeval.numerics.denoising import Band, smoothed
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
+from xpdeval.numerics.window import Window
 
 Integrand = Callable[[Term], np.ndarray]
 

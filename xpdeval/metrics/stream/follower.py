@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from xpdeval.metrics.statistics import Block
-from xpdeval.metrics.stream.absent import SomeMembers, have_start
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
-from xpdeval.metrics.stream.plan import Plan, Subject, is_driven
-from xpdeval.metrics.stream.shaken import start_planned
-from xpdeval.numerics.engine import Engine, Frames, Window
-
-#: What a strange equation can make a solver raise. It must not cost the others their rows.
-SOLVER_FAILURES = (ArithmeticError, ValueError, RuntimeError, MemoryError)
+from xpdeval.metrics.stream.plan import Plan, Subject
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import is_driven
+from xpdeval.solvers.outcome import Frames
+from xpdeval.solvers.solve import Integration, solve
 
 
 @dataclass(frozen=True, eq=False)
 class Follower:
     """`failure` says why the equation could not be run at all, and `note` how it was started."""
 
-    engine: Engine | None = None
+    engine: Integration | None = None
     ledger: Ledger = field(default_factory=Ledger)
     frames: tuple[Frames, ...] = ()
     note: str = ""
@@ -57,8 +56,8 @@ class Follower:
         if subject.equation is not None:
             try:
                 follower, frames = self.solve(subject, block, plan)
-            except SOLVER_FAILURES as error:
-                return Follower(failure=str(error) or type(error).__name__)
+            except Unsolvable as error:
+                return Follower(failure=str(error))
             predicted, companion = frames.values, frames.companion
             if plan.keeps_frames:
                 follower = replace(follower, frames=(*self.frames, frames))
@@ -75,43 +74,36 @@ class Follower:
         return replace(follower, ledger=self.ledger.after(page, plan))
 
 
+def have_start(window: Window, variables: Sequence[str]) -> np.ndarray:
+    """For each member, whether its first frame holds any value of every variable."""
+    firsts = (np.isfinite(window.values[name][:, 0]) for name in variables)
+    return np.all([first.reshape(len(first), -1).any(axis=1) for first in firsts], axis=0)
+
+
 def _started(
     subject: Subject, block: Block, plan: Plan, drive: Window | None
-) -> tuple[Engine, str]:
-    present = have_start(block.window, subject.variables)
-    if present.all():
-        return _engine(subject, block, plan, drive)
-    engine, note = None, ""
-    if present.any():
-        window = block.window.members(present)
-        engine, note = _engine(subject, replace(block, window=window), plan, drive and window)
-    t0, shape = float(plan.times[0]), plan.grid.shape
-    return SomeMembers(engine, present, subject.variables, shape, t0, subject.companion), note
-
-
-def _engine(subject: Subject, block: Block, plan: Plan, drive: Window | None) -> tuple[Engine, str]:
-    from xpdeval.numerics.starts import start_from_data
+) -> tuple[Integration, str]:
+    from xpdeval.numerics.starts import Start, start_from_data
 
     # Every member gets the same draws, so its rows do not depend on which others share its lane.
     equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
     assert equation is not None
+    present = have_start(block.window, subject.variables)
     options: dict[str, Any] = {"seed": seed, "boundary": plan.boundary, "textures": plan.textures}
-    start = start_from_data(block.window, 0, equation, plan.grid, plan.noise, **options)
-    perturbed = start.perturbed
-    if perturbed is None and any(plan.rounding.values()):
+    if not present.any():
+        start = Start({}, None, "")
+    else:
+        window = block.window if present.all() else block.window.members(present)
+        start = start_from_data(window, 0, equation, plan.grid, plan.noise, **options)
+    if start.perturbed is None and any(plan.rounding.values()):
         random = np.random.default_rng([seed, 2])
         perturbed = {
             name: values + plan.rounding.get(name, 0.0) * random.standard_normal(shape)
             for name, values in start.values.items()
         }
-    span = float(plan.times[0]), float(plan.times[-1])
-    engine = start_planned(
-        equation,
-        plan,
-        start.values,
-        span,
-        perturbed=perturbed,
-        drive=drive,
-        companion=subject.companion,
-    )
-    return engine, start.note
+        start = replace(start, perturbed=perturbed)
+    if not present.all():
+        start = start.among(present, equation, shape)
+    ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), drive)
+    run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
+    return run, start.note

@@ -14,7 +14,8 @@ from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.follower import Follower
 from xpdeval.metrics.stream.ledger import Sums
 from xpdeval.metrics.stream.plan import Plan
-from xpdeval.numerics.engine import Frames, Outcome, Window
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.outcome import Effort, Frames, Outcome
 
 #: Arrays of shape (member, frame, *space) by variable: the data's, then each predicted field's.
 Sources = Sequence[Mapping[str, np.ndarray]]
@@ -26,7 +27,7 @@ class Piece:
 
     sums: Sums
     outcomes: tuple[Outcome, ...]
-    evaluations: int
+    effort: Effort
     frames: tuple[Frames, ...]
     note: str
     failure: str
@@ -96,7 +97,7 @@ class Lane:
             Piece(
                 follower.ledger.closed(),
                 tuple(follower.engine.outcomes) if follower.engine else (Outcome(),) * self.size,
-                follower.engine.evaluations if follower.engine else 0,
+                follower.engine.effort if follower.engine else Effort(),
                 follower.frames,
                 follower.note,
                 follower.failure,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +15,21 @@ from xpdeval.metrics.statistics import Comparison, Statistic
 from xpdeval.metrics.training import Training
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.solver import Solver
 from xpdeval.numerics.texture import Texture
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from xpdeval.numerics.starts import Start
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
 _SUMMED_POINTS = 2**19
 _NOISE_POINTS = 2**16
+# Below this share of a field's size, its noise is lost in the solver's own error.
+_NOISE_THAT_MATTERS = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +45,8 @@ class Subject:
     source: int | None = None
     floor: bool = False
     companion: bool = True
+    solver: Solver = field(default_factory=Solver)
+    stopwatch: Stopwatch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +56,6 @@ class Plan:
     grid: Grid
     times: np.ndarray
     boundary: Boundary
-    solver: Solver
     seed: int
     noise: Mapping[str, float]
     textures: Mapping[str, Texture]
@@ -75,6 +85,20 @@ class Plan:
         points = _SUMMED_POINTS if by_frames else CACHED_POINTS
         return tiles((members, frames, self.grid.size), points)
 
+    def ivp(
+        self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None
+    ) -> IVP:
+        """A run from the data, whose companion allows for the noise in given fields."""
+        noise = {
+            name: self.noise[name]
+            for name in equation.given
+            if forcing is not None
+            and self.noise.get(name, 0.0)
+            > _NOISE_THAT_MATTERS * np.fmax.reduce(np.abs(forcing.values[name]), axis=None)
+        }
+        setting = equation, self.grid, self.boundary, start.values, span
+        return IVP(*setting, forcing, start.perturbed, noise, self.seed)
+
     @cached_property
     def kept(self) -> tuple[str, ...]:
         return tuple(name for name in self.grid.names if name in self.by)
@@ -96,8 +120,3 @@ class Plan:
         # A stream of its own: users often draw their noise from `default_rng(seed)` too.
         bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
         return bank / bank.std()
-
-
-def is_driven(equation: Equation, boundary: Boundary) -> bool:
-    """Whether a run reads the data after its start, for given fields or for its walls."""
-    return bool(equation.given) or boundary.from_data

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
+from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.statistics import TRACK
-from xpdeval.metrics.stream.absent import NO_START
 from xpdeval.metrics.stream.comparing import SEPARATION
 from xpdeval.metrics.stream.lane import Piece
 from xpdeval.metrics.stream.ledger import Entry, Sums, View, stacked
-from xpdeval.numerics.engine import Outcome
+from xpdeval.solvers.accuracy import Assessment
+from xpdeval.solvers.composite import NO_START
+from xpdeval.solvers.outcome import Effort, Outcome
 
 #: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
 PARTED = 0.3
@@ -30,7 +33,7 @@ class Run:
     variables: tuple[str, ...]
     sums: Sums
     outcomes: tuple[Outcome, ...]
-    evaluations: int
+    effort: Effort
     frames: dict[View, dict[str, np.ndarray]]
     note: str
     failure: str
@@ -39,7 +42,7 @@ class Run:
     def of(cls, variables: tuple[str, ...], pieces: Sequence[Piece]) -> Run:
         failure = next((piece.failure for piece in pieces if piece.failure), "")
         outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
-        if all(outcome.note == NO_START for outcome in outcomes):
+        if all(outcome.reason == "start" for outcome in outcomes):
             failure = NO_START
         notes = [piece.note for piece in pieces if piece.note][:1]
         notes += [outcome.note for outcome in outcomes if outcome.status == "ok"]
@@ -47,7 +50,7 @@ class Run:
             variables,
             {} if failure else stacked([piece.sums for piece in pieces]),
             outcomes,
-            max(piece.evaluations for piece in pieces),
+            reduce(or_, (piece.effort for piece in pieces)),
             {} if failure else _kept_frames(variables, pieces),
             "; ".join(dict.fromkeys(filter(None, notes))),
             failure,
@@ -98,6 +101,30 @@ class Run:
             apart |= self.relative(squared, variable) > PARTED**2 * np.maximum(outgrown, 1)
         return np.logical_or.accumulate(apart, axis=1)
 
+    def assessment(self, cells: Cells, noise: Mapping[str, float]) -> Assessment | None:
+        """What the accuracy rule reads, by field and cell. None without a companion."""
+        if self.failure or not self.has("companion"):
+            return None
+        assert cells.field is not None
+        sound = cells.field.times < np.array([[outcome.time] for outcome in self.outcomes])
+        sums = []
+        for name in self.variables:
+            count, total, within = (
+                self.track(k, [name]) for k in ("count", "reference", "variation")
+            )
+            parts = (
+                self.track("squared", [name]),
+                self.track("squared", [name], "companion"),
+                self.sums[Entry("floor", name, SEPARATION)]["squared"],
+                within + np.abs(total) ** 2 / np.maximum(count, 1),
+                count * self.fluctuation(name),
+                count * noise[name] ** 2,
+            )
+            sums.append([np.ravel(cells.reduce(np.where(sound, part, 0))) for part in parts])
+        squared, other, apart, energy, variation, noises = np.swapaxes(sums, 0, 1)
+        parted = bool((self.parted & sound).any())
+        return Assessment(squared, other, apart, energy, variation, noises, self.effort, parted)
+
     @cached_property
     def resembles_data(self) -> bool:
         """Whether it varies about as much as the data does. It needs the floor view."""
@@ -113,7 +140,7 @@ class Run:
     @cached_property
     def misfit(self) -> float:
         """Orders runs by how closely and how long they follow the data; infinite if one fails."""
-        if self.failure or any(o.status != "ok" and o.note != NO_START for o in self.outcomes):
+        if self.failure or any(o.status != "ok" and o.reason != "start" for o in self.outcomes):
             return np.inf
         shares = [self.relative_error(name) for name in self.variables]
         return float(np.log(np.clip(shares, 1e-30, 1)).mean())

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.equation import Equation
 from xpdeval.metrics.statistics import HALO
 from xpdeval.metrics.stream.driver import alike_chunks
 from xpdeval.metrics.stream.follower import Follower
 from xpdeval.metrics.stream.lane import block_of
 from xpdeval.metrics.stream.ledger import View
-from xpdeval.metrics.stream.plan import Plan, Subject, is_driven
+from xpdeval.metrics.stream.plan import Plan, Subject
 from xpdeval.metrics.stream.run import Run
+from xpdeval.solvers.ivp import is_driven
 
 if TYPE_CHECKING:
     from xpdeval.metrics.study import Study
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 _VIEWS: tuple[View, ...] = ("main", "companion")
 
 
-def trajectories(study: Study, equation: Equation, run: Run | None) -> dict[View, xr.Dataset]:
+def trajectories(study: Study, subject: Subject, run: Run | None) -> dict[View, xr.Dataset]:
     """The run and its companion on the data's dims: lazy if the data is chunked."""
     field = study.field
     if field.chunked:
-        arrays = _lazy(study, equation)
+        arrays = _lazy(study, subject)
     else:
         if run is None or not run.frames:
-            run = study.solved_whole(equation)
+            run = study.solved_whole(subject)
         shape = (*field.ensemble_shape, len(field.times), *study.grid.shape)
         arrays = {
             view: {name: values.reshape(shape) for name, values in fields.items()}
@@ -46,11 +46,13 @@ def trajectories(study: Study, equation: Equation, run: Run | None) -> dict[View
     }
 
 
-def _lazy(study: Study, equation: Equation) -> dict[View, dict[str, Any]]:
+def _lazy(study: Study, subject: Subject) -> dict[View, dict[str, Any]]:
     from xpdeval.simulation.chain import chained_arrays
 
     field, arrays = study.field, alike_chunks([study.field])
-    plan = dataclasses.replace(study.plan, subjects=(Subject(equation.variables, equation),))
+    plan = dataclasses.replace(study.plan, subjects=(subject,))
+    equation = subject.equation
+    assert equation is not None
     time, origin = len(field.ensemble), (0,) * len(field.space)
     edges = np.cumsum((0, *arrays[0].chunks[time]))
     driven = is_driven(equation, plan.boundary)

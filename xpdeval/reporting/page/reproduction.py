@@ -20,8 +20,8 @@ from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.fields.field import Field
 from xpdeval.metrics.selection import Metric
 from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
-from xpdeval.numerics.solver import Solver
 from xpdeval.reporting.page.dossier import Dossier
+from xpdeval.solvers.settings import Solver
 
 _LIBRARIES = ("numpy", "scipy", "sympy", "xarray", "pandas", "dask")
 _BLOCK_POINTS = 2**20
@@ -85,7 +85,9 @@ def literal(value: Any) -> str:
         )
         return f"xe.metric({value.definition.name!r}{''.join(pairs)})"
     kind = type(value).__name__
-    if isinstance(value, Solver | Dirichlet | Neumann | Robin):
+    if isinstance(value, Solver):
+        return f"xe.{value!r}"
+    if isinstance(value, Dirichlet | Neumann | Robin):
         parts = [(f.name, getattr(value, f.name), f.default) for f in dataclasses.fields(value)]
         return f"xe.{kind}({', '.join(f'{n}={literal(v)}' for n, v, usual in parts if v != usual)})"
     return "..."

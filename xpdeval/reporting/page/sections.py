@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -266,8 +265,8 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
         yield "SHA-256", reproduction.checksum(field)
         walls = "; ".join(filter(None, [str(study.boundary), study.boundary.note]))
         yield "Boundary", "runs from noise on a periodic box" if study.no_trajectory else walls
-        settings = dataclasses.asdict(study.solver).items()
-        yield "Solver", ", ".join(f"{name} = {v}" for name, v in settings if v is not None)
+        rule = "" if study.solver.stated else ": as accurate as each score and the data warrant"
+        yield "Solver", f"{study.solver!r}{rule}"
     yield "Versions", reproduction.versions()
 
 

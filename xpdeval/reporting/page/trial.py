@@ -28,7 +28,7 @@ def why_no_trial(study: Study) -> str:
     slow = points * len(field.times) > _MOST_VALUES or len(study.equations) > _MOST_EQUATIONS
     if not slow:
         runs = [study.run(c) for c in study.everyone if c.equation is not None]
-        work = sum(run.evaluations for run in runs if run) * (points + _POINTS_A_CALL_COSTS)
+        work = sum(run.effort.evaluations for run in runs if run) * (points + _POINTS_A_CALL_COSTS)
         slow = work * (1 if study.grid.periodic else _COST_OF_WALLS) > _MOST_WORK
     return "it would take long here; pass generalize=True, or a dict of its options" * slow
 

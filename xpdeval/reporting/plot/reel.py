@@ -17,12 +17,12 @@ import numpy as np
 
 from xpdeval.fields.field import Field
 from xpdeval.metrics.statistics import HALO, Block
-from xpdeval.metrics.stream.follower import SOLVER_FAILURES, Follower
+from xpdeval.metrics.stream.follower import Follower
 from xpdeval.metrics.stream.lane import block_of
-from xpdeval.metrics.stream.plan import Subject
 from xpdeval.metrics.stream.run import PARTED
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.shells import shells_of
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
 
 _PARTS: dict[str, Callable[[Any], Any]] = {"abs": np.abs, "real": np.real, "imag": np.imag}
@@ -173,10 +173,10 @@ class Reel:
         self, film: Film, follower: Follower, block: Block
     ) -> tuple[Follower, Mapping[str, np.ndarray]]:
         assert film.candidate is not None
-        subject = Subject(film.candidate.variables, film.candidate.equation)
+        subject = self.study.subject(film.candidate)
         try:
             follower, frames = follower.solve(subject, block, self.study.plan)
-        except SOLVER_FAILURES as error:
+        except Unsolvable as error:
             film.tracks, film.remark = {}, f"cannot be solved: {error}"
             return Follower(failure=film.remark), {}
         assert follower.engine is not None

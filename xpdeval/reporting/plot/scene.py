@@ -121,7 +121,7 @@ class Scene:
             else:
                 if base.truth is not None:
                     made, name = (
-                        references.solved(scenario, base.truth, base.solver, base.seed),
+                        references.solved(scenario, base.truth, base.accuracy.tightest, base.seed),
                         "truth",
                     )
                 else:

@@ -8,7 +8,7 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.patterns.matching import Match, Sampling, match, sittings
 from xpdeval.metrics.result import Undefined, Unresolved
 from xpdeval.metrics.selection import metric
-from xpdeval.metrics.stream.follower import SOLVER_FAILURES
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.reel import Film, Reel, Track
 
 
@@ -19,7 +19,7 @@ def film_patterns(reel: Reel, film: Film, data: Film) -> None:
     usual = metric("spectrum_distance").all_params
     try:
         found = match(case, Sampling(usual["members"], usual["roughness"], usual["wavelengths"]))
-    except (Undefined, Unresolved, *SOLVER_FAILURES) as error:
+    except (Undefined, Unresolved, Unsolvable) as error:
         film.tracks, film.remark = {}, str(error)
         return
     x = reel.study.grid.axes[0]

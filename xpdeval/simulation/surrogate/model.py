@@ -17,8 +17,8 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.probe import Probe
 from xpdeval.fields.seam import repeated_endpoints
-from xpdeval.numerics.engine import Window
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.window import Window
 from xpdeval.simulation.surrogate import samples, storage
 from xpdeval.simulation.surrogate.coverage import Coverage
 from xpdeval.simulation.surrogate.layout import Layout

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
-from xpdeval.numerics.engine import Window
+from xpdeval.numerics.window import Window
 
 _LEAST_FRAMES = 8
 _MOST_BYTES = 2**29

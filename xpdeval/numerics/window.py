@@ -1,0 +1,28 @@
+"""Consecutive frames of data, as plain arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Consecutive frames of data: an array of shape (member, frame, *space) per field."""
+
+    times: np.ndarray
+    values: Mapping[str, np.ndarray]
+
+    def frames(self, selection: slice) -> Window:
+        values = {name: array[:, selection] for name, array in self.values.items()}
+        return Window(self.times[selection], values)
+
+    def members(self, chosen: np.ndarray) -> Window:
+        return Window(self.times, of_members(self.values, chosen))
+
+
+def of_members(values: Mapping[str, np.ndarray], chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """Arrays with one member serve all."""
+    return {name: array[chosen] if len(array) > 1 else array for name, array in values.items()}

@@ -1,0 +1,1 @@
+"""Initial-value problems, and the engines that solve them. No xarray."""

@@ -1,0 +1,161 @@
+"""Engines made of other engines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpdeval.numerics.denoising import white_noise
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Engine, Frames, Outcome
+
+NO_START = "the starting frame is wholly missing: begin the data at a later frame"
+
+
+class Absent:
+    """Stands in for the engine of members that are not solved. Their frames are NaN."""
+
+    def __init__(self, ivp: IVP, companion: bool) -> None:
+        self._shape, self._companion = ivp.grid.shape, companion
+        self._dtypes = {name: ivp.start[name].dtype for name in ivp.equation.variables}
+        self.outcomes = [Outcome("unresolved", ivp.span[0], NO_START, "start")] * ivp.members
+        self.evaluations = 0
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        shape = (len(self.outcomes), len(times), *self._shape)
+        values = {name: np.full(shape, np.nan, dtype) for name, dtype in self._dtypes.items()}
+        return Frames(values, values if self._companion else None)
+
+
+@dataclass(frozen=True)
+class NoisyForcing:
+    """Noise in a given field moves a run as noise in its start does, so the companion feels it."""
+
+    run: Engine
+    other: Engine
+    noise: Mapping[str, float]
+    seed: int
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return self.run.outcomes
+
+    @property
+    def evaluations(self) -> int:
+        return self.run.evaluations
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        other = self.other.advance(times, self.drawn(drive, self.noise, self.seed))
+        return Frames(self.run.advance(times, drive).values, other.companion)
+
+    @staticmethod
+    def drawn(forcing: Window | None, noise: Mapping[str, float], seed: int) -> Window | None:
+        """Each frame's draw follows from its time, so windows that overlap agree."""
+        if forcing is None:
+            return None
+        values = dict(forcing.values)
+        stamps = np.array(forcing.times, float).view(np.uint64).tolist()
+        for number, (name, level) in enumerate(noise.items()):
+            shape, dtype = values[name].shape[2:], values[name].dtype
+            draws = [
+                white_noise(shape, dtype, np.random.default_rng([seed, number, s])) for s in stamps
+            ]
+            values[name] = values[name] + level * np.stack(draws)
+        return Window(forcing.times, values)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A run with a fixed step, whose companion is a run that controls its error.
+
+    That also tells a blow-up of the solution from one of the scheme.
+    """
+
+    fixed: Engine
+    check: Engine
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return list(map(_judged, self.fixed.outcomes, self.check.outcomes))
+
+    @property
+    def evaluations(self) -> int:
+        return self.fixed.evaluations
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        values = self.fixed.advance(times, drive).values
+        return Frames(values, self.check.advance(times, drive).values)
+
+
+def _judged(fixed: Outcome, check: Outcome) -> Outcome:
+    if fixed.status == "ok":
+        if check.status == "ok":
+            return fixed
+        return replace(check, status="unresolved", note=f"with an adaptive step, {check.note}")
+    if check.status == "ok":
+        note = f"{fixed.note}, but not with an adaptive step: the Solver is too coarse"
+        return Outcome("unresolved", fixed.time, note, "resolution")
+    if fixed.status == check.status:
+        return fixed
+    return Outcome("unresolved", min(fixed.time, check.time), check.note, check.reason)
+
+
+@dataclass(frozen=True)
+class IllPosed:
+    """A run that cannot converge, because its equation is ill-posed for these `reasons`."""
+
+    engine: Engine
+    reasons: Sequence[str]
+    t0: float
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return [
+            Outcome("diverged", outcome.time, f"{reason}; {outcome.note}", "ill-posed")
+            if outcome.status == "diverged"
+            else Outcome.after(self.t0, "ill-posed", reason)
+            for reason, outcome in zip(self.reasons, self.engine.outcomes, strict=True)
+        ]
+
+    @property
+    def evaluations(self) -> int:
+        return self.engine.evaluations
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        return self.engine.advance(times, drive)
+
+
+@dataclass(frozen=True)
+class Divided:
+    """Engines that each solve for some of the members."""
+
+    engines: Sequence[Engine]
+    members: Sequence[np.ndarray]
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        outcomes = [outcome for engine in self.engines for outcome in engine.outcomes]
+        return [outcomes[index] for index in self._order]
+
+    @property
+    def evaluations(self) -> int:
+        return max(engine.evaluations for engine in self.engines)
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        parts = [
+            engine.advance(times, drive and drive.members(members))
+            for engine, members in zip(self.engines, self.members, strict=True)
+        ]
+        companions = [part.companion for part in parts if part.companion is not None]
+        values = self._joined([part.values for part in parts])
+        return Frames(values, self._joined(companions) if companions else None)
+
+    @property
+    def _order(self) -> np.ndarray:
+        return np.argsort(np.concatenate(self.members))
+
+    def _joined(self, parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([p[name] for p in parts])[self._order] for name in parts[0]}

@@ -1,0 +1,178 @@
+"""How many conditions each wall gets, and how they enter the differences.
+
+A field is held as its *slots*: its values at the nodes, except that the outermost nodes hold the
+values of the wall's constraints instead. One matrix per axis turns slots into nodal values, so
+every derivative is a fixed matrix times the slots, and the constraints hold exactly at all times.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.terms import Fractional, Jet, Sum
+from xpdeval.numerics.conditions import Boundary, Constraint, constraints, parse_value
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.stencils import derivative_matrix, stencil_weights
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.solvers.finite_difference.problem import Problem, order_along
+
+# Chosen by computing the spectra of advection, waves, dispersion and beams under each condition,
+# at accuracies 6 and 8; tests/solvers/finite_difference/test_closure.py repeats the computation.
+NODES_FOR_WAVES = (0.2,)
+NODES_FOR_DISPERSION = (0.08, 0.3)
+
+
+@dataclass(frozen=True)
+class Walls:
+    """The constraints on one field at the (low, high) walls of one axis.
+
+    Those of a first-order equation are `weak`: they act only where the flow enters.
+    """
+
+    sides: tuple[tuple[Constraint, ...], tuple[Constraint, ...]] = ((), ())
+    weak: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One field along one axis of the mesh."""
+
+    axis: Axis
+    walls: Walls
+    accuracy: int
+
+    @cached_property
+    def free(self) -> slice:
+        """The slots that hold nodal values, which are the unknowns."""
+        low, high = (0, 0) if self.walls.weak else map(len, self.walls.sides)
+        return slice(low, self.axis.size - high)
+
+    def row(self, side: int, constraint: Constraint) -> np.ndarray:
+        """The weights of the nodal values in a constraint."""
+        points, row = self.axis.points, np.zeros(self.axis.size)
+        outward = points - points[-1] if side else points[0] - points
+        # One width for all of a wall's constraints, so that they speak of one polynomial.
+        width = self.accuracy + max(2 * len(self.walls.sides[side]) - 1, constraint.order)
+        near = slice(-width, None) if side else slice(width)
+        for order, weight in constraint.weights:
+            row[near] += weight * stencil_weights(outward[near], order)
+        return row
+
+    @cached_property
+    def _constraint_rows(self) -> dict[int, np.ndarray]:
+        return {
+            self.axis.size - 1 - n if side else n: self.row(side, constraint)
+            for side, each in enumerate(self.walls.sides)
+            for n, constraint in enumerate(each)
+            if not self.walls.weak
+        }
+
+    @cached_property
+    def to_slots(self) -> sparse.csr_array:
+        return _identity_but(self.axis.size, self._constraint_rows)
+
+    @cached_property
+    def to_nodes(self) -> sparse.csr_array:
+        held = list(self._constraint_rows)
+        if not held:
+            return self.to_slots
+        rows = np.array(list(self._constraint_rows.values()))
+        others = -rows
+        others[:, held] = np.eye(len(held))
+        solved = np.linalg.solve(rows[:, held], others)
+        return _identity_but(self.axis.size, dict(zip(held, solved, strict=True)))
+
+    def derivative(self, order: int) -> sparse.csr_array:
+        """From slots to a derivative at every node."""
+        return self.nodal_derivative(order) @ self.to_nodes
+
+    def nodal_derivative(self, order: int) -> sparse.csr_array:
+        return _derivative(self.axis.points.tobytes(), self.axis.periodic, order, self.accuracy)
+
+
+@lru_cache(maxsize=64)
+def _derivative(points: bytes, periodic: bool, order: int, accuracy: int) -> sparse.csr_array:
+    return derivative_matrix(Axis("", np.frombuffer(points), periodic), order, accuracy)
+
+
+def _identity_but(size: int, rows: dict[int, np.ndarray]) -> sparse.csr_array:
+    kept = np.setdiff1d(np.arange(size), list(rows))
+    entries = [(np.ones(len(kept)), kept, kept)]
+    for index, row in rows.items():
+        columns = np.flatnonzero(row)
+        entries.append((row[columns], np.full(len(columns), index), columns))
+    weights, at, columns = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_array((weights, (at, columns)), shape=(size, size))
+
+
+def choose_walls(
+    problem: Problem,
+    boundary: Boundary,
+    field: str,
+    axis: Axis,
+    at_start: Callable[[Sum], np.ndarray],
+    position: int,
+) -> Walls:
+    """As many constraints as the field has derivatives along the axis, shared between its walls.
+
+    `at_start` gives the values of a sum at the start, on the data's grid.
+    """
+    leaves = problem.leaves_of(field)
+    order = math.ceil(max((order_along(leaf, axis.name) for leaf in leaves), default=0))
+    if axis.periodic or order == 0:
+        return Walls()
+    if (field, axis.name) not in boundary.conditions:
+        raise Unsolvable(f"bc= gives no walls for the field {field} along {axis.name}.")
+    counts = [order // 2, order // 2]
+    along = [f for f in leaves if isinstance(f, Fractional) and f.dim in (axis.name, None)]
+    if order % 2 and along:
+        for side, name in enumerate(("left", "right")):
+            counts[side] += any(leaf.dim is None or leaf.side == name for leaf in along)
+    elif order == 1:
+        counts = [1, 1]
+    elif order % 2:
+        # The odd condition goes where the shortest waves enter.
+        name = max((n for n, (f, _) in problem.origins.items() if f == field), key=len)
+        slope = problem.slopes.get((name, Jet(field, ((axis.name, order),))), Sum())
+        speed = (-1) ** (order // 2 + 1) * at_start(slope).real
+        low, high = speed.take(0, position).mean(), speed.take(-1, position).mean()
+        low, high = low or speed.mean(), high or speed.mean()
+        counts = [counts[0] + bool(low > 0), counts[1] + (not high > 0)]
+    pair = boundary.conditions[field, axis.name]
+    first, second = (tuple(constraints(pair[side], counts[side], order)) for side in (0, 1))
+    return Walls((first, second), weak=order == 1 and not along)
+
+
+def extra_nodes(problem: Problem, grid: Grid, dim: str, gentle: bool) -> tuple[float, ...]:
+    """The nodes that keep the differences stable at this axis's walls; each adds stiffness.
+
+    Pure diffusion of a `gentle` field, which is real and smooth, needs none. That pays in a plane
+    or a box, where the steps are often explicit.
+    """
+    unknowns = [leaf for leaf in problem.leaves if jet_of(leaf).field in problem.origins]
+    orders = {order_along(leaf, dim) for leaf in unknowns} - {0}
+    highest = max(orders, default=0)
+    if not highest:
+        return ()
+    if gentle and problem.damped and orders == {2} and len(grid.axes) > 1:
+        return ()
+    return NODES_FOR_WAVES if highest <= 2 else NODES_FOR_DISPERSION
+
+
+def has_complex_values(boundary: Boundary, dims: tuple[str, ...]) -> bool:
+    """Whether the walls would make a real field complex."""
+    walls = (wall for pair in boundary.conditions.values() for wall in pair)
+    values = {each.value for wall in walls for each in constraints(wall, 6, 12)}
+    return any(
+        np.iscomplexobj(evaluate_sum(parse_value(value, dims), lambda _: np.float64(0.5)))
+        for value in values
+        if value is not None
+    )

@@ -1,0 +1,88 @@
+"""What every engine gives: frames, and how each member's run has gone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from xpdeval.numerics.window import Window
+
+Status = Literal["ok", "unresolved", "diverged"]
+#: Why a run is not `ok`. More work can mend only "budget" and "resolution".
+StopReason = Literal[
+    "", "blow-up", "budget", "resolution", "ill-posed", "singular", "time", "start"
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one member's run has gone. Frames from `time` on have this `status`."""
+
+    status: Status = "ok"
+    time: float = math.inf
+    note: str = ""
+    reason: StopReason = ""
+
+    @classmethod
+    def after(cls, time: float, reason: StopReason, note: str) -> Outcome:
+        """For a run that was sound at `time` and no later; ``{}`` in the note stands for it."""
+        status: Status = "diverged" if reason == "blow-up" else "unresolved"
+        note = note.replace("{}", f"{time:.6g}", 1)
+        return cls(status, math.nextafter(time, math.inf), note, reason)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A run's evaluations for one member, how many it would take to finish, and why it did not."""
+
+    evaluations: int = 0
+    needed: float = 0.0
+    reasons: frozenset[StopReason] = frozenset()
+
+    def __or__(self, other: Effort) -> Effort:
+        return Effort(
+            max(self.evaluations, other.evaluations),
+            max(self.needed, other.needed),
+            self.reasons | other.reasons,
+        )
+
+
+def worst_failure(outcomes: Iterable[Outcome]) -> Outcome | None:
+    """The worst and earliest outcome among the members, unless all went well."""
+    bad = [outcome for outcome in outcomes if outcome.status != "ok"]
+    return min(bad, key=lambda outcome: (outcome.status, outcome.time), default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A stretch of a solution: an array of shape (member, frame, *space) per field.
+
+    `companion` is a second, independent solution that is about as far from `values` as `values`
+    may be from the exact one. A score's uncertainty is how much it differs between the two.
+    """
+
+    values: Mapping[str, np.ndarray]
+    companion: Mapping[str, np.ndarray] | None
+
+
+class Engine(Protocol):
+    """A batch of members on its way through time. It can be pickled and copied between calls."""
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        """One per member, for the frames returned so far."""
+
+    @property
+    def evaluations(self) -> int:
+        """How often the right-hand side has been evaluated for one member."""
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        """The solution at `times`, which increase from the last time reached, or repeat it.
+
+        `drive` holds the data that given fields and data-driven walls are taken from. It covers
+        the last time reached through `times[-1]`, with a few frames more where the data has them.
+        """

@@ -1,0 +1,124 @@
+"""Which engine solves which members of a problem."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from xpdeval.equation.leaves import has_memory, is_nonlocal
+from xpdeval.equation.terms import Coordinate, Law
+from xpdeval.numerics.posedness import ill_posed_reason, objection
+from xpdeval.numerics.system import first_order_system
+from xpdeval.numerics.window import of_members
+from xpdeval.solvers import accuracy
+from xpdeval.solvers.composite import Absent, Checked, Divided, IllPosed, NoisyForcing
+from xpdeval.solvers.fronts.diffusion import densities_with_fronts
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Engine
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.spectral.engine import SpectralEngine
+from xpdeval.solvers.stopwatch import Stopwatch
+
+
+def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool) -> Engine:
+    """Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
+    if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
+    have an engine of their own, and those with no start sit out."""
+    if ivp.forcing_noise and companion:
+        quiet = replace(ivp, forcing_noise={})
+        noisy = replace(quiet, forcing=NoisyForcing.drawn(ivp.forcing, ivp.forcing_noise, ivp.seed))
+        return NoisyForcing(
+            engine_for(quiet, solver, stopwatch, companion=False),
+            engine_for(noisy, solver, stopwatch, companion=True),
+            ivp.forcing_noise,
+            ivp.seed,
+        )
+    finite = (np.isfinite(values).all(ivp.grid.array_axes) for values in ivp.start.values())
+    present = np.all(np.broadcast_arrays(*finite), axis=0)
+    if not present.any():
+        return Absent(ivp, companion)
+    kinds: list[object] = present.tolist()
+    if present.all():
+        fronts, reasons = _fronts(ivp), _ill_posed_reasons(ivp)
+        kinds = [front or bool(reason) for front, reason in zip(fronts, reasons, strict=True)]
+    alike: dict[object, list[int]] = {}
+    for member, kind in enumerate(kinds):
+        alike.setdefault(kind, []).append(member)
+    if len(alike) > 1:
+        groups = [np.array(group) for group in alike.values()]
+        engines = [engine_for(ivp.of(g), solver, stopwatch, companion=companion) for g in groups]
+        return Divided(engines, groups)
+    if fronts[0]:
+        from xpdeval.solvers.fronts.engine import FrontEngine
+
+        return FrontEngine(ivp, fronts[0], solver, stopwatch, companion=companion)
+    if not reasons[0]:
+        return _plain_engine(ivp, solver, stopwatch, companion=companion, ill_posed=False)
+    solver = accuracy.for_ill_posed(solver)
+    engine = _plain_engine(ivp, solver, stopwatch, companion=companion, ill_posed=True)
+    return IllPosed(engine, list(filter(None, reasons)), ivp.span[0])
+
+
+def _plain_engine(
+    ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool, ill_posed: bool
+) -> Engine:
+    if has_memory(ivp.equation.laws) or not ivp.grid.fourier:
+        from xpdeval.solvers.finite_difference.engine import FiniteDifferenceEngine
+
+        return FiniteDifferenceEngine(
+            ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed
+        )
+    if solver.dt is None or not companion or ill_posed:
+        return SpectralEngine(ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed)
+    moved = replace(ivp, start={**ivp.start, **(ivp.perturbed or {})})
+    adaptive = accuracy.for_checking(solver, ivp.span[1] - ivp.span[0])
+    return Checked(
+        SpectralEngine(ivp, solver, stopwatch, companion=False),
+        SpectralEngine(moved, adaptive, stopwatch, companion=False),
+    )
+
+
+def _fronts(ivp: IVP) -> list[tuple[str, ...]]:
+    """For each member, the densities whose fronts Fourier modes cannot follow."""
+    equation, states = ivp.equation, ivp.first_states()
+    plain = ivp.grid.fourier and not has_memory(equation.laws) and not equation.is_complex
+    if not plain or any(map(np.iscomplexobj, states.values())):
+        return [()] * ivp.members
+    return densities_with_fronts(first_order_system(equation.laws), ivp.grid, states, ivp.span[0])
+
+
+def _ill_posed_reasons(ivp: IVP) -> list[str | None]:
+    laws, states, count = ivp.equation.laws, ivp.first_states(), ivp.members
+
+    def reason(member: int) -> str | None:
+        state = of_members(states, np.array([member]))
+        return ill_posed_reason(laws, ivp.grid.names, state, ivp.grid)
+
+    if _posedness_depends_on_state(ivp):
+        return [reason(member) for member in range(count)]
+    real = not any(map(np.iscomplexobj, states.values()))
+    return [None if real and _is_well_posed(laws, ivp.grid.names) else reason(0)] * count
+
+
+@lru_cache(maxsize=256)
+def _is_well_posed(laws: tuple[Law, ...], dims: tuple[str, ...]) -> bool:
+    """Whatever the state and the place; an evaluation asks this for every run that it starts."""
+    factors = (factor for law in laws for factor in law.rhs.walk())
+    placed = any(isinstance(factor, Coordinate) for factor in factors)
+    return not placed and objection(laws, dims, None) is None
+
+
+def _posedness_depends_on_state(ivp: IVP) -> bool:
+    """It cannot for one real field whose highest even derivative has a constant coefficient."""
+    laws = ivp.equation.laws
+    terms = [term for law in laws for term, _ in law.rhs.terms if term.jets]
+    orders = {term: max(jet.space_order for jet in term.jets) for term in terms}
+    varying = [order for term, order in orders.items() if term.degree != 1 or is_nonlocal(term)]
+    plain = len(laws) == 1 and laws[0].time_order == 1 and not ivp.equation.is_complex
+    if plain and not any(map(np.iscomplexobj, ivp.start.values())):
+        highest = max(orders.values(), default=0)
+        outranked = highest % 2 == 0 and max(varying, default=0) < highest
+        return not outranked and max(varying, default=0) > 1
+    return any(varying)

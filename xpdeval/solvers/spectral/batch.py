@@ -1,0 +1,292 @@
+"""Members that share their steps and their modes."""
+
+from __future__ import annotations
+
+import copy
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from xpdeval.solvers.spectral import resolution, runaway
+from xpdeval.solvers.spectral.basis import Basis
+from xpdeval.solvers.spectral.budget import Budget, refinement
+from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.race import Race
+from xpdeval.solvers.spectral.runge_kutta import FixedSteps
+from xpdeval.solvers.spectral.scales import Scales
+from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
+from xpdeval.solvers.spectral.stiffness import with_frozen
+
+# In evaluations of the right-hand side.
+_REVIEW_INTERVAL = 128
+_REVIEWS_BEFORE_SHRINKING = 3
+# A step this small beside the time gone means a singularity.
+_COLLAPSE = 1e-13
+_COLLAPSE_WHEN_GROWN = 1e-9
+_RUNAWAY_GROWTH = 1e3
+# Companions are pushed off by this many times each step's error.
+_COMPANION_GAIN = 3.0
+# A companion's own error limits the step only so far as to keep it stable.
+_COMPANION_SLACK = 30.0
+_HELD_COEFFICIENTS = 2**19
+# Up to so many coefficients, fixed steps are taken so many at a time between checks.
+_SMALL, _BURST = 1000, 24
+# The most that the tolerances are eased by on a fine grid, and to towards a blow-up.
+_RESERVE = 100.0
+_LOOSEST_CLIMB = 1e-5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run aims at. Tolerances are relative, and times count from its start.
+
+    `finest` is None where the modes are fixed. `lost_tail` is how much of the solution may lie in
+    the margin when no more modes are to be had. `ceiling` is the growth that counts as blow-up.
+    """
+
+    data: Basis
+    horizon: float
+    step_tolerance: float
+    tail_tolerance: float
+    lost_tail: float
+    finest: tuple[int, ...] | None
+    ceiling: float = math.inf
+
+
+class Halt(NamedTuple):
+    """Why a batch stopped stepping, and the rows at fault; `ends` foresees each row's blow-up."""
+
+    cause: Literal["review", "spill", "blow-up", "budget"]
+    rows: np.ndarray | None = None
+    trial: np.ndarray | None = None
+    ends: np.ndarray | None = None
+
+
+class Batch:
+    def __init__(
+        self, stepper: Stepper, plan: Plan, scales: Scales, budget: Budget, race: Race | None
+    ):
+        self.stepper, self.plan, self.scales, self.budget = stepper, plan, scales, budget
+        self._race = race
+        problem = stepper.problem
+        is_own = np.arange(problem.rows) < len(problem.members)
+        self.watched = is_own & bool(problem.splitting.fluxes)
+        # Where more modes cannot be had, or would gain little, the margin may hold more.
+        self._lenient = plan.finest is None
+        self._review_at = 8
+        self._needs: list[tuple[int, ...]] = []
+        self._errors = np.ones(problem.rows)
+        self._climbs = [runaway.Climb()] * problem.rows
+        adapts = plan.finest is not None and stepper.estimates_error
+        self._foresees = adapts and runaway.can_foresee(problem)
+        self._weigh()
+
+    @property
+    def problem(self) -> Problem:
+        return self.stepper.problem
+
+    def run(self, times: list[float], limit: float) -> tuple[list[np.ndarray], Halt | None]:
+        """Stacks of the states at the first of these times, until the batch needs attention."""
+        stepper, basis, stacks = self.stepper, self.problem.basis, list[np.ndarray]()
+        count, paired = len(self.problem.members), self.problem.copies > 1
+        mirrored = basis.real and len(basis.reach) > 1
+        burst = not (stepper.estimates_error or mirrored) and stepper.state.size < _SMALL
+        done, wanted = 0, min(len(times), 1 + _HELD_COEFFICIENTS // stepper.state.size)
+        while done < wanted:
+            if times[done] <= stepper.time:
+                reached = bisect_right(times, stepper.time, done, wanted)
+                stacks.append(stepper.at(times[done:reached]))
+                done = reached
+                continue
+            if stepper.evaluations >= self._review_at:
+                return stacks, Halt("review")
+            if burst:
+                states = self._burst(times[done : min(done + _BURST, wanted)])
+                stacks += [states] if len(states) else []
+                done, burst = done + len(states), len(states) == _BURST
+                continue
+            state, error = stepper.attempt(times[done], limit)
+            worst = 0.0
+            if error is not None:
+                self._errors = squared_norms(error) * stepper.weights
+                worst = math.sqrt(self._errors.max())
+                if not worst <= 1:
+                    stepper.reject(worst)
+                    if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * times[done]):
+                        return stacks, Halt("blow-up", self._limiting_rows())
+                    continue
+                if paired:
+                    state[:, count:] += self._push * error[:, :count]
+            if mirrored:
+                basis.make_real(state)
+            alarm = (state.view(float) * self._watch).ravel()
+            if not alarm.dot(alarm) <= 1:
+                return stacks, self._alarm(state)
+            stepper.accept(state, worst)
+        return stacks, None
+
+    def _burst(self, times: list[float]) -> np.ndarray:
+        """Fixed steps from frame to frame, kept up to any alarm: to check each costs as much."""
+        stepper = self.stepper
+        assert isinstance(stepper, FixedSteps)
+        before, states = stepper.evaluations, stepper.preview(times)
+        quiet = squared_norms(states.view(float) * self._watch).sum(axis=(1, 2)) <= 1
+        count = len(states) if quiet.all() else int(quiet.argmin())
+        stepper.evaluations = before + (stepper.evaluations - before) * count // max(len(states), 1)
+        if count:
+            stepper.state, stepper.time = states[count - 1], times[count - 1]
+        return states[:count]
+
+    def foreseen(self, due: float) -> Halt | None:
+        """The rows that are certain to blow up before the next frame is `due`, if any."""
+        if not self._foresees:
+            return None
+        state, time = self.stepper.state, self.stepper.time
+        self._climbs = runaway.followed(self._climbs, self.problem, state, time, self.scales.first)
+        ends = np.array([climb.end for climb in self._climbs])
+        return Halt("blow-up", ends < due, ends=ends) if ends.min() < due else None
+
+    def review(self) -> Halt | None:
+        """Keep the scales, the modes and the frozen coefficients up with the solution."""
+        stepper, problem = self.stepper, self.problem
+        self._review_at = stepper.evaluations + min(stepper.evaluations, _REVIEW_INTERVAL)
+        grown = (self.scales.sizes > _RUNAWAY_GROWTH * self.scales.first).any()
+        if stepper.step < (_COLLAPSE_WHEN_GROWN if grown else _COLLAPSE) * stepper.time:
+            return Halt("blow-up", self._limiting_rows())
+        if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data):
+            return Halt("budget", self._limiting_rows())
+        self.scales = self.scales.after(stepper.state, problem.basis)
+        if self.plan.finest is not None and problem.splitting.fluxes:
+            self._review_modes()
+        if problem.frozen:
+            refrozen = with_frozen(self.problem, stepper.state, stepper.time)
+            if refrozen is not self.problem:
+                stepper.change(refrozen, lambda states: states)
+        if self._race is not None:
+            self.stepper = self._race.leader(stepper, self.plan.horizon)
+        self._weigh()
+        return None
+
+    def make_room(self, trial: np.ndarray) -> bool:
+        """Take on modes for a step that reached the margin; False if there are no more."""
+        problem, finest = self.problem, self.plan.finest
+        self.scales = self.scales.after(trial, problem.basis)
+        self._weigh()
+        if self.spills(trial).sum() <= 0.5:
+            return True
+        if finest is None:
+            return False
+        power = resolution.weighted_power(trial, self._tail_weights())
+        need = resolution.need(problem.basis, power, problem.splitting.degree)
+        reach = resolution.widened(problem, need, finest)
+        exhausted = reach == problem.basis.reach
+        if not self._lenient and (
+            exhausted or resolution.is_kinked(problem.basis, power, self.plan.data)
+        ):
+            if problem.splitting.shocks_in_slopes:
+                return False
+            self._lenient = True
+            self._weigh()
+        elif exhausted:
+            return False
+        else:
+            self._resize(reach, need)
+            self._needs = [reach]
+        return True
+
+    def spills(self, state: np.ndarray) -> np.ndarray:
+        """By row, what lies in the margin, as a multiple of what may."""
+        return squared_norms(state.view(float) * self._watch).sum(axis=0)
+
+    def stop_watching(self, rows: np.ndarray) -> None:
+        self.watched = self.watched & ~rows
+        self._weigh()
+
+    def restart(self) -> None:
+        """Forget the modes, tiny steps and cost that members who have left brought about."""
+        self.budget.forgive()
+        if self.plan.finest is not None and self.problem.splitting.fluxes:
+            self._needs = [(0,) * len(self.plan.finest)] * _REVIEWS_BEFORE_SHRINKING
+            self._review_modes()
+        self.stepper.restart()
+
+    def selected(self, rows: np.ndarray) -> Batch:
+        """A batch of these rows: some members' own, then as many companions if there are any."""
+        batch = copy.copy(self)
+        batch.stepper, batch.budget = copy.copy(self.stepper), copy.copy(self.budget)
+        batch._race = copy.copy(self._race)
+        members = self.problem.members[rows[: len(rows) // self.problem.copies]]
+        problem = replace(self.problem, members=members)
+        batch.stepper.change(problem, lambda states: states.take(rows, axis=-2))
+        batch.scales, batch.watched = self.scales.selected(rows), self.watched[rows]
+        batch._errors, batch._climbs = np.ones(len(rows)), [self._climbs[row] for row in rows]
+        batch._weigh()
+        return batch
+
+    def _weigh(self) -> None:
+        """One product with the watch tells of a full margin, a huge value and a NaN alike."""
+        plan, sizes = self.plan, self.scales.sizes
+        self.stepper.weights = (self._slack() * plan.step_tolerance * sizes) ** -2.0
+        self.stepper.weights[:, len(self.problem.members) :] /= _COMPANION_SLACK**2
+        tail = plan.lost_tail if self._lenient else self._slack() * plan.tail_tolerance
+        margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
+        self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
+        self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
+
+    def _slack(self) -> np.ndarray | float:
+        """The tolerances keep digits in reserve, which a run refined far past its data spends.
+
+        Towards a blow-up, new errors need be no smaller than the old ones have become.
+        """
+        if self.plan.finest is None:
+            return 1.0
+        spent = min(refinement(self.problem.basis, self.plan.data) ** 3, _RESERVE)
+        most = max(1.0, _LOOSEST_CLIMB / self.plan.step_tolerance)
+        return np.maximum(spent, [min(climb.amplification, most) for climb in self._climbs])
+
+    def _alarm(self, state: np.ndarray) -> Halt:
+        heights = squared_norms(state / self.scales.ceilings(self.plan.ceiling)[..., None])
+        blown = ~(heights.sum(axis=0) < 0.1 / state.shape[1])
+        return Halt("blow-up", blown) if blown.any() else Halt("spill", trial=state)
+
+    def _limiting_rows(self) -> np.ndarray:
+        errors = np.atleast_2d(self._errors).max(axis=0)
+        broken = ~np.isfinite(errors)
+        return broken if broken.any() else errors >= 1e-4 * errors.max()
+
+    def _tail_weights(self) -> np.ndarray:
+        # Aim well inside the tolerance, or the next step would ask for more again.
+        return (
+            8
+            * self.watched
+            * (self._slack() * self.plan.tail_tolerance * self.scales.sizes) ** -2.0
+        )
+
+    def _review_modes(self) -> None:
+        stepper, problem, old = self.stepper, self.problem, self.problem.basis.reach
+        power = resolution.weighted_power(stepper.state, self._tail_weights())
+        need = resolution.need(problem.basis, power, problem.splitting.degree)
+        if not problem.splitting.homogeneous:
+            ahead = min(self.plan.horizon, stepper.time + _REVIEW_INTERVAL * stepper.step)
+            forced = resolution.forced_reach(
+                problem, stepper.state, self._tail_weights(), self.plan.data, stepper.time, ahead
+            )
+            need = need._replace(live=tuple(map(max, need.live, forced)))
+        self._needs = [*self._needs[1 - _REVIEWS_BEFORE_SHRINKING :], need.reach]
+        wanted = tuple(map(min, np.max(self._needs, axis=0).tolist(), self.plan.finest or old))
+        if any(live > m for live, m in zip(need.live, old, strict=True)) and not self._lenient:
+            self._resize(tuple(map(max, wanted, old)), need)
+        elif len(self._needs) == _REVIEWS_BEFORE_SHRINKING and math.prod(wanted) < 0.85 * math.prod(
+            old
+        ):
+            self._lenient = False
+            self._resize(wanted, need)
+
+    def _resize(self, reach: tuple[int, ...], need: resolution.Need) -> None:
+        source, band = self.problem.basis, need.band_within(reach)
+        problem = replace(self.problem, basis=source.reaching(reach), band=band)
+        self.stepper.change(problem, lambda states: problem.basis.adopt(states, source))
+        self._weigh()

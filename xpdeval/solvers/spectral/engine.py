@@ -1,0 +1,163 @@
+"""The engine for periodic grids."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from xpdeval.equation.terms import Sum, inside
+from xpdeval.numerics.system import Unsolvable, first_order_system
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.spectral.basis import Basis
+from xpdeval.solvers.spectral.batch import Batch
+from xpdeval.solvers.spectral.given import GivenFields
+from xpdeval.solvers.spectral.launch import Job, first_batch
+from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.splitting import operators_in, order_of, split
+from xpdeval.solvers.spectral.stiffness import divides_by_zero
+from xpdeval.solvers.spectral.supervisor import Supervisor, groups
+from xpdeval.solvers.spectral.transforms import analyse, sample_into
+from xpdeval.solvers.stopwatch import Stopwatch
+
+_SINGULAR_BUDGET_SHARE = 50
+
+
+class SpectralEngine:
+    """An `Engine` on a grid that is periodic and even."""
+
+    def __init__(
+        self,
+        ivp: IVP,
+        solver: Solver,
+        stopwatch: Stopwatch,
+        *,
+        companion: bool,
+        ill_posed: bool = False,
+    ):
+        laws, grid, start, drive = ivp.equation.laws, ivp.grid, ivp.start, ivp.forcing
+        (t0, horizon), teams, self._stopwatch = ivp.span, ivp.teams, stopwatch
+        system = first_order_system(laws)
+        starts = [start, {**start, **(ivp.perturbed or {})}][: 1 + companion]
+        self._start = np.array([np.concatenate([s[v] for s in starts]) for v in system.variables])
+        given = (
+            [array for name, array in drive.values.items() if name in system.given] if drive else []
+        )
+        real = not any(map(np.iscomplexobj, [self._start, *given])) and all(
+            _is_real(expression) for expression in (*system.rates, *system.masses)
+        )
+        self._start = self._start.astype(float if real else complex, copy=False)
+        data, count = Basis.of(grid, real=real), len(start[system.variables[0]])
+        self._problem = Problem(
+            splitting=split(system),
+            basis=data,
+            band=(0,) * len(grid.shape),
+            members=np.arange(count),
+            copies=len(starts),
+            t0=t0,
+            given=GivenFields(system.given, data, t0),
+        )
+        if np.abs(self._problem.masses).min() < 1e-12:
+            raise Unsolvable(
+                "The mixed derivatives cancel the time derivative at one of this grid's "
+                "wavelengths, so the equation does not say how that wave evolves."
+            )
+        self._problem.given.load(drive)
+        self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
+        self._supervisor = Supervisor(laws, grid, t0, np.arange(count) if teams is None else teams)
+        self._batches: list[Batch] | None = None
+        self._reached, self._evaluations = 0.0, 0
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return self._supervisor.outcomes(self._problem.t0 + self._reached)
+
+    @property
+    def evaluations(self) -> int:
+        return self._evaluations
+
+    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+        problem, system = self._problem, self._problem.splitting.system
+        elapsed = (np.asarray(times, dtype=float) - problem.t0).tolist()
+        problem.given.load(drive)
+        shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
+        values = np.empty(shape, dtype=self._start.dtype)
+        done = sum(time <= 0 for time in elapsed)
+        if done:
+            values[:, :, :done] = self._start[: len(system.fields), :, None]
+        if done < len(elapsed):
+            with np.errstate(all="ignore"):
+                self._march(elapsed, done, values)
+        count = len(problem.members)
+        own = dict(zip(system.fields, values[:, :count], strict=True))
+        companion = dict(zip(system.fields, values[:, count:], strict=True))
+        return Frames(own, companion if problem.copies > 1 else None)
+
+    def _march(self, times: list[float], first: int, values: np.ndarray) -> None:
+        if self._batches is None:
+            self._batches = self._launch(times[first:])
+        limit = max(self._job.horizon, times[-1])
+        if self._problem.splitting.system.given:
+            limit = max(times[-1], min(limit, self._problem.given.times[-1]))
+        filled = np.full(self._problem.rows, first)
+        waiting, self._batches = [(batch, first) for batch in self._batches], []
+        while waiting:
+            self._stopwatch.check()
+            batch, done = waiting.pop()
+            if done == len(times):
+                self._batches.append(batch)
+                continue
+            stacks, halt = batch.run(times[done:], limit)
+            self._evaluations = max(self._evaluations, batch.stepper.evaluations)
+            if stacks:
+                states = np.concatenate(stacks)
+                rows = self._rows(batch.problem.members)
+                frames = values[:, :, done : done + len(states)]
+                sample_into(frames, rows, batch.problem.basis, states)
+                filled[rows] = done = done + len(states)
+            following = [batch]
+            if halt is not None:
+                halt = batch.foreseen(times[done]) or halt
+                following = self._supervisor.respond(self._job, batch, halt)
+            waiting += [(successor, done) for successor in following]
+        for row in np.flatnonzero(filled < len(times)):
+            values[:, row, filled[row] :] = np.nan
+        self._reached = times[-1]
+
+    def _launch(self, times: list[float]) -> list[Batch]:
+        problem = self._problem
+        if problem.splitting.system.given and not len(problem.given.times):
+            name = problem.splitting.system.given[0]
+            raise Unsolvable(f"The equation needs the field {name}, which is not given.")
+        spacings = np.diff(np.unique([0.0, *times]))
+        # The whole span tells an even spacing to more digits than any one interval does.
+        even = np.ptp(spacings) < 1e-3 * spacings[0]
+        spacing = float(spacings.mean() if even else np.median(spacings))
+        self._job = replace(self._job, spacing=spacing, horizon=max(self._job.horizon, times[-1]))
+        state = np.ascontiguousarray(analyse(problem.basis, self._start))
+        if any(order_of(op) for op in operators_in(*problem.splitting.system.rates)):
+            # What a start holds in its last modes is a measure of what its grid has missed.
+            inner = tuple((n - 2) // 2 for n in self._job.shape)
+            state[:, len(problem.members) :] *= ~problem.basis.beyond(inner)
+        if divides_by_zero(problem, state):
+            # Unless it cancels, as in sin(u)/u, no amount of work gets past that.
+            allowed = max(1, self._job.solver.max_evaluations // _SINGULAR_BUDGET_SHARE)
+            self._job = replace(
+                self._job, solver=replace(self._job.solver, max_evaluations=allowed)
+            )
+        whole = first_batch(self._job, problem, state)
+        return groups(whole, problem.members)
+
+    def _rows(self, members: np.ndarray) -> np.ndarray:
+        count = len(self._problem.members)
+        return np.concatenate([members + copy * count for copy in range(self._problem.copies)])
+
+
+def _is_real(expression: Sum) -> bool:
+    bodies = [expression, *filter(None, map(inside, expression.walk()))]
+    return not any(value.imag for body in bodies for _, value in body.terms)

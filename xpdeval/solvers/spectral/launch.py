@@ -1,0 +1,158 @@
+"""From a solver's settings and a start to batches that are ready to step."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.spectral import resolution
+from xpdeval.solvers.spectral.adams import Adams
+from xpdeval.solvers.spectral.basis import Basis
+from xpdeval.solvers.spectral.batch import Batch, Plan
+from xpdeval.solvers.spectral.budget import Budget
+from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.race import Race
+from xpdeval.solvers.spectral.runge_kutta import DoubledSteps, FixedSteps
+from xpdeval.solvers.spectral.scales import Scales
+from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
+from xpdeval.solvers.spectral.stiffness import fastest_rate, with_drift, with_frozen
+
+# Errors add up over steps and modes, so each gets a share of rtol.
+_STEP_SHARE = 0.005
+_TAIL_SHARE = 0.01
+_ROUNDING = 2e-14
+_LOST_TAIL = 1e-4
+_LOST_TAIL_OF_FIXED_MODES = 1e-2
+_ROUGH_TOLERANCE = 1e-3
+_ILL_POSED_CEILING = 1e4
+_EVALUATIONS_PER_FRAME = 16
+_STEPS_THROUGH_A_FORCING = 100
+# Whoever fixes the step has chosen the cost, and is stopped only when it is absurd.
+_FIXED_STEP_ALLOWANCE = 25
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is asked of a run. Times count from its start; `spacing` is that of its frames."""
+
+    solver: Solver
+    shape: tuple[int, ...]
+    data: Basis
+    horizon: float
+    spacing: float
+    ill_posed: bool
+
+
+def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
+    """`problem` and `state` are on the data's own modes."""
+    solver, data = job.solver, job.data
+    scales = Scales.of(state, data, _drift(job, problem, state))
+    plan = Plan(
+        data=data,
+        horizon=job.horizon,
+        step_tolerance=max(_STEP_SHARE * solver.rtol, _ROUNDING),
+        tail_tolerance=max(_TAIL_SHARE * solver.rtol, _ROUNDING),
+        lost_tail=max(_LOST_TAIL, solver.rtol),
+        finest=None if solver.fixed_resolution else resolution.finest_reach(data),
+        ceiling=_ILL_POSED_CEILING if job.ill_posed else math.inf,
+    )
+    if plan.finest is None:
+        reach = tuple((solver.points(n) or n) // 2 for n in job.shape)
+        band = resolution.usual_band(reach)
+    else:
+        need = _first_need(job, plan, problem, state, scales)
+        reach = tuple(map(min, need.reach, plan.finest))
+        band = need.band_within(reach)
+    problem = replace(problem, basis=data.reaching(reach), band=band)
+    state = problem.basis.adopt(state, data)
+    if plan.finest is None:
+        rough = np.sqrt(squared_norms(state * problem.margin)) / scales.sizes
+        plan = replace(plan, lost_tail=max(_LOST_TAIL_OF_FIXED_MODES, 2 * np.linalg.norm(rough)))
+        state[:, len(problem.members) :] *= ~problem.margin
+    allowed = solver.max_evaluations * (_FIXED_STEP_ALLOWANCE if solver.dt else 1)
+    stepper = _stepper(job, problem, state)
+    race = Race(job.spacing, _longest_step(job, problem)) if isinstance(stepper, Adams) else None
+    return Batch(stepper, plan, scales, _budget(job, allowed), race)
+
+
+def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
+    """The batch on no more than the data's modes, with viscosity enough to carry on cheaply."""
+    source, time = batch.problem.basis, batch.stepper.time
+    reach = tuple(map(min, source.reach, job.data.reach))
+    basis, band = source.reaching(reach), resolution.usual_band(reach)
+    problem = replace(batch.problem, basis=basis, band=band, frozen={})
+    state = basis.adopt(batch.stepper.state, source)
+    if not ill_posed:
+        problem = replace(problem, damping=fastest_rate(problem, state, time))
+    ceiling = _ILL_POSED_CEILING if ill_posed else math.inf
+    plan = replace(batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, ceiling=ceiling)
+    stepper, race = (
+        _adams(job, problem, state, time),
+        Race(job.spacing, _longest_step(job, problem)),
+    )
+    rough = Batch(stepper, plan, batch.scales, _budget(job, job.solver.max_evaluations / 8), race)
+    rough.stop_watching(np.ones(problem.rows, dtype=bool))
+    return rough
+
+
+def _budget(job: Job, allowed: float) -> Budget:
+    frames = min(job.horizon / job.spacing, 1e7)
+    return Budget(allowed + _EVALUATIONS_PER_FRAME * frames)
+
+
+def _drift(job: Job, problem: Problem, state: np.ndarray) -> np.ndarray:
+    """About how far from zero forcing will take each variable."""
+    if (squared_norms(state) > 0).all():
+        return np.zeros(state.shape[:2])
+    last = problem.given.times[-1] if problem.splitting.system.given else job.horizon
+    rates = [problem.rest(state, time) for time in np.linspace(0, 0.97 * last, 8)]
+    return job.spacing * np.nan_to_num(np.sqrt(squared_norms(np.array(rates)))).max(axis=0)
+
+
+def _first_need(
+    job: Job, plan: Plan, problem: Problem, state: np.ndarray, scales: Scales
+) -> resolution.Need:
+    splitting = problem.splitting
+    # A linear equation is solved exactly, and its modes cost next to nothing.
+    tolerance = plan.tail_tolerance if splitting.fluxes else _ROUNDING
+    weights = (tolerance * scales.sizes) ** -2.0
+    need = resolution.need(job.data, resolution.weighted_power(state, weights), splitting.degree)
+    live = need.live
+    if splitting.degree > 1:
+        # The first few products of a start with few modes come at once.
+        few = 32 // len(live) ** 2
+        live = tuple(max(m, min(8 * m, few)) for m in live)
+    if not splitting.homogeneous:
+        forced = resolution.forced_reach(problem, state, weights, job.data, 0.0, job.horizon)
+        live = tuple(map(max, live, forced))
+    return need._replace(live=live)
+
+
+def _stepper(job: Job, problem: Problem, state: np.ndarray) -> Stepper:
+    scheme, dt = job.solver.scheme, job.solver.dt
+    if not problem.splitting.fluxes:
+        return FixedSteps(problem, state, 0.0, "etd1", math.inf)
+    if scheme == "auto" and dt is None:
+        return _adams(
+            job, problem if problem.splitting.driven else with_drift(problem, state), state, 0.0
+        )
+    problem = with_frozen(problem, state, 0.0)
+    if dt is not None:
+        return FixedSteps(problem, state, 0.0, "etdrk4" if scheme == "auto" else scheme, dt)
+    return DoubledSteps(problem, state, 0.0, scheme, _longest_step(job, problem))
+
+
+def _adams(job: Job, problem: Problem, state: np.ndarray, time: float) -> Adams:
+    return Adams(problem, state, time, job.spacing, _longest_step(job, problem))
+
+
+def _longest_step(job: Job, problem: Problem) -> float:
+    """A quiet solution would let the steps grow until they leap over a pulse in the forcing."""
+    if not problem.splitting.driven:
+        return job.horizon
+    longest = job.horizon / _STEPS_THROUGH_A_FORCING
+    frames = problem.given.times
+    return min(longest, float(np.median(np.diff(frames))) if len(frames) > 1 else job.spacing)

@@ -1,0 +1,242 @@
+"""A system on one basis, as ``state' = linear(state) + rest(state, time)``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.terms import TIME, Coordinate, Sum
+from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.solvers.spectral.basis import Basis
+from xpdeval.solvers.spectral.given import GivenFields
+from xpdeval.solvers.spectral.linear import Linear, linear_operator
+from xpdeval.solvers.spectral.splitting import Flux, Operator, Splitting, field_of, operators_in
+from xpdeval.solvers.spectral.transforms import Analysis, Synthesis, dealiased_points, synthesise
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """States have the shape (variable, row, mode): a row per member, then one per companion.
+
+    Times count from `t0`. The outer `band` of modes along each axis is a margin that should stay
+    empty; companions do without it. `frozen` holds constant stand-ins for the coefficients of
+    derivatives in the rest, by variable and operator: they move into the linear part, where
+    their stiffness does no harm. `drift` does the same for transport by a large mean, and never
+    changes. `damping` is the rate of an artificial viscosity at the last mode.
+    """
+
+    splitting: Splitting
+    basis: Basis
+    band: tuple[int, ...]
+    members: np.ndarray
+    copies: int
+    t0: float
+    given: GivenFields
+    frozen: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
+    drift: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
+    damping: float = 0.0
+
+    @property
+    def rows(self) -> int:
+        return self.copies * len(self.members)
+
+    @cached_property
+    def points(self) -> tuple[int, ...]:
+        return dealiased_points(self.basis, self.splitting.degree, self.rows)
+
+    @cached_property
+    def margin(self) -> np.ndarray:
+        """Which modes are in the band."""
+        inner = tuple(m - width for m, width in zip(self.basis.reach, self.band, strict=True))
+        return self.basis.beyond(inner)
+
+    @cached_property
+    def masses(self) -> np.ndarray:
+        symbol = self.basis.symbol
+        return np.array(
+            [
+                sum(value * symbol(next(iter(term.jets))) for term, value in mass.terms)
+                for mass in self.splitting.system.masses
+            ]
+        )
+
+    @cached_property
+    def matrices(self) -> np.ndarray:
+        """The linear part before any shift: (variable, variable, mode)."""
+        variables = self.splitting.system.variables
+        matrices = np.zeros((len(variables), len(variables), self.basis.size), dtype=complex)
+        for target, coefficient, operator in self.splitting.linear:
+            source = variables.index(field_of(operator))
+            matrices[target, source] += coefficient * self.basis.symbol(operator)
+        matrices /= self.masses[:, None]
+        if self.damping:
+            axes = zip(self.basis.numbers, self.basis.reach, strict=True)
+            shares = np.ravel(sum((numbers / m) ** 4 for numbers, m in axes))
+            np.einsum("vvk->vk", matrices)[:] -= self.damping * shares
+        return matrices
+
+    @cached_property
+    def shift(self) -> np.ndarray | None:
+        """What `frozen` and `drift` move from the rest to the linear part: (variable, 1, mode)."""
+        if not self.frozen and not self.drift:
+            return None
+        shift = np.zeros(self.masses.shape, dtype=complex)
+        for (target, operator), coefficient in {**self.frozen, **self.drift}.items():
+            shift[target] += coefficient * self.basis.symbol(operator)
+        return (shift / self.masses)[:, None]
+
+    @cached_property
+    def linear(self) -> Linear:
+        matrices = self.matrices.copy()
+        if self.shift is not None:
+            np.einsum("vvk->vk", matrices)[:] += self.shift[:, 0]
+        return linear_operator(matrices, self.rows)
+
+    @cached_property
+    def rest(self) -> _Rest:
+        """``rest(state, time)`` is a new array."""
+        return _Rest(self)
+
+    def rates(self, state: np.ndarray, time: float) -> np.ndarray:
+        """The whole of the equation's right-hand side."""
+        rates = self.rest(state, time)
+        rates += np.einsum("vwk,wrk->vrk", self.matrices, state)
+        if self.shift is not None:
+            rates += self.shift * state
+        return rates
+
+    def pointwise(
+        self, state: np.ndarray, time: float, expressions: tuple[Sum, ...] | None = None
+    ) -> dict[Any, Any]:
+        """The values on the grid of all that these expressions, or else the rest, are made of."""
+        values = _coordinates(self.basis, self.points) | {Coordinate(TIME): self.t0 + time}
+        variables = self.splitting.system.variables
+        for operator in operators_in(*(expressions or self.splitting.rest)):
+            name = field_of(operator)
+            own = name in variables
+            rows = state[variables.index(name)] if own else _GivenRows(self, operator)(time)
+            values[operator] = synthesise(
+                self.basis, rows * self.basis.symbol(operator), self.points
+            )
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+class _GivenRows:
+    """One given field's coefficients by time. A step asks for the same time twice running."""
+
+    def __init__(self, problem: Problem, operator: Operator):
+        jet = jet_of(operator)
+        self._given, self._name = problem.given, jet.field
+        self._how = (jet.order(TIME), problem.members, problem.basis, problem.copies)
+        self._last: tuple[float, np.ndarray] | None = None
+
+    def __call__(self, time: float) -> np.ndarray:
+        if self._last is None or self._last[0] != time:
+            self._last = time, self._given.at(self._name, time, *self._how)
+        return self._last[1]
+
+
+class _Rest:
+    """The part of the rates that is evaluated on the grid. Every step waits on this."""
+
+    def __init__(self, problem: Problem):
+        basis, points, rows = problem.basis, problem.points, problem.rows
+        variables, fluxes = problem.splitting.system.variables, problem.splitting.fluxes
+        self._operators = operators_in(*(flux.expression for flux in fluxes))
+        self._inputs: list[tuple[int | _GivenRows, Synthesis]] = []
+        for operator in self._operators:
+            name = field_of(operator)
+            source = variables.index(name) if name in variables else _GivenRows(problem, operator)
+            self._inputs.append((source, Synthesis(basis, basis.symbol(operator), points, rows)))
+        self._outputs = [_Output(flux, self._operators, problem) for flux in fluxes]
+        self._needs_names = any(output.general.terms for output in self._outputs)
+        self._alone = len(variables) == 1 and bool(fluxes)
+        self._coordinates, self._t0 = _coordinates(basis, points), problem.t0
+        self._shift = problem.shift
+        self._dropped: tuple | None = None
+        if problem.copies > 1 and problem.margin.any():
+            modes = np.flatnonzero(problem.margin)
+            is_run = modes[-1] - modes[0] == len(modes) - 1
+            outer = slice(modes[0], modes[-1] + 1) if is_run else modes
+            self._dropped = (..., slice(rows // 2, None), outer)
+
+    def __call__(self, state: np.ndarray, time: float) -> np.ndarray:
+        values = [
+            synthesis(state[source] if isinstance(source, int) else source(time))
+            for source, synthesis in self._inputs
+        ]
+        named = None
+        if self._needs_names:
+            named = self._coordinates | dict(zip(self._operators, values, strict=True))
+            named[Coordinate(TIME)] = np.float64(self._t0 + time)
+        rates = None if self._alone else np.zeros_like(state)
+        for output in self._outputs:
+            coefficients = output.analysis(output.evaluate(values, named))
+            if rates is None:
+                rates = coefficients[None]
+            else:
+                for target, symbol in output.targets:
+                    rates[target] += coefficients if symbol is None else symbol * coefficients
+        assert rates is not None
+        if self._dropped:
+            rates[self._dropped] = 0
+        if self._shift is not None:
+            rates -= self._shift * state
+        return rates
+
+
+class _Output:
+    """One flux, from the values of the operators to its coefficients."""
+
+    def __init__(self, flux: Flux, operators: list[Operator], problem: Problem):
+        basis = problem.basis
+        symbols: dict[int, Any] = {}
+        for target, coefficient, derivative in flux.entries:
+            symbol = coefficient * basis.symbol(derivative) / problem.masses[target]
+            symbols[target] = symbols.get(target, 0) + symbol
+        self.targets = list(symbols.items())
+        folded = np.ones(basis.size, dtype=complex)
+        if len(symbols) == 1:
+            ((target, folded),) = self.targets
+            self.targets = [(target, None)]
+        self.analysis = Analysis(basis, folded, problem.points, problem.rows)
+        self._shape = (problem.rows, *problem.points)
+        # Plain products go by position: looking their factors up by name would double the cost.
+        self._products, general = [], []
+        for term, value in flux.expression.terms:
+            if term.degree in (2, 3) and all(factor in operators for factor, _ in term.factors):
+                at = [operators.index(f) for f, p in term.factors for _ in range(int(p))]  # type: ignore[arg-type]
+                self._products.append((value, at[0], at[1], at[2] if at[2:] else None))
+            else:
+                general.append((term, value))
+        self.general = Sum.collect(general)
+
+    def evaluate(self, values: list[np.ndarray], named: dict[Any, Any] | None) -> np.ndarray:
+        total = None
+        for coefficient, first, second, third in self._products:
+            product = values[first] * values[second]
+            if third is not None:
+                product *= values[third]
+            if coefficient != 1:
+                product *= coefficient
+            if total is None:
+                total = product
+            else:
+                total += product
+        if named is not None and self.general.terms:
+            others = evaluate_sum(self.general, named.__getitem__)
+            total = np.broadcast_to(others, self._shape) if total is None else total + others
+        assert total is not None
+        return total
+
+
+def _coordinates(basis: Basis, points: tuple[int, ...]) -> dict[Any, Any]:
+    return {Coordinate(name): line for name, line in basis.coordinates(points).items()}

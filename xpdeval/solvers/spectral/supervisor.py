@@ -1,0 +1,183 @@
+"""What becomes of members that blow up, outgrow their modes or use up their budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from xpdeval.equation.terms import Law
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.posedness import ill_posed_reason
+from xpdeval.solvers.outcome import Outcome, StopReason
+from xpdeval.solvers.spectral.batch import Batch, Halt
+from xpdeval.solvers.spectral.launch import Job, rough_batch
+from xpdeval.solvers.spectral.runaway import RUNAWAY, peaks
+from xpdeval.solvers.spectral.transforms import synthesise
+
+# Past this many coefficients a batch falls out of the cache, and sharing steps saves nothing.
+_LARGEST_BATCH = 2**13
+_GROWN = 20.0
+_STEPS_TO_TIME_A_BLOW_UP = 200
+
+
+def groups(batch: Batch, priority: np.ndarray) -> list[Batch]:
+    """The batch, cut up if it is large; members of like `priority` stay together."""
+    count = min(len(priority), -(-batch.stepper.state.size // _LARGEST_BATCH))
+    if count == 1:
+        return [batch]
+    parts = np.array_split(np.argsort(priority), count)
+    return [_of_members(batch, np.sort(part)) for part in parts]
+
+
+class Supervisor:
+    """Keeps each member's outcome, and answers a halted batch with the batches that go on."""
+
+    def __init__(self, laws: Sequence[Law], grid: Grid, t0: float, teams: np.ndarray):
+        self._laws, self._grid, self._t0, self._teams = laws, grid, t0, teams
+        self._histories: list[list[Outcome]] = [[] for _ in teams]
+        # Once a member is poorly resolved, its blow-up may be the solver's own.
+        self._excused: set[int] = set()
+
+    def outcomes(self, time: float) -> list[Outcome]:
+        """As they stood at this time, for a batch may have stepped past it."""
+        return [
+            next((outcome for outcome in reversed(history) if outcome.time <= time), Outcome())
+            for history in self._histories
+        ]
+
+    def respond(self, job: Job, batch: Batch, halt: Halt) -> list[Batch]:
+        if halt.cause == "review":
+            trouble = batch.review()
+            return [batch] if trouble is None else self.respond(job, batch, trouble)
+        if halt.trial is not None:
+            return self._spilled(job, batch, halt.trial)
+        assert halt.rows is not None
+        if halt.cause == "blow-up":
+            return self._blown_up(job, batch, halt.rows, halt.ends)
+        note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
+        # Each of a team would otherwise prove itself hopeless in turn, on a budget of its own.
+        teams = self._teams[batch.problem.members]
+        return self._given_up(
+            job, batch, np.isin(teams, teams[_by_member(batch, halt.rows)]), "budget", note
+        )
+
+    def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
+        if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
+            return parts
+        if batch.make_room(trial):
+            return [batch]
+        spills = _by_member(batch, batch.spills(trial))
+        lost = spills > 0.3 * spills.max()
+        points = " × ".join(str(2 * m) for m in batch.problem.basis.reach)
+        note = f"from t = {{}} the solution is too sharp for {points} points"
+        if batch.plan.finest is not None and job.solver.dt is None:
+            return self._given_up(job, batch, lost, "resolution", f"{note}, as at a shock")
+        for position in np.flatnonzero(lost).tolist():
+            self._record(batch, position, "resolution", note)
+        batch.stop_watching(np.tile(lost, batch.problem.copies))
+        return [batch]
+
+    def _blown_up(
+        self, job: Job, batch: Batch, rows: np.ndarray, ends: np.ndarray | None
+    ) -> list[Batch]:
+        if math.isinf(batch.stepper.step):
+            # A linear equation leaps from frame to frame, which is too far to time a blow-up.
+            batch.stepper.step = job.spacing / _STEPS_TO_TIME_A_BLOW_UP
+            return [batch]
+        count = len(batch.problem.members)
+        own, either = rows[:count], _by_member(batch, rows)
+        for position in np.flatnonzero(either).tolist():
+            end = None if ends is None else ends[position if own[position] else position + count]
+            if not own[position]:
+                note = "a start within its own error of this one blows up at t = {}"
+                self._record(batch, position, "singular", note, end)
+            elif batch.problem.members[position] not in self._excused:
+                note = self._blow_up_note(job, batch, position, foreseen=end is not None)
+                self._record(batch, position, "blow-up", note, end)
+        if own.all():
+            return []
+        kept = np.flatnonzero(~own)
+        # A member whose companion alone blew up stands in for it.
+        companions = [np.where(either[kept], kept, kept + count)] * (batch.problem.copies - 1)
+        survivors = batch.selected(np.concatenate([kept, *companions]))
+        survivors.restart()
+        return [survivors]
+
+    def _given_up(
+        self, job: Job, batch: Batch, lost: np.ndarray, why: StopReason, note: str
+    ) -> list[Batch]:
+        """The lost members go on roughly, unless they already do or are plainly blowing up."""
+        following = []
+        if not lost.all():
+            following.append(_of_members(batch, np.flatnonzero(~lost)))
+            following[0].restart()
+        can_go_on = batch.watched.any() and job.solver.dt is None and not job.ill_posed
+        rough: dict[bool, list[int]] = {}
+        for position in np.flatnonzero(lost).tolist():
+            member = batch.problem.members[position]
+            growth, runaway = _growth(batch, position)
+            reason = None if job.ill_posed else self._ill_posed_reason(batch, position)
+            if growth > _GROWN and (runaway or job.ill_posed) and member not in self._excused:
+                self._record(batch, position, "blow-up", self._blow_up_note(job, batch, position))
+                continue
+            if reason:
+                self._record(batch, position, "ill-posed", f"by t = {{}} the equation is {reason}")
+            else:
+                self._record(batch, position, why, note)
+                if growth < _GROWN:
+                    self._excused.add(member)
+            if can_go_on:
+                rough.setdefault(bool(reason), []).append(position)
+        for ill_posed, positions in rough.items():
+            part = _of_members(batch, np.array(positions))
+            following.append(rough_batch(job, part, ill_posed=ill_posed))
+        return following
+
+    def _blow_up_note(
+        self, job: Job, batch: Batch, position: int, *, foreseen: bool = False
+    ) -> str:
+        note = "the solution blows up at t = {}"
+        if job.ill_posed or job.solver.dt is not None:
+            return note
+        stepper = batch.stepper
+        if not foreseen and _growth(batch, position)[0] < _GROWN and batch.problem.splitting.fluxes:
+            note = "the right-hand side stops being finite at t = {}"
+        earlier = [o.note for o in self._histories[batch.problem.members[position]]]
+        if reasons := [text for text in earlier if "ill-posed" in text]:
+            return f"{note}; {reasons[0]}"
+        reason = self._ill_posed_reason(batch, position) if stepper.time > 0 else None
+        return f"{note}, where the equation is {reason}" if reason else note
+
+    def _ill_posed_reason(self, batch: Batch, position: int) -> str | None:
+        """An equation that starts well-posed can cease to be, as u_t = u*u_xx - 1 does."""
+        problem = batch.problem
+        values = synthesise(problem.basis, batch.stepper.state[:, position], self._grid.shape)
+        states = dict(zip(problem.splitting.system.variables, values, strict=True))
+        return ill_posed_reason(self._laws, self._grid.names, states, self._grid)
+
+    def _record(
+        self, batch: Batch, position: int, why: StopReason, note: str, end: float | None = None
+    ) -> None:
+        """The first trouble stands, unless a blow-up follows it."""
+        history = self._histories[batch.problem.members[position]]
+        if why == "blow-up" or not history:
+            time = self._t0 + (batch.stepper.time if end is None else end)
+            history.append(Outcome.after(time, why, note))
+
+
+def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(batch.problem.copies, -1).max(axis=0)
+
+
+def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
+    count, copies = len(batch.problem.members), batch.problem.copies
+    return batch.selected(np.concatenate([positions + copy * count for copy in range(copies)]))
+
+
+def _growth(batch: Batch, position: int) -> tuple[float, bool]:
+    """How many times its first size a member's peak is, and whether that is running away."""
+    problem, state, time = batch.problem, batch.stepper.state, batch.stepper.time
+    (peak,), (folding,) = peaks(problem, state, time, [position])
+    return peak / batch.scales.first[:, position].max(), 0 <= folding < RUNAWAY * time
