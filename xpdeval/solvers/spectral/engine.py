@@ -139,7 +139,7 @@ class SpectralEngine:
         even = np.ptp(spacings) < 1e-3 * spacings[0]
         spacing = float(spacings.mean() if even else np.median(spacings))
         self._job = replace(self._job, spacing=spacing, horizon=max(self._job.horizon, times[-1]))
-        state = np.ascontiguousarray(analyse(problem.basis, self._start))
+        state = analyse(problem.basis, self._start)
         if any(order_of(op) for op in operators_in(*problem.splitting.system.rates)):
             # What a start holds in its last modes is a measure of what its grid has missed.
             inner = tuple((n - 2) // 2 for n in self._job.shape)

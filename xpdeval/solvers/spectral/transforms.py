@@ -33,7 +33,8 @@ def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
             spectrum[_along(at, -1, None)] /= 2
             if not basis.is_halved(axis):
                 spectrum[_along(at, 0, 1)] /= 2
-    return spectrum.reshape(*values.shape[:-count], basis.size)
+    # An FFT keeps its input's memory order, and the steppers view coefficients as pairs of floats.
+    return np.ascontiguousarray(spectrum).reshape(*values.shape[:-count], basis.size)
 
 
 def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) -> np.ndarray:
