@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ import pandas as pd
 from xpdeval.evaluation.copied_noise import COPIES_NOISE
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
 from xpdeval.evaluation.large_mean import flattery
+
+#: Candidates by number. Two of these broadcast to pairs.
+Index = int | np.ndarray
 
 # Two candidates are compared on the first of these that has a trusted value for both. Each entry
 # is one kind of evidence, and gives the first of its metrics that the table holds.
@@ -28,6 +32,8 @@ _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
 _SIGNIFICANT = 2.0
 _CERTAIN = 8.0
 _RESAMPLES = 400
+#: How many pairs to compare at a time.
+BLOCK_PAIRS = 2**13
 # A squared relative error below this says more about how the data was made than about the law.
 _FINEST_SQUARED_ERROR = 1e-10
 
@@ -46,35 +52,54 @@ class Evidence:
         both = ~np.isnan(self.values[[candidate, beside]]).any(axis=0)
         return float(self.sign * self.values[candidate, both].mean())
 
-    @cached_property
-    def advantage(self) -> np.ndarray:
-        """[a, b] is by how many uncertainties a is better than b; NaN if they share no cell."""
-        return np.array([self._advantages(index) for index in range(len(self.values))])
-
-    def _advantages(self, candidate: int) -> np.ndarray:
+    def advantage(self, first: Index, second: Index) -> np.ndarray:
+        """By how many uncertainties `first` is better than `second`; NaN if they share no cell."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            gaps = self.values - self.values[candidate]
+            gaps = self.values[second] - self.values[first]
             shared = ~np.isnan(gaps)
-            gaps, cells = np.where(shared, gaps, 0), shared.sum(axis=1)
-            variances = (self.uncertainties**2 + self.uncertainties[candidate] ** 2) * shared
-            sizes = np.nansum(np.abs(self.values), axis=1) + np.nansum(
-                np.abs(self.values[candidate])
-            )
-            spread = np.sqrt(variances.sum(axis=1)) + 1e-12 * sizes + 1e-300
-            advantage = np.clip(gaps.sum(axis=1) / spread, -_CERTAIN, _CERTAIN)
-        if gaps.shape[1] > 1:
+            gaps = np.where(shared, gaps, 0)
+            variances = (self.uncertainties[second] ** 2 + self.uncertainties[first] ** 2) * shared
+            sizes = self._sizes[second] + self._sizes[first]
+            spread = np.sqrt(variances.sum(axis=-1)) + 1e-12 * sizes + 1e-300
+            advantage = np.clip(gaps.sum(axis=-1) / spread, -_CERTAIN, _CERTAIN)
+        if gaps.shape[-1] > 1:
             advantage = np.sign(advantage) * np.minimum(np.abs(advantage), _consistency(gaps))
-        return np.where(cells > 0, advantage, np.nan)
+        return np.where(shared.any(axis=-1), advantage, np.nan)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.nansum(np.abs(self.values), axis=1)
 
 
 def _consistency(gaps: np.ndarray) -> np.ndarray:
     """How surely each row's sum keeps its sign when the cells are drawn again, as a z-score."""
     from scipy.special import ndtri
 
-    cells = gaps.shape[1]
-    draws = np.random.default_rng(0).multinomial(cells, np.full(cells, 1 / cells), _RESAMPLES)
-    flipped = (gaps @ draws.T) * np.sign(gaps.sum(axis=1, keepdims=True)) < 0
-    return np.maximum(-ndtri(flipped.mean(axis=1)), 0)
+    flipped = (gaps @ _draws(gaps.shape[-1]).T) * np.sign(gaps.sum(axis=-1, keepdims=True)) < 0
+    return np.maximum(-ndtri(flipped.mean(axis=-1)), 0)
+
+
+@lru_cache(maxsize=1)
+def _draws(cells: int) -> np.ndarray:
+    return np.random.default_rng(0).multinomial(cells, np.full(cells, 1 / cells), _RESAMPLES)
+
+
+class Comparisons(NamedTuple):
+    """Of pairs, the first candidate against the second.
+
+    It `beats` the other if some metric clearly favours it and the rest do not cancel that, or if
+    it is `settled`: the errors lean to it, and `bic` is sure without the help of its penalty.
+    `lead` is the evidence for it in all, significant or not. `tier` is -1 where there is none.
+    """
+
+    beats: np.ndarray
+    settled: np.ndarray
+    lead: np.ndarray
+    tier: np.ndarray
+
+    @property
+    def compared(self) -> np.ndarray:
+        return self.tier >= 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,45 +131,35 @@ class Contest:
         ]
         return cls(names, [tier for tier in tiers if tier], criteria, terms)
 
-    @cached_property
-    def _outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        size = (len(self.names),) * 2
-        beats, lead, tier_used = np.zeros(size, bool), np.zeros(size), np.full(size, -1)
+    def between(self, first: Index, second: Index) -> Comparisons:
+        size = np.broadcast(first, second).shape
+        beats, lead, used = np.zeros(size, bool), np.zeros(size), np.full(size, -1, np.int8)
         for index, tier in enumerate(self.tiers):
-            advantages = np.array([evidence.advantage for evidence in tier])
-            open_pairs = (tier_used < 0) & ~np.isnan(advantages).all(axis=0)
-            wins, total = _wins(advantages), np.nansum(advantages, axis=0)
-            beats[open_pairs], lead[open_pairs] = wins[open_pairs], total[open_pairs]
-            tier_used[open_pairs] = index
-        return beats, lead, tier_used
+            if (used >= 0).all():
+                break
+            advantages = np.array([evidence.advantage(first, second) for evidence in tier])
+            open_pairs = (used < 0) & ~np.isnan(advantages).all(axis=0)
+            np.copyto(beats, _wins(advantages), where=open_pairs)
+            np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
+            used[open_pairs] = index
+        settled = ~beats & (lead > 0) & (self.terms[first] >= self.terms[second])
+        if settled.any():
+            settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
+        return Comparisons(beats | settled, settled, lead, used)
 
     @cached_property
-    def _settled(self) -> np.ndarray:
-        """[a, b]: the errors lean to a, and `bic` is sure of it without the help of its penalty."""
-        beats, lead, _ = self._outcome
-        if not self.criteria:
-            return np.zeros_like(beats)
-        sure = _wins(np.array([evidence.advantage for evidence in self.criteria]))
-        return sure & ~beats & (lead > 0) & (self.terms[:, None] >= self.terms)
-
-    @cached_property
-    def beats(self) -> np.ndarray:
-        """[a, b]: some metric clearly favours a, and the others do not cancel it."""
-        return self._outcome[0] | self._settled
-
-    @property
-    def lead(self) -> np.ndarray:
-        """[a, b]: the evidence for a over b in all, significant or not."""
-        return self._outcome[1]
-
-    @property
-    def compared(self) -> np.ndarray:
-        return self._outcome[2] >= 0
+    def pairs(self) -> Comparisons:
+        """[a, b] is a against b."""
+        everyone = np.arange(len(self.names))
+        cells = max((e.values.shape[1] for tier in self.tiers for e in tier), default=1)
+        rows = max(1, BLOCK_PAIRS // (len(everyone) * cells))
+        blocks = (self.between(everyone[at : at + rows, None], everyone) for at in everyone[::rows])
+        return Comparisons(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _strongest(self, winner: int, loser: int) -> Evidence:
-        settled = self._settled[winner, loser]
-        tier = self.criteria if settled else self.tiers[self._outcome[2][winner, loser]]
-        return max(tier, key=lambda e: np.nan_to_num(e.advantage[winner, loser], nan=-np.inf))
+        settled = self.pairs.settled[winner, loser]
+        tier = self.criteria if settled else self.tiers[self.pairs.tier[winner, loser]]
+        return max(tier, key=lambda e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf))
 
     def figures(self, first: int, second: int, *, favouring: int) -> str:
         evidence = self._strongest(favouring, first + second - favouring)
@@ -154,8 +169,8 @@ class Contest:
 
 
 def _wins(advantages: np.ndarray) -> np.ndarray:
-    advantages = np.nan_to_num(advantages)
-    return (advantages.max(axis=0) > _SIGNIFICANT) & (advantages.sum(axis=0) > _SIGNIFICANT)
+    advantages = np.where(np.isnan(advantages), 0, advantages)
+    return (advantages > _SIGNIFICANT).any(axis=0) & (advantages.sum(axis=0) > _SIGNIFICANT)
 
 
 def _evidence(

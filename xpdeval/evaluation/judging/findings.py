@@ -114,8 +114,10 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
     columns = {name: rows[name].to_numpy() for name in rows.columns}
     found: dict[str, list[Finding]] = {name: [] for name in dict.fromkeys(columns["candidate"])}
     several = len(set(columns["variable"]) - {"all"}) > 1
-    groups = rows.groupby(_KEY, sort=False).indices
-    for at in sorted(groups.values(), key=lambda at: at[0]):
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for row, key in enumerate(zip(*(columns[name] for name in _KEY), strict=True)):
+        groups.setdefault(key, []).append(row)
+    for at in map(np.array, groups.values()):
         status, note, at = _summary(columns["status"][at], columns["note"][at], at)
         if status == "ok" and columns["scenario"][at[0]]:
             at = _worst_draw(columns, at)
@@ -133,7 +135,10 @@ def findings(rows: pd.DataFrame) -> dict[str, list[Finding]]:
 def _summary(
     statuses: np.ndarray, notes: np.ndarray, at: np.ndarray
 ) -> tuple[str, str, np.ndarray]:
-    status = next((s for s in _STATUS_FROM_WORST if s in statuses), "undefined")
+    seen = set(statuses)
+    status = next((s for s in _STATUS_FROM_WORST if s in seen), "undefined")
+    if len(seen) == 1:
+        return status, notes[0], at
     if status == "unresolved" and np.sum(statuses == "ok") >= np.sum(statuses == status):
         status = "ok"
     chosen = statuses == status
@@ -149,6 +154,8 @@ def _worst_draw(columns: Mapping[str, np.ndarray], at: np.ndarray) -> np.ndarray
 
 
 def _mean(values: np.ndarray) -> float:
+    if len(values) == 1:
+        return float(values[0])
     present = values[~np.isnan(values)]
     with np.errstate(invalid="ignore"):
         return float(present.mean()) if len(present) else math.nan

@@ -202,13 +202,8 @@ def _property(finding: Finding, wanted: bool) -> Check:
     return Check(Grade.FAIL, f"{name} is {finding.value:g}, not {wanted:d} ({finding.note})")
 
 
-def has_fewer_terms(first: Sequence[Finding], second: Sequence[Finding]) -> bool:
-    one, other = pooled(first, "n_terms"), pooled(second, "n_terms")
-    return one is not None and other is not None and one.value < other.value
-
-
-def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence[str]) -> Answer:
-    """`simpler` names the candidates that have fewer terms and fit as well."""
+def simplicity(found: Sequence[Finding], standards: Standards, simpler: str | None) -> Answer:
+    """`simpler` names a candidate that has fewer terms and fits as well."""
     counts = [f for f in per_field(found) if f.metric == "n_terms"]
     if not any(f.ok for f in counts):
         return _untested(counts, "Ask for n_terms")
@@ -223,10 +218,10 @@ def simplicity(found: Sequence[Finding], standards: Standards, simpler: Sequence
         else:
             grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
             checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
-    if simpler:
+    if simpler is not None:
         total = pooled(found, "n_terms") if len(counts) > 1 else None
         words = f"n_terms is {total.value:g} in all" if total else checks[-1].words
-        words = f"{words}, but {simpler[0]} fits at least as well with fewer"
+        words = f"{words}, but {simpler} fits at least as well with fewer"
         checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
     for f in per_field(found):
         if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):

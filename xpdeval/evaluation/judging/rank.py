@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.evaluation.copied_noise import COPIES_NOISE
-from xpdeval.evaluation.judging.contest import Contest
+from xpdeval.evaluation.judging.contest import BLOCK_PAIRS, Contest
 from xpdeval.evaluation.judging.findings import Finding, findings, pooled, remark, tidy
 
 _SIZES = ("n_terms", "weighted_complexity", "tree_size")
@@ -29,7 +29,8 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
 
     It reads only the table's columns, so the table may be concatenated or read back from CSV.
     """
-    standing = Standing.of(tidy(table))
+    table = tidy(table)
+    standing = Standing.of(table, findings(table).values())
     if apart := standing.unrelated():
         warnings.warn(
             f"{apart[0]} and {apart[1]} have no trusted score in common, so their order says "
@@ -38,13 +39,13 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
             stacklevel=2,
         )
     rows: list[tuple[str, int, bool, str]] = []
-    above: list[int] = []
+    above = np.empty(0, int)
     for group in standing.groups():
         place = len(rows) + 1
-        for index in group:
+        for index in group.tolist():
             reason = standing.reason(index, above, group)
             rows.append((standing.contest.names[index], place, standing.on_front(index), reason))
-        above += group
+        above = np.append(above, group)
     return pd.DataFrame(rows, columns=["candidate", "rank", "pareto", "reason"])
 
 
@@ -57,16 +58,18 @@ class Standing:
 
     contest: Contest
     sizes: Sequence[tuple[float, ...]]
+    terms: np.ndarray
     faults: Sequence[str]
     doubts: Sequence[str]
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> Standing:
-        found = findings(rows).values()
+    def of(cls, rows: pd.DataFrame, found: Collection[Sequence[Finding]]) -> Standing:
         systems = {_fields(own) for own in found}
         sizes = [(_left_out(_fields(own), systems), *_size(own)) for own in found]
         doubts = [remark(own, COPIES_NOISE) for own in found]
-        return cls(Contest.of(rows), sizes, [_fault(own) for own in found], doubts)
+        counts = (pooled(own, "n_terms") for own in found)
+        terms = np.array([math.nan if count is None else count.value for count in counts])
+        return cls(Contest.of(rows), sizes, terms, [_fault(own) for own in found], doubts)
 
     @cached_property
     def _complexity(self) -> np.ndarray:
@@ -76,13 +79,13 @@ class Standing:
     @cached_property
     def _class(self) -> np.ndarray:
         """0 for sound candidates, 1 for those with no trusted score, 2 for those with a fault."""
-        return np.where(
-            [bool(fault) for fault in self.faults], 2, ~self.contest.compared.diagonal()
-        )
+        everyone = np.arange(len(self.sizes))
+        scored = self.contest.between(everyone, everyone).compared
+        return np.where([bool(fault) for fault in self.faults], 2, ~scored)
 
-    def groups(self) -> Iterator[list[int]]:
+    def groups(self) -> Iterator[np.ndarray]:
         """The candidates that share each rank in turn."""
-        beats, lead = self.contest.beats, self.contest.lead
+        beats, lead = self.contest.pairs.beats, self.contest.pairs.lead
         for level in np.unique(self._class):
             waiting = self._class == level
             losses = beats[waiting].sum(axis=0)
@@ -91,61 +94,73 @@ class Standing:
                 best = waiting & (losses == losses[waiting].min())
                 group = np.flatnonzero(best & (self._complexity == self._complexity[best].min()))
                 closeness = lead[np.ix_(group, group)].sum(axis=1)
-                yield group[np.argsort(-closeness, kind="stable")].tolist()
+                yield group[np.argsort(-closeness, kind="stable")]
                 waiting[group] = False
                 losses -= beats[group].sum(axis=0)
 
     def unrelated(self) -> list[str]:
         """Two sound candidates that share no score, nor a rival with which both share one."""
         sound = np.flatnonzero(self._class == 0)
-        linked = self.contest.compared[np.ix_(sound, sound)].astype(float)
+        linked = self.contest.pairs.compared[np.ix_(sound, sound)].astype(float)
         pairs = np.argwhere(linked @ linked == 0) if not linked.all() else ()
         return [self.contest.names[index] for pair in pairs[:1] for index in sound[pair]]
 
-    def simpler_equals(self, index: int) -> np.ndarray:
-        """The sound candidates that are simpler and fit no worse."""
-        fits = self.contest.compared[index] & ~self.contest.beats[index] & (self._class == 0)
-        return np.flatnonzero(fits & (self._complexity < self._complexity[index]))
+    def simpler_equals(self) -> list[str | None]:
+        """For each candidate, the first sound one that has fewer terms and fits no worse."""
+        contest, found = self.contest, dict[int, str]()
+        kinds: dict[tuple[int, float], list[int]] = {}
+        for index in np.flatnonzero(~np.isnan(self.terms)).tolist():
+            kinds.setdefault((self._complexity[index], self.terms[index]), []).append(index)
+        for (complexity, terms), members in kinds.items():
+            simpler = (self._class == 0) & (self._complexity < complexity) & (self.terms < terms)
+            waiting, rivals = np.array(members), np.flatnonzero(simpler)
+            while waiting.size and rivals.size:
+                tried, rivals = np.split(rivals, [max(1, BLOCK_PAIRS // waiting.size)])
+                pairs = contest.between(waiting[:, None], tried)
+                fits = pairs.compared & ~pairs.beats
+                met = fits.any(axis=1)
+                for index, rival in zip(waiting[met], tried[fits[met].argmax(axis=1)], strict=True):
+                    found[index] = contest.names[rival]
+                waiting = waiting[~met]
+        return [found.get(index) for index in range(len(self.sizes))]
 
     def on_front(self, index: int) -> bool:
-        as_simple = (self._complexity <= self._complexity[index]) & (self._class == 0)
-        outdone = (self.contest.beats[:, index] & as_simple).any() or self.simpler_equals(
-            index
-        ).size
+        pairs, own = self.contest.pairs, self._complexity[index]
+        fits = (pairs.tier[index] >= 0) & ~pairs.beats[index] & (self._complexity < own)
+        better = pairs.beats[:, index] & (self._complexity <= own)
+        outdone = ((fits | better) & (self._class == 0)).any()
         return bool(self._class[index] == self._class.min() < 2 and not outdone)
 
-    def reason(self, index: int, above: Sequence[int], group: Sequence[int]) -> str:
+    def reason(self, index: int, above: np.ndarray, group: np.ndarray) -> str:
         contest, names = self.contest, self.contest.names
         if self.faults[index]:
             return self.faults[index]
         if self._class[index]:
             usual = "no score of its fit can be trusted, so it is placed by simplicity alone"
             return self.doubts[index] or usual
-        for other in above:
-            if contest.beats[other, index]:
-                figures = contest.figures(index, other, favouring=other)
-                return f"fits worse than {names[other]}: {figures}"
-        for other in above:
-            if contest.compared[other, index] and not contest.beats[index, other]:
-                figures = contest.figures(index, other, favouring=index)
-                merit = self._merit(other, index)
-                return f"fits no better than {names[other]}, which {merit}: {figures}"
-        for other in group:
-            if other != index and contest.compared[index, other]:
-                figures = contest.figures(index, other, favouring=index)
-                return f"cannot be told from {names[other]}: {figures}"
+        beats, compared = contest.pairs.beats, contest.pairs.tier[index] >= 0
+        for other in above[beats[above, index]]:
+            figures = contest.figures(index, other, favouring=other)
+            return f"fits worse than {names[other]}: {figures}"
+        for other in above[compared[above] & ~beats[index, above]]:
+            figures = contest.figures(index, other, favouring=index)
+            merit = self._merit(other, index)
+            return f"fits no better than {names[other]}, which {merit}: {figures}"
+        for other in group[compared[group] & (group != index)]:
+            figures = contest.figures(index, other, favouring=index)
+            return f"cannot be told from {names[other]}: {figures}"
         return self._reason_for_first(index)
 
     def _reason_for_first(self, index: int) -> str:
         contest = self.contest
-        rivals = contest.compared[index] & (self._class == 0)
+        rivals = (contest.pairs.tier[index] >= 0) & (self._class == 0)
         rivals[index] = False
         if not rivals.any():
             return "there is no other sound candidate to compare it with"
         among = np.flatnonzero(rivals)
-        closest = int(among[contest.lead[np.ix_(among, among)].sum(axis=1).argmax()])
+        closest = int(among[contest.pairs.lead[np.ix_(among, among)].sum(axis=1).argmax()])
         figures, name = contest.figures(index, closest, favouring=index), contest.names[closest]
-        if contest.beats[index, closest]:
+        if contest.pairs.beats[index, closest]:
             return f"fits better than the next, {name}: {figures}"
         return f"fits as well as {name}, and {self._merit(index, closest)}: {figures}"
 

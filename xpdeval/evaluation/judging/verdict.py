@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -49,11 +50,9 @@ def verdict(
     if misfit:
         warnings.warn(misfit[0].upper() + misfit[1:] + ".", UserWarning, stacklevel=2)
     standards = Standards(with_overrides(thresholds), floors=not misfit)
-    standing = Standing.of(rows)
+    simpler = Standing.of(rows, found.values()).simpler_equals()
     answers = []
-    for index, (name, own) in enumerate(found.items()):
-        simpler = [standing.contest.names[other] for other in standing.simpler_equals(index)]
-        fewer = [other for other in simpler if questions.has_fewer_terms(found[other], own)]
+    for (name, own), fewer in zip(found.items(), simpler, strict=True):
         by_question = {
             "Q1": questions.accuracy(own, standards).doubted(misfit),
             "Q2": questions.consistency(own, standards, expectations),
@@ -81,10 +80,13 @@ def _truth_misfit(found: Sequence[Finding]) -> str:
     usable = [
         f for f in per_field(found) if f.ok and not f.scenario and f.expected > _MISFIT_IF_OUTDONE
     ]
+    noises: dict[tuple[str, str], float] = {}
+    for f in usable:
+        key = f.label, f.variable
+        noises[key] = min(noises.get(key, math.inf), known(f.uncertainty))
     for finding in usable:
-        rivals = [f for f in usable if (f.label, f.variable) == (finding.label, finding.variable)]
         if finding.metric in RESIDUALS:
-            noise = min(known(f.uncertainty) for f in rivals)
+            noise = noises[finding.label, finding.variable]
             outdone = finding.expected > 10 * (finding.value + 2 * known(finding.uncertainty))
             poor = outdone or finding.expected > _MISFIT + 4 * noise
         else:
