@@ -100,8 +100,10 @@ class Bumps:
 
     def matrix(self, order: int, rule: Rule) -> Any:
         """The weights, as a dense array where that multiplies faster."""
-        weights = self.weights(order, rule)
-        return weights.toarray() if len(self) <= _MOST_DENSE else weights
+        weights, key = self.weights(order, rule), ("dense", order, rule)
+        if len(self) <= _MOST_DENSE and key not in self._known:
+            self._known[key] = weights.toarray()
+        return self._known.get(key, weights)
 
     def _position(self, index: np.ndarray) -> np.ndarray:
         turns, index = np.divmod(index, len(self.points))

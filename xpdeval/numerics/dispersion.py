@@ -111,6 +111,8 @@ class Dispersion:
         """Whether no short wave along this axis grows without bound, about any of the states."""
         direction = np.array([[float(name == dim) for name in self.dims]])
         waves = np.array([entry.symbol(direction, self.dims)[0] for entry in self.entries])
+        if self.first_order and len(self.left) == 1:
+            return not (self._gershgorin(0, waves.reshape(-1, 1))[0][self.usable] > 0).any()
         states = np.unique(self.values[self.usable], axis=0)
         return not any(self._growth(state * waves, {}) for state in states)
 

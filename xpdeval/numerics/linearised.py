@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,14 @@ def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[
     return entries
 
 
+@lru_cache(maxsize=256)
+def quantities(laws: tuple[Law, ...]) -> tuple[Leaf, ...]:
+    """What the coefficients of the linearised laws depend on."""
+    asked: dict[Leaf, np.ndarray] = {}
+    linearise(laws, lambda leaf: asked.setdefault(leaf, np.array(0.7)), is_complex=False)
+    return tuple(asked)
+
+
 def _slopes(
     term: Term, lookup: Lookup, unknowns: Any, parts: tuple[bool, ...]
 ) -> Iterator[tuple[_Seed, Any]]:
@@ -81,11 +89,19 @@ def _slopes(
         inner = list(_factor_slopes(factor, lookup, unknowns, parts))
         if not inner:
             continue
-        lowered = ((factor, power - 1),) if power != 1 else ()
-        rest = Term((*term.factors[:index], *lowered, *term.factors[index + 1 :]))
-        outer = power * evaluate_sum(Sum.of(rest), lookup) if rest.factors else 1.0
+        rest = _lowered(term, index)
+        outer = 1.0 if rest is None else power * evaluate_sum(rest, lookup)
         for seed, slope in inner:
             yield seed, outer * slope
+
+
+@lru_cache(maxsize=4096)
+def _lowered(term: Term, index: int) -> Sum | None:
+    """The term with one power less of a factor; None if nothing is left."""
+    factor, power = term.factors[index]
+    lowered = ((factor, power - 1),) if power != 1 else ()
+    rest = Term((*term.factors[:index], *lowered, *term.factors[index + 1 :]))
+    return Sum.of(rest) if rest.factors else None
 
 
 def _factor_slopes(

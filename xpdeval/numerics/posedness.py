@@ -20,7 +20,7 @@ from xpdeval.numerics.dispersion import Dispersion
 from xpdeval.numerics.energy_bound import bounded_at, one_direction_suffices, only_slows
 from xpdeval.numerics.frozen import frozen_coefficients
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.linearised import linearise
+from xpdeval.numerics.linearised import linearise, quantities
 from xpdeval.numerics.visited import VisitedStates
 
 _MOST_UNKNOWNS = 10
@@ -97,9 +97,8 @@ class _Problem:
         if len(laws) * (1 + is_complex) > _MOST_UNKNOWNS:
             raise Undecided(f"more than {_MOST_UNKNOWNS} coupled fields: past the work budget")
         visited = VisitedStates(unknowns, states, grid, times, is_complex=is_complex)
+        visited.sample(quantities(tuple(laws)))
         entries = linearise(laws, visited, is_complex=is_complex)
-        if visited.settle():
-            entries = linearise(laws, visited, is_complex=is_complex)
         symbol = Dispersion(laws, tuple(dims) or ("x",), entries, is_complex)
         return cls(laws, frozenset(names.union(unknowns) if is_complex else ()), visited, symbol)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -45,7 +45,8 @@ class VisitedStates:
         self._shape = np.broadcast_shapes(*(values.shape for values in self._states.values()))
         self._values: dict[Leaf, np.ndarray] = {}
         self._whole: dict[Leaf, np.ndarray] = {}
-        self._points: np.ndarray | None = None
+        self._points: np.ndarray | slice = slice(None)
+        self._noise: dict[str, float] = {}
         self.guessed: list[Leaf] = []
 
     def __call__(self, quantity: Leaf) -> np.ndarray:
@@ -66,13 +67,12 @@ class VisitedStates:
         self(quantity)
         return self._whole.get(quantity)
 
-    def settle(self) -> bool:
-        """Keep an even sample of the points, and the extremes of all that was asked for so far.
-
-        Until then the data's quantities are placeholders. Says whether there were any.
-        """
+    def sample(self, quantities: Iterable[Leaf]) -> None:
+        """Keep an even sample of the points, and those where these quantities are extreme."""
+        for quantity in quantities:
+            self(quantity)
         if not self._whole:
-            return False
+            return
         size = math.prod(self._shape)
         chosen = [np.random.default_rng(0).integers(size, size=_POINTS)]
         for values in self._whole.values():
@@ -82,7 +82,6 @@ class VisitedStates:
                 chosen.append(known[[measured.argmin(), measured.argmax()]])
         self._points = np.unique(np.concatenate(chosen))
         self._values |= {key: values[None, self._points] for key, values in self._whole.items()}
-        return True
 
     def _first_look(self, quantity: Leaf) -> np.ndarray:
         seen = self._seen(quantity)
@@ -90,9 +89,7 @@ class VisitedStates:
             self.guessed.append(quantity)
             return self._guess(quantity)
         whole = self._whole[quantity] = np.broadcast_to(seen, self._shape).ravel()
-        return (
-            np.full((1, 1), 0.7, whole.dtype) if self._points is None else whole[None, self._points]
-        )
+        return whole[None, self._points]
 
     def _seen(self, quantity: Leaf) -> np.ndarray | None:
         grid = self._grid
@@ -107,12 +104,14 @@ class VisitedStates:
         if name not in self._states or (quantity.space_order and grid is None):
             return None
         values = self._states[name]
-        rows = values.reshape(-1, values.shape[-1])
-        noise = rough_noise(rows[:: max(1, rows.size // 4096)], 6)
+        if name not in self._noise:
+            rows = values.reshape(-1, values.shape[-1])
+            self._noise[name] = rough_noise(rows[:: max(1, rows.size // 4096)], 6)
+        noise = self._noise[name]
         for axis, index in zip(grid.axes, grid.array_axes, strict=True) if grid else ():
             for _ in range(quantity.order(axis.name)):
                 values = np.gradient(values, axis.points, axis=index)
-                noise /= axis.step
+                noise = noise / axis.step
         if np.iscomplexobj(values):
             return _trimmed(values.real, noise) + 1j * _trimmed(values.imag, noise)
         return _trimmed(values, noise).astype(complex if self._is_complex else float, copy=False)

@@ -160,8 +160,6 @@ def data_scales(study: Study) -> list[float]:
 
 def scored_stretches(study: Study) -> list[range]:
     """Runs of frames with no break in the record, less those that are all training data."""
-    from scipy.ndimage import median_filter
-
     steps = np.diff(study.field.times)
     scored = np.ones(len(steps) + 1, bool)
     if study.training:
@@ -170,6 +168,8 @@ def scored_stretches(study: Study) -> list[range]:
             scored = ~frames
     joined = scored[1:] & scored[:-1]
     if len(steps) and np.ptp(steps) > steps.min():
+        from scipy.ndimage import median_filter
+
         joined &= steps < _BREAK * median_filter(steps, 15, mode="reflect")
     edges = [0, *(np.flatnonzero(~joined) + 1).tolist(), len(scored)]
     return [range(a, b) for a, b in itertools.pairwise(edges) if scored[a]]
