@@ -121,6 +121,29 @@ def test_solutions_between_walls_are_not_periodic(solution, n, level):
     assert not seam.repeated
 
 
+@pytest.mark.parametrize("level", [0.1, 0.2])
+@pytest.mark.parametrize(
+    "solution",
+    [
+        lambda t, x: np.sqrt(np.abs(x * (1 - x))) / (1 + 2 * t),
+        lambda t, x: np.exp(-2 * t) * np.sin(2 * np.pi * x) + 0.4 * np.exp(-t) * np.sin(np.pi * x),
+    ],
+)
+def test_a_kink_between_fixed_ends_shows_through_noise(solution, level):
+    u = field(solution, x=np.linspace(0, 1, 200))
+    assert not any(probe(noisy(u, level, seed)).seams["x"].periodic for seed in range(5))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    "shape",
+    [lambda x: np.tanh(4 * np.sin(x)), lambda x: 1 - np.cos(x), lambda x: np.sin(x / 2) ** 8],
+)
+def test_a_periodic_field_may_stand_still_on_the_seam(shape, level):
+    u = field(lambda t, x: (1 + t) * shape(x), x=circle(256))
+    assert all(probe(noisy(u, level, seed)).seams["x"].periodic for seed in range(5))
+
+
 def test_no_flux_walls_at_equal_heights_show_in_the_curvature():
     def solution(t, x):
         return np.exp(-t) * (np.cos(np.pi * x) - np.cos(3 * np.pi * x))

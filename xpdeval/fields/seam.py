@@ -2,7 +2,8 @@
 
 Differences that straddle the seam are compared with those beside it: a jump or a kink stands out,
 while a periodic field looks the same on and off the seam. Where noise hides the answer, points and
-frames are averaged in ever larger blocks until the signal shows.
+frames are averaged in ever larger blocks until the signal shows. Ends that keep a fixed value
+suggest walls, so there a kink is looked for directly, which finds it under far more noise.
 """
 
 from __future__ import annotations
@@ -26,6 +27,10 @@ _FEWEST_POINTS = 8
 _NEGLIGIBLE = 1e-5
 # Likewise: if noise could hide a jump of this size, the seam is not shown to be smooth.
 _HIDDEN_JUMP = 0.1
+# A flaw past this share of a broken seam's leaves it in doubt.
+_DOUBTFUL = 0.6
+# A rise of this many standard errors of the slope tells a kink from a parabola.
+_KINK_ERRORS = 6.0
 
 
 @dataclass(frozen=True)
@@ -72,11 +77,13 @@ def judge_seam(channels: Sequence[Lines]) -> Seam:
         return Seam(periodic=False, doubtful=True)
     if flaw > 1:
         return Seam(periodic=False, doubtful=flaw < 2)
+    if any(_is_pinned(lines) and (flaw > _DOUBTFUL or _has_kink(lines)) for lines in channels):
+        return Seam(periodic=False)
     if any(_hidden_jump(lines) > _HIDDEN_JUMP and not _continues(lines) for lines in channels):
         return Seam(periodic=False, doubtful=True)
     # Ends that never move may as well be walls.
     pinned = repeated and all(_rms(c.values[:, 0] - c.values[0, 0]) < _NEGLIGIBLE for c in channels)
-    return Seam(periodic=True, doubtful=flaw > 0.6 or pinned, repeated=repeated)
+    return Seam(periodic=True, doubtful=flaw > _DOUBTFUL or pinned, repeated=repeated)
 
 
 def _mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -143,6 +150,42 @@ def _flaw(differences: np.ndarray, order: int, variance: float) -> tuple[float, 
         signal = max(signal, beside - chance)
         flaws.append(on / max(_BROKEN_RATIO[order] * max(beside, signal), chance, _NEGLIGIBLE**2))
     return (max(flaws), signal > min(chance, 2 * variance)) if flaws else (math.nan, False)
+
+
+def _is_pinned(lines: Lines) -> bool:
+    """Whether each end keeps one value, to within the noise."""
+    ends = lines.values[:, [0, -1]]
+    chance = 1.2 + 4 * math.sqrt(2 / len(ends))
+    variance = _mean((ends - _mean(ends, 0)) ** 2, 0)
+    return len(ends) >= 4 and bool((variance <= chance * lines.noise**2 + _NEGLIGIBLE**2).all())
+
+
+def _has_kink(lines: Lines) -> bool:
+    """Whether the part of the field that is even about the seam leaves it like |x|, not like x².
+
+    A periodic field that is odd about one end is pinned too, so each centre must show the kink.
+    """
+    values, mirrored = lines.values, lines.values[:, ::-1]
+    sides = (values, mirrored), (values, np.roll(mirrored, 1, 1)), (np.roll(values, 1, 1), mirrored)
+    noise = max(lines.noise, _NEGLIGIBLE) / math.sqrt(2)
+    return all(_rises_linearly((after + before) / 2, noise) for after, before in sides)
+
+
+def _rises_linearly(even: np.ndarray, noise: float) -> bool:
+    """By a parabola, fitted over the narrowest stretch that rises well out of the noise.
+
+    The lines are pooled by a matched filter: each counts by how far it rises beyond that stretch.
+    """
+    even, width = np.nan_to_num(even - _mean(even[:, 0])), 4
+    while 4 * width <= even.shape[1]:
+        weights = even[:, width : 2 * width].mean(axis=1)
+        profile = weights @ even[:, :width] / (np.linalg.norm(weights) or 1.0)
+        fit = np.linalg.pinv(np.vander((np.arange(width) + 0.5) / width, 3))
+        curvature, slope, _ = fit @ profile
+        if abs(rise := slope + curvature) > _KINK_ERRORS * noise * np.linalg.norm(fit[1]):
+            return bool(slope / rise > 0.5)
+        width = math.ceil(1.3 * width)
+    return False
 
 
 def _hidden_jump(lines: Lines) -> float:
