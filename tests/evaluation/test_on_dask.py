@@ -20,9 +20,11 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval.metrics import study
 from xpdeval.metrics.stream import lane, plan
+from xpdeval.solvers.accuracy import Accuracy
 
 BURGERS = "u_t = -u*u_x + 0.2*u_xx"
 CANDIDATES = {"near": "u_t = -0.9*u*u_x + 0.2*u_xx", "explodes": "u_t = u^2"}
+TIGHT = xe.Solver(rtol=1e-6)
 METRICS = ["nmse", "mae", "max_error", "correlation", "fmse", "valid_time", "weak_residual"]
 
 
@@ -49,17 +51,25 @@ def assert_same(found, wanted):
     )
 
 
+def assert_same_within_uncertainty(found, wanted):
+    """Members that are solved together share their steps, and so the solver's error."""
+    assert found.status.tolist() == wanted.status.tolist()
+    slack = 3 * (found.uncertainty + wanted.uncertainty).fillna(0) + 1e-10
+    assert np.isclose(found.value, wanted.value, rtol=1e-5, atol=slack, equal_nan=True).all()
+
+
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize(
     "chunks", [{"t": 7}, {"t": 1, "lift": 1}, {"size": 2, "lift": 1}, {"x": 10, "t": 25, "size": 1}]
 )
-def test_any_chunking_agrees_with_numpy(data, chunks):
-    options = {"metrics": METRICS, "train": {"t": slice(0, 0.2)}}
+@pytest.mark.parametrize("solver", [None, TIGHT])
+def test_any_chunking_agrees_with_numpy(data, chunks, solver):
+    options = {"metrics": METRICS, "solver": solver, "train": {"t": slice(0, 0.2)}}
     wanted = xe.evaluate({**CANDIDATES, "field": 1.1 * data}, data, **options)
     found = xe.evaluate(
         {**CANDIDATES, "field": 1.1 * data.chunk(t=11)}, data.chunk(chunks), **options
     )
-    assert_same(found, wanted)
+    (assert_same if solver else assert_same_within_uncertainty)(found, wanted)
     assert set(wanted.status[(wanted.candidate == "explodes") & (wanted.metric == "nmse")]) >= {
         "ok",
         "diverged",
@@ -69,7 +79,9 @@ def test_any_chunking_agrees_with_numpy(data, chunks):
 @pytest.mark.parametrize("chunks", [{"size": 1}, {"size": (2, 0, 1), "t": (20, 0, 41)}])
 def test_on_noisy_data_no_column_depends_on_the_chunks(data, chunks):
     noisy = data.isel(lift=0) + np.random.default_rng(0).normal(scale=0.01, size=(3, 61, 48))
-    wanted, found = (u.pdeval.nmse(CANDIDATES["near"]) for u in (noisy, noisy.chunk(chunks)))
+    both, law = (noisy.chunk(chunks), noisy), CANDIDATES["near"]
+    assert_same_within_uncertainty(*(u.pdeval.nmse(law) for u in both))
+    found, wanted = (u.pdeval.nmse(law, solver=TIGHT) for u in both)
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-2, atol=1e-7)
 
 
@@ -79,14 +91,20 @@ def test_the_scored_run_is_lazy_on_chunked_data(data, crop):
     lazy = part.chunk(t=13, size=2).pdeval.simulate(CANDIDATES["near"])
     assert lazy.chunks is not None
     xr.testing.assert_allclose(lazy.compute(), part.pdeval.simulate(CANDIDATES["near"]), atol=1e-5)
-    by_hand = ((lazy - part) ** 2).mean().compute().item()
+    scored = slice(None) if crop == slice(None) else slice(1, -1)
+    by_hand = ((lazy - part) ** 2).isel(x=scored).mean().compute().item()
     assert part.pdeval.mse(CANDIDATES["near"], by=()).value.item() == pytest.approx(
         by_hand, rel=1e-4
     )
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_chunks_are_read_once_and_not_far_ahead():
+@pytest.mark.parametrize("passes", [1, 2])
+def test_chunks_are_read_once_a_pass_and_not_far_ahead(passes, monkeypatch):
+    def tighter(accuracy, solver, run):
+        return accuracy.tightest if passes > 1 and solver != accuracy.tightest else None
+
+    monkeypatch.setattr(Accuracy, "_next", tighter)
     reads, alive, most, lock = Counter(), set(), [0], threading.Lock()
     t, x = np.arange(3200) * 0.01, np.arange(512) * np.pi / 256
 
@@ -104,8 +122,8 @@ def test_chunks_are_read_once_and_not_far_ahead():
     with dask.config.set(scheduler="threads", num_workers=4):
         table = xe.evaluate(["u_t = -u_x", "u_t = 0"], lazy, metrics=["nmse", "mae"])
     assert table.value[0] < 1e-20
-    probed = [index for index, count in reads.items() if count > 1]
-    assert len(reads) == 100
+    probed = [index for index, count in reads.items() if count > passes]
+    assert (len(reads), min(reads.values())) == (100, passes)
     assert len(probed) <= 16
     assert most[0] <= 16
 
@@ -168,7 +186,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(data, tmp_path, monk
     flag = tmp_path / "armed"
     run_pass = study.run_pass
     monkeypatch.setattr(study, "run_pass", lambda *a: (flag.touch(), run_pass(*a))[1])
-    wanted = xe.evaluate(CANDIDATES, data, metrics=METRICS)
+    wanted = xe.evaluate(CANDIDATES, data, metrics=METRICS, solver=TIGHT)
     flag.unlink()
     lazy = data.chunk(t=10, size=1)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -178,6 +196,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(data, tmp_path, monk
         distributed.LocalCluster(host="127.0.0.1", **options) as cluster,
         distributed.Client(cluster),
     ):
-        found = xe.evaluate(CANDIDATES, lazy, metrics=METRICS)
+        found = xe.evaluate(CANDIDATES, lazy, metrics=METRICS, solver=TIGHT)
     assert not flag.exists()
     assert_same(found, wanted)

@@ -119,6 +119,24 @@ def test_a_density_stays_non_negative():
     assert min(start.values["u"].min(), start.perturbed["u"].min()) >= 0
 
 
+@pytest.mark.parametrize("grid", GRIDS[:2])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_density_that_is_zero_within_its_noise_keeps_its_sign(grid, sign):
+    x = grid.coordinates["x"]
+    noise = 0.05 * np.random.default_rng(0).normal(size=(20, 1, 256))
+    pulse = sign * np.exp(-4 * (x - 3) ** 2)
+    start = start_from_data(Window(np.zeros(1), {"u": pulse + noise}), 0, HEAT, grid, {"u": 0.05})
+    values, other = sign * start.values["u"], sign * start.perturbed["u"]
+    assert min(values.min(), other.min()) == 0
+    far = abs(x - 3) > 2
+    assert values[:, far].mean() < other[:, far].mean() / 3
+    assert rms(start.values["u"] - pulse) < 0.015
+
+    dipping = pulse - sign * 0.1 * np.exp(-4 * (x - 5) ** 2) + noise
+    start = start_from_data(Window(np.zeros(1), {"u": dipping}), 0, HEAT, grid, {"u": 0.05})
+    assert ((sign * start.values["u"]).min(axis=1) < -0.04).all()
+
+
 def test_data_that_holds_no_start_is_refused():
     grid = box(8, True)
     with pytest.raises(NoStart, match="wholly missing"):

@@ -81,6 +81,9 @@ def _results(metric: Metric, case: Case) -> list[Result]:
     except Unsolvable as reason:
         status, note = "undefined", f"cannot be solved: {reason}"
     except (ArithmeticError, np.linalg.LinAlgError) as error:
+        # A user's metric may divide by zero on one candidate. In one of ours, that is a bug.
+        if metric.definition.built_in:
+            raise
         status, note = "undefined", f"the computation failed: {error}"
     expected = math.nan if status == "skipped" else None
     return [Result(math.nan, math.nan, expected, status, note)]

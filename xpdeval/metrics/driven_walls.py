@@ -1,4 +1,4 @@
-"""The error that walls driven by the data bring into a run, for want of values between frames."""
+"""Walls driven by the data: the points they use up, and their error between frames."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpdeval.fields.noise import differenced_in_time, thinned
-from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.conditions import Boundary, FromData
+from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.scales import mean_square
 
 if TYPE_CHECKING:
@@ -23,6 +24,20 @@ TOO_COARSE = (
 _SLOWEST = 0.8
 # An error below this share of the field's variance is of no concern, whatever its cause.
 _SLIGHT = 1e-3
+
+
+def interior_points(boundary: Boundary, grid: Grid) -> dict[str, np.ndarray]:
+    """For each field with a driven wall, False at the points that drive it.
+
+    A run is handed those values, so it earns nothing by matching them.
+    """
+    masks: dict[str, np.ndarray] = {}
+    for (name, dim), walls in boundary.conditions.items():
+        for end, wall in zip((0, -1), walls, strict=True):
+            if isinstance(wall, FromData):
+                mask = masks.setdefault(name, np.ones(grid.shape, bool))
+                np.moveaxis(mask, grid.names.index(dim), 0)[end] = False
+    return masks
 
 
 def wall_variance(study: Study, name: str) -> float:

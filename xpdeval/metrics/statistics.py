@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -126,6 +126,17 @@ class Pair:
         mean = self.frame_total / np.maximum(self.frame_count, 1)
         centred = self.reference - mean.reshape(mean.shape + (1,) * len(self.grid.axes))
         return centred if self.valid is None else centred * self.valid
+
+    def within(self, points: np.ndarray) -> Pair:
+        """The same pair, in which only these points of each frame count."""
+        valid = points if self.valid is None else self.valid & points
+        return replace(
+            self,
+            prediction=self.prediction * points,
+            reference=self.reference * points,
+            valid=np.broadcast_to(valid, self.reference.shape),
+            of_reference=self.shared("within", dict),
+        )
 
     def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Something small that depends on the reference alone, computed once for all candidates."""

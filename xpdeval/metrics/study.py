@@ -16,6 +16,7 @@ from xpdeval.equation import Equation
 from xpdeval.equation.terms import Term
 from xpdeval.fields.field import Field
 from xpdeval.metrics.cells import Cells
+from xpdeval.metrics.driven_walls import interior_points
 from xpdeval.metrics.statistics import HALO, TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.driver import run_pass
 from xpdeval.metrics.stream.lane import Harvest
@@ -237,17 +238,22 @@ class Study:
             self._totals[statistic] = statistic.combine([h.statistics[index] for h in harvests])
         runs = _runs(subjects, harvests)
         fresh = {k: run for k, run in runs.items() if subjects[k].equation and k not in self.runs}
+        for key, (run, solver) in self._settled(fresh, subjects, plan).items():
+            runs[key], self.solvers[key] = run, solver
+        for key, run in runs.items():
+            self.runs.setdefault(key, run).sums.update(run.sums)
+
+    def _settled(
+        self, runs: Mapping[Hashable, Run], subjects: Mapping[Hashable, Subject], plan: Plan
+    ) -> dict[Hashable, tuple[Run, Solver]]:
+        """These first runs, or tighter ones where a score warrants a further pass over the data."""
 
         def again(solvers: dict[Hashable, Solver]) -> dict[Hashable, Run]:
             some = {k: dataclasses.replace(subjects[k], solver=s) for k, s in solvers.items()}
             rerun = dataclasses.replace(plan, statistics=(), subjects=tuple(some.values()))
             return _runs(some, run_pass([self.field], rerun))
 
-        settled = self.accuracy.settle(fresh, lambda r: r.assessment(self.cells, self.noise), again)
-        for key, (run, solver) in settled.items():
-            runs[key], self.solvers[key] = run, solver
-        for key, run in runs.items():
-            self.runs.setdefault(key, run).sums.update(run.sums)
+        return self.accuracy.settle(runs, lambda run: run.assessment(self.cells, self.noise), again)
 
     def subject(self, candidate: Candidate) -> Subject:
         """A candidate's equation, with the solver on which its scores were settled."""
@@ -269,6 +275,7 @@ class Study:
             for name, level in ({} if self.paper else self.probe.noise).items()
             if level > _ROUNDING_THAT_MATTERS * self.probe.std[name]
         }
+        solved = self.equations and not self.paper
         return Plan(
             grid=self.grid,
             times=self.field.times,
@@ -279,6 +286,7 @@ class Study:
             rounding=rounding,
             training=self.training,
             by=self.by,
+            interior=interior_points(self.boundary, self.grid) if solved else {},
         )
 
     def _subjects(self) -> tuple[dict[Hashable, Subject], list[Field]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from xpdeval.numerics.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.system import Unsolvable, rate_name
 from xpdeval.numerics.texture import WHITE, Texture
 from xpdeval.numerics.window import Window
@@ -44,23 +45,31 @@ class Start:
     perturbed: Mapping[str, np.ndarray] | None
     note: str
 
-    def among(self, present: np.ndarray, equation: Equation, shape: tuple[int, ...]) -> Start:
-        """This start for the members that are `present`, and NaN for the others."""
+    @property
+    def present(self) -> np.ndarray:
+        """Which members have a start. The others' values are NaN."""
+        some = next(iter(self.values.values()))
+        return ~np.isnan(some.reshape(len(some), -1)[:, 0])
 
-        def spread(state: Mapping[str, np.ndarray], name: str) -> np.ndarray:
-            own = state.get(name, np.empty((0, *shape)))
-            whole = np.full((len(present), *shape), np.nan, own.dtype)
-            whole[present] = own
-            return whole
+    @classmethod
+    def stacked(cls, starts: Sequence[Start]) -> Start:
+        """The members of each, one after another."""
 
-        names = [
+        def joined(states: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+            return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
+
+        exact = all(start.perturbed is None for start in starts)
+        perturbed = None if exact else joined([s.perturbed or s.values for s in starts])
+        note = next((start.note for start in starts if start.note), "")
+        return cls(joined([start.values for start in starts]), perturbed, note)
+
+    @classmethod
+    def absent(cls, equation: Equation, grid: Grid) -> Start:
+        """For one member whose frame is wholly missing."""
+        names = (
             rate_name(law.variable, n) for law in equation.laws for n in range(state_size(law))
-        ]
-        values, other = (
-            {n: spread(s, n) for n in names} if s is not None else None
-            for s in (self.values, self.perturbed)
         )
-        return Start(values or {}, other, self.note)
+        return cls({name: np.full((1, *grid.shape), np.nan) for name in names}, None, "")
 
 
 def start_from_data(
@@ -139,7 +148,7 @@ def _on_walls(
         change = abs(found - state[name]).max(axis=grid.array_axes, keepdims=True)
         slight = change <= _SLIGHT * noise.get(name, 0.0)
         if not np.iscomplexobj(found):
-            found = np.maximum(found, _lowest(state[name], grid))
+            found = np.where(found * sign_of(state[name], grid) < 0, 0.0, found)
         bent[name] = np.where(slight, found, state[name])
         if rate in state:
             # The conditions are linear, so those on the rate follow from a moment before and after.
@@ -159,17 +168,8 @@ def _clean(
         )
     filled, doubt = _filled(frames, grid, noise)
     clean = denoise(filled, grid, noise, texture=texture, seed=seed)
-    values = clean.values
-    if noise > 0 and not np.iscomplexobj(frames):
-        lowest = _lowest(frames, grid)
-        values = np.maximum(values, lowest)
-        return Denoised(values, np.maximum(values + clean.error + doubt, lowest) - values)
-    return Denoised(values, clean.error + doubt)
-
-
-def _lowest(frames: np.ndarray, grid: Grid) -> np.ndarray:
-    """Zero for a frame that is nowhere negative: many equations blow up on a negative density."""
-    return np.where((frames < 0).any(axis=grid.array_axes, keepdims=True), -np.inf, 0.0)
+    clean = Denoised(clean.values, clean.error + doubt)
+    return clean if np.iscomplexobj(frames) else with_sign_kept(clean, frames, grid)
 
 
 def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, np.ndarray]:

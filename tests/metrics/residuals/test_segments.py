@@ -30,13 +30,37 @@ def test_a_blow_up_is_worst_and_leaves_the_others(decay):
     assert table.value[1] < 1e-12
 
 
-def test_the_first_blow_up_spares_the_other_restarts(decay, monkeypatch):
-    started, start = [], restarts.start_planned
+@pytest.fixture
+def batches(monkeypatch):
+    """How many members each run of restarts holds."""
+    sizes, solve = [], restarts.solve
     monkeypatch.setattr(
-        restarts, "start_planned", lambda *a, **k: started.append(a) or start(*a, **k)
+        restarts, "solve", lambda ivp, *a, **k: sizes.append(ivp.members) or solve(ivp, *a, **k)
     )
+    return sizes
+
+
+def test_the_first_blow_up_spares_the_other_restarts(decay, batches):
     row = xe.evaluate("u_t = 100*u^2", decay, metrics=xe.metric("segment_nmse", frames=2)).iloc[0]
-    assert (row.status, [len(state["u"]) for _, _, state, _ in started]) == ("diverged", [1])
+    assert (row.status, batches) == ("diverged", [1])
+
+
+def test_segments_between_driven_walls_run_as_one_batch(kit, batches):
+    t, x = kit.axes(t=np.linspace(0, 1, 41), x=np.linspace(0.3, 2, 24))
+    every = xe.metric("segment_nmse", frames=10)
+    row = xe.evaluate("u_t = u_xx", np.exp(-t) * np.sin(x), metrics=every).iloc[0]
+    assert (row.status, set(batches)) == ("ok", {4})
+    assert row.value < 1e-8
+
+
+def test_a_segment_with_no_start_is_left_out(decay):
+    data = decay.where(decay.t != decay.t[4]).expand_dims(member=2).copy()
+    data[1] = decay
+    every = xe.metric("segment_nmse", frames=4)
+    table = xe.evaluate("u_t = 0", data, metrics=every, by=["member", "t"])
+    errors = np.expm1(0.1 * np.array([np.nan, 1, 2, 3, 4, 1, 2, 3, 4, 3, 4])) ** 2
+    holed = np.where(np.isin(np.arange(11), range(4, 9)), np.nan, errors)
+    np.testing.assert_allclose(table.value, [*holed, *errors], rtol=1e-6)
 
 
 def test_rows_say_what_was_taken_from_the_data(kit):
@@ -75,7 +99,7 @@ def test_hopeless_segments_give_up_together_and_spare_other_members(decay, monke
     halts, respond = [], Supervisor.respond
     monkeypatch.setattr(Supervisor, "respond", lambda *a: halts.append(a) or respond(*a))
     data = decay.expand_dims(size=[1e-6, 30.0])
-    options = {"metrics": "segment_nmse", "solver": xe.Solver(max_evaluations=2000)}
+    options = {"metrics": "segment_nmse", "solver": xe.Solver(rtol=1e-6, max_evaluations=2000)}
     law = "u_t = u_xx + u*u_xxx"
     table = xe.evaluate(law, data * data["size"], **options)
     assert table.status.tolist() == ["ok", "unresolved"]

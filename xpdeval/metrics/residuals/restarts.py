@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -17,8 +18,10 @@ from xpdeval.equation.terms import Coordinate
 from xpdeval.metrics.residuals.moments import by_cell
 from xpdeval.metrics.residuals.tabulation import own_shape
 from xpdeval.metrics.statistics import HALO, Block, Statistic
+from xpdeval.metrics.stream.follower import start_at
 from xpdeval.metrics.stream.plan import Plan, Subject
-from xpdeval.numerics.starts import Start, start_from_data, state_size
+from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.starts import Start, state_size
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven
@@ -45,13 +48,13 @@ class _Batch:
 
     segments: tuple[Segment, ...]
     engine: Integration
-    present: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
     """One equation's sums, as (variable, sum, member, frame, *space) cells, and why any failed."""
 
+    variables: tuple[str, ...]
     sums: tuple[np.ndarray, ...] = ()
     notes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     failure: str = ""
@@ -71,20 +74,21 @@ class Restarts(Statistic):
 
     def update(self, state: Sequence[Record] | None, block: Block) -> list[Record]:
         records, starts = [], {}  # type: ignore[var-annotated]
-        for equation, record in zip(
-            self.subjects, state or [Record()] * len(self.subjects), strict=True
-        ):
+        state = state or [Record(equation.variables) for equation in self.subjects]
+        for equation, record in zip(self.subjects, state, strict=True):
             try:
                 records.append(
                     record if record.failure else self._next(equation, record, block, starts)
                 )
             except Unsolvable as error:
-                records.append(Record(failure=str(error)))
+                records.append(Record(record.variables, failure=str(error)))
         return records
 
     def finish(self, state: Sequence[Record]) -> list[Record]:
         return [
-            r if r.failure else Record((np.concatenate(r.sums, axis=3),), r.notes, effort=r.effort)
+            r
+            if r.failure
+            else dataclasses.replace(r, sums=(np.concatenate(r.sums, axis=3),), running=())
             for r in state
         ]
 
@@ -93,6 +97,7 @@ class Restarts(Statistic):
         for equation, lanes in zip(self.subjects, zip(*pieces, strict=True), strict=True):
             notes = {key: note for lane in reversed(lanes) for key, note in lane.notes.items()}
             records[equation] = next((lane for lane in lanes if lane.failure), None) or Record(
+                equation.variables,
                 (np.concatenate([lane.sums[0] for lane in lanes], axis=2),),
                 notes,
                 effort=reduce(or_, (lane.effort for lane in lanes)),
@@ -123,83 +128,62 @@ class Restarts(Statistic):
                 solved = batch.engine.advance(self.plan.times[frames], drive)
                 with np.errstate(over="ignore", invalid="ignore"):
                     self._score(sums, equation, block, batch, frames, solved)
-            for outcome, present in zip(batch.engine.outcomes, batch.present, strict=True):
-                if present and outcome.status != "ok":
+            for outcome in batch.engine.outcomes:
+                if outcome.status != "ok" and outcome.reason != "start":
                     notes.setdefault(outcome.status, outcome.note)
             effort |= batch.engine.effort
             running += [batch] if lead.end > last else []
         parts = (*record.sums, sums) if self.kept[0] else (sum(record.sums, sums),)
-        return Record(parts, notes, running=tuple(running), effort=effort)
+        return Record(record.variables, parts, notes, running=tuple(running), effort=effort)
 
     def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_Batch]:
-        plan, last = self.plan, block.first + len(block.times) - 1
-        alike: dict[object, list[Segment]] = {}
-        shiftable = not _reads_the_clock(equation, plan)
+        plan, subject = self.plan, self.subjects[equation]
+        last = block.first + len(block.times) - 1
+        for segments in self._batched(equation, block.first, last):
+            keys = [(_needs_of_start(equation, plan), segment) for segment in segments]
+            for key in keys:
+                if key not in starts:
+                    starts[key] = self._start(equation, block, key[1])
+            start, lead = Start.stacked([starts[key] for key in keys]), segments[0]
+            span = float(plan.times[lead.start]), float(plan.times[lead.end])
+            drive = self._drive(equation, block, segments, lead.start, min(lead.end, last))
+            ivp = plan.ivp(equation, start, span, drive)
+            # Where a member's segments share a row, one unresolved segment settles it.
+            if not any(self.kept) and np.all(block.scored) and start.present.all():
+                teams = np.arange(ivp.members) % (ivp.members // len(segments))
+                ivp = dataclasses.replace(ivp, teams=teams)
+            engine = solve(ivp, subject.solver, companion=True, stopwatch=subject.stopwatch)
+            yield _Batch(segments, engine)
+
+    def _batched(self, equation: Equation, first: int, last: int) -> Iterator[tuple[Segment, ...]]:
+        """The segments that start in these frames, grouped as they can run together."""
+        times, alike = self.plan.times, defaultdict(list)
+        shiftable = not _reads_the_clock(equation, self.plan)
+        driven = is_driven(equation, self.plan.boundary)
         for segment in self.segments:
-            if block.first <= segment.start <= last:
-                steps = np.diff(plan.times[segment.start : segment.end + 1])
-                pattern = np.rint(steps / (plan.times[1] - plan.times[0]) * 1e9).tobytes()
+            if first <= segment.start <= last:
+                steps = np.diff(times[segment.start : segment.end + 1])
+                pattern = np.rint(steps / (times[1] - times[0]) * 1e9).tobytes()
                 # Blow-ups are slow to confirm together, and the first settles the row.
                 scout = segment is self.segments[0] and _may_blow_up(equation)
                 together = shiftable and segment.end <= last and not scout
-                key = (pattern, *self._margins(equation, block, segment)) if together else segment
-                alike.setdefault(key, []).append(segment)
-        for segments in map(tuple, alike.values()):
-            state = _needs_of_start(equation, plan)
-            if (state, segments) not in starts:
-                starts[state, segments] = self._start(equation, block, segments)
-            start, present = starts[state, segments]
-            lead = segments[0]
-            # Where a member's segments share a row, one unresolved segment settles it.
-            pooled = not any(self.kept) and np.all(block.scored) and present.all()
-            members = np.arange(len(present)) % (len(present) // len(segments))
-            span = float(plan.times[lead.start]), float(plan.times[lead.end])
-            drive = self._drive(equation, block, segments, lead.start, min(lead.end, last))
-            ivp = dataclasses.replace(
-                plan.ivp(equation, start, span, drive), teams=members if pooled else None
-            )
-            subject = self.subjects[equation]
-            engine = solve(ivp, subject.solver, companion=True, stopwatch=subject.stopwatch)
-            yield _Batch(segments, engine, present)
+                key = (pattern, driven and self._margins(segment)) if together else segment
+                alike[key].append(segment)
+        return map(tuple, alike.values())
 
-    def _start(
-        self, equation: Equation, block: Block, segments: Sequence[Segment]
-    ) -> tuple[Start, np.ndarray]:
-        """The segments' starts, stacked, and which of them the data has a frame for."""
-        parts, present, grid = [], [], block.grid
-        for segment in segments:
-            at = segment.start - block.first + block.own.start
-            window = block.window.frames(slice(max(at - HALO, 0), at + HALO + 1))
-            at = min(at, HALO)
-            seen = [np.isfinite(window.values[name][:, at]) for name in equation.variables]
-            has = np.all([flags.any(axis=grid.array_axes) for flags in seen], axis=0)
-            flags = has.reshape(-1, *[1] * (1 + len(grid.axes)))
-            window = Window(
-                window.times, {k: np.where(flags, v, 0) for k, v in window.values.items()}
-            )
-            seed = self.plan.seed + 1000 * segment.start
-            parts.append(
-                start_from_data(
-                    window,
-                    at,
-                    equation,
-                    grid,
-                    self.plan.noise,
-                    seed=seed,
-                    boundary=self.plan.boundary,
-                    textures=self.plan.textures,
-                )
-            )
-            present.append(has)
-        values = _stacked([part.values for part in parts])
-        perturbed = _stacked([part.perturbed or part.values for part in parts])
-        exact = all(part.perturbed is None for part in parts)
-        return Start(values, None if exact else perturbed, ""), np.concatenate(present)
+    def _start(self, equation: Equation, block: Block, segment: Segment) -> Start:
+        at = segment.start - block.first + block.own.start
+        window = block.window.frames(slice(max(at - HALO, 0), at + HALO + 1))
+        seed = self.plan.seed + 1000 * segment.start
+        return start_at(window, min(at, HALO), equation, self.plan, seed)
 
-    def _margins(self, equation: Equation, block: Block, segment: Segment) -> tuple[int, ...]:
-        """How many frames of driving data lie before and after a segment."""
-        if not is_driven(equation, self.plan.boundary):
-            return ()
+    def _margins(self, segment: Segment) -> tuple[int, int]:
+        """How many frames of driving data a segment reads before and after its own.
+
+        One long enough to interpolate in reads none, so the record's ends batch with the rest.
+        """
+        if segment.end - segment.start >= 2 * HALO:
+            return 0, 0
         return min(segment.start, HALO), min(len(self.plan.times) - 1 - segment.end, HALO)
 
     def _drive(
@@ -208,12 +192,13 @@ class Restarts(Statistic):
         """The data around frames `first` to `last` of the leading segment, and of each in step."""
         if not is_driven(equation, self.plan.boundary):
             return None
-        origin = block.first - block.own.start
-        low = max(first - HALO - origin, 0)
-        high = min(last + HALO + 1 - origin, len(block.window.times))
-        shifts = [segment.start - segments[0].start for segment in segments]
-        windows = [block.window.frames(slice(low + shift, high + shift)) for shift in shifts]
-        return Window(windows[0].times, _stacked([window.values for window in windows]))
+        lead, origin = segments[0], block.first - block.own.start
+        before, after = self._margins(lead)
+        low = max(first - HALO, lead.start - before, origin) - origin
+        high = min(min(last + HALO, lead.end + after) + 1 - origin, len(block.window.times))
+        frames = _shifts(segments) + np.arange(low, high)
+        values = {name: _in_step(array, frames) for name, array in block.window.values.items()}
+        return Window(block.window.times[low:high], values)
 
     def _score(
         self,
@@ -224,35 +209,51 @@ class Restarts(Statistic):
         frames: np.ndarray,
         solved: Frames,
     ) -> None:
-        members, rank = sums.shape[2], len(block.grid.axes)
-        scored = np.broadcast_to(block.scored, own_shape(block))
-        statuses = np.array([outcome.status for outcome in batch.engine.outcomes])[:, None]
-        late = self.plan.times[frames] >= np.array([[o.time] for o in batch.engine.outcomes])
-        for number, segment in enumerate(batch.segments):
-            rows = slice(number * members, (number + 1) * members)
-            numbers = frames + segment.start - batch.segments[0].start
-            own = slice(numbers[0] - block.first, numbers[-1] + 1 - block.first)
-            wanted = batch.present[rows, None] & (numbers >= segment.scored)
-            for index, name in enumerate(equation.variables):
-                data = block.window.values[name][:, block.own][:, own]
-                valid = scored[:, own] & np.isfinite(data) & _over_space(wanted, rank)
-                run = solved.values[name][rows]
-                other = run if solved.companion is None else solved.companion[name][rows]
-                lost = ~np.isfinite(run).all(axis=block.grid.array_axes)
-                unresolved = (late[rows] | lost) & (statuses[rows] == "unresolved")
-                diverged = (lost | late[rows]) & ~unresolved
-                parts = [abs(part) ** 2 for part in (data, run - data, other - data, other - run)]
-                parts = [valid, *parts, _over_space(unresolved, rank), _over_space(diverged, rank)]
-                for total, part in zip(sums[index], parts, strict=True):
-                    cells = by_cell(np.where(valid, part, 0), self.kept, 0).sum(axis=-1)
-                    total[:, own if self.kept[0] else slice(None)] += cells
+        outcomes, grid, rank = batch.engine.outcomes, block.grid, len(block.grid.axes)
+        numbers = _shifts(batch.segments) + frames
+        due = numbers >= np.array([[segment.scored] for segment in batch.segments])
+        own = numbers - block.first
+        started = np.array([[outcome.reason != "start"] for outcome in outcomes])
+        scored = _in_step(np.broadcast_to(block.scored, own_shape(block)), own)
+        scored &= _over_space(started & np.repeat(due, sums.shape[2], axis=0), rank)
+        gave_up = np.array([[outcome.status == "unresolved"] for outcome in outcomes])
+        late = self.plan.times[frames] >= np.array([[outcome.time] for outcome in outcomes])
+        for index, name in enumerate(equation.variables):
+            data = _in_step(block.window.values[name], own + block.own.start)
+            valid = scored & np.isfinite(data) & self.plan.interior.get(name, True)
+            run, other = solved.values[name], (solved.companion or solved.values)[name]
+            failed = late | ~np.isfinite(run).all(axis=grid.array_axes)
+            parts = itertools.chain(
+                [valid],
+                (abs(part) ** 2 for part in (data, run - data, other - data, other - run)),
+                (_over_space(failed & why, rank) for why in (gave_up, ~gave_up)),
+            )
+            for total, part in zip(sums[index], parts, strict=True):
+                cells = by_cell(np.where(valid, part, 0), self.kept, 0).sum(axis=-1)
+                cells = cells.reshape(len(own), len(total), *cells.shape[1:])
+                if self.kept[0]:
+                    np.add.at(total.swapaxes(0, 1), own, np.moveaxis(cells, 1, 2))
+                else:
+                    total += cells.sum(axis=0)
+
+
+def _shifts(segments: Sequence[Segment]) -> np.ndarray:
+    """How many frames each segment lies after the first, as a column."""
+    return np.array([[segment.start - segments[0].start] for segment in segments])
+
+
+def _in_step(values: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """The (segment, frame) `frames` of every member, in a batch's order: segment by segment."""
+    picked = values[:, frames].swapaxes(0, 1)
+    return picked.reshape(-1, *picked.shape[2:])
 
 
 def _needs_of_start(equation: Equation, plan: Plan) -> tuple:
-    """Equations that agree in this share their starts. Walls ask more of higher orders."""
+    """Equations that agree in this share their starts. Stated walls ask more of higher orders."""
     jets = {jet for law in equation.laws for jet in law.rhs.jets if jet.space_order > 2}
     sizes = tuple((law.variable, state_size(law)) for law in equation.laws)
-    return sizes, frozenset(jets if plan.boundary.conditions else ())
+    walls = (wall for pair in plan.boundary.conditions.values() for wall in pair)
+    return sizes, frozenset(() if all(isinstance(wall, FromData) for wall in walls) else jets)
 
 
 def _may_blow_up(equation: Equation) -> bool:
@@ -278,7 +279,3 @@ def _is_text(wall: object) -> bool:
 
 def _over_space(flags: np.ndarray, rank: int) -> np.ndarray:
     return flags.reshape(*flags.shape, *[1] * rank)
-
-
-def _stacked(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -72,7 +72,7 @@ class Restarted(Input):
     @cached_property
     def sums(self) -> dict[str, np.ndarray]:
         """Per cell: the `SUMS`, and the like for the data's noise, stairs, walls and variation."""
-        return _sums(self.case.study, self.case.equation, self.record, self.case.variables)
+        return _sums(self.case.study, self.record, self.case.variables)
 
     @cached_property
     def blame(self) -> tuple[np.ndarray, np.ndarray]:
@@ -154,11 +154,9 @@ def _spread(runs: Restarted) -> np.ndarray:
         return np.maximum(spread, runs.blame[0] * misfit)
 
 
-def _sums(
-    study: Study, equation: Equation, record: Record, variables: tuple[str, ...]
-) -> dict[str, np.ndarray]:
+def _sums(study: Study, record: Record, variables: tuple[str, ...]) -> dict[str, np.ndarray]:
     field, probe = study.field, study.probe
-    array = record.sums[0][[equation.variables.index(name) for name in variables]]
+    array = record.sums[0][[record.variables.index(name) for name in variables]]
     array = array.reshape(*array.shape[:2], *field.ensemble_shape, *array.shape[3:])
     pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
     array = array.sum(axis=pooled, keepdims=True)
@@ -178,9 +176,9 @@ def _best(
 ) -> dict[str, np.ndarray] | None:
     """The sums of the equation that follows the data best, which stands in for the true law."""
     sound = [
-        _sums(study, equation, record, variables)
-        for equation, record in records.items()
-        if not record.failure and not record.notes and set(variables) <= set(equation.variables)
+        _sums(study, record, variables)
+        for record in records.values()
+        if not record.failure and not record.notes and set(variables) <= set(record.variables)
     ]
     return min(sound, key=lambda sums: sums["squared"].sum(), default=None)
 
@@ -205,24 +203,22 @@ def _settled(case: Case, restarts: Restarts) -> dict[Equation, Record]:
     """Each equation's restarts, solved as accurately as their score warrants."""
     study, first = case.study, case.total(restarts)
 
-    def assess(pair: tuple[Equation, Record]) -> Assessment | None:
-        equation, record = pair
+    def assess(record: Record) -> Assessment | None:
         # A short run is too short for its tolerance to have caused a blow-up.
         if record.failure or "diverged" in record.notes:
             return None
-        fields = [_sums(study, equation, record, (name,)) for name in equation.variables]
+        fields = [_sums(study, record, (name,)) for name in record.variables]
         names = ("squared", "other", "apart", "energy", "variation", "noise")
         sums = {name: np.array([each[name] for each in fields]) for name in names}
         return Assessment(**sums, effort=record.effort, parted=False)
 
-    def again(solvers: dict[Equation, Solver]) -> dict[Equation, tuple[Equation, Record]]:
+    def again(solvers: dict[Equation, Solver]) -> dict[Equation, Record]:
         some = {e: dataclasses.replace(restarts.subjects[e], solver=s) for e, s in solvers.items()}
-        records = study.total(dataclasses.replace(restarts, subjects=some))
-        return {equation: (equation, record) for equation, record in records.items()}
+        return study.total(dataclasses.replace(restarts, subjects=some))
 
     def settle() -> dict[Equation, Record]:
-        standing = study.accuracy.settle({e: (e, r) for e, r in first.items()}, assess, again)
-        return {equation: record for (equation, record), _ in standing.values()}
+        standing = study.accuracy.settle(first, assess, again)
+        return {equation: record for equation, (record, _) in standing.items()}
 
     return study.cached(("settled restarts", restarts), settle)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,43 +43,55 @@ class Comparer:
         main: np.ndarray | None,
         companion: np.ndarray | None = None,
         floor: bool = False,
+        interior: np.ndarray | None = None,
     ) -> None:
-        """Enter every view that these predictions allow. No `main` means the data itself."""
+        """Enter every view that these predictions allow. No `main` means the data itself.
+
+        Sums over points keep to the `interior`; spectra and derivatives need whole frames.
+        """
+        enter = partial(self._enter, page, interior)
         comparisons = self._plan.comparisons
         floored = [c for c in comparisons if c == TRACK or (floor and c.pointwise)]
         for index, tile in enumerate(self._tiles):
             reference = self._reference(variable, index)
             if main is None:
                 pair = self._noisy(variable, tile, reference)
-                self._enter(page, "main", tile, pair, [TRACK])
-                self._enter(page, "floor", tile, pair, floored)
+                enter("main", tile, pair, [TRACK])
+                enter("floor", tile, pair, floored)
                 continue
             pair = self._pair(variable, tile, main[tile], reference)
-            pair = self._enter(page, "main", tile, pair, comparisons)
+            pair = enter("main", tile, pair, comparisons)
             if companion is None:
                 continue
             second = self._pair(variable, tile, companion[tile], reference)
-            second = self._enter(page, "companion", tile, second, comparisons)
+            second = enter("companion", tile, second, comparisons)
             wanted = self._wanted if floor else ()
             twin = replace(second, reference=pair.prediction, of_reference={}, wanted=wanted)
             page.add(Entry("floor", variable, SEPARATION), tile, {"squared": twin.frame_error})
             if floor:
-                self._enter(page, "floor", tile, self._with_noise(twin, tile), floored)
+                enter("floor", tile, self._with_noise(twin, tile), floored)
 
     def missing(self, variable: str) -> int:
         """How many of the points that would be scored have no value."""
         return sum(self._reference(variable, index).missing for index in range(len(self._tiles)))
 
     def _enter(
-        self, page: Page, view: View, tile: Tile, pair: Pair, comparisons: Iterable[Comparison]
+        self,
+        page: Page,
+        interior: np.ndarray | None,
+        view: View,
+        tile: Tile,
+        pair: Pair,
+        comparisons: Iterable[Comparison],
     ) -> Pair:
         failed = ~np.isfinite(pair.frame_error)
         if failed.any():
             # These frames get the worst score whatever their sums; keep NaN out of the others.
             where = failed.reshape(failed.shape + (1,) * len(pair.grid.axes))
             pair = replace(pair, prediction=np.where(where, pair.reference, pair.prediction))
+        inner = pair if interior is None else pair.within(interior)
         for comparison in comparisons:
-            sums = comparison.sums(pair)
+            sums = comparison.sums(inner if comparison.per_point else pair)
             if comparison == TRACK:
                 # The companion's reference is the run's, and long records make these sums large.
                 sums = {"squared": sums["squared"]} if view == "companion" else sums

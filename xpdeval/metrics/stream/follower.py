@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.equation import Equation
 from xpdeval.metrics.statistics import Block
 from xpdeval.metrics.stream.comparing import Comparer
 from xpdeval.metrics.stream.ledger import Ledger, Page
@@ -18,6 +19,9 @@ from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven
 from xpdeval.solvers.outcome import Frames
 from xpdeval.solvers.solve import Integration, solve
+
+if TYPE_CHECKING:
+    from xpdeval.numerics.starts import Start
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,31 +74,42 @@ class Follower:
                     main=None if predicted is None else predicted[variable],
                     companion=None if companion is None else companion[variable],
                     floor=subject.floor,
+                    interior=plan.interior.get(variable) if subject.source is None else None,
                 )
         return replace(follower, ledger=self.ledger.after(page, plan))
 
 
-def have_start(window: Window, variables: Sequence[str]) -> np.ndarray:
-    """For each member, whether its first frame holds any value of every variable."""
-    firsts = (np.isfinite(window.values[name][:, 0]) for name in variables)
-    return np.all([first.reshape(len(first), -1).any(axis=1) for first in firsts], axis=0)
+def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
+    """For each member, whether this frame holds any value of every variable."""
+    seen = (np.isfinite(window.values[name][:, frame]) for name in variables)
+    return np.all([flags.reshape(len(flags), -1).any(axis=1) for flags in seen], axis=0)
+
+
+def start_at(window: Window, frame: int, equation: Equation, plan: Plan, seed: int) -> Start:
+    """Every member gets the same draws, so its rows do not depend on which share its lane."""
+    from xpdeval.numerics.starts import Start, start_from_data
+
+    def of(members: Window) -> Start:
+        options: dict[str, Any] = {"boundary": plan.boundary, "textures": plan.textures}
+        return start_from_data(
+            members, frame, equation, plan.grid, plan.noise, seed=seed, **options
+        )
+
+    present = have_start(window, equation.variables, frame)
+    if present.all():
+        return of(window)
+    absent = Start.absent(equation, plan.grid)
+    return Start.stacked(
+        [of(window.members(np.array([m]))) if has else absent for m, has in enumerate(present)]
+    )
 
 
 def _started(
     subject: Subject, block: Block, plan: Plan, drive: Window | None
 ) -> tuple[Integration, str]:
-    from xpdeval.numerics.starts import Start, start_from_data
-
-    # Every member gets the same draws, so its rows do not depend on which others share its lane.
     equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
     assert equation is not None
-    present = have_start(block.window, subject.variables)
-    options: dict[str, Any] = {"seed": seed, "boundary": plan.boundary, "textures": plan.textures}
-    if not present.any():
-        start = Start({}, None, "")
-    else:
-        window = block.window if present.all() else block.window.members(present)
-        start = start_from_data(window, 0, equation, plan.grid, plan.noise, **options)
+    start = start_at(block.window, 0, equation, plan, seed)
     if start.perturbed is None and any(plan.rounding.values()):
         random = np.random.default_rng([seed, 2])
         perturbed = {
@@ -102,8 +117,6 @@ def _started(
             for name, values in start.values.items()
         }
         start = replace(start, perturbed=perturbed)
-    if not present.all():
-        start = start.among(present, equation, shape)
     ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), drive)
     run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
     return run, start.note

@@ -51,7 +51,10 @@ class Subject:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by."""
+    """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by.
+
+    `interior` marks where a run's pointwise errors count, for the fields that have driven walls.
+    """
 
     grid: Grid
     times: np.ndarray
@@ -62,6 +65,7 @@ class Plan:
     rounding: Mapping[str, float]
     training: Training
     by: tuple[str, ...]
+    interior: Mapping[str, np.ndarray] = field(default_factory=dict)
     statistics: tuple[Statistic, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     subjects: tuple[Subject, ...] = ()

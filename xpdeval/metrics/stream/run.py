@@ -96,9 +96,11 @@ class Run:
         apart = self.track("failed", self.variables, "companion") > 0
         for variable in self.variables:
             squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
-            # A run that has outgrown the data is wrong by far more than any such distance.
-            outgrown = self.relative_error(variable) / _SATURATED
-            apart |= self.relative(squared, variable) > PARTED**2 * np.maximum(outgrown, 1)
+            errors = [self.track("squared", [variable], view) for view in ("main", "companion")]
+            # Once both have outgrown the data, the law is wrong whichever of them is right.
+            in_reach = self.relative(np.minimum(*errors), variable) <= _SATURATED
+            outgrown = np.maximum(self.relative_error(variable) / _SATURATED, 1)
+            apart |= in_reach & (self.relative(squared, variable) > PARTED**2 * outgrown)
         return np.logical_or.accumulate(apart, axis=1)
 
     def assessment(self, cells: Cells, noise: Mapping[str, float]) -> Assessment | None:
