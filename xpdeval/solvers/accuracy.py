@@ -26,11 +26,17 @@ class _Rule:
     # A run's own error may be this share of its score, of what noise alone scores, or of the data.
     share_of_score: float = 0.01
     share_of_noise: float = 0.1
-    negligible: float = 1e-9
+    # Companions err on the high side, so this leaves the run's own error near 1e-9 or below.
+    negligible: float = 3e-9
     # Under a mean this many times the variation, in energy, `nmse` would hide any error.
     largest_mean: float = 100.0
     # A squared error of this share of the variance fails Q1, whatever its further digits are.
     far: float = 0.1
+    # A run this close may be the true law's, so it may have all the points that there are. One that
+    # is very close may have all the budget, while its own error is gross.
+    close: float = 1e-3
+    very_close: float = 1e-5
+    gross: float = 1e-7
     share_of_far_score: float = 0.03
     # The first run's tolerance is this share of the noise's amplitude, within these limits.
     first_share: float = 0.1
@@ -42,8 +48,17 @@ class _Rule:
     last_rtol: tuple[float, float] = (1e-6, 1e-4)
     # Three more digits cost a smooth run about three times the work. Far more means it is rough.
     work_growth: float = 10.0
+    few_evaluations: int = 300
+    # A finer run aims at this share of what is allowed, on up to so many times the last's points.
+    aim: float = 0.3
+    refinement_growth: float = 4.0
+    last_refinement: float = 32.0
+    # First order gains 4 in the squared error for that, as at a shock, and that does not pay.
+    least_gain: float = 8.0
+    # A companion farther off than this many times `rtol` is held back by the cap on its points.
+    reach: float = 100.0
     # An ill-posed run has no accuracy to aim at: it only has to show whether it blows up.
-    ill_posed_rtol: float = 1e-3
+    ill_posed_rtol: tuple[float, float] = (1e-3, 3e-2)
     ill_posed_budget_share: float = 0.1
     loosest_check: float = 0.03
 
@@ -118,66 +133,115 @@ class Accuracy:
                 if fine is None or (_gave_out(fine) and not _gave_out(coarse[key])):
                     continue
                 standing[key] = result, wanted[key]
-                gained = (
-                    self._excess(fine, wanted[key]) < self._excess(coarse[key], wanted[key]) / 4
-                )
-                if not fine.effort.reasons and (gained or coarse[key].effort.reasons):
+                gained = _RULE.least_gain * np.nansum(fine.apart) < np.nansum(coarse[key].apart)
+                if _stopped(coarse[key]) or (gained and not _stopped(fine)):
                     pending[key] = fine
         return standing
 
     def _next(self, solver: Solver, run: Assessment) -> Solver | None:
         """The solver to try after this one, if any."""
-        tightest, reasons, far = self.tightest, run.effort.reasons, self._is_far(run, solver)
-        if reasons & {"budget", "resolution", "blow-up"}:
-            # Our own economy may have stopped it. That matters only if it was following the data.
-            if far or run.effort.needed > _RULE.work_growth * tightest.max_evaluations:
-                return None
-            rtol = solver.rtol / (10 if "blow-up" in reasons else 1)
-            return replace(tightest, rtol=max(rtol, tightest.rtol))
-        excess = self._excess(run, solver, _RULE.share_of_far_score if far else None)
-        parted = run.parted and self._own_share(solver) == 1
-        if reasons - {"start"} or not (excess > 1 or parted) or solver.rtol <= tightest.rtol:
+        if run.effort.reasons & {"ill-posed", "time"}:
             return None
-        rtol = 0.0 if parted else solver.rtol * min(0.3 / excess, 0.1)
-        budget = max(self.loosest.max_evaluations, _RULE.work_growth * run.effort.evaluations)
+        return self._resumed(solver, run) if _stopped(run) else self._tightened(solver, run)
+
+    def _resumed(self, solver: Solver, run: Assessment) -> Solver | None:
+        """Our own economy may have stopped it. The closer it was to the data, the more it gets."""
+        tightest, misfit, reasons = self.tightest, self._misfit(run, solver), run.effort.reasons
+        share = min(1.0, _RULE.first_budget_share * math.sqrt(_RULE.far / max(misfit, 1e-300)))
+        budget = math.ceil(share * tightest.max_evaluations)
+        # An engine that gives up early has found it stiff, which the next run would find again.
+        stiff = "budget" in reasons and run.effort.evaluations < solver.max_evaluations / 10
+        plain = misfit > (_RULE.close if stiff else _RULE.far) or np.isnan(run.squared).all()
+        if plain or run.effort.needed > budget:
+            return None
+        finer = replace(solver, max_refine=self._finer(solver), max_evaluations=budget)
+        if solver != self.loosest:
+            # Only a sharp solution that has followed the data for some frames gets a third try.
+            last = replace(finer, max_refine=tightest.max_refine)
+            followed = misfit < _RULE.close and np.nansum(run.squared) > 0
+            more = "resolution" in reasons and last.max_refine != solver.max_refine
+            return last if followed and more else None
+        if reasons & {"blow-up", "singular"}:
+            return replace(finer, rtol=max(solver.rtol / 10, tightest.rtol))
+        return finer if "budget" in reasons or finer.max_refine != solver.max_refine else None
+
+    def _tightened(self, solver: Solver, run: Assessment) -> Solver | None:
+        tightest, own = self.tightest, self._own_share(solver)
+        far = self._misfit(run, solver) > _RULE.far
+        allowed = _allowed(run, _RULE.share_of_far_score if far else _RULE.share_of_score)
+        # The score moves by a cross term, linear in the run's error, and by that error squared.
+        cross = _worst(own * np.abs(run.other - run.squared - run.apart), allowed)
+        square = _worst(own**2 * run.apart, allowed)
+        factor = min(_RULE.aim / max(cross, math.sqrt(_RULE.aim * square), 1), 0.1)
+        if run.parted:
+            # More digits put the horizon off, unless it is the start's noise that sets it.
+            factor, wanted = 0.0, own == 1 and solver.rtol > tightest.rtol
+        elif solver.rtol > tightest.rtol:
+            wanted = max(cross, square) > 1
+        else:
+            capped = _worst(own**2 * run.apart, (_RULE.reach * solver.rtol) ** 2 * run.variation)
+            wanted = (
+                min(max(cross, square), capped) > 1 and self._finer(solver) != solver.max_refine
+            )
+        if not wanted:
+            return None
+        budget = _RULE.work_growth * max(run.effort.evaluations, _RULE.few_evaluations)
+        missed, apart, variation = map(
+            np.nansum, (run.squared - run.noise, run.apart, run.variation)
+        )
+        if missed < _RULE.very_close * variation and apart > _RULE.gross * variation:
+            budget = tightest.max_evaluations
         return replace(
-            solver if far else tightest,
-            rtol=_rounded(rtol, (tightest.rtol, 1)),
+            tightest,
+            rtol=_rounded(solver.rtol * factor, (tightest.rtol, 1)),
+            max_refine=self._finer(solver),
             max_evaluations=min(math.ceil(budget), tightest.max_evaluations),
         )
+
+    def _finer(self, solver: Solver) -> float | None:
+        """The next cap on the resolution."""
+        wanted = _RULE.refinement_growth * (solver.max_refine or math.inf)
+        if wanted > _RULE.last_refinement:
+            return self.asked.max_refine
+        return min(wanted, self.asked.max_refine or math.inf)
 
     def _own_share(self, solver: Solver) -> float:
         """How much of the companion's distance is the solver's doing, and not the start's noise."""
         return min(1.0, solver.rtol / self.noise) if self.noise else 1.0
 
-    def _excess(self, run: Assessment, solver: Solver, share: float | None = None) -> float:
-        """The run's own error as a multiple of what is allowed, in the worst cell."""
-        own = self._own_share(solver)
-        error = np.maximum(own * np.abs(run.other - run.squared), own**2 * run.apart)
-        allowed = np.maximum.reduce(
-            [
-                (share or _RULE.share_of_score) * run.squared,
-                _RULE.share_of_noise * run.noise,
-                _RULE.negligible * np.minimum(run.energy, _RULE.largest_mean * run.variation),
-            ]
-        )
-        with np.errstate(all="ignore"):
-            return float(np.fmax.reduce(error / allowed, axis=None, initial=0.0))
-
-    def _is_far(self, run: Assessment, solver: Solver) -> bool:
-        """Whether its error is large by more than noise and its own error could explain."""
+    def _misfit(self, run: Assessment, solver: Solver) -> float:
+        """The share of the variance by which it misses, beyond what noise and its error explain."""
         squared, noise, apart, variation = map(
             np.nansum, (run.squared, run.noise, run.apart, run.variation)
         )
         doubt = 2 * self._own_share(solver) * math.sqrt(apart)
-        return bool(math.sqrt(max(squared - noise, 0)) - doubt > math.sqrt(_RULE.far * variation))
+        beyond = math.sqrt(max(squared - noise, 0)) - doubt
+        return float(beyond * beyond / max(variation, 1e-300)) if beyond > 0 else 0.0
+
+
+def _allowed(run: Assessment, share_of_score: float) -> np.ndarray:
+    """By cell, how much of the squared error may be the run's own."""
+    size = np.minimum(run.energy, _RULE.largest_mean * run.variation)
+    shares = share_of_score * run.squared, _RULE.share_of_noise * run.noise
+    return np.maximum(np.maximum(*shares), _RULE.negligible * size)
+
+
+def _worst(errors: np.ndarray, allowed: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.fmax.reduce(errors / allowed, axis=None, initial=0.0))
+
+
+def is_first_look(solver: Solver) -> bool:
+    """Whether it asks for so little that an engine may put speed before the last of that."""
+    held = (solver.max_refine or math.inf) <= _RULE.first_refinement
+    return held and solver.rtol >= _RULE.first_rtol[0]
 
 
 def for_ill_posed(solver: Solver) -> Solver:
     """On the data's own grid, since a finer one only blows up sooner."""
     return replace(
         solver,
-        rtol=max(solver.rtol, _RULE.ill_posed_rtol),
+        rtol=max(solver.rtol, _RULE.ill_posed_rtol[is_first_look(solver)]),
         refine=solver.refine if solver.fixed_resolution else 1,
         max_evaluations=math.ceil(_RULE.ill_posed_budget_share * solver.max_evaluations),
     )
@@ -191,6 +255,10 @@ def for_checking(solver: Solver, duration: float) -> Solver:
     rtol = 30 * (solver.dt / max(duration, solver.dt)) ** order
     rtol = min(max(rtol, solver.rtol / 10, 1e-13), _RULE.loosest_check)
     return Solver(rtol=rtol, max_evaluations=solver.max_evaluations)
+
+
+def _stopped(run: Assessment) -> bool:
+    return bool(run.effort.reasons & {"budget", "resolution", "blow-up", "singular"})
 
 
 def _gave_out(run: Assessment) -> bool:

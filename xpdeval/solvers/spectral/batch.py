@@ -18,7 +18,7 @@ from xpdeval.solvers.spectral.race import Race
 from xpdeval.solvers.spectral.runge_kutta import FixedSteps
 from xpdeval.solvers.spectral.scales import Scales
 from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
-from xpdeval.solvers.spectral.stiffness import with_frozen
+from xpdeval.solvers.spectral.stiffness import fastest_rate, with_frozen
 
 # In evaluations of the right-hand side.
 _REVIEW_INTERVAL = 128
@@ -37,6 +37,14 @@ _SMALL, _BURST = 1000, 24
 # The most that the tolerances are eased by on a fine grid, and to towards a blow-up.
 _RESERVE = 100.0
 _LOOSEST_CLIMB = 1e-5
+# In a coarse run, a step's error may be this share of what lies in the margin.
+_STEP_SHARE_OF_TAIL = 0.03
+# Adams steps are stable while the last mode turns by about this angle in each.
+_STABLE_TURN = 0.7
+# Modes are shed until the margin may hold this share of the solution.
+_SHED_TAIL = 0.01
+# With no more to shed, a run may take this many times what is affordable.
+_LAST_ALLOWANCE = 2.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Plan:
 
     `finest` is None where the modes are fixed. `lost_tail` is how much of the solution may lie in
     the margin when no more modes are to be had. `ceiling` is the growth that counts as blow-up.
+    `capped` says that `finest` is an economy, and the error that it leaves is for the companion.
+    Stiff dispersion is met with fewer modes if it would take more evaluations than `affordable`.
     """
 
     data: Basis
@@ -54,6 +64,8 @@ class Plan:
     lost_tail: float
     finest: tuple[int, ...] | None
     ceiling: float = math.inf
+    capped: bool = False
+    affordable: float = math.inf
 
 
 class Halt(NamedTuple):
@@ -76,6 +88,8 @@ class Batch:
         self.watched = is_own & bool(problem.splitting.fluxes)
         # Where more modes cannot be had, or would gain little, the margin may hold more.
         self._lenient = plan.finest is None
+        # In a coarse run, companions lose a third of the modes, which shows even a jump's error.
+        self._coarse = False
         self._review_at = 8
         self._needs: list[tuple[int, ...]] = []
         self._errors = np.ones(problem.rows)
@@ -161,6 +175,7 @@ class Batch:
         self.scales = self.scales.after(stepper.state, problem.basis)
         if self.plan.finest is not None and problem.splitting.fluxes:
             self._review_modes()
+            self._shed_modes()
         if problem.frozen:
             refrozen = with_frozen(self.problem, stepper.state, stepper.time)
             if refrozen is not self.problem:
@@ -180,15 +195,17 @@ class Batch:
         if finest is None:
             return False
         power = resolution.weighted_power(trial, self._tail_weights())
-        need = resolution.need(problem.basis, power, problem.splitting.degree)
+        need = self._need(trial)
         reach = resolution.widened(problem, need, finest)
         exhausted = reach == problem.basis.reach
         if not self._lenient and (
             exhausted or resolution.is_kinked(problem.basis, power, self.plan.data)
         ):
-            if problem.splitting.shocks_in_slopes:
+            if problem.splitting.shocks_in_slopes and not self.plan.capped:
                 return False
-            self._lenient = True
+            self._lenient, self._coarse = True, self.plan.capped
+            if self._coarse:
+                self._resize(problem.basis.reach, need)
             self._weigh()
         elif exhausted:
             return False
@@ -229,7 +246,12 @@ class Batch:
     def _weigh(self) -> None:
         """One product with the watch tells of a full margin, a huge value and a NaN alike."""
         plan, sizes = self.plan, self.scales.sizes
-        self.stepper.weights = (self._slack() * plan.step_tolerance * sizes) ** -2.0
+        allowed = self._slack() * plan.step_tolerance * sizes
+        if self._coarse:
+            tails = np.sqrt(squared_norms(self.stepper.state * self.problem.margin))
+            own = np.minimum(tails, plan.lost_tail * sizes)[:, : len(self.problem.members)]
+            allowed = np.maximum(allowed, _STEP_SHARE_OF_TAIL * np.tile(own, self.problem.copies))
+        self.stepper.weights = allowed**-2.0
         self.stepper.weights[:, len(self.problem.members) :] /= _COMPANION_SLACK**2
         tail = plan.lost_tail if self._lenient else self._slack() * plan.tail_tolerance
         margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
@@ -267,8 +289,7 @@ class Batch:
 
     def _review_modes(self) -> None:
         stepper, problem, old = self.stepper, self.problem, self.problem.basis.reach
-        power = resolution.weighted_power(stepper.state, self._tail_weights())
-        need = resolution.need(problem.basis, power, problem.splitting.degree)
+        need = self._need(stepper.state)
         if not problem.splitting.homogeneous:
             ahead = min(self.plan.horizon, stepper.time + _REVIEW_INTERVAL * stepper.step)
             forced = resolution.forced_reach(
@@ -285,8 +306,38 @@ class Batch:
             self._lenient = False
             self._resize(wanted, need)
 
+    def _shed_modes(self) -> None:
+        """No stepper masters a term like u*u_xxx, so the step falls with the last mode's speed."""
+        stepper, plan = self.stepper, self.plan
+        to_go = 2 * (plan.horizon - stepper.time) / stepper.step
+        if not self.problem.splitting.dispersion or to_go < plan.affordable:
+            return
+        # While the step is short for other reasons, fewer modes would not lengthen it.
+        turn = fastest_rate(self.problem, stepper.state, stepper.time) * stepper.step
+        if (to_go := to_go * min(turn / _STABLE_TURN, 1)) < plan.affordable:
+            return
+        old = self.problem.basis.reach
+        wanted = max(old) * (plan.affordable / to_go) ** (1 / self.problem.splitting.dispersion)
+        self._coarse = True
+        while max(self._need(stepper.state).reach) > wanted and plan.tail_tolerance < _SHED_TAIL:
+            self.plan = plan = replace(
+                plan, tail_tolerance=min(3 * plan.tail_tolerance, _SHED_TAIL)
+            )
+        if plan.tail_tolerance >= _SHED_TAIL:
+            self.plan = replace(plan, affordable=math.inf)
+            self.budget.allowed = min(self.budget.allowed, _LAST_ALLOWANCE * plan.affordable)
+        need = self._need(stepper.state)
+        self._resize(tuple(map(min, need.reach, old)), need)
+
+    def _need(self, state: np.ndarray) -> resolution.Need:
+        power = resolution.weighted_power(state, self._tail_weights())
+        need = resolution.need(self.problem.basis, power, self.problem.splitting.degree)
+        return resolution.with_wide_margin(need) if self._coarse else need
+
     def _resize(self, reach: tuple[int, ...], need: resolution.Need) -> None:
         source, band = self.problem.basis, need.band_within(reach)
+        if self._coarse:
+            band = tuple(max(width, m // 3) for width, m in zip(band, reach, strict=True))
         problem = replace(self.problem, basis=source.reaching(reach), band=band)
-        self.stepper.change(problem, lambda states: problem.basis.adopt(states, source))
+        self.stepper.change(problem, lambda states: problem.adopt(states, source))
         self._weigh()

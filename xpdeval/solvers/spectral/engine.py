@@ -17,7 +17,7 @@ from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.batch import Batch
 from xpdeval.solvers.spectral.given import GivenFields
-from xpdeval.solvers.spectral.launch import Job, first_batch
+from xpdeval.solvers.spectral.launch import Job, first_batch, tail_tolerance
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.splitting import operators_in, order_of, split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
@@ -48,13 +48,18 @@ class SpectralEngine:
         given = (
             [array for name, array in drive.values.items() if name in system.given] if drive else []
         )
-        real = not any(map(np.iscomplexobj, [self._start, *given])) and all(
-            _is_real(expression) for expression in (*system.rates, *system.masses)
-        )
+        splitting, laws_real = split(system), all(map(_is_real, (*system.rates, *system.masses)))
+        real = laws_real and not any(map(np.iscomplexobj, [self._start, *given]))
         self._start = self._start.astype(float if real else complex, copy=False)
+        if laws_real and not real and not given:
+            # What an inverse FFT made is complex by rounding alone, which would double the work.
+            own = self._start[:, : ivp.members]
+            stray = np.sqrt(np.mean(own.imag**2, axis=grid.array_axes))
+            slight = tail_tolerance(solver) * own.real.std(axis=grid.array_axes)
+            real = bool((stray <= (slight if splitting.fluxes else 0)).all())
         data, count = Basis.of(grid, real=real), len(start[system.variables[0]])
         self._problem = Problem(
-            splitting=split(system),
+            splitting=splitting,
             basis=data,
             band=(0,) * len(grid.shape),
             members=np.arange(count),
@@ -139,7 +144,12 @@ class SpectralEngine:
         even = np.ptp(spacings) < 1e-3 * spacings[0]
         spacing = float(spacings.mean() if even else np.median(spacings))
         self._job = replace(self._job, spacing=spacing, horizon=max(self._job.horizon, times[-1]))
-        state = analyse(problem.basis, self._start)
+        start = self._start
+        if problem.basis.real and np.iscomplexobj(start):
+            # Companions take up what is left out, so that it shows in their distance.
+            start = start.real.copy()
+            start[:, len(problem.members) :] += self._start.imag[:, len(problem.members) :]
+        state = analyse(problem.basis, start)
         if any(order_of(op) for op in operators_in(*problem.splitting.system.rates)):
             # What a start holds in its last modes is a measure of what its grid has missed.
             inner = tuple((n - 2) // 2 for n in self._job.shape)

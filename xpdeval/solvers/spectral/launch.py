@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xpdeval.solvers.accuracy import is_first_look
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral import resolution
 from xpdeval.solvers.spectral.adams import Adams
@@ -26,6 +27,10 @@ _TAIL_SHARE = 0.01
 _ROUNDING = 2e-14
 _LOST_TAIL = 1e-4
 _LOST_TAIL_OF_FIXED_MODES = 1e-2
+_LOST_TAIL_AT_THE_CAP = 0.03
+_BULK_TAIL = 0.2
+# About what a smooth law takes over a record of the usual length.
+_AFFORDABLE = 800
 _ROUGH_TOLERANCE = 1e-3
 _ILL_POSED_CEILING = 1e4
 _EVALUATIONS_PER_FRAME = 16
@@ -46,17 +51,28 @@ class Job:
     ill_posed: bool
 
 
+def tail_tolerance(solver: Solver) -> float:
+    """The share of a solution that may be left out."""
+    return max(_TAIL_SHARE * solver.rtol, _ROUNDING)
+
+
 def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
     """`problem` and `state` are on the data's own modes."""
     solver, data = job.solver, job.data
     scales = Scales.of(state, data, _drift(job, problem, state))
+    finest = resolution.finest_reach(data, solver.max_refine)
+    capped = finest != resolution.finest_reach(data) and not solver.fixed_resolution
+    # Where it is the slope that jumps, the solution's own tail is smaller by the wavenumber.
+    lost = _LOST_TAIL_AT_THE_CAP / (max(finest) if problem.splitting.shocks_in_slopes else 1)
     plan = Plan(
         data=data,
         horizon=job.horizon,
         step_tolerance=max(_STEP_SHARE * solver.rtol, _ROUNDING),
-        tail_tolerance=max(_TAIL_SHARE * solver.rtol, _ROUNDING),
-        lost_tail=max(_LOST_TAIL, solver.rtol),
-        finest=None if solver.fixed_resolution else resolution.finest_reach(data),
+        tail_tolerance=tail_tolerance(solver),
+        lost_tail=lost if capped else max(_LOST_TAIL, solver.rtol),
+        finest=None if solver.fixed_resolution else finest,
+        capped=capped,
+        affordable=_affordable(solver, problem),
         ceiling=_ILL_POSED_CEILING if job.ill_posed else math.inf,
     )
     if plan.finest is None:
@@ -75,31 +91,51 @@ def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
     allowed = solver.max_evaluations * (_FIXED_STEP_ALLOWANCE if solver.dt else 1)
     stepper = _stepper(job, problem, state)
     race = Race(job.spacing, _longest_step(job, problem)) if isinstance(stepper, Adams) else None
-    return Batch(stepper, plan, scales, _budget(job, allowed), race)
+    return Batch(stepper, plan, scales, _budget(job, problem, allowed), race)
 
 
 def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
     """The batch on no more than the data's modes, with viscosity enough to carry on cheaply."""
     source, time = batch.problem.basis, batch.stepper.time
     reach = tuple(map(min, source.reach, job.data.reach))
+    if batch.plan.capped:
+        weights = (_BULK_TAIL * batch.scales.sizes) ** -2.0
+        power = resolution.weighted_power(batch.stepper.state, weights)
+        reach = tuple(map(min, reach, resolution.bulk_reach(source, power)))
     basis, band = source.reaching(reach), resolution.usual_band(reach)
     problem = replace(batch.problem, basis=basis, band=band, frozen={})
-    state = basis.adopt(batch.stepper.state, source)
+    state = problem.adopt(batch.stepper.state, source)
     if not ill_posed:
         problem = replace(problem, damping=fastest_rate(problem, state, time))
     ceiling = _ILL_POSED_CEILING if ill_posed else math.inf
-    plan = replace(batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, ceiling=ceiling)
+    plan = replace(
+        batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, ceiling=ceiling, capped=False
+    )
     stepper, race = (
         _adams(job, problem, state, time),
         Race(job.spacing, _longest_step(job, problem)),
     )
-    rough = Batch(stepper, plan, batch.scales, _budget(job, job.solver.max_evaluations / 8), race)
+    rough = Batch(
+        stepper, plan, batch.scales, _budget(job, problem, job.solver.max_evaluations / 8), race
+    )
     rough.stop_watching(np.ones(problem.rows, dtype=bool))
     return rough
 
 
-def _budget(job: Job, allowed: float) -> Budget:
+def _affordable(solver: Solver, problem: Problem) -> float:
+    """Modes are shed only where a companion shows the loss, and the solver allows for one."""
+    if solver.max_refine is None or problem.copies == 1:
+        return math.inf
+    return _AFFORDABLE if is_first_look(solver) else solver.max_evaluations / 3
+
+
+def _budget(job: Job, problem: Problem, allowed: float) -> Budget:
     frames = min(job.horizon / job.spacing, 1e7)
+    if is_first_look(job.solver):
+        return Budget(
+            allowed / problem.splitting.cost
+            + _EVALUATIONS_PER_FRAME * frames * problem.splitting.driven
+        )
     return Budget(allowed + _EVALUATIONS_PER_FRAME * frames)
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import TIME, Coordinate, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Number, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenFields
 from xpdeval.solvers.spectral.linear import Linear, linear_operator
 from xpdeval.solvers.spectral.splitting import Flux, Operator, Splitting, field_of, operators_in
 from xpdeval.solvers.spectral.transforms import Analysis, Synthesis, dealiased_points, synthesise
+
+# Higher powers are quicker by repeated squaring.
+_HORNER_DEGREES = range(1, 7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +105,12 @@ class Problem:
         """``rest(state, time)`` is a new array."""
         return _Rest(self)
 
+    def adopt(self, states: np.ndarray, source: Basis) -> np.ndarray:
+        """States on another basis, as new ones on this, with the companions' margin empty."""
+        states = self.basis.adopt(states, source)
+        states[..., len(self.members) :, :] *= ~self.margin
+        return states
+
     def rates(self, state: np.ndarray, time: float) -> np.ndarray:
         """The whole of the equation's right-hand side."""
         rates = self.rest(state, time)
@@ -150,16 +159,20 @@ class _Rest:
     def __init__(self, problem: Problem):
         basis, points, rows = problem.basis, problem.points, problem.rows
         variables, fluxes = problem.splitting.system.variables, problem.splitting.fluxes
-        self._operators = operators_in(*(flux.expression for flux in fluxes))
-        self._inputs: list[tuple[int | _GivenRows, Synthesis]] = []
-        for operator in self._operators:
+        by_source: dict[int | _GivenRows, list[Operator]] = {}
+        for operator in operators_in(*(flux.expression for flux in fluxes)):
             name = field_of(operator)
             source = variables.index(name) if name in variables else _GivenRows(problem, operator)
-            self._inputs.append((source, Synthesis(basis, basis.symbol(operator), points, rows)))
+            by_source.setdefault(source, []).append(operator)
+        self._operators = [operator for operators in by_source.values() for operator in operators]
+        self._inputs = [
+            (source, Synthesis(basis, np.array([*map(basis.symbol, operators)]), points, rows))
+            for source, operators in by_source.items()
+        ]
         self._outputs = [_Output(flux, self._operators, problem) for flux in fluxes]
         self._needs_names = any(output.general.terms for output in self._outputs)
         self._alone = len(variables) == 1 and bool(fluxes)
-        self._coordinates, self._t0 = _coordinates(basis, points), problem.t0
+        self._t0, self._quadrature = problem.t0, _Quadrature(problem)
         self._shift = problem.shift
         self._dropped: tuple | None = None
         if problem.copies > 1 and problem.margin.any():
@@ -169,14 +182,16 @@ class _Rest:
             self._dropped = (..., slice(rows // 2, None), outer)
 
     def __call__(self, state: np.ndarray, time: float) -> np.ndarray:
-        values = [
-            synthesis(state[source] if isinstance(source, int) else source(time))
-            for source, synthesis in self._inputs
-        ]
-        named = None
+        values: list[np.ndarray] = []
+        phases = self._quadrature.phases
+        for source, synthesis in self._inputs:
+            rows = state[source] if isinstance(source, int) else source(time)
+            values.extend(synthesis(rows if phases is None else rows * phases))
+        named = []
         if self._needs_names:
-            named = self._coordinates | dict(zip(self._operators, values, strict=True))
-            named[Coordinate(TIME)] = np.float64(self._t0 + time)
+            known: dict[Any, Any] = dict(zip(self._operators, values, strict=True))
+            known[Coordinate(TIME)] = np.float64(self._t0 + time)
+            named = [nodes | known for nodes in self._quadrature.nodes]
         rates = None if self._alone else np.zeros_like(state)
         for output in self._outputs:
             coefficients = output.analysis(output.evaluate(values, named))
@@ -186,11 +201,50 @@ class _Rest:
                 for target, symbol in output.targets:
                     rates[target] += coefficients if symbol is None else symbol * coefficients
         assert rates is not None
+        if phases is not None:
+            rates /= phases
         if self._dropped:
             rates[self._dropped] = 0
         if self._shift is not None:
             rates -= self._shift * state
         return rates
+
+
+class _Quadrature:
+    """Where the rest is sampled. A coefficient that jumps aliases on any grid.
+
+    So companions take the midpoints, by `phases` on their modes, which shows that error. A jump at
+    the seam counts as the mean of its two sides, which are the two sets of `nodes`.
+    """
+
+    def __init__(self, problem: Problem):
+        basis, points = problem.basis, problem.points
+        self.nodes = [_coordinates(basis, points)]
+        self.phases: np.ndarray | None = None
+        if not problem.splitting.coordinates - {TIME}:
+            return
+        halves = (np.arange(problem.rows) >= len(problem.members)) / 2
+        halves = halves.reshape(-1, *[1] * len(points))[: None if problem.copies > 1 else 1]
+        if problem.copies > 1:
+            turns = sum(numbers / n for numbers, n in zip(basis.numbers, points, strict=True))
+            self.phases = np.exp(2j * np.pi * halves * turns).reshape(problem.rows, -1)
+        left, right = {}, {}
+        for (name, line), length, n in zip(
+            self.nodes[0].items(), basis.lengths, points, strict=True
+        ):
+            left[name] = line + halves * length / n
+            right[name] = left[name] + length * (left[name] == line.min())
+        self.nodes = [left, right] if _jumps(problem.splitting, left, right) else [left]
+
+
+def _jumps(splitting: Splitting, left: dict[Any, Any], right: dict[Any, Any]) -> bool:
+    """Whether the rest differs between two sets of nodes, at some ordinary state and time."""
+    leaves = {leaf: np.float64(0.7) for rest in splitting.rest for leaf in rest.walk()}
+    sides = (
+        [evaluate_sum(rest, (leaves | at).__getitem__) for rest in splitting.rest]
+        for at in (left, right)
+    )
+    return any(np.abs(a - b).max() > 1e-12 * np.abs(a).max() for a, b in zip(*sides, strict=True))
 
 
 class _Output:
@@ -210,32 +264,49 @@ class _Output:
         self.analysis = Analysis(basis, folded, problem.points, problem.rows)
         self._shape = (problem.rows, *problem.points)
         # Plain products go by position: looking their factors up by name would double the cost.
-        self._products, general = [], []
+        products, general = {}, []
         for term, value in flux.expression.terms:
-            if term.degree in (2, 3) and all(factor in operators for factor, _ in term.factors):
-                at = [operators.index(f) for f, p in term.factors for _ in range(int(p))]  # type: ignore[arg-type]
-                self._products.append((value, at[0], at[1], at[2] if at[2:] else None))
+            if term.degree in _HORNER_DEGREES and all(f in operators for f, _ in term.factors):
+                at = (operators.index(f) for f, p in term.factors for _ in range(int(p)))  # type: ignore[arg-type]
+                products[tuple(sorted(at))] = value
             else:
                 general.append((term, value))
-        self.general = Sum.collect(general)
+        self._polynomial, self.general = _nested(products), Sum.collect(general)
 
-    def evaluate(self, values: list[np.ndarray], named: dict[Any, Any] | None) -> np.ndarray:
-        total = None
-        for coefficient, first, second, third in self._products:
-            product = values[first] * values[second]
-            if third is not None:
-                product *= values[third]
-            if coefficient != 1:
-                product *= coefficient
-            if total is None:
-                total = product
-            else:
-                total += product
-        if named is not None and self.general.terms:
-            others = evaluate_sum(self.general, named.__getitem__)
+    def evaluate(self, values: list[np.ndarray], named: list[dict[Any, Any]]) -> np.ndarray:
+        total = _horner(self._polynomial, values)
+        if self.general.terms:
+            others = evaluate_sum(self.general, named[0].__getitem__)
+            if len(named) > 1:
+                others = (others + evaluate_sum(self.general, named[1].__getitem__)) / 2
             total = np.broadcast_to(others, self._shape) if total is None else total + others
         assert total is not None
         return total
+
+
+#: The sum of ``values[position] * (coefficient + polynomial)`` over its entries.
+_Polynomial: TypeAlias = "tuple[tuple[int, Number, _Polynomial], ...]"
+
+
+def _nested(products: Mapping[tuple[int, ...], Number]) -> _Polynomial:
+    """Horner's form, from coefficients by the sorted positions of their factors."""
+    tails: dict[int, dict[tuple[int, ...], Number]] = {}
+    for (first, *others), coefficient in products.items():
+        tails.setdefault(first, {})[tuple(others)] = coefficient
+    return tuple((first, tail.pop((), 0), _nested(tail)) for first, tail in tails.items())
+
+
+def _horner(polynomial: _Polynomial, values: list[np.ndarray]) -> np.ndarray | None:
+    """It may be one of the `values` itself."""
+    total = None
+    for position, coefficient, inner in polynomial:
+        part = values[position]
+        if (factor := _horner(inner, values) if inner else None) is not None:
+            part = part * (factor + coefficient if coefficient else factor)
+        elif coefficient != 1:
+            part = part * coefficient
+        total = part if total is None else total + part
+    return total
 
 
 def _coordinates(basis: Basis, points: tuple[int, ...]) -> dict[Any, Any]:

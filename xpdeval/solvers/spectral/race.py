@@ -19,7 +19,7 @@ from xpdeval.solvers.spectral.stiffness import with_frozen
 
 _LAP = 250
 _LAPS_OF_A_TRIAL = 2
-_LAPS_WORTH_SAVING = 8
+_LAPS_WORTH_SAVING = 4
 _STRUGGLING_ORDER = 4
 # Adams steps cannot keep a pace of this many times the stiffest time scale.
 _HOPELESS = 3.0

@@ -14,6 +14,8 @@ from xpdeval.solvers.spectral.stiffness import with_frozen
 
 # By the number of dims: the most modes to refine to, and the most as a multiple of the data's.
 _FINEST = {1: (4096, 4.0), 2: (256, 2.0), 3: (48, 1.5)}
+# By the number of dims: a smaller grid is capped as if it had so many modes, which cost no more.
+_FEW = {1: 32, 2: 16, 3: 8}
 _NARROWEST_BAND = 2
 _BAND_SHARE = 8
 _SLOW_DECAY = 10.0
@@ -38,9 +40,21 @@ class Need(NamedTuple):
         return tuple(max(usual, min(band, m - live)) for live, band, m, usual in axes)
 
 
-def finest_reach(data: Basis) -> tuple[int, ...]:
-    least, factor = _FINEST[len(data.reach)]
-    return tuple(max(least, math.ceil(factor * m)) for m in data.reach)
+def finest_reach(data: Basis, max_refine: float | None = None) -> tuple[int, ...]:
+    (least, factor), few = _FINEST[len(data.reach)], _FEW[len(data.reach)]
+    cap = max(max_refine or math.inf, 1)
+    return tuple(math.ceil(min(max(least, factor * m), cap * max(m, few))) for m in data.reach)
+
+
+def bulk_reach(basis: Basis, power: np.ndarray) -> tuple[int, ...]:
+    """Room for all but 1 of `power`, under a viscosity that damps the upper modes."""
+    return tuple(max(_FEW[len(basis.reach)], 3 * live) for live in need(basis, power, 1).live)
+
+
+def with_wide_margin(need: Need) -> Need:
+    """A margin of a third of the modes, and no fewer in all than cost nothing."""
+    live = tuple(max(m, 2 * _FEW[len(need.live)] // 3) for m in need.live)
+    return Need(live, tuple(max(w, m // 2) for w, m in zip(need.band, live, strict=True)))
 
 
 def usual_band(reach: tuple[int, ...]) -> tuple[int, ...]:

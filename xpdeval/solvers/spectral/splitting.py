@@ -57,6 +57,17 @@ class Splitting:
         return not (self.coordinates - {TIME} or self.system.given)
 
     @cached_property
+    def dispersion(self) -> int:
+        """The order of the highest derivative in the rest, if it is dispersive; otherwise 0."""
+        order = max(map(order_of, operators_in(*self.rest)), default=0)
+        return int(order) if order > 1 and order % 2 == 1 else 0
+
+    @cached_property
+    def cost(self) -> float:
+        """That of an evaluation, beside one of u*u_x."""
+        return max(1.0, _transforms_needed(self.fluxes) / 2)
+
+    @cached_property
     def shocks_in_slopes(self) -> bool:
         """Whether a kink is a shock, as under u_t = u_x^2: Fourier modes miss its dissipation."""
         if any(order_of(operator) > 1 for operator in operators_in(*self.system.rates)):

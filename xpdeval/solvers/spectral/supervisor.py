@@ -57,11 +57,7 @@ class Supervisor:
         if halt.cause == "blow-up":
             return self._blown_up(job, batch, halt.rows, halt.ends)
         note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
-        # Each of a team would otherwise prove itself hopeless in turn, on a budget of its own.
-        teams = self._teams[batch.problem.members]
-        return self._given_up(
-            job, batch, np.isin(teams, teams[_by_member(batch, halt.rows)]), "budget", note
-        )
+        return self._given_up(job, batch, _by_member(batch, halt.rows), "budget", note)
 
     def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
         if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
@@ -109,7 +105,9 @@ class Supervisor:
         self, job: Job, batch: Batch, lost: np.ndarray, why: StopReason, note: str
     ) -> list[Batch]:
         """The lost members go on roughly, unless they already do or are plainly blowing up."""
-        following = []
+        # Each of a team would otherwise prove itself hopeless in turn, on a budget of its own.
+        teams = self._teams[batch.problem.members]
+        following, lost = [], np.isin(teams, teams[lost])
         if not lost.all():
             following.append(_of_members(batch, np.flatnonzero(~lost)))
             following[0].restart()

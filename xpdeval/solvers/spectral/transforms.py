@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -59,7 +60,7 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
 def sample_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.ndarray) -> None:
     """Write states (frame, variable, row, mode) into rows of (variable, row, frame, *space)."""
     count, points = len(states), frames.shape[3:]
-    line = basis.real and len(points) == 1
+    line = np.isrealobj(frames) and len(points) == 1
     for target, coefficients in zip(frames, states.transpose(1, 2, 0, 3), strict=False):
         if line and basis.size < _FEW_MODES + _CALL_IN_PRODUCTS / ((count + 8) * points[0]):
             matrix = _synthesis_matrix(basis.size, points[0])
@@ -79,22 +80,27 @@ def sample_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.n
 
 
 class Synthesis:
-    """From rows of coefficients, times `symbol`, to rows of values."""
+    """From rows of coefficients to rows of values, once for each of the `symbols` as a factor."""
 
-    def __init__(self, basis: Basis, symbol: np.ndarray, points: tuple[int, ...], rows: int):
+    def __init__(self, basis: Basis, symbols: np.ndarray, points: tuple[int, ...], rows: int):
         self._basis, self._points = basis, points
-        self._symbol = None if (symbol == 1).all() else symbol
-        self._matrix = None
+        self._symbols = None if (symbols == 1).all() else symbols[:, None]
+        self._matrices = None
         if _matrix_is_quicker(basis, points, rows):
-            self._matrix = _real_rows(symbol[:, None] * _waves(basis.size, points[0]))
-            self._matrix[2:] *= 2
+            waves = _waves(basis.size, points[0])
+            self._matrices = np.array([_real_rows(symbol[:, None] * waves) for symbol in symbols])
+            self._matrices[:, 2:] *= 2
 
-    def __call__(self, coefficients: np.ndarray) -> np.ndarray:
-        if self._matrix is not None:
-            return coefficients.view(float).dot(self._matrix)
-        if self._symbol is not None:
-            coefficients = coefficients * self._symbol
-        return synthesise(self._basis, coefficients, self._points)
+    def __call__(self, coefficients: np.ndarray) -> Iterable[np.ndarray]:
+        if self._matrices is not None:
+            return coefficients.view(float) @ self._matrices
+        stack = coefficients[None] if self._symbols is None else coefficients * self._symbols
+        if len(self._points) > 1:
+            # One at a time, so that each stays in the cache.
+            return [synthesise(self._basis, each, self._points) for each in stack]
+        if self._basis.real:
+            return np.fft.irfft(stack, self._points[0], norm="forward")
+        return synthesise(self._basis, stack, self._points)
 
 
 class Analysis:
@@ -110,6 +116,9 @@ class Analysis:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self._matrix is not None:
             return values.dot(self._matrix).view(complex)
+        if self._basis.real and values.ndim == 2:
+            spectrum = np.fft.rfft(values, norm="forward")[:, : self._basis.size]
+            return np.multiply(spectrum, self._symbol, order="C")
         return analyse(self._basis, values) * self._symbol
 
 
