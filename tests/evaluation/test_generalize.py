@@ -112,10 +112,12 @@ def test_a_member_with_no_first_frame_is_left_out(dims):
 
 
 def test_the_truth_as_a_candidate_is_not_solved_again(monkeypatch):
-    from xpdeval.solvers.finite_difference.engine import WallEngine
+    from xpdeval.solvers.finite_difference.engine import FiniteDifferenceEngine
 
-    made, init = [], WallEngine.__init__
-    monkeypatch.setattr(WallEngine, "__init__", lambda *a, **k: made.append(init(*a, **k)))
+    made, init = [], FiniteDifferenceEngine.__init__
+    monkeypatch.setattr(
+        FiniteDifferenceEngine, "__init__", lambda *a, **k: made.append(init(*a, **k))
+    )
     row = run(HEAT, bcs=["neumann"]).iloc[0]
     assert len(made) == 1 and row.status == "ok"
     assert row.value == 0 < row.uncertainty == row.expected < 1e-9

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import xpdeval as xe
+from xpdeval.metrics.stream import follower
 from xpdeval.reporting import report as module
-from xpdeval.reporting.page import trial
+from xpdeval.reporting.page import dossier, trial
 from xpdeval.reporting.plot import pictures
 
 TRUTH = "u_t = 0.5*u_xx"
@@ -114,12 +115,32 @@ def test_generalize_is_chosen_left_out_or_found_too_long(heat, tmp_path, no_figu
     assert "it would take long here" in text_of(made())
 
 
-def test_a_failed_figure_is_named_and_the_others_stay(heat, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "errors", lambda *_, **__: 1 / 0)
+def test_a_bug_of_ours_is_raised_and_not_listed_as_an_omission(heat, tmp_path, monkeypatch):
+    for owner, name in ((pictures, "errors"), (dossier, "generalize")):
+        with monkeypatch.context() as patch, pytest.raises(ValueError, match="broadcast"):
+            patch.setattr(owner, name, lambda *_, **__: np.ones(2) + np.ones(3))
+            xe.report(TRUTH, heat[::4], tmp_path / "r.html", metrics="nmse")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_pictures_show_the_scored_runs_without_solving_again(heat, tmp_path, monkeypatch):
+    runs, solve = [], follower.solve
+    monkeypatch.setattr(follower, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
+    xe.evaluate("u_t = 0.3*u_xx", heat, metrics="nmse")
+    scored = len(runs)
+    path = xe.report("u_t = 0.3*u_xx", heat, tmp_path / "r.html", metrics="nmse", generalize=False)
+    assert "Solutions" in figures_of(path) and len(runs) == 2 * scored > 0
+
+
+def test_a_refused_figure_is_named_and_the_others_stay(heat, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise xe.FieldError("too few frames")
+
+    monkeypatch.setattr(pictures, "errors", refuse)
     path = xe.report(
         TRUTH, heat[::4].chunk(t=2), tmp_path / "r.html", metrics="nmse", generalize=False
     )
-    assert "The figure “Errors”: ZeroDivisionError" in text_of(path)
+    assert "The figure “Errors”: too few frames" in text_of(path)
     assert text_of(path).count("The figure “") == 1 and "Solutions" in figures_of(path)
 
 

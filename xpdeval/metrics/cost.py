@@ -24,7 +24,6 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Outcome
-from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 
 _WAVENUMBERS = 12
@@ -128,11 +127,9 @@ def _solve(case: Case) -> _Solve:
 
 def _timed(case: Case) -> _Solve:
     study, span = case.study, data_span(case.study)
-    solver: Solver = (
-        replace(study.accuracy.tightest, scheme="auto", dt=None)
-        if study.accuracy.tightest.dt
-        else study.accuracy.tightest
-    )
+    solver = study.accuracy.tightest
+    if solver.dt:
+        solver = replace(solver, scheme="auto", dt=None)
     start = data_start(study, case.equation)
     began = time.perf_counter()
     ivp = IVP(case.equation, study.grid, study.boundary, start, span)

@@ -22,6 +22,7 @@ from xpdeval.metrics.trials import (
 )
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.solve import Integration, solve
 
@@ -117,9 +118,8 @@ def _begin(
     boundary = tangent_boundary(study.boundary, range(len(group)))
     equation, span = Equation.from_laws(laws), data_span(study)
     ivp = IVP(equation, study.grid, boundary, start, span)
-    return solve(
-        ivp, study.accuracy.tightest, companion=True, record=data, stopwatch=study.stopwatch(truth)
-    )
+    solver = study.solver if study.solver.stated else sufficient(study.solver, "sensitivity")
+    return solve(ivp, solver, companion=True, record=data, stopwatch=study.stopwatch(truth))
 
 
 def _in_data_units(study: Study, coefficient: Coefficient) -> Sum:

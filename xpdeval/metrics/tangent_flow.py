@@ -22,13 +22,12 @@ from xpdeval.numerics.starts import state_size
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP, is_driven
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 
-# An exponent is an average over the attractor, which needs no single run to be accurate.
-_RTOL, _LINEAR_RTOL = 1e-3, 1e-5
 _SPREAD = 1e-2
 _FEWEST_MEMBERS, _MOST_MEMBERS, _BATCH_POINTS = 4, 24, 2**15
 _EVALUATIONS, _LEAST_EVALUATIONS = 20_000, 3_000
@@ -161,9 +160,7 @@ class TangentFlow:
 
 def _eased(solver: Solver, linear: bool, waves: bool) -> Solver:
     if solver.dt is None:
-        solver = replace(
-            solver, rtol=max(solver.rtol, _LINEAR_RTOL if linear and not waves else _RTOL)
-        )
+        solver = sufficient(solver, "linear exponent" if linear and not waves else "exponent")
     # Between walls, waves keep the kinks of a random start for ever, and no mesh resolves those.
     return replace(solver, refine=1) if linear and waves and not solver.fixed_resolution else solver
 

@@ -268,3 +268,49 @@ def _gave_out(run: Assessment) -> bool:
 def _rounded(rtol: float, limits: tuple[float, float]) -> float:
     """To one digit, so that a slight change in the data does not change every step."""
     return min(max(float(f"{rtol:.0e}"), limits[0]), limits[1])
+
+
+#: The tolerance that suffices for each answer that is not a score against data. Convergence, cost
+#: and the physics trials read the solver's own error, and a reference sets the horizon of chaotic
+#: scores, so those take `Accuracy.tightest`.
+_SUFFICIENT = {
+    # Of one pattern's statistics, which do not depend on where its features lie.
+    "pattern statistics": 0.3,
+    # Growth is judged against a factor of 2.
+    "boundedness": 1e-2,
+    # An average over the attractor needs no single run to be accurate, but a linear law's is exact.
+    "exponent": 1e-3,
+    "linear exponent": 1e-5,
+    "sensitivity": 1e-4,
+}
+
+
+def sufficient(solver: Solver, answer: str) -> Solver:
+    """The solver, with no more accuracy than this answer needs."""
+    return replace(solver, rtol=max(solver.rtol, _SUFFICIENT[answer]))
+
+
+class Unscored(Accuracy):
+    """For runs that have no reference, and show only whether they stay bounded.
+
+    One is solved again only if it stopped, which our economy may have caused.
+    """
+
+    @property
+    def loosest(self) -> Solver:
+        solver = super().loosest
+        return solver if self.asked.stated else sufficient(solver, "boundedness")
+
+    def settle(
+        self,
+        results: Mapping[Key, Result],
+        assess: Callable[[Result], Assessment | None],
+        again: Callable[[dict[Key, Solver]], Mapping[Key, Result]],
+    ) -> dict[Key, tuple[Result, Solver]]:
+        def by_effort(result: Result) -> Assessment | None:
+            if (run := assess(result)) is None:
+                return None
+            zero = np.zeros_like(run.squared)
+            return replace(run, squared=zero, other=zero, apart=zero, parted=False)
+
+        return super().settle(results, by_effort, again)

@@ -15,6 +15,7 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import random_modes
 from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.field import Field
+from xpdeval.metrics.study import Study
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.simulation import Simulation
@@ -22,6 +23,7 @@ from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import Integration, solve
+from xpdeval.solvers.stopwatch import Stopwatch
 
 Arrays = dict[str, np.ndarray]
 
@@ -42,6 +44,7 @@ class Trajectories:
     twin: Field | None = None
     outcomes: tuple[Outcome, ...] = ()
     equation: Equation | None = None  # What was solved to make it.
+    stand_in: bool = False
 
 
 def standing_still(scenario: Scenario, evolved: tuple[str, ...]) -> Trajectories:
@@ -53,12 +56,15 @@ def standing_still(scenario: Scenario, evolved: tuple[str, ...]) -> Trajectories
         )
         for name in evolved
     }
-    return Trajectories(starts.field(frames, scenario.times))
+    return Trajectories(starts.field(frames, scenario.times), stand_in=True)
 
 
-def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Trajectories:
+def solved(scenario: Scenario, study: Study) -> Trajectories:
+    """By the study's truth."""
+    truth, solver = study.truth, study.accuracy.tightest
+    assert truth is not None
     starts, times, grid = scenario.starts, scenario.times, scenario.grid
-    moved = moved_starts(scenario, solver, seed).values
+    moved = moved_starts(scenario, solver, study.seed).values
     inputs = (*starts.values.values(), *starts.given.values())
     is_complex = truth.is_complex or any(array.dtype.kind == "c" for array in inputs)
     dtype = np.dtype(complex if is_complex else float)
@@ -75,7 +81,7 @@ def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Tr
         for frame in range(0, len(times), step):
             frames = slice(frame, min(frame + step, len(times)))
             drive = _drive(scenario, truth.given, members, simulation.drive_frames(frames))
-            engine = engine or _begun(simulation, start, other, drive)
+            engine = engine or _begun(simulation, start, other, drive, study.stopwatch(truth))
             both = engine.advance(times[frames], drive)
             for name, run in runs.items():
                 run[0, members, frames] = both.values[name]
@@ -86,15 +92,18 @@ def solved(scenario: Scenario, truth: Equation, solver: Solver, seed: int) -> Tr
     return Trajectories(own, twin, tuple(outcomes), truth)
 
 
-def _begun(simulation: Simulation, start: Arrays, moved: Arrays, drive: Window | None) -> Any:
+def _begun(
+    simulation: Simulation, start: Arrays, moved: Arrays, drive: Window | None, stopwatch: Stopwatch
+) -> Any:
     """An engine whose companion is the twin."""
     span, solver = tuple(simulation.times[[0, -1]].tolist()), simulation.solver
     ivp = IVP(simulation.equation, simulation.grid, simulation.boundary, start, span, drive, moved)
     if not simulation.grid.fourier and solver.dt is None:
         # Between walls a twin of its own would need a check of its own, at twice the cost.
-        return solve(ivp, solver, companion=True)
+        return solve(ivp, solver, companion=True, stopwatch=stopwatch)
     both = {name: np.concatenate([values, moved[name]]) for name, values in start.items()}
-    return _Batched(solve(replace(ivp, start=both, perturbed=None, forcing=_twice(drive)), solver))
+    ivp = replace(ivp, start=both, perturbed=None, forcing=_twice(drive))
+    return _Batched(solve(ivp, solver, stopwatch=stopwatch))
 
 
 @dataclass(frozen=True)

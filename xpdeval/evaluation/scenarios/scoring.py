@@ -93,6 +93,7 @@ class Scorer:
             study = set_up(
                 stated, scenario.data, truth=self.base.stated_truth, by=(), **self.options
             )
+            study.stopwatches = self.base.stopwatches
             tables = self.tables(derived(study), scenario.cases, self.metrics)
             found = [self._with_short_runs(scored) for scored in tables]
             for scored in found:
@@ -145,9 +146,7 @@ class Scorer:
             lacking = _OWN_WALLS
         elif base.truth is not None:
             try:
-                return references.solved(
-                    scenario, base.truth, base.accuracy.tightest, base.seed
-                ), ""
+                return references.solved(scenario, base), ""
             except Unsolvable as error:
                 lacking = f"the truth cannot be solved here: {error}"
         evolved = tuple(name for name in scenario.starts.values if name in base.field.evolving)

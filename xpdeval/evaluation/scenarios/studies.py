@@ -18,6 +18,7 @@ from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
 from xpdeval.metrics.stream.run import PARTED, Run
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.conditions import Boundary
+from xpdeval.solvers.accuracy import Accuracy, Unscored
 from xpdeval.solvers.outcome import Outcome
 
 #: No candidate of the user's can have a blank name.
@@ -36,11 +37,17 @@ class ScenarioStudy(Study):
     """With `whole`, it covers the first frames of that study and reads them off its runs.
 
     If `exact`, the field was computed and not measured: the truth has made it and is not run again,
-    and a candidate named `TWIN`, if there is one, sets the horizon that chaos allows.
+    and a candidate named `TWIN`, if there is one, sets the horizon that chaos allows. A
+    `stand_in` only holds the starts, so no run is held against it.
     """
 
     whole: Study | None = None
     exact: bool = False
+    stand_in: bool = False
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        return Unscored(self.solver) if self.stand_in else super().accuracy
 
     @cached_property
     def everyone(self) -> tuple[Candidate, ...]:
@@ -98,13 +105,21 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Sce
     )
     candidates = (*own, *twin)
     return derived(
-        base, field=field, probe=probe, boundary=boundary, candidates=candidates, exact=True
+        base,
+        field=field,
+        probe=probe,
+        boundary=boundary,
+        candidates=candidates,
+        exact=True,
+        stand_in=reference.stand_in,
     )
 
 
 def derived(study: Study, **changes: Any) -> ScenarioStudy:
     """A study like this one, with no work done yet."""
     options = {field.name: getattr(study, field.name) for field in fields(study)} | changes
+    if "field" in changes and "cells" not in changes:
+        options["cells"] = Cells.of(None, changes["field"])
     caches: dict[Hashable, dict[Hashable, Any]] = {}
 
     def afresh(candidate: Candidate) -> Candidate:

@@ -15,11 +15,13 @@ from xpdeval.metrics.result import Undefined, Unresolved
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import rate_name
-from xpdeval.simulation.synthetic import STATISTICAL_RTOL, rough_start
+from xpdeval.simulation.synthetic import rough_start
+from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
+from xpdeval.solvers.stopwatch import Stopwatch
 
 # By dimension: wavelengths along the box, and points along a wavelength.
 _BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}
@@ -86,14 +88,14 @@ def _relaxed(solver: Solver, growths: float) -> Solver:
     """The user's solver, with what they left at its default set to suit statistics."""
     default = Solver()
     if solver.rtol == default.rtol:
-        solver = replace(solver, rtol=STATISTICAL_RTOL)
+        solver = sufficient(solver, "pattern statistics")
     if solver.max_evaluations == default.max_evaluations:
         budget = _BUDGET + round(_BUDGET_PER_GROWTH * min(growths, _MOST_GROWTHS))
         solver = replace(solver, max_evaluations=budget)
     return solver if solver.fixed_resolution else replace(solver, refine=1)
 
 
-def run_ensemble(recipe: Recipe) -> Ensemble:
+def run_ensemble(recipe: Recipe, stopwatch: Stopwatch) -> Ensemble:
     equation = recipe.equation
     if equation.given:
         raise Undefined(
@@ -121,7 +123,9 @@ def run_ensemble(recipe: Recipe) -> Ensemble:
     times = np.array(recipe.times)
     solver = _relaxed(recipe.solver, recipe.rate * times[-1])
     boundary = Boundary.all_periodic(recipe.dims)
-    engine = solve(IVP(equation, grid, boundary, start, (0.0, times[-1])), solver)
+    engine = solve(
+        IVP(equation, grid, boundary, start, (0.0, times[-1])), solver, stopwatch=stopwatch
+    )
     watched = np.arange(2, 42, 2) / recipe.rate if recipe.rate else np.empty(0)
     stops = np.union1d(times, watched[watched < times[-1]])
     values = engine.advance(stops).values

@@ -150,7 +150,8 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
             sampling.wavelengths,
             study.solver,
             study.seed,
-        )
+        ),
+        study.stopwatch(equation),
     )
 
     def matched(scale: float) -> Match:

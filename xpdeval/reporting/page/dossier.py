@@ -13,11 +13,19 @@ from xpdeval.evaluation.evaluate import tabulate, with_patterns
 from xpdeval.evaluation.generalize import generalize
 from xpdeval.evaluation.judging.rank import rank
 from xpdeval.evaluation.judging.verdict import verdict
+from xpdeval.evaluation.scenarios.references import TooLarge
 from xpdeval.evaluation.setting import set_up
+from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.registry import definition
+from xpdeval.metrics.result import Missing, Undefined
 from xpdeval.metrics.selection import Metric, select
 from xpdeval.metrics.study import Study
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.page.trial import modest_trial, why_no_trial
+from xpdeval.reporting.plot.reel import keep_frames
+
+#: What the data or a candidate may rule out. Any other error is ours, and is raised.
+REFUSALS = (FieldError, Missing, TooLarge, Undefined, Unsolvable)
 
 _LONGEST_NAME = 24
 _CONVERGENCE = ("conv_x", "conv_t")
@@ -52,6 +60,7 @@ class Dossier:
 def compile_dossier(candidates: Any, request: Request) -> Dossier:
     asked = select(request.metrics)
     study = _with_short_names(set_up(candidates, request.data, **request.options))
+    keep_frames(study)
     # A mistake in expect= or thresholds= should not wait for the end of the long work.
     verdict(tabulate(study, _quietly(["n_terms"])), **request.judging)
     dossier = Dossier(request, study, list(request.metrics))
@@ -87,14 +96,14 @@ def _tried(dossier: Dossier, have: set[str]) -> list[pd.DataFrame]:
         return []
     try:
         tables.append(_generalized(dossier, modest_trial(study)))
-    except Exception as error:
-        dossier.omitted.append(("Other starts and horizons", str(error) or repr(error)))
+    except REFUSALS as error:
+        dossier.omitted.append(("Other starts and horizons", str(error)))
     if "default" in dossier.metrics and (extra := [m for m in _CONVERGENCE if m not in have]):
         try:
             tables.append(tabulate(study, _quietly(extra)))
             dossier.metrics += extra
-        except Exception as error:
-            dossier.omitted.append(("Convergence", str(error) or repr(error)))
+        except REFUSALS as error:
+            dossier.omitted.append(("Convergence", str(error)))
     return tables
 
 

@@ -16,7 +16,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xpdeval._progress import progress
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
-from xpdeval.reporting.page.dossier import Dossier
+from xpdeval.reporting.page.dossier import REFUSALS, Dossier
 from xpdeval.reporting.plot import dots, lines, pictures, tables
 from xpdeval.reporting.plot.canvas import Sheet
 from xpdeval.reporting.plot.data_plots import solutions
@@ -47,15 +47,14 @@ class _Draft:
 
 
 def exhibits(dossier: Dossier) -> list[Exhibit]:
-    """A figure that fails is named among the dossier's omissions, and the others go on."""
+    """A figure that the data rules out is named among the dossier's omissions."""
     drafts, made = list(_drafts(dossier)), []
     with progress(total=len(drafts), description="Figures") as bar:
         for draft in drafts:
             try:
                 made.append(_rendered(draft))
-            except Exception as error:
-                why = f"{type(error).__name__}: {error}"
-                dossier.omitted.append((f"The figure “{draft.title}”", why))
+            except REFUSALS as error:
+                dossier.omitted.append((f"The figure “{draft.title}”", str(error)))
             bar.update(1)
     return made
 

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from xpdeval.equation import Equation
 from xpdeval.evaluation.judging.findings import Finding, findings, tidy
 from xpdeval.evaluation.setting import set_up
+from xpdeval.metrics.result import Missing
 from xpdeval.reporting.plot.canvas import FAINT, INK, PLAIN, dress, legend, looks, panels, wrapped
 from xpdeval.reporting.plot.tables import mark
 
@@ -45,7 +46,7 @@ def coefficients_of(equations: dict[str, Any], truth: Equation | None, ax: Any) 
     true = _numbers(truth, system) if truth else {}
     terms = list(dict.fromkeys(term for own in (true, *found.values()) for term in own))
     if not terms:
-        raise ValueError("There is no coefficient to plot: no candidate has a term.")
+        raise Missing("There is no coefficient to plot: no candidate has a term.")
     terms, left_out = terms[:_MOST_TERMS], len(terms) - _MOST_TERMS
     ax = _lines(ax, terms, len(found))
     entries, styles = [], looks(equations)
@@ -80,7 +81,7 @@ def scenarios(table: pd.DataFrame, *, metric: str | None = None, ax: Any = None)
     scored = {f.metric for own in found.values() for f in own if f.status != "skipped"}
     metric = metric or next((m for m in ("nmse", "late_growth") if m in scored), "nmse")
     if metric not in scored:
-        raise ValueError(f"The table has no {metric} in any scenario. Pass that of `generalize`.")
+        raise Missing(f"The table has no {metric} in any scenario. Pass that of `generalize`.")
     chosen: dict[str, dict[str, Finding]] = {name: {} for name in found}
     for f in (f for own in found.values() for f in own if f.metric == metric):
         case = f"{_KINDS.get(f.scenario, f.scenario)}: {f.case}"
@@ -128,7 +129,7 @@ def curves(
     exact = rows.label == metric
     rows = rows[exact if exact.any() else rows.metric == metric]
     if rows.empty:
-        raise ValueError(f"The table has no {metric} rows. Add {metric!r} to metrics=.")
+        raise Missing(f"The table has no {metric} rows. Add {metric!r} to metrics=.")
     if rows.label.nunique() > 1 or (rows.scenario + rows.case).nunique() > 1:
         raise ValueError(f"{metric} has several labels or cases here. Select the rows of one.")
     ax, entries = panels(ax, 1, 1, (7.5, 3.0))[0, 0], []

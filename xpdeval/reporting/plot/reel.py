@@ -1,6 +1,7 @@
 """One member of the data and each candidate's run, thinned to what a picture can show.
 
-The data is read in blocks, so a record of any length takes bounded memory.
+The frames are those of the scored run. Where they are too many to keep, the pass's `Follower` makes
+them again in blocks, so a record of any length takes bounded memory.
 """
 
 from __future__ import annotations
@@ -19,17 +20,25 @@ from xpdeval.fields.field import Field
 from xpdeval.metrics.statistics import HALO, Block
 from xpdeval.metrics.stream.follower import Follower
 from xpdeval.metrics.stream.lane import block_of
-from xpdeval.metrics.stream.run import PARTED
 from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.shells import shells_of
-from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
+from xpdeval.solvers.ivp import State
+from xpdeval.solvers.outcome import Outcome
 
 _PARTS: dict[str, Callable[[Any], Any]] = {"abs": np.abs, "real": np.real, "imag": np.imag}
 _MOST_POINTS = {1: 2048, 2: 512, 3: 512}
 _MOST_FRAMES = {1: 1024, 2: 61, 3: 61}
 _MOST_VALUES = 2**22
 _BLOCK_POINTS = 2**21
+_MOST_KEPT = 2**23
+
+
+def keep_frames(study: Study) -> None:
+    """Have the pass keep its frames for the pictures, if they take little room."""
+    if (field := study.field) is not None and not field.chunked:
+        size = field.n_members * len(field.times) * study.grid.size * len(field.evolving)
+        study.keeps_frames |= size * len(study.equations) <= _MOST_KEPT
 
 
 @dataclass(eq=False)
@@ -50,13 +59,13 @@ class Track:
 
 @dataclass(eq=False)
 class Film:
-    """`parted` is the time from which chaos or numerics decide where the run is."""
+    """From the `horizon` on, chaos or numerics would make even the true law miss."""
 
     name: str
     tracks: dict[str, Track]
     candidate: Candidate | None = None
     remark: str = ""
-    parted: float = math.inf
+    horizon: float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,19 +153,16 @@ class Reel:
         study = self.study
         data = Film("data", {name: Track() for name in self.variables})
         films = [self.film(candidate) for candidate in candidates]
-        followers = [Follower() for _ in films]
+        keep_frames(study)
+        sources = [self._source(film, c) for film, c in zip(films, candidates, strict=True)]
         for block in self._blocks():
             seen = {name: block.window.values[name][0, block.own] for name in self.variables}
             for name, track in data.tracks.items():
                 self._record(track, block, name, seen[name])
-            for index, (film, candidate) in enumerate(zip(films, candidates, strict=True)):
-                if candidate.prediction is not None:
-                    frames = slice(block.first, block.first + len(block.times))
-                    values = candidate.prediction.window(block.members, frames).values
-                elif study.no_trajectory or followers[index].failure:
+            for film, source in zip(films, sources, strict=True):
+                if source is None:
                     continue
-                else:
-                    followers[index], values = self._solved(film, followers[index], block)
+                values = source(block)
                 for name, track in film.tracks.items():
                     self._record(track, block, name, values[name][0], seen[name])
         return data, films
@@ -169,32 +175,36 @@ class Reel:
             window = study.field.window(members, slice(low, frames.stop + HALO))
             yield block_of(window.values, low, members, frames, study.plan)
 
-    def _solved(
-        self, film: Film, follower: Follower, block: Block
-    ) -> tuple[Follower, Mapping[str, np.ndarray]]:
-        assert film.candidate is not None
-        subject = self.study.subject(film.candidate)
-        try:
-            follower, frames = follower.solve(subject, block, self.study.plan)
-        except Unsolvable as error:
-            film.tracks, film.remark = {}, f"cannot be solved: {error}"
-            return Follower(failure=film.remark), {}
-        assert follower.engine is not None
-        if (outcome := follower.engine.outcomes[0]).status != "ok":
-            film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
+    def _source(self, film: Film, candidate: Candidate) -> Callable[[Block], State] | None:
+        """What gives the candidate's frames, block after block; None if it has none."""
+        study, prediction = self.study, candidate.prediction
+        run = None if study.no_trajectory else study.run(candidate)
+        if run is not None and run.failure:
+            film.tracks, film.remark = {}, f"cannot be solved: {run.failure}"
+            return None
+        if run is not None:
+            outcome = run.outcomes[self.member] if prediction is None else Outcome()
+            if not study.paper:
+                late = run.parted | (study.pacer or run).parted
+                film.horizon = study.field.times[late[self.member]].min(initial=math.inf)
+            if outcome.status != "ok":
+                film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
             if outcome.status == "unresolved":
-                film.parted = min(film.parted, outcome.time)
-        elif frames.companion is not None:
-            for name in film.tracks:
-                with np.errstate(all="ignore"):
-                    gap = np.abs(frames.values[name][0] - frames.companion[name][0]) ** 2
-                    apart = gap.mean(self.study.grid.array_axes) > self.parting(name)
-                film.parted = min(film.parted, block.times[apart].min(initial=math.inf))
-        return follower, frames.values
+                film.horizon = min(film.horizon, outcome.time)
+        if prediction is not None:
+            return lambda block: prediction.window(block.members, _frames(block)).values
+        if run is None:
+            return None
+        if kept := run.frames.get("main"):
+            return lambda block: {n: v[block.members, _frames(block)] for n, v in kept.items()}
+        follower, subject = Follower(), study.subject(candidate)
 
-    def parting(self, variable: str) -> float:
-        """The mean squared distance at which two solutions have parted."""
-        return PARTED**2 * self.spread(variable) ** 2
+        def solved(block: Block) -> State:
+            nonlocal follower
+            follower, frames = follower.solve(subject, block, study.plan)
+            return frames.values
+
+        return solved
 
     def spread(self, variable: str) -> float:
         probe = self.study.probe
@@ -233,6 +243,10 @@ class Reel:
         power = shells.power(frames, None if known.all() else known)
         power[~known.any(grid.array_axes)] = np.nan
         return shells.wavenumbers, power
+
+
+def _frames(block: Block) -> slice:
+    return slice(block.first, block.first + len(block.times))
 
 
 def _flat_index(field: Field, member: Any) -> int:

@@ -14,9 +14,11 @@ from xpdeval.evaluation.residual import residual
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.planning import Planner
 from xpdeval.evaluation.scenarios.scenario import Observed
-from xpdeval.evaluation.scenarios.studies import TWIN, derived, exact_study
+from xpdeval.evaluation.scenarios.studies import derived, exact_study
 from xpdeval.evaluation.setting import set_up
+from xpdeval.metrics.result import Missing
 from xpdeval.metrics.study import Candidate
+from xpdeval.metrics.training import Training
 from xpdeval.reporting.plot.canvas import looks
 from xpdeval.reporting.plot.reel import Film, Reel
 from xpdeval.reporting.plot.spots import film_patterns
@@ -34,14 +36,14 @@ class Scene:
     @cached_property
     def _films(self) -> tuple[Film, list[Film], Film | None]:
         study = self.reel.study
-        pacers = [c for c in study.everyone if c.name == TWIN or c is study.true_candidate]
-        data, films = self.reel.shot([*self.shown, *pacers])
+        truths = [c for c in study.everyone if c is study.true_candidate]
+        data, films = self.reel.shot([*self.shown, *truths])
         if study.no_trajectory:
             for film in films:
                 if film.candidate is not None and film.candidate.equation is not None:
                     film_patterns(self.reel, film, data)
         data.name = self.reference
-        return data, films[: len(self.shown)], films[-1] if pacers else None
+        return data, films[: len(self.shown)], films[-1] if truths else None
 
     @property
     def data(self) -> Film:
@@ -57,8 +59,7 @@ class Scene:
 
     @property
     def truth(self) -> Film | None:
-        pacer = self._films[2]
-        return pacer if pacer and pacer.name != TWIN else None
+        return self._films[2]
 
     @cached_property
     def looks(self) -> dict[str, dict[str, Any]]:
@@ -66,22 +67,7 @@ class Scene:
 
     def horizon(self, film: Film) -> float:
         """The time from which even the true law would miss this trajectory."""
-        return min(film.parted, self._horizon) if self.reference else math.inf
-
-    @cached_property
-    def _horizon(self) -> float:
-        pacer, times = self._films[2], self.reel.study.field.times
-        if pacer is None:
-            sound = [f for f in self.films if f.candidate and f.candidate.equation and not f.remark]
-            return min(sound, key=self._misfit).parted if sound else math.inf
-        if pacer.name != TWIN:
-            return pacer.parted
-        apart = [np.array(t.squared) > self.reel.parting(name) for name, t in pacer.tracks.items()]
-        return float(times[np.any(apart, axis=0)].min(initial=math.inf))
-
-    def _misfit(self, film: Film) -> float:
-        shares = [np.divide(t.squared, self.reel.spread(n) ** 2) for n, t in film.tracks.items()]
-        return float(np.log(np.clip(np.nan_to_num(shares, nan=1), 1e-30, 1)).sum())
+        return film.horizon if self.reference else math.inf
 
     def need_trajectory(self) -> None:
         if why := self.reel.study.no_trajectory:
@@ -105,10 +91,10 @@ class Scene:
         reel, study = self.reel, self.reel.study
         shown = tuple(candidate for candidate in self.shown if candidate.equation is not None)
         if not shown:
-            raise ValueError("This plot needs an equation: a predicted field cannot be run again.")
+            raise Missing("This plot needs an equation: a predicted field cannot be run again.")
         if study.fitted or len(study.field.times) < 2:
-            raise ValueError("This plot needs two frames of data or more, and scales as numbers.")
-        base = derived(study, candidates=shown)
+            raise Missing("This plot needs two frames of data or more, and scales as numbers.")
+        base = derived(study, candidates=shown, training=Training())
         scenes = []
         for scenario in Planner(base, data, bc, None, {}, 1).plan(ics, None, horizons):
             if isinstance(scenario, Observed):
@@ -117,13 +103,11 @@ class Scene:
                 own = set_up(stated, scenario.data, time_unit=clock and clock.unit, **options)
                 last = slice(max(scenario.cases.values()))
                 field = replace(own.field, data=own.field.data.isel(t=last))
-                own, name = derived(own, field=field, candidates=shown), "data"
+                own = derived(own, field=field, candidates=shown, stopwatches=study.stopwatches)
+                name = "data"
             else:
                 if base.truth is not None:
-                    made, name = (
-                        references.solved(scenario, base.truth, base.accuracy.tightest, base.seed),
-                        "truth",
-                    )
+                    made, name = references.solved(scenario, base), "truth"
                 else:
                     evolved = tuple(n for n in scenario.starts.values if n in base.field.evolving)
                     made, name = references.standing_still(scenario, evolved), ""

@@ -26,6 +26,7 @@ from xpdeval.evaluation.judging.findings import (
 )
 from xpdeval.evaluation.judging.rank import rank
 from xpdeval.evaluation.judging.verdict import verdict
+from xpdeval.metrics.result import Missing
 from xpdeval.reporting.plot.canvas import (
     FAINT,
     INK,
@@ -95,7 +96,7 @@ def front(
     error = error or max(_ACCURACY, key=trusted)
     for metric in (error, complexity):
         if not any(pooled(own, metric) for own in found.values()):
-            raise ValueError(f"The table has no {metric} rows. Add {metric!r} to metrics=.")
+            raise Missing(f"The table has no {metric} rows. Add {metric!r} to metrics=.")
     ax = panels(ax, 1, 1, (7.0, 3.2))[0, 0]
     entries, sound, values, floors = [], [], [], []
     for name, look in looks(found).items():
@@ -144,7 +145,7 @@ def convergence(table: pd.DataFrame, *, ax: Any = None) -> Axes | Figure:
     found = findings(tidy(table))
     present = [m for m in _LEVELS if any(f.metric == m for own in found.values() for f in own)]
     if not present:
-        raise ValueError('The table has no convergence rows. Pass metrics=["conv_x", "conv_t"].')
+        raise Missing('The table has no convergence rows. Pass metrics=["conv_x", "conv_t"].')
     axes = panels(ax, 1, len(present), (3.6 * len(present) + 1.6, 3.0))
     styles = looks(found)
     for one, metric in zip(axes.flat, present, strict=True):
