@@ -1,6 +1,7 @@
 """Scoring a whole Pareto front: 1,000 candidates over 30 terms, beside 10 of them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from harness import Figure, best_times
@@ -44,3 +45,11 @@ def run() -> Iterator[Figure]:
             "times the time",
             "at most 10",
         )
+    tables = [
+        xe.evaluate(front(count), noisy, metrics=["weak_residual", "bic", "n_terms"])
+        for count in (200, 2000)
+    ]
+    for judge, target in ((xe.verdict, "at most 10"), (xe.rank, "")):
+        times = best_times(few=partial(judge, tables[0]), many=partial(judge, tables[1]))
+        work, ratio = f"`{judge.__name__}` of 2,000 candidates", times["many"] / times["few"]
+        yield Figure(work, "the same for 200 candidates", ratio, "times the time", target)

@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+#: The environment variable that names the folder for the corpus benchmark.
+CORPUS_VARIABLE = "XPDEVAL_CORPUS"
+
 
 @dataclass(frozen=True)
 class Figure:

@@ -13,6 +13,7 @@ import xpdeval as xe
 from xpdeval import examples
 
 POINTS, FRAMES, STEP = 1024, 1001, 0.05
+YARDSTICK = "one plain NumPy ETD1 run of the example"
 OPTIONS = {"truth": examples.TRUTH, "dictionary": examples.DICTIONARY, "protocol": "paper"}
 STARTS = {
     "IC2": "sin(2*pi*x/L) + 0.3*sin(6*pi*x/L + 0.5)",
@@ -60,11 +61,10 @@ def run() -> Iterator[Figure]:
     times = best_times(
         plain=plain_etd1, quick=lambda: quick_suite(data, names), whole=lambda: whole_study(data)
     )
-    beside = "one plain NumPy ETD1 run of the example"
     for job, work, limit in (
         ("quick", "The paper suite less coef_sensitivity, for A and B", 5),
         ("whole", "The paper suite, Table 7, conv_x and conv_t, for A and B", 50),
     ):
         yield Figure(
-            work, beside, times[job] / times["plain"], "times the time", f"at most {limit}"
+            work, YARDSTICK, times[job] / times["plain"], "times the time", f"at most {limit}"
         )

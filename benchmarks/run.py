@@ -1,12 +1,18 @@
-"""Run the benchmarks and print a Markdown table: python benchmarks/run.py [topic ...]."""
+"""Run the benchmarks and print a Markdown table: python benchmarks/run.py [topic ...].
+
+The corpus topic needs `--corpus FOLDER`, laid out as corpus.py says.
+"""
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from harness import CORPUS_VARIABLE
 
 # One thread for us and for every peer, so that a ratio does not depend on the number of cores.
 ONE_THREAD = {
@@ -32,14 +38,21 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["--rows"]:
         print_rows(arguments[1])
         return 0
-    if unknown := set(arguments) - set(topics()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("topic", nargs="*")
+    parser.add_argument("--corpus", metavar="FOLDER")
+    options = parser.parse_intermixed_args(arguments)
+    environment = os.environ | ONE_THREAD
+    if options.corpus:
+        environment[CORPUS_VARIABLE] = options.corpus
+    if unknown := set(options.topic) - set(topics()):
         print(f"No benchmark {sorted(unknown)}. Choose from: {', '.join(topics())}.")
         return 2
     print("| topic | work | beside | measured | target |\n|---|---|---|---|---|", flush=True)
     # A process per topic keeps one's caches and memory out of the next one's figures.
     runs = [
-        subprocess.run([sys.executable, __file__, "--rows", topic], env=os.environ | ONE_THREAD)
-        for topic in arguments or topics()
+        subprocess.run([sys.executable, __file__, "--rows", topic], env=environment)
+        for topic in options.topic or topics()
     ]
     return max(finished.returncode != 0 for finished in runs)
 
