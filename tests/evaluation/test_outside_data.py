@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from xpdeval.solvers.finite_difference.member import Member
 
 import xpdeval as xe
-from xpdeval.solvers.finite_difference.member import Member
 
 X = np.arange(32) * np.pi / 16
 COARSE = "coarse solver"

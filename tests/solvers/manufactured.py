@@ -10,10 +10,9 @@ from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.boundary import resolve_boundary
-from xpdeval.solvers.finite_difference.engine import FiniteDifferenceEngine
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
-from xpdeval.solvers.stopwatch import Stopwatch
+from xpdeval.solvers.solve import solve
 
 T, X, Y, Z = SYMBOLS = sympy.symbols("t x y z", real=True)
 PI = np.pi
@@ -50,7 +49,7 @@ def engine_for(text, grid, bc, start, horizon, solver=None, fields=None, compani
     equation = as_equation(text, fields, grid.names)
     boundary = resolve_boundary(bc, grid.names, fields, None)
     ivp = IVP(equation, grid, boundary, start, (0.0, horizon))
-    return FiniteDifferenceEngine(ivp, solver or Solver(), Stopwatch(), companion=companion)
+    return solve(ivp, solver or Solver(), companion=companion)
 
 
 def errors(text, solution, axes, bc, end=1.0, solver=None, frames=6, given=None):

@@ -54,7 +54,7 @@ def test_blow_up_at_a_point_is_not_mistaken_for_a_shock(text, time):
 
 
 @pytest.mark.parametrize(
-    ("text", "time"), [("u_t = u^3 - u_x", 0.5), ("u_t = u^2 - 0.5*u", 2 * np.log(2))]
+    ("text", "time"), [("u_t = u^3 - u_x", 0.5), ("u_t = u^2 - 0.5*u - u_x", 2 * np.log(2))]
 )
 def test_a_certain_blow_up_is_timed_without_being_followed_to_the_end(text, time):
     engine = started(text, SINE)
@@ -90,11 +90,11 @@ def test_exponential_growth_is_no_blow_up():
     np.testing.assert_allclose(values[0, -1] / np.exp(60), SINE, atol=1e-6)
 
 
-def test_a_shock_is_unresolved_from_its_time_and_leaves_other_members_exact():
+def test_a_shock_is_captured_and_leaves_other_members_exact():
     values, (shocked, smooth) = ran("u_t = -u*u_x", SINE, 0.3 * SINE)
-    assert (shocked.status, shocked.time) == ("unresolved", pytest.approx(1, abs=0.02))
-    assert np.abs(values[0]).max() < 1.5
-    assert smooth.status == "ok"
+    assert (shocked.status, shocked.reason) == ("ok", "shock")
+    assert np.abs(values[0]).max() < 1 + 1e-3
+    assert (smooth.status, smooth.reason) == ("ok", "")
     np.testing.assert_allclose(values[1, -1], 0.3 * np.sin(X - 2 * values[1, -1]), atol=1e-7)
 
 
@@ -217,8 +217,7 @@ def test_discovered_equations_all_end_with_a_true_status(shared):
             times=stored[clock].ravel()[::10],
             companion=False,
         )
-        shocks = case["system"] == "burgers" and "u_xx" not in case["terms"]
-        assert outcome.status == ("unresolved" if shocks else "ok"), case["printed"]
+        assert outcome.status == "ok", case["printed"]
         assert np.isfinite(values).all()
 
 

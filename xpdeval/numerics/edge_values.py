@@ -17,11 +17,14 @@ _AGREEMENT = (1.0, 1.7)
 _FARTHEST_EXTRAPOLATION = 2
 
 
-def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: float) -> np.ndarray:
+def edge_values(
+    lines: np.ndarray, axis: Axis, side: int, order: int, noise: float, time: int = 0
+) -> np.ndarray:
     """Two estimates of an outward derivative at a wall, for each line; NaN if its edge is missing.
 
     Noisy data is fitted by a polynomial over ever more points, for as long as the estimates agree.
     The second estimate is a narrower fit, which differs from the first by about its error.
+    Frames run along the axis `time`.
     """
     points = axis.exact_points
     outward = (points - axis.bounds[1])[::-1] if side else axis.bounds[0] - points
@@ -58,7 +61,7 @@ def edge_values(lines: np.ndarray, axis: Axis, side: int, order: int, noise: flo
         from scipy.ndimage import median_filter
 
         # One frame's noise can stop the widening by chance, so its neighbours have a vote.
-        rung = median_filter(rung.reshape(len(lines), -1), size=(5, 1)).ravel()
+        rung = median_filter(rung.reshape(lines.shape[:-1]), size=5, axes=time).ravel()
     ladder, each = np.array([fit for fit, _ in fits]), np.arange(len(near))
     estimate, second = ladder[rung, each], ladder[np.maximum(rung - 1, 0), each]
     both = np.where(chosen[:, 0] > _FARTHEST_EXTRAPOLATION, np.nan, [estimate, second])

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 from scipy import sparse
-from scipy.interpolate import CubicSpline, PchipInterpolator, make_interp_spline
 
 from xpdeval.numerics.grid import Axis
-from xpdeval.numerics.stencils import divided_difference, stencil_weights
+from xpdeval.numerics.stencils import apply_along, divided_difference, stencil_weights
 
 _ROUGHNESS_ORDER = 8
 _SLIGHT = 0.01  # Of the range of values.
+_JUMP = 4.0  # Times the steps on either side.
 
 
 def cell_count(axis: Axis) -> int:
@@ -30,6 +30,7 @@ def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
     if axis.periodic:
         return Axis(axis.name, low + (high - low) * shares[:-1], True)
     if not axis.uniform:
+        from scipy.interpolate import CubicSpline
         from scipy.ndimage import gaussian_filter1d
 
         steps = gaussian_filter1d(np.diff(axis.exact_points), max(2, axis.size / 20))
@@ -54,6 +55,16 @@ def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> 
     matrix = sparse.csr_array((weights.ravel(), (rows, columns.ravel())), (len(targets), size))
     matrix.eliminate_zeros()
     return matrix
+
+
+def restriction_matrix(source: Axis, target: Axis) -> sparse.csr_array | np.ndarray:
+    """From data to a mesh. A coarser one is fitted by least squares, which averages the noise."""
+    if target.size > 0.7 * source.size:
+        return interpolation_matrix(source, target.points, 8)
+    # Through even nodes, since any extra ones by the walls have too little data to fix them.
+    even = mesh_axis(source, target.size - 1, ())
+    fit = np.linalg.pinv(interpolation_matrix(even, source.exact_points, 8).toarray())
+    return interpolation_matrix(even, target.points, 8) @ fit
 
 
 def unresolved_part(
@@ -86,8 +97,9 @@ def resample(
 ) -> np.ndarray:
     """Data at other points along one axis: to high order if smooth, without overshoot if rough.
 
-    `crudely` joins the squares of rough data by straight lines. That fills out the cell in which a
-    front stands, and so shows how much the points leave open.
+    `crudely` joins the squares of rough data by straight lines, and puts a jump at the far end of
+    its cell. That fills out the cell in which a front or a shock stands, and so shows
+    how much the points leave open.
     """
     points = axis.exact_points
     if len(points) == len(targets) and np.abs(points - targets).max() < 1e-9 * axis.step:
@@ -99,26 +111,38 @@ def resample(
     ripple = np.abs(unresolved_part(values, axis, position)).max()
     slight = not crudely and ripple <= _SLIGHT * np.ptp(values)
     smooth = is_smooth(values, axis, position)
-    floor = 0.0 if not smooth and values.min() >= 0 else -math.inf
+    if smooth or slight:
+        floor = 0.0 if not smooth and values.min() >= 0 else -math.inf
+        return np.maximum(apply_along(interpolation_matrix(axis, targets), values, position), floor)
+    from scipy.interpolate import PchipInterpolator, make_interp_spline
+
     if axis.periodic:
-        turns, wrapped = np.divmod(np.arange(-32, axis.size + 32), axis.size)
+        turns, wrapped = np.divmod(np.arange(-4, axis.size + 4), axis.size)
         points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
-    if not (smooth or slight):
-        inside = np.clip(targets, points[0], points[-1])
-        if crudely:
-            squares = make_interp_spline(points, values * abs(values), k=1, axis=position)(inside)
-            return np.sign(squares) * np.sqrt(abs(squares))
-        with np.errstate(all="ignore"):
-            return PchipInterpolator(points, values, axis=position)(inside)
-    degree = min(9 if axis.uniform else 7, len(points) - 1)
-    return np.maximum(make_interp_spline(points, values, k=degree, axis=position)(targets), floor)
+    inside = np.clip(targets, points[0], points[-1])
+    if crudely:
+        squares = make_interp_spline(points, values * abs(values), k=1, axis=position)(inside)
+        steps = np.abs(np.diff(np.moveaxis(values, position, -1), prepend=np.nan, append=np.nan))
+        jumps = steps[..., 1:-1] > _JUMP * np.fmax(steps[..., :-2], steps[..., 2:])
+        cells = np.searchsorted(points[1:-1], inside, "right")
+        held = np.moveaxis(jumps[..., cells], -1, position)
+        return np.where(
+            held, values.take(cells, position), np.sign(squares) * np.sqrt(abs(squares))
+        )
+    with np.errstate(all="ignore"):
+        return PchipInterpolator(points, values, axis=position)(inside)
 
 
 def rms(values: np.ndarray) -> float:
     return math.sqrt(np.vdot(values, values).real / max(values.size, 1))
 
 
-def spread(values: np.ndarray) -> float:
-    """The size that errors are judged against: the variation, unless the field is nearly flat."""
-    mean = values.sum() / max(values.size, 1)
-    return max(rms(values - mean), 0.01 * abs(mean))
+def spreads(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, the size that errors are judged against.
+
+    That is the variation, unless the field is nearly flat.
+    """
+    mean = values.sum(axis=-1, keepdims=True) / values.shape[-1]
+    centred = values - mean
+    variation = np.sqrt(np.vecdot(centred, centred).real / values.shape[-1])
+    return np.maximum(variation, 0.01 * np.abs(mean[..., 0]))

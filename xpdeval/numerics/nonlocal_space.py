@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache, reduce
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse, special
-from scipy.sparse.linalg import LinearOperator
 
 from xpdeval.equation.terms import Fractional
 from xpdeval.numerics.grid import Axis, Grid
@@ -76,20 +74,6 @@ def _eigenvectors(entries: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return rates, vectors, vectors.T
     rates, vectors = np.linalg.eig(matrix)
     return rates, vectors, np.linalg.inv(vectors)
-
-
-def riesz_operator(order: float, seconds: Sequence[sparse.csr_array], laplacian: Any) -> Any:
-    """`-(-Δ)^(order/2)` by the eigenfunctions of the Laplacian under the walls' conditions.
-
-    It is written `(-Δ)^(order/2 - 1) Δ`, so that `laplacian` brings in the walls' values.
-    """
-    power = LaplacianPower(seconds, order / 2 - 1)
-    if len(seconds) == 1:
-        return sparse.csr_array(power(laplacian.toarray().T).T)
-    shape = [second.shape[0] for second in seconds]
-    return LinearOperator(
-        laplacian.shape, lambda v: power((laplacian @ v).reshape(shape)).ravel(), dtype=float
-    )
 
 
 def one_sided_matrix(axis: Axis, factor: Fractional, accuracy: int) -> np.ndarray:

@@ -140,7 +140,8 @@ class Accuracy:
 
     def _next(self, solver: Solver, run: Assessment) -> Solver | None:
         """The solver to try after this one, if any."""
-        if run.effort.reasons & {"ill-posed", "time"}:
+        # At a shock, four times the work would only halve the error.
+        if run.effort.reasons & {"ill-posed", "time", "shock"}:
             return None
         return self._resumed(solver, run) if _stopped(run) else self._tightened(solver, run)
 

@@ -12,9 +12,10 @@ import numpy as np
 from xpdeval.numerics.window import Window
 
 Status = Literal["ok", "unresolved", "diverged"]
-#: Why a run is not `ok`. More work can mend only "budget" and "resolution".
+#: Why a run is not `ok`, or past a "shock" is not within its tolerance.
+#: More work can mend only "budget" and "resolution".
 StopReason = Literal[
-    "", "blow-up", "budget", "resolution", "ill-posed", "singular", "time", "start"
+    "", "blow-up", "budget", "resolution", "ill-posed", "singular", "time", "start", "shock"
 ]
 
 

@@ -64,7 +64,7 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
 def _plain_engine(
     ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool, ill_posed: bool
 ) -> Engine:
-    if has_memory(ivp.equation.laws) or not ivp.grid.fourier:
+    if not _suits_fourier_modes(ivp, solver):
         from xpdeval.solvers.finite_difference.engine import FiniteDifferenceEngine
 
         return FiniteDifferenceEngine(
@@ -78,6 +78,24 @@ def _plain_engine(
         SpectralEngine(ivp, solver, stopwatch, companion=False),
         SpectralEngine(moved, adaptive, stopwatch, companion=False),
     )
+
+
+def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:
+    """Not if nothing smooths the solution: it may form shocks, or each point goes its own way."""
+    laws = ivp.equation.laws
+    if has_memory(laws) or not ivp.grid.fourier:
+        return False
+    system = first_order_system(laws)
+    if solver.scheme != "auto" or solver.dt or any(map(is_nonlocal, system.rates)):
+        return True
+    orders = {j.space_order for s in (*system.rates, *system.masses) for j in s.jets}
+    if orders <= {0}:
+        return False
+    if max(orders) > 1 or ivp.equation.is_complex or any(map(np.iscomplexobj, ivp.start.values())):
+        return True
+    from xpdeval.solvers.finite_difference.shocks import conservation_law
+
+    return conservation_law(system) is None
 
 
 def _fronts(ivp: IVP) -> list[tuple[str, ...]]:

@@ -76,7 +76,7 @@ class Integration:
         first, last = self.span
         ends = [o.time for o in self.outcomes if o.reason == "budget"]
         done = max(min(ends, default=last) - first, 1e-300) / max(last - first, 1e-300)
-        reasons = frozenset(o.reason for o in self.outcomes if o.status != "ok")
+        reasons = frozenset(o.reason for o in self.outcomes if o.reason)
         return Effort(self.evaluations, self.evaluations / done, reasons)
 
     def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:

@@ -297,9 +297,9 @@ def test_each_member_blows_up_at_its_own_time():
     ("text", "solver", "status"),
     [
         ("u_t = -0.05*u_xx", Solver(rtol=1e-3, refine=1), "diverged"),
-        ("u_t = -u*u_x", Solver(), "unresolved"),
+        ("u_t = -u*u_x - 0.001*tanh(u_x)", Solver(), "unresolved"),
         ("u_t = u_xx + log(u - 5)", Solver(), "unresolved"),
-        ("u_tt = 1e4*u_xx", Solver(max_evaluations=500), "unresolved"),
+        ("u_tt = 1e4*(2 + x)*u_xx", Solver(max_evaluations=500), "unresolved"),
     ],
 )
 def test_trouble_gets_a_status(text, solver, status):
@@ -316,8 +316,7 @@ def test_a_shock_keeps_the_accuracy_of_the_frames_before_it():
     engine = engine_for("u_t = -u*u_x", grid, "dirichlet", {"u": np.sin(x)[None]}, 1.6)
     u = engine.advance(times).values["u"][0]
     assert abs(u - np.sin(x - u * times[:, None]))[times < 0.9].max() < RTOL
-    assert engine.outcomes[0].status == "unresolved" and engine.outcomes[0].time >= 1
-    assert np.isfinite(u).all()
+    assert engine.outcomes[0].status == "ok" and np.abs(u).max() < 1 + 1e-3
 
 
 def test_growth_that_levels_off_is_no_blow_up_and_stays_accurate():

@@ -18,7 +18,7 @@ from scipy import sparse
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Boundary, Constraint, constraints, parse_value
-from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.grid import Axis
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import derivative_matrix, stencil_weights
 from xpdeval.numerics.system import Unsolvable
@@ -90,17 +90,38 @@ class Line:
         solved = np.linalg.solve(rows[:, held], others)
         return _identity_but(self.axis.size, dict(zip(held, solved, strict=True)))
 
+    @cached_property
+    def own_weights(self) -> list[float]:
+        """At each wall, the weight of its own node in its first constraint."""
+        return [self.row(side, each[0])[-side] for side, each in enumerate(self.walls.sides)]
+
     def derivative(self, order: int) -> sparse.csr_array:
         """From slots to a derivative at every node."""
-        return self.nodal_derivative(order) @ self.to_nodes
+        return _derivative(self, order)
 
     def nodal_derivative(self, order: int) -> sparse.csr_array:
-        return _derivative(self.axis.points.tobytes(), self.axis.periodic, order, self.accuracy)
+        return _nodal_derivative(self.axis, order, self.accuracy)
+
+
+def line_of(axis: Axis, walls: Walls, accuracy: int) -> Line:
+    """The same object for equal lines, so that their matrices and eigenvectors are found once."""
+    return _line(
+        _axis(axis.name, axis.points.astype(float).tobytes(), axis.periodic), walls, accuracy
+    )
 
 
 @lru_cache(maxsize=64)
-def _derivative(points: bytes, periodic: bool, order: int, accuracy: int) -> sparse.csr_array:
-    return derivative_matrix(Axis("", np.frombuffer(points), periodic), order, accuracy)
+def _axis(name: str, points: bytes, periodic: bool) -> Axis:
+    return Axis(name, np.frombuffer(points), periodic)
+
+
+@lru_cache(maxsize=128)
+def _derivative(line: Line, order: int) -> sparse.csr_array:
+    return line.nodal_derivative(order) @ line.to_nodes if order else line.to_nodes
+
+
+_line = lru_cache(maxsize=64)(Line)
+_nodal_derivative = lru_cache(maxsize=128)(derivative_matrix)
 
 
 def _identity_but(size: int, rows: dict[int, np.ndarray]) -> sparse.csr_array:
@@ -151,18 +172,12 @@ def choose_walls(
     return Walls((first, second), weak=order == 1 and not along)
 
 
-def extra_nodes(problem: Problem, grid: Grid, dim: str, gentle: bool) -> tuple[float, ...]:
-    """The nodes that keep the differences stable at this axis's walls; each adds stiffness.
-
-    Pure diffusion of a `gentle` field, which is real and smooth, needs none. That pays in a plane
-    or a box, where the steps are often explicit.
-    """
+def extra_nodes(problem: Problem, dim: str) -> tuple[float, ...]:
+    """The nodes that keep the differences stable at this axis's walls, and their spectrum real."""
     unknowns = [leaf for leaf in problem.leaves if jet_of(leaf).field in problem.origins]
     orders = {order_along(leaf, dim) for leaf in unknowns} - {0}
     highest = max(orders, default=0)
     if not highest:
-        return ()
-    if gentle and problem.damped and orders == {2} and len(grid.axes) > 1:
         return ()
     return NODES_FOR_WAVES if highest <= 2 else NODES_FOR_DISPERSION
 

@@ -1,39 +1,39 @@
-"""The engine for whatever the spectral one cannot take: walls, uneven points, memory in time."""
+"""The engine for whatever Fourier modes cannot take: walls, uneven points, shocks, memory."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.numerics.conditions import FromData
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
+from xpdeval.solvers.finite_difference.batch import Batch, Mark, Output
 from xpdeval.solvers.finite_difference.closure import has_complex_values
-from xpdeval.solvers.finite_difference.drive import Drive
-from xpdeval.solvers.finite_difference.member import Fields, Member
+from xpdeval.solvers.finite_difference.forcing import Forcing
+from xpdeval.solvers.finite_difference.fronts import stuck_field
+from xpdeval.solvers.finite_difference.monitor import Work
 from xpdeval.solvers.finite_difference.problem import Problem
 from xpdeval.solvers.finite_difference.scheme import Scheme
-from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.ivp import IVP, is_driven
 from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
-
-if TYPE_CHECKING:
-    pass
 
 _IMPULSE_NOTE = (
     "a Riemann-Liouville law has no bounded solution from a non-zero start, so the start was taken "
     "as the initial value of the fractional integral; caputo(...) starts from the field itself"
 )
+_EVALUATIONS_PER_FRAME = 16
+_MOST_FRAMES = 1e7
+# Large data may take longer than small data.
+_PLAIN_POINTS = 10_000
 
 
 class FiniteDifferenceEngine:
-    """Eighth-order differences in space and SciPy's integrators in time; see `engine.Engine`.
-
-    Each member has its own steps and its own mesh, so none depends on the others in its batch.
-    """
+    """An `Engine` of eighth-order differences. Members that are alike advance as one batch."""
 
     def __init__(
         self,
@@ -44,73 +44,87 @@ class FiniteDifferenceEngine:
         companion: bool,
         ill_posed: bool = False,
     ) -> None:
-        equation, grid, boundary, start = ivp.equation, ivp.grid, ivp.boundary, ivp.start
-        (t0, horizon), drive, companion_start = ivp.span, ivp.forcing, ivp.perturbed
-        horizon = float(horizon if horizon > t0 else t0 + 1.0)
-        problem = Problem.of(equation.laws, horizon - t0, solver.rtol)
+        (t0, horizon), equation, grid = ivp.span, ivp.equation, ivp.grid
+        span = float(t0), float(horizon if horizon > t0 else t0 + 1.0)
+        problem = Problem.of(equation.laws, span[1] - span[0], solver.rtol)
         names = problem.system.variables
-        if missing := [name for name in names if name not in start]:
+        if missing := [name for name in names if name not in ivp.start]:
             raise Unsolvable(f"The start has no values for {', '.join(missing)}.")
-        given = [drive.values.get(jet.field, 0.0) for jet in problem.given] if drive else []
-        arrays = (*(start[name] for name in names), *given)
-        is_complex = equation.is_complex or any(np.iscomplexobj(np.asarray(a)) for a in arrays)
         with np.errstate(all="ignore"):
-            dtype = complex if is_complex or has_complex_values(boundary, grid.names) else float
-        self._scheme = Scheme(problem, grid, boundary, solver, dtype, float(t0), horizon)
-        self._companion, self._reached, self._drive = companion, float(t0), drive
-        walls = (wall for pair in boundary.conditions.values() for wall in pair)
-        self._driven = bool(problem.given) or any(isinstance(wall, FromData) for wall in walls)
-
-        def of_member(values: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:
-            return {name: np.array(values.get(name, start[name])[index], dtype) for name in names}
-
-        self._members = []
-        for index in range(len(start[names[0]])):
-            own = of_member(start, index)
-            perturbed = None if companion_start is None else of_member(companion_start, index)
-            with np.errstate(all="ignore"):
-                member = Member(self._scheme, own, perturbed, companion)
-            if member.alive and _starts_with_impulse(problem, own):
-                member.outcome = Outcome(note=_IMPULSE_NOTE)
-            self._members.append(member)
-
-    @property
-    def outcomes(self) -> Sequence[Outcome]:
-        return [member.outcome for member in self._members]
-
-    @property
-    def evaluations(self) -> int:
-        return max((member.work.evaluations for member in self._members), default=0)
+            is_complex = equation.is_complex or has_complex_values(ivp.boundary, grid.names)
+        is_complex |= any(map(np.iscomplexobj, ivp.first_states().values()))
+        # Without a companion, a second copy is still needed to tell when to refine.
+        copies = [ivp.start, {**ivp.start, **(ivp.perturbed or {})} if companion else ivp.start]
+        copies = copies[: 1 + (companion or not solver.fixed_resolution)]
+        starts = {
+            name: np.stack(
+                [each[name] for each in copies], axis=1, dtype=complex if is_complex else float
+            )
+            for name in names
+        }
+        self._window, self._driven = ivp.forcing, is_driven(equation, ivp.boundary)
+        # The first window would otherwise travel with every pickle.
+        ivp = replace(
+            ivp, forcing=None, start={n: v[:, 0] for n, v in starts.items()}, perturbed=None
+        )
+        self._scheme = Scheme(ivp, span, solver, stopwatch, starts, ill_posed)
+        self._companion, self._reached = companion, span[0]
+        self._batches: list[Batch] | None = None
+        self.evaluations = 0
+        self._last = {
+            name: start.swapaxes(0, 1)[: 1 + companion, :, None] for name, start in starts.items()
+        }
+        members = ({n: v[member, 0] for n, v in starts.items()} for member in range(ivp.members))
+        with np.errstate(all="ignore"):
+            self.outcomes = [_first_outcome(problem, own, grid.names, span[0]) for own in members]
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         scheme, times = self._scheme, np.asarray(times, float)
         if len(times) and (times[0] < self._reached or (np.diff(times) < 0).any()):
             raise ValueError(f"The times must increase from {self._reached:g}, the last reached.")
-        if drive is not None:
-            self._drive = None  # The first window would otherwise travel with every pickle.
-        drive = (drive or self._drive) if self._driven else None
-        shape = (len(self._members), len(times), *scheme.grid.shape)
-        outputs: list[dict[str, np.ndarray]] = [
-            {name: np.empty(shape, scheme.dtype) for name in scheme.problem.system.fields}
-            for _ in range(1 + self._companion)
-        ]
-        for index, member in enumerate(self._members):
-            own: list[Fields] = [
-                {name: frames[index] for name, frames in each.items()} for each in outputs
-            ]
+        self._window = (drive or self._window) if self._driven else None
+        values = {}
+        for name in scheme.problem.system.fields:
+            last = self._last[name]
+            values[name] = np.full(
+                (*last.shape[:2], len(times), *last.shape[3:]), np.nan, last.dtype
+            )
+            values[name][:, :, times <= self._reached] = last
+        if len(times) and times[-1] > self._reached:
+            self.outcomes = list(self.outcomes)
+            output = Output(times, values, self.outcomes)
             with np.errstate(all="ignore"):
-                member.advance(times, self._data(drive, index) if drive else None, own)
-        self._reached = float(times[-1]) if len(times) else self._reached
-        return Frames(outputs[0], outputs[1] if self._companion else None)
-
-    def _data(self, drive: Window, index: int) -> Drive:
-        values = {name: array[index % len(array)] for name, array in drive.values.items()}
-        return Drive(
-            np.asarray(drive.times, float), values, self._scheme.grid, self._scheme.boundary
+                batches = self._first_batches(times) if self._batches is None else self._batches
+                self._batches = [left for b in batches for left in b.advance(output, self._window)]
+            self.evaluations = math.ceil(max([self.evaluations, *output.evaluations]))
+            self._reached = float(times[-1])
+            self._last = {name: frames[:, :, -1:].copy() for name, frames in values.items()}
+        own = {name: frames[0] for name, frames in values.items()}
+        return Frames(
+            own, {n: frames[1] for n, frames in values.items()} if self._companion else None
         )
 
+    def _first_batches(self, times: np.ndarray) -> list[Batch]:
+        scheme, ivp, (first, last) = self._scheme, self._scheme.ivp, self._scheme.span
+        frames = min(len(times) * (last - first) / (times[-1] - first), _MOST_FRAMES)
+        # An ill-posed run owes nobody its frames.
+        allowed = scheme.solver.max_evaluations + _EVALUATIONS_PER_FRAME * frames * (
+            not scheme.ill_posed
+        )
+        allowed *= max(1.0, ivp.grid.size / _PLAIN_POINTS) ** 0.5
+        plans = scheme.first_plans(Forcing(self._window, ivp.grid, ivp.boundary))
+        trusts_gap = scheme.noise < scheme.tolerance
+        return [
+            Batch(scheme, own, plan, Mark(plan), Work(allowed), trusts_gap) for plan, own in plans
+        ]
 
-def _starts_with_impulse(problem: Problem, start: Mapping[str, np.ndarray]) -> bool:
+
+def _first_outcome(
+    problem: Problem, start: Mapping[str, np.ndarray], dims: tuple[str, ...], t0: float
+) -> Outcome:
+    if name := stuck_field(problem, start, dims):
+        note = f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
+        return Outcome.after(t0, "singular", note)
     impulses = [memory.owner for memory in problem.memories if memory.impulse != 1]
     for name in impulses:
         field, order = problem.origins[name]
@@ -119,4 +133,4 @@ def _starts_with_impulse(problem: Problem, start: Mapping[str, np.ndarray]) -> b
                 f"A Riemann-Liouville law of order above 1 needs {field} to start at zero. "
                 "Use caputo(...) to start from a field."
             )
-    return any(start[name].any() for name in impulses)
+    return Outcome(note=_IMPULSE_NOTE if any(start[name].any() for name in impulses) else "")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -17,58 +16,38 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint, parse_value
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.mesh import interpolation_matrix, mesh_axis, resample
-from xpdeval.numerics.nonlocal_space import fractional_in_space, one_sided_matrix, riesz_operator
+from xpdeval.numerics.mesh import interpolation_matrix, mesh_axis, resample, restriction_matrix
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.numerics.stencils import apply_along
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.solvers.finite_difference.closure import Line, Walls
-from xpdeval.solvers.finite_difference.drive import Curve, Drive
+from xpdeval.solvers.finite_difference.closure import Line, Walls, line_of
+from xpdeval.solvers.finite_difference.forcing import Curve, Forcing
 from xpdeval.solvers.finite_difference.fronts import Front
-from xpdeval.solvers.finite_difference.kronecker import Apply, Factors, assembled, unassembled
+from xpdeval.solvers.finite_difference.operators import Apply, Operator, along, by_copy
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What fixes a discretisation. Each tuple has an entry per axis."""
+class MeshPlan:
+    """What fixes a discretisation. The first three have an entry per axis."""
 
     cells: tuple[int, ...]  # 0 keeps the data's own points.
     extra_nodes: tuple[tuple[float, ...], ...]
     walls: tuple[tuple[str, tuple[Walls, ...]], ...]  # By field.
-    accuracy: int
+    accuracies: tuple[int, ...]  # By copy.
     fronts: tuple[Front, ...] = ()
-
-
-@dataclass(frozen=True)
-class Source:
-    """The data that a run follows; a `cruder` one interpolates it differently between frames."""
-
-    drive: Drive | None = None
-    cruder: bool = False
-    curves: dict[object, Curve] = dataclasses.field(default_factory=dict)  # On the run's mesh.
-
-    @property
-    def data(self) -> Drive:
-        if self.drive is None:
-            raise Unsolvable("Given fields and walls driven from the data need data to follow.")
-        return self.drive
+    shocks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """One constraint at one wall. A `value` of None is the data's."""
+    """One constraint at one wall, across the axis at `position`. No `values` means the data's."""
 
     field: str
     position: int
     side: int
-    depth: int
     constraint: Constraint
+    index: tuple[Any, ...]
+    weak: bool
     values: tuple[Sum, ...] | None  # The value and its first derivatives in time.
-
-    @cached_property
-    def index(self) -> tuple[slice, ...]:
-        along = slice(-1 - self.depth, -self.depth or None) if self.side else None
-        return (*[slice(None)] * self.position, along or slice(self.depth, self.depth + 1))
 
     @cached_property
     def steady(self) -> bool:
@@ -76,35 +55,43 @@ class Slot:
 
 
 class Layout:
-    def __init__(self, grid: Grid, plan: Plan, dtype: type, time_order: int) -> None:
+    """It knows no equation and no member, so that all candidates and restarts can share it."""
+
+    def __init__(self, grid: Grid, plan: MeshPlan, dtype: type, time_order: int) -> None:
         self.grid, self.plan, self.dtype = grid, plan, dtype
+        self.rank, self.copies = len(grid.axes), len(plan.accuracies)
         self.mesh = Grid(
             tuple(
                 mesh_axis(axis, cells, extra) if cells else axis
                 for axis, cells, extra in zip(grid.axes, plan.cells, plan.extra_nodes, strict=True)
             )
         )
+        #: By field, copy and axis.
         self.lines = {
-            field: tuple(map(Line, self.mesh.axes, walls, [plan.accuracy] * len(walls)))
+            field: [
+                [
+                    line_of(axis, own, accuracy)
+                    for axis, own in zip(self.mesh.axes, walls, strict=True)
+                ]
+                for accuracy in plan.accuracies
+            ]
             for field, walls in plan.walls
         }
-        self.free = {f: tuple(line.free for line in lines) for f, lines in self.lines.items()}
+        self.free = {f: tuple(line.free for line in lines[0]) for f, lines in self.lines.items()}
+        #: The index of a field's unknowns in its slots.
+        self.unknowns: dict[str, Any] = {f: (..., *free) for f, free in self.free.items()}
         self.shapes = {f: tuple(s.stop - s.start for s in free) for f, free in self.free.items()}
         self.slots = {field: self._slots(field, time_order) for field in self.lines}
-        self._steady: dict[tuple[str, int], np.ndarray] = {}
-        self._steady_walls: dict[tuple[Slot, int], np.ndarray] = {}
-        self._operators: dict[object, Any] = {}
-        self._to_data = {
-            field: [
-                interpolation_matrix(line.axis, axis.exact_points) @ line.to_nodes
-                for axis, line in zip(grid.axes, lines, strict=True)
-            ]
-            for field, lines in self.lines.items()
-        }
+        self._kept: dict[object, Any] = {}
+
+    def kept(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
 
     def _slots(self, field: str, time_order: int) -> list[Slot]:
         slots = []
-        for position, line in enumerate(self.lines[field]):
+        for position, line in enumerate(self.lines[field][0]):
             for side, each in enumerate(line.walls.sides):
                 for depth, constraint in enumerate(each):
                     values = None
@@ -112,159 +99,185 @@ class Layout:
                         values = (parse_value(constraint.value, self.grid.names),)
                         for _ in range(time_order):
                             values += (differentiate(values[-1], "t"),)  # type: ignore[assignment]
-                    slots.append(Slot(field, position, side, depth, constraint, values))
+                    at = slice(-1 - depth, -depth or None) if side else slice(depth, depth + 1)
+                    index = (..., at, *[slice(None)] * (self.rank - 1 - position))
+                    weak = line.walls.weak
+                    slots.append(Slot(field, position, side, constraint, index, weak, values))
         # Where two walls disagree at a corner, the later one holds: let it be the plain value.
         return sorted(slots, key=lambda slot: -slot.constraint.order)
 
-    def is_weak(self, slot: Slot) -> bool:
-        return self.lines[slot.field][slot.position].walls.weak
-
-    def wall_value(self, slot: Slot, t: float, derivative: int, source: Source) -> np.ndarray:
+    def wall_value(
+        self, slot: Slot, t: np.ndarray, derivative: int, forcing: Forcing
+    ) -> np.ndarray:
         """A constraint's value along its wall, or a derivative in time of it.
 
         It is given as the slots hold it, or at the nodes if the constraint is weak.
         """
         if slot.values is None:
-            if slot not in source.curves:
-                order, cruder = slot.constraint.order, source.cruder
-                edge = source.data.edge(slot.field, slot.position, slot.side, order, cruder)
-                source.curves[slot] = Curve(
-                    edge, cruder, lambda frames: self._as_slots(slot, self.from_data(frames))
+            if slot not in forcing.curves:
+                edges = forcing.edge(slot.field, slot.position, slot.side, slot.constraint.order)
+                forcing.curves[slot] = Curve(
+                    forcing.times,
+                    edges[: self.copies],
+                    lambda frames: self._as_slots(slot, self._from_data(frames)),
                 )
-            return source.curves[slot].at(t, derivative)
-        if (slot, derivative) in self._steady_walls:
-            return self._steady_walls[slot, derivative]
-        wall = self.mesh.axes[slot.position]
-        at = {**self.mesh.coordinates, wall.name: wall.points[-slot.side], "t": np.float64(t)}
-        values = evaluate_sum(slot.values[derivative], lambda coordinate: at[coordinate.name])
-        if len(self.mesh.axes) > 1:
-            shape = [1 if axis is wall else axis.size for axis in self.mesh.axes]
-            values = self._as_slots(slot, np.broadcast_to(values, shape))
-        if slot.steady:
-            self._steady_walls[slot, derivative] = values
-        return values
+            return forcing.curves[slot].at(t, derivative)
+        stated = partial(self._stated, slot, slot.values[derivative])
+        return self.kept((slot, derivative), lambda: stated(t[:1])) if slot.steady else stated(t)
+
+    def _stated(self, slot: Slot, value: Sum, t: np.ndarray) -> np.ndarray:
+        wall, t = self.mesh.axes[slot.position], t.reshape(-1, 1, 1, *[1] * self.rank)
+        at = {**self.mesh.coordinates, wall.name: wall.points[-slot.side], "t": t}
+        values = evaluate_sum(value, lambda coordinate: at[coordinate.name])
+        shape = [1 if axis is wall else axis.size for axis in self.mesh.axes]
+        return self._as_slots(slot, np.broadcast_to(values, (len(t), 1, self.copies, *shape)))
 
     def _as_slots(self, slot: Slot, nodal: np.ndarray) -> np.ndarray:
-        for position, line in enumerate(self.lines[slot.field], -len(self.mesh.axes)):
-            if nodal.shape[position] > 1 and not (line.axis.periodic or self.is_weak(slot)):
-                nodal = apply_along(line.to_slots, nodal, position)
-        return nodal
+        if self.rank == 1 or slot.weak:
+            return nodal
+        parts = []
+        for lines, own in zip(self.lines[slot.field], by_copy(nodal, self.rank), strict=True):
+            for position, line in enumerate(lines, -self.rank):
+                own = along(line.to_slots, own, position) if own.shape[position] > 1 else own
+            parts.append(own)
+        return np.stack(parts, axis=-1 - self.rank)
 
-    def given_value(self, leaf: Jet | Fractional, field: str, t: float, source: Source) -> Any:
+    def given_value(
+        self, leaf: Jet | Fractional, field: str, t: np.ndarray, forcing: Forcing
+    ) -> np.ndarray:
         """A derivative of a given field, at the unknowns of `field`."""
-        if (leaf, field) not in source.curves:
-            series, mapped = source.data.given(jet_of(leaf)), partial(self._given, leaf, field)
-            source.curves[leaf, field] = Curve(series, source.cruder, mapped)
-        return source.curves[leaf, field].at(t, jet_of(leaf).order("t"))
+        key = (self, leaf, field)
+        if key not in forcing.curves:
+            copies = [forcing.given(jet_of(leaf))] * self.copies
+            forcing.curves[key] = Curve(forcing.times, copies, partial(self._given, leaf, field))
+        return forcing.curves[key].at(t, jet_of(leaf).order("t"))
 
     def _given(self, leaf: Jet | Fractional, field: str, frames: np.ndarray) -> np.ndarray:
+        lead = frames.shape[: -self.rank]
         if isinstance(leaf, Fractional):
-            frames = np.nan_to_num([fractional_in_space(each, self.grid, leaf) for each in frames])
-        return self.from_data(frames)[:, *self.free[field]].reshape(len(frames), -1)
+            from xpdeval.numerics.nonlocal_space import fractional_in_space
 
-    def held(self, field: str, t: float, derivative: int, source: Source) -> np.ndarray:
-        """New slots of a field or of its derivative in time, with only the walls filled in."""
-        if (field, derivative) in self._steady:
-            return self._steady[field, derivative].copy()
-        slots: np.ndarray = np.zeros(self.mesh.shape, self.dtype)
-        strong = [slot for slot in self.slots[field] if not self.is_weak(slot)]
-        for slot in strong:
-            slots[slot.index] = self.wall_value(slot, t, derivative, source)
-        if all(slot.steady for slot in strong):
-            self._steady[field, derivative] = slots.copy()
-        return slots
+            each = frames.reshape(-1, *self.grid.shape)
+            frames = np.nan_to_num([fractional_in_space(one, self.grid, leaf) for one in each])
+        return self._from_data(frames)[self.unknowns[field]].reshape(*lead, -1)
 
-    def derivatives(self, terms: Iterable[tuple[complex, Jet]], field: str, target: str) -> Apply:
-        """From the slots of `field` to a weighted sum of its jets at the unknowns of `target`."""
-        products = [(weight, self._factors(jet, field, target)) for weight, jet in terms]
-        return unassembled(products, self.dtype)
+    def operator(self, leaf: Jet | Fractional, field: str, target: str) -> Apply:
+        """From the slots of `field` to the leaf at the unknowns of `target`."""
+        jet = jet_of(leaf)
+        orders = [jet.order(dim) for dim in self.grid.names]
+        if isinstance(leaf, Fractional):
+            make = self._riesz if leaf.kind == "riesz" else self._one_sided
+            return self.kept((leaf, field, target), lambda: make(leaf, field, target))
+        return self.kept(
+            (field, target, *orders),
+            lambda: self.product(field, target, lambda line, at: line.derivative(orders[at])),
+        )
 
-    def operator(self, leaf: Jet | Fractional, field: str, target: str) -> Any:
-        """The matrix from the flat slots of `field` to the leaf at the unknowns of `target`."""
-        key = (leaf, field, target)
-        if key not in self._operators:
-            self._operators[key] = self._operator(leaf, field, target)
-        return self._operators[key]
-
-    def _operator(self, leaf: Jet | Fractional, field: str, target: str) -> Any:
-        jet, lines = jet_of(leaf), self.lines[field]
-        if isinstance(leaf, Fractional) and leaf.kind == "riesz":
-            across = any(jet.order(line.axis.name) and not line.axis.periodic for line in lines)
-            if across or self.free[field] != self.free[target]:
-                raise Unsolvable(
-                    f"Between walls, {leaf} has no meaning here: riesz takes its definition from "
-                    "the wall conditions, so it must act on a field with those conditions."
-                )
-            seconds = [line.derivative(2)[line.free, line.free] for line in lines]
-            parts = [
-                self.operator(jet.differentiated(d, 2), field, target) for d in self.grid.names
-            ]
-            return riesz_operator(leaf.order, seconds, reduce(lambda a, b: a + b, parts))
-        return assembled(self._factors(leaf, field, target))
-
-    def _factors(self, leaf: Jet | Fractional, field: str, target: str) -> Factors:
-        factors = []
-        for line, rows in zip(self.lines[field], self.free[target], strict=True):
-            matrix = line.derivative(jet_of(leaf).order(line.axis.name))
-            if isinstance(leaf, Fractional) and leaf.dim == line.axis.name:
-                dense = one_sided_matrix(line.axis, leaf, self.plan.accuracy)
-                matrix = sparse.csr_array(np.nan_to_num(dense) @ matrix)
-            factors.append(matrix[rows])
-        return factors
-
-    def across(self, field: str, target: str, position: int, matrix: Any) -> sparse.csr_array:
-        """As `operator`, for a matrix that acts on the nodal values along one axis."""
-        pairs = enumerate(zip(self.lines[field], self.free[target], strict=True))
-        return assembled(
+    def product(
+        self, field: str, target: str | None, factor: Callable[[Line, int], Any]
+    ) -> Operator:
+        """The `factor` of each line and its position, at the unknowns of `target` or everywhere."""
+        return Operator(
             [
-                (matrix @ ln.to_nodes if n == position else ln.to_nodes)[rows]
-                for n, (ln, rows) in pairs
+                [
+                    factor(line, at) if target is None else factor(line, at)[self.free[target][at]]
+                    for at, line in enumerate(lines)
+                ]
+                for lines in self.lines[field]
             ]
         )
 
-    def second_derivative(self, field: str, dim: str) -> Factors:
-        """From values at all nodes, whatever the walls say, to the field's unknowns."""
-        return [
-            line.nodal_derivative(2 * (line.axis.name == dim))[line.free]
-            for line in self.lines[field]
+    def _one_sided(self, leaf: Fractional, field: str, target: str) -> Operator:
+        from xpdeval.numerics.nonlocal_space import one_sided_matrix
+
+        def factor(line: Line, _: int) -> sparse.csr_array:
+            matrix = line.derivative(leaf.operand.order(line.axis.name))
+            if leaf.dim != line.axis.name:
+                return matrix
+            dense = one_sided_matrix(line.axis, leaf, line.accuracy)
+            return sparse.csr_array(np.nan_to_num(dense) @ matrix)
+
+        return self.product(field, target, factor)
+
+    def _riesz(self, leaf: Fractional, field: str, target: str) -> Apply:
+        """By the Laplacian's eigenfunctions, as `(-Δ)^(order/2 - 1) Δ` to bring in the walls."""
+        from xpdeval.numerics.nonlocal_space import LaplacianPower
+
+        jet, free = leaf.operand, self.free[field]
+        across = any(jet.order(axis.name) and not axis.periodic for axis in self.mesh.axes)
+        if across or free != self.free[target]:
+            raise Unsolvable(
+                f"Between walls, {leaf} has no meaning here: riesz takes its definition from "
+                "the wall conditions, so it must act on a field with those conditions."
+            )
+        parts: list[Any] = [
+            self.operator(jet.differentiated(dim, 2), field, target) for dim in self.grid.names
         ]
+        powers = [
+            LaplacianPower([ln.derivative(2)[ln.free, ln.free] for ln in lines], leaf.order / 2 - 1)
+            for lines in self.lines[field]
+        ]
+        if self.rank == 1:
+            pairs = zip(powers, parts[0].matrices, strict=True)
+            return Operator([[sparse.csr_array(power(m.toarray().T).T)] for power, m in pairs])
 
-    def embedding(self, field: str) -> np.ndarray:
-        """Where the field's unknowns stand in its flat slots."""
-        return np.arange(self.mesh.size).reshape(self.mesh.shape)[self.free[field]].ravel()
+        def apply(slots: np.ndarray) -> np.ndarray:
+            laplacian: np.ndarray = reduce(np.add, (part(slots) for part in parts))
+            shaped = by_copy(
+                laplacian.reshape(*laplacian.shape[:-1], *self.shapes[field]), self.rank
+            )
+            raised = [power(own) for power, own in zip(powers, shaped, strict=True)]
+            return np.stack(raised, axis=-1 - self.rank).reshape(laplacian.shape)
 
-    @cached_property
-    def _from_data(self) -> list[sparse.csr_array]:
-        pairs = zip(self.grid.axes, self.mesh.axes, strict=True)
-        return [interpolation_matrix(axis, nodes.points, 8) for axis, nodes in pairs]
+        return apply
 
-    def from_data(self, values: np.ndarray) -> np.ndarray:
+    def _from_data(self, values: np.ndarray) -> np.ndarray:
         """Frames of data at the nodes; an axis of length one, as across a wall, stays."""
-        for position, matrix in enumerate(self._from_data, 1):
-            if values.shape[position] > 1:
-                values = apply_along(matrix, values, position)
+        for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True)):
+            if values.shape[at - self.rank] > 1 and nodes is not axis:
+                matrix = self.kept(("from data", at), partial(restriction_matrix, axis, nodes))
+                values = along(matrix, values, at - self.rank)
         return values
 
-    def from_start(self, values: np.ndarray) -> np.ndarray:
-        for position, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True)):
+    def from_start(self, values: np.ndarray, *, crudely: bool) -> np.ndarray:
+        for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True), 1):
             if nodes is not axis:
-                values = resample(values, axis, nodes.points, position, self.plan.accuracy <= 2)
+                values = resample(values, axis, nodes.points, at, crudely)
         return values
 
     def to_data(self, field: str, slots: np.ndarray) -> np.ndarray:
-        return _along_each(self._to_data[field], slots)
+        def make() -> Operator:
+            pairs = list(zip(self.mesh.axes, self.grid.axes, strict=True))
+            if not self.plan.shocks:
+                matrices = [interpolation_matrix(nodes, a.exact_points) for nodes, a in pairs]
+                return self.product(field, None, lambda line, at: matrices[at] @ line.to_nodes)
+            # The companion is smeared by a further cell, or its shocks would be almost as thin.
+            return Operator(
+                [
+                    [
+                        _smeared(*pair, copy) @ line.to_nodes
+                        for pair, line in zip(pairs, lines, strict=True)
+                    ]
+                    for copy, lines in enumerate(self.lines[field])
+                ]
+            )
+
+        values = self.kept(("to data", field), make)(slots)
+        return values.reshape(*values.shape[:-1], *self.grid.shape)
 
     def to_nodes(self, field: str, slots: np.ndarray) -> np.ndarray:
-        return _along_each([line.to_nodes for line in self.lines[field]], slots)
+        if all(slot.weak or not slot.constraint.order for slot in self.slots[field]):
+            return slots
+        make = partial(self.product, field, None, lambda line, _: line.to_nodes)
+        return self.kept(("to nodes", field), make)(slots).reshape(slots.shape)
 
     def carried(self, field: str, unknowns: np.ndarray, other: Layout) -> np.ndarray:
         """Values at the field's unknowns (the last axes), at its unknowns in another layout."""
-        for position, (old, new) in enumerate(
-            zip(self.lines[field], other.lines[field], strict=True)
-        ):
+        pairs = zip(self.lines[field][0], other.lines[field][0], strict=True)
+        for position, (old, new) in enumerate(pairs, -self.rank):
             axis = Axis(old.axis.name, old.axis.points[old.free], old.axis.periodic)
             matrix = interpolation_matrix(axis, new.axis.points[new.free])
-            unknowns = apply_along(matrix, unknowns, position - len(self.mesh.axes))
+            unknowns = along(matrix, unknowns, position)
         return unknowns
 
     def coordinates(self, field: str) -> Mapping[str, np.ndarray]:
@@ -274,13 +287,19 @@ class Layout:
             for name, points in self.mesh.coordinates.items()
         }
 
+    def embedding(self, field: str) -> np.ndarray:
+        """Where the field's unknowns stand in its flat slots."""
+        return np.arange(self.mesh.size).reshape(self.mesh.shape)[self.free[field]].ravel()
+
     def count(self, field: str) -> int:
         return math.prod(self.shapes[field])
 
 
-def _along_each(matrices: list[sparse.csr_array], values: np.ndarray) -> np.ndarray:
-    if len(matrices) == 1:
-        return matrices[0] @ values
-    for position, matrix in enumerate(matrices):
-        values = apply_along(matrix, values, position)
-    return values
+def _smeared(nodes: Axis, data: Axis, cells: int) -> sparse.csr_array:
+    """The mean of the values so many cells to either side, by lines, which do not ring."""
+    sides = [data.exact_points + sign * cells * nodes.step for sign in (-1, 1)]
+    low, high = (
+        interpolation_matrix(nodes, side if nodes.periodic else side.clip(*nodes.bounds), 2)
+        for side in sides
+    )
+    return (low + high) / 2

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.calculus import partial
-from xpdeval.equation.leaves import is_nonlocal, jet_of
+from xpdeval.equation.leaves import has_memory, is_nonlocal, jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.memory_kernel import Kernel
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
+from xpdeval.solvers.finite_difference.shocks import Transport, conservation_law
 
 Leaf = Jet | Fractional
 
@@ -44,6 +45,12 @@ class Problem:
 
     @classmethod
     def of(cls, laws: Sequence[Law], duration: float, tolerance: float) -> Problem:
+        """Only the kernels of memories depend on the run's `duration` and `tolerance`."""
+        return cls._of(tuple(laws), *((duration, tolerance) if has_memory(laws) else (1.0, 1.0)))
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _of(cls, laws: tuple[Law, ...], duration: float, tolerance: float) -> Problem:
         orders = {law.variable: math.ceil(law.time_order) for law in laws}
         memories: list[Memory] = []
         whole = [_with_memories(law, orders, memories, duration, tolerance) for law in laws]
@@ -116,7 +123,7 @@ class Problem:
             )
             if highest % 2 or (highest and set(drivers) - {field}):
                 return False
-        return not self.masses and len(self.origins) == len(self.system.fields)
+        return not self.masses and not self.inertial
 
     @cached_property
     def steepens(self) -> bool:
@@ -124,6 +131,16 @@ class Problem:
         orders = {key: jet_of(key[1]).space_order for key in self.slopes}
         jets = (jet for key, order in orders.items() if order for jet in self.slopes[key].jets)
         return max(orders.values(), default=0) == 1 and any(j.field in self.origins for j in jets)
+
+    @cached_property
+    def transport(self) -> Transport | None:
+        """The fluxes, if this is a conservation law whose shocks can be captured."""
+        return None if self.memories or self.dense else conservation_law(self.system)
+
+    @property
+    def inertial(self) -> bool:
+        """Whether some field is of second order in time."""
+        return len(self.origins) > len(self.system.fields)
 
     @cached_property
     def wavelike(self) -> bool:

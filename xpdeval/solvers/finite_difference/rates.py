@@ -1,36 +1,27 @@
-"""The equation on one mesh, as ordinary differential equations for a real vector.
+"""The equation on one mesh, as ordinary differential equations.
 
-The vector holds each state variable's unknowns and then the fading copies of each memory. A complex
-problem's is the same in memory, read as pairs of real numbers.
+A state has the shape (time, member, copy, unknown). The unknowns are each state variable's, and
+then the fading copies of each memory.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import splu
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
+from xpdeval.equation.terms import Coordinate, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.solvers.finite_difference.forcing import Forcing
 from xpdeval.solvers.finite_difference.inflow import Inflow, Pull
-from xpdeval.solvers.finite_difference.kronecker import Apply, unassembled
-from xpdeval.solvers.finite_difference.layout import Layout, Source
+from xpdeval.solvers.finite_difference.layout import Layout, Slot
+from xpdeval.solvers.finite_difference.operators import Apply, Operator
 from xpdeval.solvers.finite_difference.problem import Leaf, Memory, Problem
-
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """A run at one time. `baselines` are what each memory measures its operand from."""
-
-    t: float
-    y: np.ndarray
-    baselines: Mapping[str, np.ndarray]
-    step: float | None = None
-    peaks: np.ndarray | None = None
+from xpdeval.solvers.finite_difference.shocks import convection
 
 
 class Rates:
@@ -45,120 +36,120 @@ class Rates:
         self.parts = {n: slice(end - sizes[n], end) for n, end in zip(sizes, ends, strict=True)}
         self.size = ends[-1]
         self.coordinates = {field: layout.coordinates(field) for field in layout.lines}
-        #: Each rate less the terms that the `fronts` stand for.
+        #: Each rate less the terms that are differenced in conservative form.
         self.expanded = dict(problem.rates)
         self.fronts = []
         for front in layout.plan.fronts:
             self.expanded[front.field] -= front.term
-            factors = layout.second_derivative(front.field, front.dim)
-            self.fronts.append((front, unassembled([(1.0, factors)], float)))
+            self.fronts.append((front, layout.kept(front, partial(self._second, front))))
+        self.transport = problem.transport if layout.plan.shocks else None
+        if self.transport:
+            self.expanded = dict(self.transport.remainders)
         self.slopes = problem.slopes_of(self.expanded) if self.fronts else problem.slopes
-        self.split = {name: self._split(name, rate) for name, rate in self.expanded.items()}
-        self.masses = {name: self._matrix(name, mass) for name, mass in problem.masses.items()}
-        #: What Jacobians on this mesh have in common.
-        self.kept: dict[object, Any] = {}
-        self._derivatives: dict[tuple[str, Leaf], Apply] = {}
-        self.mass_factors = {
-            name: splu(mass[:, layout.embedding(self.fields[name])].astype(layout.dtype).tocsc())
-            for name, mass in self.masses.items()
-        }
         self.inflows = []
-        for position in range(len(layout.mesh.axes)):
+        for position in range(layout.rank):
             groups: dict[object, list[str]] = {}
             for field, lines in layout.lines.items():
-                if lines[position].walls.weak:
+                if lines[0][position].walls.weak:
                     groups.setdefault(str(layout.free[field]), []).append(field)
-            self.inflows += [Inflow(layout, position, group) for group in groups.values()]
+            self.inflows += [
+                layout.kept((position, *group), partial(Inflow, layout, position, group))
+                for group in groups.values()
+            ]
+        self._operators: dict[tuple[str, Leaf], Apply] = {}
+        #: What the steppers on this mesh have worked out, for those that come after them.
+        self.kept: dict[object, Any] = {}
 
-    def operator(self, leaf: Leaf, name: str) -> Any:
-        return self.layout.operator(leaf, self.fields[jet_of(leaf).field], self.fields[name])
+    def _second(self, front: Any) -> Operator:
+        """From values at all nodes, whatever the walls say, to their second derivative."""
+        return self.layout.product(
+            front.field,
+            front.field,
+            lambda line, _: line.nodal_derivative(2 * (line.axis.name == front.dim)),
+        )
 
-    def derivative(self, leaf: Leaf, name: str) -> Apply:
+    def operator(self, leaf: Leaf, name: str) -> Apply:
         """From the slots of the leaf's variable to its values at the unknowns of `name`."""
-        apply = self._derivatives.get((name, leaf))
-        if apply is None:
-            if isinstance(leaf, Fractional):
-                matrix = self.operator(leaf, name)
-                apply = lambda slots: matrix @ slots.ravel()  # noqa: E731
-            else:
-                fields = self.fields[leaf.field], self.fields[name]
-                apply = self.layout.derivatives([(1.0, leaf)], *fields)
-            self._derivatives[name, leaf] = apply
-        return apply
+        operator = self._operators.get((name, leaf))
+        if operator is None:
+            fields = self.fields[jet_of(leaf).field], self.fields[name]
+            operator = self._operators[name, leaf] = self.layout.operator(leaf, *fields)
+        return operator
 
-    def _matrix(self, name: str, linear: Sum) -> Any:
-        return sum(c * self.operator(jet, name) for term, c in linear.terms for jet in term.jets)
+    @cached_property
+    def mass_solvers(self) -> dict[str, list[Any]]:
+        """By variable and copy, the factors of its mass matrix."""
+        from scipy.sparse.linalg import splu
 
-    def _split(self, name: str, rate: Sum) -> tuple[dict[str, Apply], Sum]:
-        """One operator per variable for the linear terms that take derivatives, and the rest."""
-        linear: dict[str, list[tuple[complex, Jet]]] = {}
-        rest = []
-        for term, coefficient in rate.terms:
-            jet = Sum.of(term).lone_factor
-            if isinstance(jet, Jet) and jet.field in self.fields and jet.orders:
-                linear.setdefault(jet.field, []).append((coefficient, jet))
-            else:
-                rest.append((term, coefficient))
-        operators = {
-            other: self.layout.derivatives(terms, self.fields[other], self.fields[name])
-            for other, terms in linear.items()
-        }
-        return operators, Sum(tuple(rest))
+        solvers = {}
+        for name, mass in self.problem.masses.items():
+            columns, pairs = self.layout.embedding(self.fields[name]), mass.terms
+            terms: list[Any] = [(c, self.operator(j, name)) for t, c in pairs for j in t.jets]
+            matrices: list[Any] = [
+                sum(c * operator.matrices[copy] for c, operator in terms)
+                for copy in range(self.layout.copies)
+            ]
+            solvers[name] = [
+                splu(m[:, columns].astype(self.layout.dtype).tocsc()) for m in matrices
+            ]
+        return solvers
 
-    def start(self, values: Mapping[str, np.ndarray], t: float, source: Source) -> State:
-        y: np.ndarray = np.zeros(self.size, self.layout.dtype)
-        for name, field in self.fields.items():
-            nodal = self.layout.from_start(values[name])
-            y[self.parts[name]] = nodal[self.layout.free[field]].ravel()
-        instant = Instant(self, t, y.view(float), {}, source)
-        baselines = {
-            name: instant.leaf(memory.owner, memory.operand) * memory.caputo
-            for name, memory in self.memories.items()
-        }
-        for memory in self.memories.values():
-            y[self.parts[memory.owner]] *= memory.impulse
-        return State(t, y.view(float), baselines)
+    def carried(self, values: np.ndarray, name: str, other: Rates) -> np.ndarray:
+        """The last axis, which runs over a variable's unknowns once or more, on another mesh."""
+        field = self.fields[self.memories[name].owner if name in self.memories else name]
+        shaped = values.reshape(*values.shape[:-1], -1, *self.layout.shapes[field])
+        return self.layout.carried(field, shaped, other.layout).reshape(*values.shape[:-1], -1)
 
-    def carried(self, state: State, other: Rates) -> State:
-        """The state on another mesh."""
-        if other.layout.plan.cells == self.layout.plan.cells:
-            return state
-        y: np.ndarray = np.zeros(other.size, self.layout.dtype)
-        old: np.ndarray = state.y.view(self.layout.dtype)
 
-        def moved(values: np.ndarray, name: str) -> np.ndarray:
-            field = self.fields[name]
-            shaped = values.reshape(-1, *self.layout.shapes[field])
-            return self.layout.carried(field, shaped, other.layout).ravel()
+@dataclass(eq=False)
+class System:
+    """The rates for some members. `baselines` are what each memory measures its operand from."""
 
-        for name, part in self.parts.items():
-            owner = self.memories[name].owner if name in self.memories else name
-            y[other.parts[name]] = moved(old[part], owner)
-        baselines = {n: moved(b, self.memories[n].owner) for n, b in state.baselines.items()}
-        return State(state.t, y.view(float), baselines, None, state.peaks)
+    rates: Rates
+    forcing: Forcing
+    baselines: Mapping[str, np.ndarray]
+    #: Where shocks are captured: the cells crossed in unit time, at the last evaluation.
+    crossings: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._walls: dict[str, tuple[bytes, list[tuple[Any, np.ndarray]]]] = {}
+
+    def at(self, t: float | np.ndarray, y: np.ndarray) -> Instant:
+        return Instant(self, np.array(t, float, ndmin=1), y)
+
+    def held(self, name: str, t: np.ndarray, lead: tuple[int, ...], more: int = 0) -> np.ndarray:
+        """New slots of a variable, or of `more` of its time derivatives, with only the walls'."""
+        layout = self.rates.layout
+        slots: np.ndarray = np.zeros((*lead, *layout.mesh.shape), layout.dtype)
+        for slot, values in self.walls(name, t, more):
+            slots[slot.index] = values
+        return slots
+
+    def walls(self, name: str, t: np.ndarray, more: int = 0) -> list[tuple[Slot, np.ndarray]]:
+        layout, (field, order) = self.rates.layout, self.rates.problem.origins[name]
+        # Newton's iterations and a step's middle stages come back to the same times.
+        key = t.tobytes() + bytes(more)
+        if name not in self._walls or self._walls[name][0] != key:
+            strong = (slot for slot in layout.slots[field] if not slot.weak)
+            values = [(s, layout.wall_value(s, t, order + more, self.forcing)) for s in strong]
+            self._walls[name] = key, values
+        return self._walls[name][1]
 
 
 class Instant:
-    """The rates at one state and time, with each quantity that they need computed once."""
+    """The rates at some states and their times, with each quantity that they need computed once."""
 
-    def __init__(
-        self,
-        rates: Rates,
-        t: float,
-        y: np.ndarray,
-        baselines: Mapping[str, np.ndarray],
-        source: Source,
-    ) -> None:
-        self.rates, self.t, self.baselines, self.source = rates, t, baselines, source
-        self.y: np.ndarray = np.ascontiguousarray(y).view(rates.layout.dtype)
+    def __init__(self, system: System, t: np.ndarray, y: np.ndarray) -> None:
+        self.system, self.rates, self.t, self.y = system, system.rates, t, y
         self._slots: dict[str, np.ndarray] = {}
         self._leaves: dict[tuple[str, object], Any] = {}
 
     def slots(self, name: str) -> np.ndarray:
         if name not in self._slots:
-            layout, (field, order) = self.rates.layout, self.rates.problem.origins[name]
-            slots = self._slots[name] = layout.held(field, self.t, order, self.source)
-            slots[layout.free[field]] = self.y[self.rates.parts[name]].reshape(layout.shapes[field])
+            layout, field, lead = self.rates.layout, self.rates.fields[name], self.y.shape[:-1]
+            slots = self._slots[name] = self.system.held(name, self.t, lead)
+            own = self.y[..., self.rates.parts[name]]
+            slots[layout.unknowns[field]] = own.reshape(*lead, *layout.shapes[field])
         return self._slots[name]
 
     def nodal(self, name: str) -> np.ndarray:
@@ -175,58 +166,79 @@ class Instant:
     def _leaf(self, name: str, leaf: Leaf | Coordinate) -> Any:
         rates, layout, field = self.rates, self.rates.layout, self.rates.fields[name]
         if isinstance(leaf, Coordinate):
-            return np.float64(self.t) if leaf.name == "t" else rates.coordinates[field][leaf.name]
+            if leaf.name == "t":
+                return self.t[:, None, None, None]
+            return rates.coordinates[field][leaf.name]
         jet = jet_of(leaf)
         if jet.field in rates.fields:
             plain = leaf is jet and not jet.orders
-            if plain and (
-                jet.field == name or layout.free[rates.fields[jet.field]] == layout.free[field]
-            ):
-                return self.y[rates.parts[jet.field]]
-            return rates.derivative(leaf, name)(self.slots(jet.field))
+            if plain and layout.free[rates.fields[jet.field]] == layout.free[field]:
+                return self.y[..., rates.parts[jet.field]]
+            return rates.operator(leaf, name)(self.slots(jet.field))
         if jet.field in rates.memories:
             memory = rates.memories[jet.field]
             return memory.kernel.weights @ self.lags(memory)
-        return layout.given_value(leaf, field, self.t, self.source)
+        return layout.given_value(leaf, field, self.t, self.system.forcing)
 
     def lags(self, memory: Memory) -> np.ndarray:
         """How far each fading copy is behind the memory's operand."""
         key = (memory.name, None)
         if key not in self._leaves:
-            copies = self.y[self.rates.parts[memory.name]].reshape(len(memory.kernel.rates), -1)
-            change = self.leaf(memory.owner, memory.operand) - self.baselines[memory.name]
-            self._leaves[key] = change - copies
+            copies = self.y[..., self.rates.parts[memory.name]]
+            change = self.leaf(memory.owner, memory.operand) - self.system.baselines[memory.name]
+            shape = (*copies.shape[:-1], len(memory.kernel.rates), -1)
+            self._leaves[key] = change[..., None, :] - copies.reshape(shape)
         return self._leaves[key]
 
     def value(self, name: str, expression: Sum) -> np.ndarray:
-        return evaluate_sum(expression, lambda leaf: self.leaf(name, leaf))
+        return evaluate_sum(expression, partial(self.leaf, name))
 
-    def slope(self, name: str, leaf: Leaf) -> np.ndarray:
-        return self.value(name, self.rates.slopes.get((name, leaf), Sum()))
-
-    def inflow_terms(self) -> Iterator[Pull]:
+    def pulls(self) -> Iterator[Pull]:
         for inflow in self.rates.inflows:
-            yield from inflow.terms(self.slope, self.t, self.source)
+            yield from inflow.terms(self)
 
-    def derivative(self) -> np.ndarray:
-        rates = self.rates
+    def derivative(self, expressions: Mapping[str, Sum] | None = None) -> np.ndarray:
+        """With `expressions` in place of the expanded rates, if they are given."""
+        rates, lead = self.rates, self.y.shape[:-1]
         result = np.empty_like(self.y)
-        for name, (operators, rest) in rates.split.items():
-            rate = result[rates.parts[name]]
-            rate[:] = self.value(name, rest) if rest.terms else 0.0
-            for other, operator in operators.items():
-                rate += operator(self.slots(other))
+        for name, expression in (expressions or rates.expanded).items():
+            result[..., rates.parts[name]] = self.value(name, expression)
         for front, second_derivative in rates.fronts:
             potential = front.values(self.nodal(front.field))
-            result[rates.parts[front.field]] += second_derivative(potential)
-        for pull in self.inflow_terms():
-            misfit = pull.matrix @ self.slots(pull.by).ravel() - pull.target
-            result[rates.parts[pull.on]][pull.rows] += pull.strength * misfit
-        for name, mass in rates.masses.items():
-            field, order = rates.problem.origins[name]
-            moving = mass @ rates.layout.held(field, self.t, order + 1, self.source).ravel()
-            rate = result[rates.parts[name]]
-            rate[:] = rates.mass_factors[name].solve(rate - moving)
+            result[..., rates.parts[front.field]] += second_derivative(potential)
+        if rates.transport:
+            nodal = {name: self.nodal(name) for name in rates.fields}
+            fluxes, self.system.crossings = convection(
+                rates.transport, nodal, rates.layout.mesh, self.t
+            )
+            for name, rate in fluxes.items():
+                rate = rate[rates.layout.unknowns[name]]
+                result[..., rates.parts[name]] += rate.reshape(*lead, -1)
+        for pull in self.pulls():
+            result[..., rates.parts[pull.on]][..., pull.rows] += pull.strength * pull.misfit
+        for name, mass in rates.problem.masses.items():
+            moving = self.system.held(name, self.t, lead, more=1)
+            rate = result[..., rates.parts[name]]
+            for term, coefficient in mass.terms:
+                rate -= coefficient * rates.operator(next(iter(term.jets)), name)(moving)
+            for copy, factors in enumerate(rates.mass_solvers[name]):
+                own = rate[:, :, copy]
+                own[...] = factors.solve(own.reshape(-1, own.shape[-1]).T).T.reshape(own.shape)
         for name, memory in rates.memories.items():
-            result[rates.parts[name]] = (memory.kernel.rates[:, None] * self.lags(memory)).ravel()
-        return result.view(float)
+            fading = memory.kernel.rates[:, None] * self.lags(memory)
+            result[..., rates.parts[name]] = fading.reshape(*lead, -1)
+        return result
+
+    def slope(self, name: str, leaf: Leaf) -> np.ndarray:
+        """The change of a rate with a leaf; for complex fields, with its conjugate held fixed."""
+        if self.rates.layout.dtype is float:
+            return self.value(name, self.rates.slopes.get((name, leaf), Sum()))
+        # abs and conj have no complex derivative, so each direction is differenced.
+        terms = self.rates.problem.rates[name].terms
+        holding = Sum(tuple(pair for pair in terms if leaf in pair[0].walk()))
+        step = 1e-6 * (np.abs(self.leaf(name, leaf)).max() or 1.0)
+
+        def moved(by: complex) -> np.ndarray:
+            return evaluate_sum(holding, lambda f: self.leaf(name, f) + by * (f == leaf)) / by
+
+        return np.asarray(sum(moved(d * step) for d in (1, -1, 1j, -1j)) / 4)

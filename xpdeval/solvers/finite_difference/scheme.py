@@ -1,167 +1,317 @@
-"""What the members of a run share: the problem, and its discretisations as they are needed."""
+"""What the members of a run share: the problem, and the choice of meshes for it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from xpdeval.equation.terms import Coordinate, Jet, Sum
-from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.mesh import cell_count, rms, spread, unresolved_part
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.mesh import cell_count, is_smooth, spreads, unresolved_part
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import apply_along, derivative_matrix
-from xpdeval.solvers.finite_difference.closure import choose_walls, extra_nodes
-from xpdeval.solvers.finite_difference.drive import Curve
+from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
+from xpdeval.solvers.finite_difference.forcing import Curve, Forcing
 from xpdeval.solvers.finite_difference.fronts import fronts
-from xpdeval.solvers.finite_difference.layout import Layout, Plan, Source
+from xpdeval.solvers.finite_difference.integrator import State
+from xpdeval.solvers.finite_difference.layout import Layout, MeshPlan
 from xpdeval.solvers.finite_difference.problem import Problem, order_along
-from xpdeval.solvers.finite_difference.rates import Rates
+from xpdeval.solvers.finite_difference.rates import Rates, System
+from xpdeval.solvers.finite_difference.scales import rms
+from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
-
-_ACCURACY = 8
-_CHECK_ACCURACY = 6
-# At a front, all high orders make much the same error, so only a low one shows it.
-_CHECK_ACCURACY_AT_FRONTS = 2
-
-_FEWEST_CELLS = 14
-_MOST_CELLS = 1024
-_MOST_DENSE_CELLS = 256
-_MOST_NODES = 70_000
-# Smaller meshes cost little more than the calls that step them.
-_WORTH_THINNING = 2000
-_GENTLE = 0.01
-_CELLS_FOR_A_ROUGH_START = 128
-_KEPT = 6
+from xpdeval.solvers.stopwatch import Stopwatch
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class _Meshes:
+    # Orders of accuracy by copy. At a front all high orders make much the same error, so only a
+    # low one shows it.
+    accuracies: tuple[int, int] = (8, 6)
+    accuracies_at_fronts: tuple[int, int] = (8, 2)
+    accuracies_at_smooth_fronts: tuple[int, int] = (8, 4)
+    fewest_cells: int = 14
+    # Along an axis, by the number of dims; or this many times the data's.
+    most_cells: tuple[int, ...] = (1024, 128, 128)
+    most_times_the_data: float = 4.0
+    most_dense_cells: int = 256
+    most_nodes: int = 70_000
+    # A smooth start is solved on fewer points than the data's, down to this many, while its
+    # roughness stays below this share of the tolerance.
+    fewest_thinned: tuple[int, ...] = (64, 32, 16)
+    thinned_roughness: float = 0.03
+    # On its own points, high-order differences would read overshoots into a start this rough.
+    rough_start: float = 0.01
+    cells_for_a_rough_start: int = 128
+    # Waves keep whatever the data's edges send in, so they are not thinned as far.
+    fewest_for_driven_waves: int = 128
+    # Nothing is gained by a mesh more exact than these shares of what the data leaves uncertain.
+    # Driven edges are no more exact than the data's grid.
+    share_of_noise: float = 0.02
+    share_of_roughness: float = 0.01
+    share_of_roughness_if_driven: float = 0.5
+    loosest_aim: float = 5e-3
+    # What driven walls and noisy starts leave on any mesh, beside their noise.
+    kinks: float = 1e-3
+
+
+_MESHES = _Meshes()
+
+
+@dataclass(frozen=True, eq=False)
 class Scheme:
-    problem: Problem
-    grid: Grid
-    boundary: Boundary
+    """`starts` holds an array (member, copy, *space) for each variable."""
+
+    ivp: IVP
+    span: tuple[float, float]
     solver: Solver
-    dtype: type
-    begin: float
-    horizon: float
-    _rates: dict[Plan, Rates] = field(default_factory=dict)
+    stopwatch: Stopwatch
+    starts: Mapping[str, np.ndarray]
+    ill_posed: bool
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_rates": {}}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def rates(self, plan: Plan, check: bool = False) -> Rates:
-        """The plan's discretisation, or one of lower order to `check` it by."""
-        if check:
-            accuracy = _CHECK_ACCURACY_AT_FRONTS if plan.fronts else _CHECK_ACCURACY
-            plan = replace(plan, accuracy=accuracy)
-        rates = self._rates.pop(plan, None)
-        if rates is None:
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem.of(self.ivp.equation.laws, self.span[1] - self.span[0], self.solver.rtol)
+
+    @cached_property
+    def _made(self) -> dict[MeshPlan, Rates]:
+        return {}
+
+    def rates(self, plan: MeshPlan) -> Rates:
+        if plan not in self._made:
             time_order = 1 + max(order for _, order in self.problem.origins.values())
-            rates = Rates(self.problem, Layout(self.grid, plan, self.dtype, time_order))
-        self._rates[plan] = rates
-        if len(self._rates) > _KEPT:
-            del self._rates[next(iter(self._rates))]
-        return rates
+            dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
+            if len(self._made) > 1:
+                del self._made[next(iter(self._made))]
+            self._made[plan] = Rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
+        return self._made[plan]
 
-    def first_plan(self, start: Mapping[str, np.ndarray], source: Source) -> Plan:
-        problem, axes = self.problem, self.grid.axes
+    def start(self, rates: Rates, members: np.ndarray, forcing: Forcing) -> State:
+        layout = rates.layout
+        y: np.ndarray = np.zeros((1, len(members), layout.copies, rates.size), layout.dtype)
+        for name, field in rates.fields.items():
+            for copy in range(layout.copies):
+                crudely = copy > 0 and layout.plan.accuracies[copy] <= 2
+                nodal = layout.from_start(self.starts[name][members, copy], crudely=crudely)
+                own = nodal[:, *layout.free[field]]
+                y[0, :, copy, rates.parts[name]] = own.reshape(len(members), -1)
+        instant = System(rates, forcing, {}).at(self.span[0], y)
+        baselines = {
+            name: instant.leaf(memory.owner, memory.operand) * memory.caputo
+            for name, memory in rates.memories.items()
+        }
+        for memory in rates.memories.values():
+            y[..., rates.parts[memory.owner]] *= memory.impulse
+        return State(self.span[0], y, baselines)
 
+    def carried(self, state: State, source: MeshPlan, target: MeshPlan) -> State:
+        """The state on another mesh."""
+        if source == target:
+            return state
+        old, new = self.rates(source), self.rates(target)
+        parts = [old.carried(state.y[..., part], name, new) for name, part in old.parts.items()]
+        baselines = {
+            name: old.carried(values, name, new) for name, values in state.baselines.items()
+        }
+        return State(state.t, np.concatenate(parts, axis=-1), baselines, peaks=state.peaks)
+
+    def first_plans(self, forcing: Forcing) -> Iterator[tuple[MeshPlan, np.ndarray]]:
+        """The meshes to begin on, each with the members that are alike in walls and fronts."""
+        tolerance = self.tolerance
+        problem, ivp, axes = self.problem, self.ivp, self.ivp.grid.axes
+        own = {name: values[:, 0] for name, values in self.starts.items()}
+
+        @cache
         def at_start(expression: Sum) -> np.ndarray:
-            values = evaluate_sum(expression, lambda leaf: self._on_data(leaf, start, source))
-            return np.broadcast_to(values, self.grid.shape)
+            values = evaluate_sum(expression, lambda leaf: self._on_data(leaf, own, forcing))
+            return np.broadcast_to(values, (ivp.members, *ivp.grid.shape))
 
-        walls = tuple(
-            (
-                name,
-                tuple(
-                    choose_walls(problem, self.boundary, name, axis, at_start, position)
-                    for position, axis in enumerate(axes)
-                ),
+        def walls_of(field: str, member: int) -> tuple[Walls, ...]:
+            return tuple(
+                choose_walls(problem, ivp.boundary, field, axis, lambda s: at_start(s)[member], at)
+                for at, axis in enumerate(axes)
             )
-            for name in problem.system.fields
-        )
-        roughest = max(self.roughness(start, position) for position in range(len(axes)))
-        gentle = self.dtype is float and roughest < _GENTLE
-        nodes = tuple(extra_nodes(problem, self.grid, axis.name, gentle) for axis in axes)
-        cells = tuple(self._first_cells(position, start) for position in range(len(axes)))
-        found = tuple(fronts(problem, start, self.grid.names))
-        return Plan(cells, nodes, walls, _ACCURACY, found)
 
-    def _on_data(self, leaf: object, start: Mapping[str, np.ndarray], source: Source) -> Any:
+        alike: dict[tuple[Any, ...], list[int]] = {}
+        for member in range(ivp.members):
+            walls = tuple((field, walls_of(field, member)) for field in problem.system.fields)
+            start = {name: values[member] for name, values in own.items()}
+            alike.setdefault((walls, tuple(fronts(problem, start, ivp.grid.names))), []).append(
+                member
+            )
+        copies = next(iter(self.starts.values())).shape[1]
+        nodes = tuple(extra_nodes(problem, axis.name) for axis in axes)
+        for (walls, found), members in alike.items():
+            starts = [own[name][members] for name in problem.system.fields]
+            cells = tuple(self._first_cells(at, starts, tolerance) for at in range(len(axes)))
+            sharp = any(
+                not is_smooth(start, axis, at) and roughness([start], axis, at) > tolerance / 10
+                for start in starts
+                for at, axis in enumerate(axes, 1)
+            )
+            accuracies = (
+                _MESHES.accuracies_at_fronts if sharp else _MESHES.accuracies_at_smooth_fronts
+            )
+            plan = MeshPlan(
+                cells, nodes, walls, (accuracies if found else _MESHES.accuracies)[:copies], found
+            )
+            inviscid = problem.transport is not None and problem.transport.inviscid
+            yield (sharp and inviscid and self.for_shocks(plan)) or plan, np.array(members)
+
+    def _on_data(self, leaf: object, start: Mapping[str, np.ndarray], forcing: Forcing) -> Any:
+        grid, t = self.ivp.grid, np.array(self.span[:1])
         if isinstance(leaf, Coordinate):
-            return np.float64(self.begin) if leaf.name == "t" else self.grid.coordinates[leaf.name]
+            return t[0] if leaf.name == "t" else grid.coordinates[leaf.name]
         if leaf in self.problem.given:
             assert isinstance(leaf, Jet)
-            return Curve(source.data.given(leaf)).at(self.begin, leaf.order("t"))
+            return Curve(forcing.times, [forcing.given(leaf)], np.asarray).at(t, leaf.order("t"))[
+                0, :, 0
+            ]
         if not isinstance(leaf, Jet) or leaf.field not in start:
             return np.float64(0.0)
         values = start[leaf.field]
-        for position, axis in enumerate(self.grid.axes):
-            values = apply_along(derivative_matrix(axis, leaf.order(axis.name)), values, position)
+        for position, axis in enumerate(grid.axes, 1):
+            if order := leaf.order(axis.name):
+                values = apply_along(derivative_matrix(axis, order), values, position)
         return values
 
-    def _first_cells(self, position: int, start: Mapping[str, np.ndarray]) -> int:
-        axis, problem = self.grid.axes[position], self.problem
+    def _first_cells(self, position: int, starts: list[np.ndarray], tolerance: float) -> int:
+        axis, problem = self.ivp.grid.axes[position], self.problem
         orders = [order_along(leaf, axis.name) for leaf in problem.leaves]
         if not any(orders):
             return 0
-        cells, fewest = cell_count(axis), _FEWEST_CELLS + 2 * max(0, math.ceil(max(orders)) - 4)
+        cells = cell_count(axis)
+        fewest = _MESHES.fewest_cells + 2 * max(0, math.ceil(max(orders)) - 4)
         if self.solver.modes is not None:
             return max(fewest, self.solver.modes - (not axis.periodic))
         if self.solver.refine is not None:
             return max(fewest, round(self.solver.refine * cells))
-        costly = self.grid.size > _WORTH_THINNING or (problem.dense and cells > _MOST_DENSE_CELLS)
+        thinnest = _MESHES.fewest_thinned[len(self.ivp.grid.axes) - 1]
+        if problem.inertial and self.ivp.boundary.from_data and len(self.ivp.grid.axes) == 1:
+            thinnest = _MESHES.fewest_for_driven_waves
+        rough, stride = roughness(starts, axis, position + 1), 1
         # Only the start can say that fewer points will do, so nothing else may vary in space.
-        if costly and not problem.given and not problem.coordinates - {"t"} and self._plain_walls:
-            rough = self.roughness(start, position)
-            thinning = (0.01 * self.solver.rtol / max(rough, 1e-300)) ** (1 / _ACCURACY)
-            while thinning >= 2 and cells >= 64:
-                cells, thinning = math.ceil(cells / 2), thinning / 2
-        if len(self.grid.axes) > 1:
-            return max(cells, fewest)
-        if self.roughness(start, position) > _GENTLE:
-            # On its own points, high-order differences would read overshoots into a rough start.
-            fewest = _CELLS_FOR_A_ROUGH_START
+        if not problem.given and axis.name not in problem.coordinates and self._plain_walls:
+            while rough < _MESHES.thinned_roughness * tolerance and cells / stride > 1.5 * thinnest:
+                every = np.arange(0, axis.size, 2 * stride)
+                thinned = Axis(axis.name, axis.exact_points[every], axis.periodic)
+                rough = roughness(
+                    [s.take(every, position + 1) for s in starts], thinned, position + 1
+                )
+                stride *= 2 if rough < _MESHES.thinned_roughness * tolerance else 1
+        if stride > 1 or len(self.ivp.grid.axes) > 1:
+            return max(math.ceil(cells / stride), fewest)
+        if roughness(starts, axis, position + 1) > _MESHES.rough_start:
+            fewest = _MESHES.cells_for_a_rough_start
         return cells * math.ceil(fewest / cells)
 
     @property
     def _plain_walls(self) -> bool:
-        walls = (wall for pair in self.boundary.conditions.values() for wall in pair)
-        return len(self.grid.axes) == 1 or not any(
+        walls = (wall for pair in self.ivp.boundary.conditions.values() for wall in pair)
+        return len(self.ivp.grid.axes) == 1 or not any(
             isinstance(getattr(wall, "value", ""), str) for wall in walls
         )
 
-    def roughness(self, values: Mapping[str, np.ndarray], position: int) -> float:
-        """The share of the fields that the data's points along an axis do not resolve."""
-        axis = self.grid.axes[position]
-        if axis.size < 5:
+    def _most_cells(self, axis: Axis) -> int:
+        cells, rank = cell_count(axis), len(self.ivp.grid.axes)
+        most = max(_MESHES.most_cells[rank - 1], _MESHES.most_times_the_data * cells)
+        if self.problem.dense:
+            most = max(min(most, _MESHES.most_dense_cells), cells + 16)
+        if self.solver.max_refine is not None:
+            most = min(most, max(self.solver.max_refine * cells, _MESHES.fewest_thinned[rank - 1]))
+        return round(most)
+
+    @cached_property
+    def start_roughness(self) -> float:
+        own = [self.starts[name][:, 0] for name in self.problem.system.fields]
+        return max(roughness(own, axis, at) for at, axis in enumerate(self.ivp.grid.axes, 1))
+
+    @cached_property
+    def noise(self) -> float:
+        """In the starts and at the walls, as a share of the quietest member's spread."""
+        shares, conditions = [], self.ivp.boundary.conditions
+        for name in self.problem.system.fields:
+            start = self.starts[name].reshape(*self.starts[name].shape[:2], -1)
+            walls = (wall for key, pair in conditions.items() if key[0] == name for wall in pair)
+            at_walls = max((getattr(wall, "noise", 0.0) for wall in walls), default=0.0)
+            noise, sizes = (
+                np.maximum(rms(start[:, 0] - start[:, -1]), at_walls),
+                spreads(start[:, 0]),
+            )
+            shares.append(float((noise / np.where(sizes > 0, sizes, np.inf)).min()))
+        return max(shares)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """What the mesh aims at: the solver's, unless the data is less exact."""
+        driven = self.ivp.boundary.from_data
+        share = _MESHES.share_of_roughness_if_driven if driven else _MESHES.share_of_roughness
+        uncertain = max(_MESHES.share_of_noise * self.noise, share * self.start_roughness)
+        return max(self.solver.rtol, min(uncertain, _MESHES.loosest_aim))
+
+    def inherited_roughness(self, plan: MeshPlan, converging: bool) -> float:
+        """Kinks and noise that came with the data are not resolved by going past its points."""
+        pairs = zip(plan.cells, self.ivp.grid.axes, strict=True)
+        if any(0 < cells < cell_count(axis) for cells, axis in pairs):
             return 0.0
-        return max(
-            rms(unresolved_part(values[name], axis, position)) / (spread(values[name]) or 1.0)
-            for name in self.problem.system.fields
+        if not self.ivp.boundary.from_data:
+            return self.noise / 10
+        return max(3 * self.start_roughness, self.noise, _MESHES.kinks * (not converging))
+
+    def finer(self, plan: MeshPlan, wanted: list[bool]) -> MeshPlan | None:
+        """The plan refined along the wanted axes, or None if that is too many cells."""
+        grid = self.ivp.grid
+        # Doubling costs a plane up to sixteen times the work, so it takes smaller strides.
+        factor = 2.0 if len(grid.axes) == 1 else 1.5
+        cells = tuple(
+            min(round(factor * n), max(n, self._most_cells(axis))) if want else n
+            for axis, n, want in zip(grid.axes, plan.cells, wanted, strict=True)
+        )
+        nodes = math.prod(n or size for n, size in zip(cells, grid.shape, strict=True))
+        crowded = len(cells) > 1 and nodes > max(_MESHES.most_nodes, 1.1 * grid.size)
+        grows = any(new > 1.1 * old for new, old in zip(cells, plan.cells, strict=True))
+        return (
+            replace(plan, cells=cells)
+            if grows and not (crowded or self.solver.fixed_resolution)
+            else None
         )
 
-    def finer(self, plan: Plan, wanted: list[bool], eased: bool = False) -> tuple[int, ...] | None:
-        """The cells after refining along the wanted axes, or None if that is too many."""
-        # Doubling costs a plane up to sixteen times the work, so it takes smaller strides, and
-        # smaller still where the aim is `eased` by the data's noise and so is seldom far off.
-        factor = 1.25 if eased else 1.5
-        if len(plan.cells) == 1:
-            factor = 2.0 if plan.cells[0] < 0.9 * _MOST_CELLS else 1.5
-        cells = tuple(
-            round(factor * n) if w else n for n, w in zip(plan.cells, wanted, strict=True)
-        )
-        if self.solver.fixed_resolution or cells == plan.cells:
+    def for_shocks(self, plan: MeshPlan) -> MeshPlan | None:
+        """The finest mesh, with the scheme that captures shocks; None if the law has no flux."""
+        if (
+            self.problem.transport is None
+            or self.ill_posed
+            or any(map(np.iscomplexobj, self.starts.values()))
+        ):
             return None
-        for axis, old, new in zip(self.grid.axes, plan.cells, cells, strict=True):
-            most = _MOST_DENSE_CELLS if self.problem.dense else max(_MOST_CELLS, 4 * axis.size)
-            if len(cells) > 1:
-                most = min(most, max(_MOST_CELLS // 8, 4 * axis.size))
-            if new > old and new > max(most, axis.size + 16):
-                return None
-        nodes = math.prod(n or size for n, size in zip(cells, self.grid.shape, strict=True))
-        return cells if len(cells) == 1 or nodes <= max(_MOST_NODES, 1.1 * self.grid.size) else None
+        while finer := self.finer(plan, [n > 0 for n in plan.cells]):
+            plan = finer
+        accuracies = (2,) * len(plan.accuracies)
+        return replace(
+            plan, extra_nodes=((),) * len(plan.cells), accuracies=accuracies, shocks=True
+        )
+
+
+def roughness(fields: list[np.ndarray], axis: Axis, position: int) -> float:
+    """The largest share of a member's field that the points along an axis do not resolve."""
+    if axis.size < 5:
+        return 0.0
+    shares = []
+    for values in fields:
+        part = unresolved_part(values, axis, position).reshape(len(values), -1)
+        sizes = spreads(values.reshape(len(values), -1))
+        shares.append(np.sqrt((np.abs(part) ** 2).mean(axis=1)) / np.where(sizes > 0, sizes, 1.0))
+    return float(np.max(shares))
+
+
+@lru_cache(maxsize=12)
+def _layout(grid: Grid, plan: MeshPlan, dtype: type, time_order: int) -> Layout:
+    return Layout(grid, plan, dtype, time_order)

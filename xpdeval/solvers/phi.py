@@ -1,0 +1,63 @@
+r"""The functions that exponential integrators are built of.
+
+These are :math:`\varphi_0(z) = e^z` and :math:`\varphi_{j+1}(z) = (\varphi_j(z) - 1/j!)/z`.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+_TAYLOR_TERMS = 24
+_TAYLOR_RADIUS = 2.5
+_INVERSE_FACTORIALS = np.array([1 / math.factorial(n) for n in range(_TAYLOR_TERMS + 16)])
+
+
+def phi_of_numbers(z: np.ndarray, count: int) -> np.ndarray:
+    """phi_0 to phi_count, stacked.
+
+    >>> phi_of_numbers(np.zeros(1), 3)[:, 0] * 6
+    array([6., 6., 3., 1.])
+    """
+    table = np.empty((count + 1, *z.shape), dtype=z.dtype)
+    table[0] = np.exp(z)
+    # The recurrence cancels near zero, where the series is quick.
+    near = np.abs(z) < _TAYLOR_RADIUS
+    inverse = 1 / np.where(near, 1, z)
+    for j in range(count):
+        table[j + 1] = (table[j] - _INVERSE_FACTORIALS[j]) * inverse
+    series = _INVERSE_FACTORIALS[np.arange(1, count + 1)[:, None] + np.arange(_TAYLOR_TERMS)]
+    table[1:, near] = series @ np.vander(z[near], _TAYLOR_TERMS, increasing=True).T
+    return table
+
+
+def phi_of_matrices(z: np.ndarray, count: int) -> np.ndarray:
+    """The same for matrices (row, column, mode), by scaling and squaring.
+
+    Unlike eigenvectors, that serves a wave equation's mean too.
+    """
+    # Powers gauge the size better than entries do: a wave's [[0, 1], [-k², 0]] acts like k.
+    size = math.sqrt(np.abs(_product(z, z)).sum(axis=1).max())
+    halvings = math.ceil(math.log2(max(1.0, 2 * size)))
+    z = z / 2.0**halvings
+    identity = np.eye(len(z))[:, :, None]
+    table = np.zeros((count + 1, *z.shape), dtype=z.dtype)
+    for n in reversed(range(count, count + 14)):
+        table[count] = _product(z, table[count]) + _INVERSE_FACTORIALS[n] * identity
+    for j in reversed(range(1, count)):
+        table[j] = _product(z, table[j + 1]) + _INVERSE_FACTORIALS[j] * identity
+    # Row 0 holds exp(z) - 1 for now, which keeps the digits of slow modes through squaring.
+    table[0] = _product(z, table[1])
+    orders = np.arange(count + 1)
+    lower = np.tril(_INVERSE_FACTORIALS[np.abs(orders[:, None] - orders)]) + np.eye(count + 1)
+    lower[1:, 0] = 0
+    halves = (0.5**orders)[:, None, None, None]
+    for _ in range(halvings):
+        table = halves * (_product(table[0], table) + np.tensordot(lower, table, 1))
+    table[0] += identity
+    return table
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("uvk,...vwk->...uwk", left, right)
