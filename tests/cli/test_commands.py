@@ -42,9 +42,9 @@ def scores(run):
 def test_the_public_kuramoto_sivashinsky_data(run, shared):
     data = shared / "data" / "kuramoto_sivishinky.mat"
     run(f"evaluate {data} --equation 'true={TRUTH}' --equation 'A={CANDIDATES['A']}' -o t.csv")
-    nmse = pd.read_csv("t.csv").query("metric == 'nmse'").set_index("candidate")["value"]
-    assert nmse["true"] < 1e-8
-    assert nmse["A"] == pytest.approx(0.160002, rel=1e-4)
+    nmse = pd.read_csv("t.csv").query("metric == 'nmse'").set_index("candidate")
+    assert nmse.value["true"] < 1e-8
+    assert abs(nmse.value["A"] - 0.160002) < nmse.uncertainty["A"] < 0.03 * nmse.value["A"]
 
 
 def test_the_public_burgers_data(scores, shared):

@@ -315,3 +315,14 @@ def test_chunks_schedulers_and_spilling_to_disk_change_nothing(monkeypatch):
 def test_bad_input_says_what_to_do(options, advice):
     with pytest.raises(ValueError, match=advice):
         run(**options)
+
+
+def test_a_run_with_no_reference_is_solved_once(monkeypatch):
+    from xpdeval.metrics.stream import follower
+
+    runs, solve = [], follower.solve
+    monkeypatch.setattr(follower, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
+    data = xe.examples.running_example(128, 51)
+    table = xe.generalize(xe.examples.TRUTH, data, horizons=[400], metrics="late_growth")
+    assert len(runs) == 1 and table.status.item() == "ok"
+    assert table.value.item() == pytest.approx(1, abs=0.3)

@@ -35,7 +35,9 @@ def paper():
 
 @pytest.fixture(scope="module")
 def converged():
-    return xe.evaluate(CANDIDATES, running_example(), metrics=list(CONVERGED))
+    return xe.evaluate(
+        CANDIDATES, running_example(), metrics=list(CONVERGED), solver=xe.Solver(rtol=1e-6)
+    )
 
 
 def wave(shift=0.0, *, points=64, mean=0.0):

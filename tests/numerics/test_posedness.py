@@ -176,3 +176,11 @@ def test_agrees_with_eigenvalues_at_large_wavenumbers():
             for k in (300.0, 30000.0)
         )
         assert judge(text).holds is not bool(high > 5 * max(low, 1)), text
+
+
+@pytest.mark.parametrize(("imaginary", "ill_posed"), [(2e-6, False), (0.3, True)])
+def test_a_stray_imaginary_part_does_not_make_transport_ill_posed(imaginary, ill_posed):
+    x = np.arange(64) * np.pi / 32
+    state = {"u": (2 + np.sin(x) + 1j * imaginary * np.cos(x))[None]}
+    laws = Equation("u_t = -u*u_x").laws
+    assert bool(ill_posed_reason(laws, ("x",), state)) == ill_posed

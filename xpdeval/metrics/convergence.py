@@ -13,6 +13,8 @@ from xpdeval.metrics.case import Case
 from xpdeval.metrics.refinement import Level, Refinement, difference
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Result
+from xpdeval.solvers.accuracy import sufficient
+from xpdeval.solvers.settings import Solver
 
 _NEEDS = ("data", "equation")
 # Differences below this many times the solver's tolerance are its own error in the other variable.
@@ -34,10 +36,22 @@ def conv_x(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     an ill-posed equation could pass; one known to be ill-posed fails in any case. `horizon` is the
     duration, by default three of the data's turnover times, so that chaos does not hide the order.
     """
-    runs = Refinement(case, horizon)
-    floor = _FLOOR_IN_SPACE * case.study.accuracy.tightest.rtol
+    runs, study = Refinement(case, horizon), case.study
+    solver, levels = study.accuracy.tightest, []
+    floor = _FLOOR_IN_SPACE * solver.rtol
+    loose = sufficient(solver, "convergence in space")
+    if study.grid.fourier and not study.solver.stated and loose != solver:
+        levels = _on_finer_grids(runs, loose, floor)
+    # Loose runs can show that a solution settles, but not that it fails to.
+    if not levels or (_steps(levels)[-1].change > floor and not levels[-1].ill_posed):
+        levels = _on_finer_grids(runs, solver, floor)
+    rows = _results(levels, floor, lambda level: {"points": "x".join(map(str, level.grid.shape))})
+    return _noted(rows, runs.boundary.note)
+
+
+def _on_finer_grids(runs: Refinement, solver: Solver, floor: float) -> list[Level]:
     factor, finest = runs.coarsest_factor, runs.finest_factor
-    levels = [runs.in_space(factor)]
+    levels = [runs.in_space(factor, solver)]
     while factor < finest:
         steps = _steps(levels)
         settled = bool(steps) and steps[-1].change <= floor
@@ -45,9 +59,8 @@ def conv_x(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
             break
         # Once it has settled, only short waves that grow can change it: go straight to them.
         factor = max(2 * factor, 1) if settled else 2 * factor
-        levels.append(runs.in_space(factor))
-    rows = _results(levels, floor, lambda level: {"points": "x".join(map(str, level.grid.shape))})
-    return _noted(rows, runs.boundary.note)
+        levels.append(runs.in_space(factor, solver))
+    return levels
 
 
 @register_metric(question="Q4", better="lower", per_field=False, needs=_NEEDS)

@@ -123,7 +123,7 @@ class Refinement:
         room = 2.0 ** math.floor(math.log2(points / grid.size) / len(grid.axes))
         return max(min(multiple, room), 4 * self.coarsest_factor, 1)
 
-    def in_space(self, factor: float) -> Level:
+    def in_space(self, factor: float, solver: Solver) -> Level:
         study = self._study
         grid = refined(study.grid, factor)
         ripples = [
@@ -135,7 +135,7 @@ class Refinement:
             name: nudged(regrid(values, study.grid, grid), ripple, grid, _PERTURBATION)
             for name, values in self._start.items()
         }
-        solver = replace(study.accuracy.tightest, modes=None, refine=1)
+        solver = replace(solver, modes=None, refine=1)
         return self._run(grid, solver, start, grid.axes[0].step)
 
     def in_time(self, step: float) -> Level:

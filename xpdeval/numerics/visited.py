@@ -21,6 +21,8 @@ _MOST_VALUES = 2**16
 # An undershoot of this share of the range is taken for the data's error, not for a state.
 _SLACK = 0.01
 _NOISE_WIDTHS = 5.0
+# And so is an imaginary part of this share, as a solver in complex arithmetic leaves.
+_STRAY = 1e-4
 
 
 class VisitedStates:
@@ -104,6 +106,8 @@ class VisitedStates:
         if name not in self._states or (quantity.space_order and grid is None):
             return None
         values = self._states[name]
+        if np.iscomplexobj(values) and abs(values.imag).max() < _STRAY * abs(values).max():
+            values = values.real
         if name not in self._noise:
             rows = values.reshape(-1, values.shape[-1])
             self._noise[name] = rough_noise(rows[:: max(1, rows.size // 4096)], 6)

@@ -271,8 +271,8 @@ def _rounded(rtol: float, limits: tuple[float, float]) -> float:
     return min(max(float(f"{rtol:.0e}"), limits[0]), limits[1])
 
 
-#: The tolerance that suffices for each answer that is not a score against data. Convergence, cost
-#: and the physics trials read the solver's own error, and a reference sets the horizon of chaotic
+#: The tolerance that suffices for each answer that is not a score against data. `conv_t`, cost and
+#: the physics trials read the solver's own error, and a reference sets the horizon of chaotic
 #: scores, so those take `Accuracy.tightest`.
 _SUFFICIENT = {
     # Of one pattern's statistics, which do not depend on where its features lie.
@@ -283,6 +283,8 @@ _SUFFICIENT = {
     "exponent": 1e-3,
     "linear exponent": 1e-5,
     "sensitivity": 1e-4,
+    # The least change between grids that counts. Below it, dispersion makes a ripple very costly.
+    "convergence in space": 1e-4,
 }
 
 

@@ -18,7 +18,7 @@ from xpdeval._progress import progress
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
 from xpdeval.reporting.page.dossier import REFUSALS, Dossier
 from xpdeval.reporting.plot import dots, lines, pictures, tables
-from xpdeval.reporting.plot.canvas import Sheet
+from xpdeval.reporting.plot.canvas import Sheet, plain_ticks
 from xpdeval.reporting.plot.data_plots import solutions
 from xpdeval.reporting.plot.reel import Reel
 from xpdeval.reporting.plot.scene import Scene
@@ -64,6 +64,7 @@ def _rendered(draft: _Draft) -> Exhibit:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         sheet, file = Sheet(), io.BytesIO()
         draft.draw(ax=sheet)
+        plain_ticks(sheet)
         # Left to savefig, the layout would cost a second rendering of every image.
         ConstrainedLayoutEngine().execute(sheet)
         sheet.set_layout_engine(None)

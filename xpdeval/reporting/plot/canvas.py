@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation
 
 from xpdeval._text import one_line
 
@@ -17,6 +19,7 @@ from xpdeval._text import one_line
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "osD^vPX"
 _DASHES = ("-", "--", "-.", ":")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 INK, FAINT = "#1c2430", "#6b7480"
 #: For any text that holds a name or a unit of the user's.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -24,6 +27,24 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 class Sheet(Figure):
     """A blank figure that pyplot knows nothing of. Passed as `ax`, it is sized to the plot."""
+
+
+class _Powers(LogFormatterSciNotation):
+    """Powers of ten in plain text, since parsing them as maths takes a tenth of a report."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        text = re.sub(r"\$|\\mathdefault|[{}]", "", super().__call__(x, pos))
+        base, _, exponent = text.replace("\\times", "×").partition("^")
+        return base + exponent.translate(_SUPERSCRIPTS)
+
+
+def plain_ticks(figure: Figure) -> None:
+    """Relabel every logarithmic axis."""
+    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
+            axis.set_major_formatter(_Powers())
+        if isinstance(axis.get_minor_formatter(), LogFormatterSciNotation):
+            axis.set_minor_formatter(_Powers())
 
 
 def panels(ax: Any, rows: int, columns: int, size: tuple[float, float]) -> np.ndarray:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from xpdeval.fields.errors import FieldError
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot import maps
 from xpdeval.reporting.plot.maps import Group, Panel, folded, scale
 from xpdeval.reporting.plot.reel import Film
@@ -83,7 +85,7 @@ def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
     for candidate in (c for c in scene.shown if c.equation is not None):
         try:
             found[candidate.name] = scene.residuals(candidate)
-        except (ValueError, ArithmeticError) as error:
+        except (FieldError, Unsolvable) as error:
             reasons[candidate.name] = str(error)
     groups = []
     for name in reel.variables:
