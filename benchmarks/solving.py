@@ -1,9 +1,8 @@
 """Scoring a candidate, error estimate included, beside exponax only solving it.
 
 exponax runs ETDRK4 in float64, compiled and vectorised. Errors are measured against a converged
-solution. Each problem is timed twice: with exponax given the fewest steps a frame that meet our
-default `rtol`, and with exponax at one step a frame and our `rtol` loosened to be no less
-accurate than that.
+solution. Each problem is timed with default settings beside exponax at one step a frame, and then
+at `rtol=1e-6` beside exponax with the fewest steps a frame that meet it.
 """
 
 from __future__ import annotations
@@ -28,7 +27,7 @@ KS_2D = "u_t = -0.5*(u_x^2 + u_y^2) - u_xx - u_yy - u_xxxx - u_yyyy"
 
 
 def run() -> Iterator[Figure]:
-    yield from _ring(1024, "at least 3")
+    yield from _ring(1024, "at least 4")
     yield from _ring(96, "at least 1")
     yield from _square()
 
@@ -96,19 +95,22 @@ def _compared(
         return lambda: np.asarray(solve(first))[:, :, 0]
 
     def figure(solver: xe.Solver, substeps: int, solve: Callable[[], np.ndarray]) -> Figure:
-        ours, theirs = own_error(solver), error(solve())
-        assert ours <= theirs, (ours, theirs)
-        times = best_times(ours=lambda: data.pdeval.nmse(equation, solver=solver), peer=solve)
+        def score(solver: xe.Solver = solver) -> np.ndarray:
+            return data.pdeval.nmse(equation, solver=solver).value.to_numpy()
+
+        times = best_times(ours=score, peer=solve)
+        if solver.stated:
+            ours = f"rtol {solver.rtol:g} (error {own_error(solver):.0e})"
+        else:
+            ours = f"default settings (scores within {abs(score() - score(CONVERGED)).max():.0e})"
         return Figure(
-            f"{work}, rtol {solver.rtol:g} (error {ours:.0e})",
-            f"exponax only solving, {substeps} steps a frame (error {theirs:.0e})",
+            f"{work}, {ours}",
+            f"exponax only solving, {substeps} steps a frame (error {error(solve()):.0e})",
             times["peer"] / times["ours"],
             "times faster",
-            target,
+            "" if solver.stated else target,
         )
 
-    default, peers = xe.Solver(), ((n, peer(n)) for n in (1, 2, 3, 4, 5, 6, 8, 12))
-    yield figure(default, *next(pair for pair in peers if error(pair[1]()) <= default.rtol))
-    coarse = peer(1)
-    theirs, solvers = error(coarse()), (xe.Solver(rtol=10.0**-n) for n in range(2, 7))
-    yield figure(next(solver for solver in solvers if own_error(solver) <= theirs), 1, coarse)
+    yield figure(xe.Solver(), 1, peer(1))
+    tight, peers = xe.Solver(rtol=1e-6), ((n, peer(n)) for n in (1, 2, 3, 4, 5, 6, 8, 12))
+    yield figure(tight, *next(pair for pair in peers if error(pair[1]()) <= tight.rtol))
