@@ -163,6 +163,54 @@ def test_too_few_fixed_modes_are_unresolved():
     assert np.abs(np.fft.rfft(values[0, -1])[9:]).max() < 1e-12
 
 
+def test_at_the_cap_on_modes_a_run_goes_on_and_its_companion_shows_the_error():
+    text = "u_t = -u*u_x + 0.02*u_xx"
+    engine = started(text, SINE, solver=Solver(max_refine=2))
+    frames, exact = engine.advance(TIMES), ran(text, SINE)[0]
+    assert engine.outcomes[0].status == "ok"
+    assert engine.engine._batches[0].problem.basis.reach == (64,)
+    error, shown = (np.linalg.norm(frames.values["u"] - u) for u in (exact, frames.companion["u"]))
+    assert 1e-4 < error < shown < 30 * error
+
+
+def test_a_run_that_is_lost_at_the_cap_is_unresolved():
+    _, (outcome,) = ran("u_t = -u*u_x + 0.001*u_xx", SINE, solver=Solver(max_refine=2))
+    assert (outcome.status, outcome.reason) == ("unresolved", "resolution")
+    assert outcome.time == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("source", "jump"), [("x", None), ("sign(x - 2)", 2.0)])
+def test_a_source_that_jumps_drives_a_zero_start_as_its_series_says(source, jump):
+    solver = Solver(rtol=1e-3, max_refine=2)
+    frames = started(f"u_t = u_xx + {source}", 0 * X, 0 * X, solver=solver).advance(TIMES)
+    k = np.arange(1, 4000)[:, None]
+    mean, waves = np.pi, 1j / k
+    if jump:
+        mean, waves = 1 - jump / np.pi, (np.exp(-1j * k * jump) - 1) / (1j * np.pi * k)
+    exact = 2 * mean + 2 * (waves * -np.expm1(-2 * k**2) / k**2 * np.exp(1j * k * X)).real.sum(0)
+    run, other = frames.values["u"][0, -1], frames.companion["u"][0, -1]
+    assert np.linalg.norm(run - exact) < 2 * np.linalg.norm(run - other)
+    # The quadrature is of first order at a jump, and of second if that lies on the seam.
+    assert np.abs(run - exact).max() < (2 * np.pi / 128) ** (1 if jump else 2)
+
+
+def test_stiff_dispersion_sheds_modes_to_stay_cheap():
+    text, start = "u_t = -u*u_x + 0.02*u*u_xxx", 0.3 * SINE + 1e-4 * np.sign(SINE)
+    engine = started(text, start, solver=Solver(rtol=1e-3, max_refine=2), horizon=2.0)
+    engine.advance(TIMES)
+    assert engine.outcomes[0].status == "ok"
+    assert engine.evaluations < 1000
+
+
+def test_a_start_that_is_complex_by_rounding_is_solved_as_real():
+    engine = started(BURGERS, SINE + 1e-12j * np.cos(X))
+    values = engine.advance(TIMES).values["u"]
+    assert np.iscomplexobj(values)
+    assert not values[:, 1:].imag.any()
+    np.testing.assert_allclose(values, ran(BURGERS, SINE)[0], atol=1e-8)
+    assert ran(BURGERS, SINE + 1e-3j * np.cos(X))[0][:, -1].imag.max() > 1e-4
+
+
 def test_a_status_covers_only_the_frames_returned():
     engine = started("u_t = u^2", 1 + 0 * X)
     engine.advance(TIMES[:10])

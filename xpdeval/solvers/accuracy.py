@@ -148,12 +148,14 @@ class Accuracy:
     def _resumed(self, solver: Solver, run: Assessment) -> Solver | None:
         """Our own economy may have stopped it. The closer it was to the data, the more it gets."""
         tightest, misfit, reasons = self.tightest, self._misfit(run, solver), run.effort.reasons
-        share = min(1.0, _RULE.first_budget_share * math.sqrt(_RULE.far / max(misfit, 1e-300)))
+        closeness = math.sqrt(max(_RULE.far / max(misfit, 1e-300), 1))
+        share = min(1.0, _RULE.first_budget_share * closeness)
         budget = math.ceil(share * tightest.max_evaluations)
         # An engine that gives up early has found it stiff, which the next run would find again.
         stiff = "budget" in reasons and run.effort.evaluations < solver.max_evaluations / 10
         plain = misfit > (_RULE.close if stiff else _RULE.far) or np.isnan(run.squared).all()
-        if plain or run.effort.needed > budget:
+        # A wrong law whose fronts are merely thinner than the data's still has a score.
+        if (plain and reasons - {"start"} != {"resolution"}) or run.effort.needed > budget:
             return None
         finer = replace(solver, max_refine=self._finer(solver), max_evaluations=budget)
         if solver != self.loosest:
