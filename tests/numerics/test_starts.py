@@ -110,6 +110,19 @@ def test_the_rate_of_a_wave_is_estimated(noise, within):
     assert error < 2 * rms(start.perturbed["u_t"] - start.values["u_t"]) < 10 * within
 
 
+def test_the_doubt_of_a_one_sided_rate_covers_a_curvature_that_noise_hides():
+    grid, times = GRIDS[1], np.arange(9) * 0.015
+    x, t = grid.coordinates["x"] - 3, times[:, None]
+    from_rest = (np.exp(-2 * (x - 2.4 * t) ** 2) + np.exp(-2 * (x + 2.4 * t) ** 2)) / 2
+    values = from_rest + 0.025 * np.random.default_rng(0).normal(size=(40, *from_rest.shape))
+    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": 0.025})
+    errors, doubts = start.values["u_t"], start.perturbed["u_t"] - start.values["u_t"]
+    near = abs(x) < 1.5
+    ratios = [rms(e[near]) / rms(d[near]) for e, d in zip(errors, doubts, strict=True)]
+    assert max(ratios) < 2.5
+    assert np.median(ratios) > 0.4
+
+
 def test_a_density_stays_non_negative():
     grid = GRIDS[1]
     values = (grid.coordinates["x"] > 3) * np.random.default_rng(0).uniform(0.8, 1.2, 256)

@@ -37,16 +37,29 @@ _MEDIAN_OF_NORMAL = 0.6745
 
 @dataclass(frozen=True, eq=False)
 class Denoised:
-    """Frames without their noise, and a random field of the size and scale of the error left."""
+    """Frames without their noise, and a random field of the size and scale of the error left.
+
+    `modes` is how many modes' worth of noise each frame still holds.
+    """
 
     values: np.ndarray
     error: np.ndarray
+    modes: np.ndarray | float = 0.0
 
 
 def denoise(
-    values: np.ndarray, grid: Grid, noise: float, *, texture: Texture = WHITE, seed: int = 0
+    values: np.ndarray,
+    grid: Grid,
+    noise: float,
+    *,
+    texture: Texture = WHITE,
+    seed: int = 0,
+    guide: np.ndarray | None = None,
 ) -> Denoised:
-    """Denoise each frame of (..., *space) on its own. There must be no NaN."""
+    """Denoise each frame of (..., *space) on its own. There must be no NaN.
+
+    Modes that hold signal in `guide`, which has the same shape and noise, are kept as well.
+    """
     from scipy.ndimage import maximum_filter, uniform_filter
 
     if noise <= 0:
@@ -56,32 +69,37 @@ def denoise(
         white_noise(grid.shape, values.dtype, np.random.default_rng(seed))
     )
     if grid.size < FEWEST_POINTS:
-        return Denoised(values, np.broadcast_to(draw, values.shape).copy())
+        return Denoised(values, np.broadcast_to(draw, values.shape).copy(), grid.size)
     modes = _to_modes(values, grid)
     variance = np.mean(sizes**2, grid.array_axes, keepdims=True) if texture.levels else noise**2
     variance = np.maximum(variance, _QUIETEST * noise**2)
     colour = np.maximum(texture.power([_phases(axis) for axis in grid.axes]), _QUIETEST)
-    power = np.minimum(abs(modes) ** 2 / (variance * colour), 1e8)
     leading, width = values.ndim - len(grid.axes), _NEIGHBOURHOOD[len(grid.axes)]
     widths = [min(width, count) for count in modes.shape[leading:]]
     size = [1] * leading + widths
     edges = ["nearest"] * leading + ["wrap" if a.fourier else "reflect" for a in grid.axes]
     threshold = 1 + 3.5 * math.sqrt(2 / math.prod(widths))
-    evidence = np.maximum(uniform_filter(power, size, mode=edges) / threshold, power / _LONE_PEAK)
-    gain = 1 - np.maximum(evidence, 1.0) ** -3
-    gain[(..., *[0] * len(grid.axes))] = 1
+    evidence: np.ndarray = np.ones(modes.shape)
+    for each in (modes,) if guide is None else (modes, _to_modes(guide, grid)):
+        power = np.minimum(abs(each) ** 2 / (variance * colour), 1e8)
+        local = uniform_filter(power, size, mode=edges) / threshold
+        evidence = np.maximum.reduce([evidence, local, power / _LONE_PEAK])
+    gain = 1 - evidence**-3
+    gain[(slice(None),) * leading + (0,) * len(grid.axes)] = 1
     smooth = _from_modes(gain * modes, grid, values.dtype)
 
     # Signal too weak to be kept lies next to the modes that were.
     doubt = uniform_filter(maximum_filter(gain, size, mode=edges), size, mode=edges).clip(0)
     error = _from_modes(np.sqrt(doubt) * _to_modes(draw, grid), grid, values.dtype)
+    kept = (gain**2 * colour).sum(axis=grid.array_axes, keepdims=True)
     if modes.shape != values.shape:
         rest = values - _from_modes(modes, grid, values.dtype)
         spare = grid.size - math.prod(modes.shape[leading:])
         level = (abs(rest) ** 2).sum(axis=grid.array_axes, keepdims=True) / spare / variance
         holds_signal = level > 1.2 + 5 * math.sqrt(2 / spare)
         smooth, error = smooth + holds_signal * rest, np.where(holds_signal, draw, error)
-    return Denoised(smooth, error)
+        kept = kept + holds_signal * spare
+    return Denoised(smooth, error, kept)
 
 
 def white_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:

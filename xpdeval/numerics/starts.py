@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 _REFILLS = 3
 _SLIGHT = 6.0
 _RATE_FRAMES = 2 * TIME_REACH + 1
-# The energy, over the noise's in one mode, above which a degree in time counts as signal.
-_SIGNIFICANT = 30.0
+# A degree in time is signal if its energy passes the noise's by this many standard deviations,
+# and by this many modes' worth, which a mode that was picked for its size may reach by chance.
+_DEVIATIONS, _CHANCE_PEAK = 3.0, 18.0
 
 
 class NoStart(Unsolvable):
@@ -235,17 +236,27 @@ def _member_rate(
     basis, triangle = np.linalg.qr(np.vander(lags[near] / span, increasing=True))
     slopes = np.linalg.inv(triangle)[order] * math.factorial(order) / span**order
     filled, doubt = _filled(values[near], grid, noise)
+    raw = np.tensordot(basis.T, filled, 1)
+    # A mode that moves keeps its higher degrees too: without them a one-sided slope is biased.
     parts = [
-        denoise(part, grid, noise, texture=texture, seed=seed + degree)
-        for degree, part in enumerate(np.tensordot(basis.T, filled, 1))
+        denoise(part, grid, noise, texture=texture, seed=seed + degree, guide=raw[order])
+        for degree, part in enumerate(raw)
     ]
-    strong = [(abs(part.values) ** 2).sum() > _SIGNIFICANT * noise**2 for part in parts]
+    energy = np.array([(abs(part.values) ** 2).sum() for part in parts])
+    modes = np.array([np.sum(part.modes) for part in parts])
+    excess, chance = energy - noise**2 * modes, noise**2 * np.sqrt(2 * modes)
+    strong = excess > np.maximum(_DEVIATIONS * chance, _CHANCE_PEAK * noise**2)
     last = order
     # An even or odd signal skips every other degree.
     while any(strong[last + 1 : last + 3]):
         last += 1
     rate = np.tensordot(slopes[: last + 1], [part.values for part in parts[: last + 1]], 1)
-    error = np.tensordot(slopes[: last + 2], [part.error for part in parts[: last + 2]], 1)
+    error = np.tensordot(slopes[: last + 1], [part.error for part in parts[: last + 1]], 1)
+    # The truncation error is about the signal in the first degree left out, or else in the last.
+    cut = min(last + 1, len(parts) - 1)
+    if energy[cut]:
+        signal = max(excess[cut], chance[cut] / 2) / energy[cut]
+        error = error + slopes[cut] * math.sqrt(min(signal, 1)) * parts[cut].values
     if noise > 0:
         # Nothing restores a wrong mean rate, whose error grows for ever. So a mean that noise
         # explains is dropped, and the doubt about it is given a fixed size, not a random one.
@@ -253,6 +264,4 @@ def _member_rate(
         dropped = abs(rate.mean()) < 3 * scatter
         rate = rate - dropped * rate.mean()
         error = error - error.mean() + (scatter / 2 if dropped else scatter)
-    if last == len(parts) - 1:
-        error += slopes[last] * parts[last].values
     return Denoised(rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1))

@@ -45,6 +45,12 @@ def test_the_first_blow_up_spares_the_other_restarts(decay, batches):
     assert (row.status, batches) == ("diverged", [1])
 
 
+def test_a_run_that_gives_out_spares_the_other_restarts(decay, batches):
+    options = {"metrics": "segment_nmse", "solver": xe.Solver(rtol=1e-9, max_evaluations=20)}
+    row = xe.evaluate("u_t = u_xx + cos(50*t)*u*u_x", decay, **options).iloc[0]
+    assert (row.status, batches) == ("unresolved", [1])
+
+
 def test_segments_between_driven_walls_run_as_one_batch(kit, batches):
     t, x = kit.axes(t=np.linspace(0, 1, 41), x=np.linspace(0.3, 2, 24))
     every = xe.metric("segment_nmse", frames=10)

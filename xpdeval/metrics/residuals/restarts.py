@@ -113,8 +113,10 @@ class Restarts(Statistic):
         earlier = 0 if self.kept[0] else sum(record.sums)
 
         def is_lost() -> bool:
-            """Whether every cell has a blow-up, so that no further run can change a row."""
-            return not self.kept[0] and bool((earlier + sums)[:, SUMS.index("diverged")].all())
+            """Whether every cell has a run that failed, so that no further one can give a value."""
+            total = dict(zip(SUMS, (earlier + sums).swapaxes(0, 1), strict=True))
+            lost = (total["diverged"] > 0) | np.isnan(total["squared"])
+            return not self.kept[0] and bool(lost.all())
 
         # A task may be run again from the same state, so engines that go on are copied.
         batches = itertools.chain(
