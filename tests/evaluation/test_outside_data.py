@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from xpdeval.solvers.finite_difference.member import Member
 
 import xpdeval as xe
+from xpdeval.solvers.solve import Integration
 
 X = np.arange(32) * np.pi / 16
 COARSE = "coarse solver"
@@ -75,19 +75,15 @@ def test_a_wrong_coefficient_on_exact_data_is_not_excused():
     assert list(answers(table).verdict) == ["fail"]
 
 
-def test_a_string_between_noisy_edges_is_solved_on_its_own_mesh(monkeypatch):
-    meshes, attempt = set(), Member._attempt
-
-    def recorded(self, plan, *args, **options):
-        meshes.add(plan.cells)
-        return attempt(self, plan, *args, **options)
-
-    monkeypatch.setattr(Member, "_attempt", recorded)
+def test_a_string_between_noisy_edges_is_solved_once_in_few_steps(monkeypatch):
+    runs, advance = set(), Integration.advance
+    monkeypatch.setattr(Integration, "advance", lambda run, *a: runs.add(run) or advance(run, *a))
     x, t = np.linspace(0, np.pi, 66), np.linspace(0, 5, 51)
     clean = sum(np.sin(n * x) * np.cos(n * t[:, None] + n) / n**2 for n in (1, 2, 3))
     noise = 0.01 * clean.std() * np.random.default_rng(0).standard_normal(clean.shape)
     table = xe.evaluate("u_tt = u_xx", field(clean + noise, t, x), metrics="nmse")
-    assert len(meshes) == 1
+    (run,) = runs
+    assert run.evaluations < 10 * len(t)
     assert table.value[0] < 1e-3
 
 
