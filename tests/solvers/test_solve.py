@@ -173,9 +173,11 @@ def test_at_the_cap_on_modes_a_run_goes_on_and_its_companion_shows_the_error():
     assert 1e-4 < error < shown < 30 * error
 
 
-def test_a_run_that_is_lost_at_the_cap_is_unresolved():
-    _, (outcome,) = ran("u_t = -u*u_x + 0.001*u_xx", SINE, solver=Solver(max_refine=2))
-    assert (outcome.status, outcome.reason) == ("unresolved", "resolution")
+@pytest.mark.parametrize(("viscosity", "reason"), [(0.001, "resolution"), (0, "shock")])
+def test_a_run_that_is_lost_at_the_cap_is_unresolved(viscosity, reason):
+    solver = Solver("etdrk4", max_refine=2)
+    _, (outcome,) = ran(f"u_t = -u*u_x + {viscosity}*u_xx", SINE, solver=solver)
+    assert (outcome.status, outcome.reason) == ("unresolved", reason)
     assert outcome.time == pytest.approx(1, abs=0.1)
 
 

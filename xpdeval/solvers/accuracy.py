@@ -153,9 +153,10 @@ class Accuracy:
         budget = math.ceil(share * tightest.max_evaluations)
         # An engine that gives up early has found it stiff, which the next run would find again.
         stiff = "budget" in reasons and run.effort.evaluations < solver.max_evaluations / 10
-        plain = misfit > (_RULE.close if stiff else _RULE.far) or np.isnan(run.squared).all()
-        # A wrong law whose fronts are merely thinner than the data's still has a score.
-        if (plain and reasons - {"start"} != {"resolution"}) or run.effort.needed > budget:
+        # A wrong law whose fronts are merely thinner than the data's is worth a cheap second try.
+        thin = reasons == {"resolution"} and run.effort.evaluations < _RULE.few_evaluations
+        far = not thin and misfit > (_RULE.close if stiff else _RULE.far)
+        if far or np.isnan(run.squared).all() or run.effort.needed > budget:
             return None
         finer = replace(solver, max_refine=self._finer(solver), max_evaluations=budget)
         if solver != self.loosest:

@@ -15,11 +15,11 @@ from xpdeval.solvers.spectral.implicit import BackwardSteps
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.runge_kutta import DoubledSteps
 from xpdeval.solvers.spectral.stepper import Stepper
-from xpdeval.solvers.spectral.stiffness import with_frozen
+from xpdeval.solvers.spectral.stiffness import stiff_operators, with_frozen
 
 _LAP = 250
 _LAPS_OF_A_TRIAL = 2
-_LAPS_WORTH_SAVING = 4
+_LAPS_WORTH_SAVING = 8
 _STRUGGLING_ORDER = 4
 # Adams steps cannot keep a pace of this many times the stiffest time scale.
 _HOPELESS = 3.0
@@ -50,7 +50,9 @@ class Race:
             self._laps, self._patience = 0, 4 * self._patience
             return self._rival(stepper) if lost else stepper
         thriving = isinstance(stepper, Adams) and stepper.order > _STRUGGLING_ORDER
-        nearly_done = horizon - stepper.time < _LAPS_WORTH_SAVING * _LAP * pace
+        # A rival gains most where the highest derivative has a varying coefficient.
+        laps = _LAPS_WORTH_SAVING / (2 if stiff_operators(stepper.problem.splitting, False) else 1)
+        nearly_done = horizon - stepper.time < laps * _LAP * pace
         if thriving or nearly_done or self._laps < self._patience:
             return stepper
         if not isinstance(stepper, Adams) and pace * _stiffness(stepper) > _HOPELESS:

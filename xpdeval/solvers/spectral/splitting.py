@@ -74,6 +74,14 @@ class Splitting:
             return False
         return any(self._bends_slopes(term) for rate in self.rest for term, _ in rate.terms)
 
+    @cached_property
+    def steepens(self) -> bool:
+        """Whether one field's speed depends on its value, and nothing holds off the shock."""
+        orders = {order_of(op) for op in operators_in(*self.system.rates, *self.system.masses)}
+        if len(self.rest) > 1 or self.system.given or orders != {0, 1} or self.shocks_in_slopes:
+            return False
+        return any({j.space_order for j in term.jets} == {0, 1} for term, _ in self.rest[0].terms)
+
     def _bends_slopes(self, term: Term) -> bool:
         slopes = {
             jet for jet in term.jets if jet.space_order and jet.field in self.system.variables

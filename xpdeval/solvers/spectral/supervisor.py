@@ -69,7 +69,8 @@ class Supervisor:
         points = " × ".join(str(2 * m) for m in batch.problem.basis.reach)
         note = f"from t = {{}} the solution is too sharp for {points} points"
         if batch.plan.finest is not None and job.solver.dt is None:
-            return self._given_up(job, batch, lost, "resolution", f"{note}, as at a shock")
+            why: StopReason = "shock" if batch.problem.splitting.steepens else "resolution"
+            return self._given_up(job, batch, lost, why, f"{note}, as at a shock")
         for position in np.flatnonzero(lost).tolist():
             self._record(batch, position, "resolution", note)
         batch.stop_watching(np.tile(lost, batch.problem.copies))
