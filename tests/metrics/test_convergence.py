@@ -105,3 +105,11 @@ def test_a_step_too_small_for_the_budget_is_still_halved_once(monkeypatch):
     monkeypatch.setattr("xpdeval.metrics.refinement._EVALUATIONS", 1)
     table = rows(BURGERS, WAVE, "conv_t", solver=xe.Solver("etd1", 0.05))
     assert len(changes(table)) == 1 and table.status["conv_t[of=converges]"] == "unresolved"
+
+
+def test_a_positive_start_gets_the_same_perturbation_on_every_grid():
+    x = 60 * np.arange(512) / 512 - 30
+    x = xr.DataArray(x, coords={"x": x})
+    soliton = (0.5 / np.cosh((x + 10 - T.assign_coords(t=T)) / 2) ** 2).transpose("t", "x")
+    table = rows("u_t = -6*u*u_x - u_xxx", soliton, "conv_x")
+    assert table.value["conv_x[points=512]"] < 1e-5

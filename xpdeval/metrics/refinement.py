@@ -131,10 +131,13 @@ class Refinement:
             for index, axis in enumerate(grid.axes)
         ]
         ripple = np.sum(np.broadcast_arrays(*np.ix_(*ripples)), axis=0)
-        start = {
-            name: nudged(regrid(values, study.grid, grid), ripple, grid, _PERTURBATION)
-            for name, values in self._start.items()
-        }
+        start = {}
+        for name, values in self._start.items():
+            moved = signed = regrid(values, study.grid, grid)
+            if np.isrealobj(values) and values.min() * values.max() >= 0:
+                # Or an undershoot on one grid would give it another perturbation than the next.
+                signed = np.copysign(moved, values.sum())
+            start[name] = nudged(signed, ripple, grid, _PERTURBATION) + (moved - signed)
         solver = replace(solver, modes=None, refine=1)
         return self._run(grid, solver, start, grid.axes[0].step)
 

@@ -286,8 +286,8 @@ _SUFFICIENT = {
     "exponent": 1e-3,
     "linear exponent": 1e-5,
     "sensitivity": 1e-4,
-    # A third of the least change between grids that counts. Under dispersion more is very costly.
-    "convergence in space": 3e-5,
+    # The least change between grids that counts. Under dispersion more is very costly.
+    "convergence in space": 1e-4,
 }
 
 
