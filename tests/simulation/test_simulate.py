@@ -76,7 +76,7 @@ def test_a_blow_up_warns_with_its_time():
 
 
 def test_a_shock_warns():
-    with pytest.warns(RuntimeWarning, match="unresolved"):
+    with pytest.warns(RuntimeWarning, match="shocks and kinks are captured"):
         simulate("u_t = -u*u_x", SINE, [0, 2], solver=Solver(rtol=1e-3))
 
 
