@@ -141,7 +141,7 @@ class Accuracy:
     def _next(self, solver: Solver, run: Assessment) -> Solver | None:
         """The solver to try after this one, if any."""
         # At a shock, four times the work would only halve the error.
-        if run.effort.reasons & {"ill-posed", "time", "shock"}:
+        if run.effort.reasons & {"ill-posed", "time", "shock", "breakdown"}:
             return None
         return self._resumed(solver, run) if _stopped(run) else self._tightened(solver, run)
 
@@ -262,11 +262,11 @@ def for_checking(solver: Solver, duration: float) -> Solver:
 
 
 def _stopped(run: Assessment) -> bool:
-    return bool(run.effort.reasons & {"budget", "resolution", "blow-up", "singular"})
+    return bool(run.effort.reasons & {"budget", "resolution", "blow-up", "singular", "breakdown"})
 
 
 def _gave_out(run: Assessment) -> bool:
-    return bool(run.effort.reasons & {"budget", "resolution", "time"})
+    return bool(run.effort.reasons & {"budget", "resolution", "time", "breakdown"})
 
 
 def _rounded(rtol: float, limits: tuple[float, float]) -> float:

@@ -12,10 +12,19 @@ import numpy as np
 from xpdeval.numerics.window import Window
 
 Status = Literal["ok", "unresolved", "diverged"]
-#: Why a run is not `ok`, or past a "shock" is not within its tolerance.
-#: More work can mend only "budget" and "resolution".
+#: Why a run is not `ok`, or past a "shock" is not within its tolerance. A "breakdown" comes no
+#: later on a finer mesh. "singular" is a blow-up or standstill that the run itself may have caused.
 StopReason = Literal[
-    "", "blow-up", "budget", "resolution", "ill-posed", "singular", "time", "start", "shock"
+    "",
+    "blow-up",
+    "budget",
+    "resolution",
+    "breakdown",
+    "ill-posed",
+    "singular",
+    "time",
+    "start",
+    "shock",
 ]
 
 

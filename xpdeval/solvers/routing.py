@@ -42,6 +42,11 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     kinds: list[object] = present.tolist()
     if present.all():
         fronts, reasons = _fronts(ivp), _ill_posed_reasons(ivp)
+        if ivp.teams is not None and any(reasons):
+            # One ill-posed member settles its team's row, so the others need no more work than it.
+            settled = {team: why for team, why in zip(ivp.teams, reasons, strict=True) if why}
+            reasons = [settled.get(team) for team in ivp.teams]
+            fronts = [() if why else front for front, why in zip(fronts, reasons, strict=True)]
         kinds = [front or bool(reason) for front, reason in zip(fronts, reasons, strict=True)]
     alike: dict[object, list[int]] = {}
     for member, kind in enumerate(kinds):

@@ -79,29 +79,30 @@ class Band:
         offsets = np.arange(-self._reach, self._reach + 1)
         self._columns = self._order[np.clip(np.arange(size)[:, None] + offsets, 0, size - 1)]
 
-    def factorised(
-        self, pieces: Sequence[Piece], members: int
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """The solver of the sum of pieces like those that the band was made for."""
-        rates, reach, (copies, size, _, width) = self._rates, self._reach, self._bands.shape
-        kind = np.result_type(rates.layout.dtype, *(piece.left for piece in pieces))
+    def summed(self, pieces: Sequence[Piece], first: int, members: int) -> np.ndarray:
+        """The band of pieces like those that it was made for, from the number `first` on."""
+        rates, bands = self._rates, self._bands[:, :, first : first + len(pieces)]
+        (copies, size, _, _), total = bands.shape, np.zeros(())
+        kind = np.result_type(float, *(piece.left for piece in pieces))
         lefts = np.zeros((len(pieces), 1, members, copies, size), kind)
         for left, piece in zip(lefts, pieces, strict=True):
             left[..., rates.parts[piece.target]] = piece.left
         lefts = lefts[:, 0].take(self._order, axis=-1)
-        # LAPACK stores a band by columns, so this is the transpose, with room for its fill.
-        band = np.zeros((members, copies, size, reach + width), kind)
         for number, piece in enumerate(pieces):
             if piece.right is not None:
                 right = np.zeros((1, members, copies, size))
                 right[..., rates.parts[piece.source]] = piece.right
-                weights = self._bands[:, :, number] * right[0][..., self._columns]
-                band[..., reach:] += lefts[number, ..., None] * weights
-                lefts[number] = 0.0
-        lefts = np.ascontiguousarray(lefts.transpose(2, 3, 1, 0))
-        for part in (np.real, np.imag)[: 1 + (kind.kind == "c")]:
-            summed = np.ascontiguousarray(part(lefts)) @ self._bands
-            part(band)[..., reach:] += summed.transpose(2, 0, 1, 3)
+                weights = bands[:, :, number] * right[0][..., self._columns]
+                total, lefts[number] = total + lefts[number, ..., None] * weights, 0.0
+        return total + (lefts.transpose(2, 3, 1, 0) @ bands).transpose(2, 0, 1, 3)
+
+    def factorised(self, summed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The solver of a band (member, copy, row, diagonal)."""
+        reach, width = self._reach, summed.shape[-1]
+        # LAPACK stores a band by columns, so this is the transpose, with room for its fill.
+        kind = np.result_type(summed, self._rates.layout.dtype)
+        band = np.zeros((*summed.shape[:-1], reach + width), kind)
+        band[..., reach:] = summed
         factorise, substitute = get_lapack_funcs(("gbtrf", "gbtrs"), (band,))
         factors, pivots, _ = factorise(
             band.reshape(-1, reach + width).T, reach, reach, overwrite_ab=True

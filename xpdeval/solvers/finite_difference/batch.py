@@ -42,6 +42,8 @@ class _Aims:
     # Steps far more exact than the mesh would be wasted on its ripples, and still more at a shock.
     loosest_steps: float = 1e-3
     steps_at_shocks: float = 0.05
+    # The share of its spending that a batch gets back when a finer mesh has used up the budget.
+    refund: float = 0.25
     checks: int = 8
     # A step must not leap over something that happens to the forcing or the walls.
     steps_under_forcing: int = 20
@@ -104,6 +106,10 @@ class Batch:
             if batch.mark.state is not None and batch.mark.state.t >= output.times[-1]:
                 done.append(replace(batch, refinement=None))
                 continue
+            if failed := batch._failed_teams(output):
+                for member, outcome in failed.items():
+                    output.outcomes[member] = outcome
+                continue
             if forcing is None or members is not batch.members:
                 members = batch.members
                 own = window if len(members) == ivp.members else window and window.members(members)
@@ -111,6 +117,18 @@ class Batch:
             waiting += batch._attempt(output, forcing)
             output.evaluations.append(batch.work.evaluations)
         return done
+
+    def _failed_teams(self, output: Output) -> dict[int, Outcome]:
+        """What has befallen each member's team in other batches, if it has befallen all."""
+        teams = self.scheme.ivp.teams
+        if teams is None or self.mark.state is not None:
+            return {}
+        failed = {t: o for t, o in zip(teams, output.outcomes, strict=True) if o.status != "ok"}
+        if not all(team in failed for team in teams[self.members]):
+            return {}
+        for written in output.values.values():
+            written[:, self.members] = np.nan
+        return {member: failed[teams[member]] for member in self.members}
 
     def _attempt(self, output: Output, forcing: Forcing) -> list[Batch]:
         """Go on this mesh until the end, or until the batch has to change."""
@@ -285,7 +303,7 @@ class Batch:
             stop = replace(stop, cause="stall") if stop.time < refinement.time else stop
         elif refinement and stop.cause == "budget":
             # The answer on the coarser mesh stands, with its uncertainty.
-            self.work.spent /= 2
+            self.work.spent *= 1 - _AIMS.refund
             return [replace(refinement.coarser, settled=True)]
         if stop.cause in ("ragged", "stall") and meshed.any() and not self.plan.shocks:
             if parts := self._with_shocks(stop.members, last):
@@ -324,5 +342,7 @@ def _outcome(stop: Stop, meshed: bool) -> Outcome:
         note = f"a start within its own error of this one blows up at {when}"
         return Outcome.after(stop.time, "singular", note)
     if meshed:
-        return Outcome.after(stop.time, "singular", f"the solution cannot be continued past {when}")
+        return Outcome.after(
+            stop.time, "breakdown", f"the solution cannot be continued past {when}"
+        )
     return Outcome.after(stop.time, "blow-up", f"the right-hand side stops being finite at {when}")

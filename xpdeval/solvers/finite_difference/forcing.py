@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,8 +17,42 @@ from xpdeval.numerics.window import Window
 
 #: The most frames that a polynomial in time goes through.
 WIDTH = 8
-_DEGREES = np.arange(WIDTH)
+_DEGREES = np.arange(float(WIDTH))
 _HELD_VALUES = 2**17
+
+
+class Clock:
+    """The frames' times, and the weights in time that all their curves share."""
+
+    def __init__(self, times: np.ndarray) -> None:
+        self.times = times
+        self.spans = np.diff(times) if len(times) > 1 else np.ones(1)
+        self._last: tuple[object, tuple[np.ndarray, np.ndarray]] | None = None
+
+    def powers(self, times: np.ndarray, derivative: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each time's interval, and the weights (time, 1, power) of its coefficients."""
+        key = times.tobytes(), derivative
+        if self._last is None or self._last[0] != key:
+            index = self.times[1:-1].searchsorted(times)
+            spans = self.spans[index, None]
+            shares = (times - self.times[index])[:, None] / spans
+            powers = shares ** (np.maximum(_DEGREES - derivative, 0) if derivative else _DEGREES)
+            for order in range(derivative):
+                powers *= (_DEGREES - order) / spans
+            self._last = key, (index, powers[:, None])
+        return self._last[1]
+
+    def fits(self, index: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each interval, the frames around it, and the matrix from those to coefficients."""
+        first = np.clip(index + 1 - width // 2, 0, len(self.times) - width)
+        near = first[:, None] + np.arange(width)
+        nodes = (self.times[near] - self.times[index, None]) / self.spans[index, None]
+        return near, _inverse_vandermonde(nodes.round(11).tobytes(), width)
+
+
+@lru_cache(maxsize=16)
+def _inverse_vandermonde(nodes: bytes, width: int) -> np.ndarray:
+    return np.linalg.inv(np.frombuffer(nodes).reshape(-1, width, 1) ** np.arange(width))
 
 
 class Curve:
@@ -31,31 +66,25 @@ class Curve:
 
     def __init__(
         self,
-        times: np.ndarray,
+        clock: Clock,
         copies: Sequence[np.ndarray],
         mapped: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        self._times, self._copies, self._mapped = times, copies, mapped
-        self._spans = np.diff(times) if len(times) > 1 else np.ones(1)
+        self._clock, self._copies, self._mapped = clock, copies, mapped
         self._held = range(0)
 
     def at(self, times: np.ndarray, derivative: int = 0) -> np.ndarray:
         """Values (time, member, copy, ...) at times of which the first and last span all."""
-        index = self._times[1:-1].searchsorted(times)
+        index, powers = self._clock.powers(times, derivative)
         first, last = int(index[0]), int(index[-1])
         if first not in self._held or last not in self._held:
             self._hold(first, last)
-        spans = self._spans[index, None]
-        shares = (times - self._times[index])[:, None] / spans
-        powers = shares ** np.maximum(_DEGREES - derivative, 0)
-        for order in range(derivative):
-            powers *= (_DEGREES - order) / spans
-        values = powers[:, None] @ self._coefficients[index - self._held.start]
+        values = powers @ self._coefficients[index - self._held.start]
         return values.reshape(len(times), *self._shape)
 
     def _hold(self, first: int, last: int) -> None:
         count = max(last + 1 - first, _HELD_VALUES // (WIDTH * self._copies[0][:, 0].size))
-        self._held = range(first, min(first + count, len(self._spans)))
+        self._held = range(first, min(first + count, len(self._clock.spans)))
         fits = [self._fit(values, cruder=n > 0) for n, values in enumerate(self._copies)]
         coefficients = self._mapped(np.stack(fits, axis=3))
         self._shape = coefficients.shape[2:]
@@ -68,11 +97,8 @@ class Curve:
         widths = sorted({min(width, count) for width in range(2, WIDTH + 1, 2)})
         fits = np.zeros((len(widths), members, len(index), WIDTH, frames.shape[2]), values.dtype)
         for fit, width in zip(fits, widths, strict=True):
-            near = np.clip(index + 1 - width // 2, 0, count - width)[:, None] + np.arange(width)
-            nodes = (self._times[near] - self._times[index, None]) / self._spans[index, None]
-            fit[:, :, :width] = (
-                np.linalg.inv(nodes[..., None] ** np.arange(width)) @ frames[:, near]
-            )
+            near, inverse = self._clock.fits(index, width)
+            fit[:, :, :width] = inverse @ frames[:, near]
         changes = np.linalg.norm(np.diff(0.5**_DEGREES @ fits, axis=0), axis=-1)
         # A higher degree is taken while its correction is clearly smaller than the one before.
         best = min(1, len(changes)) + (changes[1:] < 0.3 * changes[:-1]).cumprod(axis=0).sum(axis=0)
@@ -91,6 +117,7 @@ class Forcing:
         self._window, self._grid, self._boundary = window, grid, boundary
         self._edges: dict[object, list[np.ndarray]] = {}
         self.times = np.empty(0) if window is None else np.asarray(window.times, float)
+        self.clock = Clock(self.times)
         self.curves: dict[object, Curve] = {}
 
     def edge(self, field: str, position: int, side: int, order: int) -> list[np.ndarray]:

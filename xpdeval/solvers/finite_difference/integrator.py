@@ -40,6 +40,7 @@ class _Steps:
     # An evaluation with more unknowns or terms than these counts for more in the budget.
     plain_unknowns: int = 10_000
     plain_terms: int = 4
+    loosest_timing: float = 3e-3
     values_in_a_leap: int = 2**17
 
 
@@ -98,16 +99,23 @@ class Integrator:
             self.scales = Scales(rates, state.peaks)
         self._sizes = self.scales.of_unknowns(state.y)
         watched = rates, (state.t, state.y), self.scales.peaks[:, -1], control.span, work
-        self._monitor = Monitor(*watched, ill_posed=control.ill_posed)
+        self._monitor = Monitor(
+            *watched,
+            tolerance=min(control.tolerance, _STEPS.loosest_timing),
+            ill_posed=control.ill_posed,
+        )
         self._counted, self._steps, self._review_at = 0.0, 0, _STEPS.first_review
-        self._stable = math.inf
+        self._stable = self._stable_aside = math.inf
+        self._explicit: Exponential | None = None  # Set aside while Radau only spans frames.
         self.stepper = self._chosen(state)
         self._crossings = system.crossings
 
     @property
     def state(self) -> State:
         own, peaks = self.stepper, self.scales.peaks
-        return State(own.t, own.y, self.system.baselines, self._step, peaks, own.dense)
+        return State(
+            own.t, own.y, self.system.baselines, self._step, peaks, own.dense and not self._explicit
+        )
 
     def to(self, times: np.ndarray) -> tuple[np.ndarray, Stop | None]:
         """The states at `times`, or at those before some members had to stop."""
@@ -172,7 +180,12 @@ class Integrator:
             self._steps, self._sizes = self._steps + 1, self.scales.of_unknowns(stepper.y)
             if stop := self._monitor.after_step(stepper.t, stepper.y):
                 return stop
-            if self._steps >= self._review_at:
+            if self._explicit and self._step < min(control.spacing, self._stable_aside) / 2:
+                # Steps that are short anyway, as before a blow-up, cost far less explicitly.
+                old, self._explicit = self._explicit, None
+                self._switch(Exponential(self.system, old.modes, old.rest, stepper.t, stepper.y))
+                self._stable = self._stable_aside
+            elif self._steps >= self._review_at:
                 self._review()
         elif control.fixed:
             return self._monitor.collapse(t, errors)
@@ -218,15 +231,19 @@ class Integrator:
         spanned = min(self._step, control.longest) / min(control.spacing, self._stable)
         switch = self.rates.layout.rank == 1 and spanned > _STEPS.frames_worth_spanning
         switch &= not self.rates.problem.wavelike or self._stable > control.spacing
+        self._explicit, self._stable_aside = stepper if switch else None, self._stable
         slow = self._is_stiff(min(self._step, self._stable), stepper.t)
         if not switch and steps >= (_STEPS.power_iterations if slow else _STEPS.rarest_review):
             stable = self._stable_step(stepper)
             self._stable = math.inf if self._damped else stable
             switch = slow and self._step > stable / 3
         if switch:
-            self._charge()
-            self.stepper, self._stable = Radau(self.system, stepper.t, stepper.y), math.inf
-            self._counted, self._steps = 0.0, 0
+            self._switch(Radau(self.system, stepper.t, stepper.y))
+
+    def _switch(self, stepper: Exponential | Radau) -> None:
+        self._charge()
+        self.stepper, self._stable, self._counted, self._steps = stepper, math.inf, 0.0, 0
+        self._review_at = 4 * self._review_at
 
     def _is_stiff(self, step: float, t: float) -> bool:
         """Whether explicit steps of this size would be too many."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -90,21 +90,36 @@ class Jacobian:
             result[..., rates.parts[piece.target]] += piece.left * piece.operator(slots)
         return result
 
+    @cached_property
+    def _groups(self) -> list[list[Piece]]:
+        """The mass, the Jacobian and each memory's part, which a shift only weighs differently."""
+        memories = ([cause.times(effect)] for _, effect, cause in self.memories if cause)
+        return [self.mass, self.pieces, *memories]
+
+    @cached_property
+    def _bands(self) -> list[np.ndarray]:
+        kept, groups, members = self.rates.kept, self._groups, self.lead[1]
+        if "band" not in kept:
+            kept["band"] = Band(self.rates, [piece for group in groups for piece in group])
+            kept["mass"] = kept["band"].summed(self.mass, 0, 1)
+        firsts = np.cumsum([len(group) for group in groups])
+        others = zip(groups[1:], firsts, strict=False)
+        return [kept["mass"], *(kept["band"].summed(group, at, members) for group, at in others)]
+
     def solver(self, shift: complex) -> Solve:
         """A function that solves `(shift - J) x = b`, where J is the whole system's Jacobian."""
         rates, size = self.rates, self.rates.unknowns
-        pieces = [piece.times(shift) for piece in self.mass]
-        pieces += [piece.times(-1.0) for piece in self.pieces]
-        for memory, effect, cause in self.memories:
+        weights = [shift, -1.0]
+        for memory, _, cause in self.memories:
             gain = memory.kernel.weights @ (shift / (shift + memory.kernel.rates))
-            pieces += [cause.times(-gain * effect)] if cause else []
+            weights += [-gain] if cause else []
         if rates.layout.rank == 1:
             self.payer.evaluations += 2
-            if "band" not in rates.kept:
-                rates.kept["band"] = Band(rates, pieces)
-            reduced = rates.kept["band"].factorised(pieces, self.lead[1])
+            bands = reduce(np.add, map(np.multiply, weights, self._bands))
+            reduced = rates.kept["band"].factorised(bands)
         else:
-            reduced = self._iterated(pieces, shift)
+            pairs = zip(weights, self._groups, strict=True)
+            reduced = self._iterated([p.times(w) for w, group in pairs for p in group], shift)
         if not self.memories and not rates.problem.masses:
             return reduced
 

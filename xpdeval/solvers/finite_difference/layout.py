@@ -114,14 +114,16 @@ class Layout:
         It is given as the slots hold it, or at the nodes if the constraint is weak.
         """
         if slot.values is None:
-            if slot not in forcing.curves:
+            # A point is the same on any mesh, so a line's curves outlive a refinement.
+            key = slot if self.rank > 1 else (slot.field, slot.side, slot.constraint.order)
+            if key not in forcing.curves:
                 edges = forcing.edge(slot.field, slot.position, slot.side, slot.constraint.order)
-                forcing.curves[slot] = Curve(
-                    forcing.times,
+                forcing.curves[key] = Curve(
+                    forcing.clock,
                     edges[: self.copies],
                     lambda frames: self._as_slots(slot, self._from_data(frames)),
                 )
-            return forcing.curves[slot].at(t, derivative)
+            return forcing.curves[key].at(t, derivative)
         stated = partial(self._stated, slot, slot.values[derivative])
         return self.kept((slot, derivative), lambda: stated(t[:1])) if slot.steady else stated(t)
 
@@ -149,7 +151,7 @@ class Layout:
         key = (self, leaf, field)
         if key not in forcing.curves:
             copies = [forcing.given(jet_of(leaf))] * self.copies
-            forcing.curves[key] = Curve(forcing.times, copies, partial(self._given, leaf, field))
+            forcing.curves[key] = Curve(forcing.clock, copies, partial(self._given, leaf, field))
         return forcing.curves[key].at(t, jet_of(leaf).order("t"))
 
     def _given(self, leaf: Jet | Fractional, field: str, frames: np.ndarray) -> np.ndarray:

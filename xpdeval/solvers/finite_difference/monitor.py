@@ -30,7 +30,10 @@ class _Signs:
     # The growth up to which a state serves as the calm one that a doubling is compared with.
     calm: float = 1.3
     attempts_in_a_lap: int = 8
-    laps_in_a_budget: int = 20
+    laps_in_a_budget: int = 25
+    # A run whose pace has not improved by the first factor stops if it needs the second in budgets.
+    easing: float = 1.3
+    slack: float = 1.0
 
 
 _SIGNS = _Signs()
@@ -52,18 +55,18 @@ class Work:
     allowed: float
     spent: float = 0.0
     evaluations: float = 0.0
-    mark: tuple[float, float] | None = None
+    lap: tuple[float, float, float] | None = None  # What was spent, when, and the pace before.
 
-    def is_over(self, time: float, horizon: float) -> bool:
-        """Whether the budget is spent, or at the present pace hopelessly short."""
-        spent_then, time_then = self.mark = self.mark or (self.spent, time)
-        if self.spent - spent_then > self.allowed / _SIGNS.laps_in_a_budget:
-            self.mark = None
-            # Stiff starts ease off, so the less has been spent, the worse the outlook must be.
-            to_go = (self.spent - spent_then) * (horizon - time)
-            if to_go * self.spent > self.allowed**2 * (time - time_then):
-                return True
-        return self.spent > self.allowed
+    def is_hopeless(self, time: float, horizon: float) -> bool:
+        """Whether at the present pace the budget is far too short."""
+        spent_then, time_then, before = self.lap = self.lap or (self.spent, time, 0.0)
+        if self.spent - spent_then < self.allowed / _SIGNS.laps_in_a_budget:
+            return False
+        pace = (time - time_then) / (self.spent - spent_then)
+        self.lap = self.spent, time, pace
+        # Stiff starts ease off, so while the pace improves, the outlook must be far worse.
+        slack = self.allowed / self.spent if pace > _SIGNS.easing * before else _SIGNS.slack
+        return horizon - time > slack * self.allowed * pace
 
 
 class Monitor:
@@ -80,16 +83,17 @@ class Monitor:
         span: tuple[float, float],
         work: Work,
         *,
+        tolerance: float,
         ill_posed: bool,
     ) -> None:
         self._rates, self._first, self._span, self._work = rates, first, span, work
-        self._ill_posed, (t, y) = ill_posed, start
+        self._tolerance, self._ill_posed, (t, y) = tolerance, ill_posed, start
         most = _SIGNS.suspect_growth if ill_posed else math.inf
         self._ceilings = np.minimum(most * first, _SIGNS.overflow)
         self._calm, self._growth = y, self._growths(y)
         self._doubled, self._ragged = self._growth.max(axis=1) > 2, np.zeros(len(first), bool)
         self._attempts, self._lap = 0, (t, y, work.spent, 0.0)
-        work.mark = None
+        work.lap = None
 
     def overflowed(self, states: np.ndarray) -> np.ndarray:
         """By time and member."""
@@ -116,10 +120,17 @@ class Monitor:
         """`step` is the next to be tried, and `errors` are each member's in the last."""
         first, last = self._span
         elapsed = max(t - first, 1e-9 * (last - first))
-        great = self._growth.max() > _SIGNS.great_growth
-        if step < _SIGNS.collapsed_step[bool(great)] * elapsed or t + step == t:
+        growth, collapsed = self._growth.max(), _SIGNS.collapsed_step[0]
+        if growth > _SIGNS.grown:
+            # The time of a blow-up need be no more exact than the run is.
+            collapsed = max(
+                _SIGNS.collapsed_step[int(growth > _SIGNS.great_growth)], self._tolerance**2
+            )
+        if step < collapsed * elapsed or t + step == t:
             return self.collapse(t, errors)
-        if self._work.is_over(t, last):
+        blowing_up = self._doubled & (self._ill_posed | ~self._ragged)
+        hopeless = self._work.is_hopeless(t, last) and not (blowing_up & _limiting(errors)).any()
+        if hopeless or self._work.spent > self._work.allowed:
             return Stop("budget", t, _limiting(errors))
         self._attempts += 1
         if self._attempts % _SIGNS.attempts_in_a_lap:
@@ -129,10 +140,7 @@ class Monitor:
         self._lap = t, y, work.spent, t - then
         if t - then > stride or (work.spent - spent) * (last - t) < work.allowed * (t - then):
             return None
-        blowing_up = self._doubled & ~self._ragged
         lost = _limiting(errors) & ~blowing_up & (self._fineness(y - before) > _SIGNS.mesh_scale)
-        # An ill-posed run that is on its way to its ceiling will soon be there.
-        lost &= ~(self._ill_posed & self._doubled)
         return Stop("ragged", t, lost) if lost.any() else None
 
     def collapse(self, t: float, errors: np.ndarray) -> Stop:

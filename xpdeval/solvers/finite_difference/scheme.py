@@ -172,7 +172,7 @@ class Scheme:
             return t[0] if leaf.name == "t" else grid.coordinates[leaf.name]
         if leaf in self.problem.given:
             assert isinstance(leaf, Jet)
-            return Curve(forcing.times, [forcing.given(leaf)], np.asarray).at(t, leaf.order("t"))[
+            return Curve(forcing.clock, [forcing.given(leaf)], np.asarray).at(t, leaf.order("t"))[
                 0, :, 0
             ]
         if not isinstance(leaf, Jet) or leaf.field not in start:
@@ -238,7 +238,7 @@ class Scheme:
     def noise(self) -> float:
         """In the starts and at the walls, as a share of the quietest member's spread."""
         shares, conditions = [], self.ivp.boundary.conditions
-        for name in self.problem.system.fields:
+        for name, (field, order) in self.problem.origins.items():
             start = self.starts[name].reshape(*self.starts[name].shape[:2], -1)
             walls = (wall for key, pair in conditions.items() if key[0] == name for wall in pair)
             at_walls = max((getattr(wall, "noise", 0.0) for wall in walls), default=0.0)
@@ -246,6 +246,12 @@ class Scheme:
                 np.maximum(rms(start[:, 0] - start[:, -1]), at_walls),
                 spreads(start[:, 0]),
             )
+            if order:
+                # A rate's error counts by how far it takes the field in a tenth of the run.
+                own = self.starts[field][:, 0].reshape(len(start), -1)
+                sizes = np.maximum(
+                    sizes, spreads(own) * (10 / (self.span[1] - self.span[0])) ** order
+                )
             shares.append(float((noise / np.where(sizes > 0, sizes, np.inf)).min()))
         return max(shares)
 
