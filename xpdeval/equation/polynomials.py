@@ -35,6 +35,9 @@ def proved_nonnegative(polynomial: Polynomial) -> bool:
     count = len(next(iter(whole)))
     if max(map(sum, whole)) > _HIGHEST_DEGREE.get(count, 0):
         return False
+    if count == 1 and max(whole) == (2,):
+        # The usual case needs no SymPy, which is slow to import. Only the middle term is negative.
+        return whole[1,] ** 2 <= 4 * whole[0,] * whole[2,]
     import sympy
 
     exact = sympy.Poly.from_dict(whole, *sympy.symbols(f"x:{count}"), domain="QQ")

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval._progress import progress
+from xpdeval._threads import one_blas_thread
 from xpdeval._version import __version__
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS
 from xpdeval.evaluation.measure import measure
@@ -23,6 +24,7 @@ from xpdeval.metrics.study import Candidate, Study
 from xpdeval.solvers.settings import Solver
 
 
+@one_blas_thread()
 def evaluate(
     candidates: Any,
     data: xr.DataArray | xr.Dataset | None = None,

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval._progress import progress
+from xpdeval._threads import one_blas_thread
 from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.scenarios.calibration import allow_for
@@ -35,6 +36,7 @@ _MOST_DRAWS = 10_000
 _POINTS_FOR_THREADS = 2**14
 
 
+@one_blas_thread()
 def generalize(
     candidates: Any,
     data: xr.DataArray | xr.Dataset,

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from xpdeval._files import check_destination, replacing
+from xpdeval._threads import one_blas_thread
 from xpdeval.metrics.selection import Metric, items_of
 from xpdeval.reporting.page.dossier import Request, compile_dossier
 from xpdeval.reporting.page.exhibits import exhibits
@@ -18,6 +19,7 @@ from xpdeval.reporting.page.sections import page
 from xpdeval.solvers.settings import Solver
 
 
+@one_blas_thread()
 def report(
     candidates: Any,
     data: xr.DataArray | xr.Dataset | None,

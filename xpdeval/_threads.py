@@ -1,0 +1,35 @@
+"""One BLAS thread while we compute.
+
+Our matrix products are many and small. A second thread does not speed them up, and it spins
+between them, which costs a core for each thread. Parallel work is left to Dask.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+# The limit is the whole process's, so the first caller sets it and the last one lifts it.
+_lock, _limit = threading.Lock(), ExitStack()
+_callers = 0
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    global _callers
+    import scipy.linalg  # noqa: F401  SciPy has its own BLAS, and only a loaded one is limited.
+
+    with _lock:
+        if not _callers:
+            _limit.enter_context(threadpool_limits(1, "blas"))
+        _callers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _callers -= 1
+            if not _callers:
+                _limit.close()
