@@ -32,7 +32,9 @@ def edge_values(
     near = (lines[..., ::-1] if side else lines)[..., :reach].reshape(-1, reach)
     known = np.isfinite(near)
     chosen = np.arange(reach)[None] if known.all() else np.argsort(~known, axis=1, kind="stable")
-    near, offsets = np.take_along_axis(np.where(known, near, np.nan), chosen, 1), outward[chosen]
+    offsets = outward[chosen]
+    if not known.all():
+        near = np.take_along_axis(np.where(known, near, np.nan), chosen, 1)
 
     def fitted(width: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
         if degree == width - 1:
@@ -41,7 +43,7 @@ def edge_values(
             span = np.abs(offsets[:, width - 1 : width])
             powers = (offsets[:, :width] / span)[..., None] ** np.arange(degree + 1)
             weights = np.linalg.pinv(powers)[:, order] * math.factorial(order) / span**order
-        return (weights * near[:, :width]).sum(axis=1), noise * np.linalg.norm(weights, axis=1)
+        return np.vecdot(weights, near[:, :width]), noise * np.linalg.norm(weights, axis=1)
 
     width = min(reach, order + 4 if noise else _EXACT_WIDTH)
     estimate, deviation = fitted(width, width - 1)

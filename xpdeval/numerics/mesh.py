@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -30,12 +31,12 @@ def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
     if axis.periodic:
         return Axis(axis.name, low + (high - low) * shares[:-1], True)
     if not axis.uniform:
-        from scipy.interpolate import CubicSpline
         from scipy.ndimage import gaussian_filter1d
 
         steps = gaussian_filter1d(np.diff(axis.exact_points), max(2, axis.size / 20))
         reached = np.concatenate([[0.0], np.cumsum(steps)]) / steps.sum()
-        shares = CubicSpline(np.linspace(0.0, 1.0, axis.size), reached)(shares)
+        even = Axis(axis.name, np.linspace(0.0, 1.0, axis.size), False)
+        shares = interpolation_matrix(even, shares, 4) @ reached
     nodes, extra = low + (high - low) * shares, np.array(extra_nodes)
     near = [low + extra * (nodes[1] - low), high - extra * (high - nodes[-2])]
     return Axis(axis.name, np.sort(np.concatenate([nodes, *near])), False)
@@ -57,9 +58,11 @@ def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> 
     return matrix
 
 
-def restriction_matrix(source: Axis, target: Axis) -> sparse.csr_array | np.ndarray:
-    """From data to a mesh. A coarser one is fitted by least squares, which averages the noise."""
-    if target.size > 0.7 * source.size:
+def restriction_matrix(
+    source: Axis, target: Axis, *, fitted: bool
+) -> sparse.csr_array | np.ndarray:
+    """From data to a mesh. A coarser one may be `fitted` by least squares to average the noise."""
+    if not fitted or target.size > 0.7 * source.size:
         return interpolation_matrix(source, target.points, 8)
     # Through even nodes, since any extra ones by the walls have too little data to fix them.
     even = mesh_axis(source, target.size - 1, ())
@@ -74,16 +77,18 @@ def unresolved_part(
     order = min(order, axis.size - 1)
     if axis.uniform:
         return np.diff(values, order, axis=position) / 2**order
-    lines = np.moveaxis(values, position, -1)
-    windows = np.lib.stride_tricks.sliding_window_view(lines, order + 1, axis=-1)
-    return np.moveaxis((windows * difference_weights(axis, order)).sum(-1), -1, position)
+    return apply_along(difference_matrix(axis, order), values, position)
 
 
-def difference_weights(axis: Axis, order: int) -> np.ndarray:
+@lru_cache(maxsize=32)
+def difference_matrix(axis: Axis, order: int) -> sparse.csr_array:
     """Divided differences over each run of `order + 1` points, with absolute sum 1."""
     runs = np.lib.stride_tricks.sliding_window_view(axis.exact_points, order + 1)
     weights = divided_difference((runs - runs[:, :1]) / axis.step)
-    return weights / np.abs(weights).sum(axis=1, keepdims=True)
+    weights /= np.abs(weights).sum(axis=1, keepdims=True)
+    columns = np.arange(len(runs))[:, None] + np.arange(order + 1)
+    ends = np.arange(len(runs) + 1) * (order + 1)
+    return sparse.csr_array((weights.ravel(), columns.ravel(), ends), (len(runs), axis.size))
 
 
 def is_smooth(values: np.ndarray, axis: Axis, position: int) -> bool:

@@ -182,7 +182,10 @@ class Batch:
             wanted = rough[index].max(axis=0) > max(least, 0.02 * roughest[index])
             if finer := self._finer(wanted, mark, instant.t[index], worst[index]):
                 return finer
-        sharp = rough.max(axis=2) > max(tolerance, _AIMS.lost_roughness / 10)
+        # A viscous law's layers are left to high order, unless they are far too thin for the mesh.
+        viscous = scheme.problem.transport and not scheme.problem.transport.inviscid
+        least = max(_AIMS.lost_roughness, scheme.noise) if viscous else _AIMS.lost_roughness / 10
+        sharp = rough.max(axis=2) > max(tolerance, least)
         sharp &= gaps > _AIMS.allowed_gap * tolerance
         for index in np.flatnonzero(sharp.any(axis=1))[:1]:
             state = _state(integrator, instant, index - 1) if index else earlier[1]

@@ -53,9 +53,9 @@ class FiniteDifferenceEngine:
         with np.errstate(all="ignore"):
             is_complex = equation.is_complex or has_complex_values(ivp.boundary, grid.names)
         is_complex |= any(map(np.iscomplexobj, ivp.first_states().values()))
-        # Without a companion, a second copy is still needed to tell when to refine.
+        # Without a companion, a second copy is still needed to tell when to refine, or of a shock.
         copies = [ivp.start, {**ivp.start, **(ivp.perturbed or {})} if companion else ivp.start]
-        copies = copies[: 1 + (companion or not solver.fixed_resolution)]
+        copies = copies[: 1 + (companion or not solver.fixed_resolution or problem.steepens)]
         starts = {
             name: np.stack(
                 [each[name] for each in copies], axis=1, dtype=complex if is_complex else float

@@ -18,7 +18,6 @@ from xpdeval.solvers.finite_difference.forcing import WIDTH
 from xpdeval.solvers.finite_difference.modes import Modes
 from xpdeval.solvers.finite_difference.rates import System
 
-_KEPT_VALUES = 2**23
 # The estimate is of a lower order than the step, so a share of it moves the companion far enough.
 _COMPANION_GAIN = 0.3
 # What the quadratic through a step's rates misses, as a share of their third divided difference.
@@ -46,7 +45,7 @@ class Exponential:
         self.evaluations = 0.0
         self._state = modes.to_modes(y)
         self._rate = self._rest(t, y)
-        self._tables: dict[float, tuple[np.ndarray, ...]] = {}
+        self._weights: tuple[np.ndarray, ...] = ()
         self._before: tuple[float, np.ndarray] | None = None
 
     def leap(self, times: np.ndarray) -> np.ndarray:
@@ -54,10 +53,8 @@ class Exponential:
         steps = np.diff(times, prepend=self.t)
         # Steps that differ only by the rounding of the times share their weights.
         _, first, which = np.unique(np.round(steps / steps.max(), 11), True, True)
-        if len(first) == 1:
-            phi = self._table(float(steps.mean()))[0][:, 1:]
-        else:
-            phi = self.modes.phi(steps[first], self._nodes)[:, which]
+        phi = self.modes.phi(steps[first], self._nodes)
+        phi = phi if len(first) == 1 else phi[:, which]
         gains, _ = self._from_walls(times - steps, steps, phi)
         states = np.empty((len(times), *self._state.shape[1:]), self.modes.dtype)
         states[:] = gains
@@ -110,15 +107,12 @@ class Exponential:
         return y if self.linear else self.modes.to_modes(self.system.at(t, y).derivative(self.rest))
 
     def _table(self, h: float) -> tuple[np.ndarray, ...]:
-        key = float(f"{h:.11e}")
-        if key not in self._tables:
-            phi = self.modes.phi(np.array([h / 2, h]), max(3, self._nodes))
-            if len(self._tables) * phi.size > _KEPT_VALUES:
-                self._tables.clear()
+        phi = self.modes.phi(np.array([h / 2, h]), max(3, self._nodes))
+        if not self._weights or self._weights[0] is not phi:
             half, (_, one, two, three) = phi[:, 0], phi[:4, 1]
             weights = half[1] / 2, half[2], one, 2 * two, 2 * two - 4 * three, 4 * three - two
-            self._tables[key] = phi, *(h * weight for weight in weights)
-        return self._tables[key]
+            self._weights = phi, *(h * weight for weight in weights)
+        return self._weights
 
     def _from_walls(
         self, begins: np.ndarray, steps: np.ndarray, phi: np.ndarray

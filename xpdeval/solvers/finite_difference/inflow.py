@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from xpdeval.equation.terms import Jet, Sum
-from xpdeval.numerics.mesh import difference_weights
+from xpdeval.numerics.mesh import difference_matrix
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.solvers.finite_difference.closure import Line
@@ -120,11 +120,7 @@ class Inflow:
 
 
 def _damping(line: Line) -> sparse.csr_array:
-    axis, order = line.axis, line.accuracy
-    weights = difference_weights(axis, order)
-    rows = np.arange(len(weights))[:, None].repeat(order + 1, axis=1)
-    columns = rows + np.arange(order + 1)
-    differences = sparse.csr_array((weights.ravel(), (rows.ravel(), columns.ravel())))
+    axis, differences = line.axis, difference_matrix(line.axis, line.accuracy)
     widest = np.lib.stride_tricks.sliding_window_view(np.pad(axis.weights, 2), 5).max(axis=1)
     return sparse.csr_array(sparse.diags_array(-_DAMPING / widest) @ (differences.T @ differences))
 

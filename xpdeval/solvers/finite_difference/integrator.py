@@ -203,10 +203,11 @@ class Integrator:
         rates = self.rates
         if self.control.fixed or rates.memories or state.implicit:
             return Radau(self.system, state.t, state.y)
-        if "modes" not in rates.kept:
+        tolerance = self.control.tolerance / 100
+        if ("modes", tolerance) not in rates.kept:
             terms = {} if rates.problem.masses else constant_terms(rates)
-            rates.kept["modes"] = Modes(rates, terms, self.control.tolerance / 100)
-        modes = rates.kept["modes"]
+            rates.kept["modes", tolerance] = Modes(rates, terms, tolerance)
+        modes = rates.kept["modes", tolerance]
         stepper = Exponential(self.system, modes, without(rates, modes.taken), state.t, state.y)
         orders = [_order(leaf) for rate in stepper.rest.values() for leaf in rate.walk()]
         self._inviscid = rates.transport is not None and rates.transport.inviscid

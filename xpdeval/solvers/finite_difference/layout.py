@@ -234,12 +234,18 @@ class Layout:
         return apply
 
     def _from_data(self, values: np.ndarray) -> np.ndarray:
-        """Frames of data at the nodes; an axis of length one, as across a wall, stays."""
-        for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True)):
-            if values.shape[at - self.rank] > 1 and nodes is not axis:
-                matrix = self.kept(("from data", at), partial(restriction_matrix, axis, nodes))
-                values = along(matrix, values, at - self.rank)
-        return values
+        """Frames of data at the nodes; an axis of length one, as across a wall, stays.
+
+        A coarser mesh gets a fit, and its companion a sample, which shows what the fit leaves out.
+        """
+        parts = []
+        for copy, own in enumerate(by_copy(values, self.rank)):
+            for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True)):
+                if own.shape[at - self.rank] > 1 and nodes is not axis:
+                    make = partial(restriction_matrix, axis, nodes, fitted=not copy)
+                    own = along(self.kept(("from data", at, copy), make), own, at - self.rank)
+            parts.append(own)
+        return np.stack(parts, axis=-1 - self.rank)
 
     def from_start(self, values: np.ndarray, *, crudely: bool) -> np.ndarray:
         for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True), 1):

@@ -27,6 +27,7 @@ Shape = tuple[tuple[int, complex], ...]
 
 # By the number of dims. Eigenvectors cost the cube of this, where a line's other stepper is linear.
 _MOST_NODES = {1: 340, 2: 1100, 3: 1100}
+_KEPT_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +82,8 @@ class Modes:
         self.taken: dict[tuple[str, Jet], complex] = {}
         self._blocks = [self._block(field, terms) for field in rates.layout.lines]
         self._block_of = {name: block for block in self._blocks for name in block.names}
-        # The state's unknowns, in the order of the blocks' and for each variable of their field.
-        widest = max(len(block.names) for block in self._blocks)
-        self._sources = np.tile(np.arange(rates.size), (widest, 1))
-        for block in self._blocks:
-            for index, source in enumerate(block.names):
-                for name in block.names:
-                    self._sources[index, rates.parts[name]] = np.r_[rates.parts[source]]
+        self._widest = max(len(block.names) for block in self._blocks)
+        self._tables: dict[object, np.ndarray] = {}
         parts = [axis.changes[0] for block in self._blocks for axis in block.axes.values()]
         self.dtype = np.result_type(rates.layout.dtype, *parts, *(b.matrices for b in self._blocks))
 
@@ -158,6 +154,17 @@ class Modes:
 
     def phi(self, steps: np.ndarray, count: int) -> np.ndarray:
         """phi_0 to phi_count of each step times the operator: (function, step, ...)."""
+        # Steps that differ only by the rounding of the times share their table.
+        key = (count, *(f"{step:.10e}" for step in steps))
+        table = self._tables.get(key)
+        if table is None:
+            table = self._phi(steps, count)
+            if len(self._tables) * table.size > _KEPT_VALUES:
+                self._tables = {}
+            self._tables[key] = table
+        return table
+
+    def _phi(self, steps: np.ndarray, count: int) -> np.ndarray:
         tables = []
         for block in self._blocks:
             z = np.multiply.outer(steps, block.matrices)
@@ -165,7 +172,9 @@ class Modes:
                 tables.append(phi_of_numbers(z, count))
             else:
                 z = np.moveaxis(z, 0, 2)
-                table = phi_of_matrices(z.reshape(*z.shape[:2], -1), count)
+                table = (_phi_of_pairs if len(z) == 2 else phi_of_matrices)(
+                    z.reshape(*z.shape[:2], -1), count
+                )
                 tables.append(np.moveaxis(table.reshape(-1, *z.shape), 3, 1))
         return self._as_function(tables)
 
@@ -178,7 +187,7 @@ class Modes:
         return self._as_function(tables)
 
     def _as_function(self, tables: list[np.ndarray]) -> np.ndarray:
-        shape = (*tables[0].shape[:-4], len(self._sources), tables[0].shape[-2], self._rates.size)
+        shape = (*tables[0].shape[:-4], self._widest, tables[0].shape[-2], self._rates.size)
         function = np.zeros(shape, np.result_type(*tables))
         for block, table in zip(self._blocks, tables, strict=True):
             for row, name in enumerate(block.names):
@@ -189,10 +198,20 @@ class Modes:
 
     def apply(self, function: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Any leading axes of the function are those of `y` before the members."""
-        if len(self._sources) == 1:
+        if self._widest == 1:
             return function * y
-        parts = (function[..., [i], :, :] * y[..., at] for i, at in enumerate(self._sources))
-        return reduce(np.add, parts)
+        parts = self._rates.parts
+        rates = [
+            reduce(
+                np.add,
+                (
+                    function[..., at : at + 1, :, part] * y[..., parts[source]]
+                    for at, source in enumerate(self._block_of[name].names)
+                ),
+            )
+            for name, part in parts.items()
+        ]
+        return np.concatenate(rates, axis=-1)
 
     def from_walls(
         self, system: System, times: np.ndarray, weights: np.ndarray, members: int
@@ -227,6 +246,22 @@ class Modes:
                     if coupling:
                         total[..., rates.parts[name]] += coupling * own
         return total
+
+
+def _phi_of_pairs(z: np.ndarray, count: int) -> np.ndarray:
+    """As `phi_of_matrices`, but by their two eigenvalues wherever those are well apart."""
+    mean = (z[0, 0] + z[1, 1]) / 2
+    half = np.sqrt((z[0, 0] - mean) ** 2 + z[0, 1] * z[1, 0] + 0j)
+    close = np.abs(half) < 0.01 * np.maximum(np.abs(mean), 1)
+    high, low = (phi_of_numbers(mean + sign * half, count) for sign in (1, -1))
+    level, slope = (high + low) / 2, (high - low) / np.where(close, 1, 2 * half)
+    if z.dtype.kind != "c":
+        level, slope = level.real, slope.real
+    table = slope[:, None, None] * (z - mean * np.eye(2)[:, :, None])
+    np.einsum("jvvk->jvk", table)[:] += level[:, None]
+    if close.any():
+        table[..., close] = phi_of_matrices(z[..., close], count)
+    return table
 
 
 def _along(matrices: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:

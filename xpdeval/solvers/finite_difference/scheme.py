@@ -42,7 +42,7 @@ class _Meshes:
     most_dense_cells: int = 256
     most_nodes: int = 70_000
     # A smooth start is solved on fewer points than the data's, down to this many, while its
-    # roughness stays below this share of the tolerance.
+    # roughness stays below this share of the tolerance or the noise.
     fewest_thinned: tuple[int, ...] = (64, 32, 16)
     thinned_roughness: float = 0.03
     # On its own points, high-order differences would read overshoots into a start this rough.
@@ -91,7 +91,7 @@ class Scheme:
             dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
             if len(self._made) > 1:
                 del self._made[next(iter(self._made))]
-            self._made[plan] = Rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
+            self._made[plan] = _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
         return self._made[plan]
 
     def start(self, rates: Rates, members: np.ndarray, forcing: Forcing) -> State:
@@ -197,16 +197,17 @@ class Scheme:
         thinnest = _MESHES.fewest_thinned[len(self.ivp.grid.axes) - 1]
         if problem.inertial and self.ivp.boundary.from_data and len(self.ivp.grid.axes) == 1:
             thinnest = _MESHES.fewest_for_driven_waves
+        smooth = _MESHES.thinned_roughness * max(tolerance, self.noise)
         rough, stride = roughness(starts, axis, position + 1), 1
         # Only the start can say that fewer points will do, so nothing else may vary in space.
         if not problem.given and axis.name not in problem.coordinates and self._plain_walls:
-            while rough < _MESHES.thinned_roughness * tolerance and cells / stride > 1.5 * thinnest:
+            while rough < smooth and cells / stride > 1.5 * thinnest:
                 every = np.arange(0, axis.size, 2 * stride)
                 thinned = Axis(axis.name, axis.exact_points[every], axis.periodic)
                 rough = roughness(
                     [s.take(every, position + 1) for s in starts], thinned, position + 1
                 )
-                stride *= 2 if rough < _MESHES.thinned_roughness * tolerance else 1
+                stride *= 2 if rough < smooth else 1
         if stride > 1 or len(self.ivp.grid.axes) > 1:
             return max(math.ceil(cells / stride), fewest)
         if roughness(starts, axis, position + 1) > _MESHES.rough_start:
@@ -217,7 +218,7 @@ class Scheme:
     def _plain_walls(self) -> bool:
         walls = (wall for pair in self.ivp.boundary.conditions.values() for wall in pair)
         return len(self.ivp.grid.axes) == 1 or not any(
-            isinstance(getattr(wall, "value", ""), str) for wall in walls
+            isinstance(getattr(wall, "value", 0.0), str) for wall in walls
         )
 
     def _most_cells(self, axis: Axis) -> int:
@@ -316,6 +317,10 @@ def roughness(fields: list[np.ndarray], axis: Axis, position: int) -> float:
         sizes = spreads(values.reshape(len(values), -1))
         shares.append(np.sqrt((np.abs(part) ** 2).mean(axis=1)) / np.where(sizes > 0, sizes, 1.0))
     return float(np.max(shares))
+
+
+# A candidate's restarts come back to the same mesh, and all candidates to the same layouts.
+_rates = lru_cache(maxsize=2)(Rates)
 
 
 @lru_cache(maxsize=12)
