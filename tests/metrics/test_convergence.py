@@ -67,8 +67,13 @@ def test_the_perturbation_shows_ill_posedness_that_one_smooth_wave_hides():
     assert changes(table)[-1] > 1e-2 > changes(table)[0]
 
 
-def test_a_shock_does_not_converge():
-    assert rows("u_t = -u*u_x", WAVE[:, ::4], "conv_x").value["conv_x[of=converges]"] == 0
+def test_a_shock_converges_slowly_if_a_flux_defines_it_and_else_not_at_all():
+    captured = rows("u_t = -u*u_x", WAVE[:, ::4], "conv_x").value
+    assert captured["conv_x[of=converges]"] == 1 and captured["conv_x[of=order]"] < 2
+    assert (
+        rows("u_t = -u*u_x - 0.001*tanh(u_x)", WAVE[:, ::4], "conv_x").value["conv_x[of=converges]"]
+        == 0
+    )
 
 
 @pytest.mark.parametrize("bc", ["dirichlet", "auto"])

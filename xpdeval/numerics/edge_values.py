@@ -40,7 +40,7 @@ def edge_values(
         if degree == width - 1:
             weights = stencil_weights(offsets[:, :width], order)
         else:
-            span = np.abs(offsets[:, width - 1 : width])
+            span = np.abs(offsets[:, :width]).max(axis=1, keepdims=True)
             powers = (offsets[:, :width] / span)[..., None] ** np.arange(degree + 1)
             weights = np.linalg.pinv(powers)[:, order] * math.factorial(order) / span**order
         return np.vecdot(weights, near[:, :width]), noise * np.linalg.norm(weights, axis=1)

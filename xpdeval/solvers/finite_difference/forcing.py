@@ -140,6 +140,13 @@ class Forcing:
                 values = apply_along(derivative_matrix(axis, order, 8), values, position)
         return values
 
+    def size(self, name: str) -> np.ndarray:
+        """By member, the largest magnitude in the last frame; 0 for a field that is not there."""
+        if self._window is None or name not in self._window.values:
+            return np.zeros(1)
+        last = np.abs(self._window.values[name][:, -1])
+        return np.fmax.reduce(last.reshape(len(last), -1), axis=1, initial=0.0)
+
     def _field(self, name: str) -> np.ndarray:
         if self._window is None:
             raise Unsolvable("Given fields and walls driven from the data need data to follow.")

@@ -13,6 +13,7 @@ from xpdeval.solvers.finite_difference.rates import Instant, Rates
 # in its mesh, which need not follow what is left of a wave that has gone out of the box.
 _FAINTEST_IN_TIME = 1e-3
 _FAINTEST_IN_SPACE = 0.03
+_ROUNDING = 1e-12
 
 
 class Scales:
@@ -35,6 +36,9 @@ class Scales:
         for name, (field, order) in rates.problem.origins.items():
             size = spreads(now.y[0, :, 0, rates.parts[name]]) / impulses.get(name, 1.0)
             sizes[name] = np.where(size > 0, size, rms(walls[name]))
+            # What is zero but for rounding, beside the data that drives it, is not worth resolving.
+            seen = now.system.forcing.size(name)
+            sizes[name] = np.where(sizes[name] < _ROUNDING * seen, seen, sizes[name])
             sizes[name] = np.maximum(sizes[name], sizes[field] / duration**order)
         found = np.stack(list(sizes.values()), axis=1)
         others = found.max(axis=1)

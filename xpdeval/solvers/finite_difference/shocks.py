@@ -135,7 +135,9 @@ def _convection(
         fastest = wave_speed(matrix).max(axis=0)
         cells = fastest[..., ::2]
         fastest = np.maximum(np.maximum(cells, _next(cells)), fastest[..., 1::2])
-        crossings += float(np.nanmax(fastest)) / (axis.weights.min() * (2 - axis.periodic))
+        crossings += float(np.fmax.reduce(fastest, axis=None, initial=0.0)) / (
+            axis.weights.min() * (2 - axis.periodic)
+        )
         for field, row, own in zip(law.fields, matrix, changes, strict=True):
             means = (e[0] if len(weights) == 1 else np.tensordot(weights, e, 1) for e in row)
             flux = reduce(np.add, map(np.multiply, means, changes))
