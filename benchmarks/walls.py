@@ -1,4 +1,4 @@
-"""A reaction-diffusion problem between walls, beside py-pde at equal accuracy.
+"""Runs between walls: beside their periodic twins, and beside py-pde at equal accuracy.
 
 The Brusselator runs on a square with no-flux walls. The reference is a cosine expansion stepped by
 SciPy, which shares nothing with either solver. py-pde gets a grid that only just matches our
@@ -9,6 +9,7 @@ of stability; with Euler's method the error in time would dominate, and cost far
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -86,7 +87,29 @@ def peer(size: int) -> Callable[[], np.ndarray]:
     return solve
 
 
+def ripples(points: int, dims: str, *, periodic: bool) -> xr.DataArray:
+    """A noisy solution of the heat equation, on a whole period or on a crop of one."""
+    x = np.linspace(0, 2 * np.pi if periodic else 2, points, endpoint=False)
+    t = xr.DataArray(np.linspace(0, 1, 11), dims="t")
+    u = np.exp(-0.1 * len(dims) * t.assign_coords(t=t))
+    for dim in dims:
+        u = u * xr.DataArray(np.sin(x + 0.3), {dim: x})
+    return u + 0.003 * np.random.default_rng(0).standard_normal(u.shape)
+
+
 def run() -> Iterator[Figure]:
+    for points, dims in ((256, "xy"), (48, "xyz")):
+        laws = ["u_t = 0.1*∇²u", "u_t = 0.13*∇²u"]
+        crop, whole = (ripples(points, dims, periodic=flag) for flag in (False, True))
+        times = best_times(
+            crop=partial(xe.evaluate, laws, crop),
+            whole=partial(xe.evaluate, laws, whole),
+            repeats=2,
+        )
+        work = f"Two heat equations on a noisy crop of {points}^{len(dims)} points"
+        yield Figure(
+            work, "a whole period", times["crop"] / times["whole"], "times the time", "at most 5"
+        )
     error, mine, theirs = reference(), ours(64, 1e-3), peer(PEER_CELLS)
     accuracy = error(mine())
     assert accuracy < 1.1 * error(theirs()), "py-pde would do with fewer cells"
