@@ -9,8 +9,8 @@ The folder holds data files and a `manifest.json`, which is a list with an entry
 
 `hints` go to `open_field`. Each key of `rivals` is a trial: white noise of that share of the data's
 standard deviation is added, and the law is evaluated beside the rivals under that key. A trial is
-right if the law passes Q1 and ranks first alone. Its cost is CPU time per candidate, in plain NumPy
-ETD1 runs of the running example.
+right if the law passes Q1 and ranks first alone. Its cost is CPU time per candidate, in the unit of
+yardstick.py.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import CORPUS_VARIABLE, Figure, best_times
-from paper import YARDSTICK, plain_etd1
+from yardstick import YARDSTICK, untuned_etd1
 
 import xpdeval as xe
 
@@ -55,7 +55,7 @@ def trials(folder: Path, seed: int = 0) -> Iterator[Trial]:
     for entry in json.loads((folder / "manifest.json").read_text("utf-8")):
         clean = xe.open_field(folder / entry["file"], **entry.get("hints", {})).load()
         # Timed again for each file, since the machine's speed drifts.
-        unit = best_times(plain=plain_etd1)["plain"]
+        unit = best_times(plain=untuned_etd1)["plain"]
         for level, rivals in entry["rivals"].items():
             noise = np.random.default_rng(seed).standard_normal(clean.shape)
             data = clean + float(level) * float(clean.std()) * noise if float(level) else clean

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from harness import Figure, best_times
+from yardstick import FRAMES, POINTS, STEP
 
 import xpdeval as xe
 from xpdeval import examples
 
-POINTS, FRAMES, STEP = 1024, 1001, 0.05
-YARDSTICK = "one plain NumPy ETD1 run of the example"
+PLAIN = "one lean NumPy ETD1 run of the example"
 OPTIONS = {"truth": examples.TRUTH, "dictionary": examples.DICTIONARY, "protocol": "paper"}
 STARTS = {
     "IC2": "sin(2*pi*x/L) + 0.3*sin(6*pi*x/L + 0.5)",
@@ -65,6 +65,4 @@ def run() -> Iterator[Figure]:
         ("quick", "The paper suite less coef_sensitivity, for A and B", 5),
         ("whole", "The paper suite, Table 7, conv_x and conv_t, for A and B", 50),
     ):
-        yield Figure(
-            work, YARDSTICK, times[job] / times["plain"], "times the time", f"at most {limit}"
-        )
+        yield Figure(work, PLAIN, times[job] / times["plain"], "times the time", f"at most {limit}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 from harness import Figure, best_times
-from paper import YARDSTICK, plain_etd1
+from yardstick import YARDSTICK, untuned_etd1
 
 import xpdeval as xe
 
@@ -65,6 +65,6 @@ def run() -> Iterator[Figure]:
             ("`generalize` of KS, on 251 frames of 1,024", lambda: xe.generalize(KS, flame), 30),
             ("A report on KdV and one rival", lambda: xe.report(rivals, waves, page), 60),
         ):
-            times = best_times(plain=plain_etd1, job=job, repeats=2)
+            times = best_times(plain=untuned_etd1, job=job, repeats=2)
             ratio = times["job"] / times["plain"]
             yield Figure(work, YARDSTICK, ratio, "times the time", f"at most {limit}")

@@ -118,26 +118,35 @@ def generalize(
     ):
         raise ValueError(f"draws must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws!r}.")
     truth, model, observed = _references(truth, reference)
-    chosen, reported = _metrics(metrics)
+    metrics = items_of(metrics)
+    chosen = _metrics(metrics)[0]
     options = {"bc": bc, "solver": solver, "dictionary": dictionary, "protocol": protocol}
     options |= {"scales": scales, "seed": seed, "time_unit": time_unit}
     study = set_up(candidates, data, truth=truth, by=(), **options)
-    base = replace(study, candidates=tuple(c for c in study.candidates if c.equation is not None))
-    _check(base)
+    base = of_equations(study)
     scenarios = Planner(base, data, bc, model, observed, draws).plan(ics, bcs, horizons)
     if truth is None and model is None and not any(isinstance(s, Observed) for s in scenarios):
         for metric in filter(needs_reference, chosen):
             if metric.named:
                 raise Missing(f"{metric.definition.name} {NO_REFERENCE}.")
+    scorer = scorer_of(study, options, _columns(by, base, scenarios), metrics, model)
+    return joined(_on_dask(scorer, scenarios), study)
+
+
+def scorer_of(
+    study: Study,
+    options: Mapping[str, Any],
+    columns: Mapping[str, str] | None,
+    metrics: str | Metric | Iterable[str | Metric] = "default",
+    model: Model | None = None,
+) -> Scorer:
+    chosen, reported = _metrics(metrics)
     fields = tuple(c for c in study.candidates if c.equation is None)
-    columns = _columns(by, base, scenarios)
     # A surrogate's own error in short runs is not calibrated.
     usual = any(m.definition.name == "nmse" and not m.named for m in chosen)
     short_runs = usual and not (model and isinstance(model.function, Surrogate))
-    scorer = Scorer(base, fields, model, chosen, reported, columns, options, short_runs)
-    table = _joined(_on_dask(scorer, scenarios), [c.name for c in study.candidates])
-    table.attrs = tabulate(study, []).attrs
-    return table
+    base = of_equations(study)
+    return Scorer(base, fields, model, chosen, reported, columns, options, short_runs)
 
 
 def _references(truth: Any, reference: Any) -> tuple[Any, Model | None, dict[str, Labelled]]:
@@ -174,7 +183,9 @@ def _metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[list[Metri
     return chosen, reported
 
 
-def _check(study: Study) -> None:
+def of_equations(study: Study) -> Study:
+    """Without the predicted fields, if what is left can be run on new starts."""
+    study = replace(study, candidates=tuple(c for c in study.candidates if c.equation is not None))
     if not study.candidates:
         raise Missing(
             "generalize needs an equation: a predicted field cannot be run on new starts."
@@ -185,6 +196,7 @@ def _check(study: Study) -> None:
         )
     if len(study.field.times) < 2:
         raise FieldError("generalize needs at least two frames of data, to set the span of time.")
+    return study
 
 
 def _columns(
@@ -206,13 +218,14 @@ def _columns(
 
 
 def _on_dask(scorer: Scorer, scenarios: Sequence[Scenario | Observed]) -> list[pd.DataFrame]:
-    import dask
-    from dask.base import get_scheduler
+    import dask.threaded
     from dask.callbacks import Callback
 
     # A user's callable need not be safe to call from two threads.
     threads = scorer.base.grid.size >= _POINTS_FOR_THREADS and scorer.model is None
-    scheduler = get_scheduler() or ("threads" if threads else "synchronous")
+    # Dask imports `distributed` to look up any scheduler that is not given as a function.
+    ours = dask.threaded.get if threads else dask.get
+    scheduler = None if dask.config.get("scheduler", None) else ours
     shared = dask.delayed(scorer, traverse=False)
     tasks = [dask.delayed(_tables)(shared, dask.delayed(s, traverse=False)) for s in scenarios]
     keys = {task.key for task in tasks}
@@ -229,10 +242,10 @@ def _tables(scorer: Scorer, scenario: Scenario | Observed) -> list[pd.DataFrame]
     cases, model = scorer.score(scenario), scorer.model
     if model and isinstance(model.function, Surrogate) and isinstance(scenario, Scenario):
         allow_for(model.function, scorer, cases)
-    return [c.table.assign(question="Q4", scenario=scenario.kind, case=c.case) for c in cases]
+    return [scored.rows(scenario.kind) for scored in cases]
 
 
-def _joined(tables: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+def joined(tables: list[pd.DataFrame], study: Study) -> pd.DataFrame:
     first = [*COLUMNS, "scenario", "case"]
     dims = list(dict.fromkeys(name for table in tables for name in table if name not in first))
     for dim in dims:
@@ -243,7 +256,8 @@ def _joined(tables: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
                 t.assign(**{dim: t[dim].astype(str) if dim in t else _POOLED}) for t in tables
             ]
     table = pd.concat(tables, ignore_index=True)[[*first, *dims]]
-    order = {name: place for place, name in enumerate(names)}
+    table.attrs = tabulate(study, []).attrs
+    order = {candidate.name: place for place, candidate in enumerate(study.candidates)}
     return table.sort_values(
         "candidate", key=lambda c: c.map(order), kind="stable", ignore_index=True
     )

@@ -39,15 +39,13 @@ def residual(
         raise TypeError("residual takes an equation, not a field.")
     if study.fitted:
         raise ValueError('A residual needs the data\'s units: give scales= as numbers, not "fit".')
-    variables = {}
-    for law in solved.laws:
-        if len(field.times) <= law.time_order // 1:
-            raise FieldError(f"{law.lhs} needs more than the data's {len(field.times)} frame(s).")
-        variables[law.variable] = (field.dims, _of_law(law, field, study.grid))
+    variables = {law.variable: (field.dims, of_law(law, field, study.grid)) for law in solved.laws}
     return field.restore(xr.Dataset(variables, field.data.coords, {"equation": str(solved)}))
 
 
-def _of_law(law: Law, field: Field, grid: Grid) -> Any:
+def of_law(law: Law, field: Field, grid: Grid) -> Any:
+    if len(field.times) <= law.time_order // 1:
+        raise FieldError(f"{law.lhs} needs more than the data's {len(field.times)} frame(s).")
     expression = Sum.of(law.lhs) - law.rhs
     is_complex = any(field.data[name].dtype.kind == "c" for name in field.variables) or any(
         isinstance(value, complex) or has_complex_numbers(term) for term, value in expression.terms

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,14 +47,15 @@ class Trajectories:
     stand_in: bool = False
 
 
-def standing_still(scenario: Scenario, evolved: tuple[str, ...]) -> Trajectories:
+def standing_still(scenario: Scenario, evolved: Container[str]) -> Trajectories:
     """The starts at every time: all that the metrics which need no reference read."""
     starts, count = scenario.starts, len(scenario.times)
     frames = {
         name: np.broadcast_to(
             starts.values[name][:, None], (starts.members, count, *scenario.grid.shape)
         )
-        for name in evolved
+        for name in starts.values
+        if name in evolved
     }
     return Trajectories(starts.field(frames, scenario.times), stand_in=True)
 

@@ -44,6 +44,9 @@ class Scored:
     table: pd.DataFrame
     study: Study
 
+    def rows(self, kind: str) -> pd.DataFrame:
+        return self.table.assign(question="Q4", scenario=kind, case=self.case)
+
     def per_row(self, by_member: np.ndarray) -> np.ndarray:
         """The largest entry among the members, and frames, of each row's cell."""
         cells, field = self.study.cells, self.study.field
@@ -149,8 +152,7 @@ class Scorer:
                 return references.solved(scenario, base), ""
             except Unsolvable as error:
                 lacking = f"the truth cannot be solved here: {error}"
-        evolved = tuple(name for name in scenario.starts.values if name in base.field.evolving)
-        return references.standing_still(scenario, evolved), lacking
+        return references.standing_still(scenario, base.field.evolving), lacking
 
     def _cells(self, field: Field) -> Cells:
         if self.by is None:

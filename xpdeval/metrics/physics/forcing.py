@@ -29,7 +29,7 @@ def net_share(forcing: Sum, grid: Grid) -> float:
         known = dict(zip(map(Coordinate, (*grid.names, TIME)), values_at, strict=True))
         with np.errstate(all="ignore"):
             values = evaluate_sum(forcing, known.__getitem__) * volume
-        shares.append(abs(values.sum()) / max(np.abs(values).sum(), 1e-300))
+            shares.append(abs(values.sum()) / max(np.abs(values).sum(), 1e-300))
     return float(np.max(shares))
 
 

@@ -21,7 +21,7 @@ from xpdeval.metrics.result import Missing, Undefined
 from xpdeval.metrics.selection import Metric, select
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.reporting.page.trial import modest_trial, why_no_trial
+from xpdeval.reporting.page.trial import modest_trial, run_trial, why_no_trial
 from xpdeval.reporting.plot.reel import keep_frames
 
 #: What the data or a candidate may rule out. Any other error is ours, and is raised.
@@ -29,6 +29,7 @@ REFUSALS = (FieldError, Missing, TooLarge, Undefined, Unsolvable)
 
 _LONGEST_NAME = 24
 _CONVERGENCE = ("conv_x", "conv_t")
+_SHARP = frozenset({"shock", "resolution"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +42,22 @@ class Request:
     judging: Mapping[str, Any]
     generalize: bool | str | Mapping[str, Any]
 
+    @property
+    def shared(self) -> dict[str, Any]:
+        """The options that `generalize` takes too."""
+        return {k: v for k, v in self.options.items() if k not in ("by", "train")}
+
 
 @dataclass(eq=False)
 class Dossier:
-    """`trial` holds the options that `generalize` ran with, and `omitted` (what, why) pairs."""
+    """`trial` holds the options that `generalize` ran with, `cases` its runs if they were kept, and
+    `omitted` (what, why) pairs."""
 
     request: Request
     study: Study
     metrics: list[str | Metric]
     trial: Mapping[str, Any] | None = None
+    cases: Mapping[str, Study] = field(default_factory=dict)
     table: Any = None
     answers: Any = None
     ranking: Any = None
@@ -95,13 +103,20 @@ def _tried(dossier: Dossier, have: set[str]) -> list[pd.DataFrame]:
         dossier.omitted.append(("Other starts and horizons, and convergence", why))
         return []
     try:
-        tables.append(_generalized(dossier, modest_trial(study)))
+        table, dossier.cases = run_trial(study, dossier.request.data, dossier.request.shared)
+        tables, dossier.trial = [table], modest_trial(study)
     except REFUSALS as error:
         dossier.omitted.append(("Other starts and horizons", str(error)))
     if "default" in dossier.metrics and (extra := [m for m in _CONVERGENCE if m not in have]):
+        sharp = [c for c in study.candidates if (r := study.run(c)) and r.effort.reasons & _SHARP]
+        for candidate in sharp:
+            why = "its solution is too sharp to refine quickly; name conv_x and conv_t as metrics"
+            dossier.omitted.append((f"Convergence of {candidate.name}", why))
+        smooth = tuple(c for c in study.candidates if c not in sharp)
         try:
-            tables.append(tabulate(study, _quietly(extra)))
-            dossier.metrics += extra
+            if smooth:
+                tables.append(tabulate(replace(study, candidates=smooth), _quietly(extra)))
+                dossier.metrics += extra
         except REFUSALS as error:
             dossier.omitted.append(("Convergence", str(error)))
     return tables
@@ -113,8 +128,7 @@ def _generalized(dossier: Dossier, trial: Any) -> pd.DataFrame:
         c.name: c.stated if c.prediction is None else study.field.restore(c.prediction.data)
         for c in study.candidates
     }
-    shared = {k: v for k, v in request.options.items() if k not in ("by", "train")}
-    table = generalize(stated, request.data, **{**shared, **trial})
+    table = generalize(stated, request.data, **{**request.shared, **trial})
     dossier.trial = trial
     return table
 

@@ -12,13 +12,12 @@ from typing import Any
 import matplotlib
 import matplotlib.style
 import numpy as np
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xpdeval._progress import progress
 from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
 from xpdeval.reporting.page.dossier import REFUSALS, Dossier
 from xpdeval.reporting.plot import dots, lines, pictures, tables
-from xpdeval.reporting.plot.canvas import Sheet, plain_ticks
+from xpdeval.reporting.plot.canvas import Sheet, lay_out, plain_ticks
 from xpdeval.reporting.plot.data_plots import solutions
 from xpdeval.reporting.plot.reel import Reel
 from xpdeval.reporting.plot.scene import Scene
@@ -65,9 +64,7 @@ def _rendered(draft: _Draft) -> Exhibit:
         sheet, file = Sheet(), io.BytesIO()
         draft.draw(ax=sheet)
         plain_ticks(sheet)
-        # Left to savefig, the layout would cost a second rendering of every image.
-        ConstrainedLayoutEngine().execute(sheet)
-        sheet.set_layout_engine(None)
+        lay_out(sheet)
         sheet.savefig(file, format="svg", dpi=110, metadata=dict.fromkeys(("Date", "Creator")))
     caption = draft.caption
     if any(line.get_gid() == "horizon" for axes in sheet.axes for line in axes.lines):
@@ -164,7 +161,7 @@ def _of_trial(scene: Scene, dossier: Dossier) -> Iterator[_Draft]:
     horizons = [first + 4 * (last - first)] if usual else trial.get("horizons")
 
     def draw(ax: Any, **which: Any) -> None:
-        scenes = scene.elsewhere(request.data, request.options["bc"], **which)[:3]
+        scenes = scene.elsewhere(request.data, request.options["bc"], dossier.cases, **which)[:3]
         pictures.cases(scenes, ax, with_rollout="horizons" in which)
 
     beside = "" if scene.reel.study.truth else " There is no true law to set them beside."

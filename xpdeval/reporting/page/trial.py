@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
+from xpdeval.evaluation.generalize import joined, scorer_of
+from xpdeval.evaluation.scenarios.planning import Planner
+from xpdeval.evaluation.scenarios.studies import derived
+from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.study import Study
+from xpdeval.metrics.training import Training
 
 _MOST_VALUES = 2**22
 _MOST_EQUATIONS = 8
@@ -41,3 +49,17 @@ def modest_trial(study: Study) -> dict[str, Any]:
     if not given & set(study.field.evolving):
         trial["horizons"] = [float(2 * last - first)]
     return trial
+
+
+def run_trial(
+    study: Study, data: Any, options: Mapping[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Study]]:
+    """What `generalize` gives for `modest_trial`, and by case the runs, for their pictures."""
+    trial = modest_trial(study)
+    pooled = derived(study, cells=Cells.of((), study.field), training=Training())
+    scorer = scorer_of(pooled, {k: v for k, v in options.items() if k != "truth"}, {})
+    planner = Planner(scorer.base, data, options["bc"], None, {}, trial["draws"])
+    scenarios = planner.plan(trial["ics"], None, trial.get("horizons"))
+    cases = [(each.kind, scored) for each in scenarios for scored in scorer.score(each)]
+    table = joined([scored.rows(kind) for kind, scored in cases], pooled)
+    return table, {scored.case: scored.study for _, scored in cases}

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import LogFormatterSciNotation, NullLocator
+from matplotlib.transforms import Bbox
 
 from xpdeval._text import one_line
 
@@ -39,12 +41,36 @@ class _Powers(LogFormatterSciNotation):
 
 
 def plain_ticks(figure: Figure) -> None:
-    """Relabel every logarithmic axis."""
+    """Relabel every logarithmic axis. Over a few decades, minor ticks are costly clutter."""
     for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
         if isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
             axis.set_major_formatter(_Powers())
         if isinstance(axis.get_minor_formatter(), LogFormatterSciNotation):
             axis.set_minor_formatter(_Powers())
+            if max(ends := axis.get_view_interval()) > 100 * min(ends):
+                axis.set_minor_locator(NullLocator())
+
+
+def lay_out(figure: Figure) -> None:
+    """Once and for all: left to `savefig`, it would cost a second rendering of every image."""
+    for ax in figure.axes:
+        # Each spine would compute its axis's ticks again, and it lies within them anyway.
+        ax.spines[:].set_in_layout(False)
+        for axis in (ax.xaxis, ax.yaxis):
+            if not axis.get_label_text():
+                axis.set_label_coords(0.5, 0.5)
+        if ax.get_aspect() == "auto" and ax.get_box_aspect() is None:
+            _measure_once(ax)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+
+
+def _measure_once(ax: Any) -> None:
+    """Labels need the same room whatever size the layout goes on to give the panel."""
+    margins = ax.get_tightbbox(for_layout_only=True).get_points() - ax.bbox.get_points()
+    ax.get_tightbbox = lambda *_, **__: Bbox(ax.bbox.get_points() + margins)
+    if ax.title.get_position()[1] == 1:
+        ax.set_title(ax.get_title(), y=1, fontsize=ax.title.get_fontsize(), **PLAIN)
 
 
 def panels(ax: Any, rows: int, columns: int, size: tuple[float, float]) -> np.ndarray:

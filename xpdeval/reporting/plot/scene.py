@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from xpdeval.evaluation.residual import residual
+from xpdeval.evaluation.residual import of_law
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.planning import Planner
-from xpdeval.evaluation.scenarios.scenario import Observed
+from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import derived, exact_study
 from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.result import Missing
-from xpdeval.metrics.study import Candidate
+from xpdeval.metrics.study import Candidate, Study
 from xpdeval.metrics.training import Training
 from xpdeval.reporting.plot.canvas import looks
 from xpdeval.reporting.plot.reel import Film, Reel
@@ -75,19 +75,25 @@ class Scene:
 
     def residuals(self, candidate: Candidate) -> dict[str, np.ndarray]:
         """Its size in the frames that are kept."""
-        reel = self.reel
-        data = reel.member_of(reel.study.field).data
-        found = residual(candidate.equation, data, bc=reel.study.boundary)
+        reel, equation = self.reel, candidate.equation
+        assert equation is not None
+        field, kept = reel.member_of(reel.study.field), (slice(None), *reel.thinning)
         return {
-            name: np.abs(np.asarray(found[name].data[(slice(None), *reel.thinning)][reel.kept]))
-            for name in reel.variables
-            if name in candidate.variables
+            law.variable: np.abs(np.asarray(of_law(law, field, reel.study.grid)[kept][reel.kept]))
+            for law in equation.laws
+            if law.variable in reel.variables
         }
 
     def elsewhere(
-        self, data: Any, bc: Any, *, ics: Any = None, horizons: Any = None
+        self,
+        data: Any,
+        bc: Any,
+        solved: Mapping[str, Study] | None = None,
+        *,
+        ics: Any = None,
+        horizons: Any = None,
     ) -> list[Scene]:
-        """The scenarios that `generalize` would make of these starts and horizons."""
+        """The scenarios that `generalize` makes of these starts and horizons, or has `solved`."""
         reel, study = self.reel, self.reel.study
         shown = tuple(candidate for candidate in self.shown if candidate.equation is not None)
         if not shown:
@@ -97,6 +103,7 @@ class Scene:
         base = derived(study, candidates=shown, training=Training())
         scenes = []
         for scenario in Planner(base, data, bc, None, {}, 1).plan(ics, None, horizons):
+            case = list(scenario.cases)[-1]
             if isinstance(scenario, Observed):
                 clock, stated = study.field.clock, {c.name: c.stated for c in shown}
                 options = {"bc": bc, "solver": study.solver, "scales": study.scales or None}
@@ -106,17 +113,21 @@ class Scene:
                 own = derived(own, field=field, candidates=shown, stopwatches=study.stopwatches)
                 name = "data"
             else:
-                if base.truth is not None:
-                    made, name = references.solved(scenario, base), "truth"
-                else:
-                    evolved = tuple(n for n in scenario.starts.values if n in base.field.evolving)
-                    made, name = references.standing_still(scenario, evolved), ""
-                own = exact_study(base, made, scenario.boundary)
+                own = (solved or {}).get(case) or _study_of(scenario, base)
+                name = "" if own.stand_in else "truth"
                 own.field = _labelled_like(own.field, study.field)
             alike = own.field.ensemble_shape == study.field.ensemble_shape
             view = replace(reel, study=own, member=reel.member if alike else 0)
-            scenes.append(Scene(view, shown, name, list(scenario.cases)[-1]))
+            scenes.append(Scene(view, shown, name, case))
         return scenes
+
+
+def _study_of(scenario: Scenario, base: Study) -> Any:
+    if base.truth is not None:
+        made = references.solved(scenario, base)
+    else:
+        made = references.standing_still(scenario, base.field.evolving)
+    return exact_study(base, made, scenario.boundary)
 
 
 def _labelled_like(made: Any, data: Any) -> Any:
