@@ -72,7 +72,7 @@ def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
     if boundary.conditions:
         from xpdeval.numerics.wall_starts import compatible_start
 
-        equation = study.truth or max(study.equations, key=_order)
+        equation = study.truth or max(study.equations, key=highest_order)
         bent = compatible_start(values, grid, boundary, equation, float(study.field.times[0]))
         values = {
             name: _in_range(name, values[name], bent[name], grid, boundary) for name in values
@@ -80,7 +80,7 @@ def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
     return replace(starts, values=values)
 
 
-def _order(equation: Equation) -> int:
+def highest_order(equation: Equation) -> int:
     return max((jet.space_order for law in equation.laws for jet in law.rhs.jets), default=0)
 
 

@@ -10,17 +10,21 @@ import pandas as pd
 from xpdeval.evaluation.generalize import joined, scorer_of
 from xpdeval.evaluation.scenarios.planning import Planner
 from xpdeval.evaluation.scenarios.studies import derived
+from xpdeval.evaluation.scenarios.walls import highest_order
 from xpdeval.metrics.cells import Cells
-from xpdeval.metrics.study import Study
+from xpdeval.metrics.study import Candidate, Study
 from xpdeval.metrics.training import Training
 
 _MOST_VALUES = 2**22
 _MOST_EQUATIONS = 8
 # In evaluations of a right-hand side at one point. Counted and not timed, so that the same call
 # gives the same page on any machine.
-_MOST_WORK = 3e7
+_MOST_WORK = 2e7
 _POINTS_A_CALL_COSTS = 1000
 _COST_OF_WALLS = 4
+# References and refinements are solved more tightly than scores. That about doubles the work where
+# short waves are damped, but under dispersion every one of them must be followed.
+_COST_OF_DISPERSION = 20
 
 
 def why_no_trial(study: Study) -> str:
@@ -35,10 +39,16 @@ def why_no_trial(study: Study) -> str:
     points = field.n_members * study.grid.size * len(field.evolving)
     slow = points * len(field.times) > _MOST_VALUES or len(study.equations) > _MOST_EQUATIONS
     if not slow:
-        runs = [study.run(c) for c in study.everyone if c.equation is not None]
-        work = sum(run.effort.evaluations for run in runs if run) * (points + _POINTS_A_CALL_COSTS)
+        work = sum(_calls(study, c) for c in study.everyone) * (points + _POINTS_A_CALL_COSTS)
         slow = work * (1 if study.grid.periodic else _COST_OF_WALLS) > _MOST_WORK
     return "it would take long here; pass generalize=True, or a dict of its options" * slow
+
+
+def _calls(study: Study, candidate: Candidate) -> int:
+    if candidate.equation is None or (run := study.run(candidate)) is None:
+        return 0
+    order = highest_order(candidate.equation)
+    return run.effort.evaluations * (_COST_OF_DISPERSION if order > 1 and order % 2 else 1)
 
 
 def modest_trial(study: Study) -> dict[str, Any]:
