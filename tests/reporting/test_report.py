@@ -9,8 +9,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import xpdeval as xe
+from xpdeval import examples
+from xpdeval.evaluation.scenarios import references
+from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.stream import follower
 from xpdeval.reporting import report as module
 from xpdeval.reporting.page import dossier, trial
@@ -115,8 +119,31 @@ def test_generalize_is_chosen_left_out_or_found_too_long(heat, tmp_path, no_figu
     assert "it would take long here" in text_of(made())
 
 
+def test_the_trial_is_solved_once_for_its_scores_and_its_pictures(heat, tmp_path, monkeypatch):
+    solved, solve = [], references.solved
+    monkeypatch.setattr(references, "solved", lambda *a: solved.append(a) or solve(*a))
+    path = xe.report("u_t = u_xx", heat, tmp_path / "r.html", truth=TRUTH, metrics="nmse")
+    assert len(solved) == 3 and {"Other starts", "A longer horizon"} <= set(figures_of(path))
+
+
+def test_a_shock_is_not_refined_unasked(tmp_path, no_figures):
+    x = np.arange(64) * np.pi / 32
+    law, start = "u_t = -u*u_x + 0.2*u_xx", xr.DataArray(np.sin(x), coords={"x": x})
+    data = xe.simulate(law, start, np.linspace(0, 2, 21), bc="periodic")
+    path = xe.report({"viscous": law, "inviscid": "u_t = -u*u_x"}, data, tmp_path / "r.html")
+    assert set(table_of(path).query("metric == 'conv_x'").candidate) == {"viscous"}
+    assert "Convergence of inviscid" in text_of(path)
+
+
+def test_the_trial_is_made_for_the_running_example_but_not_for_solitons(shared):
+    example = set_up(examples.CANDIDATES, examples.running_example(), truth=examples.TRUTH)
+    assert not trial.why_no_trial(example)
+    solitons = set_up("u_t = -6*u*u_x - u_xxx", xe.open_field(shared / "corpus" / "kdv.mat"))
+    assert "take long" in trial.why_no_trial(solitons)
+
+
 def test_a_bug_of_ours_is_raised_and_not_listed_as_an_omission(heat, tmp_path, monkeypatch):
-    for owner, name in ((pictures, "errors"), (dossier, "generalize")):
+    for owner, name in ((pictures, "errors"), (dossier, "run_trial")):
         with monkeypatch.context() as patch, pytest.raises(ValueError, match="broadcast"):
             patch.setattr(owner, name, lambda *_, **__: np.ones(2) + np.ones(3))
             xe.report(TRUTH, heat[::4], tmp_path / "r.html", metrics="nmse")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import xpdeval as xe
+
 
 @pytest.mark.parametrize(
     "equation",
@@ -52,3 +54,11 @@ def test_a_forcing_conserves_mass_only_if_it_is_proved_to_cancel(row, forcing, h
     x = np.linspace(0, 2 * np.pi, 32, endpoint=False)
     data = xr.DataArray(np.sin(x) * np.ones((4, 1)), coords={"t": np.arange(4.0), "x": x})
     assert bool(row(f"u_t = u_xx + {forcing}", "conserves_mass", data).value == 1) is holds
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_forcing_that_is_infinite_at_the_start_warns_of_nothing():
+    x = np.linspace(1, 2, 16)
+    data = xr.DataArray(np.outer([1, 2, 3], x), coords={"t": [1.0, 2.0, 3.0], "x": x})
+    table = xe.evaluate("u_t = (x/t)**0.5 + x", data, metrics="conserves_mass", bc="periodic")
+    assert table.value.item() != 1

@@ -114,7 +114,7 @@ class Scene:
                 name = "data"
             else:
                 own = (solved or {}).get(case) or _study_of(scenario, base)
-                name = "" if own.stand_in else "truth"
+                name = "" if base.truth is None else "truth"
                 own.field = _labelled_like(own.field, study.field)
             alike = own.field.ensemble_shape == study.field.ensemble_shape
             view = replace(reel, study=own, member=reel.member if alike else 0)
@@ -122,7 +122,7 @@ class Scene:
         return scenes
 
 
-def _study_of(scenario: Scenario, base: Study) -> Any:
+def _study_of(scenario: Scenario, base: Study) -> Study:
     if base.truth is not None:
         made = references.solved(scenario, base)
     else:
