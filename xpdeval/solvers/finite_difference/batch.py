@@ -25,8 +25,9 @@ _SHOCK = Outcome(
 
 @dataclass(frozen=True)
 class _Aims:
-    # The companion is two orders less accurate, so it may be this many tolerances away.
-    allowed_gap: float = 4.0
+    # The companion is two orders less accurate, so it may be this many tolerances away. On a
+    # mesh coarser than the data's, the higher order is less sure to be ahead.
+    allowed_gap: tuple[float, float] = (4.0, 1.0)
     # A finer mesh may take over from where the gap was still below this many.
     handover_gap: float = 0.25
     # Below this many tolerances of roughness, a gap is not of the mesh's making.
@@ -165,7 +166,7 @@ class Batch:
         if self.refinement and earlier[1].t < self.refinement.time <= instant.t[-1]:
             gap = worst[instant.t.searchsorted(self.refinement.time)]
             self.trusts_gap &= bool(gap < self.refinement.gap / _AIMS.least_gain)
-        over = worst > _AIMS.allowed_gap * tolerance
+        over = worst > _AIMS.allowed_gap[scheme.is_thinned(self.plan)] * tolerance
         if not over.any() or self.plan.shocks:
             return []
         rough = integrator.scales.roughness(instant)
@@ -186,7 +187,7 @@ class Batch:
         viscous = scheme.problem.transport and not scheme.problem.transport.inviscid
         least = max(_AIMS.lost_roughness, scheme.noise) if viscous else _AIMS.lost_roughness / 10
         sharp = rough.max(axis=2) > max(tolerance, least)
-        sharp &= gaps > _AIMS.allowed_gap * tolerance
+        sharp &= gaps > _AIMS.allowed_gap[0] * tolerance
         for index in np.flatnonzero(sharp.any(axis=1))[:1]:
             state = _state(integrator, instant, index - 1) if index else earlier[1]
             if parts := self._with_shocks(sharp[index:].any(axis=0), state):

@@ -264,10 +264,13 @@ class Scheme:
         uncertain = max(_MESHES.share_of_noise * self.noise, share * self.start_roughness)
         return max(self.solver.rtol, min(uncertain, _MESHES.loosest_aim))
 
+    def is_thinned(self, plan: MeshPlan) -> bool:
+        pairs = zip(plan.cells, self.ivp.grid.axes, strict=True)
+        return any(0 < cells < cell_count(axis) for cells, axis in pairs)
+
     def inherited_roughness(self, plan: MeshPlan, converging: bool) -> float:
         """Kinks and noise that came with the data are not resolved by going past its points."""
-        pairs = zip(plan.cells, self.ivp.grid.axes, strict=True)
-        if any(0 < cells < cell_count(axis) for cells, axis in pairs):
+        if self.is_thinned(plan):
             return 0.0
         if not self.ivp.boundary.from_data:
             return self.noise / 10
