@@ -11,5 +11,7 @@ def test_sums_across_uneven_tiles_are_the_plain_ones(shape, ours, theirs):
     values, reference = ours * first, theirs * second
     error, space = abs(values - reference), tuple(range(2, len(shape)))
     plain = {"energy": abs(values) ** 2, "total": values, "squared": error**2, "absolute": error}
-    for name, found in frame_sums(plain, values, reference).items():
-        np.testing.assert_allclose(found, plain[name].sum(space), rtol=1e-10, atol=1e-9)
+    sums, swapped = frame_sums([(plain, values, reference), (["total"], reference, values)])
+    for name, points in plain.items():
+        np.testing.assert_allclose(sums[name], points.sum(space), rtol=1e-10, atol=1e-9)
+    np.testing.assert_allclose(swapped["total"], reference.sum(space), rtol=1e-10, atol=1e-9)

@@ -51,6 +51,8 @@ def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -
 
 def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.ndarray:
     """As `differenced`, for (run, frame, ...) values at (run, frame) times."""
+    if np.ptp(steps := np.diff(times)) <= 1e-3 * steps.mean():
+        return differenced(runs, 1, order, times[0])
     return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
+
+from xpdeval._memory import aligned_empty
 
 Tile = tuple[slice, slice]
 
 #: Arrays of this size stay in cache, and the allocator reuses their memory.
 CACHED_POINTS = 2**17
-_CACHE_LINE = 64
+# The run, its companion, the data and one difference stay in the inner cache together.
+_FUSED_POINTS = 2**15
 
 _ones = lru_cache(maxsize=4)(np.ones)
 
@@ -28,34 +31,39 @@ def frame_sum(values: np.ndarray) -> np.ndarray:
 
 
 def frame_sums(
-    names: Collection[str], values: np.ndarray, reference: np.ndarray | None = None
-) -> dict[str, np.ndarray]:
-    """The `energy` and `total` of the values, and their `squared` and `absolute` errors.
+    requests: Sequence[tuple[Collection[str], np.ndarray, np.ndarray]],
+) -> list[dict[str, np.ndarray]]:
+    """For each (names, values, reference), the values' `energy`, `total`, `squared` or `absolute`.
 
-    Those that are named are taken together, a few frames at a time, so memory is read once.
+    The last two are of the error. All are taken a few frames at a time, so memory is read once.
 
-    >>> frame_sums(["total", "squared"], np.full((1, 1, 4), 3.0), np.ones((1, 1, 4)))
-    {'total': array([[12.]]), 'squared': array([[16.]])}
+    >>> frame_sums([(["total", "squared"], np.full((1, 1, 4), 3.0), np.ones((1, 1, 4)))])
+    [{'total': array([[12.]]), 'squared': array([[16.]])}]
     """
-    values, reference = _lines(values), None if reference is None else _lines(reference)
-    shape, ones = values.shape[:2], _ones(values.shape[-1])
-    sums = {name: np.empty(shape, values.dtype if name == "total" else float) for name in names}
-    pieces = tiles(values.shape, CACHED_POINTS)
-    if reference is not None:
-        room = _aligned(values[pieces[0]].size, np.result_type(values, reference))
+    lines = [(_lines(values), _lines(reference)) for _, values, reference in requests]
+    first = lines[0][0]
+    ones, pieces = _ones(first.shape[-1]), tiles(first.shape, _FUSED_POINTS)
+    room = aligned_empty(
+        first[pieces[0]].shape, np.result_type(*(a for pair in lines for a in pair))
+    )
+    found = [
+        {name: np.empty(first.shape[:2], v.dtype if name == "total" else float) for name in names}
+        for names, v, _ in requests
+    ]
     for tile in pieces:
-        part = values[tile]
-        if reference is not None:
-            error = np.subtract(part, reference[tile], out=room[: part.size].reshape(part.shape))
+        error = room[: len(first[tile]), : first[tile].shape[1]]
+        for sums, (values, reference) in zip(found, lines, strict=True):
+            part = values[tile]
             if "squared" in sums:
+                np.subtract(part, reference[tile], out=error)
                 sums["squared"][tile] = np.vecdot(error, error).real
             if "absolute" in sums:
                 sums["absolute"][tile] = np.abs(error, out=error).real @ ones
-        if "energy" in sums:
-            sums["energy"][tile] = np.vecdot(part, part).real
-        if "total" in sums:
-            sums["total"][tile] = part @ ones
-    return sums
+            if "energy" in sums:
+                sums["energy"][tile] = np.vecdot(part, part).real
+            if "total" in sums:
+                sums["total"][tile] = part @ ones
+    return found
 
 
 @lru_cache(maxsize=16)
@@ -69,12 +77,6 @@ def tiles(shape: tuple[int, ...], points: int) -> tuple[Tile, ...]:
         for member in range(0, members, down)
         for frame in range(0, frames, across)
     )
-
-
-def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
-    """An empty array that begins a cache line, so that no vector store straddles two."""
-    spare = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
-    return spare[-spare.ctypes.data % _CACHE_LINE // dtype.itemsize :]
 
 
 def _lines(values: np.ndarray) -> np.ndarray:

@@ -77,9 +77,17 @@ class Pair:
     #: The `frame_sums` of the prediction that are taken at once, besides the squared error.
     wanted: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        self.frames = frame_sums(("squared", *self.wanted), self.prediction, self.reference)
-        self.frame_error: np.ndarray = self.frames["squared"]
+    @property
+    def request(self) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+        return ("squared", *self.wanted), self.prediction, self.reference
+
+    @cached_property
+    def frames(self) -> dict[str, np.ndarray]:
+        return frame_sums([self.request])[0]
+
+    @property
+    def frame_error(self) -> np.ndarray:
+        return self.frames["squared"]
 
     @cached_property
     def error(self) -> np.ndarray:

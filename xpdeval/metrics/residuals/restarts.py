@@ -8,7 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 import numpy as np
@@ -44,9 +44,10 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
-    """Segments that run as the members of one engine, on the clock of the first."""
+    """Segments that run as the members of one engine, whose `clock` times the first's frames."""
 
     segments: tuple[Segment, ...]
+    clock: np.ndarray
     engine: Integration
 
 
@@ -126,8 +127,9 @@ class Restarts(Statistic):
             lead = batch.segments[0]
             frames = np.arange(max(lead.start + 1, block.first), min(lead.end, last) + 1)
             if len(frames):
-                drive = self._drive(equation, block, batch.segments, frames[0] - 1, frames[-1])
-                solved = batch.engine.advance(self.plan.times[frames], drive)
+                ends = frames[0] - 1, frames[-1]
+                drive = self._drive(equation, block, batch.segments, batch.clock, *ends)
+                solved = batch.engine.advance(batch.clock[frames], drive)
                 with np.errstate(over="ignore", invalid="ignore"):
                     self._score(sums, equation, block, batch, frames, solved)
             for outcome in batch.engine.outcomes:
@@ -147,31 +149,42 @@ class Restarts(Statistic):
                 if key not in starts:
                     starts[key] = self._start(equation, block, key[1])
             start, lead = Start.stacked([starts[key] for key in keys]), segments[0]
-            span = float(plan.times[lead.start]), float(plan.times[lead.end])
-            drive = self._drive(equation, block, segments, lead.start, min(lead.end, last))
+            clock = plan.times
+            if equation.given and not _reads_the_clock(equation, plan):
+                # Noise in a given field is drawn by the time, so that must not depend on the batch.
+                clock = np.roll(clock, lead.start - self._earliest[self._kind(lead, driven=True)])
+            span = float(clock[lead.start]), float(clock[lead.end])
+            drive = self._drive(equation, block, segments, clock, lead.start, min(lead.end, last))
             ivp = plan.ivp(equation, start, span, drive)
             # Where a member's segments share a row, one unresolved segment settles it.
             if not any(self.kept) and np.all(block.scored) and start.present.all():
                 teams = np.arange(ivp.members) % (ivp.members // len(segments))
                 ivp = dataclasses.replace(ivp, teams=teams)
             engine = solve(ivp, subject.solver, companion=True, stopwatch=subject.stopwatch)
-            yield _Batch(segments, engine)
+            yield _Batch(segments, clock, engine)
 
     def _batched(self, equation: Equation, first: int, last: int) -> Iterator[tuple[Segment, ...]]:
         """The segments that start in these frames, grouped as they can run together."""
-        times, alike = self.plan.times, defaultdict(list)
+        alike = defaultdict(list)
         shiftable = not _reads_the_clock(equation, self.plan)
         driven = is_driven(equation, self.plan.boundary)
         for segment in self.segments:
             if first <= segment.start <= last:
-                steps = np.diff(times[segment.start : segment.end + 1])
-                pattern = np.rint(steps / (times[1] - times[0]) * 1e9).tobytes()
                 # Blow-ups are slow to confirm together, and the first settles the row.
                 scout = segment is self.segments[0] and _may_blow_up(equation)
                 together = shiftable and segment.end <= last and not scout
-                key = (pattern, driven and self._margins(segment)) if together else segment
-                alike[key].append(segment)
+                alike[self._kind(segment, driven=driven) if together else segment].append(segment)
         return map(tuple, alike.values())
+
+    def _kind(self, segment: Segment, *, driven: bool) -> object:
+        """Segments of one kind can run on one clock."""
+        times = self.plan.times
+        steps = np.diff(times[segment.start : segment.end + 1]) / (times[1] - times[0])
+        return np.rint(steps * 1e9).tobytes(), driven and self._margins(segment)
+
+    @cached_property
+    def _earliest(self) -> dict[object, int]:
+        return {self._kind(each, driven=True): each.start for each in reversed(self.segments)}
 
     def _start(self, equation: Equation, block: Block, segment: Segment) -> Start:
         at = segment.start - block.first + block.own.start
@@ -189,7 +202,13 @@ class Restarts(Statistic):
         return min(segment.start, HALO), min(len(self.plan.times) - 1 - segment.end, HALO)
 
     def _drive(
-        self, equation: Equation, block: Block, segments: Sequence[Segment], first: int, last: int
+        self,
+        equation: Equation,
+        block: Block,
+        segments: Sequence[Segment],
+        clock: np.ndarray,
+        first: int,
+        last: int,
     ) -> Window | None:
         """The data around frames `first` to `last` of the leading segment, and of each in step."""
         if not is_driven(equation, self.plan.boundary):
@@ -200,7 +219,7 @@ class Restarts(Statistic):
         high = min(min(last + HALO, lead.end + after) + 1 - origin, len(block.window.times))
         frames = _shifts(segments) + np.arange(low, high)
         values = {name: _in_step(array, frames) for name, array in block.window.values.items()}
-        return Window(block.window.times[low:high], values)
+        return Window(clock[origin + low : origin + high], values)
 
     def _score(
         self,
@@ -219,7 +238,7 @@ class Restarts(Statistic):
         scored = _in_step(np.broadcast_to(block.scored, own_shape(block)), own)
         scored &= _over_space(started & np.repeat(due, sums.shape[2], axis=0), rank)
         gave_up = np.array([[outcome.status == "unresolved"] for outcome in outcomes])
-        late = self.plan.times[frames] >= np.array([[outcome.time] for outcome in outcomes])
+        late = batch.clock[frames] >= np.array([[outcome.time] for outcome in outcomes])
         for index, name in enumerate(equation.variables):
             data = _in_step(block.window.values[name], own + block.own.start)
             valid = scored & np.isfinite(data) & self.plan.interior.get(name, True)

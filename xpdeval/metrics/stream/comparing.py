@@ -14,6 +14,8 @@ from xpdeval.metrics.statistics import TRACK, Block, Comparison, Pair
 from xpdeval.metrics.stream.ledger import Entry, Page, View
 from xpdeval.metrics.stream.plan import Plan
 
+_OF_REFERENCE = ("energy", "total")
+
 
 @dataclass(frozen=True, eq=False)
 class _Reference:
@@ -60,13 +62,21 @@ class Comparer:
                 enter("floor", tile, pair, floored)
                 continue
             pair = self._pair(variable, tile, main[tile], reference)
-            pair = enter("main", tile, pair, comparisons)
             if companion is None:
+                enter("main", tile, pair, comparisons)
                 continue
             second = self._pair(variable, tile, companion[tile], reference)
-            second = enter("companion", tile, second, comparisons)
-            wanted = self._wanted if floor else ()
-            twin = replace(second, reference=pair.prediction, of_reference={}, wanted=wanted)
+            # The run is its twin's reference, so its own sums serve as that.
+            pair.wanted += _OF_REFERENCE * floor
+            twin = replace(second, reference=pair.prediction, wanted=self._wanted * floor)
+            pair.frames, second.frames, twin.frames = frame_sums(
+                [each.request for each in (pair, second, twin)]
+            )
+            twin.of_reference = {name: pair.frames[name] for name in _OF_REFERENCE * floor}
+            run = enter("main", tile, pair, comparisons)
+            other = enter("companion", tile, second, comparisons)
+            if run is not pair or other is not second:
+                twin = replace(other, reference=run.prediction, of_reference={})
             page.add(Entry("floor", variable, SEPARATION), tile, {"squared": twin.frame_error})
             if floor:
                 enter("floor", tile, self._with_noise(twin, tile), floored)
@@ -108,7 +118,7 @@ class Comparer:
         own = self._block.window.values[variable][:, self._block.own]
         values = own[tile]
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = frame_sums(("energy", "total"), values) if self._all_scored else {}
+            sums = frame_sums([(_OF_REFERENCE, values, values)])[0] if self._all_scored else {}
         if sums and np.isfinite(sums["energy"]).all():
             return _Reference(values, None, sums)
         scored = np.broadcast_to(self._block.scored, own.shape)[tile]

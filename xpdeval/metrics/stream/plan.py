@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
-_SUMMED_POINTS = 2**19
 _NOISE_POINTS = 2**16
 # Below this share of a field's size, its noise is lost in the solver's own error.
 _NOISE_THAT_MATTERS = 1e-6
@@ -86,7 +85,7 @@ class Plan:
         `frame_sums` keeps to the cache by itself, so where it does all the work they are larger.
         """
         by_frames = not self.kept and all(c.reads is not None for c in self.comparisons)
-        points = _SUMMED_POINTS if by_frames else CACHED_POINTS
+        points = _BLOCK_POINTS if by_frames else CACHED_POINTS
         return tiles((members, frames, self.grid.size), points)
 
     def ivp(

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from xpdeval._memory import aligned_empty
 from xpdeval.equation.terms import Sum, inside
 from xpdeval.numerics.system import Unsolvable, first_order_system
 from xpdeval.numerics.window import Window
@@ -91,7 +92,7 @@ class SpectralEngine:
         elapsed = (np.asarray(times, dtype=float) - problem.t0).tolist()
         problem.given.load(drive)
         shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
-        values = np.empty(shape, dtype=self._start.dtype)
+        values = aligned_empty(shape, self._start.dtype)
         done = sum(time <= 0 for time in elapsed)
         if done:
             values[:, :, :done] = self._start[: len(system.fields), :, None]

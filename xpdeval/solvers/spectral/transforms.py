@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from xpdeval._memory import aligned_empty
 from xpdeval.solvers.spectral.basis import Basis
 
 _CACHED_VALUES = 2**15
@@ -15,6 +16,8 @@ _CACHED_VALUES = 2**15
 # padding, and calling it as much as so many multiplications.
 _FEW_MODES = 24
 _CALL_IN_PRODUCTS = 80_000
+# Up to so many multiplications, OpenBLAS neither packs the factors nor clears the result first.
+_SMALL_PRODUCT = 10**6
 
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
@@ -64,8 +67,11 @@ def sample_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.n
     for target, coefficients in zip(frames, states.transpose(1, 2, 0, 3), strict=False):
         if line and basis.size < _FEW_MODES + _CALL_IN_PRODUCTS / ((count + 8) * points[0]):
             matrix = _synthesis_matrix(basis.size, points[0])
+            stride = max(8, _SMALL_PRODUCT // matrix.size // 8 * 8)
             for row, own in zip(rows.tolist(), coefficients.view(float), strict=True):
-                np.matmul(own, matrix, out=target[row])
+                for first in range(0, count, stride):
+                    part = slice(first, first + stride)
+                    np.matmul(own[part], matrix, out=target[row, part])
         elif line and 2 * basis.reach[0] < points[0]:
             padded = np.zeros((count, points[0] // 2 + 1), dtype=complex)
             for row, own in zip(rows.tolist(), coefficients, strict=True):
@@ -151,7 +157,8 @@ def _waves(modes: int, points: int) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _synthesis_matrix(modes: int, points: int) -> np.ndarray:
-    matrix = _real_rows(_waves(modes, points))
+    matrix = aligned_empty((2 * modes, points), np.dtype(float))
+    matrix[:] = _real_rows(_waves(modes, points))
     matrix[2:] *= 2
     return matrix
 
