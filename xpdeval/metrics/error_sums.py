@@ -31,6 +31,7 @@ def point_count(pair: Pair) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Squares(PointSums):
+    errors = ("squared",)
     reads = ()
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
@@ -43,7 +44,7 @@ class _Squares(PointSums):
 
 @dataclass(frozen=True)
 class _Magnitudes(PointSums):
-    reads = ("absolute",)
+    errors = reads = ("absolute",)
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         absolute = pair.total(np.abs(pair.error)) if pair.kept else pair.frames["absolute"]

@@ -182,6 +182,8 @@ class Comparison:
     dims: ClassVar[tuple[str, ...]] = ("bin",)
     #: The sums that are maxima.
     largest: ClassVar[frozenset[str]] = frozenset()
+    #: The sums of errors. The companion's change of them in one frame cannot offset another's.
+    errors: ClassVar[tuple[str, ...]] = ()
     #: The names that it reads in `Pair.frames`; None if it works on the points themselves.
     reads: ClassVar[tuple[str, ...] | None] = None
 

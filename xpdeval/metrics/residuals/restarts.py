@@ -28,9 +28,10 @@ from xpdeval.solvers.ivp import is_driven
 from xpdeval.solvers.outcome import Effort, Frames
 from xpdeval.solvers.solve import Integration, solve
 
-#: The sums kept per cell. `other` is the companion's squared error, and `apart` its squared
-#: distance from the run; the last two count points at which the run had that status.
-SUMS = ("count", "energy", "squared", "other", "apart", "unresolved", "diverged")
+#: The sums kept per cell. `other` is the companion's squared error, `apart` its squared distance
+#: from the run, and `cross` the size of their cross term in each frame. The last two count points
+#: at which the run had that status.
+SUMS = ("count", "energy", "squared", "other", "apart", "cross", "unresolved", "diverged")
 
 
 @dataclass(frozen=True)
@@ -239,14 +240,18 @@ class Restarts(Statistic):
         scored &= _over_space(started & np.repeat(due, sums.shape[2], axis=0), rank)
         gave_up = np.array([[outcome.status == "unresolved"] for outcome in outcomes])
         late = batch.clock[frames] >= np.array([[outcome.time] for outcome in outcomes])
+        summed = tuple(axis - rank for axis in range(rank) if not self.kept[1 + axis])
         for index, name in enumerate(equation.variables):
             data = _in_step(block.window.values[name], own + block.own.start)
             valid = scored & np.isfinite(data) & self.plan.interior.get(name, True)
             run, other = solved.values[name], (solved.companion or solved.values)[name]
             failed = late | ~np.isfinite(run).all(axis=grid.array_axes)
+            error, gap = run - data, other - run
+            cross = 2 * (error.conj() * gap).real
             parts = itertools.chain(
                 [valid],
-                (abs(part) ** 2 for part in (data, run - data, other - data, other - run)),
+                (abs(part) ** 2 for part in (data, error, other - data, gap)),
+                [cross * np.sign(cross.sum(summed, keepdims=True, where=valid))],
                 (_over_space(failed & why, rank) for why in (gave_up, ~gave_up)),
             )
             for total, part in zip(sums[index], parts, strict=True):

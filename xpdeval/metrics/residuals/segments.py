@@ -144,12 +144,13 @@ def _spread(runs: Restarted) -> np.ndarray:
     textures = [study.probe.textures[name] for name in runs.case.variables]
     variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
     level_doubt = max(t.doubt * (t != WHITE) for t in textures) / 2
-    # A noisy start's error is part of the floor, which leaves only the doubt about its size.
-    start_doubt = _START_DOUBT if any(study.noise.values()) else 1.0
     with np.errstate(invalid="ignore"):
         misfit = np.maximum(squared - noise, 0)
         of_noise = np.sqrt(2 * variance * (noise + 2 * misfit)) + level_doubt * noise
-        of_start = abs(sums["other"] - squared - apart) + start_doubt * apart
+        of_start = sums["cross"] + apart
+        if any(study.noise.values()):
+            # A noisy start's error is part of the floor, which leaves the doubt about its size.
+            of_start = abs(sums["other"] - squared - apart) + _START_DOUBT * apart
         spread = of_noise + of_start + np.fmin(sums["stairs"], misfit) / 2
         return np.maximum(spread, runs.blame[0] * misfit)
 

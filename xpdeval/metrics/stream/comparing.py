@@ -45,13 +45,15 @@ class Comparer:
         main: np.ndarray | None,
         companion: np.ndarray | None = None,
         floor: bool = False,
+        signed: bool = True,
         interior: np.ndarray | None = None,
     ) -> None:
         """Enter every view that these predictions allow. No `main` means the data itself.
 
-        Sums over points keep to the `interior`; spectra and derivatives need whole frames.
+        Sums over points keep to the `interior`; spectra and derivatives need whole frames. Unless
+        `signed`, the companion's errors are the run's plus the size of each frame's change.
         """
-        enter = partial(self._enter, page, interior)
+        enter = partial(self._enter, page, interior, None if signed else {})
         comparisons = self._plan.comparisons
         floored = [c for c in comparisons if c == TRACK or (floor and c.pointwise)]
         for index, tile in enumerate(self._tiles):
@@ -89,6 +91,7 @@ class Comparer:
         self,
         page: Page,
         interior: np.ndarray | None,
+        of_run: dict[Comparison, dict[str, np.ndarray]] | None,
         view: View,
         tile: Tile,
         pair: Pair,
@@ -106,6 +109,13 @@ class Comparer:
                 # The companion's reference is the run's, and long records make these sums large.
                 sums = {"squared": sums["squared"]} if view == "companion" else sums
                 sums["failed"] = failed
+            if of_run is not None and view == "main":
+                of_run[comparison] = sums
+            elif of_run and view == "companion":
+                own = of_run[comparison]
+                sums |= {
+                    name: own[name] + abs(sums[name] - own[name]) for name in comparison.errors
+                }
             page.add(Entry(view, pair.variable, comparison), tile, sums)
         return pair
 

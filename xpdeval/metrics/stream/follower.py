@@ -74,6 +74,8 @@ class Follower:
                     main=None if predicted is None else predicted[variable],
                     companion=None if companion is None else companion[variable],
                     floor=subject.floor,
+                    # Noise moves each frame at random, and a fixed step's error is known outright.
+                    signed=bool(plan.noise.get(variable) or subject.solver.dt),
                     interior=plan.interior.get(variable) if subject.source is None else None,
                 )
         return replace(follower, ledger=self.ledger.after(page, plan))
