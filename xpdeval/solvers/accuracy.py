@@ -162,7 +162,10 @@ class Accuracy:
         if solver != self.loosest:
             # Only a sharp solution that has followed the data for some frames gets a third try.
             last = replace(finer, max_refine=tightest.max_refine)
-            followed = misfit < _RULE.close and np.nansum(run.squared) > 0
+            missed = np.nansum(run.squared - run.noise)
+            followed = (
+                missed < _RULE.close * np.nansum(run.variation) and np.nansum(run.squared) > 0
+            )
             more = "resolution" in reasons and last.max_refine != solver.max_refine
             return last if followed and more else None
         if reasons & {"blow-up", "singular"}:
