@@ -114,6 +114,12 @@ def test_a_run_that_ran_out_goes_on_only_if_it_followed_the_data_and_can_finish(
     assert [settled(run, assessed(0))[0] for run in (near, far, hopeless)] == [1, 0, 0]
 
 
+@pytest.mark.parametrize(("error", "runs"), [(1e-5, 3), (1e-2, 2)])
+def test_a_distant_companion_does_not_earn_a_sharp_run_a_third_try(error, runs):
+    sharp = assessed(error, "resolution")
+    assert settled(sharp, sharp, assessed(0))[1] == runs
+
+
 @pytest.mark.parametrize(
     "solver", [Solver(rtol=1e-6), Solver(rtol=0.01), Solver("etdrk4"), Solver(modes=96)], ids=repr
 )
@@ -165,8 +171,8 @@ def test_default_scores_lie_within_their_uncertainty_of_tight_ones(sharp, noise)
     table, exact = (scored(SWEEP, data, metrics, solver=solver) for solver in (None, TIGHT))
     assert set(table.status) == set(exact.status) == {"ok"}
     errors = (table.value - exact.value).abs()
-    assert (errors <= 3 * table.uncertainty).all()
-    assert (errors <= table.uncertainty).mean() > 0.85
+    assert (errors <= 1.5 * table.uncertainty).all()
+    assert (errors <= table.uncertainty).mean() > 0.9
     allowed = np.maximum(0.01 * exact.value, max(0.1 * noise**2, 1e-9))
     assert (errors <= allowed)[table.metric == "nmse"].all()
 
@@ -174,4 +180,16 @@ def test_default_scores_lie_within_their_uncertainty_of_tight_ones(sharp, noise)
 def test_the_running_example_keeps_its_converged_scores():
     table = scored(examples.CANDIDATES, examples.running_example())
     assert set(table.status) == {"ok"}
-    assert ((table.value - [0.0173967, 0.589277]).abs() <= 3 * table.uncertainty).all()
+    assert ((table.value - [0.0173967, 0.589277]).abs() <= table.uncertainty).all()
+
+
+def test_changes_in_different_frames_do_not_cancel_in_the_uncertainty(smooth):
+    pooled, frames = (scored(WRONG, smooth, ("mse",), by=by) for by in ((), "t"))
+    assert pooled.uncertainty.item() == pytest.approx(frames.uncertainty.mean())
+
+
+def test_restarts_lie_within_their_uncertainty_of_tight_ones():
+    data = solution(SWEEP[3])
+    table, exact = (scored(SWEEP, data, ("segment_nmse",), solver=s) for s in (None, TIGHT))
+    assert set(table.status) == set(exact.status) == {"ok"}
+    assert ((table.value - exact.value).abs() <= 1.5 * table.uncertainty).all()
