@@ -20,7 +20,7 @@ from scipy.integrate import solve_ivp
 import xpdeval as xe
 
 LENGTH, END = 20.0, 5.0
-PEER_CELLS = 205
+PEER_CELLS = 260
 RATES = {"u": "1*laplace(u) + 1 - 4*u + u**2*v", "v": "0.1*laplace(v) + 3*u - u**2*v"}
 LAW = "u_t = u_xx + u_yy + 1 - 4*u + u^2*v; v_t = 0.1*v_xx + 0.1*v_yy + 3*u - u^2*v"
 
