@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from natsort import natsort_keygen, ns
+
 from xpdeval.fields.errors import FieldError
 
 _NUMBER = re.compile(r"(\d+(?:[.,]\d+)?(?:e[+-]?\d{1,2}(?![\d.]))?)")
@@ -24,10 +26,10 @@ class _Number:
     suffix: str
 
 
-def natural_key(path: Path) -> list[str | float]:
-    """Sorts 9 before 10, whatever the case."""
-    parts = _NUMBER.split((path.parent / path.stem).as_posix().lower())
-    return [float(part.replace(",", ".")) if i % 2 else part for i, part in enumerate(parts)]
+def natural_key(path: Path) -> tuple:
+    """Sorts 9 before 10 and 0.25 before 0.5, whatever the case. In "frame.10" no decimal begins."""
+    name = re.sub(r"(?<!\d)\.", "_", (path.parent / path.stem).as_posix().replace(",", "."))
+    return natsort_keygen(alg=ns.FLOAT | ns.IGNORECASE)(name)
 
 
 def _numbers(name: str) -> list[_Number]:

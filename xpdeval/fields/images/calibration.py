@@ -127,8 +127,8 @@ def from_sidecar(image: Path, width: int) -> Calibration:
     # Padding after single-byte text would make it look binary.
     raw = raw if b"\0" in raw[:16] else raw.rstrip(b"\0")
     try:
-        # JEOL's Japanese systems write μ in Shift JIS.
-        text = decoded(raw, legacy="cp932" if b"\x83\xca" in raw else "cp1252")
+        # Of the metric prefixes only micro is not ASCII, in whichever code page it was written.
+        text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(raw))
     except UnicodeError:
         return Calibration()
     entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
