@@ -31,8 +31,3 @@ def decoded(raw: bytes, encoding: str | None = None) -> str:
     if "\x1b" in text or "```" in text:
         text = re.sub(r"(?m)\x1b\[[0-9;]*m|^```\w*$", "", text)
     return text
-
-
-def stated_separator(text: str) -> tuple[str | None, str]:
-    stated = re.match(r'"?sep=(.)"?(?=\n)', text, re.IGNORECASE)
-    return (stated[1], text[stated.end() :]) if stated else (None, text)

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from natsort import natsort_keygen, ns
-
 from xpdeval.fields.errors import FieldError
 
 _NUMBER = re.compile(r"(\d+(?:[.,]\d+)?(?:e[+-]?\d{1,2}(?![\d.]))?)")
@@ -24,12 +22,6 @@ class _Number:
     before: str
     after: str
     suffix: str
-
-
-def natural_key(path: Path) -> tuple:
-    """Sorts 9 before 10 and 0.25 before 0.5, whatever the case. In "frame.10" no decimal begins."""
-    name = re.sub(r"(?<!\d)\.", "_", (path.parent / path.stem).as_posix().replace(",", "."))
-    return natsort_keygen(alg=ns.FLOAT | ns.IGNORECASE)(name)
 
 
 def _numbers(name: str) -> list[_Number]:

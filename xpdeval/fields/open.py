@@ -16,14 +16,15 @@ from typing import Any, TypeAlias
 import pandas as pd
 import xarray as xr
 
+from xpdeval._natural import natural_key
 from xpdeval.fields.coordinates import Clock, Labels, is_calendar
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.file_names import natural_key
 from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
 from xpdeval.fields.tidy import as_dataset, counted_in, named_axes, real_if_negligible
+from xpdeval.tables import TableError
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
 _KINDS = {
@@ -131,7 +132,7 @@ def _holds_axes(paths: Sequence[Path], hints: Hints) -> bool:
 def _naming(source: object) -> Iterator[None]:
     try:
         yield
-    except FieldError as error:
+    except (FieldError, TableError) as error:
         if str(error).startswith(f"{source}: "):
             raise
         raise FieldError(f"{source}: {error}") from error.__cause__

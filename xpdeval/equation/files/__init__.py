@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -12,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from xpdeval._decoding import decoded
-from xpdeval._extras import require
+from xpdeval._natural import natural_key
 from xpdeval.equation.equation import Equation
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import OPTIONS, Entry
 from xpdeval.equation.files.records import json_entries, merged_options, toml_entries
-from xpdeval.equation.files.tables import csv_entries, frame_entries
+from xpdeval.equation.files.tables import csv_entries, frame_entries, table_entries
 from xpdeval.equation.files.text import text_entries
+from xpdeval.tables import TableError
+from xpdeval.tables.workbook import sheets
 
 MAX_FILE_BYTES = 20_000_000
 _READERS = {
@@ -43,7 +43,7 @@ def read_equations(path: Any, **options: Any) -> dict[str, Equation]:
     path = Path(os.fspath(path)).expanduser()
     if not os.path.isdir(path):
         return _equations(partial(_file_entries, path), str(path), path.stem, options)
-    files = sorted(filter(_holds_equations, path.iterdir()), key=_natural_order)
+    files = sorted(filter(_holds_equations, path.iterdir()), key=natural_key)
     if not files:
         raise EquationError(f"{path} holds no equation files ({', '.join(_READERS)}, .xlsx).")
     read = [(file, read_equations(file, **options)) for file in files]
@@ -60,10 +60,6 @@ def _holds_equations(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (*_READERS, ".xlsx") and not aside
 
 
-def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
-
-
 def _file_entries(path: Path) -> Iterator[Entry]:
     try:
         with path.open("rb") as file:
@@ -73,29 +69,15 @@ def _file_entries(path: Path) -> Iterator[Entry]:
     if len(data) > MAX_FILE_BYTES:
         raise EquationError(f"The file passes the limit of {MAX_FILE_BYTES // 10**6} MB.")
     if data.startswith(b"PK\x03\x04"):
-        yield from frame_entries(_first_sheet(path), header=False)
+        yield from table_entries(next(filter(None, sheets(path, 10 * MAX_FILE_BYTES).values()), {}))
         return
     try:
         text = decoded(data)
     except UnicodeError:
         raise EquationError(
-            "This is not a text file. Save the equations as text, CSV, JSON or TOML."
+            "This is not a text file. Save the equations as text, CSV, JSON or TOML, in UTF-8."
         ) from None
     yield from _READERS.get(path.suffix.lower(), text_entries)(text)
-
-
-def _first_sheet(path: Path) -> Any:
-    import pandas as pd
-
-    require("openpyxl", extra="excel")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size <= 10 * MAX_FILE_BYTES:
-            return pd.read_excel(path, header=None, engine="openpyxl", keep_default_na=False)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError):
-        raise EquationError("This is not a whole xlsx workbook.") from None
-    raise EquationError(f"The workbook unpacks to more than {MAX_FILE_BYTES // 10**5} MB.")
 
 
 def _equations(
@@ -103,7 +85,7 @@ def _equations(
 ) -> dict[str, Equation]:
     try:
         listed = list(read())
-    except EquationError as error:
+    except (EquationError, TableError) as error:
         raise EquationError(f"{where}: {error}") from None
     if not listed:
         raise EquationError(f"There are no equations in {where}.")

@@ -11,6 +11,7 @@ from typing import Any
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, OPTIONS, Entry
 
+_DEEPEST = 50
 _NOT_BLANK = re.compile(r"\S")
 _WRAPPERS = ("equations", "candidates", "models", "results", "equation", "candidate", "data")
 _TERM_NAMES = ("names", "terms", "feature_names", "features")
@@ -29,14 +30,24 @@ def json_entries(text: str) -> Iterator[Entry]:
         except (ValueError, RecursionError) as error:
             raise EquationError(f"This is not valid JSON: {error}.") from None
         documents.append(document)
-    return _entries(documents[0] if len(documents) == 1 else documents, {})
+    return _entries(_shallow(documents[0] if len(documents) == 1 else documents), {})
 
 
 def toml_entries(text: str) -> Iterator[Entry]:
     try:
-        return _entries(tomllib.loads(text), {})
+        return _entries(_shallow(tomllib.loads(text)), {})
     except (ValueError, RecursionError) as error:
         raise EquationError(f"This is not valid TOML: {error}.") from None
+
+
+def _shallow(document: Any) -> Any:
+    level = [document]
+    for _ in range(_DEEPEST):
+        nested = (item for item in level if isinstance(item, dict | list))
+        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
+    if level:
+        raise EquationError(f"It is nested more than {_DEEPEST} levels deep.")
+    return document
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -103,6 +114,8 @@ def _entries(document: Any, shared: Mapping[str, Any]) -> Iterator[Entry]:
 
 
 def _entry(item: Any, name: str | None, place: str, shared: Mapping[str, Any]) -> Entry:
+    if item in ({}, []):
+        raise EquationError(f"{place or repr(name)} is empty. Give it an equation, or delete it.")
     if not isinstance(item, Mapping):
         return Entry(item, name, place, shared)
     record = _by_lower_key(item)

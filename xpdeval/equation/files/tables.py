@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xpdeval._decoding import stated_separator
+import numpy as np
+
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, Entry
 from xpdeval.equation.sources import TermLists
+from xpdeval.tables.columns import Column, is_value
+from xpdeval.tables.numbers import decimal_mark
+from xpdeval.tables.rows import Rows, text_table
+from xpdeval.tables.workbook import require_computed
 
 _TERM_KEYS = ("term", "feature")
 _COEFFICIENT_KEYS = ("coefficient", "coef", "coeff", "value", "weight")
 _VARIABLE_KEYS = ("variable", "lhs", "field")
-_NUMBER = re.compile(r"[-+]?(?=[.,]?\d)[\d.,]++(?:[eE][-+]?\d++)?+")
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+# "#" may still head a column, and "#1" name a candidate.
+_COMMENT = r"\s*#+\s*(?=[^\d\s#,;|])"
+_POINTS = "Save the table with decimal points and no thousands separators"
 _EMPTY = ("", "-", "–", "—")
+# A cell in a row of units, or in the rule under a Markdown header.
+_UNITS = re.compile(r"[-–—:]*|\[[^\[\]]*\]|\((?:[^\W\d]|[-–—%]|1/|1\))[^_]*")
 
 
 @dataclass(frozen=True)
@@ -36,18 +42,7 @@ class Row:
 
 
 def csv_entries(text: str) -> Iterator[Entry]:
-    """The separator is the one under which the file has a known header, or else the widest rows."""
-    stated, text = stated_separator(text)
-    readings = [_split(text, separator) for separator in stated or "\t;,|"]
-    return table_entries(max(readings, key=_plausibility))
-
-
-def _split(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        return _kept([Row(reader.line_num, tuple(map(_clean, cells))) for cells in reader])
-    except csv.Error as error:
-        raise EquationError(f"Line {reader.line_num} is not valid CSV: {error}.") from None
+    return table_entries(text_table(text, "\t;,|", _COMMENT).rows)
 
 
 def _clean(cell: str) -> str:
@@ -56,30 +51,15 @@ def _clean(cell: str) -> str:
     return re.sub("[\ufeff\u200b]", "", cell).strip()
 
 
-def _kept(rows: list[Row]) -> list[Row]:
-    """Without empty rows and comments; "#" may still head a column, and "#1" name a candidate."""
-    return [row for row in rows if row.width and not re.match(r"#+\s*[^\d\s#]", row.cells[0])]
-
-
-def _plausibility(rows: list[Row]) -> tuple[int, int]:
-    start = _header_index(rows)
-    if start is not None:
-        header = rows[start]
-        return header.width + 1, -sum(any(row.cells[len(header.cells) :]) for row in rows[start:])
-    return 0, sorted(row.width for row in rows)[len(rows) // 2] if rows else 0
-
-
-def frame_entries(frame: Any, *, header: bool = True) -> Iterator[Entry]:
+def frame_entries(frame: Any) -> Iterator[Entry]:
     """A DataFrame's index is one more column, unless it just counts the rows."""
-    if header and frame.attrs.get("lhs") and list(frame) == ["variable", "term", "coefficient"]:
+    if frame.attrs.get("lhs") and list(frame) == ["variable", "term", "coefficient"]:
         return iter([Entry(frame)])
-    if header and (frame.index.name or frame.index.dtype.kind not in "iu"):
+    if frame.index.name or frame.index.dtype.kind not in "iu":
         names = [name or "" for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
     cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-    lines = [list(frame.columns), *cells] if header else cells
-    rows = [Row(k, tuple(_clean(str(c)) for c in line)) for k, line in enumerate(lines, 1)]
-    return table_entries(_kept(rows))
+    return table_entries(dict(enumerate(map(tuple, [frame.columns, *cells]), 1)))
 
 
 def _column(header: Row, keys: Sequence[str]) -> int | None:
@@ -107,7 +87,10 @@ def _header_index(rows: list[Row]) -> int | None:
     return max(found, key=lambda k: rows[k].width, default=None)
 
 
-def table_entries(rows: list[Row]) -> Iterator[Entry]:
+def table_entries(table: Rows) -> Iterator[Entry]:
+    require_computed(table.values())
+    rows = [Row(number, tuple(_clean(str(c)) for c in cells)) for number, cells in table.items()]
+    rows = [row for row in rows if row.width and not re.match(_COMMENT, row.cells[0])]
     if not rows:
         return iter(())
     start = _header_index(rows)
@@ -122,6 +105,8 @@ def table_entries(rows: list[Row]) -> Iterator[Entry]:
             rows = [Row(0, titles), *rows]
     header, *body = rows[start or 0 :]
     body = [row for row in body if row.cells != header.cells]
+    if body and all(map(_UNITS.fullmatch, body[0].cells)):
+        del body[0]
     last = max(k for k, cell in enumerate(header.cells) if cell)
     for row in body:
         if any(row.cells[last + 1 :]):
@@ -142,8 +127,16 @@ def _named(header: Row, body: list[Row], keys: Sequence[str] = NAME_KEYS) -> lis
     if column is None and not header.cells[0]:
         column = 0
     named: list[tuple[str, Row]] = []
+    spellings: dict[str, str] = {}
+    in_parts = _column(header, (*_TERM_KEYS, *_VARIABLE_KEYS)) is not None
     for row in body:
-        named.append((row.cell(column) or (named[-1][0] if named else ""), row))
+        name = row.cell(column) or (named[-1][0] if named else "")
+        if in_parts and (first := spellings.setdefault(name.casefold(), name)) != name:
+            raise EquationError(
+                f"Row {row.number}: {name!r} may or may not be the candidate {first!r}. "
+                "Spell them alike, or tell them apart by more than case."
+            )
+        named.append((name, row))
     return named
 
 
@@ -170,7 +163,7 @@ def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
     coefficient, variable = _column(header, _COEFFICIENT_KEYS), _column(header, _VARIABLE_KEYS)
     columns = [k for k, title in enumerate(header.cells) if title and k not in (term, variable)]
     columns = columns if coefficient is None else [coefficient]
-    numbers = _Numbers([row.cell(k) for row in body for k in columns])
+    numbers = _coefficients(header, body, columns)
     candidates: dict[str, dict[str | None, list[tuple[Any, Any]]]] = {}
     keys = (*NAME_KEYS, "equation")
     named = _named(header, body, keys) if _column(header, keys) is not None else None
@@ -185,7 +178,7 @@ def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
                     f"Row {row.number} repeats the term {row.cell(term)}. "
                     "Add a column called name for candidates, or variable for fields."
                 )
-            pairs.append((row.cell(term), numbers.read(row, k)))
+            pairs.append((row.cell(term), numbers[k][row.number]))
     return (Entry(TermLists(laws), name or None) for name, laws in candidates.items())
 
 
@@ -193,50 +186,36 @@ def _by_candidate(header: Row, body: list[Row]) -> Iterator[Entry]:
     """A column for each term."""
     name, variable = _column(header, NAME_KEYS), _column(header, _VARIABLE_KEYS)
     columns = [k for k, title in enumerate(header.cells) if title and k not in (name, variable)]
-    if not any(_NUMBER.fullmatch(row.cell(k).replace("−", "-")) for row in body for k in columns):
+    if not any(is_value(row.cell(k)) for row in body for k in columns):
         raise EquationError(
             f"The columns are {', '.join(map(repr, header.cells[:8]))}. A table needs one called "
             "equation; or term and coefficient; or a column of numbers for each term."
         )
-    numbers = _Numbers([row.cell(k) for row in body for k in columns])
+    numbers = _coefficients(header, body, columns)
     candidates: dict[str | int, dict[str | None, list[tuple[Any, Any]]]] = {}
     for key, row in _named(header, body):
+        if not any(map(row.cell, columns)):
+            raise EquationError(f"Row {row.number} has no coefficient. Write 0, or delete it.")
         laws = candidates.setdefault(key or row.number, {})
         if (row.cell(variable) or None) in laws:
             raise EquationError(f"Row {row.number} repeats the name {key}.")
         laws[row.cell(variable) or None] = [
-            (header.cells[k], numbers.read(row, k)) for k in columns
+            (header.cells[k], numbers[k][row.number]) for k in columns
         ]
     return (Entry(TermLists(v), k if isinstance(k, str) else None) for k, v in candidates.items())
 
 
-class _Numbers:
-    """Coefficients with a decimal point or a decimal comma, as the whole table shows."""
-
-    def __init__(self, cells: list[str]) -> None:
-        self.point = any("." in cell and "," not in cell for cell in cells)
-        self.comma = any("," in cell and not self._could_be_thousands(cell) for cell in cells)
-
-    @staticmethod
-    def _could_be_thousands(cell: str) -> bool:
-        return re.fullmatch(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+", cell) is not None
-
-    def read(self, row: Row, column: int) -> complex:
-        cell = row.cell(column)
-        text = re.sub(r"\s", "", cell).translate(_FULL_WIDTH).replace("−", "-").replace("–", "-")
-        if cell in _EMPTY:
-            return 0.0
-        doubtful = not self.comma or self.point if "," in cell else self.comma
-        if doubtful and self._could_be_thousands(text):
-            raise EquationError(
-                f"Row {row.number}: {cell} is either a decimal or a number of thousands. "
-                "Save the table with decimal points and no thousands separators."
-            )
-        if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}(?:([.,'])\d{3})+(?!\1)[.,]\d+", text):
-            text = text.replace(grouped[1], "")
-        # Accountants bracket a negative number; Python brackets a complex one.
-        text = re.sub(r"\A\(([\d.,]+)\)\Z", r"-\1", text)
-        try:
-            return complex(re.sub(r"i(?=\)?\Z)", "j", text.replace(",", ".")))
-        except ValueError:
-            raise EquationError(f"Row {row.number}: {cell!r} is not a number.") from None
+def _coefficients(header: Row, body: list[Row], columns: list[int]) -> dict[int, dict[int, Any]]:
+    """By column and row number. A blank is zero, and accountants bracket a negative number."""
+    lines = np.array([row.number for row in body])
+    cells = np.array([[row.cell(k) for row in body] for k in columns], object)
+    cells[np.isin(cells, _EMPTY)] = "0"
+    cells.flat[:] = [re.sub(r"\A\(([\d.,]+)\)\Z", r"-\1", cell) for cell in cells.flat]
+    decimal, found = decimal_mark(cells.flat), {}
+    for k, own in zip(columns, cells, strict=True):
+        column = Column(header.cells[k], own, lines, decimal=decimal, advice=_POINTS)
+        values, unit = column.numbers()
+        if unit or np.isnan(values).any():
+            column.refuse(np.isnan(values).argmax(), "is not a number")
+        found[k] = dict(zip(lines.tolist(), values.tolist(), strict=True))
+    return found

@@ -13,7 +13,6 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.columns import Column
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import (
     find,
@@ -24,6 +23,8 @@ from xpdeval.fields.formats.names import (
     split_unit,
     squeezed,
 )
+from xpdeval.tables import TableError
+from xpdeval.tables.columns import Column
 
 _MEMBER = re.compile(r"(run|member|replicate|rep|sample|seed|trial|experiment|traj(ectory)?)(id)?")
 _ROW_NUMBER = re.compile(r"|index|row|id|unnamed\d+")
@@ -198,7 +199,7 @@ def _members(
     for column in columns:
         try:
             keys.append(_label_key(column))
-        except FieldError as error:
+        except TableError as error:
             faults.append(error)
     numeric = sum(column.is_numeric for column in spare.values())
     for count in range(1, len(keys) + 1):

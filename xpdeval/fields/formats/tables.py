@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,30 +12,50 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xpdeval._decoding import decoded
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.arrays import from_arrays
-from xpdeval.fields.formats.cells import Row, Rows, sheets, text_rows
-from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.long_form import from_long
-from xpdeval.fields.formats.names import axis_of, listed, squeezed, unit_of
+from xpdeval.fields.formats.names import axis_of, find, listed, split_unit, squeezed, unit_of
 from xpdeval.fields.formats.wide_form import lengthened
+from xpdeval.tables import TableError
+from xpdeval.tables.columns import Column, is_value
+from xpdeval.tables.numbers import decimal_mark
+from xpdeval.tables.rows import Row, Rows, text_table
+from xpdeval.tables.workbook import require_computed, sheets
 
 _SEARCHED_ROWS = 500
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def read_text_table(path: Path, hints: Hints) -> xr.Dataset:
-    rows, separator = text_rows(path, hints)
-    return _from_rows(rows, hints, point_likely=separator != ";")
+    given = [_SEPARATOR_NAMES.get(hints.separator, hints.separator)] if hints.separator else []
+    if given and len(given[0]) != 1:
+        raise FieldError(f'separator={given[0]!r} must be one character, "tab" or "space".')
+    try:
+        table = text_table(decoded(path.read_bytes(), hints.encoding), *given)
+    except UnicodeError as error:
+        raise FieldError(f"{error}. If it is a table, pass encoding=.") from None
+    data = _from_rows(table.rows, hints, point_likely=table.separator != ";")
+    if comsol := re.search(r"(?m)^Length unit[:,;]\s*(\w+)", table.comments):
+        for dim in {*"xyz"} & {*data.dims}:
+            data[dim].attrs.setdefault("units", comsol[1])
+    return data
 
 
 def read_workbook(path: Path, hints: Hints) -> xr.Dataset:
-    found, refusals = {}, []
-    for name, rows in sheets(path, hints):
+    book, found, refusals = sheets(path), {}, []
+    names = list(book)
+    if isinstance(hints.sheet, int) and 0 <= hints.sheet < len(names):
+        names = [names[hints.sheet]]
+    elif hints.sheet is not None:
+        names = [find(str(hints.sheet), names, hint="sheet")]
+    for name in filter(book.get, names):
         try:
-            found[name] = _from_rows(rows, hints)
-        except FieldError as error:
-            refusals.append((len(rows), f"sheet {name!r}: {error}"))
+            found[name] = _from_rows(book[name], hints)
+        except (FieldError, TableError) as error:
+            refusals.append((len(book[name]), f"sheet {name!r}: {error}"))
     if len(found) > 1:
         raise FieldError(f"the sheets {listed(found)} each hold a field. Choose with sheet=.")
     if not found:
@@ -96,6 +117,7 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
         labels: Row = ("",) * len(cells[first])
     else:
         first, labels = top + 1, cells[top]
+    require_computed(cells[first if top is None else top :])
     units: Row = ("",) * len(labels)
     if top is not None and first < len(cells) and _is_units(cells[first]):
         units, first = cells[first] + units, first + 1
@@ -105,8 +127,7 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
     if top is not None and _has_unheaded_row_numbers(body, labels):
         labels, units = ("", *labels), ("", *units)
     grid = _rectangle(body, lines, labels)
-    sample = grid[:: 1 + grid.size // 20_000].ravel()
-    decimal = hints.decimal or decimal_mark(itertools.chain(labels, sample))
+    decimal = hints.decimal or decimal_mark(itertools.chain(labels, grid.flat))
     if decimal == "." and not point_likely and not hints.decimal:
         # Where semicolons are used, 12.000 may be twelve thousand whatever other columns show.
         decimal = None
@@ -135,6 +156,13 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
 def _from_columns(
     columns: list[Column], labels: list[Any], hints: Hints, across: str | None
 ) -> xr.Dataset:
+    names = [split_unit(column.header)[0].lower() for column in columns]
+    hinted = [split_unit(name)[0].lower() for name in _hinted(hints)]
+    if ("r", "z") in itertools.pairwise(names) and "x" not in names and "r" not in hinted:
+        raise FieldError(
+            "its points are at (r, z), and only Cartesian grids are supported. Pass x= to take r "
+            "as a Cartesian axis, and write the terms in 1/x yourself."
+        )
     wide = lengthened(columns, labels, hints, across)
     return from_long(*wide) if wide else from_long(columns, hints)
 

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.columns import Column, decimal_mark, is_value
 from xpdeval.fields.formats.hints import Hints
-from xpdeval.fields.formats.names import axis_of, find, split_unit, unit_of
+from xpdeval.fields.formats.names import axis_of, find, listed, split_unit, unit_of
+from xpdeval.tables.columns import Column, is_value
+from xpdeval.tables.numbers import decimal_mark
 
 _PREFIXED = re.compile(
-    r"(?:[^@]+@\s*|\w+\s*\(\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?"
+    r"(?:([^@]+?)\s*@\s*|(\w+)\s*\(\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?"
 )
 _TIME_UNIT = re.compile(r"[mµμn]?s|sec|min|h|hrs?|hours?|d|days?")
+
+
+class _Position(NamedTuple):
+    axis: str | None
+    value: Any
+    quantity: str = ""
 
 
 def lengthened(
@@ -33,7 +40,13 @@ def lengthened(
     if len(spread) < 2:
         return None
     fixed = [column for i, column in enumerate(columns) if i not in spread]
-    stated = [position for position in positions if position]
+    quantities: dict[str, list[int]] = {}
+    for i in spread:
+        quantities.setdefault(position.quantity if (position := positions[i]) else "", []).append(i)
+    spread = next(iter(quantities.values()))
+    stated, *others = ([p[:2] for i in own if (p := positions[i])] for own in quantities.values())
+    if any(other != stated for other in others):
+        raise FieldError(f"{listed(quantities)} are not headed by the same points. Export one.")
     across = across or next((axis for axis, _ in stated if axis), None)
     header = replace(
         columns[0],
@@ -54,10 +67,6 @@ def lengthened(
     points, unit = hints.points(across, len(spread)), ""
     if points is None:
         points, unit = header.times(hints.date_format) if across == "t" else header.numbers()
-    # These columns hold one quantity, so the decimal mark that one of them proves is that of all.
-    cells = np.column_stack([columns[i].cells[:50].astype(object) for i in spread[:400]])
-    decimal = key.decimal or decimal_mark(cells.ravel())
-    values = [replace(columns[i], decimal=decimal).numbers() for i in spread]
     lines = np.repeat(key.lines, len(spread))
     long = [
         replace(
@@ -69,21 +78,28 @@ def lengthened(
         for column in fixed
         if column is key or column.header
     ]
-    name = hints.variable[0] if hints.variable else "u"
     long.append(Column(across, np.tile(points, len(key.lines)), lines, unit))
-    long.append(Column(name, np.column_stack([v for v, _ in values]).ravel(), lines))
+    # Headers that name no quantity leave that to the user.
+    names = [quantity or next(iter(hints.variable), "u") for quantity in quantities]
+    for name, own in zip(names, quantities.values(), strict=True):
+        # The decimal mark that one column of a quantity proves is that of all.
+        decimal = key.decimal or decimal_mark(cell for i in own for cell in columns[i].cells)
+        values = [replace(columns[i], decimal=decimal).numbers()[0] for i in own]
+        long.append(Column(name, np.column_stack(values).ravel(), lines, unit_of(name)))
+    chosen = tuple(find(name, names, hint="variable") for name in hints.variable or names)
     cleared: dict[str, Any] = {down: None, across: None, f"d{across}": None}
     date_format = hints.date_format if down == "t" else None
-    return long, replace(hints, variable=(name,), date_format=date_format, **cleared)
+    return long, replace(hints, variable=chosen, date_format=date_format, **cleared)
 
 
-def _position(label: Any) -> tuple[str | None, Any] | None:
-    """A header such as 0.5, "Day 3" or "x=0.5", as the axis that it names and the value."""
+def _position(label: Any) -> _Position | None:
+    """What a header such as 0.5, "Day 3", "x=0.5" or "T (K) @ t=2" says."""
     if label != "" and is_value(label):
-        return None, label
-    match = _PREFIXED.fullmatch(str(label)[:80])
-    if match and (axis := axis_of(match[1])) and is_value(match[2].strip()):
-        return axis, f"{match[2].strip()} {unit_of(match[1])}".strip()
+        return _Position(None, label)
+    match = _PREFIXED.fullmatch(str(label)[:200])
+    if match and (axis := axis_of(match[3])) and is_value(match[4].strip()):
+        value = f"{match[4].strip()} {unit_of(match[3])}".strip()
+        return _Position(axis, value, match[1] or match[2] or "")
     return None
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval._natural import natural_key
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.file_names import natural_key
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
 from xpdeval.fields.images.files import ImageFile, Options, reading
