@@ -213,24 +213,66 @@ def test_walls_and_hints():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
-def test_ctrl_c_leaves_no_partial_file(tmp_path):
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGHUP"])
+def test_ctrl_c_or_a_hang_up_leaves_no_partial_file(tmp_path, ending):
     line = f"simulate -e '{TRUTH}' --start 'cos(2*pi*x/22)' --grid x=0:22:1024 --times 0:9000:0.05"
     process = subprocess.Popen(
         [sys.executable, "-m", "xpdeval", *shlex.split(line), "-o", tmp_path / "u.nc"],
         cwd=ROOT,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        preexec_fn=lambda: signal.signal(signal.Signals[ending], signal.default_int_handler),
     )
     try:
         while process.poll() is None and not list(tmp_path.glob("*/u.nc")):
             time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.Signals[ending])
         _, errors = process.communicate(timeout=60)
     finally:
         process.kill()
     assert (process.returncode, errors) == (130, "xpdeval: interrupted\n")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "evaluate 'frames/*.csv' -e u_t=u_xx -o frames/1.csv",
+        "evaluate frames -e u_t=u_xx -o frames/../frames/1.csv",
+        "evaluate frames --equations laws -o laws/a.csv",
+        "evaluate links -e u_t=u_xx -o frames/1.csv",
+        "evaluate data/diffusion.csv -e u_t=u_xx --prediction 'p=frames/*.csv' -o frames/1.csv",
+        "simulate lab.zarr/raw -e u_t=u_xx -o lab.zarr",
+    ],
+)
+def test_nothing_that_is_or_holds_or_lies_in_an_input_is_replaced(run, line):
+    for name in ("frames/0.csv", "frames/1.csv", "laws/a.csv", "lab.zarr/raw/zarr.json"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("kept")
+    Path("links").mkdir()
+    Path("links/1.csv").symlink_to("../frames/1.csv")
+    assert "also an input" in run(line, status=2)
+    assert {p.read_text() for p in Path().glob("[fl]*/**/*.*")} == {"kept"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files")
+@pytest.mark.parametrize("name", ["u.nc", "u.zarr", "u.csv"])
+def test_a_full_disk_is_a_message(tmp_path, name):
+    import resource
+
+    line = "simulate -e u_t=u_xx --start 'sin(x)' --grid x=0:2*pi:64 --times 0:1:0.01"
+    line = f"evaluate {HEAT}" if name.endswith("csv") else line
+    (tmp_path / "u.csv").write_text("kept")
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "xpdeval", *shlex.split(line), "-o", tmp_path / name],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
+    )
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert f"error: {tmp_path / name}: " in done.stderr
+    assert [p.read_text() for p in tmp_path.iterdir()] == ["kept"]
 
 
 def test_an_equation_may_start_with_a_minus_sign(scores):

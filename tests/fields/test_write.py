@@ -33,10 +33,38 @@ def test_round_trip(path, field):
     xr.testing.assert_identical(open_field(path).compute(), field.compute())
 
 
-def test_a_file_can_be_replaced_by_a_result_that_reads_it(path):
+def test_a_file_is_replaced_unless_the_field_was_read_from_it(path):
     write_field(FIELD.assign_attrs(periodic=True, solver={"dt": None}, note=None), path)
-    write_field(2 * open_field(path), path)
-    np.testing.assert_array_equal(open_field(path), 2 * FIELD)
+    write_field(FIELD.real, path)
+    u = open_field(path)
+    for made in (
+        2 * u.isel(t=[0, 1]).compute(),
+        u.pdeval.simulate("u_t = u_xx", bc="periodic"),
+        simulate("u_t = u_xx", u.isel(t=0), [0, 1]),
+    ):
+        with pytest.raises(FileExistsError, match="also an input"):
+            write_field(made, path)
+        write_field(made, path.with_stem("other"))
+    np.testing.assert_array_equal(open_field(path), FIELD.real)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_with_groups_is_never_replaced(tmp_path, version):
+    pytest.importorskip("zarr")
+    FIELD.real.to_zarr(tmp_path / "lab.zarr", group="raw", zarr_format=version)
+    with pytest.raises(FieldError, match="holds groups"):
+        write_field(FIELD, tmp_path / "lab.zarr")
+    np.testing.assert_array_equal(open_field(tmp_path / "lab.zarr" / "raw"), FIELD.real)
+
+
+def test_a_read_only_file_is_kept(path):
+    write_field(FIELD, path)
+    path.chmod(0o555)
+    with pytest.raises(PermissionError, match="read-only"):
+        write_field(FIELD.real, path)
+    path.chmod(0o755)
+    np.testing.assert_array_equal(open_field(path), FIELD)
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, RuntimeError])

@@ -68,12 +68,19 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @contextmanager
 def _terminated_as_interrupted() -> Iterator[None]:
-    """A job that is cancelled removes its unfinished output, as it does on Ctrl-C."""
+    """A job that is cancelled or hung up on removes its unfinished output, as on Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # Under nohup a hang-up is ignored, and stays so.
+    previous = {
+        ending: signal.signal(ending, signal.default_int_handler)
+        for ending in endings
+        if signal.getsignal(ending) != signal.SIG_IGN
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for ending, handler in previous.items():
+            signal.signal(ending, handler)

@@ -48,8 +48,8 @@ def simulate(arguments: Namespace) -> None:
     """Solve an equation from the first frame of a file, or from a formula."""
     from xpdeval.fields.write import check_field_destination
 
-    check_field_destination(arguments.output)
     inputs.check_output(arguments)
+    check_field_destination(arguments.output)
     if arguments.data and (arguments.start or arguments.grid):
         raise ValueError("Pass either DATA or --start with --grid, not both.")
     options = inputs.solving(arguments)

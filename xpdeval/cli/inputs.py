@@ -36,16 +36,17 @@ _SOLVER_OPTIONS = (
 
 def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
     """Fail before the work is done, and never write over an input."""
-    output = arguments.output
-    target = check_destination(output)
+    output, given = arguments.output, vars(arguments)
+    named = [*given.get("data", ()), *given.get("equations", ())]
+    named += [_named_file(item)[1] for item in given.get("prediction", ())]
+    patterns = [os.path.expanduser(name) for name in named]
+    read = [match for pattern in patterns for match in glob.glob(pattern, recursive=True)]
+    read += [*named, *filter(None, map(given.get, ("truth", "dictionary")))]
+    # A file in a folder may be a link to one elsewhere.
+    read += [each.path for folder in filter(os.path.isdir, read) for each in os.scandir(folder)]
+    target = check_destination(output, filter(os.path.exists, map(os.path.expanduser, read)))
     if suffixes and (target.is_dir() or Path(output).suffix.lower() not in suffixes):
         raise ValueError(f"--output must name a {' or '.join(suffixes)} file, not {output!r}.")
-    given = vars(arguments)
-    read = [*given.get("data", ()), *given.get("equations", ())]
-    read += [_named_file(item)[1] for item in given.get("prediction", ())]
-    read += [given[key] for key in ("truth", "dictionary") if given.get(key)]
-    if target.exists() and any(os.path.exists(path) and target.samefile(path) for path in read):
-        raise ValueError(f"--output {output} is also an input. Choose another name.")
 
 
 def data(arguments: Namespace) -> Data | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import xarray as xr
 
+from xpdeval._files import read_from, sources_of
 from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.stream.plan import Subject
 from xpdeval.metrics.stream.trajectory import trajectories
@@ -29,4 +30,5 @@ def simulate_like(
         for note in list(dict.fromkeys(o.note for o in run.outcomes if o.status != "ok"))[:3]:
             warnings.warn(note, RuntimeWarning, stacklevel=3)
     fields = trajectories(study, subject, run)["main"]
-    return study.field.restore(fields.assign_attrs(equation=str(solved), bc=str(study.boundary)))
+    fields = fields.assign_attrs(equation=str(solved), bc=str(study.boundary))
+    return read_from(study.field.restore(fields), sources_of(data))

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import xarray as xr
 
+from xpdeval._files import read_from
 from xpdeval._natural import natural_key
 from xpdeval.fields.coordinates import Clock, Labels, is_calendar
 from xpdeval.fields.errors import FieldError
@@ -91,6 +92,12 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
             data = _tidied(_reader("tables.read_frame")(pd.DataFrame(path), parsed))
             return _finished(data, parsed)
     paths = _paths(path)
+    return read_from(_from_files(path, paths, hints), paths)
+
+
+def _from_files(
+    path: Source, paths: list[Path], hints: dict[str, Any]
+) -> xr.DataArray | xr.Dataset:
     kinds = {}
     for each in paths:
         with _naming(each):

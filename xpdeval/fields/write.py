@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import threading
@@ -15,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval._extras import require
-from xpdeval._files import check_destination, replacing
+from xpdeval._files import check_destination, replacing, sources_of
 from xpdeval._progress import progress
 from xpdeval.fields.errors import FieldError
 
@@ -31,6 +32,8 @@ def check_field_destination(path: str | os.PathLike[str]) -> Path:
         is_store = any((target / mark).exists() for mark in ("zarr.json", ".zgroup"))
         if target.exists() and not is_store and (target.is_file() or any(target.iterdir())):
             raise FieldError(f"{path} exists and is not a Zarr store, so it is not replaced.")
+        if any(target.glob("*/.zgroup")) or any(target.glob("*/*/zarr.json")):
+            raise FieldError(f"{path} holds groups, which would be lost. Name a new store.")
     elif suffix not in _NETCDF:
         raise FieldError(f"Cannot write {path}: name a netCDF file (.nc) or a Zarr store (.zarr).")
     elif target.is_dir():
@@ -43,6 +46,7 @@ def write_field(obj: xr.DataArray | xr.Dataset, path: str | os.PathLike[str]) ->
 
     A lazy field is computed and written chunk by chunk, so it may be larger than memory. After an
     error or an interrupt, whatever was at `path` is still there and nothing else is left behind.
+    A file that the field was read from is never replaced.
     """
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         raise FieldError(f"write_field takes a DataArray or Dataset, not {type(obj).__name__}.")
@@ -53,12 +57,18 @@ def write_field(obj: xr.DataArray | xr.Dataset, path: str | os.PathLike[str]) ->
     for variable in data.variables.values():
         variable.attrs = _storable(variable.attrs)
     writer = _write_zarr if Path(path).suffix.lower() == ".zarr" else _write_netcdf
-    with replacing(path) as temporary:
+    with replacing(path, sources_of(obj)) as temporary:
         _interruptibly(lambda: writer(data, temporary))
 
 
 def _write_netcdf(data: xr.Dataset, path: Path) -> None:
-    data.to_netcdf(path, engine="netcdf4", auto_complex=True)
+    try:
+        data.to_netcdf(path, engine="netcdf4", auto_complex=True)
+    except RuntimeError as error:
+        # The netCDF library hides the system's reason.
+        if not str(error).startswith("NetCDF: "):
+            raise
+        raise OSError(errno.EIO, f"it cannot be written; is the disk full? ({error})") from error
 
 
 def _write_zarr(data: xr.Dataset, path: Path) -> None:

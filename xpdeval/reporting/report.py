@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from xpdeval._files import check_destination, replacing
+from xpdeval._files import check_destination, replacing, sources_of
 from xpdeval._threads import one_blas_thread
 from xpdeval.metrics.selection import Metric, items_of
 from xpdeval.reporting.page.dossier import Request, compile_dossier
@@ -61,7 +61,7 @@ def report(
     title
         The page's heading.
     """
-    target = _destination(path)
+    target = _destination(path, data)
     if not (isinstance(generalize, bool | Mapping) or generalize == "auto"):
         raise ValueError(
             'generalize= takes "auto", True, False or a dict of the options of generalize, '
@@ -83,8 +83,8 @@ def report(
     return target
 
 
-def _destination(path: str | os.PathLike[str]) -> Path:
-    target = check_destination(path)
+def _destination(path: str | os.PathLike[str], data: Any) -> Path:
+    target = check_destination(path, sources_of(data))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if Path(path).suffix.lower() not in (".html", ".htm"):

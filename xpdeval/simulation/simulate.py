@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from xpdeval._files import read_from, sources_of
 from xpdeval.equation import Equation, as_equation
 from xpdeval.equation.leaves import has_memory
 from xpdeval.fields.coordinates import TimeUnit
@@ -110,7 +111,8 @@ def simulate(
         chunked = (a.chunks for a in (*start.values(), *drive.values()) if hasattr(a, "chunks"))
         sizes = chunk_sizes(simulation, ensemble, next(chunked, None), chunks)
         values = solve_lazily(simulation, start, drive, sizes)
-    return _labelled(values, field, labels, time_unit).assign_attrs(equation=str(law))
+    solution = _labelled(values, field, labels, time_unit).assign_attrs(equation=str(law))
+    return read_from(solution, sources_of(u0, given))
 
 
 def _checked_start(

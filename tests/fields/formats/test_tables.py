@@ -1,3 +1,6 @@
+import re
+from zipfile import ZipFile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -269,3 +272,77 @@ def test_unquoted_decimal_commas_are_not_taken_for_row_numbers(tmp_path):
 def test_a_spaced_complex_value_is_not_a_unit(tmp_path):
     (tmp_path / "a.txt").write_text("t x v u\n0 0 nan (1+2j)\n0 1 1 (2+0j)\n1 0 1 3\n1 1 1 4\n")
     assert open_field(tmp_path / "a.txt").u.values.tolist() == [[1 + 2j, 2], [3, 4]]
+
+
+def comsol(tmp_path, axes, headings, separator="   "):
+    points = np.stack(np.meshgrid(*[[0, 0.25, 0.5]] * len(axes)), -1).reshape(-1, len(axes))
+    rows = [[*point, *(point.sum() + np.arange(len(headings)))] for point in points]
+    lines = [["% Length unit:", "mm"], ["% " + axes[0], *axes[1:], *headings], *rows]
+    (tmp_path / "e.txt").write_text("\n".join(separator.join(map(str, row)) for row in lines))
+    return tmp_path / "e.txt"
+
+
+@pytest.mark.parametrize("axes", ["X", "XY"])
+def test_comsol_headings_name_the_fields(tmp_path, axes):
+    headings = [f"{name} @ t={t}" for t in (0, 0.1) for name in ("T (K)", "R (mol/(m^3*s))")]
+    data = open_field(path := comsol(tmp_path, axes, headings))
+    assert [data[n].attrs["units"] for n in ("T", "R", "x")] == ["K", "mol/(m^3*s)", "mm"]
+    rise = data["R"] - sum(data[axis] for axis in axes.lower())
+    np.testing.assert_allclose(rise - (1 + 20 * data.t), 0)
+    xr.testing.assert_equal(open_field(path, variable="R"), data["R"])
+    with pytest.raises(FieldError, match="names no single one"):
+        open_field(path, variable="c")
+
+
+def test_comsol_exports_that_are_not_one_cartesian_run(tmp_path):
+    with pytest.raises(FieldError, match="Cartesian"):
+        open_field(comsol(tmp_path, "RZ", ["T (K) @ t=0", "T (K) @ t=1"]))
+    with pytest.raises(FieldError, match="same points"):
+        open_field(comsol(tmp_path, "X", ["u @ t=0", "u @ t=1", "v @ t=0", "v @ t=2"]))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(7, 8)])
+def test_formulas_that_were_never_calculated_are_refused(tmp_path, rows):
+    pytest.importorskip("openpyxl")
+    table = LONG.assign(v=LONG.u.astype(object))
+    table.iloc[rows, 3] = "=1+1"
+    table.to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(FieldError, match=rf"cell D{2 + (rows.start or 0)} holds a formula"):
+        open_field(tmp_path / "a.xlsx")
+
+
+def test_calculated_formulas_and_hours_past_a_day(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.calculation.fullCalcOnLoad = False
+    book.active.append(["time", "x", "u"])
+    for t, x, u in LONG.to_numpy().tolist():
+        book.active.append([t, x, u if x else "=0*1"])
+        book.active.cell(book.active.max_row, 1).number_format = "h:mm"
+    book.save(tmp_path / "typed.xlsx")
+    with ZipFile(tmp_path / "typed.xlsx") as typed, ZipFile(tmp_path / "a.xlsx", "w") as saved:
+        for name in typed.namelist():
+            saved.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", typed.read(name)))
+    u = open_field(tmp_path / "a.xlsx", time_unit="D")
+    xr.testing.assert_allclose(u, FIELD.where(FIELD.x > 0, 0))
+
+
+def test_one_odd_cell_in_a_long_table_is_found(read):
+    table = pd.DataFrame({"t": np.repeat([0, 1], 400), "x": np.tile(np.arange(400), 2), "u": "0.5"})
+    table.loc[701, "u"] = "1_5"
+    with pytest.raises(FieldError, match=r"row 703.*not a number"):
+        read(table.to_csv(index=False))
+
+
+def test_unmarked_utf16_asks_for_its_encoding(read):
+    with pytest.raises(FieldError, match="encoding="):
+        read(TEXT.encode("utf-16-le"))
+    xr.testing.assert_allclose(read(TEXT.encode("utf-16-le"), encoding="utf-16-le"), FIELD)
+
+
+@pytest.mark.parametrize(
+    "names", [("f.9", "f.10", "F.11"), ("t0,25", "t0,5", "t2"), ("1e-3", "0.25", "0.5")]
+)
+def test_files_go_in_natural_order(tmp_path, names):
+    for level, name in enumerate(names):
+        (tmp_path / f"{name}.csv").write_text(f"x,u\n0,{level}\n1,9\n")
+    assert open_field(tmp_path, dt=1).values[:, 0].tolist() == [0, 1, 2]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dask.callbacks import Callback
-from dask.core import flatten, get_dependencies, istask
+from dask.core import flatten, get_dependencies
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -76,14 +76,13 @@ class Chains:
         return fresh
 
     def _hold_back(self, fresh: dict[Hashable, set[Hashable]], *, until: tuple) -> None:
-        work = {key for key in fresh if istask(self._tasks[key])}
+        work = {key for key in fresh if isinstance(self._tasks[key], Task)}
         # Waiting on the step itself would send its state to whichever worker reads.
         gate = (f"{self._name}-gate", *until[1:])
         for key in work:
             if work.isdisjoint(fresh[key]):
                 self._tasks[gate] = Task(gate, _nothing, TaskRef(until))
-                # As a tuple, which may hold a task in either of Dask's notations.
-                self._tasks[key] = (_second, gate, self._tasks[key])
+                self._tasks[key] = Task(key, _second, TaskRef(gate), self._tasks[key])
 
 
 def _graph(arrays: Sequence[Any]) -> dict[Hashable, Any]:
