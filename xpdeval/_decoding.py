@@ -18,8 +18,8 @@ def decoded(raw: bytes, encoding: str | None = None) -> str:
 
     try:
         text = (
-            raw.decode(encoding)
-            if encoding
+            raw.decode(encoding or "utf-8")
+            if encoding or not raw
             else UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
         )
     except (UnicodeError, LookupError) as error:

@@ -23,6 +23,7 @@ FILES = [
     ("csv", ",u*u_x,u_xx,1\nA,-1,0.125,0\nB,0,1.5,0\n"),
     ("csv", "name,u*u_x,u_xx\n,-,-\nA,-1,0.125\nB,-,1.5\n"),
     ("csv", "name,term,coefficient\n(-),(-),[m²/s]\nA,u*u_x,-1\nA,u_xx,0.125\nB,u_xx,1.5\n"),
+    ("csv", "name,u*u_x,u_xx,Remarks\nA,-1,0.125,checked\nB,0,1.5,\n"),
     ("json", json.dumps({"A": A, "B": B})),
     ("json", json.dumps({"candidates": TERMS})),
     ("json", json.dumps([{"name": k, "printed": "0", "terms": v} for k, v in TERMS.items()])),
@@ -72,6 +73,7 @@ def test_systems_in_tables(tmp_path):
     system = Equation("u_t = v; v_t = 2*u_xx")
     for text in (
         "name,equation\nwave,u_t = v\nwave,v_t = 2*u_xx\n",
+        "equation\nu_t = v; v_t = 2*u_xx\n",
         "name,variable,rhs\nwave,u,v\nwave,v,2*u_xx\n",
         system.coefficients.to_csv(),
         "name,variable,v,u_xx\nwave,u,1,0\nwave,v,0,2\n",
@@ -114,6 +116,8 @@ def test_a_folder_with_options(tmp_path):
         ("a.csv", b"term,coefficient\nu,5%", "'5%' is not a number"),
         ("a.csv", b"name,u,u_xx\nA,1,2\nB,,", "Row 3 has no coefficient"),
         ("a.csv", b"name,term,coefficient\nFIT,u,1\nfit,u_xx,2", "Spell them alike"),
+        ("a.csv", b"name,term,coefficient\nfit.,u,1\nfit,u_xx,2", "Spell them alike"),
+        ("a.csv", b"name,u\nA,1\nB,2\nTotal,3", "seems to be a total"),
         ("a.toml", b'[A]\n[B]\nequation = "u_t = u"', "'A' is empty"),
         pytest.param("a.json", b'{"a":' * 500 + b'"u"' + b"}" * 500, "nested", id="deep"),
         ("a.xlsx", b"PK\x03\x04broken", "not a whole xlsx"),

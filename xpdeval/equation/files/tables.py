@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,13 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, Entry
 from xpdeval.equation.sources import TermLists
 from xpdeval.tables.columns import Column, is_value
-from xpdeval.tables.numbers import decimal_mark
+from xpdeval.tables.numbers import decimal_mark, plain
 from xpdeval.tables.rows import Rows, text_table
 from xpdeval.tables.workbook import require_computed
 
 _TERM_KEYS = ("term", "feature")
 _COEFFICIENT_KEYS = ("coefficient", "coef", "coeff", "value", "weight")
+_REMARK_KEYS = ("remark", "note", "comment", "description")
 _VARIABLE_KEYS = ("variable", "lhs", "field")
 # "#" may still head a column, and "#1" name a candidate.
 _COMMENT = r"\s*#+\s*(?=[^\d\s#,;|])"
@@ -42,7 +44,9 @@ class Row:
 
 
 def csv_entries(text: str) -> Iterator[Entry]:
-    return table_entries(text_table(text, "\t;,|", _COMMENT).rows)
+    # Under a lone heading, commas and semicolons belong to the equations.
+    lone = re.search(rf'(?im)^"?({"|".join(EQUATION_KEYS)})s?"?\n+.*=', text[:2000])
+    return table_entries(text_table(text, "\t" if lone else "\t;,|", _COMMENT).rows)
 
 
 def _clean(cell: str) -> str:
@@ -130,11 +134,14 @@ def _named(header: Row, body: list[Row], keys: Sequence[str] = NAME_KEYS) -> lis
     spellings: dict[str, str] = {}
     in_parts = _column(header, (*_TERM_KEYS, *_VARIABLE_KEYS)) is not None
     for row in body:
-        name = row.cell(column) or (named[-1][0] if named else "")
-        if in_parts and (first := spellings.setdefault(name.casefold(), name)) != name:
+        name = unicodedata.normalize("NFC", row.cell(column)) or (named[-1][0] if named else "")
+        spelling = plain(name).casefold().rstrip(". ")
+        if spelling == "total":
+            raise EquationError(f"Row {row.number} seems to be a total. Delete it, or rename it.")
+        if in_parts and (first := spellings.setdefault(spelling, name)) != name:
             raise EquationError(
                 f"Row {row.number}: {name!r} may or may not be the candidate {first!r}. "
-                "Spell them alike, or tell them apart by more than case."
+                "Spell them alike, or tell them further apart."
             )
         named.append((name, row))
     return named
@@ -184,8 +191,10 @@ def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
 
 def _by_candidate(header: Row, body: list[Row]) -> Iterator[Entry]:
     """A column for each term."""
-    name, variable = _column(header, NAME_KEYS), _column(header, _VARIABLE_KEYS)
-    columns = [k for k, title in enumerate(header.cells) if title and k not in (name, variable)]
+    name, variable, remark = (_column(header, k) for k in (NAME_KEYS, _VARIABLE_KEYS, _REMARK_KEYS))
+    columns = [
+        k for k, title in enumerate(header.cells) if title and k not in (name, variable, remark)
+    ]
     if not any(is_value(row.cell(k)) for row in body for k in columns):
         raise EquationError(
             f"The columns are {', '.join(map(repr, header.cells[:8]))}. A table needs one called "
