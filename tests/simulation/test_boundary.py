@@ -82,7 +82,9 @@ def test_auto_follows_the_seams_and_says_when_in_doubt():
         "x": SimpleNamespace(periodic=False, doubtful=False),
         "y": SimpleNamespace(periodic=True, doubtful=True),
     }
-    boundary = resolved("auto", SimpleNamespace(seams=seams, noisy=True, noise={"u": 0.1, "v": 0}))
+    field = SimpleNamespace(data=xr.Dataset(coords={"x": [0, 1], "y": [0, 1]}))
+    probe = SimpleNamespace(field=field, seams=seams, noisy=True, noise={"u": 0.1, "v": 0})
+    boundary = resolved("auto", probe)
     assert boundary.from_data
     assert boundary.periodic == {"x": False, "y": True}
     assert boundary.conditions["u", "x"] == (FromData(0.1), FromData(0.1))

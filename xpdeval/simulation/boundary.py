@@ -56,6 +56,10 @@ def resolve_boundary(
         if automatic:
             seam = None if probe is None else probe.seams[dim]
             smooth = seam is None or seam.periodic
+            # What the file stated holds, unless a periodic axis has been cut since.
+            axis = None if probe is None else probe.field.data[dim]
+            if axis is not None and axis.attrs.get("periodic_points") in (0, axis.size):
+                seam, smooth = None, bool(axis.attrs["periodic_points"])
             if stated := [choice for choice in choices.values() if choice != "auto"]:
                 smooth = stated[0] == "periodic"
             elif seam is not None and seam.doubtful:

@@ -18,7 +18,8 @@ def test_pdebench_tensor(tmp_path):
         file["x-coordinate"], file["t-coordinate"] = np.float32(X), np.float32(np.arange(5) * 0.01)
         file.attrs["Nu"] = 0.1
     u = open_field(tmp_path / "1D_Burgers.hdf5")
-    assert (u.dims, u.x.attrs, u.attrs) == (("member", "t", "x"), {"cell_centred": 1}, {"Nu": 0.1})
+    assert (u.dims, u.x.attrs, u.Nu) == (("member", "t", "x"), {"cell_centred": 1}, 0.1)
+    assert f"Nu/pi = {0.1 / np.pi:.6g}" in u.history
     assert u.chunks
     np.testing.assert_allclose(u[1], 2 * (u.x + 1000 * u.t).T, rtol=1e-6)
 
@@ -109,7 +110,7 @@ def test_storage_written_by_py_pde(tmp_path):
     x, y = np.moveaxis(grid.cell_coords, -1, 0)
     scalar = pde.ScalarField(grid, x + 100 * y, label="c")
     u = store("scalar.h5", scalar)
-    assert (u.name, u.y.attrs) == ("c", {"cell_centred": 1})
+    assert (u.name, u.y.attrs) == ("c", {"cell_centred": 1, "periodic_points": 0})
     np.testing.assert_allclose(u, U2)
     np.testing.assert_allclose(u.y, Y)
     data = store("both.h5", pde.FieldCollection([scalar, pde.VectorField(grid, [x, y], label="w")]))

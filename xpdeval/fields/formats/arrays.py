@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import axis_of, find, identifier, leaf, listed, names_for
-from xpdeval.fields.formats.stored import Stored, as_variable
+from xpdeval.fields.formats.stored import as_variable, stated
 
-Array = np.ndarray | Stored
+Array = np.ndarray | xr.Variable
+Arrays = Mapping[str, xr.Variable]
 # The name in `dims=` of an axis that runs over the fields of a system.
 FIELD_DIM = "field"
+APART = "Open each field with variable= and its own x=, and bring them together with .interp()."
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class _Coordinate:
     points: np.ndarray | None = None
     step: float | None = None
     mesh: tuple[tuple[int, ...], int] | None = None
+    attrs: dict[str, str] = field(default_factory=dict)
 
     def fits(self, shape: tuple[int, ...], position: int) -> bool:
         if self.mesh:
@@ -40,11 +43,9 @@ class _Coordinate:
         return np.arange(size) * (self.step or 1.0) if self.points is None else self.points
 
 
-def from_arrays(arrays: Mapping[str, Array], hints: Hints) -> xr.Dataset:
-    """The fields among `arrays`. Where more than one reading fits, the error asks for a hint."""
-    arrays = {
-        name: a for name, a in arrays.items() if a.dtype.kind in "biufcMm" and 0 not in a.shape
-    }
+def from_arrays(named: Mapping[str, Array], hints: Hints) -> xr.Dataset:
+    """The fields among these arrays. Where several readings fit, the error asks for a hint."""
+    arrays = {n: variable_of(a) for n, a in named.items() if a.dtype.kind in "biufcMm" and a.size}
     if not arrays:
         raise FieldError("it holds no array of numbers.")
     chosen = [find(name, arrays, hint="variable") for name in hints.variable]
@@ -52,10 +53,13 @@ def from_arrays(arrays: Mapping[str, Array], hints: Hints) -> xr.Dataset:
     axes = {axis: found for axis in AXES if (found := _coordinate(axis, others, hints))}
     sources = [found.source for found in axes.values()]
     spare = {name: array for name, array in others.items() if name not in sources}
+    if (points := _from_points(arrays, chosen or list(spare), axes, hints)) is not None:
+        return points
     chosen = chosen or _fields(spare, axes, hints)
     main = max(chosen, key=lambda name: len(_shape(arrays[name])))
     dims = _layout(main, arrays, axes, hints)
     sizes = dict(zip(dims, _shape(arrays[main], len(dims)), strict=True))
+    _require_one_grid(main, arrays, axes, hints)
     leaves = [identifier(leaf(name)) for name in chosen]
     if len(set(leaves)) < len(leaves):
         raise FieldError(f"it holds {listed(chosen)}. Choose with group= or variable=.")
@@ -64,14 +68,73 @@ def from_arrays(arrays: Mapping[str, Array], hints: Hints) -> xr.Dataset:
             own: _variable(name, arrays[name], sizes)
             for own, name in zip(leaves, chosen, strict=True)
         },
-        {axis: found.of_size(sizes[axis]) for axis, found in axes.items() if axis in sizes},
+        {d: (d, c.of_size(sizes[d]), c.attrs) for d, c in axes.items() if d in sizes},
     )
     if "t" in axes and "t" not in sizes:
-        data = data.assign_coords(t=axes["t"].of_size(1)[0])
+        data = data.assign_coords(t=((), axes["t"].of_size(1)[0], axes["t"].attrs))
     unused = [n for n, a in spare.items() if n not in chosen and len(_shape(a)) > 1]
     if unused and not hints.variable:
-        data.attrs["history"] = f"left out the arrays {listed(unused)}"
+        data = noted(data, f"left out the arrays {listed(unused)}")
     return split_fields(data, hints.names) if FIELD_DIM in sizes else data
+
+
+def variable_of(array: Array) -> xr.Variable:
+    dims = [f"_{i}" for i in range(array.ndim)]
+    return array if isinstance(array, xr.Variable) else xr.Variable(dims, array)
+
+
+def noted(data: xr.Dataset, *lines: str) -> xr.Dataset:
+    """With more lines of history, for `describe` to show."""
+    history = "\n".join(filter(None, (str(data.attrs.get("history", "")), *lines)))
+    return data.assign_attrs(history=history) if history else data
+
+
+def _from_points(
+    arrays: Arrays, fields: Sequence[str], axes: Mapping[str, _Coordinate], hints: Hints
+) -> xr.Dataset | None:
+    """A list of points, as a PINN is given: a vector for each axis, or a column of one matrix."""
+    from xpdeval.fields.formats.tables import read_frame
+
+    columns = {a: c.points for a, c in axes.items() if c.points is not None and len(c.points) > 1}
+    vectors = {identifier(leaf(n)): arrays[n] for n in fields if len(_shape(arrays[n])) == 1}
+    matrices = [name for name in arrays if len(_shape(arrays[name])) > 1]
+    if not axes and len(matrices) == 1:
+        count, *width = arrays[matrices[0]].shape
+        if width in ([2], [3], [4]) and count in (a.size for a in vectors.values()):
+            if [len(hints.dims)] != width:
+                raise FieldError(f'name the columns of {listed(matrices)}, as in dims="x,t".')
+            columns = dict(zip(hints.dims, arrays[matrices[0]].values.T, strict=True))
+    counts = {len(points) for points in columns.values()}
+    vectors = {name: array for name, array in vectors.items() if {array.size} == counts}
+    is_grid = matrices and all(pd.Index(points).is_unique for points in columns.values())
+    if len(columns) < 2 or not vectors or is_grid:
+        return None
+    table = pd.DataFrame(columns | {name: a.values.ravel() for name, a in vectors.items()})
+    data = read_frame(table, Hints(variable=tuple(vectors)))
+    for name in filter(data.__contains__, (*axes, *vectors)):
+        data[name].attrs = (axes.get(name) or vectors[name]).attrs
+    return data
+
+
+def _require_one_grid(
+    main: str, arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints
+) -> None:
+    """Bare arrays cannot say which field lies at the centres of a staggered grid."""
+    if sum(a.shape == arrays[main].shape and not axis_of(n) for n, a in arrays.items()) < 2:
+        return
+    for (axis, own), (name, array) in itertools.product(axes.items(), arrays.items()):
+        points = own.of_size(0)
+        if getattr(hints, axis) is not None or len(points) < 2 or points.dtype.kind not in "iuf":
+            continue
+        other = _as_coordinate(name, array) if len(points) in array.shape else None
+        if other is None or len(shifted := other.of_size(0)) != len(points):
+            continue
+        half = abs(np.gradient(points)) / 2
+        if shifted.dtype.kind == "f" and np.allclose(abs(shifted - points), half, 0.4, 0):
+            raise FieldError(
+                f"{listed([name])} lies half a step from {listed([own.source])}, as on a "
+                f"staggered grid, and nothing says which field lies on which. {APART}"
+            )
 
 
 def split_fields(data: xr.Dataset, names: Sequence[str] = ()) -> xr.Dataset:
@@ -87,12 +150,12 @@ def split_fields(data: xr.Dataset, names: Sequence[str] = ()) -> xr.Dataset:
     return xr.Dataset(fields, attrs=data.attrs)
 
 
-def _shape(array: Array, rank: int | None = None) -> tuple[int, ...]:
+def _shape(array: xr.Variable, rank: int | None = None) -> tuple[int, ...]:
     """Without axes of length 1, with which MATLAB pads, unless they make up the wanted rank."""
     return array.shape if array.ndim == rank else tuple(n for n in array.shape if n > 1)
 
 
-def _coordinate(axis: str, arrays: Mapping[str, Array], hints: Hints) -> _Coordinate | None:
+def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _Coordinate | None:
     if hints.gives_points(axis):
         return _Coordinate(points=hints.values_of(axis), step=getattr(hints, f"d{axis}"))
     if wanted := hints.name_of(axis):
@@ -113,32 +176,27 @@ def _coordinate(axis: str, arrays: Mapping[str, Array], hints: Hints) -> _Coordi
         )
     if best and _shape(arrays[str(best[0].source)]):
         meshes = (c.mesh for c in usable.values() if c.mesh and c.mesh[0][c.mesh[1]] > 1)
-        return _Coordinate(best[0].source, best[0].points, mesh=next(meshes, None))
+        return replace(best[0], mesh=next(meshes, None))
     for name, array in arrays.items():
         if leaf(name) == f"d{axis}" and not _shape(array):
-            return _Coordinate(name, step=float(np.asarray(array).real.item()))
+            return _Coordinate(name, step=float(array.values.real.item()), attrs=array.attrs)
     return best[0] if best and axis == "t" else None
 
 
-def _as_coordinate(name: str, array: Array) -> _Coordinate | None:
-    shape = _shape(array)
-    if len(shape) < 2:
-        values = np.asarray(array).ravel()
-        return _Coordinate(name, values.real if values.dtype.kind == "c" else values)
-    # The lines through one corner tell a mesh from a field without reading the whole of either.
-    corner = (slice(1),) * array.ndim
-    long_axes = [i for i, size in enumerate(array.shape) if size > 1]
-    lines = [array[(*corner[:i], slice(None), *corner[i + 1 :])].ravel() for i in long_axes]
+def _as_coordinate(name: str, array: xr.Variable) -> _Coordinate | None:
+    attrs = stated(name, array)
+    if len(_shape(array)) < 2:
+        return _Coordinate(name, array.values.ravel().real, attrs=attrs)
+    # The lines through one corner rule out most fields, before the whole array is compared.
+    long = [dim for dim, size in array.sizes.items() if size > 1]
+    lines = [array.isel({d: 0 for d in array.dims if d != dim}).compute() for dim in long]
     varying = [i for i, line in enumerate(lines) if (line != line[0]).any()]
-    far = array[tuple(slice(size - 1, size) for size in array.shape)].item()
-    if len(varying) != 1 or far != lines[varying[0]][-1]:
+    if len(varying) != 1 or (as_variable(array, array.dims) != lines[varying[0]]).any():
         return None
-    return _Coordinate(name, lines[varying[0]], mesh=(shape, varying[0]))
+    return _Coordinate(name, lines[varying[0]].values, None, (_shape(array), varying[0]), attrs)
 
 
-def _fields(
-    arrays: Mapping[str, Array], axes: Mapping[str, _Coordinate], hints: Hints
-) -> list[str]:
+def _fields(arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints) -> list[str]:
     """The arrays that could lie on all of the axes."""
     lengths = [len(c.points) for c in axes.values() if c.points is not None and len(c.points) > 1]
     shapes = {
@@ -162,7 +220,7 @@ def _fields(
 
 
 def _layout(
-    name: str, arrays: Mapping[str, Array], axes: Mapping[str, _Coordinate], hints: Hints
+    name: str, arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints
 ) -> tuple[str, ...]:
     """The name of each axis of the array `name`."""
     shape = _shape(arrays[name], len(hints.dims) or None)
@@ -187,6 +245,7 @@ def _layout(
         dict(zip(positions, spanning, strict=True))
         for positions in itertools.permutations(range(len(shape)), len(spanning))
         if all(c.fits(shape, p) for c, p in zip(spanning.values(), positions, strict=True))
+        and (arrays[name].dims[0] != "t" or positions[0] == 0)
     ]
     if not readings:
         lengths = ", ".join(
@@ -213,10 +272,8 @@ def _with_members(reading: Mapping[int, str], rank: int) -> tuple[str, ...]:
     return tuple(reading.get(position) or next(members) for position in range(rank))
 
 
-def _unknown_axis(
-    axis: str, subject: str, arrays: Mapping[str, Array], sizes: Sequence[int]
-) -> str:
-    vectors = [n for n, a in arrays.items() if len(_shape(a)) == 1 and math.prod(a.shape) in sizes]
+def _unknown_axis(axis: str, subject: str, arrays: Arrays, sizes: Sequence[int]) -> str:
+    vectors = [n for n, a in arrays.items() if len(_shape(a)) == 1 and a.size in sizes]
     vectors = [name for name in vectors if not axis_of(name)]
     choice = f"the name of an array ({listed(vectors)}) or " if vectors else ""
     return (
@@ -225,7 +282,7 @@ def _unknown_axis(
     )
 
 
-def _variable(name: str, array: Array, sizes: Mapping[str, int]) -> xr.Variable:
+def _variable(name: str, array: xr.Variable, sizes: Mapping[str, int]) -> xr.Variable:
     """An array on all of the dims or, as a given coefficient may be, on some of them."""
     shape = array.shape if array.shape == tuple(sizes.values()) else _shape(array)
     fits = [

@@ -8,32 +8,21 @@ from typing import Any
 
 import h5py
 import numpy as np
+import xarray as xr
 
-from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.names import listed
-from xpdeval.fields.formats.stored import Stored
+from xpdeval._decoding import decoded
+from xpdeval.fields.formats.stored import Stored, decoding
 
 _COMPLEX_PARTS = (("real", "imag"), ("re", "im"), ("r", "i"))
+_NUMBERS = "scale_factor add_offset _FillValue missing_value valid_min valid_max valid_range"
+_TEXTS = ("units", "unit", "calendar", "long_name", "axis")
 
 
-def chosen_group(file: h5py.File, name: str | None) -> h5py.Group:
-    if name is None:
-        return file
-    if not isinstance(group := file.get(name), h5py.Group):
-        raise FieldError(f"group={name!r} is not a group in it. It has: {listed(file)}.")
-    return group
-
-
-def arrays_under(group: h5py.Group) -> dict[str, Stored]:
+def arrays_under(group: h5py.Group) -> dict[str, h5py.Dataset]:
     """Every numeric array in the group or below it, by its path from there."""
-    arrays = {}
-
-    def visit(name: str, item: Any) -> None:
-        if is_numeric(item):
-            arrays[f"/{name}"] = stored(item)
-
-    group.visititems(visit)
-    return arrays
+    items: dict[str, Any] = {}
+    group.visititems(items.__setitem__)
+    return {f"/{name}": item for name, item in items.items() if is_numeric(item)}
 
 
 def is_numeric(item: Any) -> bool:
@@ -42,25 +31,29 @@ def is_numeric(item: Any) -> bool:
     return item.dtype.kind in "biufc" or item.dtype.names in _COMPLEX_PARTS
 
 
-def stored(item: h5py.Dataset, *, reverse: bool = False) -> Stored:
+def stored(item: h5py.Dataset, *, reverse: bool = False) -> xr.Variable:
     """With `reverse` the axes are as MATLAB shows them, which writes them last first."""
     path = Path(item.file.filename)
     dtype = np.result_type(item.dtype[0], np.complex64) if item.dtype.names else item.dtype
     step = -1 if reverse else 1
-    read = partial(_read, path.resolve(), item.name, reverse)
+    read = partial(_read, path.resolve(), item.name, step)
+    with decoding("HDF5"):
+        attrs = {key: item.attrs[key] for key in _NUMBERS.split() if key in item.attrs}
+        words = {key.lower(): item.attrs[key] for key in item.attrs if key.lower() in _TEXTS}
+    attrs |= {"units" if key == "unit" else key: "".join(texts(v)) for key, v in words.items()}
     block = item.chunks and item.chunks[::step]
-    return Stored(path, item.shape[::step], dtype.newbyteorder("="), read, block)
+    return Stored(path, item.shape[::step], dtype, read, block).variable(attrs)
 
 
-def _read(path: Path, name: str, reverse: bool, key: tuple[slice, ...]) -> np.ndarray:
+def _read(path: Path, name: str, step: int, key: tuple[Any, ...]) -> np.ndarray:
     with h5py.File(path, "r") as file:
-        values = np.asarray(file[name][key[::-1] if reverse else key])
+        values = np.asarray(file[name][key[::step]])
     if values.dtype.names:
         real, imaginary = values.dtype.names
         values = values[real] + 1j * values[imaginary]
-    return values.T if reverse else values
+    return values.T if step < 0 else values
 
 
 def texts(attribute: Any) -> list[str]:
     """An attribute that holds one or more strings, however they were encoded."""
-    return [s.decode() if isinstance(s, bytes) else str(s) for s in np.atleast_1d(attribute)]
+    return [decoded(s) if isinstance(s, bytes) else str(s) for s in np.ravel(attribute).tolist()]

@@ -1,9 +1,10 @@
-"""HDF5 files, and the layouts in which PDEBench, The Well and py-pde write them."""
+"""HDF5 files, and the layouts in which PDEBench, The Well, Dedalus and py-pde write them."""
 
 from __future__ import annotations
 
 import itertools
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,30 +15,55 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays, split_fields
-from xpdeval.fields.formats.hdf5 import arrays_under, chosen_group, stored, texts
-from xpdeval.fields.formats.hints import Hints
+from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays, noted, split_fields
+from xpdeval.fields.formats.hdf5 import arrays_under, stored, texts
+from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.labelled import from_labelled, read_netcdf
-from xpdeval.fields.formats.names import identifier
+from xpdeval.fields.formats.names import identifier, leaf, listed
 from xpdeval.fields.formats.stored import as_variable, decoding
 
 _CELLS = {"cell_centred": 1}
 
 
 def read_hdf5(path: Path, hints: Hints) -> xr.Dataset:
-    with decoding("HDF5 or netCDF-4"), h5py.File(path, "r") as file:
-        group = chosen_group(file, hints.group)
-        if "_NCProperties" not in file.attrs and not _has_netcdf_dims(group):
-            data = None if hints.dims else _known_layout(group, hints)
-            if data is None:
-                return from_arrays(arrays_under(group), hints)
-            return from_labelled(data, hints)
+    with decoding("HDF5 or netCDF-4"):
+        file = h5py.File(path, "r")
+    with file:
+        if not isinstance(group := file.get(hints.group or "/"), h5py.Group):
+            raise FieldError(f"group={hints.group!r} is not a group in it. It has: {listed(file)}.")
+        with decoding("HDF5 or netCDF-4"):
+            items = arrays_under(group)
+            marks = {key for item in (file, *items.values()) for key in item.attrs}
+            scales = [[axis[0] for axis in a.dims if axis] for a in items.values() if a.ndim > 1]
+        if marks.isdisjoint({"_NCProperties", "_Netcdf4Dimid"}):
+            if not hints.dims and (data := _known_layout(group, hints)) is not None:
+                return from_labelled(data, hints)
+            if all(scales) and any(own[1:] for own in scales):
+                return from_labelled(_on_scales(items, hints), hints)
+            return from_arrays({name: stored(item) for name, item in items.items()}, hints)
     return read_netcdf(path, hints)
 
 
-def _has_netcdf_dims(group: h5py.Group) -> bool:
-    items = (group.get(name) for name in itertools.islice(group, 100))
-    return any(item is not None and "DIMENSION_LIST" in item.attrs for item in items)
+def _on_scales(items: Mapping[str, h5py.Dataset], hints: Hints) -> xr.Dataset:
+    """Arrays with dimension scales attached. Dedalus puts components between time and space."""
+    data = xr.Dataset()
+    for name, item in items.items():
+        dims = [f"_{i}" if "/tasks/" in item.name else f"dim{i}" for i in range(item.ndim)]
+        for i, axis in enumerate(item.dims):
+            if len(axis):
+                own, points = leaf(axis[0].name), stored(axis[0]).compute()
+                label = "t" if own == "sim_time" else axis.label or axis.keys()[0] or own
+                taken = label in data.coords and not np.array_equal(data[label], points)
+                dims[i] = own if taken or own in map(hints.name_of, AXES) else label
+                dims[i] += str(i) * (own == "constant")
+                data.coords[dims[i]] = as_variable(points, [dims[i]])
+        if leaf(name) in data.data_vars:
+            raise FieldError(f"it holds several arrays called {leaf(name)}. Choose with group=.")
+        if any(item.dims):
+            space = [dim for dim in dims[1:] if not dim.startswith("_")]
+            rank = item.ndim - len(space) - 1
+            data.update(_components(leaf(name), as_variable(stored(item), dims), space, rank))
+    return data.squeeze([dim for dim in data.dims if str(dim).startswith("constant")], drop=True)
 
 
 def _known_layout(group: h5py.Group, hints: Hints) -> xr.Dataset | None:
@@ -75,7 +101,9 @@ def _pdebench_arrays(group: h5py.Group) -> xr.Dataset:
             f"it has PDEBench's layout, but no array with {len(times)} frames, or one fewer, on a "
             f"grid of {grid}. Say how to read it with variable=, dims=, t= and x=."
         )
-    data = xr.Dataset(fields, attrs=_numbers(group.attrs))
+    data = _with_parameters(xr.Dataset(fields), group.attrs)
+    if "Nu" in data.attrs and "rho" not in data.attrs:
+        data = noted(data, f"the viscosity of PDEBench's Burgers is Nu/pi = {data.Nu / np.pi:.6g}")
     # The generators write one time more than they write frames.
     coords = {"t": times[: data.sizes["t"]], **{d: (d, x, _CELLS) for d, x in space.items()}}
     return data.assign_coords(coords)
@@ -83,9 +111,9 @@ def _pdebench_arrays(group: h5py.Group) -> xr.Dataset:
 
 def _pdebench_groups(runs: Sequence[h5py.Group], hints: Hints) -> xr.Dataset:
     """A group per seed, each with `data` as (t, *space, field) and `grid/t`, `grid/x`, ..."""
-    grid = {d: runs[0][f"grid/{d}"][()].ravel() for d in ("t", *SPACE) if d in runs[0]["grid"]}
+    dims = [dim for dim in AXES if dim in runs[0]["grid"]]
+    grid = {d: _shared_points([run[f"grid/{d}"][()].ravel() for run in runs], d) for d in dims}
     shape = runs[0]["data"].shape
-    dims = list(grid)
     # The two-field diffusion-reaction generator writes y before x, whatever its loaders assume.
     if len(dims) == 3 and shape[3:] == (2,) and shape[1:3] == (len(grid["y"]), len(grid["x"])):
         dims = ["t", "y", "x"]
@@ -94,7 +122,7 @@ def _pdebench_groups(runs: Sequence[h5py.Group], hints: Hints) -> xr.Dataset:
         if run["data"].shape != shape:
             raise FieldError(f"the run {run.name} has shape {run['data'].shape}, not {shape}.")
     members = xr.Variable.concat([as_variable(stored(r["data"]), dims) for r in runs], "member")
-    seeds = [str(run.name).rpartition("/")[2] for run in runs]
+    seeds = [leaf(run.name) for run in runs]
     coords = {dim: (dim, points, _CELLS if dim != "t" else {}) for dim, points in grid.items()}
     coords["t"] = ("t", grid["t"][: shape[0]], {})
     data = xr.Dataset({"u": members}, coords)
@@ -109,40 +137,61 @@ def _the_well(group: h5py.Group) -> xr.Dataset:
         raise FieldError(f"it is from The Well, on a {kind} grid. Only Cartesian grids are read.")
     own_names = texts(group["dimensions"].attrs["spatial_dims"])
     space = own_names if set(own_names) <= set(SPACE) else SPACE[: len(own_names)]
-    coords = {
-        dim: _shared_points(group["dimensions"][name])
-        for dim, name in zip(("t", *space), ("time", *own_names), strict=True)
-    }
+    axes = dict(zip(("time", *own_names), ("t", *space), strict=True))
+    coords = {d: _shared_points(group["dimensions"][name][()], d) for name, d in axes.items()}
     fields: dict[str, xr.Variable] = {}
     for rank in range(3):
         for name, item in group.get(f"t{rank}_fields", {}).items():
-            flags = item.attrs
-            dims = ["member"] * bool(flags["sample_varying"]) + ["t"] * bool(flags["time_varying"])
-            varying = np.broadcast_to(flags.get("dim_varying", True), len(space))
+            varying = np.broadcast_to(item.attrs.get("dim_varying", True), len(space))
             flat = [dim for dim, varies in zip(space, varying, strict=True) if not varies]
-            # Axes that do not vary are either left out or kept with length 1.
-            kept = item.ndim >= len(dims) + len(space) + min(rank, 1)
-            dims += [dim for dim in space if kept or dim not in flat]
-            parts = [f"_{i}" for i in range(item.ndim - len(dims))]
-            variable = as_variable(stored(item), dims + parts)
+            # A tensor is D by D, or flattened. Constant axes are left out, or kept with length 1.
+            parts = [f"_{i}" for i in range(rank if item.shape[-1:] == (len(space),) else rank > 0)]
+            dims = [*_varying(item), *space, *parts]
+            dims = [dim for dim in dims if len(dims) == item.ndim or dim not in flat]
+            if len(dims) != item.ndim:
+                raise FieldError(f"{item.name} has shape {item.shape}, but its flags say {dims}.")
+            variable = as_variable(stored(item), dims)
             variable = variable.isel(dict.fromkeys(flat, 0), missing_dims="ignore")
-            indices = itertools.product(*(range(variable.sizes[part]) for part in parts))
-            for own, index in zip(_components(name, space, rank), indices, strict=True):
-                fields[own] = variable.isel(dict(zip(parts, index, strict=True)))
-    return xr.Dataset(fields, coords, _numbers(group.attrs))
+            fields |= _components(name, variable, space, rank)
+    data = _with_parameters(xr.Dataset(fields, coords), group.attrs)
+    for name, item in group.get("scalars", {}).items():
+        sizes = {dim: data.sizes.get(dim, 0) for dim in _varying(item)}
+        if name not in data.variables and item.size == math.prod(sizes.values()):
+            data.coords[name] = list(sizes), np.reshape(item[()], list(sizes.values()))
+            data = noted(data, f"the file states {name} = {listed(data[name].values.ravel(), 6)}")
+    walls = [wall.attrs for wall in group.get("boundary_conditions", {}).values()]
+    for name, dim in axes.items():
+        own = [wall for wall in walls if texts(wall.get("associated_dims", ())) == [name]]
+        if kinds := {kind.lower() for wall in own for kind in texts(wall.get("bc_type", ()))}:
+            data[dim].attrs["periodic_points"] = data.sizes[dim] * (kinds == {"periodic"})
+            data = noted(data, f"the file states the boundary in {dim}: {listed(sorted(kinds))}")
+    return data
 
 
-def _shared_points(item: h5py.Dataset) -> np.ndarray:
-    rows = np.atleast_2d(item[()])
-    if not np.allclose(rows, rows[0], rtol=1e-6, atol=0):
-        raise FieldError(f"its trajectories differ in {item.name}, so they do not share one grid.")
-    return rows[0]
+def _varying(item: h5py.Dataset) -> list[str]:
+    flags = {"member": "sample_varying", "t": "time_varying"}
+    return [dim for dim, flag in flags.items() if item.attrs.get(flag)]
 
 
-def _components(name: str, space: Sequence[str], rank: int) -> list[str]:
-    """velocityX and velocityY, since velocity_x would be read as a derivative."""
-    axes = itertools.product(space, repeat=rank)
-    return [identifier(name) + "".join(letters).upper() for letters in axes]
+def _shared_points(runs: Any, dim: str) -> np.ndarray:
+    first, *rest = runs if np.ndim(runs[0]) else [runs]
+    if not all(row.shape == first.shape and np.allclose(row, first, 1e-6, 0) for row in rest):
+        raise FieldError(f"its runs differ in {dim}, so they do not share one grid.")
+    return first
+
+
+def _components(
+    name: str, variable: xr.Variable, space: Sequence[str], rank: int
+) -> dict[str, xr.Variable]:
+    """Along _0, _1: velocityX and velocityY, since velocity_x would be read as a derivative."""
+    parts = {dim: size for dim, size in variable.sizes.items() if str(dim).startswith("_")}
+    indices = list(np.ndindex(*parts.values()))
+    letters = ["".join(axes).upper() for axes in itertools.product(space, repeat=rank)]
+    suffixes = letters if len(letters) == len(indices) else range(len(indices))
+    return {
+        f"{identifier(name)}{suffix}": variable.isel(dict(zip(parts, index, strict=True)))
+        for suffix, index in zip(suffixes, indices, strict=True)
+    }
 
 
 def _py_pde(group: h5py.Group, hints: Hints) -> xr.Dataset:
@@ -155,30 +204,30 @@ def _py_pde(group: h5py.Group, hints: Hints) -> xr.Dataset:
     shape = grid["shape"]
     space = SPACE[: len(shape)]
     bounds = grid.get("bounds", [(0, size) for size in shape])
-    coords: dict[str, Any] = {
-        dim: (dim, low + (np.arange(size) + 0.5) * (high - low) / size, _CELLS)
-        for dim, size, (low, high) in zip(space, shape, bounds, strict=True)
-    }
+    coords: dict[str, Any] = {}
+    for dim, size, (low, high), wraps in zip(space, shape, bounds, grid["periodic"], strict=True):
+        points = low + (np.arange(size) + 0.5) * (high - low) / size
+        coords[dim] = dim, points, {**_CELLS, "periodic_points": size * wraps}
     # The arrays may have been allocated longer than the run turned out to be.
     frames = slice(_unpacked(group.attrs.get("data_length")))
     parts = [f"_{i}" for i in range(group["data"].ndim - len(space) - 1)]
     variable = as_variable(stored(group["data"]), ["t", *parts, *space]).isel(t=frames)
-    variable = (
-        variable.stack({FIELD_DIM: parts})
-        if parts
-        else variable.set_dims((FIELD_DIM, *variable.dims))
-    )
-    ranks = {"ScalarField": 0, "VectorField": 1, "Tensor2Field": 2}
+    data = xr.Dataset(coords={"t": group["times"][frames], **coords})
     labels = [identifier(field["label"]) if field.get("label") else "" for field in fields]
-    if not all(labels) or len(set(labels)) < len(labels):
-        labels = list("uvw"[: len(fields)]) if fields[3:] == [] else []
-    names = [
-        own
-        for i, field in enumerate(fields)
-        for own in _components(labels[i] if labels else f"u{i}", space, ranks[field["class"]])
-    ]
-    data = xr.Dataset({"u": variable}, {"t": group["times"][frames], **coords})
-    return split_fields(data, hints.names or names)
+    defaults = "uvw" if len(fields) <= 3 else [f"u{i}" for i in range(len(fields))]
+    spare = (name for name in defaults if name not in labels)
+    start = 0
+    for label, field in zip(labels, fields, strict=True):
+        name = label if labels.count(label) == 1 and label not in ("", *data.dims) else next(spare)
+        if label not in ("", name):
+            data = noted(data, f"the field labelled {label} is called {name}")
+        rank = ("ScalarField", "VectorField", "Tensor2Field").index(field["class"])
+        own = slice(start, start := start + len(space) ** rank)
+        part = variable[:, own] if "fields" in described else variable
+        data = data.assign(_components(name, part, space, rank))
+    if hints.names and len(set(hints.names)) != len(data):
+        raise FieldError(f"names= must give {len(data)} different names, one per field.")
+    return data.rename(dict(zip(data, hints.names, strict=False)))
 
 
 def _unpacked(value: Any) -> Any:
@@ -195,6 +244,8 @@ def _unpacked(value: Any) -> Any:
     return value
 
 
-def _numbers(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters of a simulation, such as its viscosity."""
-    return {key: value.item() for key, value in attrs.items() if isinstance(value, np.number)}
+def _with_parameters(data: xr.Dataset, attrs: Mapping[str, Any]) -> xr.Dataset:
+    """With the numbers that a simulation was run with, such as its viscosity."""
+    found = {key: value.item() for key, value in attrs.items() if isinstance(value, np.number)}
+    stated = [f"the file states {k} = {v:.6g}" for k, v in found.items() if not k.startswith("n_")]
+    return noted(data.assign_attrs(found), *stated)

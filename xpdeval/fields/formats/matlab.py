@@ -13,13 +13,15 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import Array, from_arrays
-from xpdeval.fields.formats.hdf5 import is_numeric, stored, texts
+from xpdeval.fields.formats.arrays import Array, from_arrays, variable_of
+from xpdeval.fields.formats.hdf5 import arrays_under, is_numeric, stored, texts
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import axis_of, listed
-from xpdeval.fields.formats.stored import decoding
+from xpdeval.fields.formats.stored import as_variable, decoding
 
 _NUMERIC = re.compile(r"double|single|logical|u?int\d+")
+# The place of an entry in a row or column of cells or structs.
+_PLACE = re.compile(r"\((\d+)\)")
 
 
 def read_mat(path: Path, hints: Hints) -> xr.Dataset:
@@ -34,12 +36,16 @@ def read_mat(path: Path, hints: Hints) -> xr.Dataset:
 
 
 def read_mat73(path: Path, hints: Hints) -> xr.Dataset:
-    with decoding("a MATLAB file"), h5py.File(path, "r") as file:
+    with decoding("a MATLAB file"):
+        file = h5py.File(path, "r")
+        arrays_under(file)  # Opens every object, so that any damage shows here.
+    with file:
         return _chosen(dict(_flattened73("", file)), hints)
 
 
-def _chosen(arrays: dict[str, Array], hints: Hints) -> xr.Dataset:
+def _chosen(entries: dict[str, Array], hints: Hints) -> xr.Dataset:
     """With `group`, the arrays of that struct, and any axis that it lacks from outside it."""
+    arrays = _with_frames_stacked(entries, hints)
     if hints.group:
         own = {n: a for n, a in arrays.items() if n.startswith(f"/{hints.group.strip('/')}/")}
         if not own:
@@ -53,6 +59,35 @@ def _chosen(arrays: dict[str, Array], hints: Hints) -> xr.Dataset:
     return from_arrays(arrays, hints)
 
 
+def _with_frames_stacked(entries: dict[str, Array], hints: Hints) -> dict[str, Array]:
+    """Entries that hold one state each become one array, unless a hint names one of them."""
+    arrays = {_PLACE.sub(r"\1", name): array for name, array in entries.items()}
+    axes = {axis_of(name) or name.rpartition("/d")[2] for name in arrays} & set(AXES)
+    axes |= {axis for axis in AXES if hints.name_of(axis) or hints.gives_points(axis)}
+    wanted = (*hints.variable, hints.group, *map(hints.name_of, AXES))
+    named = {part for name in wanted if name for part in name.split("/")}
+    numbered = {"".join(parts) for name in entries for parts in re.findall(r"(\w+)\((\d+)", name)}
+    if "t" not in axes or named & numbered:
+        return arrays
+    series: dict[str, dict[str, xr.Variable]] = {}
+    for name, array in entries.items():
+        if len(_PLACE.findall(name)) == 1 and array.dtype.kind in "biufc" and array.size:
+            series.setdefault(_PLACE.sub("", name), {})[name] = variable_of(array).squeeze()
+    for name, frames in series.items():
+        own = {_PLACE.sub(r"\1", each) for each in frames}
+        shape, *unlike = {frame.shape for frame in frames.values()}
+        if not unlike and len(shape) < len(axes):
+            dims = [f"_{i}" for i in range(len(shape))]
+            arrays = {n: array for n, array in arrays.items() if n not in own}
+            arrays[name] = xr.Variable.concat([as_variable(f, dims) for f in frames.values()], "t")
+    return arrays
+
+
+def _entry(name: str, number: int, shape: tuple[int, ...]) -> str:
+    long = sum(size > 1 for size in shape)
+    return name if not long else f"{name}({number})" if long == 1 else f"{name}{number}"
+
+
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
     """The arrays inside structs, as s/u, and inside cells, as c1, c2 and so on."""
     if not isinstance(value, np.ndarray):
@@ -61,7 +96,7 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         yield name, value
         return
     for number, item in enumerate(value.ravel(order="F"), start=1):
-        own = name if value.size == 1 else f"{name}{number}"
+        own = _entry(name, number, value.shape)
         if value.dtype.names is None:
             yield from _flattened(own, item)
         for part in value.dtype.names or ():
@@ -93,4 +128,4 @@ def _holds_references(item: Any) -> bool:
 
 def _elements(name: str, item: h5py.Dataset) -> Iterator[tuple[str, Any]]:
     for number, reference in enumerate(np.ravel(item[()]), start=1):
-        yield name if item.size == 1 else f"{name}{number}", item.file[reference]
+        yield _entry(name, number, item.shape), item.file[reference]

@@ -75,7 +75,7 @@ def _with_coordinate_files(hints: Hints, folder: Path) -> Hints:
     return hints
 
 
-def _stored(path: Path) -> Stored:
+def _stored(path: Path) -> xr.Variable:
     with decoding("an .npy array"):
         try:
             array = np.lib.format.open_memmap(path, mode="r")
@@ -83,9 +83,8 @@ def _stored(path: Path) -> Stored:
             if "Python objects" not in str(error):
                 raise
             raise FieldError(f"it holds {_PICKLED}. Save the arrays with numpy.savez.") from None
-    dtype = array.dtype.newbyteorder("=")
-    return Stored(path, array.shape, dtype, partial(_read, path.resolve()))
+    return Stored(path, array.shape, array.dtype, partial(_read, path.resolve())).variable({})
 
 
 def _read(path: Path, key: tuple[slice, ...]) -> np.ndarray:
-    return np.array(np.lib.format.open_memmap(path, mode="r")[key])
+    return np.lib.format.open_memmap(path, mode="r")[key]

@@ -2,95 +2,107 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.core import indexing
 
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.names import leaf, split_unit
 from xpdeval.fields.tidy import frame_chunks
+
+# What the libraries say of a sound file that is absent, locked, or needs a codec that they lack.
+_SOUND = re.compile("no such file|permission|to lock|group not found|plugin|not available", re.I)
 
 
 @contextmanager
 def decoding(kind: str, prefix: str = "") -> Iterator[None]:
-    """Turn whatever a decoder raises on a damaged file into a FieldError."""
+    """For calls to a format's library alone, which a damaged file can make raise anything."""
     try:
         yield
     except (FieldError, ImportError, MemoryError):
         raise
     except Exception as error:
-        raise FieldError(
-            f"{prefix}it cannot be read as {kind}, and may be truncated or damaged "
-            f"({str(error).strip() or type(error).__name__})."
-        ) from error
+        cause = str(error).strip() or type(error).__name__
+        doubt = "" if _SOUND.search(cause) else ", and may be truncated or damaged"
+        raise FieldError(f"{prefix}it cannot be read as {kind}{doubt} ({cause}).") from error
 
 
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """An array in the file at `path`. `read` takes a tuple of slices, and can be pickled."""
+@dataclass(eq=False)
+class Stored(xr.backends.BackendArray):
+    """An array in the file at `path`. `read` takes integers and slices, and can be pickled."""
 
     path: Path
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[tuple[slice, ...]], Any]
+    read: Callable[[tuple[Any, ...]], Any]
     block: tuple[int, ...] | None = None
+    valid: Any = None
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def __getitem__(self, key: Any) -> np.ndarray:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._values)
 
-    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+    def _values(self, key: tuple[Any, ...]) -> np.ndarray:
         with decoding("an array", f"{self.path}: "):
-            return np.asarray(self.read(key), dtype=self.dtype)
+            values = np.array(self.read(key), self.dtype.newbyteorder("="))
+        if self.valid is not None:
+            values[(values < self.valid[0]) | (values > self.valid[1])] = np.nan
+        return values
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self[(slice(None),) * self.ndim], dtype=dtype)
+    def variable(self, attrs: Mapping[str, Any], dims: Sequence[str] | None = None) -> xr.Variable:
+        """Lazy, and with the CF attributes for packing, missing values and dates applied."""
+        attrs = dict(attrs)
+        array = replace(self, dtype=self.dtype.newbyteorder("="))
+        ends = attrs.pop("valid_min", -np.inf), attrs.pop("valid_max", np.inf)
+        limits = np.ravel(attrs.pop("valid_range", np.hstack(ends)))
+        # As in netCDF4, limits apply before unpacking, and only if the stored type can hold them.
+        if {limits.dtype.kind, self.dtype.kind} <= set("iuf") and "_Unsigned" not in attrs:
+            finite = limits[np.isfinite(limits)]
+            if finite.size and limits.size == 2 and all(finite.astype(self.dtype) == finite):
+                array = replace(array, dtype=np.result_type(array.dtype, "f4"), valid=limits)
+        dims = dims or [f"_{i}" for i in range(self.ndim)]
+        variable = _decoded(xr.Variable(dims, indexing.LazilyIndexedArray(array), attrs))
+        variable.encoding = {"block": self.block or ()}
+        return variable
 
 
-def as_variable(array: Stored | np.ndarray, dims: Sequence[str]) -> xr.Variable:
+def _decoded(raw: xr.Variable) -> xr.Variable:
+    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    unit, since, origin = str(raw.attrs.get("units")).partition(" since ")
+    try:
+        with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+            return xr.conventions.decode_cf_variable("", raw, decode_timedelta=durations)
+    except (TypeError, ValueError) as error:
+        if not since:
+            raise FieldError(f"the attributes {raw.attrs} cannot be applied ({error}).") from error
+        # Years, months and "since start" make no dates, but they do count time.
+        raw.attrs.update(units=unit, since=origin)
+        return _decoded(raw)
+
+
+def stated(name: str, axis: xr.Variable) -> dict[str, Any]:
+    """An axis's attributes, with any unit that its name gives, as time_s does."""
+    unit = split_unit(leaf(name))[1]
+    return {"units": unit, **axis.attrs} if unit else axis.attrs
+
+
+def as_variable(array: xr.Variable, dims: Sequence[Any]) -> xr.Variable:
     """The array on these dims; a stored one is chunked in whole frames."""
-    if not isinstance(array, Stored):
-        return xr.Variable(dims, array)
-    import dask.array
-
-    if not math.prod(array.shape):
+    array = array.copy(deep=False)
+    array.dims = tuple(dims)
+    if (block := array.encoding.pop("block", None)) is None:
+        return array
+    if not array.size:
         raise FieldError(f"it holds an empty array, of shape {array.shape}.")
-    sizes = dict(zip(dims, array.shape, strict=True))
-    blocks = dict(zip(dims, array.block or (), strict=False))
+    sizes, blocks = (dict(zip(dims, each, strict=False)) for each in (array.shape, block))
     chunks = frame_chunks(sizes, array.dtype.itemsize, blocks)
-    lazy = dask.array.from_array(
-        array,
-        chunks=tuple(chunks[dim] for dim in dims),
-        name=f"read-{os.urandom(16).hex()}",
-        meta=np.empty((0,) * array.ndim, array.dtype),
-        getitem=_read_chunk,
-        fancy=False,
-    )
-    return xr.Variable(dims, lazy)
-
-
-def _read_chunk(array: Stored, key: tuple[Any, ...], *_: Any, **__: Any) -> np.ndarray:
-    """Dask may fold later indexing into the read, while files take forward slices only."""
-    key = key if isinstance(key, tuple) else (key,)
-    outer: list[slice] = []
-    inner: list[int | slice | None] = []
-    sizes = iter(array.shape)
-    for index in key:
-        if index is None:
-            inner.append(index)
-            continue
-        span = range(next(sizes))[index]
-        if isinstance(span, int):
-            outer.append(slice(span, span + 1))
-            inner.append(0)
-        else:
-            forward = span if span.step > 0 else span[::-1]
-            outer.append(slice(forward.start, forward.stop, forward.step) if span else slice(0))
-            inner.append(slice(None, None, 1 if span.step > 0 else -1))
-    return array[(*outer, *(slice(None) for _ in sizes))][tuple(inner)]
+    return array.chunk(chunks, name=f"read-{os.urandom(16).hex()}")
