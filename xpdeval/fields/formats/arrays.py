@@ -60,14 +60,11 @@ def from_arrays(named: Mapping[str, Array], hints: Hints) -> xr.Dataset:
     dims = _layout(main, arrays, axes, hints)
     sizes = dict(zip(dims, _shape(arrays[main], len(dims)), strict=True))
     _require_one_grid(main, arrays, axes, hints)
-    leaves = [identifier(leaf(name)) for name in chosen]
-    if len(set(leaves)) < len(leaves):
+    names = {identifier(leaf(name)): name for name in chosen}
+    if len(names) < len(chosen):
         raise FieldError(f"it holds {listed(chosen)}. Choose with group= or variable=.")
     data = xr.Dataset(
-        {
-            own: _variable(name, arrays[name], sizes)
-            for own, name in zip(leaves, chosen, strict=True)
-        },
+        {own: _variable(name, arrays[name], sizes) for own, name in names.items()},
         {d: (d, c.of_size(sizes[d]), c.attrs) for d, c in axes.items() if d in sizes},
     )
     if "t" in axes and "t" not in sizes:
@@ -175,7 +172,7 @@ def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _Coordinate | None:
             f"Choose with {axis}=, or with group= if they belong to different runs."
         )
     if best and _shape(arrays[str(best[0].source)]):
-        meshes = (c.mesh for c in usable.values() if c.mesh and c.mesh[0][c.mesh[1]] > 1)
+        meshes = (c.mesh for c in usable.values() if c.mesh)
         return replace(best[0], mesh=next(meshes, None))
     for name, array in arrays.items():
         if leaf(name) == f"d{axis}" and not _shape(array):
@@ -248,9 +245,7 @@ def _layout(
         and (arrays[name].dims[0] != "t" or positions[0] == 0)
     ]
     if not readings:
-        lengths = ", ".join(
-            f"{a}: {len(c.points)}" for a, c in axes.items() if c.points is not None
-        )
+        lengths = listed(f"{a}: {len(c.points)}" for a, c in axes.items() if c.points is not None)
         raise FieldError(
             f"{subject}, which does not fit the lengths of the axes ({lengths}). "
             "Name the right arrays with t=, x= and variable=."

@@ -29,9 +29,9 @@ def read_hdf5(path: Path, hints: Hints) -> xr.Dataset:
     with decoding("HDF5 or netCDF-4"):
         file = h5py.File(path, "r")
     with file:
-        if not isinstance(group := file.get(hints.group or "/"), h5py.Group):
-            raise FieldError(f"group={hints.group!r} is not a group in it. It has: {listed(file)}.")
         with decoding("HDF5 or netCDF-4"):
+            if not isinstance(group := file.get(hints.group or "/"), h5py.Group):
+                raise FieldError(f"group={hints.group!r} is none of its groups: {listed(file)}.")
             items = arrays_under(group)
             marks = {key for item in (file, *items.values()) for key in item.attrs}
             scales = [[axis[0] for axis in a.dims if axis] for a in items.values() if a.ndim > 1]

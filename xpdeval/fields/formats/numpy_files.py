@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,17 +32,14 @@ def read_npy_files(paths: Sequence[Path], hints: Hints) -> xr.Dataset:
 def read_npz(path: Path, hints: Hints) -> xr.Dataset:
     arrays: dict[str, Array] = {}
     pickled = []
-    with decoding("an .npz archive"), zipfile.ZipFile(path) as archive:
-        for entry in archive.namelist():
-            if not entry.endswith(".npy"):
-                continue
-            with archive.open(entry) as stream:
-                try:
-                    arrays[entry[:-4]] = np.lib.format.read_array(stream, allow_pickle=False)
-                except ValueError as error:
-                    if "allow_pickle" not in str(error):
-                        raise
-                    pickled.append(entry[:-4])
+    with decoding("an .npz archive"), np.load(path, allow_pickle=False) as archive:
+        for name in archive:
+            try:
+                arrays[name] = np.asarray(archive[name])
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                pickled.append(name)
     try:
         return from_arrays(arrays, _mdbench_hints(arrays, hints))
     except FieldError as error:
