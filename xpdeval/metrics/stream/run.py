@@ -65,7 +65,10 @@ class Run:
         return sums[name] if name in sums else self.sums[entry._replace(view="main")][name]
 
     def track(self, name: str, variables: Sequence[str], view: View = "main") -> np.ndarray:
-        return np.sum([self.array(Entry(view, v, TRACK), name) for v in variables], axis=0)
+        """Read-only: for one variable it is the sum itself, which a long ensemble makes large."""
+        total = reduce(np.add, (self.array(Entry(view, v, TRACK), name) for v in variables)).view()
+        total.flags.writeable = False
+        return total
 
     def fluctuation(self, variable: str, view: View = "main") -> np.ndarray:
         """The reference's variance over all frames and points: shape (member, 1)."""
