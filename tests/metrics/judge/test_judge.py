@@ -1,6 +1,9 @@
+import email.utils
 import json
 import math
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,27 +25,29 @@ def judged(candidates=("u_t = u",), truth=TRUTH, **params):
     return xe.evaluate(list(candidates), truth=truth, metrics=metric)
 
 
-def completion(text):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": text}}]})
+def completion(text, **choice):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, **choice}]})
 
 
 @pytest.fixture
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr(equivalence, "time", SimpleNamespace(sleep=taken.append))
+    monkeypatch.setattr(time, "sleep", taken.append)
     return taken
 
 
 @pytest.fixture
 def server(pauses):
     """A loopback server that plays `replies` in order, the last for ever. None is silence."""
-    state = SimpleNamespace(replies=[], requests=[])
+    pytest.importorskip("openai")
+    state = SimpleNamespace(replies=[], requests=[], headers=[])
     finished = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             state.requests.append((self.path, self.headers["Authorization"], body))
+            state.headers.append(str(self.headers))
             reply = state.replies[min(len(state.requests), len(state.replies)) - 1]
             if reply is None:
                 finished.wait()
@@ -113,6 +118,7 @@ def test_with_no_model_a_suite_skips_and_a_name_raises():
         ("The answer is no easy one", None),
         ('End with "Answer: yes" or "Answer: no".', None),
         ("Answer: yes/no", None),
+        ("<think>At first sight the answer is yes. But", None),
         ("", None),
     ],
 )
@@ -132,26 +138,50 @@ def test_the_request(server):
 
 def test_only_our_own_variable_supplies_a_key(server, monkeypatch):
     server.replies = [completion("yes")]
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-another-service")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "for-another-service")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/for-another-service")
+    headers = ("X-Token", "authorization", "Authorization", "user-agent")
+    monkeypatch.setenv(
+        "OPENAI_CUSTOM_HEADERS", "\n".join(f"{name}: for-another-service" for name in headers)
+    )
     monkeypatch.delenv(equivalence.KEY_VARIABLE, raising=False)
     judged(model="judge", endpoint=server.url)
     monkeypatch.setenv(equivalence.KEY_VARIABLE, KEY + "\n")
     judged(model="judge", endpoint=server.url)
     assert [request[1] for request in server.requests] == [None, f"Bearer {KEY}"]
+    assert "another" not in repr((server.requests, server.headers))
 
 
 def test_rate_limits_and_bad_replies_are_retried(server, pauses):
     server.replies = [
         (429, {"Retry-After": 7}, "slow down"),
-        (503, {"Retry-After": 86400}, ""),
-        (400, {}, "Unsupported value: 'temperature'"),
+        (503, {"Retry-After": email.utils.formatdate(time.time() + 50, usegmt=True)}, ""),
         (200, {}, "<html>"),
         completion("Hard to say."),
         completion("Answer: no"),
     ]
     assert judged(**server.options, retries=5)["value"].item() == 0
-    assert pauses[:2] == [7, 30]
-    assert "temperature" not in server.requests[-1][2]
+    assert pauses[0] == pytest.approx(7, abs=0.5) and 20 < pauses[1] <= 50
+
+
+@pytest.mark.parametrize(("refused", "kept"), [("seed", "temperature"), ("temperature", "seed")])
+def test_only_the_refused_option_is_dropped_and_it_costs_no_retry(server, refused, kept):
+    server.replies = [(400, {}, f"Unknown name '{refused}'"), completion("Answer: yes")]
+    assert list(judged(CANDIDATES.values(), **server.options, retries=0)["value"]) == [1, 1]
+    assert [{*body} - {"model", "messages"} for *_, body in server.requests[1:]] == [{kept}] * 2
+
+
+def test_cut_off_replies_do_not_stop_the_questions(server):
+    server.replies = [*[completion("yes", finish_reason="length")] * 4, completion("no")]
+    table = judged([f"u_t = u^{n}" for n in range(1, 6)], **server.options)
+    assert list(table["status"]) == ["undefined"] * 4 + ["ok"]
+
+
+def test_a_served_model_names_its_extra(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    with pytest.raises(ImportError, match=r"xpdeval\[judge\]"):
+        judged(**server.options)
 
 
 @pytest.mark.parametrize(
@@ -163,6 +193,12 @@ def test_rate_limits_and_bad_replies_are_retried(server, pauses):
         ((302, {"Location": "/elsewhere"}, ""), 1, "redirects are not followed"),
         (completion(f"Your key is {KEY}"), 3, "unreadable answer"),
         (completion(None), 3, "unreadable answer"),
+        ((307, {"Location": "/elsewhere"}, ""), 1, "redirects are not followed"),
+        ((403, {}, f"{KEY} was flagged by moderation"), 1, "flagged by moderation"),
+        ((200, {}, json.dumps({"error": {"message": f"down for {KEY}"}})), 3, "down for"),
+        (completion("yes", error={"message": "model is down"}), 3, "model is down"),
+        (completion("Answer: yes", finish_reason="length"), 1, "token limit"),
+        (completion(None, finish_reason="content_filter"), 1, "content filter"),
     ],
 )
 def test_failures_give_an_undefined_row_and_never_the_key(server, reply, attempts, cause, caplog):
@@ -181,7 +217,7 @@ def test_silence_times_out(server):
     server.replies = [None]
     row = judged(**server.options, timeout=0.05).iloc[0]
     assert row["status"] == "undefined"
-    assert row["note"] == "no answer in 3 attempts: timed out after 0.05 s"
+    assert row["note"] == "no answer: timed out after 0.05 s"
 
 
 def test_the_key_stays_out_of_a_report(server, tmp_path):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from xpdeval._text import counted
 from xpdeval.metrics.case import Case
+from xpdeval.metrics.judge.endpoint import Endpoint, NoReply
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Missing, Result
@@ -40,15 +40,13 @@ class _Judge:
         return self.answers[prompt]
 
     def _asked(self, prompt: str) -> Result:
-        from xpdeval.metrics.judge.endpoint import NoReply
-
         reason, reminder, replied = "", "", False
         for attempt in range(self.retries + 1):
-            pause = _FIRST_PAUSE * 2.0 ** min(attempt, 10)
+            pause = _FIRST_PAUSE * 2.0**attempt
             try:
                 reply = self.ask(prompt + reminder)
             except NoReply as failure:
-                reason, pause = str(failure), pause if failure.wait is None else failure.wait
+                reason, replied = str(failure), replied or failure.replied
                 if failure.final:
                     break
             except Exception as error:
@@ -62,8 +60,8 @@ class _Judge:
                 reason, reminder, pause = f"unreadable answer; {as_note(text)}", REMINDER, 0.0
             if attempt < self.retries:
                 time.sleep(min(pause, _LONGEST_PAUSE))
-        self.failures, self.last_failure = self.failures + (not replied), reason
-        return _undefined(f"no answer in {counted(attempt + 1, 'attempt')}: {reason}")
+        self.failures, self.last_failure = 0 if replied else self.failures + 1, reason
+        return _undefined(f"no answer: {reason}")
 
 
 def _undefined(note: str) -> Result:
@@ -95,7 +93,8 @@ def llm_equivalent(
     an OpenAI-compatible server; or, with no endpoint, a Hugging Face name or folder, run on
     `device` for up to `max_tokens`. There is no default, so nothing leaves the machine unasked. The
     key is `api_key` or the variable XPDEVAL_LLM_API_KEY. A failure, a silence of `timeout` seconds
-    or an unreadable answer is tried `retries` more times, and then the row is undefined.
+    or an unreadable answer is tried `retries` more times, and then the row is undefined. A reply
+    that the server cut off is never graded. A served model needs the `judge` extra.
     """
     if model is None:
         raise Missing(
@@ -112,14 +111,16 @@ def llm_equivalent(
     require_true_law(case)
 
     def judge() -> _Judge:
-        from xpdeval.metrics.judge.endpoint import Endpoint
         from xpdeval.metrics.judge.local import LocalModel
 
         if callable(model):
             return _Judge(model, retries)
         if endpoint is not None:
             key = api_key or os.environ.get(KEY_VARIABLE)
-            return _Judge(Endpoint(endpoint, str(model), key, timeout, case.study.seed), retries)
+            served = Endpoint(
+                endpoint, str(model), key, timeout=timeout, retries=retries, seed=case.study.seed
+            )
+            return _Judge(served, retries)
         if api_key:
             raise ValueError("api_key is for a served model: pass endpoint= too.")
         local = LocalModel(os.fspath(model), str(device), max_tokens)

@@ -36,7 +36,7 @@ class LocalModel:
             inputs = tokenizer(text, return_tensors="pt", add_special_tokens=not templated)
             room = getattr(network.config, "max_position_embeddings", None)
             if room and inputs["input_ids"].shape[1] + self.max_tokens > room:
-                raise NoReply(f"the equations do not fit in the model's {room} tokens", wait=0.0)
+                raise NoReply(f"the equations do not fit in the model's {room} tokens")
             return {key: inputs[key].to(self.device) for key in ("input_ids", "attention_mask")}
 
         def continued(text: str, count: int, allowed: list[int] | None = None) -> str:

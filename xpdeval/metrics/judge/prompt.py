@@ -49,7 +49,8 @@ def _without_thoughts(reply: str) -> str:
 
 def read_answer(reply: str) -> bool | None:
     """The last marked answer, or else a yes or no that opens the reply, or else None."""
-    reply = _BOXED.sub(r"Answer: \1.", _without_thoughts(reply))
+    # Thoughts that never end were cut off, and hold no answer.
+    reply = _BOXED.sub(r"Answer: \1.", _without_thoughts(reply).partition("<think>")[0])
     # A model that repeats the instruction has not answered.
     reply = re.sub(r'"Answer: yes" or "Answer: no"', "", reply)
     words = _MARKED.findall(reply) or ([m[1]] if (m := _BARE.match(reply)) else [])
