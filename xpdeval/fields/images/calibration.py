@@ -6,6 +6,7 @@ vouches for them with a unit.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from dataclasses import dataclass
@@ -49,9 +50,13 @@ class Calibration:
     rows: int | None = None
 
 
-def unit_in_metres(unit: str) -> float | None:
-    # ImageJ writes what is not ASCII as an escape.
-    unit = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit).strip().lower()
+def unescaped(text: object) -> str:
+    """ImageJ writes what is not ASCII as an escape."""
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(text))
+
+
+def unit_in_metres(unit: object) -> float | None:
+    unit = unescaped(unit).strip().lower()
     return _METRES.get(unit) or _METRES.get(unit.removesuffix("s") if len(unit) > 4 else "")
 
 
@@ -66,53 +71,48 @@ def length_in_metres(text: str) -> float | None:
     return float(match[1].replace(",", ".")) * unit if match and unit else None
 
 
-def from_tags(tiff: Any) -> Calibration:
+def from_tags(tiff: Any, page: Any) -> Calibration:
     """From an open `tifffile.TiffFile`. ImageJ comes first: it was the last to touch the pixels."""
     for reader in (_imagej, _fei, _zeiss):
-        try:
-            found = reader(tiff, tiff.pages.first.imagewidth)
-        except (KeyError, IndexError, TypeError, ValueError, ZeroDivisionError):
-            continue
-        if found.pixel and all(0 < size < math.inf for size in found.pixel):
-            return found
+        with contextlib.suppress(LookupError, TypeError, ValueError, ZeroDivisionError):
+            found = reader(tiff, page)
+            if found.pixel and all(0 < size < math.inf for size in found.pixel):
+                return found
     return Calibration()
 
 
-def _imagej(tiff: Any, width: int) -> Calibration:
+def _imagej(tiff: Any, page: Any) -> Calibration:
     stated = tiff.imagej_metadata or {}
-    sizes = []
-    for tag, unit in (("XResolution", "unit"), ("YResolution", "yunit")):
-        pixels, length = tiff.pages.first.tags[tag].value
-        metres = unit_in_metres(str(stated.get(unit, stated["unit"])))
-        if metres is None:
-            return Calibration()
-        sizes.append(metres * length / pixels)
-    return Calibration("the ImageJ resolution", (sizes[0], sizes[1]))
+    width, height = (
+        (unit_in_metres(stated.get(unit, stated["unit"])) or 0) / per_unit
+        for per_unit, unit in zip(page.resolution, ("unit", "yunit"), strict=True)
+    )
+    return Calibration("the ImageJ resolution", (width, height))
 
 
-def _fei(tiff: Any, width: int) -> Calibration:
+def _fei(tiff: Any, page: Any) -> Calibration:
     stated = tiff.fei_metadata or {}
     scan, image = stated.get("Scan") or stated["EScan"], stated.get("Image", {})
-    if image.get("ResolutionX", width) != width:
+    if image.get("ResolutionX", page.imagewidth) != page.imagewidth:
         return Calibration()  # Resized or cropped since, and the tags cannot tell which.
     pixel = float(scan["PixelWidth"]), float(scan.get("PixelHeight", scan["PixelWidth"]))
     rows = image.get("ResolutionY")
     if rows is None and (bar := stated.get("PrivateFei", {}).get("DatabarHeight")):
-        rows = tiff.pages.first.imagelength - bar
+        rows = page.imagelength - bar
     return Calibration("the FEI tags", pixel, None if rows is None else int(rows))
 
 
-def _zeiss(tiff: Any, width: int) -> Calibration:
+def _zeiss(tiff: Any, page: Any) -> Calibration:
     stated = tiff.sem_metadata or {}
     header = stated.get("", ())
     if len(header) > 3 and isinstance(header[3], float) and header[3] > 0:
-        size = header[3] * _ZEISS_WIDTH / width
+        size = header[3] * _ZEISS_WIDTH / page.imagewidth
     elif "ap_image_pixel_size" in stated:
         _, number, unit = stated["ap_image_pixel_size"]
         size = number * (unit_in_metres(unit) or 0)
     else:
         _, number, unit = stated["ap_pixel_size"]
-        size = number * (unit_in_metres(unit) or 0) * _ZEISS_WIDTH / width
+        size = number * (unit_in_metres(unit) or 0) * _ZEISS_WIDTH / page.imagewidth
     return Calibration("the Zeiss tags", (size, size))
 
 
@@ -122,13 +122,10 @@ def from_sidecar(image: Path, width: int) -> Calibration:
     sidecar = next((path for path in sidecars if path.is_file()), None)
     if sidecar is None:
         return Calibration()
-    with sidecar.open("rb") as file:
-        raw = file.read(_LONGEST_SIDECAR)
-    # Padding after single-byte text would make it look binary.
-    raw = raw if b"\0" in raw[:16] else raw.rstrip(b"\0")
     try:
-        # Of the metric prefixes only micro is not ASCII, in whichever code page it was written.
-        text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(raw))
+        with sidecar.open("rb") as file:
+            # Only micro is not ASCII among the metric prefixes, whatever the code page made of it.
+            text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(file.read(_LONGEST_SIDECAR)))
     except UnicodeError:
         return Calibration()
     entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
@@ -139,7 +136,6 @@ def from_sidecar(image: Path, width: int) -> Calibration:
             f"{sidecar} describes an image {size[0]} pixels wide, but {image.name} is {width}. "
             "Pass pixel_size=."
         )
-    rows = size[1] if len(size) == 2 else None
     if not {"SM_MICRON_BAR", "SM_MICRON_MARKER", "CM_FORMAT"} & set(stated):
         return Calibration()
     bar, marker = stated.get("SM_MICRON_BAR", ""), stated.get("SM_MICRON_MARKER", "")
@@ -150,4 +146,5 @@ def from_sidecar(image: Path, width: int) -> Calibration:
             f"{sidecar} gives no pixel size: $$SM_MICRON_BAR is {bar!r} and $$SM_MICRON_MARKER "
             f"is {marker!r}, where a pixel count and a length are needed. Pass pixel_size=."
         )
+    rows = size[1] if len(size) == 2 else None
     return Calibration("the JEOL sidecar", (length / pixels, length / pixels), rows)

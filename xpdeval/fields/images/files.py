@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,18 +24,21 @@ class Options:
 class ImageFile:
     """A file's frames, each a function that decodes to (row, column) floats of `shape`.
 
-    In a stack of volumes, `depth` consecutive frames make one, `spacing` metres apart.
+    In a stack of volumes, `depth` consecutive frames make one, `spacing` metres apart. `clock` is
+    the time step, or each frame's time, with its unit. `origin` is in pixels, for x, y and z.
     """
 
     path: Path
     shape: tuple[int, int]
     dtype: np.dtype
-    frames: list[Callable[[], np.ndarray]]
+    frames: list[Any]
     calibration: Calibration = field(default_factory=Calibration)
     lossy: bool = False
-    interval: tuple[float, str] | None = None
+    clock: tuple[float | tuple[float, ...], str] | None = None
     depth: int = 1
     spacing: float | None = None
+    origin: tuple[float, ...] = (0, 0, 0)
+    units: str = ""
     note: str = ""
 
 

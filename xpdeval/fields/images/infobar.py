@@ -5,7 +5,7 @@ A scanned row holds many grey levels. A drawn row holds few, and the change is a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,23 +16,20 @@ _MARGIN = 0.01
 _JPEG_RINGING = 8
 
 
-def find_info_bar(frames: Sequence[np.ndarray], *, lossy: bool = False) -> int | None:
+def find_info_bar(frames: Iterable[np.ndarray], height: int, *, lossy: bool) -> int | None:
     """The first row of the bar that all of these (row, column) frames have, if there is one."""
-    height, width = frames[0].shape
-    if height < 16 or width < 16:
-        return None
     start = max(int(height * (1 - _TALLEST)) - 3, 0)
-    lower = [np.nan_to_num(frame[start:].real, nan=-1.0).astype(float) for frame in frames]
-    if lossy:
-        lower = [np.round(part / _JPEG_RINGING) for part in lower]
-    drawn = [_drawn_share(part) for part in lower]
     margin = max(2, round(_MARGIN * height))
-    for row in range(3, height - start - _FEWEST_ROWS + 1):
-        if all(_drawn_from(share[row:], margin) for share in drawn) and any(
-            _abrupt(part, share, row) for part, share in zip(lower, drawn, strict=True)
-        ):
-            return start + row
-    return None
+    rows, edges = set(range(3, height - start - _FEWEST_ROWS + 1)), set[int]()
+    for frame in frames:
+        lower = np.nan_to_num(frame[start:].real, nan=-1.0).astype(float)
+        lower = np.round(lower / _JPEG_RINGING) if lossy else lower
+        share = _drawn_share(lower)
+        rows = {row for row in rows if _drawn_from(share[row:], margin)}
+        if not rows or min(frame.shape) < 16:
+            return None
+        edges |= {row for row in rows - edges if _abrupt(lower, share, row)}
+    return min((start + row for row in rows & edges), default=None)
 
 
 def _drawn_share(rows: np.ndarray) -> np.ndarray:

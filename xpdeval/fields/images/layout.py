@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,8 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.file_names import times_from_names
 from xpdeval.fields.images.files import ImageFile
 
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Where the frames go: `order` indexes them, on the dims of `coords`."""
-
-    order: np.ndarray
-    coords: dict[str, Any]
-    note: str
+#: Indices of the frames, the coordinates of their dims, and a line for the history.
+Layout = tuple[np.ndarray, dict[str, Any], str]
 
 
 def lay_out(files: Sequence[ImageFile], t: Any) -> Layout:
@@ -54,18 +47,17 @@ def lay_out(files: Sequence[ImageFile], t: Any) -> Layout:
                 f"{first_few(paths, 1)}. Give one for each frame, or the step between them."
             )
         times, note = (given if given.ndim else times * given), ""
-    elif files[0].interval:
-        times, note = times * files[0].interval[0], "t from the ImageJ frame interval"
-        attrs = {"units": files[0].interval[1]}
+    elif clock := files[0].clock:
+        if other := next((file for file in files if file.clock != clock), None):
+            raise FieldError(f"{other.path} and {paths[0].name} record different times. Pass t=.")
+        times = np.array(clock[0]) if np.ndim(clock[0]) else times * clock[0]
+        note, attrs = "t as the file records it", {"units": clock[1]}
     if not several_stacks:
-        return Layout(np.arange(total), {"t": ("t", times, attrs)}, note)
-    names = (
-        [p.stem for p in paths]
-        if len({p.stem for p in paths}) == len(paths)
-        else list(map(str, paths))
-    )
+        return np.arange(total), {"t": ("t", times, attrs)}, note
+    stems = [path.stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else list(map(str, paths))
     coords = {"file": names, "t": ("t", times, attrs)}
-    return Layout(np.arange(total).reshape(len(files), count), coords, note)
+    return np.arange(total).reshape(len(files), count), coords, note
 
 
 def _given_times(t: Any) -> np.ndarray:
@@ -82,7 +74,7 @@ def _sorted_layout(times: np.ndarray, owners: Sequence[Path], note: str) -> Layo
     order = np.argsort(times, kind="stable")
     distinct, repeats = np.unique(times, return_counts=True)
     if repeats.max() == 1:
-        return Layout(order, {"t": distinct}, note)
+        return order, {"t": distinct}, note
     for before, after in itertools.pairwise(order):
         first, second = owners[before], owners[after]
         copies = first != second and first.with_suffix("") == second.with_suffix("")
@@ -92,4 +84,4 @@ def _sorted_layout(times: np.ndarray, owners: Sequence[Path], note: str) -> Layo
                 "Leave one out, pass t=, or give every time the same number of frames."
             )
     coords = {"spot": np.arange(repeats[0]), "t": distinct}
-    return Layout(order.reshape(len(distinct), -1).T, coords, note)
+    return order.reshape(len(distinct), -1).T, coords, note

@@ -13,11 +13,7 @@ CHANNELS = ("red", "green", "blue", "luminance")
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722])
 # Up to this share of coloured pixels is taken for annotations drawn on a grey image.
 MOST_ANNOTATED = 0.25
-
-
-def float_type(stored: np.dtype) -> np.dtype:
-    """The narrowest float that holds the stored values exactly."""
-    return np.result_type(stored, np.float32)
+_FEW_SHADES = 8
 
 
 def is_coloured(rgb: np.ndarray) -> np.ndarray:
@@ -31,14 +27,18 @@ def grey(samples: np.ndarray, channel: str | int | None, path: Path) -> np.ndarr
 
     Transparent pixels and coloured annotations are missing.
     """
-    dtype = float_type(samples.dtype)
+    dtype = np.result_type(samples.dtype, np.float32)
     if samples.ndim == 2:
         return samples.astype(dtype)
     if samples.shape[-1] < 3:
         values = samples[..., 0].astype(dtype)
     elif channel is None:
         coloured = is_coloured(samples[..., :3])
-        if coloured.mean() > MOST_ANNOTATED:
+        # Many colours on a plain ground are the image itself, however little of it they cover.
+        if coloured.mean() > MOST_ANNOTATED or (
+            np.unique(samples[coloured].sum(-1)).size > _FEW_SHADES
+            and np.unique(samples[~coloured, 1]).size <= _FEW_SHADES
+        ):
             raise FieldError(
                 f"{path} is in colour, so its values are ambiguous. Pass channel= with one of "
                 f"{', '.join(map(repr, CHANNELS))}; a colour map cannot be undone by any of them."

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,21 +71,20 @@ def open_images(
         )
     if not paths:
         raise FieldError("There are no images to open.")
-    options = Options(channel, max_pixels)
-    files = [
-        _read(Path(path), options, pixel_size is None)
-        for path in sorted(map(Path, paths), key=natural_key)
-    ]
+    options, paths = Options(channel, max_pixels), sorted(map(Path, paths), key=natural_key)
+    files = [_read(path, options, pixel_size is None) for path in paths]
     _check_alike(files)
-    layout = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
+    order, coords, time_note = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
     space, scale_note = _pixel_steps(files, pixel_size)
     rows, bar_note = _scanned_rows(files, info_bar)
-    values = _gathered(files, layout.order, rows, lazy=chunks is not None)
-    coords = dict(layout.coords)
-    for (dim, (step, attrs)), size in zip(space.items(), values.shape[len(coords) :], strict=True):
-        coords[dim] = (dim, np.arange(size) * step, attrs)
-    notes = dict.fromkeys((layout.note, scale_note, bar_note, *(file.note for file in files)))
+    values = _gathered(files, order, rows, lazy=chunks is not None)
+    sizes = values.shape[len(coords) :]
+    for (dim, (step, attrs)), n, at in zip(space.items(), sizes, files[0].origin, strict=False):
+        coords[dim] = (dim, (np.arange(n) - at) * step, attrs)
+    notes = dict.fromkeys((time_note, scale_note, bar_note, *(file.note for file in files)))
     record = {"info_bar_rows": files[0].shape[0] - rows, "history": "\n".join(filter(None, notes))}
+    if files[0].units:
+        record["units"] = files[0].units
     field = xr.DataArray(values, coords, list(coords), name=variable or "u", attrs=record)
     return field if chunks is None or chunks == {} else field.chunk(chunks)
 
@@ -110,18 +111,17 @@ def _read(path: Path, options: Options, needs_scale: bool) -> ImageFile:
 
 
 def _check_alike(files: Sequence[ImageFile]) -> None:
-    shapes = [(*file.shape, file.depth) for file in files]
-    usual = files[shapes.index(max(dict.fromkeys(shapes), key=shapes.count))]
-    for file in files:
-        if (file.shape, file.depth) != (usual.shape, usual.depth):
-            sizes = [
-                "×".join(map(str, (*f.shape[::-1], *[f.depth][: f.depth > 1])))
-                for f in (file, usual)
-            ]
+    sizes = ["×".join(map(str, (*f.shape[::-1], *[f.depth][: f.depth > 1]))) for f in files]
+    usual = files[sizes.index(usual_size := statistics.mode(sizes))]
+    for file, size in zip(files, sizes, strict=True):
+        if size != usual_size:
             raise FieldError(
-                f"{file.path} is {sizes[0]} pixels, but {usual.path.name} is {sizes[1]}. "
+                f"{file.path} is {size} pixels, but {usual.path.name} is {usual_size}. "
                 "All frames must have one size: leave it out, or open it alone and regrid it."
             )
+        for name in ("units", "origin", "spacing") if file.depth > 1 else ("units", "origin"):
+            if getattr(file, name) != getattr(usual, name):
+                raise FieldError(f"{file.path} and {usual.path} differ in {name}. Open each alone.")
 
 
 def _pixel_steps(
@@ -178,9 +178,8 @@ def _scanned_rows(files: Sequence[ImageFile], info_bar: bool | int | None) -> tu
     elif tagged:
         rows, source = min(c.rows or height for c in tagged), f"stated by {tagged[0].source}"
     else:
-        frames = [frame for file in files for frame in file.frames]
-        looked_at = [frames[i]() for i in sorted({0, len(frames) // 2, len(frames) - 1})]
-        rows = find_info_bar(looked_at, lossy=files[0].lossy) or height
+        frames = (frame() for file in files for frame in file.frames)
+        rows = find_info_bar(frames, height, lossy=any(file.lossy for file in files)) or height
         source = "found in the pixels; info_bar=False keeps it"
         if info_bar and rows == height:
             raise FieldError(f"No info bar was found in {files[0].path}. Give info_bar= its rows.")
@@ -192,27 +191,17 @@ def _gathered(files: Sequence[ImageFile], order: np.ndarray, rows: int, *, lazy:
     frames = [frame for file in files for frame in file.frames]
     depth, dtype = files[0].depth, np.result_type(*{file.dtype for file in files})
     shape = (files[0].shape[1], rows, *[depth][: depth > 1])
-    volumes = [frames[index * depth : (index + 1) * depth] for index in order.ravel()]
+    parts = [partial(_decoded, frames[n : n + depth], shape, dtype) for n in depth * order.ravel()]
     if lazy or order.size * math.prod(shape) * dtype.itemsize > _LARGEST_EAGER:
         import dask
         import dask.array as da
 
-        decode = dask.delayed(_decoded, traverse=False)
-        parts = [da.from_delayed(decode(_Slices(v), shape, dtype), shape, dtype) for v in volumes]
-        return da.stack(parts).reshape(*order.shape, *shape)
-    values = np.empty((order.size, *shape), dtype)
-    for index, volume in enumerate(volumes):
-        values[index] = _decoded(_Slices(volume), shape, dtype)
+        values = da.stack([da.from_delayed(dask.delayed(v)(), shape, dtype) for v in parts])
+    else:
+        values = np.fromiter((volume() for volume in parts), (dtype, shape), order.size)
     return values.reshape(*order.shape, *shape)
 
 
-class _Slices:
-    """Opaque to Dask, which would otherwise take the frames apart."""
-
-    def __init__(self, frames: Sequence[Callable[[], np.ndarray]]) -> None:
-        self.frames = frames
-
-
-def _decoded(volume: _Slices, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    slices = [frame()[: shape[1]].T for frame in volume.frames]
+def _decoded(frames: Sequence[Callable], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    slices = [frame()[: shape[1]].T for frame in frames]
     return np.stack(slices, axis=-1, dtype=dtype).reshape(shape)

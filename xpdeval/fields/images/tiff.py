@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.images.calibration import from_tags, unit_in_metres
+from xpdeval.fields.images.calibration import Calibration, from_tags, unescaped, unit_in_metres
 from xpdeval.fields.images.files import ImageFile, Options, check_size, reading
-from xpdeval.fields.images.pixels import MOST_ANNOTATED, float_type, grey, is_coloured, upright
+from xpdeval.fields.images.pixels import MOST_ANNOTATED, grey, is_coloured, upright
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _JPEG = (6, 7)
+# ImageJ's numbers for its calibration polynomials, with how many coefficients each has.
+_UNCALIBRATED = 20
+_COEFFICIENTS = {0: 2, 1: 3, 2: 4, 3: 5, _UNCALIBRATED: 0}
 
 
 @dataclass(frozen=True)
@@ -32,41 +35,50 @@ class _Frame:
     offset: int
     channel: str | int | None
     plane: int | None = None
-    #: ImageJ may describe the first image alone, and store the others straight after it.
+    #: A file may describe its first image alone, and store the others straight after it.
     images_after: int = 0
+    #: ImageJ's calibration, lowest power first, and the value below which it is clipped.
+    polynomial: tuple[float, ...] = ()
+    floor: float = -math.inf
+    #: ImageJ's colour tables are for display alone.
+    by_index: bool = False
 
     def __call__(self) -> np.ndarray:
         tifffile = require("tifffile", extra="images")
-        with reading(self.path), _quiet(), tifffile.TiffFile(self.path) as tiff:
+        with _opened(self.path) as tiff:
             tiff.filehandle.seek(self.offset)
             page = tifffile.TiffPage(tiff, index=self.index)
             if self.images_after:
                 tiff.filehandle.seek(page.dataoffsets[0] + self.images_after * page.nbytes)
                 stored = page.dtype.newbyteorder(tiff.byteorder)
                 samples = tiff.filehandle.read_array(stored, page.size).reshape(page.shape)
-            elif _decodable(tifffile, page):
+            elif (
+                page.compression in tifffile.TIFF.DECOMPRESSORS
+                and page.predictor in tifffile.TIFF.UNPREDICTORS
+            ):
                 samples = page.asarray()
             else:
-                return self._through_pillow(page)
-            if self.plane is not None:
-                samples = samples[self.plane]
-            elif page.axes.startswith("S"):
-                samples = np.moveaxis(samples, 0, -1)
+                return self._values(self._through_pillow(page), page)
+            samples = np.moveaxis(samples, 0, -1) if page.axes.startswith("S") else samples
             return upright(self._values(samples, page), page.tags.valueof("Orientation", 1))
 
     def _values(self, samples: np.ndarray, page: Any) -> np.ndarray:
-        if page.photometric == _PALETTE:
+        if self.plane is not None:
+            samples = samples[..., self.plane]
+        if page.photometric == _PALETTE and not self.by_index:
             palette = page.colormap.T
             if page.bitspersample <= 8 and palette.max() > 255:
                 palette = palette >> 8
             # Under a false-colour table, the index is the measurement.
-            coloured = is_coloured(palette)[samples].mean() > MOST_ANNOTATED
+            coloured = is_coloured(np.unique(palette, axis=0)).mean() > MOST_ANNOTATED
             if self.channel is not None or not coloured:
                 samples = palette[samples]
         values = grey(samples, self.channel, self.path)
-        if page.photometric == _WHITE_IS_ZERO and page.dtype.kind in "ub":
-            return 2**page.bitspersample - 1 - values
-        return values.astype(float_type(page.dtype), copy=False)
+        if self.polynomial:
+            # ImageJ holds signed integers shifted up, and calibrates those.
+            held = values.astype(float) + 2**15 * (page.dtype == np.int16)
+            return np.maximum(np.polynomial.polynomial.polyval(held, self.polynomial), self.floor)
+        return values
 
     def _through_pillow(self, page: Any) -> np.ndarray:
         """LZW and JPEG, which tifffile leaves to a large optional package."""
@@ -79,69 +91,64 @@ class _Frame:
         with require("PIL.TiffImagePlugin", extra="images").TiffImageFile(self.path) as image:
             image.seek(self.index)
             samples = np.asarray(image)  # Pillow turns it upright, and inverts up to 8 bits.
-        if page.photometric == _WHITE_IS_ZERO and page.bitspersample <= 8:
-            return grey(samples, self.channel, self.path)
-        return self._values(samples if self.plane is None else samples[..., self.plane], page)
-
-
-def _decodable(tifffile: Any, page: Any) -> bool:
-    return (
-        page.compression in tifffile.TIFF.DECOMPRESSORS
-        and page.predictor in tifffile.TIFF.UNPREDICTORS
-    )
+        inverted = page.photometric == _WHITE_IS_ZERO and page.bitspersample <= 8
+        return ~samples if inverted else samples
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def _opened(path: Path) -> Iterator[Any]:
     """tifffile logs damage and carries on; here it is checked for and raised."""
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
     logger = logging.getLogger("tifffile")
-    logger.addFilter(drop)
+    logger.addFilter(drop := lambda record: False)
     try:
-        yield
+        with reading(path), require("tifffile", extra="images").TiffFile(path) as tiff:
+            yield tiff
     finally:
         logger.removeFilter(drop)
 
 
 def read_tiff(path: Path, options: Options) -> ImageFile:
-    with reading(path), _quiet(), require("tifffile", extra="images").TiffFile(path) as tiff:
+    with _opened(path) as tiff:
         pages = list(tiff.pages)
         if not pages:
             raise FieldError(f"{path} is truncated or damaged: it holds no image.")
-        # Thumbnails are not frames.
+        # Thumbnails are not frames, nor are 8-bit colour previews of deeper data.
         pages = [page for page in pages if not page.is_reduced] or pages
-        for page in pages:
-            _check_page(path, page, pages[0], tiff.filehandle.size, options)
-        _check_last_link(path, tiff)
+        if any(page.bitspersample > 8 for page in pages):
+            pages = [p for p in pages if p.bitspersample > 8 or p.photometric <= _GREY]
         first = pages[0]
+        for page in pages:
+            _check_page(path, page, first, tiff.filehandle.size, options)
+        # The last page points nowhere, unless the pages after it were cut off.
+        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+            raise FieldError(f"{path} is truncated: it breaks off after page {len(tiff.pages)}.")
+        frames = [_Frame(path.resolve(), p.index, p.offset, options.channel) for p in pages]
         shape = first.imagelength, first.imagewidth
         file = ImageFile(
             path,
             shape[::-1] if first.tags.valueof("Orientation", 1) > 4 else shape,
-            float_type(first.dtype),
-            [_Frame(path, page.index, page.offset, options.channel) for page in pages],
-            from_tags(tiff),
+            np.result_type(first.dtype, np.float32),
+            frames,
+            from_tags(tiff, first),
             lossy=first.compression in _JPEG,
         )
-        if tiff.is_imagej:
-            return _as_imagej(file, tiff, options)
+        if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped):
+            return file
+        series = tiff.series[0]
         if tiff.is_shaped and len(pages) == 1 and first.axes == "SYX" and options.channel is None:
             return _as_planes(file, first)
-        if tiff.is_ome or tiff.is_shaped:
-            sizes = tiff.series[0].sizes
-            return _by_axes(
-                file,
-                {
-                    a: n
-                    for a, n in zip(tiff.series[0].axes, sizes.values(), strict=False)
-                    if a not in "YXS"
-                },
-                options,
-            )
-        return file
+        if series.is_truncated:
+            frames = [replace(frames[0], images_after=n) for n in range(series.size // first.size)]
+            file = replace(file, frames=frames)
+        if tiff.is_imagej:
+            file = _as_imagej(file, tiff.imagej_metadata, first)
+        elif series.kind == "ome":
+            if len(pages) * first.size > series.size:
+                raise FieldError(f"{path} holds {len(tiff.series)} series. Save each on its own.")
+            file = _as_ome(file, ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels"))
+        sizes = zip(series.axes, series.shape, strict=True)
+        return _by_axes(file, [(a, n) for a, n in sizes if a not in "YXS" and n > 1], options)
 
 
 def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Options) -> None:
@@ -154,6 +161,8 @@ def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Opti
             f"Page {page.index + 1} of {path} is {page.imagewidth}×{page.imagelength} pixels, but "
             f"the first is {first.imagewidth}×{first.imagelength}. All frames must have one size."
         )
+    if (page.dtype, page.samplesperpixel) != (first.dtype, first.samplesperpixel):
+        raise FieldError(f"Page {page.index + 1} of {path} differs in pixel type. Save it apart.")
     ends = [start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=True)]
     short = (
         page.compression == 1 and 0 < sum(page.databytecounts) < page.size * page.bitspersample // 8
@@ -167,63 +176,76 @@ def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Opti
         raise FieldError(f"{path} holds neither grey, palette nor RGB pixels. Save it as grey.")
 
 
-def _check_last_link(path: Path, tiff: Any) -> None:
-    """The last page points nowhere, unless the pages after it were cut off."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    (link,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
-    if link:
-        raise FieldError(f"{path} is truncated: it breaks off after page {len(tiff.pages)}.")
-
-
 def _as_planes(file: ImageFile, page: Any) -> ImageFile:
     """tifffile saves an array of three or four frames as the colour planes of one image."""
-    planes = range(page.samplesperpixel)
-    frames = [_Frame(file.path, 0, page.offset, None, plane) for plane in planes]
+    frames = [replace(file.frames[0], plane=n) for n in range(page.samplesperpixel)]
     if len(frames) == 3 and all(np.array_equal(frames[0](), other()) for other in frames[1:]):
         return file
     note = f"took the {len(frames)} colour planes for frames; pass channel= if they are colours"
-    return replace(file, frames=list(frames), note=note)
+    return replace(file, frames=frames, note=note)
 
 
-def _as_imagej(file: ImageFile, tiff: Any, options: Options) -> ImageFile:
-    stated, page = tiff.imagej_metadata, tiff.pages.first
-    count = int(stated.get("images", len(file.frames)))
-    if len(file.frames) == 1 and count > 1 and page.is_contiguous:
-        if page.dataoffsets[0] + count * page.nbytes > tiff.filehandle.size:
-            raise FieldError(f"{file.path} is truncated: it lacks some of its {count} images.")
-        first = _Frame(file.path, 0, page.offset, options.channel)
-        file = replace(file, frames=[replace(first, images_after=n) for n in range(count)])
-    sizes = {
-        axis: int(stated.get(key, 1))
-        for axis, key in (("T", "frames"), ("Z", "slices"), ("C", "channels"))
-    }
-    metres = unit_in_metres(str(stated.get("zunit", stated.get("unit", ""))))
-    if metres:
-        file = replace(file, spacing=metres * abs(float(stated.get("spacing", 1))))
-    if float(stated.get("finterval", 0)) > 0:
-        file = replace(file, interval=(float(stated["finterval"]), str(stated.get("tunit", "s"))))
-    return _by_axes(file, sizes, options)
+def _as_imagej(file: ImageFile, stated: dict[str, Any], page: Any) -> ImageFile:
+    if len(file.frames) == 1 < stated.get("images", 1) and page.is_contiguous:
+        raise FieldError(f"{file.path} is truncated: it lacks some of its images.")
+    integers = page.dtype.kind in "iu" and page.samplesperpixel == 1
+    function = stated.get("cf", _UNCALIBRATED) if integers else _UNCALIBRATED
+    if function not in _COEFFICIENTS:
+        raise FieldError(
+            f"{file.path} has an ImageJ calibration that is no polynomial (cf={function}). "
+            "Apply it in ImageJ, with Image > Type > 32-bit, and save again."
+        )
+    polynomial = tuple(stated[f"c{n}"] for n in range(_COEFFICIENTS[function]))
+    floor = 0 if stated.get("zeroclip") else -math.inf
+    metres = unit_in_metres(stated.get("zunit", stated.get("unit", "")))
+    step = float(stated.get("finterval", 0))
+    return replace(
+        file,
+        frames=[replace(f, polynomial=polynomial, floor=floor, by_index=True) for f in file.frames],
+        dtype=np.dtype(float) if polynomial else file.dtype,
+        units=unescaped(stated.get("vunit", "")).replace("Gray Value", ""),
+        origin=tuple(float(stated.get(f"{axis}origin", 0)) for axis in "xyz"),
+        spacing=metres and metres * abs(float(stated.get("spacing", 1))),
+        clock=(step, unescaped(stated.get("tunit", "s"))) if step > 0 else None,
+    )
 
 
-def _by_axes(file: ImageFile, sizes: dict[str, int], options: Options) -> ImageFile:
+def _as_ome(file: ImageFile, pixels: Any) -> ImageFile:
+    width, height, spacing = (
+        float(pixels.get(size, 0)) * (unit_in_metres(pixels.get(f"{size}Unit", "µm")) or 0)
+        for size in ("PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ")
+    )
+    stated = Calibration("the OME metadata", (width, height or width))
+    file = replace(file, spacing=spacing, calibration=stated if width > 0 else file.calibration)
+    if (step := float(pixels.get("TimeIncrement", 0))) > 0:
+        return replace(file, clock=(step, pixels.get("TimeIncrementUnit", "s")))
+    planes = pixels.findall("{*}Plane[@DeltaT][@TheZ='0'][@TheC='0']")
+    times = tuple(sorted({float(plane.get("DeltaT")) for plane in planes}))
+    if 1 < len(times) == int(pixels.get("SizeT")) <= len(file.frames):
+        return replace(file, clock=(times, planes[0].get("DeltaTUnit", "s")))
+    return file
+
+
+def _by_axes(file: ImageFile, sizes: list[tuple[str, int]], options: Options) -> ImageFile:
     """Sort out the channels and slices of a stack whose pages run over several axes."""
-    sizes = {axis: size for axis, size in sizes.items() if size > 1}
-    if not sizes or math.prod(sizes.values()) != len(file.frames):
+    axes, shape = [axis for axis, _ in sizes], [size for _, size in sizes]
+    if math.prod(shape) != len(file.frames):
         return file
     # ImageJ takes a plain stack's frames for slices, and tifffile for channels.
-    if list(sizes) == ["C"] and not isinstance(options.channel, int):
-        note = f"took the {sizes['C']} channels for frames; channel=0 reads one of them"
+    if axes == ["C"] and not isinstance(options.channel, int):
+        note = f"took the {shape[0]} channels for frames; channel=0 reads one of them"
         return replace(file, note=note)
-    order = np.arange(len(file.frames)).reshape(tuple(sizes.values()))
-    axes = list(sizes)
-    if "C" in sizes:
-        if not isinstance(options.channel, int) or not 0 <= options.channel < sizes["C"]:
-            raise FieldError(f"{file.path} has {sizes['C']} channels. Pass channel=0, 1, ...")
-        order = np.moveaxis(order, axes.index("C"), 0)[options.channel]
+    order = np.arange(len(file.frames)).reshape(shape)
+    if "C" in axes:
+        order = np.moveaxis(order, axes.index("C"), 0)
+        if not isinstance(options.channel, int) or not 0 <= options.channel < len(order):
+            raise FieldError(f"{file.path} has {len(order)} channels. Pass channel=0, 1, ...")
+        order = order[options.channel]
+        file = replace(file, frames=[replace(frame, channel=None) for frame in file.frames])
         axes.remove("C")
     if len(axes) > 1:
         if sorted(axes) != ["T", "Z"]:
             raise FieldError(f"{file.path} has several unnamed axes. Save one stack of frames.")
         order = order.transpose(axes.index("T"), axes.index("Z"))
-        file = replace(file, depth=sizes["Z"])
+        file = replace(file, depth=order.shape[1])
     return replace(file, frames=[file.frames[index] for index in order.ravel()])
