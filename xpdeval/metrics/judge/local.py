@@ -39,7 +39,7 @@ class LocalModel:
                 raise NoReply(f"the equations do not fit in the model's {room} tokens")
             return {key: inputs[key].to(self.device) for key in ("input_ids", "attention_mask")}
 
-        def continued(text: str, count: int, allowed: list[int] | None = None) -> str:
+        def continued(text: str, count: int, allowed: list[int] | None = None) -> Any:
             inputs = encoded(text)
             tokens = network.generate(
                 **inputs,
@@ -49,17 +49,22 @@ class LocalModel:
                 prefix_allowed_tokens_fn=(lambda *_: allowed) if allowed else None,
             )[0]
             start = 0 if network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-            return str(tokenizer.decode(tokens[start:], skip_special_tokens=True))
+            return tokens[start:]
 
-        reply = continued(prompt, self.max_tokens)
-        if read_answer(reply) is not None:
+        tokens = continued(prompt, self.max_tokens)
+        reply = str(tokenizer.decode(tokens, skip_special_tokens=True))
+        cut = len(tokens) >= self.max_tokens and int(tokens[-1]) not in tokenizer.all_special_ids
+        if not cut and read_answer(reply) is not None:
             return reply
         # Asking again would give the same words, so the model is made to end with one of the two.
         spellings = (tokenizer.encode(w, add_special_tokens=False) for w in (" yes", " no"))
         allowed = [tokens[0] for tokens in spellings if len(tokens) == 1]
         if len(allowed) < 2:
+            if cut:
+                raise NoReply("the reply was cut off; raise max_tokens=", replied=True)
             return reply
-        answer = continued(f"{prompt}{reply}\nAnswer:", 1, allowed)
+        tokens = continued(f"{prompt}{reply}\nAnswer:", 1, allowed)
+        answer = tokenizer.decode(tokens, skip_special_tokens=True)
         return f"{reply} [made to choose]\nAnswer: {answer}"
 
 
