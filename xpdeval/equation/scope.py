@@ -160,7 +160,8 @@ def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[
     if re.search(r"[(∇Δ∂]|D_", text):
         varying.update(filter(None, (name for found in _VARYING.findall(text) for name in found)))
         evolving.update(_APPLIED.findall(text))
-    reserved = {"d", "D", "pi", TIME, *SPACE, *operators}
+    # On data that has no axis y, as in DeepXDE's examples, y may be the field.
+    reserved = {"d", "D", "pi", TIME, *(scope.dims or SPACE), *operators}
     evolving -= reserved
     short = {n for n in varying - reserved if n in GREEK_NAMES or re.fullmatch(r"[A-Za-z]\d*", n)}
     names = evolving | short
