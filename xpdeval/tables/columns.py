@@ -17,7 +17,9 @@ from xpdeval.tables import TableError
 from xpdeval.tables.numbers import decimal_mark, is_quantity, plain, quantities
 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "n.a.", "null", "none", "missing", "-", "--", "–", "—"}
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}\b.*|\d+:\d\d.*|.*\b[A-Z][a-z]{2,8}\b.*\d{4}.*")
+_DATE = re.compile(
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:\b|T).*|\d+:\d\d.*|.*\b[A-Z][a-z]{2,8}\b.*\d{4}.*"
+)
 _COMPLEX = re.compile(r"\(?([-+\d.,eE]*\d\.?)[ij]\)?")
 
 

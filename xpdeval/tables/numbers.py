@@ -18,7 +18,7 @@ _DIGITS = {
     r"(?:[eEdD][-+]?\d+)?"
     for mark, other in _OTHER.items()
 }
-_UNIT = r" *((?!\S*\d\d)(?:/?[^\W\d_]|[%°])\S{0,20})?"
+_UNIT = r" *((?!\S*\d\d)(?:/?[^\W\d_]|[%°])[^\s=]{0,20})?"
 _QUANTITY = {mark: re.compile(f"({digits}){_UNIT}") for mark, digits in _DIGITS.items()}
 _PROOF = {
     mark: re.compile(f"(?m)^(?!{_QUANTITY[other].pattern}$){_QUANTITY[mark].pattern}$")

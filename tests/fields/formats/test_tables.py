@@ -56,6 +56,7 @@ SAVED = {
     "wide by position": "A title\n\n" + WIDE.T.to_csv(sep=";", decimal=","),
     "wide with prefixes": WIDE.rename(columns="x={}".format).to_csv(index_label=""),
     "wide with units": WIDE.T.rename(columns="{} h".format).to_csv(index_label="depth"),
+    "wide by sensor": WIDE.rename(columns=lambda x: f"TC{x:.0f} (x={x})").to_csv(),
     "wide with a corner": WIDE.to_csv(index_label="t\\x"),
 }
 
@@ -138,7 +139,8 @@ def test_two_space_dims_and_complex_values(read):
 
 
 @pytest.mark.parametrize(
-    "layout", ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M"]
+    "layout",
+    ["%Y-%m-%dT%H:%MZ", "%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M"],
 )
 def test_dates(read, layout):
     dates = pd.Timestamp("2024-03-11") + pd.to_timedelta(LONG.t, "D")
@@ -200,6 +202,8 @@ def test_matrices_need_their_orientation(read):
         (TEXT.replace("0.5,625.0,", "0,5,625.0,"), "row 8 has 4 cells"),
         (TEXT[: TEXT.rindex(",")], "truncated"),
         ("t,x,u\n", "no rows"),
+        ("t,0,1\ns,K,mK\n0,1,2\n1,3,4\n", "K.*mK. Use one unit"),
+        ("t,a (K) @ x=0,b (Pa) @ x=1\n0,1,2\n1,3,4\n", "K.*Pa. Use one unit"),
         (LONG.assign(run="a").to_csv(index=False) + "27,25000,1,Total\n", "row 22.*no other row"),
         (WIDE.to_csv().replace("625.0", "about 625"), "headed 'about 625'"),
         ("t;x;u\n0;1.250;1\n0;2.500;2\n1;1.250;3\n1;2.500;4\n", "decimal="),
@@ -299,6 +303,10 @@ def test_comsol_exports_that_are_not_one_cartesian_run(tmp_path):
         open_field(comsol(tmp_path, "RZ", ["T (K) @ t=0", "T (K) @ t=1"]))
     with pytest.raises(FieldError, match="same points"):
         open_field(comsol(tmp_path, "X", ["u @ t=0", "u @ t=1", "v @ t=0", "v @ t=2"]))
+    sweep = [f"u (1) @ t={t}, p={p}" for p in (1, 2) for t in (0, 0.5)]
+    with pytest.raises(FieldError, match="sweep"):
+        open_field(comsol(tmp_path, "X", sweep))
+    assert open_field(comsol(tmp_path, "X", sweep[:2])).t.values.tolist() == [0, 0.5]
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(7, 8)])

@@ -17,6 +17,8 @@ from xpdeval.tables.numbers import decimal_mark
 _PREFIXED = re.compile(
     r"(?:([^@]+?)\s*@\s*|(\w+)\s*\(\s*)?([^\W\d_]+)(?:\s*[=:]\s*|[ _])([-+.\d][^()]*)\)?"
 )
+# COMSOL writes the parameters of a run after its time.
+_SWEPT = re.compile(r"([^@]+@ t=[^=]+)[,;] ?(\w+=.*)")
 _TIME_UNIT = re.compile(r"[mµμn]?s|sec|min|h|hrs?|hours?|d|days?")
 
 
@@ -33,7 +35,12 @@ def lengthened(
 
     `across` is the axis along the header, where that is known beforehand.
     """
-    positions = [_position(label) for label in labels]
+    swept = [_SWEPT.fullmatch(str(label)[:200]) for label in labels]
+    if len(sweep := {match[2] for match in swept if match}) > 1:
+        raise FieldError(
+            f"it holds a parameter sweep ({listed(sorted(sweep), 3)}). Export one run."
+        )
+    positions = [_position(m[1] if m else label) for m, label in zip(swept, labels, strict=True)]
     spread = [i for i, position in enumerate(positions) if position]
     if len(spread) < 2:
         spread = _unlabelled_spread(columns, hints)
@@ -43,6 +50,9 @@ def lengthened(
     quantities: dict[str, list[int]] = {}
     for i in spread:
         quantities.setdefault(position.quantity if (position := positions[i]) else "", []).append(i)
+    # "TC1 (x=0)" and "TC2 (x=1)" are two sensors of one quantity.
+    if len({p[:2] for p in positions if p}) == len(quantities) == len(spread):
+        quantities = {"": spread}
     spread = next(iter(quantities.values()))
     stated, *others = ([p[:2] for i in own if (p := positions[i])] for own in quantities.values())
     if any(other != stated for other in others):
@@ -84,7 +94,12 @@ def lengthened(
     for name, own in zip(names, quantities.values(), strict=True):
         # The decimal mark that one column of a quantity proves is that of all.
         decimal = key.decimal or decimal_mark(cell for i in own for cell in columns[i].cells)
-        values = [replace(columns[i], decimal=decimal).numbers()[0] for i in own]
+        read = {i: replace(columns[i], decimal=decimal).numbers() for i in own}
+        units = {unit for i, (_, unit) in read.items() if unit != unit_of(columns[i].header)}
+        units |= {unit_of(position.quantity) for i in own if (position := positions[i])}
+        if len(units - {""}) > 1:
+            raise FieldError(f"its columns are in {listed(sorted(units - {''}))}. Use one unit.")
+        values = [numbers for numbers, _ in read.values()]
         long.append(Column(name, np.column_stack(values).ravel(), lines, unit_of(name)))
     chosen = tuple(find(name, names, hint="variable") for name in hints.variable or names)
     cleared: dict[str, Any] = {down: None, across: None, f"d{across}": None}
