@@ -9,20 +9,10 @@ from collections.abc import Callable, Iterable
 from itertools import combinations_with_replacement
 
 from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
-from xpdeval.equation.terms import (
-    Call,
-    Coordinate,
-    Factor,
-    Group,
-    Leaf,
-    Number,
-    Power,
-    Sum,
-    Term,
-    number_text,
-)
+from xpdeval.equation.names import FUNCTIONS, number_text
+from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Leaf, Number, Power, Sum, Term
 
-_ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "erf", "sign"})
+_ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "sign"})
 _EVEN = frozenset({"cos", "cosh"})
 _OF_A_NUMBER: dict[str, Callable[[Number], Number]] = {
     "abs": abs,
@@ -100,8 +90,6 @@ def _number_power(value: Number, exponent: Power) -> Number:
     if value == 0 and exponent < 0:
         raise EquationError("This divides by zero.")
     try:
-        if exponent == 0.5 and not value.imag and value.real < 0:
-            return cmath.sqrt(value)
         return value**exponent
     except (OverflowError, ZeroDivisionError):
         raise EquationError("This power is not a finite number.") from None
@@ -109,6 +97,8 @@ def _number_power(value: Number, exponent: Power) -> Number:
 
 def call(function: str, argument: Sum) -> Sum:
     """`function(argument)`, with numbers worked out and the signs of sin(-u) or abs(-u) outside."""
+    if function not in FUNCTIONS:
+        raise EquationError(f"The function {function} is not supported.")
     if (value := argument.constant) is not None:
         return Sum.of(_of_number(function, value))
     term, value = argument.terms[0]
@@ -140,13 +130,15 @@ def _conjugate(term: Term) -> Sum:
 
 
 def _of_number(function: str, value: Number) -> Number:
+    known = _OF_A_NUMBER.get(function) or getattr(cmath if value.imag else math, function, None)
     try:
-        if function in _OF_A_NUMBER:
-            return _OF_A_NUMBER[function](value)
-        result: Number = getattr(cmath if value.imag else math, function)(value)
-    except (ValueError, OverflowError, AttributeError):
+        if known is None:
+            from xpdeval.equation.symbolic import value_of
+
+            return value_of(function, value)
+        return known(value)
+    except (ValueError, OverflowError):
         raise EquationError(f"{function}({number_text(value)}) is not a finite number.") from None
-    return result
 
 
 def substitute(expression: Sum, replace: Callable[[Leaf], Sum]) -> Sum:

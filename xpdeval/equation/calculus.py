@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from xpdeval.equation.algebra import call, power, total
 from xpdeval.equation.errors import MAX_ORDER, EquationError
-from xpdeval.equation.terms import (
-    TIME,
-    Call,
-    Coordinate,
-    Factor,
-    Group,
-    Jet,
-    Leaf,
-    Sum,
-    Term,
-)
+from xpdeval.equation.names import POLYGAMMAS, TIME
+from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Jet, Leaf, Sum, Term
 
 _ZERO, _UNIT = Sum(), Sum.of(1.0)
 
@@ -34,6 +26,11 @@ _SLOPES: dict[str, Callable[[Sum], Sum]] = {
     "asin": lambda a: power(1 - a * a, -0.5),
     "acos": lambda a: -power(1 - a * a, -0.5),
     "atan": lambda a: power(1 + a * a, -1),
+    "asinh": lambda a: power(1 + a * a, -0.5),
+    "acosh": lambda a: power(a - 1, -0.5) * power(a + 1, -0.5),
+    "atanh": lambda a: power(1 - a * a, -1),
+    "gamma": lambda a: call("gamma", a) * call("polygamma0", a),
+    **{f: functools.partial(call, f"polygamma{n + 1}") for f, n in POLYGAMMAS.items()},
     "erf": lambda a: call("exp", -(a * a)) * (2 / math.sqrt(math.pi)),
     "abs": lambda a: call("sign", a),
     "sign": lambda a: _ZERO,
@@ -43,7 +40,7 @@ _SLOPES: dict[str, Callable[[Sum], Sum]] = {
 def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) -> Sum:
     """The total derivative along `dim`.
 
-    The derivative of abs(u) is sign(u)*u_x unless `complex_fields` is set.
+    That of abs(u) is sign(u)*u_x, and that of sign(u) is 0, unless `complex_fields` is set.
 
     >>> u = Sum.of(Jet("u"))
     >>> print(differentiate(u * u, "x"))
@@ -90,9 +87,12 @@ def variation(
             return _ZERO
         if factor.function in ("conj", "re", "im"):
             return call(factor.function, moved)
-        if factor.function == "abs" and complex_fields:
-            both = call("conj", argument) * moved + argument * call("conj", moved)
-            return both * power(Sum.of(factor), -1) * 0.5
+        if complex_fields and factor.function in ("abs", "sign"):
+            mirrored, inverse = call("conj", argument), power(call("abs", argument), -1) * 0.5
+            if mirrored != argument and factor.function == "abs":
+                return (mirrored * moved + argument * call("conj", moved)) * inverse
+            if mirrored != argument:
+                return (moved - power(Sum.of(factor), 2) * call("conj", moved)) * inverse
         return _SLOPES[factor.function](argument) * moved
 
     def pieces() -> Iterator[Sum]:

@@ -21,6 +21,7 @@ from xpdeval.equation.notation import (
 )
 from xpdeval.equation.scope import NUMBER
 from xpdeval.equation.source import Source
+from xpdeval.equation.sympy_latex import with_operands_bracketed
 
 _DEFAULT_FIELDS = ("u", "v", "w")
 
@@ -68,6 +69,8 @@ def _pysindy(source: Source, known: Known) -> Source:
             "cannot be trusted. Refit without it, or write the equation out.",
         )
     source = source.sub(r"\((\w++)\)'(?=\s*+=)", r"\1_t")
+    # A library's constant feature is named 1, and products of libraries keep it: 0.3 1 u_11.
+    source = source.sub(r"(?<=[\w)]) ++1(?![\d.^]|[eE][-+]?\d| *+\*\*)", " ")
     if source.has(r"x\d") and not any(name in known for name in re.findall(r"x\d+", source.text)):
         laws = len(re.findall(r"x\d+_t\s*+=", source.text))
         if laws and known.fields and laws < len(known.fields):
@@ -119,8 +122,13 @@ def _epde(source: Source, known: Known) -> Source:
 
     source.refuse(r"dim: (?![0-9](?:\.0*+)?[,}])", "An EPDE axis is a small whole number.")
     source = source.sub(r"(?m)^[ \t]*+\{['(].*$|^[ \t]*+[/|\\] ", "")
-    source = source.sub(r"(?<![\w^/])([A-Za-z][\w^/]*+)\{([^{}]*+)\}", token)
-    if not source.has(r"_t+\b"):
+    if source.has(r"\\frac"):  # Its latex_form.
+        source = source.sub(
+            r"(?<![A-Za-z])x_(?:(\d)|\{(\d)(?:\.0)?\})", lambda m: axis(int(m[1] or m[2]), m[0])
+        )
+    else:
+        source = source.sub(r"(?<![\w^/])([A-Za-z][\w^/]*+)\{([^{}]*+)\}", token)
+    if not source.has(r"(?:_|\\partial )t+\b"):
         raise source.error(
             0,
             len(source.text),
@@ -132,7 +140,9 @@ def _epde(source: Source, known: Known) -> Source:
 
 def _discover(source: Source, known: Known) -> Source:
     """diff2(u1,x1) and mul_t(...): fields and axes count from 1."""
-    source = source.sub(r"\b([a-z]+\d?)_t(?=\()", r"\1")
+    source = source.sub(r"\b([A-Za-z]+\d?)_t(?=\()", r"\1")
+    # A last _2 or _3 counts the data's dims, and does not change the derivative.
+    source = source.sub(r"\b[Dd]iff(\d?)(?:_[23])?(?:_t)?(?=\()", r"diff\1")
     source = source.sub(
         r"\bu(\d)\b", lambda m: m[0] if m[0] in known else known.field(int(m[1]) - 1)
     )
@@ -149,10 +159,28 @@ def _wsindy(source: Source, known: Known) -> Source:
     """u^{1,2}_{x} is (u*v^2)_x: a power for each field, then the derivative of the product."""
 
     def product(match: re.Match[str]) -> str:
-        powers = [(known.field(k), p.strip()) for k, p in enumerate(match[1].split(","))]
-        return f"({'*'.join(f'{name}^{p}' for name, p in powers if p != '0') or 1})"
+        powers = [(k, int(p)) for k, p in enumerate(match["powers"].split(",")) if int(p)]
+        if match["frequency"] and [p for _, p in powers] == [int(match["frequency"])]:
+            powers = [(powers[0][0], 1)]  # The tag of cos(2*u) is cos(2u^{2}).
+        factors = (f"`{known.field(k).strip('`')}`^{p}" for k, p in powers or [(0, 0)])
+        return f"{match['frequency'] or ''}({'*'.join(factors)})"
 
-    return source.sub(r"u\^\{(\d+(?:,\s*\d+)*)\}", product)
+    frequency = r"(?:(?:(?<=sin\()|(?<=cos\())(?P<frequency>\d{1,9}))?"
+    return source.sub(rf"{frequency}u\^\{{(?P<powers>\d{{1,9}}(?:,\s*\d{{1,9}})*)\}}", product)
+
+
+def _pysr(source: Source, known: Known) -> Source:
+    """y = (x₂ * 0.1), where y is the target and x₂ the column x2."""
+    source = source.sub(r"\A\s*+y\s*+=", "")
+    return source.sub(r"\bx_\{(\d++)\}", lambda m: f"x{m[1]}" if f"x{m[1]}" in known else m[0])
+
+
+def _py_pde(source: Source, known: Known) -> Source:
+    """Its shorthands are replaced as text, so ∇²u**2 is laplace(u)**2."""
+    square = r"(?:\^\{2\}|\*\*2)"
+    source = source.sub(rf"\|\s*+∇\s*+(\w++)\s*+\|{square}(?![\d.])", r" gradient_squared(\1)")
+    source = source.sub(rf"∇{square}\s*+(\w++)(?!\()", r" laplace(\1)")
+    return source.sub(rf"∇{square}\s*+\(", " laplace(")
 
 
 def _pde_read(source: Source, known: Known) -> Source:
@@ -188,7 +216,7 @@ class _Dialect:
 
 
 _DIALECTS = {
-    "epde": _Dialect(_epde, r"\{power: "),
+    "epde": _Dialect(_epde, r"\{power: |\A(?!(?s:.)*(?:_\{?|\\partial )t)(?s:.)*\\partial x_0[}^]"),
     "pysindy": _Dialect(
         _pysindy,
         r"\(\w++\)(?:'|\[k\+1\])\s*+=|\A(?![^=*]*+[=*]).*?\d\.\d++ [\w^ ()]{1,80}_[123]+\b",
@@ -202,9 +230,9 @@ _DIALECTS = {
     "pde-read": _Dialect(_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
     "pde-learn": _Dialect(_pde_read),
     "sympy": _Dialect(_sympy, r"\b(?:Eq|Derivative)\("),
-    **dict.fromkeys(
-        ("plain", "unicode", "latex", "pde-find", "pysr", "py-pde", "deepymod"), _Dialect()
-    ),
+    "pysr": _Dialect(_pysr, r"x_\{\d++\}|\A\s*+y\s*+=.*\bx\d"),
+    "py-pde": _Dialect(_py_pde),
+    **dict.fromkeys(("plain", "unicode", "latex", "pde-find", "deepymod"), _Dialect()),
 }
 FORMATS = tuple(_DIALECTS)
 
@@ -266,7 +294,7 @@ def translate(text: str, format: str | None, known: Known) -> Source:
     if source.has("`"):  # A dialect wrote a field's name that needs quoting.
         source = source.masked()
     if name == "latex" or source.has(r"[\\$]"):
-        source = from_latex(source)
+        source = from_latex(with_operands_bracketed(source))
     source = source.sub(r"\b(?:np|numpy|math|sp|sympy|torch|jnp)\.(?=[A-Za-z])", "")
     source.refuse(
         r"(?m)(?<=[\w)}])[ \t]{1,40}+\(\d++(?:\.\d++)?[a-z]?\)[ \t]*+$",

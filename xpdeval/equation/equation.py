@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import laws_latex, unexpanded_latex
 from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
-from xpdeval.equation.reader import Context, Reading, in_dims, read_text, with_declarations
+from xpdeval.equation.reader import Context, Reading, read_text, with_declarations
 from xpdeval.equation.scope import without_rates
 from xpdeval.equation.sources import as_text
 from xpdeval.equation.terms import Fractional, Jet, Law, Sum, inside
@@ -135,7 +135,7 @@ class Equation:
         """
         bound = self
         if dims is not None and self._reading.unexpanded is not None:
-            bound = Equation.from_laws(in_dims(self._reading.unexpanded, dims))
+            bound = Equation._of(read_text(self._reading.unexpanded, Context(dims=tuple(dims))))
         if dims is not None and (absent := [dim for dim in bound.dims if dim not in dims]):
             raise EquationError(
                 f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
@@ -154,7 +154,7 @@ class Equation:
             return bound
         if bound.unexpanded:
             raise EquationError("Give dims too: a field under ∇ is renamed as ∇ is expanded.")
-        return Equation.from_laws(binding.renamed(law, names) for law in bound.laws)
+        return Equation._of(bound._reading.mapped(partial(binding.renamed, names=names)))
 
     def rescaled(self, scales: Mapping[str, float], dims: Sequence[str] | None = None) -> Equation:
         """The same law in the data's units: `scales["x"]` is the equation's unit length in them.
@@ -167,7 +167,8 @@ class Equation:
         if bound.unexpanded:
             raise EquationError("Give dims: ∇ must be expanded before the equation is rescaled.")
         along = dims or bound.dims or [dim for dim in SPACE if dim in scales] or SPACE[:1]
-        return Equation.from_laws(binding.rescaled(law, scales, along) for law in bound.laws)
+        change = partial(binding.rescaled, scales=scales, dims=along)
+        return Equation._of(bound._reading.mapped(change))
 
     def latex(self, digits: int | None = None) -> str:
         """The equation as LaTeX, its numbers in full or to `digits` significant ones."""
@@ -198,7 +199,7 @@ class Equation:
         keys: list[Any] = []
         for count in (1, 2, 3):
             try:
-                keys.append(_laws_key(in_dims(text, SPACE[:count])))
+                keys.append(_laws_key(read_text(text, Context(dims=SPACE[:count])).laws))
             except EquationError:
                 keys.append(None)
         return (_laws_key(self.laws), *keys)
@@ -249,11 +250,11 @@ def _pruned(reading: Reading, threshold: float) -> Reading:
         raise EquationError(f"threshold must be positive, not {threshold!r}.")
     if reading.unexpanded is not None:
         raise EquationError("A threshold applies to expanded terms: pass dims= so that ∇ expands.")
-    laws = (
-        replace(law, rhs=Sum(tuple((t, c) for t, c in law.rhs.terms if abs(c) >= threshold)))
-        for law in reading.laws
-    )
-    return replace(reading, laws=tuple(laws))
+    return replace(reading.mapped(partial(_without_small, threshold)), guesses=reading.guesses)
+
+
+def _without_small(threshold: float, law: Law) -> Law:
+    return replace(law, rhs=Sum(tuple((t, c) for t, c in law.rhs.terms if abs(c) >= threshold)))
 
 
 def as_equation(
@@ -264,10 +265,12 @@ def as_equation(
     *,
     params: Mapping[str, Any] | None = None,
     format: str | None = None,
+    complex_fields: bool = False,
 ) -> Equation:
-    """Anything that `Equation` takes, read in the light of the data's fields and dims."""
+    """Anything that `Equation` takes, read in the light of the data's fields, dims and type."""
     if not isinstance(source, Equation):
         context = Context.of(None if lone else fields, dims or None, params, format)
         source = Equation._of(read_text(*as_text(source, replace(context, ordered=False))))
-    equation: Equation = source
-    return equation.bind(fields, dims, lone)
+    bound: Equation = source.bind(fields, dims, lone)
+    again = bound._reading.if_complex
+    return Equation._of(again()) if complex_fields and again else bound

@@ -10,62 +10,45 @@ from typing import Any, Literal
 from xpdeval.equation.algebra import call, power
 from xpdeval.equation.errors import MAX_ORDER, EquationError
 from xpdeval.equation.names import FUNCTIONS, TIME
-from xpdeval.equation.operators import (
-    Calculus,
-    Value,
-    add,
-    divide,
-    multiply,
-    real_number,
-    scalar,
-)
+from xpdeval.equation.operators import Calculus, Value, add, divide, multiply, real_number, scalar
 from xpdeval.equation.terms import Coordinate, Sum
 
 # Besides values, an argument may be a bracketed pair, as in (x, 2), or the word left or right.
 Argument = Any
 
-_ALIASES = {
-    "ln": "log",
-    "arcsin": "asin",
-    "arccos": "acos",
-    "arctan": "atan",
-    "sgn": "sign",
-    "conjugate": "conj",
-    "real": "re",
-    "imag": "im",
-    "Re": "re",
-    "Im": "im",
-}
+_ARCS = {f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")}
+_COMPLEX = {"conjugate": "conj", "real": "re", "imag": "im", "Re": "re", "Im": "im"}
+_ALIASES = {"ln": "log", "sgn": "sign", "Gamma": "gamma", "digamma": "polygamma0"}
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
-_POWERS = {
-    "sqrt": 0.5,
-    "square": 2,
-    "cube": 3,
-    "inv": -1,
-    "n2": 2,
-    "n3": 3,
-    "n4": 4,
-    "n5": 5,
-}
+_POWERS = {"sqrt": 0.5, "square": 2, "cube": 3, "inv": -1, **{f"n{n}": n for n in range(2, 6)}}
+_RIGHT = math.pi / 2
 _OF_A_SUM: dict[str, Callable[[Sum], Sum]] = {
     **{name: partial(call, name) for name in FUNCTIONS},
-    **{alias: partial(call, name) for alias, name in _ALIASES.items()},
-    **{name: partial(power, exponent=p) for name, p in _POWERS.items()},
+    **{alias: partial(call, name) for alias, name in (_ALIASES | _ARCS | _COMPLEX).items()},
     "neg": lambda a: -a,
     "cbrt": lambda a: call("sign", a) * power(call("abs", a), 1 / 3),
-    "log10": lambda a: call("log", a) * (1 / math.log(10)),
-    "log_10": lambda a: call("log", a) * (1 / math.log(10)),
-    "log2": lambda a: call("log", a) * (1 / math.log(2)),
-    "log_2": lambda a: call("log", a) * (1 / math.log(2)),
+    **dict.fromkeys(("log10", "log_10"), lambda a: call("log", a) * (1 / math.log(10))),
+    **dict.fromkeys(("log2", "log_2"), lambda a: call("log", a) * (1 / math.log(2))),
     "log1p": lambda a: call("log", 1 + a),
     "logabs": lambda a: call("log", call("abs", a)),
     "expneg": lambda a: call("exp", -a),
     "sigmoid": lambda a: power(1 + call("exp", -a), -1),
     "erfc": lambda a: 1 - call("erf", a),
     "relu": lambda a: (a + call("abs", a)) * 0.5,
-    "Heaviside": lambda a: (1 + call("sign", a)) * 0.5,
-    "heaviside": lambda a: (1 + call("sign", a)) * 0.5,
+    **dict.fromkeys(("Heaviside", "heaviside"), lambda a: (1 + call("sign", a)) * 0.5),
+    # PySR wraps the argument into (-1, 1), as atan(tan(.)) does into (-pi/2, pi/2).
+    "atanh_clip": lambda a: call("atanh", call("atan", call("tan", a * _RIGHT)) * (1 / _RIGHT)),
 }
+
+
+def _greater(_: Calculus, a: Value, b: Value) -> Sum:
+    """1 where a > b, and otherwise 0: also where they are equal, unlike Heaviside."""
+    sign = call("sign", scalar(a) - scalar(b))
+    return (sign + sign * sign) * 0.5
+
+
+def _polygamma(_: Calculus, order: Value, value: Value) -> Sum:
+    return call(f"polygamma{real_number(order, 'The order'):g}", scalar(value))
 
 
 def _extreme(sign: float, _: Calculus, a: Value, b: Value) -> Sum:
@@ -113,6 +96,10 @@ def _of_sum(function: Callable[[Sum], Sum], _: Calculus, value: Value) -> Sum:
     return function(scalar(value))
 
 
+def _raised(exponent: float, calculus: Calculus, value: Value) -> Value:
+    return calculus.power(scalar(value), Sum.of(exponent))
+
+
 def _reciprocal(name: str, _: Calculus, value: Value) -> Sum:
     return power(call(name, scalar(value)), -1)
 
@@ -124,6 +111,7 @@ def _entries(names: str, function: Callable[..., Value], least: int, most: int =
 _Table = dict[str, tuple[Callable[..., Value], int, int]]
 _TABLE: _Table = {
     **{name: (partial(_of_sum, f), 1, 1) for name, f in _OF_A_SUM.items()},
+    **{name: (partial(_raised, p), 1, 1) for name, p in _POWERS.items()},
     **{name: (partial(_reciprocal, f), 1, 1) for name, f in _RECIPROCALS.items()},
     **{name: (partial(_along, d), 1, 1) for d in "txyz" for name in (f"d_d{d}", f"d{d}")},
     **{f"d2_d{d}2": (partial(_along, d * 2), 1, 1) for d in "txyz"},
@@ -143,6 +131,9 @@ _TABLE: _Table = {
     **_entries("pow", Calculus.power, 2),
     **_entries("max Max", partial(_extreme, 1), 2),
     **_entries("min Min", partial(_extreme, -1), 2),
+    **_entries("greater", _greater, 2),
+    **_entries("cond", lambda c, a, b: _greater(c, a, Sum()) * scalar(b), 2),
+    **_entries("polygamma", _polygamma, 2),
     **_entries("riesz", lambda c, a, b: c.fractional("riesz", a, real_number(b, "The order")), 2),
     **_entries("caputo", partial(_one_sided, "caputo"), 2, 4),
     **_entries("riemann_liouville rl", partial(_one_sided, "riemann_liouville"), 2, 4),
@@ -150,10 +141,9 @@ _TABLE: _Table = {
 CALLABLE = frozenset({*_TABLE, "Eq"})
 # These may also be written without brackets, as in sin u.
 PREFIXES = frozenset(
-    {*FUNCTIONS, *_RECIPROCALS, "ln", "sqrt", "arcsin", "arccos", "arctan", "sgn", "grad", "div"}
-    - {"re", "im"}
+    {*FUNCTIONS, *_RECIPROCALS, *_ARCS, "ln", "sqrt", "sgn", "grad", "div"} - {"re", "im", "gamma"}
 )
-COMPLEX_MARKS = frozenset({"conj", "conjugate", "re", "im", "Re", "Im", "real", "imag"})
+COMPLEX_MARKS = frozenset({*_COMPLEX, *_COMPLEX.values()})
 
 
 def apply_function(name: str, calculus: Calculus, arguments: Sequence[Argument]) -> Value:

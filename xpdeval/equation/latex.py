@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from xpdeval.equation.names import GREEK_NAMES, TIME, number_text
 from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Jet, Law, Number, Sum, Term
 
-_BUILT_IN = ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh")
+_COMMANDS = {f: f"\\{f}" for f in ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh")}
+_COMMANDS["gamma"] = r"\Gamma"
 
 
 def name_latex(name: str) -> str:
@@ -46,7 +47,7 @@ def _factor(factor: Factor, digits: int | None) -> str:
             return rf"\left|{inner}\right|"
         if name == "conj":
             return rf"\overline{{{inner}}}"
-        command = f"\\{name}" if name in _BUILT_IN else rf"\operatorname{{{name}}}"
+        command = _COMMANDS.get(name, rf"\operatorname{{{name}}}")
         return rf"{command}\left({inner}\right)"
     arguments = [_factor(factor.operand, digits), _number(factor.order, digits)]
     arguments += [factor.dim] if factor.dim and factor.dim != TIME else []

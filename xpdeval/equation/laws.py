@@ -75,9 +75,12 @@ def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:
                 "Put one time derivative alone on the left."
             )
         chosen[k] = free[0]
-    return tuple(
-        _solved(chosen[k], leading[k][chosen[k]], *pair) for k, pair in enumerate(equations)
-    )
+    laws = [_solved(chosen[k], leading[k][chosen[k]], *pair) for k, pair in enumerate(equations)]
+    if sum(len(law.rhs.terms) for law in laws) > MAX_TERMS:
+        raise too_many_terms()
+    for law in laws:
+        check_limits(law.rhs)
+    return tuple(laws)
 
 
 def _shown(left: Sum, right: Sum) -> str:
@@ -121,10 +124,3 @@ def _check_term(term: Term) -> None:
                 raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
         elif (body := inside(factor)) is not None:
             check_limits(body)
-
-
-def check_laws(laws: Sequence[Law]) -> None:
-    if sum(len(law.rhs.terms) for law in laws) > MAX_TERMS:
-        raise too_many_terms()
-    for law in laws:
-        check_limits(law.rhs)

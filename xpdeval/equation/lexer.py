@@ -195,6 +195,9 @@ def _word(lexeme: Lexeme, source: Source, scope: Scope) -> list[Lexeme]:
     bracket = _BRACKET_FOLLOWS.match(text, lexeme.end) is not None
     following = text[lexeme.end : lexeme.end + 40].lstrip()
     if not scope.knows(word):
+        if word == "gamma":  # As a letter, or apart from its bracket, it is a constant.
+            written = source.original(lexeme.start, lexeme.end + 1)
+            bracket = written == "gamma("
         if word in CALLABLE and bracket:
             return [lexeme._replace(kind="CALL")]
         if word in PREFIXES:

@@ -8,9 +8,12 @@ from functools import lru_cache
 
 TIME = "t"
 SPACE = ("x", "y", "z")
+# The derivatives of the gamma function need these. Each name holds its order.
+POLYGAMMAS = {f"polygamma{n}": n for n in range(40)}
 FUNCTIONS = (
     *("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh"),
     *("asin", "acos", "atan", "erf", "abs", "sign", "conj", "re", "im"),
+    *("asinh", "acosh", "atanh", "gamma", *POLYGAMMAS),
 )
 
 

@@ -10,7 +10,7 @@ from xpdeval.equation import algebra
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.errors import MAX_ORDER, EquationError
 from xpdeval.equation.names import number_text
-from xpdeval.equation.terms import Fractional, Jet, Sum, Term
+from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term
 
 
 @dataclass(frozen=True)
@@ -95,17 +95,24 @@ def divide(left: Value, right: Value) -> Value:
 
 @dataclass
 class Calculus:
-    """Differential operators on given dims. It notes whether the result depended on them."""
+    """Differential operators on given dims.
+
+    It notes whether the result depended on the dims, and whether on the fields being real.
+    """
 
     dims: tuple[str, ...]
     complex_fields: bool = False
     used_dims: bool = False
+    assumed_real: bool = False
 
     def derivative(self, value: Value, along: str) -> Value:
         if len(along) > MAX_ORDER:
             raise _order_error()
 
         def of_sum(expression: Sum) -> Sum:
+            self.assumed_real |= any(
+                isinstance(f, Call) and f.function in ("abs", "sign") for f in expression.walk()
+            )
             for dim in along:
                 expression = differentiate(expression, dim, complex_fields=self.complex_fields)
                 if any(jet.total_order > MAX_ORDER for jet in expression.jets):
@@ -136,6 +143,7 @@ class Calculus:
     def modulus(self, value: Value) -> Sum:
         if not isinstance(value, Vector):
             return algebra.call("abs", scalar(value))
+        self.assumed_real = True
         mirrored = each(lambda s: algebra.call("conj", s), value) if self.complex_fields else value
         return algebra.power(scalar(multiply(value, mirrored)), 0.5)
 
@@ -175,6 +183,11 @@ class Calculus:
         if isinstance(base, Vector) and isinstance(number, float) and number % 2 == 0:
             return algebra.power(scalar(multiply(base, base)), number / 2)
         if isinstance(number, float):
+            if number % 1 and isinstance(value := scalar(base).constant, float) and value < 0:
+                raise EquationError(
+                    f"{number_text(value)} to the power {number:g} is not a real number.\n"
+                    "Check the sign. If a complex number is meant, write it with i, as in 1.5*i."
+                )
             return algebra.power(scalar(base), number)
         return algebra.call("exp", scalar(exponent) * algebra.call("log", scalar(base)))
 

@@ -29,10 +29,12 @@ def _is_complex(lexemes: Iterable[Lexeme]) -> bool:
     )
 
 
-def parsed(lines: list[list[Lexeme]], source: Source, scope: Scope) -> tuple[Written, bool]:
+def parsed(
+    lines: list[list[Lexeme]], source: Source, scope: Scope, complex_fields: bool = False
+) -> tuple[Written, Calculus]:
     lexemes = [lexeme for line in lines for lexeme in line]
-    calculus = Calculus(scope.dims or _least_dims(lexemes), _is_complex(lexemes))
-    return [sides(line, source, calculus) for line in lines], calculus.used_dims
+    calculus = Calculus(scope.dims or _least_dims(lexemes), complex_fields or _is_complex(lexemes))
+    return [sides(line, source, calculus) for line in lines], calculus
 
 
 def _least_dims(lexemes: Iterable[Lexeme]) -> tuple[str, ...]:
@@ -96,13 +98,15 @@ def _shared_term(text: str, scope: Scope) -> tuple[Sum, tuple[str, ...]] | None:
     source = Source(text)
     try:
         lines = statements(source, scope)
-        written, used_dims = parsed(lines, source, scope)
+        written, calculus = parsed(lines, source, scope)
     except EquationError:
         if (work := WORK.get()) is not None:
             work.spend(0)  # Running out of work says nothing of this term, and must not be cached.
         return None
     if len(written) != 1 or written[0][0] is not None or text.endswith("."):
         return None
-    if (used_dims and scope.dims is None) or _is_complex(lines[0]):
+    if (calculus.used_dims and not scope.dims) or calculus.complex_fields or calculus.assumed_real:
         return None
+    if any(x.text == "gamma" and x.kind == "CALL" for x in lines[0]):
+        return None  # Only the user's own spelling tells the function from the letter.
     return written[0][1], tuple(x.guess for x in lines[0] if x.guess)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import cmath
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from xpdeval.equation.dialects import Known, translate
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, limited_work
 from xpdeval.equation.functions import CALLABLE
-from xpdeval.equation.laws import check_laws, check_limits, solved_laws, time_order
+from xpdeval.equation.laws import check_limits, solved_laws, time_order
 from xpdeval.equation.lexer import ENDS_OPERAND, Lexeme, statements
 from xpdeval.equation.names import SPACE, TIME, name_text, spelled_out
 from xpdeval.equation.parsing import Written, parsed, read_quickly
@@ -29,6 +30,7 @@ class Context:
     params: tuple[tuple[str, Number | str], ...] = ()
     format: str | None = None
     ordered: bool = True
+    complex_fields: bool = False
 
     @classmethod
     def of(
@@ -41,7 +43,10 @@ class Context:
                 raise EquationError(f"dims must be among x, y and z, not {list(axes)}.")
         if params is not None and not isinstance(params, Mapping):
             raise EquationError('params must map names to values, as in {"nu": 0.1}.')
-        values = tuple((spelled_out(str(k)), _value(k, v)) for k, v in (params or {}).items())
+        values = tuple(
+            (spelled_out(str(k)), v if isinstance(v, str) else finite_number(v, f"params[{k!r}]"))
+            for k, v in (params or {}).items()
+        )
         for name, value in values:
             if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
                 raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
@@ -56,50 +61,59 @@ def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(dict.fromkeys(map(str, names)))
 
 
-def _value(name: Any, value: Any) -> Number | str:
-    if isinstance(value, str):
-        return value
+def finite_number(value: Any, role: str) -> Number:
     try:
-        number = complex(value)
+        number = complex(value.replace("−", "-") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
-        raise EquationError(f"params[{name!r}] must be a number or text, not {value!r}.") from None
+        raise EquationError(f"{role} is not a number: {value!r}.") from None
     if not cmath.isfinite(number):
-        raise EquationError(f"params[{name!r}] is not a finite number.")
+        raise EquationError(f"{role} is not a finite number.")
     return number if number.imag else number.real
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`unexpanded` is text that stands on its own, if the laws depend on dims not yet known."""
+    """`unexpanded` is text that stands on its own, if the laws depend on dims not yet known.
+
+    `if_complex` gives the laws for complex fields, if expanding these took the fields as real.
+    """
 
     laws: tuple[Law, ...]
     unexpanded: str | None = None
     guesses: frozenset[str] = frozenset()
+    if_complex: Callable[[], Reading] | None = None
+
+    def mapped(self, change: Callable[[Law], Law]) -> Reading:
+        later = partial(_mapped, self.if_complex, change) if self.if_complex else None
+        return Reading(tuple(map(change, self.laws)), if_complex=later)
+
+
+def _mapped(read: Callable[[], Reading], change: Callable[[Law], Law]) -> Reading:
+    return read().mapped(change)
 
 
 def read_text(text: str, context: Context) -> Reading:
     source, scope = _prepared(text, context)
-    lines: list[list[Lexeme]] = []
     with limited_work(len(text)):
-        quick = read_quickly(source.text, scope)
-        if quick is not None:
-            written, guesses, used_dims = *quick, False
-        else:
-            lines = statements(source, scope)
-            written, used_dims = parsed(lines, source, scope)
-            guesses = frozenset(x.guess for line in lines for x in line if x.guess)
+        if (quick := read_quickly(source.text, scope)) is not None:
+            return Reading(solved_laws(_with_left_sides(quick[0], scope, context)), None, quick[1])
+        lines = statements(source, scope)
+        written, calculus = parsed(lines, source, scope, context.complex_fields)
         equations = _with_left_sides(written, scope, context)
         laws = solved_laws(equations)
-        check_laws(laws)
-    if context.dims is not None or not used_dims:
-        return Reading(laws, None, guesses)
+    reading = Reading(laws, None, frozenset(x.guess for line in lines for x in line if x.guess))
+    if calculus.assumed_real and not calculus.complex_fields:
+        again = partial(read_text, text, replace(context, complex_fields=True))
+        reading = replace(reading, if_complex=again)
+    if context.dims is not None or not calculus.used_dims:
+        return reading
     texts = [
         _printed(line) if before is not None else f"{left} = {_printed(line)}"
         for line, (before, _), (left, _) in zip(lines, written, equations, strict=True)
     ]
     jets = {j for line in lines for x in line if isinstance(x.value, Sum) for j in x.value.jets}
     names = {jet.field for jet in jets} | {law.variable for law in laws}
-    return Reading(laws, with_declarations("; ".join(texts), laws, names), guesses)
+    return replace(reading, unexpanded=with_declarations("; ".join(texts), laws, names))
 
 
 def parse_sum(
@@ -108,6 +122,7 @@ def parse_sum(
     dims: Iterable[str] | None = None,
     *,
     params: Mapping[str, Any] | None = None,
+    complex_fields: bool = False,
 ) -> Sum:
     """An expression with no equals sign. Without `fields`, u is one; without `dims`, ∇ acts on x.
 
@@ -116,7 +131,7 @@ def parse_sum(
     """
     source, scope = _prepared(text, Context.of(tuple(fields), dims, params))
     with limited_work(len(text)):
-        written, _ = parsed(statements(source, scope), source, scope)
+        written, _ = parsed(statements(source, scope), source, scope, complex_fields)
         if len(written) != 1 or written[0][0] is not None:
             raise EquationError(f"{text[:80]!r} must be one expression, with no equals sign.")
         check_limits(written[0][1])
@@ -229,8 +244,3 @@ def _printed(lexemes: Sequence[Lexeme]) -> str:
     text = re.sub(rf"(?<=[\w`]) (?=\({NUMBER}\)\Z)", "*", text.replace(") (", ")("))
     text = re.sub(r"(∂_[txyz]{2,})(?=\^)", r"(\1)", text)
     return re.sub(r"\^\((\d+)\)", r"^\1", text)
-
-
-def in_dims(text: str, dims: Sequence[str] | None) -> tuple[Law, ...]:
-    """The laws of a reading's `unexpanded` text, once the dims are known."""
-    return read_text(text, Context(dims=None if dims is None else tuple(dims))).laws

@@ -161,7 +161,7 @@ def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[
         varying.update(filter(None, (name for found in _VARYING.findall(text) for name in found)))
         evolving.update(_APPLIED.findall(text))
     # On data that has no axis y, as in DeepXDE's examples, y may be the field.
-    reserved = {"d", "D", "pi", TIME, *(scope.dims or SPACE), *operators}
+    reserved = {"d", "D", "pi", TIME, *(scope.dims or SPACE), *(set(operators) - GREEK_NAMES)}
     evolving -= reserved
     short = {n for n in varying - reserved if n in GREEK_NAMES or re.fullmatch(r"[A-Za-z]\d*", n)}
     names = evolving | short

@@ -11,7 +11,7 @@ from xpdeval.equation.polynomials import fraction, proved_nonnegative
 from xpdeval.equation.terms import Call, Factor, Power, Sum, Term, inside
 from xpdeval.equation.variational import CANCELS, single
 
-_SIGN_OF_ARGUMENT = ("sign", "tanh", "sinh", "atan", "asin", "erf")
+_SIGN_OF_ARGUMENT = ("sign", "tanh", "sinh", "atan", "asin", "asinh", "atanh", "erf")
 _WITHIN_ONE = ("sin", "cos", "tanh", "erf")
 
 

@@ -5,7 +5,6 @@ Coefficients are printed in full, so nothing is lost, and every source meets the
 
 from __future__ import annotations
 
-import cmath
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +13,10 @@ from typing import Any
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
 from xpdeval.equation.names import number_text
-from xpdeval.equation.reader import Context
+from xpdeval.equation.reader import Context, finite_number
 
 _MONOMIAL = re.compile(r"[A-Za-z](?:[\w*^/ ]|\([^()#]*+\))*+(?<![*^/ ])")
+_LAPLACIAN_POWER = r"∇(?:²|\*\*2)\s*\w+?\s*(?:\*\*\s*[\d.]+|[²³])"
 _CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
 
 
@@ -103,6 +103,11 @@ def _rows(coefficients: Any, width: int) -> list[list[Any]]:
 def _from_mapping(items: list[tuple[Any, Any]], context: Context) -> tuple[str, Context]:
     """{term: coefficient}; or for a system, {field: that mapping or a right-hand side}."""
     if items and all(isinstance(value, Mapping) or _is_expression(value) for _, value in items):
+        if context.format is None and (doubt := re.search(_LAPLACIAN_POWER, str(items))):
+            raise EquationError(
+                f"{doubt[0]} is a power of the Laplacian in py-pde, but elsewhere the Laplacian of "
+                'a power.\nPass format="py-pde", or put the power in brackets after ∇².'
+            )
         laws = [(_left_side(str(key)), *as_text(value, context)) for key, value in items]
         format = next((found.format for _, _, found in laws if found.format), None)
         text = "; ".join(f"{left} = {right}" for left, right, _ in laws)
@@ -189,15 +194,9 @@ def _from_rows(
 def _sum_text(pairs: Iterable[tuple[str, Any]]) -> str:
     pieces = []
     for term, value in pairs:
-        try:
-            number = complex(value.replace("−", "-") if isinstance(value, str) else value)
-        except (TypeError, ValueError, OverflowError):
-            raise EquationError(f"The coefficient of {term} is not a number: {value!r}.") from None
-        if not cmath.isfinite(number):
-            raise EquationError(f"The coefficient of {term} is not a finite number.")
-        if number == 0:
+        if (number := finite_number(value, f"The coefficient of {term}")) == 0:
             continue
-        text = number_text(number if number.imag else number.real)
+        text = number_text(number)
         if term != "1":
             text += f"*{term}" if _MONOMIAL.fullmatch(term) else f"*({_balanced(term)})"
         pieces.append(text)

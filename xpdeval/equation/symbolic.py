@@ -9,10 +9,24 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
-from xpdeval.equation.names import SPACE, TIME, number_text
+from xpdeval.equation.names import POLYGAMMAS, SPACE, TIME, number_text
 from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Number, Sum
 
 _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
+
+
+def _applied(function: str, argument: Any) -> Any:
+    if function in POLYGAMMAS:
+        return sympy.polygamma(POLYGAMMAS[function], argument)
+    return getattr(sympy, _SYMPY_NAMES.get(function, function))(argument)
+
+
+def value_of(function: str, number: Number) -> complex:
+    """A special function of one number. At a pole it raises ValueError, as `math` does."""
+    value = _applied(function, sympy.Rational(number.real) + sympy.I * number.imag).evalf(17)
+    if not value.is_finite:
+        raise ValueError(f"{function} has a pole at {number}.")
+    return complex(value)
 
 
 def to_sympy(
@@ -32,8 +46,7 @@ def to_sympy(
 
     def of_factor(factor: Factor) -> sympy.Expr:
         if isinstance(factor, Call):
-            function = getattr(sympy, _SYMPY_NAMES.get(factor.function, factor.function))
-            return function(of_sum(factor.argument))
+            return _applied(factor.function, of_sum(factor.argument))
         if isinstance(factor, Group):
             return of_sum(factor.body)
         if dims is None:
@@ -94,6 +107,20 @@ def sympy_text(expression: Any, params: Container[str], depth: int = 0) -> str:
         return "*".join(map(text, expression.args))
     if isinstance(expression, sympy.Pow):
         return f"pow({text(expression.base)}, {text(expression.exp)})"
+    # PySR exports greater, cond, relu, min and max as Piecewise, and atanh with a wrapped argument.
+    if isinstance(expression, sympy.StrictGreaterThan | sympy.StrictLessThan):
+        return f"greater({text(expression.gts)}, {text(expression.lts)})"
+    if isinstance(expression, sympy.GreaterThan | sympy.LessThan):
+        return f"(1 - {text(expression.negated)})"
+    if isinstance(expression, sympy.Piecewise) and expression.args[-1].cond is sympy.true:
+        (value, where), *others = expression.args
+        return f"({text(where)}*{text(value)} + {text(~where)}*{text(sympy.Piecewise(*others))})"
+    if isinstance(expression, sympy.atanh):
+        wrapped = expression.args[0] + 1
+        if isinstance(wrapped, sympy.Mod) and wrapped.args[1] == 2:
+            return f"atanh_clip({text(wrapped.args[0] - 1)})"
+    if isinstance(expression, sympy.Piecewise):
+        raise EquationError("This Piecewise leaves some values open. End it with (value, True).")
     if isinstance(expression, sympy.Heaviside):
         return f"Heaviside({text(expression.args[0])})"
     if isinstance(expression, sympy.Function | sympy.Max | sympy.Min):

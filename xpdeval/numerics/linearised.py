@@ -128,8 +128,10 @@ def _through(function: str, argument: Any, change: Any) -> Any:
         return evaluate_sum(Sum.of(Call(function, Sum.of(_ARGUMENT))), lambda _: np.asarray(change))
     if function == "abs":
         return np.real(np.conj(np.sign(argument)) * change)
-    if function == "sign":
-        return 0.0
+    if function == "sign":  # z/|z| turns with the phase of z; a real one stays.
+        if not np.iscomplexobj(argument):
+            return 0.0
+        return 1j * np.sign(argument) * np.imag(change / np.where(argument == 0, np.inf, argument))
     return evaluate_sum(_derivative(function), lambda _: np.asarray(argument)) * change
 
 

@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from xpdeval.equation.names import POLYGAMMAS
 from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term
 
 # Takes a Jet, a Coordinate or a Fractional, and gives an array that broadcasts with the others.
 Lookup = Callable[[Any], Any]
 
 
-def _erf(values: np.ndarray) -> np.ndarray:
-    from scipy.special import erf
+def _special(name: str, values: np.ndarray) -> Any:
+    from scipy import special
 
-    return erf(values)
+    return getattr(special, name)(values)
+
+
+def _polygamma(order: int, values: np.ndarray) -> Any:
+    from scipy import special
+
+    if not order:
+        return special.psi(values)
+    if not np.iscomplexobj(values):
+        return special.polygamma(order, values)
+    # SciPy's is real only. The recurrence leads to the right, where Euler-Maclaurin converges.
+    s, steps = order + 1, 30 + int(np.clip(-np.nan_to_num(values.real).min(initial=0), 0, 1e3))
+    far, bernoulli = values + steps, special.bernoulli(20)
+    zeta = sum((values + k) ** -s for k in range(steps)) + far**-order / order + far**-s / 2
+    for k in range(2, 21, 2):
+        zeta += bernoulli[k] / special.factorial(k) * special.poch(s, k - 1) * far ** (-order - k)
+    return (-1) ** s * special.factorial(order) * np.where(far.real > 20, zeta, np.nan)
 
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
@@ -31,7 +49,12 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "asin": np.arcsin,
     "acos": np.arccos,
     "atan": np.arctan,
-    "erf": _erf,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "erf": partial(_special, "erf"),
+    "gamma": partial(_special, "gamma"),
+    **{name: partial(_polygamma, order) for name, order in POLYGAMMAS.items()},
     "abs": np.abs,
     "sign": np.sign,
     "conj": np.conj,

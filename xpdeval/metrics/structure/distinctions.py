@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from xpdeval.equation.names import POLYGAMMAS
 from xpdeval.equation.skeleton import factor_skeleton
 from xpdeval.equation.terms import Call, Factor, Group, Leaf, Power, Sum, Term, inside
 from xpdeval.equation.variational import slope
@@ -13,7 +14,8 @@ from xpdeval.metrics.physics.identities import samples
 
 # Functions of different kinds satisfy no identity together, for real arguments.
 _KINDS = {
-    **dict.fromkeys(("sin", "cos", "tan"), "circular"),
+    **dict.fromkeys(("sin", "cos", "tan", "gamma", *POLYGAMMAS), "circular"),  # By reflection.
+    **dict.fromkeys(("asinh", "acosh", "atanh"), "log"),
     **dict.fromkeys(("exp", "sinh", "cosh", "tanh"), "exponential"),
     **dict.fromkeys(("asin", "acos", "atan"), "angle"),
     **dict.fromkeys(("abs", "sign", "conj", "re", "im"), "root"),
