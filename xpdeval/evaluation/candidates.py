@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,7 +18,7 @@ from xpdeval._text import split
 from xpdeval.equation import EquationError, Term
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.field import Field
+from xpdeval.fields.field import Field, off_grid
 from xpdeval.metrics.study import Candidate
 
 _WRAP = (
@@ -27,10 +28,11 @@ _WRAP = (
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """`scales` gives the equations' units in the data's."""
+    """`scales` gives the equations' units in the data's. `inputs` flags the unscored frames."""
 
     data: Field | None
     scales: Mapping[str, float]
+    inputs: np.ndarray | None = None
     _caches: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
 
     def candidates(self, given: Any) -> tuple[Candidate, ...]:
@@ -59,6 +61,10 @@ class Reader:
         except (EquationError, FieldError) as error:
             if isinstance(item, str) and os.path.exists(item):
                 error.args = (f"{item!r} is a path. Read it with read_equations or open_field.",)
+            if isinstance(error, EquationError) and self.data is not None:
+                for variable, place in self.data.left_out:
+                    if re.search(rf"\b{re.escape(variable)}(_[txyz_]+)?\b", str(error)):
+                        error.args = (off_grid(place, self.data.space),)
             if name is not None:
                 error.args = (f"In {name!r}: {error}",)
             raise
@@ -103,7 +109,7 @@ class Reader:
     def _predicted(self, item: xr.DataArray | xr.Dataset, name: str | None) -> Candidate:
         if self.data is None:
             raise FieldError("A predicted field needs data to be compared with: pass data=.")
-        return Candidate(name or "prediction", prediction=align(item, self.data))
+        return Candidate(name or "prediction", prediction=align(item, self.data, self.inputs))
 
     def _named(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         if any(isinstance(item, numbers.Number) for item in given.values()):

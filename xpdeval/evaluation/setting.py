@@ -53,7 +53,8 @@ def set_up(
     elif train is not None:
         raise ValueError("train= names a part of the data, but no data was given.")
     given_scales, fitted = _scales(scales, field)
-    reader = Reader(field, given_scales)
+    inputs = None if field is None else training_part(train, field).whole_frames()
+    reader = Reader(field, given_scales, inputs)
     candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
     found, true_candidate = reader.candidates(candidates), reader.truth(truth)
     everyone = (*found, *([true_candidate] if true_candidate else []))
@@ -62,7 +63,7 @@ def set_up(
         trimmed = field.trimmed
         field, probe, boundary = observed(whole, bc, named)
         if field.trimmed != trimmed:
-            found = Reader(field, given_scales).candidates(candidates)
+            found = Reader(field, given_scales, inputs).candidates(candidates)
     return Study(
         candidates=found,
         true_candidate=true_candidate,
@@ -155,7 +156,9 @@ def _scales(
         if isinstance(value, str) and value == "fit":
             fitted.add(name)
         else:
-            given[name] = _positive(key, value)
+            # A scale is given in its axis's own unit.
+            unit = field.labels[name].scale if name in field.space else 1.0
+            given[name] = _positive(key, value) * unit
     # One length serves every axis that has none of its own.
     for dim in field.space[1:]:
         if dim not in given and dim not in fitted:

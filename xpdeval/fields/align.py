@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from xpdeval.fields.coordinates import Labels, is_calendar
+from xpdeval.fields.coordinates import Labels, canonical_name, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, assemble
-from xpdeval.fields.tidy import as_dataset, named_axes
+from xpdeval.fields.tidy import Data, as_dataset, named_axes, readable
+from xpdeval.fields.units import converted, units_of
 
 
-def align(prediction: xr.DataArray | xr.Dataset, reference: Field) -> Field:
+def align(
+    prediction: xr.DataArray | xr.Dataset, reference: Field, inputs: np.ndarray | None = None
+) -> Field:
     """The prediction on the reference's coordinates, holding some or all of its variables.
 
     Coordinates must agree up to rounding; a dim without one is taken in the order of the user's
     reference. Members are matched by label, and a prediction that lacks an ensemble dim stands
-    for every member along it. Nothing is interpolated, dropped or loaded.
+    for every member along it. Stated units are converted to the reference's. Nothing is
+    interpolated or dropped. `inputs` flags the frames that are not scored: a prediction may lack
+    them, and then has the reference's.
     """
     try:
-        data, names = named_axes(_named_variables(prediction, reference))
+        data, names = named_axes(in_units_of(_named_variables(prediction, reference), reference))
     except FieldError as error:
         raise FieldError(f"In the prediction: {error}") from None
     if set(names) != set(reference.labels):
@@ -31,18 +38,67 @@ def align(prediction: xr.DataArray | xr.Dataset, reference: Field) -> Field:
         )
     data = _matched_members(data, reference)
     field = assemble(data, {dim: _labels(data, dim, reference) for dim in names})
-    for dim in names:
-        if dim != "t" and _has_extra_endpoint(field, reference, dim):
+    for dim in field.space:
+        if _has_extra_endpoint(field, reference, dim):
             field = field.without_last([dim])
         _require_same_points(field, reference, dim)
-    sizes = {dim: reference.data.sizes[dim] for dim in reference.dims}
+    frames = _frames(field, reference, inputs)
+    sizes = {dim: reference.data.sizes[dim] for dim in reference.dims} | {"t": len(field.times)}
     variables = {
         name: _broadcast(field.data.variables[name], sizes)
         for name in reference.variables
         if name in field.variables
     }
+    if (lacking := frames < 0).any():
+        order = np.where(lacking, len(field.times) + np.cumsum(lacking) - 1, frames)
+        for name, own in variables.items():
+            known = reference.data.variables[name].isel(t=lacking)
+            variables[name] = xr.Variable.concat([own, known], "t").isel(t=order)
     aligned = reference.data.coords.to_dataset().assign(variables)
     return replace(reference, data=aligned, evolving=field.evolving)
+
+
+def in_units_of(data: Data, reference: Field) -> Data:
+    """With its axes and fields in the units that the user's reference states."""
+    what = "{name} is in {{}} here and in {{}} in the data"
+    for name, coordinate in list(data.coords.variables.items()):
+        if (axis := canonical_name(name)) and axis in reference.labels:
+            wanted = reference.labels[axis].units or units_of(reference.data[axis])
+            if axis == "t" and reference.clock:
+                wanted = str(reference.clock.unit)
+            if units_of(coordinate) != wanted:
+                moved = converted(coordinate, wanted, what.format(name=name), axis)
+                data = cast(Data, data.assign_coords({name: moved}))
+
+    def values(array: xr.DataArray, name: object) -> xr.DataArray:
+        wanted = units_of(reference.data[name]) if name in reference.variables else ""
+        if not wanted or units_of(array) in ("", wanted):
+            return array
+        moved = converted(readable(array.variable), wanted, what.format(name=name), None)
+        return array.copy(data=moved.data).assign_attrs(units=wanted)
+
+    if isinstance(data, xr.Dataset):
+        return cast(Data, data.assign({n: values(a, n) for n, a in data.data_vars.items()}))
+    lone = data.name not in reference.variables and len(reference.evolving) == 1
+    return cast(Data, values(data, reference.evolving[0] if lone else data.name))
+
+
+def _frames(field: Field, reference: Field, inputs: np.ndarray | None) -> np.ndarray:
+    """For each of the reference's frames, which of the prediction's it is, or -1."""
+    slack = field.labels["t"].slack + reference.labels["t"].slack
+    frames = pd.Index(field.times).get_indexer(reference.times, method="nearest", tolerance=slack)
+    lacking = frames < 0
+    if not lacking.any() or (~lacking).sum() != len(field.times):
+        _require_same_points(field, reference, "t")
+        return np.arange(len(frames))
+    if inputs is None or not inputs[lacking].all():
+        raise FieldError(
+            f"The grids differ along {reference.labels['t'].name!r}: the prediction has "
+            f"{_extent(field.times)}, and the reference {_extent(reference.times)}. If the other "
+            "frames were its inputs, name them with train={'t': ...}. Otherwise cut the reference "
+            "to these times with .sel(...), or interpolate the prediction with .interp(...)."
+        )
+    return frames
 
 
 def _broadcast(variable: xr.Variable, sizes: dict[str, int]) -> xr.Variable:
@@ -109,7 +165,8 @@ def _labels(data: xr.Dataset, dim: str, reference: Field) -> Labels:
                 "The prediction's times are dates or durations and the reference's are numbers. "
                 "Label them alike with .assign_coords."
             )
-        return Labels.of(theirs.name, values, reference.clock if is_calendar(values) else None)
+        ours = Labels.of(theirs.name, values, reference.clock if is_calendar(values) else None)
+        return ours.scaled(theirs.units, theirs.scale)
     size = data.sizes[dim]
     if size == len(theirs.points):
         return theirs
@@ -131,17 +188,14 @@ def _has_extra_endpoint(field: Field, reference: Field, dim: str) -> bool:
     step = theirs[-1] - theirs[-2]
     if abs(ours[-1] - theirs[-1] - step) > field.labels[dim].slack + reference.labels[dim].slack:
         return False
-    frames = slice(0, None, max(1, len(field.times) // 2))
-    axis = 2 + field.space.index(dim)
-    return all(
-        np.allclose(
-            values.take(0, axis),
-            values.take(-1, axis),
-            atol=1e-6 * np.abs(values[np.isfinite(values)]).max(initial=0),
-            equal_nan=True,
-        )
-        for values in field.window(slice(0, 1), frames).values.values()
-    )
+    for name in field.variables:
+        values = field.data.variables[name]
+        first, last = values[{dim: 0}], values[{dim: -1}]
+        size = abs(values).where(np.isfinite(values), 0).max()
+        close = abs(first - last) <= 1e-6 * size + 1e-5 * abs(last)
+        if not (close | (first == last) | (first.isnull() & last.isnull())).all():
+            return False
+    return True
 
 
 def _require_same_points(field: Field, reference: Field, dim: str) -> None:

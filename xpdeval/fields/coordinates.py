@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import datetime
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.units import conversion, duration
 
 SPACE = ("x", "y", "z")
 TimeUnit = str | datetime.timedelta | np.timedelta64
@@ -18,16 +18,6 @@ TimeUnit = str | datetime.timedelta | np.timedelta64
 # Points this close, as a share of their spacing, are the same point.
 _SAME_POINT = 1e-3
 _MANY_POINTS = 12
-# Spellings that pandas does not take. The year is the Julian one.
-_DURATIONS = {
-    **dict.fromkeys(("µs", "μs"), "1 us"),
-    **dict.fromkeys(("w", "wk", "week"), "7 D"),
-    **dict.fromkeys(("yr", "year"), "8766 h"),
-    "d": "1 D",
-    "hr": "1 h",
-    "min": "1 min",
-    "sec": "1 s",
-}
 
 
 def canonical_name(name: object) -> str | None:
@@ -119,7 +109,16 @@ class Clock:
                 f"The time axis holds {kind}, and the equation's unit of time is not known. "
                 'Pass time_unit="s", "min", "h" or "D" (--time-unit on the command line).'
             )
-        return cls(_duration(time_unit), None if labels.dtype.kind == "m" else labels.min())
+        ticks = _duration(time_unit).m_as("ns")
+        if not 1 <= round(ticks) < 2**63 or abs(ticks / round(ticks) - 1) > 1e-12:
+            raise FieldError(
+                f"time_unit={time_unit!r} cannot count dates or durations: it must be a whole "
+                "number of nanoseconds, below 292 years. Take another, with scales={'t': ...}."
+            )
+        # In nanoseconds, pandas could not divide a span of more than 292 years by it.
+        unit = pd.Timedelta(round(ticks), "ns")
+        unit = unit if unit.nanoseconds and ticks < 1e12 else unit.round("us").as_unit("us")
+        return cls(unit, None if labels.dtype.kind == "m" else labels.min())
 
     def count(self, labels: np.ndarray) -> np.ndarray:
         if labels.dtype.kind != "m":
@@ -165,49 +164,40 @@ def instant(label: Any, zone: str | None) -> np.datetime64:
     return (stamp if stamp.tz is None else stamp.tz_convert(None)).to_datetime64()
 
 
-def unit_ratio(stated: object, time_unit: TimeUnit) -> float:
+def unit_ratio(stated: str, time_unit: TimeUnit) -> float:
     """How many of `time_unit` make the unit that numeric times state; 1 if they state none."""
-    wanted = _duration(time_unit)
-    if not any(letter.isalpha() for letter in str(stated or "")):
+    if not any(map(str.isalpha, stated)):
+        _duration(time_unit)
         return 1.0
-    try:
-        return float(_duration(str(stated)) / wanted)
-    except FieldError:
-        raise FieldError(
-            f"The times are in {stated!r}, which cannot be converted to {time_unit}. "
-            "Leave out time_unit=, or use scales={'t': ...}."
-        ) from None
+    if found := conversion(stated, str(time_unit), "t"):
+        return found[0]
+    _duration(time_unit)
+    raise FieldError(
+        f"The times are in {stated!r}, which cannot be converted to {time_unit}. "
+        "Leave out time_unit=, or use scales={'t': ...}."
+    )
 
 
-def _duration(unit: TimeUnit) -> pd.Timedelta:
-    """
-    >>> _duration("2 weeks").days, _duration("Hours") / _duration("10min")
-    (14, 6.0)
-    """
-    try:
-        if isinstance(unit, str) and (match := re.fullmatch(r"([\d.]*)\s*([^\W\d]+)", unit)):
-            # A lone capital M is as often a month as a minute.
-            word = match[2] if match[2] == "M" else match[2].lower()
-            one = _DURATIONS.get(word) or _DURATIONS.get(word.removesuffix("s")) or f"1 {word}"
-            duration = float(match[1] or 1) * pd.Timedelta(one)
-        else:
-            duration = pd.NaT if isinstance(unit, int | float) else pd.Timedelta(unit)
-    except ValueError:
-        duration = pd.NaT
-    if not duration > pd.Timedelta(0):
+def _duration(unit: TimeUnit) -> Any:
+    if (found := duration(unit)) is None:
         raise FieldError(f'time_unit={unit!r} is not a duration such as "s", "h", "D" or "10min".')
-    return duration
+    return found
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """One axis as the user labelled it. `values[order]` increases, and is `points` as floats."""
+    """One axis as the user labelled it. `values[order]` increases, and is `points` as floats.
+
+    `values` are in the user's `units`. Times `scale`, they are in the unit of the first space axis.
+    """
 
     name: str
     values: np.ndarray
     order: slice | np.ndarray
     points: np.ndarray
     slack: float
+    units: str = ""
+    scale: float = 1.0
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, clock: Clock | None = None) -> Labels:
@@ -229,6 +219,10 @@ class Labels:
                 f"Keep one with .drop_duplicates({name!r}), or give each run its own dim."
             )
         return cls(name, values, order, evened(ordered), rounding_slack(ordered))
+
+    def scaled(self, units: str, scale: float) -> Labels:
+        points, slack = self.points * scale, self.slack * scale
+        return replace(self, points=points, slack=slack, units=units, scale=scale)
 
 
 def _numbers(name: str, values: np.ndarray) -> np.ndarray:

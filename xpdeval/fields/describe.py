@@ -14,6 +14,7 @@ from xpdeval.fields.field import Field
 from xpdeval.fields.preparation.frames import probed
 from xpdeval.fields.probe import Probe
 from xpdeval.fields.seam import Seam
+from xpdeval.fields.units import conversion, units_of
 from xpdeval.numerics.grid import Axis
 
 _MOST_COUNTED = 2**24
@@ -72,11 +73,19 @@ def _axis_rows(probe: Probe, dim: str) -> Iterator[_Row]:
         since = "" if field.clock.origin is None else f" since {field.clock.origin}"
         yield "units", f"{field.clock.unit.total_seconds():g} s", f"counted{since}; see time_unit="
     else:
-        yield "units", field.data[dim].attrs.get("units", "not stated"), ""
+        yield "units", units_of(field.data[dim]) or "not stated", _units_note(field, dim)
     if dim in field.space:
         yield "periodic", probe.seams[dim].periodic, _seam_note(probe.seams[dim])
         if field.cell_centred(dim):
             yield "cell-centred", True, "walls stand half a cell outside the end points"
+
+
+def _units_note(field: Field, dim: str) -> str:
+    own = units_of(field.data[dim])
+    common = next(filter(None, (units_of(field.data[other]) for other in field.space)), "")
+    if dim == "t" or (found := conversion(own, common, dim)) == (1, 0):
+        return ""
+    return f"equations are read in {common}" if found else f"cannot be converted to {common}"
 
 
 def _seam_note(seam: Seam) -> str:
@@ -111,6 +120,8 @@ def _whole_rows(probe: Probe, obj: xr.DataArray | xr.Dataset) -> Iterator[_Row]:
     ):
         if len(probe.field.times) > 1 or what == "space resolved":
             yield what, holds, "" if holds else otherwise
+    for name, place in probe.field.left_out:
+        yield "left out", name, place
     arrays = obj.data_vars.values() if isinstance(obj, xr.Dataset) else ()
     histories = (str(part.attrs.get("history", "")) for part in (obj, *arrays))
     for step in dict.fromkeys(line for history in histories for line in history.splitlines()):

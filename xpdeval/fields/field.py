@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from xpdeval.fields.coordinates import (
 )
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
+from xpdeval.fields.units import conversion, units_of
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.window import Window
 
@@ -34,6 +36,7 @@ class Field:
 
     `data` keeps the dtype it came with; windows are float64 or complex128. `evolving` names the
     variables that had every axis of their own, as opposed to those that were broadcast.
+    `left_out` says of each variable that is not on the grid where it lies.
     """
 
     data: xr.Dataset
@@ -45,6 +48,7 @@ class Field:
     name: str | None = None
     clock: Clock | None = None
     trimmed: tuple[str, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -169,16 +173,22 @@ class Field:
             dataset = dataset.isel({dim: np.argsort(labels.order)})
         else:
             dataset = dataset.isel({dim: labels.order})
-        return dataset.assign_coords({dim: (dim, values, self.data[dim].attrs)})
+        attrs = self.data[dim].attrs | ({"units": labels.units} if labels.scale != 1 else {})
+        return dataset.assign_coords({dim: (dim, values, attrs)})
 
 
 def check_field(
-    obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = None, start: bool = False
+    obj: xr.DataArray | xr.Dataset,
+    *,
+    time_unit: TimeUnit | None = None,
+    start: bool = False,
+    one_length: bool = True,
 ) -> Field:
     """Check labelled data and bring it to the layout of `Field`, without reading real values.
 
     `time_unit` is the equation's unit of time, needed when the time axis holds dates or
-    durations. With `start`, a state that has no time dim becomes a single frame.
+    durations. With `start`, a state that has no time dim becomes a single frame. With
+    `one_length`, every space axis is counted in the unit of the first that states one.
 
     >>> u = xr.DataArray(np.zeros((3, 2)), coords={"x": [2, 1, 0], "time": [0, 0.5]})
     >>> field = check_field(u)
@@ -197,7 +207,7 @@ def check_field(
     if is_calendar(times.values):
         unit = times.attrs.get("time_unit") if time_unit is None else time_unit
         clock = Clock.of(times.values, unit)
-    elif time_unit is not None and unit_ratio(times.attrs.get("units"), time_unit) != 1:
+    elif time_unit is not None and unit_ratio(units_of(times), time_unit) != 1:
         raise FieldError(
             f"The times are numbers in {times.attrs['units']}, not in time_unit={time_unit!r}. "
             "Pass time_unit= to open_field, which converts them, or use scales={'t': ...}."
@@ -206,11 +216,28 @@ def check_field(
         dim: Labels.of(name, data.variables[dim].values, clock if dim == "t" else None)
         for dim, name in names.items()
     }
-    field = assemble(data, labels, start=start)
+    field = assemble(data, _in_one_length(labels, data) if one_length else labels, start=start)
     if isinstance(obj, xr.DataArray):
         own_name = None if obj.name is None else str(obj.name)
         return replace(field, lone=True, name=own_name, clock=clock)
     return replace(field, clock=clock)
+
+
+def _in_one_length(labels: Mapping[str, Labels], data: xr.Dataset) -> dict[str, Labels]:
+    """A Laplacian adds derivatives along the space axes, so they need one unit."""
+    stated = {dim: unit for dim in labels if dim != "t" and (unit := units_of(data[dim]))}
+    scaled = dict(labels)
+    for dim, unit in stated.items():
+        first = next(iter(stated))
+        if (found := conversion(unit, stated[first], dim)) is None or found[1]:
+            raise FieldError(
+                f"{labels[first].name} is in {stated[first]!r} and {labels[dim].name} in {unit!r}, "
+                "and one cannot be converted to the other. Give the space axes one unit or, if the "
+                f"equation takes the numbers as they are: del data[{labels[dim].name!r}]"
+                ".attrs['units']."
+            )
+        scaled[dim] = labels[dim].scaled(unit, found[0])
+    return scaled
 
 
 def assemble(data: xr.Dataset, labels: Mapping[str, Labels], *, start: bool = False) -> Field:
@@ -219,11 +246,12 @@ def assemble(data: xr.Dataset, labels: Mapping[str, Labels], *, start: bool = Fa
     axes = {*space} if start else {"t", *space}
     evolving = [name for name, array in data.data_vars.items() if axes <= set(array.dims)]
     if not evolving:
+        places = "; ".join(_place(data, name) for name in data.data_vars)
         raise FieldError(
-            f"No variable has all of the dims {', '.join(labels)}. "
+            f"No variable has all of the dims {', '.join(labels)}: {places}. "
             "Put the fields on one grid with .interp(...)."
         )
-    owners = [data[name] for name in (data.data_vars if start else evolving)]
+    owners = [a for n, a in data.data_vars.items() if n in evolving or (start and _fits(a, space))]
     ensemble = tuple(dict.fromkeys(str(d) for a in owners for d in a.dims if d not in labels))
     sizes = {dim: data.sizes[dim] for dim in (*ensemble, "t", *space)}
     order = {dim: own.order for dim, own in labels.items()}
@@ -232,14 +260,39 @@ def assemble(data: xr.Dataset, labels: Mapping[str, Labels], *, start: bool = Fa
         for name, array in data.data_vars.items()
         if set(array.dims) <= set(sizes)
     }
+    left_out = tuple((str(n), _place(data, n)) for n in data.data_vars if n not in variables)
+    if start and left_out:
+        raise FieldError(off_grid(left_out[0][1], space))
     axis_coordinates = {
-        dim: (dim, own.points, data.variables[dim].attrs if dim in data.coords else {})
-        for dim, own in labels.items()
+        dim: xr.Variable(dim, own.points, data[dim].attrs) for dim, own in labels.items()
     }
+    for dim in (dim for dim in space if labels[dim].scale != 1):
+        axis_coordinates[dim].attrs["units"] = next(filter(None, (labels[d].units for d in space)))
     others = [name for name, c in data.coords.items() if not set(c.dims) <= set(ensemble)]
     tidy = data.coords.to_dataset().drop_vars(others).assign_coords(axis_coordinates)
     tidy = tidy.assign(variables).assign_attrs(data.attrs)
-    return Field(tidy, ensemble, space, tuple(map(str, evolving)), labels)
+    return Field(tidy, ensemble, space, tuple(map(str, evolving)), labels, left_out=left_out)
+
+
+def _fits(array: xr.DataArray, space: tuple[str, ...]) -> bool:
+    """False on a staggered grid, where a dim such as xf or x_face stands in place of x."""
+    lacking = [axis for axis in space if axis not in array.dims]
+    return not any(
+        re.fullmatch(rf"(?i){axis}(_\w+|[a-z]?\d?)", str(dim))
+        for axis in lacking
+        for dim in array.dims
+    )
+
+
+def _place(data: xr.Dataset, name: Hashable) -> str:
+    return f"{name} lies on ({', '.join(map(str, data[name].dims))})"
+
+
+def off_grid(place: str, space: tuple[str, ...]) -> str:
+    return (
+        f"{place}, and the other fields on {', '.join(space)}. If the grid is staggered, put them "
+        "on the same points with .interp(...)."
+    )
 
 
 def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:

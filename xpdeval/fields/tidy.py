@@ -20,13 +20,15 @@ from xpdeval.fields.coordinates import (
     zone_of,
 )
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.units import units_of
 
 # Data in a file is read at once up to this size, and in chunks beyond it.
 EAGER_BYTES = 128 * 2**20
 CHUNK_BYTES = 32 * 2**20
 # What an inverse FFT leaves behind, in single precision too.
 _NEGLIGIBLE_IMAGINARY = 1e-6
-_SAMPLED_FRAMES = 3
+# A spectral solver's odd derivatives leave more in the Nyquist mode, which has no conjugate.
+_NEGLIGIBLE_NYQUIST = 1e-4
 
 Data = TypeVar("Data", bound=xr.DataArray | xr.Dataset)
 
@@ -114,7 +116,7 @@ def counted_in(data: Data, time_unit: TimeUnit) -> Data:
     if is_calendar(times):
         counted = Clock.of(times, time_unit).count(times)
     else:
-        counted = times * unit_ratio(data.t.attrs.get("units"), time_unit)
+        counted = times * unit_ratio(units_of(data.t), time_unit)
     attrs = {**data.t.attrs, "units": str(time_unit)}
     return cast(Data, data.assign_coords(t=("t", counted, attrs)))
 
@@ -164,24 +166,26 @@ def frame_chunks(
 
 
 def real_if_negligible(variable: xr.Variable) -> xr.Variable:
-    """The real part, if the imaginary part is rounding. Chunked data is judged on a few frames."""
+    """The real part, if the imaginary part is rounding in every member, over all of its frames."""
     if variable.dtype.kind != "c":
         return variable
-    sample = variable
-    if variable.chunks is not None:
-        picks = {
-            dim: np.unique(
-                np.linspace(0, size - 1, _SAMPLED_FRAMES if dim == "t" else 2, dtype=int)
-            )
-            for dim, size in variable.sizes.items()
-            if dim not in SPACE
-        }
-        sample = variable.isel(picks)
-    values = sample.values
-    if _largest(values.imag) <= _NEGLIGIBLE_IMAGINARY * _largest(values.real):
-        return variable.real
-    return variable
+    space = [dim for dim in variable.dims if dim in SPACE]
+    # Keeping the values loses nothing, so a complex first frame spares reading the others.
+    first = variable.isel({dim: 0 for dim in variable.dims if dim not in space}).compute()
+    if _largest(first.imag) > _NEGLIGIBLE_NYQUIST * _largest(first.real) > 0:
+        return variable
+    smooth = variable.imag
+    for dim in (dim for dim in space if variable.sizes[dim] > 2):
+        # The mean of neighbours holds no Nyquist mode.
+        smooth = (smooth[{dim: slice(1, None)}] + smooth[{dim: slice(-1)}]) / 2
+    size = _largest(variable.real)
+    negligible = (_largest(variable.imag) <= _NEGLIGIBLE_NYQUIST * size) & (
+        _largest(smooth) <= _NEGLIGIBLE_IMAGINARY * size
+    )
+    return variable.real if negligible.all() else variable
 
 
-def _largest(values: np.ndarray) -> float:
-    return max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
+def _largest(values: xr.Variable) -> xr.Variable:
+    """Of each member's finite values."""
+    sizes = abs(values)
+    return sizes.where(sizes < np.inf, 0).max([d for d in values.dims if d in ("t", *SPACE)])

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import datetime
 import math
 import re
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 
-TimeUnit = str | datetime.timedelta | np.timedelta64
-
 _LONGEST = 100
 _FACTOR = r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d.]|\s*[/^]|\s*\*\*))?[\s*]*(.*)"
 _EXPONENT = r"(?:\*\*|\^)\s*(?:-?\d{1,2}(?:\.\d+)?|\(-?\d{1,2}(?:[./]\d+)?\))(?!\d|\s*(?:\*\*|\^))"
+_PANDAS_SPELLINGS = {"m": "min", "w": "week", "wk": "week", "wks": "week"}
 _LOGARITHMIC = "decibel|neper|octave|decade"
 # What data means by these is not what Pint does: its px is 1/96 inch.
 _SPELLINGS = {
@@ -94,12 +91,19 @@ def duration(unit: object) -> Any:
     with suppress(ValueError):
         if word.isalpha():
             # Letter case is free, as it is in pandas, where Pint would take D for the debye.
-            word = re.sub(r"^m$", "min", re.sub(r"^(w|wks?)$", "week", word.lower()))
-            found = quantity(f"{factor} {word}")
+            word = word if re.fullmatch(r"[MG](a|yrs?|years?)", word) else word.lower()
+            found = quantity(f"{factor} {_PANDAS_SPELLINGS.get(word, word)}")
             return found if found.check("[time]") else None
         if word and (span := pd.Timedelta(text)) > pd.Timedelta(0):
             return registry().Quantity(span / pd.Timedelta(1, "s"), "s")
     return None
+
+
+def unit_name(span: pd.Timedelta) -> str:
+    """As a whole number of the largest unit that allows it: "h", or "10 min"."""
+    units = ("day", "h", "min", "s", "ms", "us", "ns")
+    name = next(name for name in units if not span % pd.Timedelta(1, name))
+    return f"{span // pd.Timedelta(1, name)} {name}".removeprefix("1 ")
 
 
 def conversion(stated: str, wanted: str, axis: str | None = None) -> tuple[float, float] | None:

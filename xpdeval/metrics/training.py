@@ -26,6 +26,11 @@ class Training:
     def __bool__(self) -> bool:
         return bool(self.sides)
 
+    def whole_frames(self) -> np.ndarray | None:
+        """A flag for each frame, if the box takes in all members and points of those it flags."""
+        others = (side for axis, side in enumerate(self.sides) if axis != 1 and side is not None)
+        return self.sides[1] if self and all(side.all() for side in others) else None
+
     def scored(self, members: slice, frames: slice, space_dims: int) -> np.ndarray:
         """False inside the box; it broadcasts to (member, frame, *space)."""
         rank = 2 + space_dims
@@ -98,7 +103,9 @@ def _positions(field: Field, dim: str, selection: Any) -> np.ndarray:
     slack = _LABEL_TOLERANCE * np.diff(points).min() if len(points) > 1 else 0.0
 
     def numbers(labels: Any) -> np.ndarray:
-        return field.to_times(labels) if dim == "t" else np.atleast_1d(np.asarray(labels, float))
+        if dim == "t":
+            return field.to_times(labels)
+        return np.atleast_1d(np.asarray(labels, float)) * own.scale
 
     if isinstance(selection, slice):
         # As in `.sel`, an open end is where the user's axis ends, whichever way that runs.

@@ -17,6 +17,7 @@ from xpdeval.evaluation.scenarios.model import Model
 from xpdeval.evaluation.scenarios.scenario import Kind, Observed, Scenario, Starts
 from xpdeval.evaluation.scenarios.starts import StartReader, named
 from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls
+from xpdeval.fields.align import in_units_of
 from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
@@ -198,7 +199,7 @@ class Planner:
     def _checked(self, name: str, item: Labelled) -> Field:
         clock = self.study.field.clock
         try:
-            return check_field(item, time_unit=clock and clock.unit)
+            return check_field(in_units_of(item, self.study.field), time_unit=clock and clock.unit)
         except FieldError as error:
             raise FieldError(f"In the observation {name!r}: {error}") from None
 

@@ -17,6 +17,7 @@ from xpdeval._text import counted
 from xpdeval.equation import Equation, EquationError, parse_sum
 from xpdeval.evaluation.scenarios.families import FACTORS, FAMILIES, draw_family
 from xpdeval.evaluation.scenarios.scenario import Starts
+from xpdeval.fields.align import in_units_of
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.seam import repeated_endpoints
@@ -181,6 +182,7 @@ class StartReader:
             )
         except ValueError:
             raise FieldError("Its fields lie on different points. Use .interp(...).") from None
+        together = in_units_of(together, data)
         source = check_field(together, start=True, time_unit=data.clock and data.clock.unit)
         if source.space != data.space:
             raise FieldError(

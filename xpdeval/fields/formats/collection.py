@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import SPACE, rounding_slack
+from xpdeval.fields.coordinates import SPACE, canonical_name, is_calendar, rounding_slack
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.file_names import times_from_names
 from xpdeval.fields.formats.hints import Hints
+from xpdeval.fields.tidy import readable
+from xpdeval.fields.units import converted, units_of
 
 
 def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
     """Single states become frames. Runs are joined in time, or side by side if at equal times."""
+    parts = _in_common_units(parts)
     (first_path, first), *_ = parts.items()
     for path, part in parts.items():
         for dim in (*SPACE, "t"):
@@ -49,6 +52,26 @@ def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
     return _in_sequence(parts)
 
 
+def _in_common_units(parts: Mapping[Path, xr.Dataset]) -> dict[Path, xr.Dataset]:
+    """Each axis and field in the unit of the first file that states one."""
+    if len({is_calendar(p.t.values) and p.t.dtype.kind for p in parts.values() if "t" in p}) > 1:
+        raise FieldError("the files' times mix numbers, dates or durations. Open them one by one.")
+    wanted: dict[Hashable, tuple[str, Path]] = {}
+    for path, part in parts.items():
+        for name, variable in part.variables.items():
+            if unit := units_of(variable):
+                wanted.setdefault(name, (unit, path))
+    common = dict(parts)
+    for path, part in parts.items():
+        for name, (unit, source) in wanted.items():
+            if name in part.variables and units_of(part[name]) != unit:
+                what = f"{name} is in {{}} in {path.name} and in {{}} in {source.name}"
+                variable = readable(part.variables[name].to_base_variable())
+                moved = converted(variable, unit, what, canonical_name(name))
+                common[path] = common[path].assign({name: moved})
+    return common
+
+
 def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
     if ours.shape != theirs.shape or ours.dtype.kind not in "iuf":
         return np.array_equal(ours, theirs)
@@ -73,11 +96,11 @@ def _concatenated(parts: list[xr.Dataset], dim: str) -> xr.Dataset:
         raise FieldError(f"the files do not fit together ({error}).") from error
 
 
-def _frame_times(parts: Mapping[Path, xr.Dataset], hints: Hints) -> np.ndarray:
+def _frame_times(parts: Mapping[Path, xr.Dataset], hints: Hints) -> np.ndarray | xr.Variable:
     if (given := hints.points("t", len(parts))) is not None:
         return given
     if all("t" in part.coords for part in parts.values()):
-        return np.array([part.t.values for part in parts.values()])
+        return xr.Variable.concat([part.t.variable for part in parts.values()], "t")
     with suppress(FieldError):
         if (named := times_from_names(list(parts))) is not None:
             return np.array(named)
@@ -92,7 +115,7 @@ def _in_sequence(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
         # A restarted run begins with the frame on which the last one ended.
         if _same(before.t.values[-1:], part.t.values[:1]) and part.sizes["t"] > 1:
             last, again = (p.isel(t=i, drop=True) for p, i in ((before, -1), (part, 0)))
-            if all(np.allclose(last[n], again[n], equal_nan=True) for n in part.data_vars):
+            if all(_repeated(last[name].values, again[name].values) for name in part.data_vars):
                 part = part.isel(t=slice(1, None))
         if part.t.values[0] <= before.t.values[-1]:
             raise FieldError(
@@ -101,3 +124,8 @@ def _in_sequence(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
             )
         pieces.append(part)
     return _concatenated(pieces, "t")
+
+
+def _repeated(last: np.ndarray, again: np.ndarray) -> bool:
+    size = np.abs(last[np.isfinite(last)]).max(initial=0)
+    return np.allclose(last, again, atol=1e-8 * size, equal_nan=True)

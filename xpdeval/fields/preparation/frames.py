@@ -43,7 +43,8 @@ def probed(obj: xr.DataArray | xr.Dataset, time_unit: TimeUnit | None = None) ->
     times = [c for name, c in obj.coords.items() if canonical_name(name) == "t"]
     if time_unit is None and any(is_calendar(as_labels(c)) for c in times):
         time_unit = times[0].attrs.get("time_unit", "s")
-    return Probe(check_field(obj, time_unit=time_unit, start="t" not in axis_names(obj)))
+    start = "t" not in axis_names(obj)
+    return Probe(check_field(obj, time_unit=time_unit, start=start, one_length=False))
 
 
 def each_field(

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import as_labels
+from xpdeval.fields.coordinates import as_labels, canonical_name
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.images.calibration import unit_in_metres
 from xpdeval.fields.preparation.frames import (
     Labelled,
     axis_names,
@@ -19,6 +18,7 @@ from xpdeval.fields.preparation.frames import (
     recorded,
     space_dims,
 )
+from xpdeval.fields.units import converted, units_of
 from xpdeval.numerics.stencils import stencil_weights
 
 _STENCILS = {"nearest": 1, "linear": 2, "cubic": 4, "quintic": 6}
@@ -93,7 +93,7 @@ def regrid(
 
     `method` is "nearest", "linear", "cubic", "quintic", or "mean", which averages the points in
     each cell of a coarser grid and so lowers the noise. A periodic axis wraps around; otherwise
-    points outside the field are missing, as are those that depend on a missing one. Lengths are
+    points outside the field are missing, as are those that depend on a missing one. Axes are
     converted if both fields state their `units`.
     """
     if method not in (*_STENCILS, "mean"):
@@ -124,15 +124,9 @@ def _comparable(source: xr.DataArray, target: xr.DataArray) -> tuple[np.ndarray,
         if old.dtype.kind != new.dtype.kind:
             raise FieldError("One field's times are dates or durations and the other's are not.")
         return (old - old[0]) / np.timedelta64(1, "s"), (new - old[0]) / np.timedelta64(1, "s")
-    units = [str(c.attrs.get("units", "")) for c in (source, target)]
-    sizes = [unit_in_metres(unit) for unit in units]
-    if sizes[0] and sizes[1]:
-        return old.astype(float), new.astype(float) * (sizes[1] / sizes[0])
-    if all(units) and units[0] != units[1]:
-        raise FieldError(
-            f"{source.name} is in {units[0]} here and in {units[1]} there. Convert one."
-        )
-    return old.astype(float), new.astype(float)
+    what = f"{source.name} is in {{}} there and in {{}} here"
+    moved = converted(target.variable, units_of(source), what, canonical_name(source.name))
+    return old.astype(float), moved.values.astype(float)
 
 
 def _weights(

@@ -9,6 +9,7 @@ from typing import Any
 from xpdeval.equation import parse_term
 from xpdeval.equation.terms import TIME, Term
 from xpdeval.equation.variational import single
+from xpdeval.fields.units import unit_name
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance, flows, maximum_principle
 from xpdeval.metrics.physics.dissipation import dissipation
@@ -256,8 +257,7 @@ def _attribute_units(case: Case) -> dict[str, Any]:
     for dim in (TIME, *field.space):
         found[dim] = field.data[dim].attrs.get("units")
     if field.clock is not None:
-        named = {86400: "day", 3600: "h", 60: "min", 1: "s", 1e-3: "ms", 1e-6: "us", 1e-9: "ns"}
-        found[TIME] = named.get(field.clock.unit.value / 1e9)
+        found[TIME] = unit_name(field.clock.unit)
     return {name: unit for name, unit in found.items() if unit is not None}
 
 

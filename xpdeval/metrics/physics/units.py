@@ -2,41 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from xpdeval.equation.terms import TIME, Call, Term, inside
 from xpdeval.equation.variational import single
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.units import difference, duration, quantity, registry
 from xpdeval.metrics.physics.model import Finding, Model, named, show
 from xpdeval.metrics.physics.weights import HOMOGENEOUS, weight
 
-_LONGEST = 100
-_EXPONENT = r"(?:\*\*|\^)\s*(?:-?\d{1,2}(?:\.\d+)?|\(-?\d{1,2}(?:[./]\d+)?\))(?!\d|\s*(?:\*\*|\^))"
-
-
-@cache
-def _registry() -> Any:
-    import pint
-
-    return pint.UnitRegistry()
-
 
 def read_unit(text: object, of: str) -> Any:
-    """A Pint unit from text as Pint or the CF conventions write it: "m/s", "m s-1", "1"."""
-    written = re.split(r"\s+since\s+", str(text).strip())[0]
-    written = re.sub(r"(?<=[^\W\d_])([-+]?\d+)(?![\w.])", r"**\1", written)
-    written = re.sub(r"\b(cells?|counts?)\b", "count", written)
-    advice = f"The units of {of}, {str(text)[:_LONGEST]!r}, cannot be read"
-    if len(written) > _LONGEST or re.search(r"\*\*|\^", re.sub(_EXPONENT, "", written)):
-        raise ValueError(f"{advice}: keep them short, with small numbers as exponents.")
+    """One of the unit, as a Pint quantity. A temperature enters an equation by its differences."""
     try:
-        unit = _registry().parse_units("" if written in ("1", "-") else written)
-    except Exception as error:  # Pint lets its tokenizer's and its arithmetic's errors through
-        raise ValueError(f'{advice} ({error}). Write them as in "m^2/s".') from None
-    # A temperature enters an equation by its differences.
-    return (_registry().Quantity(1, unit) - _registry().Quantity(0, unit)).units
+        return (of == TIME and duration(text)) or difference(quantity(text))
+    except FieldError as error:
+        raise ValueError(
+            f"The units of {of}, {str(text)[:100]!r}, cannot be read: {error}."
+        ) from None
 
 
 def consistency(
@@ -46,7 +30,7 @@ def consistency(
     names = tuple(units)
 
     def unit_of(term: Term) -> Any:
-        total = _registry().dimensionless
+        total = registry().Quantity(1.0)
         for name, exponent in zip(names, weight(term, names, model.dims[0]).tolist(), strict=True):
             total = (
                 total * units[name] ** (round(exponent, 9) if exponent % 1 else int(exponent))
@@ -69,7 +53,7 @@ def consistency(
                     f"so {show(single(term, value))} is off by {excess}"
                 )
             else:
-                factor = _registry().Quantity(1.0, given).to(needed).magnitude
+                factor = (given / needed).m_as("")
                 convert = f" (multiply it by {factor:.6g} for {_text(needed)})"
                 checked.append(name + convert * (abs(factor - 1) > 1e-9))
             inferred += _hidden_scales(term, unit_of)
@@ -97,7 +81,8 @@ def _hidden_scales(term: Term, unit_of: Any) -> list[str]:
 
 
 def _text(unit: Any) -> str:
-    return f"{unit:~C}".replace("**", "^") or "1"
+    name = f"{unit.units:~C}".replace("**", "^")
+    return name or "1" if unit.magnitude == 1 else f"{unit.magnitude:g} {name}".strip()
 
 
 def needed_names(model: Model) -> list[str]:

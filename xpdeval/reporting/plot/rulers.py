@@ -10,9 +10,9 @@ import pandas as pd
 
 from xpdeval._text import one_line
 from xpdeval.fields.field import Field
+from xpdeval.fields.units import unit_name
 
 _LENGTHS = ((1e-6, 1e9, "nm"), (1e-3, 1e6, "µm"), (1e-1, 1e3, "mm"))
-_DURATIONS = ("day", "h", "min", "s", "ms")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,8 @@ def ruler(field: Field, dim: str) -> Ruler:
     name = field.labels[dim].name if dim in field.labels else dim
     unit, factor = one_line(attrs.get("units", "")), 1.0
     if dim == "t" and field.clock is not None:
-        unit = _duration(field.clock.unit)
+        unit = unit_name(field.clock.unit)
+        unit = f"× {unit}" if unit[0].isdigit() else unit
         if (origin := field.clock.origin) is not None:
             stamp = pd.Timestamp(origin) if isinstance(origin, np.datetime64) else origin
             unit += f" since {str(stamp).removesuffix(' 00:00:00')}"
@@ -72,11 +73,3 @@ def quantity(field: Field, variable: str) -> tuple[str, str]:
     """A field's name as its owner knows it, and its unit."""
     name = field.name if field.lone and field.name else variable
     return one_line(name), one_line(field.data[variable].attrs.get("units", ""))
-
-
-def _duration(unit: pd.Timedelta) -> str:
-    for name in _DURATIONS:
-        count = unit / pd.Timedelta(1, name)
-        if count >= 1 and count == round(count):
-            return name if count == 1 else f"× {count:g} {name}"
-    return f"× {unit.total_seconds():g} s"
