@@ -352,7 +352,7 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
         ({"t": [1, 2, 3]}, "3 times"),
         ({"t": [1, np.nan]}, "finite"),
         ({"pixel_size": -1}, "not a length"),
-        ({"pixel_size": "3 parsecs"}, "not a length"),
+        ({"pixel_size": "3 kg"}, "not a length"),
         ({"info_bar": 24}, "below 24"),
         ({"sheet": 1}, "does not apply to images"),
     ],

@@ -49,11 +49,16 @@ def test_a_calibration_that_is_not_applied_is_refused(tmp_path):
         open_field(imagej(tmp_path / "a.tif", cf=4, c0=1, c1=0.01, vunit="OD"))
 
 
-@pytest.mark.parametrize("unit", ["um", "micron", "microns", r"\u00B5m", "Micrometers"])
+@pytest.mark.parametrize("unit", ["um", "micron", "microns", r"\u00B5m", "Micrometers", "UM"])
 def test_imagej_origin(tmp_path, unit):
     u = open_field(imagej(tmp_path / "a.tif", unit=unit, xorigin=24, yorigin=-3))
     np.testing.assert_allclose(u.x, (np.arange(48) - 24) * 5e-7)
     np.testing.assert_allclose(u.y, (np.arange(40) + 3) * 5e-7)
+
+
+@pytest.mark.parametrize("unit", ["inch", "pixel", "au", "a.u."])
+def test_only_a_metric_unit_of_imagej_is_a_pixel_size(tmp_path, unit):
+    assert open_field(imagej(tmp_path / "a.tif", unit=unit)).x.units == "pixel"
 
 
 @pytest.mark.parametrize(

@@ -15,28 +15,8 @@ from typing import Any
 
 from xpdeval._decoding import decoded
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.units import metres
 
-_METRES = {
-    "m": 1.0,
-    "meter": 1.0,
-    "metre": 1.0,
-    "cm": 1e-2,
-    "mm": 1e-3,
-    "nm": 1e-9,
-    "pm": 1e-12,
-    "um": 1e-6,
-    "µm": 1e-6,
-    "μm": 1e-6,
-    "micron": 1e-6,
-    "å": 1e-10,
-    "angstrom": 1e-10,
-    **{
-        f"{prefix}{metre}": size
-        for metre in ("meter", "metre")
-        for prefix, size in (("milli", 1e-3), ("micro", 1e-6), ("nano", 1e-9))
-    },
-}
-_LENGTH = re.compile(r"\s*(\d+(?:[.,]\d*)?(?:e[+-]?\d+)?|\.\d+)\s*([^\d\s]+)\s*", re.IGNORECASE)
 _ZEISS_WIDTH = 1024
 _LONGEST_SIDECAR = 2**20
 
@@ -55,9 +35,10 @@ def unescaped(text: object) -> str:
     return re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(text))
 
 
-def unit_in_metres(unit: object) -> float | None:
-    unit = unescaped(unit).strip().lower()
-    return _METRES.get(unit) or _METRES.get(unit.removesuffix("s") if len(unit) > 4 else "")
+def unit_in_metres(unit: object) -> float:
+    """0 unless it is metric: ImageJ's inches come from a dpi tag, and "au" is arbitrary units."""
+    size = metres(unescaped(unit))
+    return size if size and f"{size:e}".startswith("1.000000") else 0.0
 
 
 def length_in_metres(text: str) -> float | None:
@@ -66,9 +47,7 @@ def length_in_metres(text: str) -> float | None:
     >>> length_in_metres("2,5 mm"), length_in_metres("2.5")
     (0.0025, None)
     """
-    match = _LENGTH.fullmatch(text)
-    unit = unit_in_metres(match[2]) if match else None
-    return float(match[1].replace(",", ".")) * unit if match and unit else None
+    return metres(text.replace(",", ".")) if re.match(r"\s*[\d.]", text) else None
 
 
 def from_tags(tiff: Any, page: Any) -> Calibration:
@@ -84,7 +63,7 @@ def from_tags(tiff: Any, page: Any) -> Calibration:
 def _imagej(tiff: Any, page: Any) -> Calibration:
     stated = tiff.imagej_metadata or {}
     width, height = (
-        (unit_in_metres(stated.get(unit, stated["unit"])) or 0) / per_unit
+        unit_in_metres(stated.get(unit, stated["unit"])) / per_unit
         for per_unit, unit in zip(page.resolution, ("unit", "yunit"), strict=True)
     )
     return Calibration("the ImageJ resolution", (width, height))
@@ -109,10 +88,10 @@ def _zeiss(tiff: Any, page: Any) -> Calibration:
         size = header[3] * _ZEISS_WIDTH / page.imagewidth
     elif "ap_image_pixel_size" in stated:
         _, number, unit = stated["ap_image_pixel_size"]
-        size = number * (unit_in_metres(unit) or 0)
+        size = number * unit_in_metres(unit)
     else:
         _, number, unit = stated["ap_pixel_size"]
-        size = number * (unit_in_metres(unit) or 0) * _ZEISS_WIDTH / page.imagewidth
+        size = number * unit_in_metres(unit) * _ZEISS_WIDTH / page.imagewidth
     return Calibration("the Zeiss tags", (size, size))
 
 

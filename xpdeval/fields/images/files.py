@@ -36,7 +36,7 @@ class ImageFile:
     lossy: bool = False
     clock: tuple[float | tuple[float, ...], str] | None = None
     depth: int = 1
-    spacing: float | None = None
+    spacing: float = 0.0
     origin: tuple[float, ...] = (0, 0, 0)
     units: str = ""
     note: str = ""

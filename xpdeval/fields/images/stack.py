@@ -69,10 +69,8 @@ def open_images(
             f"{unknown[0]}= does not apply to images. Their hints are t, dt, pixel_size, info_bar, "
             "channel, variable, chunks and max_pixels."
         )
-    if not paths:
-        raise FieldError("There are no images to open.")
-    options, paths = Options(channel, max_pixels), sorted(map(Path, paths), key=natural_key)
-    files = [_read(path, options, pixel_size is None) for path in paths]
+    options = Options(channel, max_pixels)
+    files = [_read(path, options, pixel_size is None) for path in sorted(paths, key=natural_key)]
     _check_alike(files)
     order, coords, time_note = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
     space, scale_note = _pixel_steps(files, pixel_size)
@@ -152,19 +150,16 @@ def _pixel_steps(
 
 
 def _given_pixel(pixel_size: Any) -> tuple[float, float]:
-    pair = [pixel_size] * 2 if np.ndim(pixel_size) == 0 else list(pixel_size)
-    sizes = []
-    for size in pair:
-        try:
-            sizes.append(float(size))
-        except (TypeError, ValueError):
-            sizes.append(length_in_metres(str(size)) or math.nan)
-    if len(sizes) != 2 or not all(0 < size < math.inf for size in sizes):
+    try:
+        x, y = (length_in_metres(str(s)) or float(s) for s in np.broadcast_to(pixel_size, 2))
+    except (TypeError, ValueError):
+        x = y = math.nan
+    if not (0 < x < math.inf and 0 < y < math.inf):
         raise FieldError(
             f"pixel_size={pixel_size!r} is not a length. Give metres (1.2e-8), "
             "text with a unit ('12 nm'), or a pair of those for x and y."
         )
-    return sizes[0], sizes[1]
+    return x, y
 
 
 def _scanned_rows(files: Sequence[ImageFile], info_bar: bool | int | None) -> tuple[int, str]:
@@ -193,10 +188,9 @@ def _gathered(files: Sequence[ImageFile], order: np.ndarray, rows: int, *, lazy:
     shape = (files[0].shape[1], rows, *[depth][: depth > 1])
     parts = [partial(_decoded, frames[n : n + depth], shape, dtype) for n in depth * order.ravel()]
     if lazy or order.size * math.prod(shape) * dtype.itemsize > _LARGEST_EAGER:
-        import dask
-        import dask.array as da
+        from dask import array, delayed
 
-        values = da.stack([da.from_delayed(dask.delayed(v)(), shape, dtype) for v in parts])
+        values = array.stack([array.from_delayed(delayed(v)(), shape, dtype) for v in parts])
     else:
         values = np.fromiter((volume() for volume in parts), (dtype, shape), order.size)
     return values.reshape(*order.shape, *shape)

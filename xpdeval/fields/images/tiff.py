@@ -18,6 +18,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images.calibration import Calibration, from_tags, unescaped, unit_in_metres
 from xpdeval.fields.images.files import ImageFile, Options, check_size, reading
 from xpdeval.fields.images.pixels import MOST_ANNOTATED, grey, is_coloured, upright
+from xpdeval.fields.units import metres
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _JPEG = (6, 7)
@@ -37,11 +38,8 @@ class _Frame:
     plane: int | None = None
     #: A file may describe its first image alone, and store the others straight after it.
     images_after: int = 0
-    #: ImageJ's calibration, lowest power first, and the value below which it is clipped.
+    #: ImageJ's calibration, lowest power first.
     polynomial: tuple[float, ...] = ()
-    floor: float = -math.inf
-    #: ImageJ's colour tables are for display alone.
-    by_index: bool = False
 
     def __call__(self) -> np.ndarray:
         tifffile = require("tifffile", extra="images")
@@ -65,7 +63,8 @@ class _Frame:
     def _values(self, samples: np.ndarray, page: Any) -> np.ndarray:
         if self.plane is not None:
             samples = samples[..., self.plane]
-        if page.photometric == _PALETTE and not self.by_index:
+        # ImageJ's colour tables are for display alone.
+        if page.photometric == _PALETTE and not page.parent.is_imagej:
             palette = page.colormap.T
             if page.bitspersample <= 8 and palette.max() > 255:
                 palette = palette >> 8
@@ -77,7 +76,8 @@ class _Frame:
         if self.polynomial:
             # ImageJ holds signed integers shifted up, and calibrates those.
             held = values.astype(float) + 2**15 * (page.dtype == np.int16)
-            return np.maximum(np.polynomial.polynomial.polyval(held, self.polynomial), self.floor)
+            values = np.polynomial.polynomial.polyval(held, self.polynomial)
+            return values.clip(0) if page.parent.imagej_metadata.get("zeroclip") else values
         return values
 
     def _through_pillow(self, page: Any) -> np.ndarray:
@@ -152,17 +152,15 @@ def read_tiff(path: Path, options: Options) -> ImageFile:
 
 
 def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Options) -> None:
-    samples = page.samplesperpixel * page.imagedepth
-    check_size(path, page.imagewidth, page.imagelength, samples, options)
+    check_size(path, page.imagewidth, page.imagelength, page.samplesperpixel, options)
     if page.is_tiled:
-        check_size(path, page.tilewidth, page.tilelength, samples, options)
-    if (page.imagewidth, page.imagelength) != (first.imagewidth, first.imagelength):
+        check_size(path, page.tilewidth, page.tilelength, page.samplesperpixel, options)
+    if (page.shaped, page.dtype) != (first.shaped, first.dtype):
+        own, usual = (f"{p.imagewidth}×{p.imagelength} {p.axes} {p.dtype}" for p in (page, first))
         raise FieldError(
-            f"Page {page.index + 1} of {path} is {page.imagewidth}×{page.imagelength} pixels, but "
-            f"the first is {first.imagewidth}×{first.imagelength}. All frames must have one size."
+            f"Page {page.index + 1} of {path} is {own}, but the first is {usual}. "
+            "All frames must have one size and pixel type."
         )
-    if (page.dtype, page.samplesperpixel) != (first.dtype, first.samplesperpixel):
-        raise FieldError(f"Page {page.index + 1} of {path} differs in pixel type. Save it apart.")
     ends = [start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=True)]
     short = (
         page.compression == 1 and 0 < sum(page.databytecounts) < page.size * page.bitspersample // 8
@@ -196,23 +194,22 @@ def _as_imagej(file: ImageFile, stated: dict[str, Any], page: Any) -> ImageFile:
             "Apply it in ImageJ, with Image > Type > 32-bit, and save again."
         )
     polynomial = tuple(stated[f"c{n}"] for n in range(_COEFFICIENTS[function]))
-    floor = 0 if stated.get("zeroclip") else -math.inf
-    metres = unit_in_metres(stated.get("zunit", stated.get("unit", "")))
+    z_unit = unit_in_metres(stated.get("zunit", stated.get("unit", "")))
     step = float(stated.get("finterval", 0))
     return replace(
         file,
-        frames=[replace(f, polynomial=polynomial, floor=floor, by_index=True) for f in file.frames],
+        frames=[replace(frame, polynomial=polynomial) for frame in file.frames],
         dtype=np.dtype(float) if polynomial else file.dtype,
         units=unescaped(stated.get("vunit", "")).replace("Gray Value", ""),
         origin=tuple(float(stated.get(f"{axis}origin", 0)) for axis in "xyz"),
-        spacing=metres and metres * abs(float(stated.get("spacing", 1))),
+        spacing=z_unit * abs(float(stated.get("spacing", 1))),
         clock=(step, unescaped(stated.get("tunit", "s"))) if step > 0 else None,
     )
 
 
 def _as_ome(file: ImageFile, pixels: Any) -> ImageFile:
     width, height, spacing = (
-        float(pixels.get(size, 0)) * (unit_in_metres(pixels.get(f"{size}Unit", "µm")) or 0)
+        float(pixels.get(size, 0)) * (metres(pixels.get(f"{size}Unit", "µm")) or 0)
         for size in ("PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ")
     )
     stated = Calibration("the OME metadata", (width, height or width))

@@ -31,7 +31,7 @@ class Endpoint:
     """Call it with a prompt. Neither its repr nor its errors hold the key or the address."""
 
     def __init__(
-        self, url: str, model: str, key: str | None, *, timeout: float, retries: int, seed: int
+        self, url: str, model: str, key: str | None, timeout: float, retries: int, seed: int
     ) -> None:
         try:
             parts = urllib.parse.urlsplit(url.strip())
@@ -45,10 +45,10 @@ class Endpoint:
         key = (key or "").strip()
         if not re.fullmatch(r"[!-~]*", key):
             raise ValueError("api_key has spaces or characters that a header cannot hold.")
-        openai = require("openai", extra="judge")
+        self._openai = openai = require("openai", extra="judge")
         query = dict(urllib.parse.parse_qsl(parts.query, keep_blank_values=True))
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        client = openai.OpenAI(
+        self._client = client = openai.OpenAI(
             base_url=f"{parts.scheme}://{parts.netloc}{path}",
             api_key=key or "unused",  # With none, the client would read OPENAI_API_KEY.
             default_query=query,
@@ -71,7 +71,6 @@ class Endpoint:
         # The client's own headers hold an organisation, a project and more from the environment.
         omitted = {name: openai.omit for name in client.default_headers if name not in ours}
         self._request = {"model": model, "extra_headers": omitted | ours}
-        self._client = client
         self._sampling = {"seed": seed, "temperature": 0}
         self._secrets = [secret for secret in query.values() if len(secret) > 11] + [key]
 
@@ -94,17 +93,16 @@ class Endpoint:
 
     def _post(self, prompt: str) -> Any:
         """The body of a successful response. The client has retried whatever is worth it."""
-        openai = require("openai", extra="judge")
         try:
             return self._client.chat.completions.with_raw_response.create(
                 messages=[{"role": "user", "content": prompt}], **self._request, **self._sampling
             ).content
-        except openai.APITimeoutError:
+        except self._openai.APITimeoutError:
             raise NoReply(f"timed out after {self._client.timeout:g} s") from None
-        except openai.APIConnectionError as error:
+        except self._openai.APIConnectionError as error:
             cause = type(error.__cause__).__name__
             raise NoReply(f"cannot reach the endpoint ({cause})") from None
-        except openai.APIStatusError as error:
+        except self._openai.APIStatusError as error:
             code, text = error.status_code, error.response.text
         # Some services refuse a seed, and some models any temperature but their own.
         if code in (400, 422) and (refused := [name for name in self._sampling if name in text]):

@@ -11,6 +11,7 @@ from typing import Any
 
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.judge.endpoint import Endpoint, NoReply
+from xpdeval.metrics.judge.local import LocalModel
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
 from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.result import Missing, Result
@@ -111,15 +112,11 @@ def llm_equivalent(
     require_true_law(case)
 
     def judge() -> _Judge:
-        from xpdeval.metrics.judge.local import LocalModel
-
         if callable(model):
             return _Judge(model, retries)
         if endpoint is not None:
             key = api_key or os.environ.get(KEY_VARIABLE)
-            served = Endpoint(
-                endpoint, str(model), key, timeout=timeout, retries=retries, seed=case.study.seed
-            )
+            served = Endpoint(endpoint, str(model), key, timeout, retries, case.study.seed)
             return _Judge(served, retries)
         if api_key:
             raise ValueError("api_key is for a served model: pass endpoint= too.")
