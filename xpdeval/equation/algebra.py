@@ -6,7 +6,9 @@ import cmath
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import mul
 
 from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
 from xpdeval.equation.names import FUNCTIONS, number_text
@@ -57,10 +59,7 @@ def power(base: Sum, exponent: Power) -> Sum:
 def _expanded(base: Sum, exponent: int) -> Sum:
     """By the multinomial theorem; or, if that has too many terms before they merge, stepwise."""
     if math.comb(exponent + len(base.terms) - 1, exponent) > MAX_TERMS:
-        result = base
-        for _ in range(exponent - 1):
-            result = result * base
-        return result
+        return reduce(mul, [base] * exponent)
 
     def product(counts: Counter[int]) -> Sum:
         ways, powers = math.factorial(exponent), Counter[Factor]()
@@ -103,7 +102,7 @@ def call(function: str, argument: Sum) -> Sum:
         return Sum.of(_of_number(function, value))
     term, value = argument.terms[0]
     if function == "conj":
-        return total(_conjugate(t) * c.conjugate() for t, c in argument.terms)
+        return total(_product(t, c.conjugate(), _conjugate) for t, c in argument.terms)
     if function == "abs" and len(argument.terms) == 1 and value != 1:
         return call("abs", Sum.of(term)) * abs(value)
     if not value.imag and value.real < 0 and (function in _ODD | _EVEN or function == "abs"):
@@ -112,21 +111,15 @@ def call(function: str, argument: Sum) -> Sum:
     return Sum.of(Call(function, argument))
 
 
-def _conjugate(term: Term) -> Sum:
-    result = Sum.of(1.0)
-    for factor, exponent in term.factors:
-        name = factor.function if isinstance(factor, Call) else ""
-        if isinstance(factor, Coordinate) or name in ("abs", "re", "im"):
-            mirrored = Sum.of(factor)
-        elif isinstance(factor, Call):
-            argument = factor.argument
-            mirrored = argument if name == "conj" else call(name, call("conj", argument))
-        elif isinstance(factor, Group):
-            mirrored = call("conj", factor.body)
-        else:
-            mirrored = Sum.of(Call("conj", Sum.of(factor)))
-        result = result * power(mirrored, exponent)
-    return result
+def _conjugate(factor: Factor) -> Sum:
+    if isinstance(factor, Group):
+        return call("conj", factor.body)
+    if not isinstance(factor, Call):
+        return Sum.of(factor if isinstance(factor, Coordinate) else Call("conj", Sum.of(factor)))
+    if factor.function in ("abs", "re", "im"):
+        return Sum.of(factor)
+    argument = factor.argument
+    return argument if factor.function == "conj" else call(factor.function, call("conj", argument))
 
 
 def _of_number(function: str, value: Number) -> Number:
@@ -144,17 +137,13 @@ def _of_number(function: str, value: Number) -> Number:
 def substitute(expression: Sum, replace: Callable[[Leaf], Sum]) -> Sum:
     """Put `replace(leaf)` for every jet, coordinate and fractional derivative, at any depth."""
 
-    def raised(factor: Factor, exponent: Power) -> Sum:
+    def changed(factor: Factor) -> Sum:
         if isinstance(factor, Call):
-            return power(call(factor.function, substitute(factor.argument, replace)), exponent)
-        if isinstance(factor, Group):
-            return power(substitute(factor.body, replace), exponent)
-        return power(replace(factor), exponent)
+            return call(factor.function, substitute(factor.argument, replace))
+        return substitute(factor.body, replace) if isinstance(factor, Group) else replace(factor)
 
-    def product(term: Term, value: Number) -> Sum:
-        result = Sum.of(value)
-        for factor, exponent in term.factors:
-            result = result * raised(factor, exponent)
-        return result
+    return total(_product(term, value, changed) for term, value in expression.terms)
 
-    return total(product(term, value) for term, value in expression.terms)
+
+def _product(term: Term, value: Number, changed: Callable[[Factor], Sum]) -> Sum:
+    return reduce(mul, (power(changed(f), p) for f, p in term.factors), Sum.of(value))

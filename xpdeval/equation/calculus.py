@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from xpdeval.equation.algebra import call, power, total
@@ -95,12 +95,9 @@ def variation(
                 return (moved - power(Sum.of(factor), 2) * call("conj", moved)) * inverse
         return _SLOPES[factor.function](argument) * moved
 
-    def pieces() -> Iterator[Sum]:
-        for term, value in expression.terms:
-            for factor, exponent in term.factors:
-                moved = of_factor(factor)
-                if moved.terms:
-                    rest = term * Term(((factor, -1),))
-                    yield Sum(((rest, value * exponent),)) * moved
-
-    return total(pieces())
+    return total(
+        Sum(((term * Term(((factor, -1),)), value * exponent),)) * moved
+        for term, value in expression.terms
+        for factor, exponent in term.factors
+        if (moved := of_factor(factor)).terms
+    )

@@ -205,41 +205,33 @@ def _sympy(source: Source, known: Known) -> Source:
     return source if "E" in known else source.sub(r"(?<![\w.])E\b", "exp(1)")
 
 
-def _unchanged(source: Source, known: Known) -> Source:
-    return source
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    translate: Callable[[Source, Known], Source] = _unchanged
-    marks: str | None = None
-
-
-_DIALECTS = {
-    "epde": _Dialect(_epde, r"\{power: |\A(?!(?s:.)*(?:_\{?|\\partial )t)(?s:.)*\\partial x_0[}^]"),
-    "pysindy": _Dialect(
+# Each format's translation, and the marks that it is recognised by.
+_DIALECTS: dict[str, tuple[Callable[[Source, Known], Source], str]] = {
+    "epde": (_epde, r"\{power: |\A(?!(?s:.)*(?:_\{?|\\partial )t)(?s:.)*\\partial x_0[}^]"),
+    "pysindy": (
         _pysindy,
         r"\(\w++\)(?:'|\[k\+1\])\s*+=|\A(?![^=*]*+[=*]).*?\d\.\d++ [\w^ ()]{1,80}_[123]+\b",
     ),
-    "term-list": _Dialect(_term_list, r"\A\s*+[^=:\n\\{]++:[^=:\n]++(?:\n|\Z)"),
-    "wsindy": _Dialect(_wsindy, r"u\^\{(?:1|\d++(?:,\d++)++)\}_\{t+\}\s*+="),
-    "discover": _Dialect(
-        _discover, rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z"
+    "term-list": (_term_list, r"\A\s*+[^=:\n\\{]++:[^=:\n]++(?:\n|\Z)"),
+    "wsindy": (_wsindy, r"u\^\{(?:1|\d++(?:,\d++)++)\}_\{t+\}\s*+="),
+    "discover": (
+        _discover,
+        rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z",
     ),
-    "sga-pde": _Dialect(_sga, r"[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] "),
-    "pde-read": _Dialect(_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
-    "pde-learn": _Dialect(_pde_read),
-    "sympy": _Dialect(_sympy, r"\b(?:Eq|Derivative)\("),
-    "pysr": _Dialect(_pysr, r"x_\{\d++\}|\A\s*+y\s*+=.*\bx\d"),
-    "py-pde": _Dialect(_py_pde),
-    **dict.fromkeys(("plain", "unicode", "latex", "pde-find", "deepymod"), _Dialect()),
+    "sga-pde": (_sga, r"[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] "),
+    "pde-read": (_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
+    "pde-learn": (_pde_read, ""),
+    "sympy": (_sympy, r"\b(?:Eq|Derivative)\("),
+    "pysr": (_pysr, r"x_\{\d++\}|\A\s*+y\s*+=.*\bx\d"),
+    "py-pde": (_py_pde, ""),
+    **dict.fromkeys(("plain", "unicode", "latex", "pde-find", "deepymod"), (lambda s, _: s, "")),
 }
 FORMATS = tuple(_DIALECTS)
 
 
 def _recognised(source: Source, known: Known) -> str:
-    for name, dialect in _DIALECTS.items():
-        if dialect.marks and source.has(dialect.marks):
+    for name, (_, marks) in _DIALECTS.items():
+        if marks and source.has(marks):
             # PySR's pow(x0, x1) has a comma before a numbered x too, but no numbered field.
             if name == "discover" and not source.has(r"\bu\d\b"):
                 continue
@@ -290,7 +282,7 @@ def translate(text: str, format: str | None, known: Known) -> Source:
     )
     source = from_unicode(_without_trimmings(source))
     name = _recognised(source, known) if format is None else _named(format)
-    source = _DIALECTS[name].translate(source, known)
+    source = _DIALECTS[name][0](source, known)
     if source.has("`"):  # A dialect wrote a field's name that needs quoting.
         source = source.masked()
     if name == "latex" or source.has(r"[\\$]"):

@@ -210,11 +210,10 @@ class Equation:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def __setattr__(self, name: str, value: object) -> None:
+    def __setattr__(self, name: str, value: object = None) -> None:
         raise AttributeError("An Equation cannot be changed; make a new one.")
 
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError("An Equation cannot be changed; make a new one.")
+    __delattr__ = __setattr__
 
     def __reduce__(self) -> tuple[Any, ...]:
         factors = (factor for law in self.laws for factor in law.rhs.walk())

@@ -44,6 +44,10 @@ def too_many_terms() -> EquationError:
     return EquationError(f"The expansion passes the limit of {MAX_TERMS:,} terms.")
 
 
+def too_high() -> EquationError:
+    return EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+
+
 def too_deep() -> EquationError:
     return EquationError(f"The nesting passes the limit of {MAX_NESTING} levels.")
 

@@ -21,6 +21,7 @@ _COMPLEX = {"conjugate": "conj", "real": "re", "imag": "im", "Re": "re", "Im": "
 _ALIASES = {"ln": "log", "sgn": "sign", "Gamma": "gamma", "digamma": "polygamma0"}
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
 _POWERS = {"sqrt": 0.5, "square": 2, "cube": 3, "inv": -1, **{f"n{n}": n for n in range(2, 6)}}
+_ALONG = {n: d * k for d in "txyz" for n, k in ((f"d_d{d}", 1), (f"d{d}", 1), (f"d2_d{d}2", 2))}
 _RIGHT = math.pi / 2
 _OF_A_SUM: dict[str, Callable[[Sum], Sum]] = {
     **{name: partial(call, name) for name in FUNCTIONS},
@@ -88,33 +89,18 @@ def _one_sided(
     return calculus.fractional(kind, value, real_number(order, "The order"), dim, side)
 
 
-def _along(dims: str, calculus: Calculus, value: Value) -> Value:
-    return calculus.derivative(value, dims)
-
-
-def _of_sum(function: Callable[[Sum], Sum], _: Calculus, value: Value) -> Sum:
-    return function(scalar(value))
-
-
-def _raised(exponent: float, calculus: Calculus, value: Value) -> Value:
-    return calculus.power(scalar(value), Sum.of(exponent))
-
-
-def _reciprocal(name: str, _: Calculus, value: Value) -> Sum:
-    return power(call(name, scalar(value)), -1)
-
-
 def _entries(names: str, function: Callable[..., Value], least: int, most: int = 0) -> _Table:
     return dict.fromkeys(names.split(), (function, least, most or least))
 
 
 _Table = dict[str, tuple[Callable[..., Value], int, int]]
 _TABLE: _Table = {
-    **{name: (partial(_of_sum, f), 1, 1) for name, f in _OF_A_SUM.items()},
-    **{name: (partial(_raised, p), 1, 1) for name, p in _POWERS.items()},
-    **{name: (partial(_reciprocal, f), 1, 1) for name, f in _RECIPROCALS.items()},
-    **{name: (partial(_along, d), 1, 1) for d in "txyz" for name in (f"d_d{d}", f"d{d}")},
-    **{f"d2_d{d}2": (partial(_along, d * 2), 1, 1) for d in "txyz"},
+    **{name: (lambda _, a, f=f: f(scalar(a)), 1, 1) for name, f in _OF_A_SUM.items()},
+    **{
+        name: (lambda c, a, p=p: c.power(scalar(a), Sum.of(p)), 1, 1) for name, p in _POWERS.items()
+    },
+    **{n: (lambda _, a, f=f: power(call(f, scalar(a)), -1), 1, 1) for n, f in _RECIPROCALS.items()},
+    **{name: (partial(Calculus.derivative, along=d), 1, 1) for name, d in _ALONG.items()},
     **{f"diff{n}": (partial(_derivative, n), 2, 2) for n in (2, 3, 4)},
     **_entries("Derivative diff Diff", partial(_derivative, 1), 2, 2 * MAX_ORDER),
     **_entries("Diff2", partial(_derivative, 2), 2),

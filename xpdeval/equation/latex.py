@@ -65,14 +65,7 @@ def term_latex(term: Term, digits: int | None = None) -> str:
 
 
 def sum_latex(expression: Sum, digits: int | None = None) -> str:
-    text = ""
-    for term, value in expression.terms:
-        number = _number(value, digits)
-        negative, size = number.startswith("-"), number.removeprefix("-")
-        if term.factors:
-            size = ("" if size == "1" else rf"{size}\,") + term_latex(term, digits)
-        text += (" - " if negative else " + ") + size if text else "-" * negative + size
-    return text or "0"
+    return expression.printed(lambda c: _number(c, digits), lambda t: term_latex(t, digits), r"\,")
 
 
 def laws_latex(laws: Sequence[Law], digits: int | None = None) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from xpdeval.equation.errors import MAX_NESTING, MAX_TERM_LENGTH, EquationError, too_deep
 from xpdeval.equation.functions import CALLABLE, PREFIXES
 from xpdeval.equation.names import SPACE, TIME, number_text
-from xpdeval.equation.scope import NUMBER, WORD, Piece, Scope, read_word
+from xpdeval.equation.scope import NUMBER, POWER, WORD, Piece, Scope, read_word
 from xpdeval.equation.source import Source
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 
@@ -33,11 +33,10 @@ _PATTERN = re.compile(
     r"|(?P<SIGN>[-+])|(?P<LINK>[*/])|(?P<EQUALS>==?)|(?P<COMMA>,)|(?P<OPEN>[(\[{])"
     r"|(?P<CLOSE>[)\]}])|(?P<bar>\|)|(?P<end>;|\.(?=\s*+(?:\n|\Z)))|(?P<newline>\n\s*+)|(?P<other>.)"
 )
-_POWER = r"(?:\s*+\^\s*+(?:[\d.]++|[{(][^{}()]*+[})]))?+"
-_BRACKET_FOLLOWS = re.compile(rf"{_POWER}\s*+[(\[{{]")
+_BRACKET_FOLLOWS = re.compile(rf"{POWER}\s*+[(\[{{]")
 _COORDINATES = r"\(\s*+[txyz](?:\s*+,\s*+[txyz])*+\s*+\)"
 _ARGUMENTS = re.compile(
-    rf"{_POWER}(?P<list>\s*+\{{\s*+{_COORDINATES}\s*+\}}|(?:\s*+(?=\(\s*+\w\s*+,))?{_COORDINATES})"
+    rf"{POWER}(?P<list>\s*+\{{\s*+{_COORDINATES}\s*+\}}|(?:\s*+(?=\(\s*+\w\s*+,))?{_COORDINATES})"
 )
 _SHIFT = re.compile(r"\(\s*+(?:[txyz]\s*+[-+][\w.*\s]{1,40}+|-[txyz]|[\d.]++)\s*+\)")
 _ARGUMENT = re.compile(rf"\(\s*+({WORD})\s*+(?:,[txyz,\s]++)?\)(?!\s*+_)")

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Container
 
-from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import GREEK, GREEK_NAMES
 from xpdeval.equation.source import MASKS, Source
 
@@ -253,7 +253,7 @@ def from_leibniz(source: Source, names: Container[str]) -> Source:
         steps = re.findall(r"([txyz])[\s^*{]*(\d{0,9})", match["below"])
         below = sum(int(count or 1) for _, count in steps)
         if max(order, below) > MAX_ORDER:
-            raise EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+            raise too_high()
         if order != below:
             raise EquationError(f"This derivative has order {order} above and {below} below.")
         operator = "∂_" + "".join(dim * int(count or 1) for dim, count in steps)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal, TypeAlias
 
 from xpdeval.equation import algebra
 from xpdeval.equation.calculus import differentiate
-from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import number_text
 from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term
 
@@ -107,7 +108,7 @@ class Calculus:
 
     def derivative(self, value: Value, along: str) -> Value:
         if len(along) > MAX_ORDER:
-            raise _order_error()
+            raise too_high()
 
         def of_sum(expression: Sum) -> Sum:
             self.assumed_real |= any(
@@ -116,7 +117,7 @@ class Calculus:
             for dim in along:
                 expression = differentiate(expression, dim, complex_fields=self.complex_fields)
                 if any(jet.total_order > MAX_ORDER for jet in expression.jets):
-                    raise _order_error()
+                    raise too_high()
             return expression
 
         return each(of_sum, value)
@@ -135,7 +136,7 @@ class Calculus:
 
     def laplacian(self, value: Value, times: int = 1) -> Value:
         if 2 * times > MAX_ORDER:
-            raise _order_error()
+            raise too_high()
         for _ in range(times):
             value = each(lambda part: self.divergence(self.gradient(part)), value)
         return value
@@ -159,7 +160,7 @@ class Calculus:
         if order <= 0:
             raise EquationError("The order of a fractional derivative must be positive.")
         if order > MAX_ORDER:
-            raise _order_error()
+            raise too_high()
         if dim is None and order % 2 == 0:
             half = int(order) // 2
             return multiply(Sum.of(-((-1.0) ** half)), self.laplacian(value, half))
@@ -193,7 +194,7 @@ class Calculus:
 
     def _operator_power(self, base: Operator, exponent: float) -> Operator:
         if exponent > MAX_ORDER:
-            raise _order_error()
+            raise too_high()
         if exponent % 1 and base.laplacians is not None and base.laplacians < 0:
             scale = Sum.of(-((-base.laplacians) ** exponent))
             return Operator(lambda v: multiply(scale, self.fractional("riesz", v, 2 * exponent)))
@@ -210,14 +211,4 @@ class Calculus:
         if base.kind == "nabla":
             multiple = 1.0 if count == 2 else None
             return Operator(lambda v: self.laplacian(v, count // 2), laplacians=multiple)
-
-        def repeated(value: Value) -> Value:
-            for _ in range(count):
-                value = base.apply(value)
-            return value
-
-        return Operator(repeated)
-
-
-def _order_error() -> EquationError:
-    return EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+        return Operator(lambda v: reduce(lambda value, _: base.apply(value), range(count), v))

@@ -35,8 +35,7 @@ def _may_be_complex(expression: Sum, fields: Collection[str]) -> bool:
             return not real and _may_be_complex(factor.argument, fields)
         if isinstance(factor, Group):
             return _may_be_complex(factor.body, fields)
-        jet = factor.operand if isinstance(factor, Fractional) else factor
-        return isinstance(jet, Jet) and jet.field in fields
+        return not isinstance(factor, Coordinate) and jet_of(factor).field in fields
 
     return any(c.imag or any(of_factor(f) for f, _ in t.factors) for t, c in expression.terms)
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, spelled_out
 from xpdeval.equation.source import MASKS
 from xpdeval.equation.terms import Coordinate, Jet, Number
@@ -78,7 +78,7 @@ def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
         )
     for piece in readings[0] if readings else ():
         if isinstance(piece, Jet) and piece.total_order > MAX_ORDER:
-            raise EquationError(f"This derivative's order passes the limit of {MAX_ORDER}.")
+            raise too_high()
     return readings[0] if readings else None
 
 
@@ -117,18 +117,18 @@ def _pieces(word: str, start: int, scope: Scope) -> Iterator[tuple[Piece, int]]:
 
 _LEXEMES = re.compile(rf"{NUMBER}|({WORD})")
 _DERIVED = re.compile(r"(.+?)((?:_[txyz]+)+)")
-_POWER = r"(?:\s*+\^\s*+(?:\d++|[{(][^{}()]*+[})]))?+"
+POWER = r"(?:\s*+\^\s*+(?:[\d.]++|[{(][^{}()]*+[})]))?+"
 _EVOLVING = re.compile(
-    rf"(?:[∂D]_?t++{_POWER}\s*+\(?|\b(?:caputo|riemann_liouville|rl|d_dt|dt)\()\s*+({WORD})"
+    rf"(?:[∂D]_?t++{POWER}\s*+\(?|\b(?:caputo|riemann_liouville|rl|d_dt|dt)\()\s*+({WORD})"
     rf"(?!\s*+[*^])|\b(?:Derivative|diff)\(\s*+({WORD})\s*+,\s*+\(?t\b"
     r"|(?m:^|;)[ \t]*+([A-Za-z])t++\s*+="
 )
 _VARYING = re.compile(
-    rf"(?:[∇Δ]|[∂D]_[xyz]++){_POWER}\s*+(?:\(\s*+({WORD})\s*+\)|({WORD}))"
+    rf"(?:[∇Δ]|[∂D]_[xyz]++){POWER}\s*+(?:\(\s*+({WORD})\s*+\)|({WORD}))"
     rf"|\b(?:lap\w*+|grad\w*+|d\d?_d[xyz]\d?|riesz|diff|Derivative)\(\s*+({WORD})\s*+[,)]"
 )
 _APPLIED = re.compile(
-    rf"(?<![A-Za-z_])({WORD}){_POWER}\s*+\{{?\s*+\(\s*+[txyz](?:\s*+,\s*+[txyz])++\s*+\)"
+    rf"(?<![A-Za-z_])({WORD}){POWER}\s*+\{{?\s*+\(\s*+[txyz](?:\s*+,\s*+[txyz])++\s*+\)"
 )
 
 

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
@@ -206,11 +207,7 @@ def _sum_text(pairs: Iterable[tuple[str, Any]]) -> str:
 
 
 def _balanced(term: str) -> str:
-    depth = 0
-    for bracket in re.findall(r"[()]", term):
-        depth += 1 if bracket == "(" else -1
-        if depth < 0:
-            break
-    if depth or "#" in term:
+    depths = list(accumulate((1 if c == "(" else -1 for c in term if c in "()"), initial=0))
+    if min(depths) < 0 or depths[-1] or "#" in term:
         raise EquationError(f"{term[:80]!r} is not a whole term: check its brackets.")
     return term

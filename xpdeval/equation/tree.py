@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from xpdeval.equation.names import number_text
-from xpdeval.equation.terms import Call, Factor, Fractional, Group, Number, Power, Sum, Term
+from xpdeval.equation.terms import Call, Factor, Fractional, Group, Power, Sum, Term
 
 CONSTANT = "const"
 
@@ -41,14 +41,10 @@ def expression_tree(expression: Sum, *, unit_coefficients: bool = False) -> Node
     (8, 3, (2, 3, 2))
     """
     terms = tuple(
-        _term_tree(term, _is_shown(term, value, unit_coefficients), unit_coefficients)
+        _term_tree(term, unit_coefficients or value != 1 or not term.factors, unit_coefficients)
         for term, value in expression.terms
     )
     return _joined("+", terms) if terms else Node(CONSTANT)
-
-
-def _is_shown(term: Term, coefficient: Number, unit_coefficients: bool) -> bool:
-    return unit_coefficients or coefficient != 1 or not term.factors
 
 
 def _joined(label: str, children: tuple[Node, ...]) -> Node:

@@ -8,21 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import repeat
 
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.calculus import differentiate, partial
 from xpdeval.equation.leaves import is_nonlocal
-from xpdeval.equation.terms import (
-    TIME,
-    Call,
-    Coordinate,
-    Jet,
-    Leaf,
-    Number,
-    Sum,
-    Term,
-    inside,
-)
+from xpdeval.equation.names import TIME
+from xpdeval.equation.terms import Call, Coordinate, Jet, Leaf, Number, Sum, Term, inside
 
 # Coefficients that agree to this many digits cancel: 3*0.1 and 0.3 differ in the last bit.
 CANCELS = 1e-12
@@ -32,9 +24,7 @@ def net(sums: Iterable[Sum], weights: Iterable[Number] | None = None) -> Sum:
     """A weighted total, without what rounding leaves of terms that cancel."""
     values: dict[Term, Number] = {}
     sizes: dict[Term, float] = {}
-    scales = iter(weights) if weights is not None else None
-    for part in sums:
-        weight = 1.0 if scales is None else next(scales)
+    for part, weight in zip(sums, repeat(1.0) if weights is None else weights, strict=False):
         spend(len(part.terms))
         for term, value in part.terms:
             values[term] = values.get(term, 0.0) + weight * value
