@@ -24,9 +24,11 @@ def decoded(raw: bytes, encoding: str | None = None) -> str:
         )
     except (UnicodeError, LookupError) as error:
         raise UnicodeError(f"it cannot be decoded ({error})") from None
+    # Instruments pad their files with zeros.
+    text = text.lstrip("\ufeff").rstrip("\0\x1a")
     if re.search(r"[\x00-\x08\x0e-\x19]", text[:100_000]):
         raise UnicodeError("it holds binary data, or UTF-16 with no byte order mark")
-    text = io.StringIO(text.strip("\ufeff\x1a"), newline=None).read()
+    text = io.StringIO(text, newline=None).read()
     # Text pasted from a terminal or a chat brings colour codes or a code fence with it.
     if "\x1b" in text or "```" in text:
         text = re.sub(r"(?m)\x1b\[[0-9;]*m|^```\w*$", "", text)

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import special
 from scipy.integrate import solve_ivp
 
-from xpdeval import Equation, simulate
+from xpdeval import Equation, evaluate, simulate
 from xpdeval.equation import EquationError, Jet, as_equation, parse_sum
 from xpdeval.numerics.linearised import linearise
 from xpdeval.numerics.pointwise import evaluate_sum
@@ -154,6 +154,16 @@ def test_derivative_of_a_complex_field(form, text, function):
     found = evaluate_sum(law.rhs, lambda jet: np.array(z if jet == Jet("w") else slope))
     exact = (function(z + h * slope) - function(z - h * slope)) / (2 * h)
     np.testing.assert_allclose(found, exact, rtol=1e-8)
+
+
+@pytest.mark.parametrize("form", [str, Equation])
+def test_abs_follows_complex_data(form):
+    grid, times = np.arange(64) * np.pi / 32, np.linspace(0, 2, 41)
+    wave = xr.DataArray(np.exp(1j * (grid - times[:, None])), coords={"t": times, "x": grid})
+    law = form("u_t = -(abs(u)^2*u)_x")
+    assert evaluate([law], wave, metrics=["residual_nmse"])["value"].item() < 1e-6
+    found = simulate(law, wave.isel(t=0), t=times[:3], bc="periodic")
+    np.testing.assert_allclose(found, wave[:3], atol=1e-5)
 
 
 def test_the_sign_of_a_complex_field_turns_with_its_phase():

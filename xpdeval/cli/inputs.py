@@ -18,7 +18,7 @@ from xpdeval._decoding import decoded
 from xpdeval._files import check_destination
 from xpdeval._text import split
 from xpdeval.cli import values
-from xpdeval.fields.tidy import EAGER_BYTES, counted_in
+from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, counted_in
 
 Data = xr.DataArray | xr.Dataset
 
@@ -106,7 +106,9 @@ def _as_understood(source: Any, field: Data | None) -> str:
         return str(as_equation(source))
     lone = isinstance(field, xr.DataArray)
     fields = ("u",) if lone else tuple(map(str, field.data_vars))
-    return str(as_equation(source, fields, tuple(d for d in "xyz" if d in field.dims), lone))
+    dims = tuple(dim for dim in "xyz" if dim in field.dims)
+    is_complex = any(array.dtype.kind == "c" for array in as_dataset(field).data_vars.values())
+    return str(as_equation(source, fields, dims, lone, complex_fields=is_complex))
 
 
 def _prediction(path: str, hints: dict[str, Any]) -> Data:

@@ -57,7 +57,7 @@ class Reader:
                 raise FieldError(
                     "A bare array has no coordinates to align. Label it: data.copy(data=array)."
                 )
-            stated = equations.as_equation(item, *self._context())
+            stated = equations.as_equation(item, *self._context(), complex_fields=self._complex)
         except (EquationError, FieldError) as error:
             if isinstance(item, str) and os.path.exists(item):
                 error.args = (f"{item!r} is a path. Read it with read_equations or open_field.",)
@@ -93,13 +93,18 @@ class Reader:
         options = {"fields": fields} | ({"dims": dims} if dims else {})
         terms = []
         for item in split(given) if isinstance(given, str) else given:
-            parsed = equations.parse_sum(str(item), **options)
+            parsed = equations.parse_sum(str(item), **options, complex_fields=self._complex)
             terms += [term for term, _ in parsed.terms]
         if not terms:
             raise ValueError(
                 'dictionary= is empty. List its terms, such as ["u", "u*u_x", "u_xx"].'
             )
         return tuple(dict.fromkeys(terms))
+
+    @property
+    def _complex(self) -> bool:
+        arrays = () if self.data is None else self.data.data.data_vars.values()
+        return any(array.dtype.kind == "c" for array in arrays)
 
     def _context(self) -> tuple[Any, Any, bool]:
         if self.data is None:

@@ -86,7 +86,9 @@ def simulate(
     times = inputs.output_times(labels, field, time_unit)
     rates = {rate_name(name, order) for name in field.variables for order in (1, 2, 3)}
     fields = [name for name in field.variables if name not in rates]
-    law = as_equation(equation, fields, field.space, field.lone and len(fields) == 1)
+    lone = field.lone and len(fields) == 1
+    complex_fields = any(field.data[name].dtype.kind == "c" for name in field.variables)
+    law = as_equation(equation, fields, field.space, lone, complex_fields=complex_fields)
     if not has_memory(law.laws):
         first_order_system(law.laws)
     probe = Probe(field)
