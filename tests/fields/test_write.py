@@ -108,3 +108,9 @@ def test_a_simulated_field_survives(path, tmp_path):
     xr.testing.assert_identical(open_field(tmp_path / "plain.nc"), solved)
     write_field(simulate("u_t = u_xx", start, times, chunks={"t": 2}), path)
     np.testing.assert_allclose(open_field(path), np.exp(-times)[:, None] * np.sin(X), atol=1e-9)
+
+
+def test_a_run_between_walls_does_not_inherit_the_period_of_its_start():
+    start = xr.DataArray(np.cos(X), {"x": ("x", X, {"periodic_points": 16, "units": "m"})})
+    assert simulate("u_t = u_xx", start, [0, 1], bc="neumann").x.attrs == {"units": "m"}
+    assert start.x.attrs["periodic_points"] == 16

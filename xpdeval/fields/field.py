@@ -174,6 +174,8 @@ class Field:
         else:
             dataset = dataset.isel({dim: labels.order})
         attrs = self.data[dim].attrs | ({"units": labels.units} if labels.scale != 1 else {})
+        # The boundary that the data's file stated need not be that of a run made from it.
+        attrs.pop("periodic_points", None)
         return dataset.assign_coords({dim: (dim, values, attrs)})
 
 
