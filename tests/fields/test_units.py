@@ -173,3 +173,27 @@ def test_a_staggered_field_is_named():
     with pytest.raises(FieldError, match=r"v lies on \(.*xf\)"):
         xe.simulate("u_t = v_x; v_t = u_x", data.isel(t=0), t=T)
     assert score("u_t = 0.1*u_xx", data) < 1e-12
+
+
+def test_a_given_field_is_converted_to_the_starts_units():
+    ramp = heat().copy(data=np.outer(T, np.ones_like(X)))
+    given = {"f": restated(ramp, t=(1e3, "ms"), x=(1e3, "um"))}
+    run = xe.simulate("u_t = f", heat()[0], t=T, given=given)
+    np.testing.assert_allclose(run[-1] - run[0], 0.5, rtol=1e-5)
+
+
+def test_an_observation_is_converted_to_the_datas_units():
+    other = restated(heat(), t=(1e3, "ms"), x=(1e3, "um"), u=(1e3, "uM"))
+    table = xe.generalize("u_t = 0.1*u_xx", heat(), reference=other, metrics=["nmse"])
+    assert table.value.item() < 1e-12
+
+
+def test_a_reference_model_gets_and_gives_each_axis_in_its_own_unit():
+    law = "u_t = 0.1*(u_xx + u_yy)"
+
+    def model(start, t):
+        return xe.simulate(law, start, t=t)
+
+    for source in ({"reference": model}, {"truth": law}):
+        table = xe.generalize(law, plate(), ics=["sinusoidal"], metrics=["nmse"], **source)
+        assert table.value.to_numpy().max() < 1e-10

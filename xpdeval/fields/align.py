@@ -45,7 +45,7 @@ def align(
     frames = _frames(field, reference, inputs)
     sizes = {dim: reference.data.sizes[dim] for dim in reference.dims} | {"t": len(field.times)}
     variables = {
-        name: _broadcast(field.data.variables[name], sizes)
+        name: field.data.variables[name].set_dims(sizes)
         for name in reference.variables
         if name in field.variables
     }
@@ -99,10 +99,6 @@ def _frames(field: Field, reference: Field, inputs: np.ndarray | None) -> np.nda
             "to these times with .sel(...), or interpolate the prediction with .interp(...)."
         )
     return frames
-
-
-def _broadcast(variable: xr.Variable, sizes: dict[str, int]) -> xr.Variable:
-    return variable.transpose(*sizes) if variable.ndim == len(sizes) else variable.set_dims(sizes)
 
 
 def _named_variables(prediction: xr.DataArray | xr.Dataset, reference: Field) -> xr.Dataset:

@@ -166,12 +166,12 @@ def instant(label: Any, zone: str | None) -> np.datetime64:
 
 def unit_ratio(stated: str, time_unit: TimeUnit) -> float:
     """How many of `time_unit` make the unit that numeric times state; 1 if they state none."""
-    if not any(map(str.isalpha, stated)):
-        _duration(time_unit)
-        return 1.0
-    if found := conversion(stated, str(time_unit), "t"):
+    stated = stated if any(map(str.isalpha, stated)) else ""
+    if stated and (found := conversion(stated, str(time_unit), "t")):
         return found[0]
     _duration(time_unit)
+    if not stated:
+        return 1.0
     raise FieldError(
         f"The times are in {stated!r}, which cannot be converted to {time_unit}. "
         "Leave out time_unit=, or use scales={'t': ...}."

@@ -127,10 +127,7 @@ def tidy_variable(
     """Sorted, real if it is so but for rounding, and broadcast to `sizes`; a view if possible."""
     variable = readable(variable)
     variable = variable.isel({dim: index for dim, index in order.items() if dim in variable.dims})
-    variable = real_if_negligible(variable)
-    if variable.ndim == len(sizes):
-        return variable.transpose(*sizes)
-    return variable.set_dims(dict(sizes))
+    return real_if_negligible(variable).set_dims(dict(sizes))
 
 
 def readable(variable: xr.Variable) -> xr.Variable:

@@ -156,4 +156,5 @@ def converted(variable: xr.Variable, wanted: str, what: str, axis: str | None) -
 
 def _rounded(factor: float) -> float:
     """Pint goes through base units, which leaves 1000 as 999.9999999999999."""
-    return float(f"{factor:.15g}")
+    plain = float(f"{factor:.12g}")
+    return plain if math.isclose(plain, factor, rel_tol=1e-15) else float(factor)

@@ -19,6 +19,7 @@ from xpdeval.fields.coordinates import (
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
 from xpdeval.fields.tidy import as_dataset
+from xpdeval.fields.units import converted, units_of
 
 Given = xr.Dataset | xr.DataArray | Mapping[str, xr.DataArray]
 
@@ -33,6 +34,7 @@ def with_given(u0: xr.DataArray | xr.Dataset, given: Given) -> xr.Dataset:
             raise FieldError("The given field has no name. Pass given={'f': field}.")
         given = {str(given.name): given}
     data = as_dataset(u0)
+    units = {name: units_of(coordinate) for name, coordinate in data.coords.items()}
     for name, array in given.items():
         if not isinstance(array, xr.DataArray):
             raise FieldError(
@@ -40,6 +42,10 @@ def with_given(u0: xr.DataArray | xr.Dataset, given: Given) -> xr.Dataset:
                 "For a constant, pass params= to Equation."
             )
         for dim in map(str, array.dims):
+            if unit := units.get(dim):
+                what = f"{dim} is in {{}} in the given field {name!r} and in {{}} in the start"
+                points = converted(array[dim].variable, unit, what, canonical_name(dim))
+                array = array.assign_coords({dim: points}) if dim in array.coords else array
             if canonical_name(dim) == "t" and dim not in data.dims:
                 data = _timeless(data)
             if dim in data.dims:

@@ -20,7 +20,7 @@ from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls
 from xpdeval.fields.align import in_units_of
 from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.field import Field, check_field
+from xpdeval.fields.field import check_field
 from xpdeval.metrics.guessed_walls import stated_walls
 from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Boundary
@@ -93,7 +93,8 @@ class Planner:
         times = self.study.field.times
         for name, item in items.items():
             if name in self.observed or _is_trajectory(item):
-                yield Observed("ic", {name: len(self._checked(name, item).times)}, item)
+                record, recorded = self._checked(name, item)
+                yield Observed("ic", {name: len(recorded)}, record)
             else:
                 yield self._under_own_walls("ic", {name: len(times)}, self._reader.read(name, item))
 
@@ -110,7 +111,7 @@ class Planner:
             records = self.observed or {"": self.data}
             covered = set()
             for name, item in records.items():
-                times = self._checked(name, item).times
+                record, times = self._checked(name, item)
                 cases = {
                     case: _frames_until(times, end)
                     for case, end in ends.items()
@@ -121,7 +122,7 @@ class Planner:
                     cases = {f"{name}, {case}": count for case, count in cases.items()}
                 if cases:
                     yield Observed(
-                        "horizon", cases, item, "" if name else "against the data itself"
+                        "horizon", cases, record, "" if name else "against the data itself"
                     )
             ends = {case: end for case, end in ends.items() if case not in covered}
         if ends:
@@ -196,10 +197,12 @@ class Planner:
         names = horizons if isinstance(horizons, Mapping) else [f"T={end:.8g}" for end in ends]
         return dict(zip(map(str, names), ends.tolist(), strict=True))
 
-    def _checked(self, name: str, item: Labelled) -> Field:
+    def _checked(self, name: str, item: Labelled) -> tuple[Labelled, np.ndarray]:
+        """An observation in the data's units, and its times."""
         clock = self.study.field.clock
         try:
-            return check_field(in_units_of(item, self.study.field), time_unit=clock and clock.unit)
+            item = in_units_of(item, self.study.field)
+            return item, check_field(item, time_unit=clock and clock.unit).times
         except FieldError as error:
             raise FieldError(f"In the observation {name!r}: {error}") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 from xpdeval.equation import parse_term
 from xpdeval.equation.terms import TIME, Term
 from xpdeval.equation.variational import single
-from xpdeval.fields.units import unit_name
+from xpdeval.fields.units import unit_name, units_of
 from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance, flows, maximum_principle
 from xpdeval.metrics.physics.dissipation import dissipation
@@ -253,12 +253,10 @@ def _attribute_units(case: Case) -> dict[str, Any]:
     field = case.study.field
     if field is None:
         return {}
-    found = {name: field.data[name].attrs.get("units") for name in field.variables}
-    for dim in (TIME, *field.space):
-        found[dim] = field.data[dim].attrs.get("units")
+    found = {name: units_of(field.data[name]) for name in (*field.variables, TIME, *field.space)}
     if field.clock is not None:
         found[TIME] = unit_name(field.clock.unit)
-    return {name: unit for name, unit in found.items() if unit is not None}
+    return {name: unit for name, unit in found.items() if unit or "units" in field.data[name].attrs}
 
 
 @register_metric(
