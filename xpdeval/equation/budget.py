@@ -16,8 +16,8 @@ class Undecided(Exception):
 
 
 @contextmanager
-def work_budget(terms: int = WORK_BUDGET) -> Iterator[None]:
-    token = _left.set(terms)
+def work_budget() -> Iterator[None]:
+    token = _left.set(WORK_BUDGET)
     try:
         yield
     finally:

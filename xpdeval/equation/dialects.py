@@ -8,10 +8,9 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.names import SPACE, TIME, name_text
+from xpdeval.equation.names import TIME
 from xpdeval.equation.notation import (
     from_latex,
     from_leibniz,
@@ -19,44 +18,12 @@ from xpdeval.equation.notation import (
     from_unicode,
     tidy_scripts,
 )
-from xpdeval.equation.scope import NUMBER
+from xpdeval.equation.scope import NUMBER, Context
 from xpdeval.equation.source import Source
 from xpdeval.equation.sympy_latex import with_operands_bracketed
 
-_DEFAULT_FIELDS = ("u", "v", "w")
 
-
-@dataclass(frozen=True)
-class Known:
-    """What the user has named, for the tools that only number their fields and axes."""
-
-    fields: tuple[str, ...] | None
-    dims: tuple[str, ...] | None
-    params: frozenset[str]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.params or name in (self.fields or ())
-
-    def field(self, index: int) -> str:
-        fields = self.fields or _DEFAULT_FIELDS
-        if not 0 <= index < len(fields):
-            raise EquationError(
-                f"This is field number {index + 1}, but the fields are {', '.join(fields)}.\n"
-                "Pass fields=[...] in the order that the tool was given them."
-            )
-        return name_text(fields[index])
-
-    def axis(self, index: int, written: str) -> str:
-        dims = self.dims or SPACE
-        if not 0 <= index < len(dims):
-            ordinal = {1: "a second", 2: "a third"}.get(index, "another")
-            raise EquationError(
-                f"{written} needs {ordinal} space axis; the data has only {', '.join(dims)}."
-            )
-        return dims[index]
-
-
-def _pysindy(source: Source, known: Known) -> Source:
+def _pysindy(source: Source, known: Context) -> Source:
     """(u)' = 0.1 u_11 + -1.0 uu_1, where a digit counts a space axis."""
     source.refuse(
         r"\(\w+\)\[k\+1\]", "This is a map in discrete time, not a differential equation."
@@ -71,7 +38,7 @@ def _pysindy(source: Source, known: Known) -> Source:
     source = source.sub(r"\((\w++)\)'(?=\s*+=)", r"\1_t")
     # A library's constant feature is named 1, and products of libraries keep it: 0.3 1 u_11.
     source = source.sub(r"(?<=[\w)]) ++1(?![\d.^]|[eE][-+]?\d| *+\*\*)", " ")
-    if source.has(r"x\d") and not any(name in known for name in re.findall(r"x\d+", source.text)):
+    if source.has(r"x\d") and known.names.isdisjoint(re.findall(r"x\d+", source.text)):
         laws = len(re.findall(r"x\d+_t\s*+=", source.text))
         if laws and known.fields and laws < len(known.fields):
             source.refuse(
@@ -84,15 +51,15 @@ def _pysindy(source: Source, known: Known) -> Source:
     def derivative(match: re.Match[str]) -> str:
         stem, digits = match[1], match[2]
         # A field may itself be called u_1, whose derivative is then u_1_1.
-        if any(match[0].endswith(name) for name in (*own, *known.params) if "_" in name):
+        if any(match[0].endswith(name) for name in own if "_" in name):
             return match[0]
         return f"{stem}_" + "".join(known.axis(int(d) - 1, match[0]) for d in digits)
 
-    own = {*(known.fields or ()), *re.findall(r"\b(\w+)_t\s*+=", source.text)}
+    own = {*known.names, *re.findall(r"\b(\w+)_t\s*+=", source.text)}
     return source.sub(r"(?<![A-Za-z_])([A-Za-z`][\w`]{0,80})_([1-9]++)\b", derivative)
 
 
-def _epde(source: Source, known: Known) -> Source:
+def _epde(source: Source, known: Context) -> Source:
     """du/dx1{power: 1.0}, where axis 0 is time; a system is set in a brace of / | \\."""
 
     def axis(index: float, written: str) -> str:
@@ -138,24 +105,24 @@ def _epde(source: Source, known: Known) -> Source:
     return source
 
 
-def _discover(source: Source, known: Known) -> Source:
+def _discover(source: Source, known: Context) -> Source:
     """diff2(u1,x1) and mul_t(...): fields and axes count from 1."""
     source = source.sub(r"\b([A-Za-z]+\d?)_t(?=\()", r"\1")
     # A last _2 or _3 counts the data's dims, and does not change the derivative.
     source = source.sub(r"\b[Dd]iff(\d?)(?:_[23])?(?:_t)?(?=\()", r"diff\1")
     source = source.sub(
-        r"\bu(\d)\b", lambda m: m[0] if m[0] in known else known.field(int(m[1]) - 1)
+        r"\bu(\d)\b", lambda m: m[0] if m[0] in known.names else known.field(int(m[1]) - 1)
     )
     return source.sub(r"\bx(\d)\b", lambda m: known.axis(int(m[1]) - 1, m[0]))
 
 
-def _sga(source: Source, known: Known) -> Source:
+def _sga(source: Source, known: Context) -> Source:
     """(u d^2 x) is u_xx, and ( ^3 u) is u^3."""
     source = source.sub(r" d(\^2)? ([txyz])\)", lambda m: ")_" + m[2] * (2 if m[1] else 1))
     return source.sub(r"\( ?\^([23]) ", lambda m: " square(" if m[1] == "2" else " cube(")
 
 
-def _wsindy(source: Source, known: Known) -> Source:
+def _wsindy(source: Source, known: Context) -> Source:
     """u^{1,2}_{x} is (u*v^2)_x: a power for each field, then the derivative of the product."""
 
     def product(match: re.Match[str]) -> str:
@@ -169,13 +136,15 @@ def _wsindy(source: Source, known: Known) -> Source:
     return source.sub(rf"{frequency}u\^\{{(?P<powers>\d{{1,9}}(?:,\s*\d{{1,9}})*)\}}", product)
 
 
-def _pysr(source: Source, known: Known) -> Source:
+def _pysr(source: Source, known: Context) -> Source:
     """y = (x₂ * 0.1), where y is the target and x₂ the column x2."""
     source = source.sub(r"\A\s*+y\s*+=", "")
-    return source.sub(r"\bx_\{(\d++)\}", lambda m: f"x{m[1]}" if f"x{m[1]}" in known else m[0])
+    return source.sub(
+        r"\bx_\{(\d++)\}", lambda m: f"x{m[1]}" if f"x{m[1]}" in known.names else m[0]
+    )
 
 
-def _py_pde(source: Source, known: Known) -> Source:
+def _py_pde(source: Source, known: Context) -> Source:
     """Its shorthands are replaced as text, so ∇²u**2 is laplace(u)**2."""
     square = r"(?:\^\{2\}|\*\*2)"
     source = source.sub(rf"\|\s*+∇\s*+(\w++)\s*+\|{square}(?![\d.])", r" gradient_squared(\1)")
@@ -183,30 +152,30 @@ def _py_pde(source: Source, known: Known) -> Source:
     return source.sub(rf"∇{square}\s*+\(", " laplace(")
 
 
-def _pde_read(source: Source, known: Known) -> Source:
+def _pde_read(source: Source, known: Context) -> Source:
     """(D_x^2 U), as PDE-READ and PDE-LEARN print it."""
-    return source if "U" in known else source.sub(r"\bU\b", lambda _: known.field(0))
+    return source if "U" in known.names else source.sub(r"\bU\b", lambda _: known.field(0))
 
 
-def _term_list(source: Source, known: Known) -> Source:
+def _term_list(source: Source, known: Context) -> Source:
     """A line of "term: coefficient" for each term, where b is the constant."""
 
     def line(match: re.Match[str]) -> str:
         term = match[1].strip()
-        constant = term in ("b", "bias", "const") and term not in known
+        constant = term in ("b", "bias", "const") and term not in known.names
         return f" + ({match[2].strip().rstrip(',')})*({1 if constant else term})"
 
     source.refuse(r"(?m)^[^:\n]*+(?<=\S)$", "Each line of a term list is 'term: coefficient'.")
     return source.sub(r"(?m)^([^:\n]++):([^:\n]++)$", line).sub(r"\n", " ")
 
 
-def _sympy(source: Source, known: Known) -> Source:
+def _sympy(source: Source, known: Context) -> Source:
     source = source.sub(r"\A\s*+[\[(](?=Eq\()|(?<=\))\]\s*+\Z", "")
-    return source if "E" in known else source.sub(r"(?<![\w.])E\b", "exp(1)")
+    return source if "E" in known.names else source.sub(r"(?<![\w.])E\b", "exp(1)")
 
 
 # Each format's translation, and the marks that it is recognised by.
-_DIALECTS: dict[str, tuple[Callable[[Source, Known], Source], str]] = {
+_DIALECTS: dict[str, tuple[Callable[[Source, Context], Source], str]] = {
     "epde": (_epde, r"\{power: |\A(?!(?s:.)*(?:_\{?|\\partial )t)(?s:.)*\\partial x_0[}^]"),
     "pysindy": (
         _pysindy,
@@ -229,7 +198,7 @@ _DIALECTS: dict[str, tuple[Callable[[Source, Known], Source], str]] = {
 FORMATS = tuple(_DIALECTS)
 
 
-def _recognised(source: Source, known: Known) -> str:
+def _recognised(source: Source) -> str:
     for name, (_, marks) in _DIALECTS.items():
         if marks and source.has(marks):
             # PySR's pow(x0, x1) has a comma before a numbered x too, but no numbered field.
@@ -272,7 +241,7 @@ def _without_trimmings(source: Source) -> Source:
     return source
 
 
-def translate(text: str, format: str | None, known: Known) -> Source:
+def translate(text: str, format: str | None, known: Context) -> Source:
     """The text in the grammar's own notation."""
     source = Source.of(text).sub(r"\r\n?", "\n")
     source.refuse(
@@ -281,7 +250,7 @@ def translate(text: str, format: str | None, known: Known) -> Source:
         "Pass (names, coefficients), with the names in the library's order.",
     )
     source = from_unicode(_without_trimmings(source))
-    name = _recognised(source, known) if format is None else _named(format)
+    name = _recognised(source) if format is None else _named(format)
     source = _DIALECTS[name][0](source, known)
     if source.has("`"):  # A dialect wrote a field's name that needs quoting.
         source = source.masked()
@@ -293,4 +262,4 @@ def translate(text: str, format: str | None, known: Known) -> Source:
         "This is either a factor or the equation's number in a paper.",
         "Remove it, or put * before it.",
     )
-    return from_leibniz(tidy_scripts(from_plain_typing(source)), known)
+    return from_leibniz(tidy_scripts(from_plain_typing(source)), known.names)

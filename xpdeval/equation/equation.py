@@ -13,8 +13,8 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import laws_latex, unexpanded_latex
 from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
-from xpdeval.equation.reader import Context, Reading, read_text, with_declarations
-from xpdeval.equation.scope import without_rates
+from xpdeval.equation.reader import Reading, read_text, with_declarations
+from xpdeval.equation.scope import Context, without_rates
 from xpdeval.equation.sources import as_text
 from xpdeval.equation.terms import Fractional, Jet, Law, Sum, inside
 
@@ -181,12 +181,9 @@ class Equation:
 
         from xpdeval.equation.symbolic import to_sympy
 
-        dims = self.dims or SPACE[:1]
+        side = partial(to_sympy, dims=self.dims or SPACE[:1])
         equalities = [
-            sympy.Eq(
-                to_sympy(Sum.of(law.lhs), dims=dims), to_sympy(law.rhs, dims=dims), evaluate=False
-            )
-            for law in self.laws
+            sympy.Eq(side(Sum.of(law.lhs)), side(law.rhs), evaluate=False) for law in self.laws
         ]
         return equalities[0] if len(equalities) == 1 else equalities
 

@@ -15,29 +15,10 @@ MAX_ORDER = 12
 MAX_TERM_LENGTH = 2_000
 
 _BASE_WORK = 120_000
-_SHOWN = 100
 
 
 class EquationError(ValueError):
     """An equation cannot be read; the message names the cause, the place and the fix."""
-
-
-def error_at(text: str, start: int, end: int, cause: str, fix: str = "") -> EquationError:
-    """An error that quotes the line of `text` and underlines `text[start:end]`."""
-    start = min(start, len(text))
-    first = text.rfind("\n", 0, start) + 1
-    last = text.find("\n", start)
-    last = len(text) if last < 0 else last
-    left = first if last - first <= _SHOWN else max(first, start - _SHOWN // 2)
-    right = min(last, left + _SHOWN)
-    lead = "... " if left > first else ""
-    line = "".join(c if c.isprintable() else " " for c in text[left:right])
-    lines = [
-        cause,
-        f"    {lead}{line}{' ...' if right < last else ''}",
-        "    " + " " * (len(lead) + start - left) + "^" * max(1, min(end, right) - start),
-    ]
-    return EquationError("\n".join([*lines, fix] if fix else lines))
 
 
 def too_many_terms() -> EquationError:

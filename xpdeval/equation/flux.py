@@ -82,7 +82,7 @@ def _by_homotopy(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
 
 
 def _by_trials(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
-    trials = _trials(expression, dims)
+    trials = list(dict.fromkeys(_trials(expression, dims)))[:_MOST_TRIALS]
     weights = _combination([derive(single(term), dim) for dim, term in trials], expression)
     if weights is None:
         return None
@@ -90,19 +90,17 @@ def _by_trials(expression: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
     return {dim: Sum.collect((term, w) for (d, term), w in pairs if d == dim) for dim in dims}
 
 
-def _trials(expression: Sum, dims: Sequence[str]) -> list[tuple[str, Term]]:
+def _trials(expression: Sum, dims: Sequence[str]) -> Iterator[tuple[str, Term]]:
     """Terms whose derivatives may make up the expression."""
-    trials: dict[tuple[str, Term], None] = {}
     for term, _ in expression.terms:
         for dim in dims:
             if not term.jets:
-                trials |= {(dim, t): None for t in _primitives(term, Coordinate(dim))}
+                yield from ((dim, t) for t in _primitives(term, Coordinate(dim)))
             for factor, exponent in term.factors:
                 if isinstance(factor, Jet) and factor.order(dim) and exponent >= 1:
                     rest = term * Term.of(factor, -1)
                     lower = factor.differentiated(dim, -1)
-                    trials |= {(dim, t): None for t in _primitives(rest, lower)}
-    return list(trials)[:_MOST_TRIALS]
+                    yield from ((dim, t) for t in _primitives(rest, lower))
 
 
 def _primitives(term: Term, variable: Factor) -> Iterator[Term]:
@@ -137,10 +135,8 @@ def _primitives(term: Term, variable: Factor) -> Iterator[Term]:
 
 def antiderivative(expression: Sum, variable: Jet | Coordinate) -> Sum | None:
     """A sum whose partial derivative by `variable` is the expression, if a simple one exists."""
-    trials = list(
-        dict.fromkeys(t for term, _ in expression.terms for t in _primitives(term, variable))
-    )
-    trials = trials[:_MOST_TRIALS]
+    found = (t for term, _ in expression.terms for t in _primitives(term, variable))
+    trials = list(dict.fromkeys(found))[:_MOST_TRIALS]
     weights = _combination([slope(single(term), variable) for term in trials], expression)
     return None if weights is None else Sum.collect(zip(trials, weights, strict=True))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xpdeval.equation.errors import EquationError
@@ -44,19 +44,9 @@ fraction: FRAC group group
 _MINUS = Sum.of(-1.0)
 
 
-class _Node(NamedTuple):
-    """A token or a rule, with its value and the span of text that it covers."""
-
-    kind: str
-    value: Any
-    start: int
-    end: int
-    text: str = ""
-
-
 class _Sides(NamedTuple):
-    left: _Node
-    right: _Node
+    left: Lexeme
+    right: Lexeme
 
 
 @cache
@@ -83,7 +73,7 @@ def sides(lexemes: Sequence[Lexeme], source: Source, calculus: Calculus) -> tupl
     except UnexpectedToken:
         raise source.error(lexeme.start, lexeme.end, "The equation ends too soon.") from None
     rules = _Rules(source, calculus)
-    nodes: dict[int, _Node] = {}
+    nodes: dict[int, Lexeme] = {}
     # Children come before parents, so that deep nesting needs no recursion.
     for branch in tree.iter_subtrees():
         children = [
@@ -104,9 +94,9 @@ class _Rules:
         self.source = source
         self.calculus = calculus
 
-    def leaf(self, lexeme: Lexeme) -> _Node:
-        value = self._operator(lexeme) if lexeme.kind == "OPERATOR" else lexeme.value
-        return _Node(lexeme.kind, value, lexeme.start, lexeme.end, lexeme.text)
+    def leaf(self, lexeme: Lexeme) -> Lexeme:
+        is_operator = lexeme.kind == "OPERATOR"
+        return lexeme._replace(value=self._operator(lexeme)) if is_operator else lexeme
 
     def _operator(self, lexeme: Lexeme) -> Operator:
         calculus = self.calculus
@@ -120,25 +110,25 @@ class _Rules:
             return Operator(lambda value: calculus.derivative(value, lexeme.value))
         return Operator(lambda value: apply_function(lexeme.text, calculus, [value]), "function")
 
-    def reduce(self, rule: str, children: list[_Node]) -> _Node:
+    def reduce(self, rule: str, children: list[Lexeme]) -> Lexeme:
         start, end = children[0].start, children[-1].end
         try:
             for child in children if rule not in ("group", "call", "start") else ():
                 self._check(child)
             kind = "power of a bracketed field" if _is_bracketed_power(rule, children[0]) else rule
-            return _Node(kind, getattr(self, rule)(children), start, end)
+            return Lexeme(kind, "", start, end, getattr(self, rule)(children))
         except _Placed as placed:
             raise placed.args[0] from None
         except EquationError as error:
             raise self.source.error(start, end, *str(error).split("\n", 1)) from None
 
-    def _fail(self, first: _Node, last: _Node, cause: str, fix: str = "") -> _Placed:
+    def _fail(self, first: Lexeme, last: Lexeme, cause: str, fix: str = "") -> _Placed:
         return _Placed(self.source.error(first.start, last.end, cause, fix))
 
-    def _shown(self, first: _Node, last: _Node | None = None) -> str:
+    def _shown(self, first: Lexeme, last: Lexeme | None = None) -> str:
         return self.source.original(first.start, (last or first).end)
 
-    def _check(self, node: _Node) -> Value:
+    def _check(self, node: Lexeme) -> Value:
         """Lists and the words left and right have a meaning only as a function's arguments."""
         if isinstance(node.value, tuple) or (
             node.kind != "SUBSCRIPT" and isinstance(node.value, str)
@@ -149,7 +139,7 @@ class _Rules:
         value: Value = node.value
         return value
 
-    def _scalar(self, node: _Node) -> Sum:
+    def _scalar(self, node: Lexeme) -> Sum:
         try:
             return scalar(self._check(node))
         except EquationError as error:
@@ -158,13 +148,13 @@ class _Rules:
                 node, node, cause.replace("This is", f"{self._shown(node)} is"), fix
             ) from None
 
-    def start(self, children: list[_Node]) -> tuple[Sum | None, Sum]:
+    def start(self, children: list[Lexeme]) -> tuple[Sum | None, Sum]:
         if len(children) == 1 and isinstance(children[0].value, _Sides):
             children = list(children[0].value)
         left = self._scalar(children[0]) if len(children) > 1 else None
         return left, self._scalar(children[-1])
 
-    def sum(self, children: list[_Node]) -> Value:
+    def sum(self, children: list[Lexeme]) -> Value:
         terms, negative = [], False
         for child in children:
             if child.kind == "SIGN":
@@ -177,8 +167,8 @@ class _Rules:
             return add([self._scalar(term) for term in terms])
         return add([term.value for term in terms]) if len(terms) > 1 else terms[0].value
 
-    def product(self, children: list[_Node]) -> Value:
-        factors: list[tuple[str, _Node]] = []
+    def product(self, children: list[Lexeme]) -> Value:
+        factors: list[tuple[str, Lexeme]] = []
         link, negative = "", False
         for child in children:
             if child.kind == "LINK":
@@ -190,19 +180,20 @@ class _Rules:
                 link = ""
         self._refuse_doubts(factors)
         # An operator takes the factor after it, so ∂_x u ∂_y u is u_x*u_y.
-        acted: list[tuple[str, _Node]] = []
+        acted: list[tuple[str, Lexeme]] = []
         for link, node in reversed(factors):
             if isinstance(node.value, Operator) and acted and acted[-1][0] != "/":
                 operand = acted.pop()[1]
                 self._refuse_doubtful_reach(node, operand, acted[-1] if acted else None)
-                node = _Node(
-                    "applied", multiply(node.value, operand.value), node.start, operand.end
-                )
+                applied = multiply(node.value, operand.value)
+                node = Lexeme("applied", "", node.start, operand.end, applied)
             acted.append((link, node))
-        first = acted.pop()[1].value
-        return _signed(reduce(_combined, reversed(acted), first), negative)
+        value = acted.pop()[1].value
+        for link, node in reversed(acted):
+            value = (divide if link == "/" else multiply)(value, node.value)
+        return _signed(value, negative)
 
-    def _refuse_doubts(self, factors: list[tuple[str, _Node]]) -> None:
+    def _refuse_doubts(self, factors: list[tuple[str, Lexeme]]) -> None:
         for k, (link, node) in enumerate(factors[1:], 1):
             before_link, before = factors[k - 1]
             if link or isinstance(before.value, Operator):
@@ -221,7 +212,7 @@ class _Rules:
                 )
 
     def _refuse_doubtful_reach(
-        self, operator: _Node, operand: _Node, after: tuple[str, _Node] | None
+        self, operator: Lexeme, operand: Lexeme, after: tuple[str, Lexeme] | None
     ) -> None:
         if operand.kind == "power of a bracketed field":
             name, first = self._shown(operator), self._shown(operand)
@@ -253,7 +244,7 @@ class _Rules:
                 "Write one of those.",
             )
 
-    def power(self, children: list[_Node]) -> Value:
+    def power(self, children: list[Lexeme]) -> Value:
         base, exponent = children[0], children[-1]
         if exponent.kind == "derivative":
             name = self._shown(base)
@@ -268,15 +259,15 @@ class _Rules:
         negative = [child.text for child in children[2:-1]].count("-") % 2 == 1
         return self.calculus.power(base.value, _signed(exponent.value, negative))
 
-    def derivative(self, children: list[_Node]) -> Value:
+    def derivative(self, children: list[Lexeme]) -> Value:
         along = "".join(child.value for child in children[1:])
         return self.calculus.derivative(children[0].value, along)
 
-    def group(self, children: list[_Node]) -> Any:
+    def group(self, children: list[Lexeme]) -> Any:
         inner = children[1:-1:2]
         return inner[0].value if len(inner) == 1 else tuple(node.value for node in inner)
 
-    def call(self, children: list[_Node]) -> Any:
+    def call(self, children: list[Lexeme]) -> Any:
         name, group = children[0].text, children[-1]
         arguments = group.value if type(group.value) is tuple else (group.value,)
         if name == "Eq" and len(arguments) == 2 and len(children) == 2:
@@ -288,15 +279,15 @@ class _Rules:
             raise EquationError(f"This is either the inverse of {name} or a power of 1/{name}.")
         return self.calculus.power(value, children[2].value)
 
-    def modulus(self, children: list[_Node]) -> Value:
+    def modulus(self, children: list[Lexeme]) -> Value:
         inner = children[1]  # Double bars are one norm.
         return inner.value if inner.kind == "modulus" else self.calculus.modulus(inner.value)
 
-    def fraction(self, children: list[_Node]) -> Value:
+    def fraction(self, children: list[Lexeme]) -> Value:
         return divide(children[1].value, children[2].value)
 
 
-def _is_bracketed_power(rule: str, base: _Node) -> bool:
+def _is_bracketed_power(rule: str, base: Lexeme) -> bool:
     bracketed = rule == "power" and base.kind == "group" and isinstance(base.value, Sum)
     return bracketed and isinstance(base.value.lone_factor, Jet)
 
@@ -305,7 +296,3 @@ def _signed(value: Value, negative: bool) -> Value:
     if not negative:
         return value
     return -value if isinstance(value, Sum) else multiply(_MINUS, value)
-
-
-def _combined(value: Value, factor: tuple[str, _Node]) -> Value:
-    return (divide if factor[0] == "/" else multiply)(value, factor[1].value)

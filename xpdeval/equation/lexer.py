@@ -6,6 +6,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xpdeval.equation.errors import MAX_NESTING, MAX_TERM_LENGTH, EquationError, too_deep
@@ -17,7 +18,7 @@ from xpdeval.equation.terms import Coordinate, Jet, Sum
 
 
 class Lexeme(NamedTuple):
-    """`kind` is a terminal of the grammar; `text` reads back the same in any scope."""
+    """`kind` is a terminal or a rule of the grammar; `text` reads back the same in any scope."""
 
     kind: str
     text: str
@@ -237,9 +238,7 @@ def _piece(piece: Piece, place: Lexeme, scope: Scope) -> list[Lexeme]:
         return [place._replace(kind="VALUE", text=f"({text})", value=Sum.of(value))]
     numbers = tuple((name, v) for name, v in scope.params if not isinstance(v, str))
     try:
-        inner = list(
-            _lexemes(Source(value), Scope(scope.fields, scope.dims, numbers, scope.certain))
-        )
+        inner = list(_lexemes(Source(value), replace(scope, params=numbers)))
     except EquationError as error:
         raise EquationError(f"In params[{piece!r}]: {str(error).splitlines()[0]}") from None
     inner = [Lexeme("OPEN", "(", 0, 0), *inner, Lexeme("CLOSE", ")", 0, 0)]

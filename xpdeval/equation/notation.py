@@ -27,9 +27,13 @@ _SYMBOLS = {
     "▽": "∇",
     "ˆ": "^",
 }
-_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ᵅᵝ"
+_EXPONENT = "[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ᵅᵝ]+(?:[˙·][⁰¹²³⁴-⁹]+)?"
 _SUBSCRIPTS = "₀-₉ₜₓᵧ"
 
+_FUNCTIONS = (
+    *("sin", "cos", "tan", "sec", "csc", "cot", "sinh", "cosh", "tanh", "coth", "sech"),
+    *("arcsin", "arccos", "arctan", "exp", "log", "ln", "sqrt", "max", "min"),
+)
 _COMMANDS = {
     **dict.fromkeys(("cdot", "times", "ast"), "*"),
     **dict.fromkeys(("frac", "dfrac", "tfrac", "cfrac"), " frac"),
@@ -46,15 +50,8 @@ _COMMANDS = {
     "Re": " re",
     "Im": " im",
     "imath": " i ",
-    **{name: f" {name}" for name in GREEK_NAMES},
+    **{name: f" {name}" for name in (*GREEK_NAMES, *_FUNCTIONS)},
     **{f"var{name}": f" {name}" for name in ("epsilon", "phi", "theta", "rho", "kappa", "sigma")},
-    **{
-        name: f" {name}"
-        for name in (
-            *("sin", "cos", "tan", "sec", "csc", "cot", "sinh", "cosh", "tanh", "coth", "sech"),
-            *("arcsin", "arccos", "arctan", "exp", "log", "ln", "sqrt", "max", "min"),
-        )
-    },
 }
 _STYLES = r"math(?:bf|rm|it|sf|tt|normal)|bm|boldsymbol|text(?:rm|bf|it)?|operatorname|(?:wide)?hat"
 _LAYOUT = (
@@ -88,7 +85,7 @@ def from_unicode(source: Source) -> Source:
         "Write 2e-3 for the number, or put spaces around the minus sign.",
     )
     source.refuse(r"∇\s*+×", *_NO_CURL)
-    source = source.sub(f"[{_SUPERSCRIPTS}]+(?:[˙·][⁰¹²³⁴-⁹]+)?", lambda m: _exponent(plain(m[0])))
+    source = source.sub(_EXPONENT, lambda m: f"^{{{plain(m[0]).replace('*', '.')}}}")
     source = source.sub(f"[{_SUBSCRIPTS}]+", lambda m: f"_{{{plain(m[0])}}}")
     source = source.sub("[¼-¾⅐-⅞]", lambda m: f"({plain(m[0])})")
     source = source.sub(rf"[^\x00-\x7f{MASKS}]", lambda m: plain(m[0]))
@@ -97,10 +94,6 @@ def from_unicode(source: Source) -> Source:
         rf"([{''.join(GREEK)}])(?=(?![txyz]+\b)([A-Za-z])|)",
         lambda m: f" {GREEK[m[1]]}{' ' if m[2] else ''}",
     )
-
-
-def _exponent(text: str) -> str:
-    return f"^{{{text.replace('*', '.')}}}"
 
 
 def from_latex(source: Source) -> Source:
@@ -119,7 +112,8 @@ def from_latex(source: Source) -> Source:
     source.refuse(r"\\nabla\s*+\\times", *_NO_CURL)
     if source.has(r"\\(?:nabla|grad)"):
         source = source.sub(r"\\div(?![a-zA-Z])", "∇*")
-    source = _with_plain_fractions(source).sub(r"\\([a-zA-Z]+)", _command)
+    source = _with_plain_fractions(source)
+    source = source.sub(r"\\([a-zA-Z]+)", lambda m: _COMMANDS.get(m[1], m[0]))
     for _ in range(3):
         source = source.sub(rf"\\(?:{_STYLES})(?:\s*+\{{\s*+([^{{}}]*+)\}}|\s++(\w))", _styled)
         source = source.sub(r"\\(d?)dot\s*+(?:\{\s*+(\w+)\s*+\}|(\w))", _dotted)
@@ -145,10 +139,6 @@ def _with_plain_fractions(source: Source) -> Source:
     source = source.sub(rf"\\p?dv(?:\[(\d)\])?({group})((?:\{{[txyz]\}}){{1,2}})", derivative)
     part = rf"\s*+({group}|\w)"
     return source.sub(rf"\\[dt]?frac(?![a-zA-Z]|\s*+{group}\s*+\{{){part}{part}", r"\\frac{\1}{\2}")
-
-
-def _command(match: re.Match[str]) -> str:
-    return _COMMANDS.get(match[1], match[0])
 
 
 def _styled(match: re.Match[str]) -> str:

@@ -2,73 +2,22 @@
 
 from __future__ import annotations
 
-import cmath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from xpdeval.equation.dialects import Known, translate
+from xpdeval.equation.dialects import translate
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, limited_work
 from xpdeval.equation.functions import CALLABLE
 from xpdeval.equation.laws import check_limits, solved_laws, time_order
 from xpdeval.equation.lexer import ENDS_OPERAND, Lexeme, statements
-from xpdeval.equation.names import SPACE, TIME, name_text, spelled_out
+from xpdeval.equation.names import TIME, name_text
 from xpdeval.equation.parsing import Written, parsed, read_quickly
-from xpdeval.equation.scope import NUMBER, WORD, Scope, inferred_fields, spellings
+from xpdeval.equation.scope import NUMBER, WORD, Context, Scope, inferred_fields, spellings
 from xpdeval.equation.source import Source
-from xpdeval.equation.terms import Jet, Law, Number, Sum, Term
-
-
-@dataclass(frozen=True)
-class Context:
-    """What the caller knows. `ordered`: the user listed the fields, the evolving ones first."""
-
-    fields: tuple[str, ...] | None = None
-    dims: tuple[str, ...] | None = None
-    params: tuple[tuple[str, Number | str], ...] = ()
-    format: str | None = None
-    ordered: bool = True
-    complex_fields: bool = False
-
-    @classmethod
-    def of(
-        cls, fields: Any = None, dims: Any = None, params: Any = None, format: Any = None
-    ) -> Context:
-        names, axes = _names(fields), _names(dims)
-        if axes is not None:
-            axes = tuple(dim for dim in axes if dim not in (TIME, "time"))
-            if not axes or set(axes) - set(SPACE):
-                raise EquationError(f"dims must be among x, y and z, not {list(axes)}.")
-        if params is not None and not isinstance(params, Mapping):
-            raise EquationError('params must map names to values, as in {"nu": 0.1}.')
-        values = tuple(
-            (spelled_out(str(k)), v if isinstance(v, str) else finite_number(v, f"params[{k!r}]"))
-            for k, v in (params or {}).items()
-        )
-        for name, value in values:
-            if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
-                raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
-        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format)
-
-
-def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:
-    if isinstance(names, str):
-        names = re.findall(r"[^\s,]+", names)
-    if names is not None and not isinstance(names, Iterable):
-        raise EquationError(f"fields and dims are each a list of names, not {names!r}.")
-    return None if names is None else tuple(dict.fromkeys(map(str, names)))
-
-
-def finite_number(value: Any, role: str) -> Number:
-    try:
-        number = complex(value.replace("−", "-") if isinstance(value, str) else value)
-    except (TypeError, ValueError, OverflowError):
-        raise EquationError(f"{role} is not a number: {value!r}.") from None
-    if not cmath.isfinite(number):
-        raise EquationError(f"{role} is not a finite number.")
-    return number if number.imag else number.real
+from xpdeval.equation.terms import Jet, Law, Sum, Term
 
 
 @dataclass(frozen=True)
@@ -172,10 +121,9 @@ def with_declarations(text: str, laws: Sequence[Law], names: Iterable[str]) -> s
 def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
     if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise EquationError(f"The text passes the limit of {MAX_TEXT_BYTES // 1000} kB.")
-    known = Known(context.fields, context.dims, frozenset(name for name, _ in context.params))
-    source = translate(text, context.format, known)
+    source = translate(text, context.format, context)
     params = tuple(
-        (name, translate(value, None, known).text if isinstance(value, str) else value)
+        (name, translate(value, None, context).text if isinstance(value, str) else value)
         for name, value in context.params
     )
     declared = [n.strip() for m in re.findall(_DECLARATION, source.text) for n in m.split(",")]
@@ -188,10 +136,10 @@ def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
         if absent := [name for _, name in own if name not in dict(listed)]:
             raise EquationError(f"'{absent[0]}' is not a field ({', '.join(context.fields)}).")
         fields = (*listed, *((spelling, dict(listed)[name]) for spelling, name in own))
-        return source, Scope(fields, context.dims, params, frozenset(dict(own)))
-    everything = " ; ".join([source.text, *(v for _, v in params if isinstance(v, str))])
-    found = inferred_fields(everything, Scope(own, context.dims, params), CALLABLE)
-    fields = (*own, *((name, name) for name in found))
+    else:
+        everything = " ; ".join([source.text, *(v for _, v in params if isinstance(v, str))])
+        found = inferred_fields(everything, Scope(own, context.dims, params), CALLABLE)
+        fields = (*own, *((name, name) for name in found))
     return source, Scope(fields, context.dims, params, frozenset(dict(own)))
 
 

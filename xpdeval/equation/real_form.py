@@ -77,16 +77,13 @@ def _power(base: Sum, exponent: Power) -> Sum:
 
 
 def _parts(factor: Factor, fields: Collection[str]) -> tuple[Sum, Sum]:
-    if isinstance(factor, Coordinate):
-        return Sum.of(factor), Sum()
-    if isinstance(factor, Jet | Fractional):
-        field = jet_of(factor).field
-        if field not in fields:
-            return Sum.of(factor), Sum()
+    if isinstance(factor, Jet | Fractional) and (field := jet_of(factor).field) in fields:
         real_name, imaginary_name = part_names(field)
         return Sum.of(with_field(factor, real_name)), Sum.of(with_field(factor, imaginary_name))
     if isinstance(factor, Group):
         return real_parts(factor.body, fields)
+    if not isinstance(factor, Call):
+        return Sum.of(factor), Sum()
     a, b = real_parts(factor.argument, fields)
     match factor.function:
         case "conj":

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import cmath
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
-from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, spelled_out
+from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, name_text, spelled_out
 from xpdeval.equation.source import MASKS
 from xpdeval.equation.terms import Coordinate, Jet, Number
 
@@ -18,6 +20,79 @@ _LONGEST_WORD = 120
 
 # A parameter or a constant stands for itself, by name, until the lexer puts in its value.
 Piece = Jet | Coordinate | str
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the caller knows. `ordered`: the user listed the fields, the evolving ones first."""
+
+    fields: tuple[str, ...] | None = None
+    dims: tuple[str, ...] | None = None
+    params: tuple[tuple[str, Number | str], ...] = ()
+    format: str | None = None
+    ordered: bool = True
+    complex_fields: bool = False
+
+    @classmethod
+    def of(
+        cls, fields: Any = None, dims: Any = None, params: Any = None, format: Any = None
+    ) -> Context:
+        names, axes = _names(fields), _names(dims)
+        if axes is not None:
+            axes = tuple(dim for dim in axes if dim not in (TIME, "time"))
+            if not axes or set(axes) - set(SPACE):
+                raise EquationError(f"dims must be among x, y and z, not {list(axes)}.")
+        if params is not None and not isinstance(params, Mapping):
+            raise EquationError('params must map names to values, as in {"nu": 0.1}.')
+        values = tuple(
+            (spelled_out(str(k)), v if isinstance(v, str) else finite_number(v, f"params[{k!r}]"))
+            for k, v in (params or {}).items()
+        )
+        for name, value in values:
+            if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
+                raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
+        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.fields or ()).union(dict(self.params))
+
+    def field(self, index: int) -> str:
+        """For the tools that only number their fields; `axis` is the same for their axes."""
+        fields = self.fields or ("u", "v", "w")
+        if not 0 <= index < len(fields):
+            raise EquationError(
+                f"This is field number {index + 1}, but the fields are {', '.join(fields)}.\n"
+                "Pass fields=[...] in the order that the tool was given them."
+            )
+        return name_text(fields[index])
+
+    def axis(self, index: int, written: str) -> str:
+        dims = self.dims or SPACE
+        if not 0 <= index < len(dims):
+            ordinal = {1: "a second", 2: "a third"}.get(index, "another")
+            raise EquationError(
+                f"{written} needs {ordinal} space axis; the data has only {', '.join(dims)}."
+            )
+        return dims[index]
+
+
+def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:
+    if isinstance(names, str):
+        names = re.findall(r"[^\s,]+", names)
+    if names is not None and not isinstance(names, Iterable):
+        raise EquationError(f"fields and dims are each a list of names, not {names!r}.")
+    return None if names is None else tuple(dict.fromkeys(map(str, names)))
+
+
+def finite_number(value: Any, role: str) -> Number:
+    try:
+        number = complex(value.replace("−", "-") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        raise EquationError(f"{role} is not a number: {value!r}.") from None
+    if not cmath.isfinite(number):
+        raise EquationError(f"{role} is not a finite number.")
+    return number if number.imag else number.real
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from xpdeval.equation.errors import EquationError, error_at
+from xpdeval.equation.errors import EquationError
 
 Replacement = str | Callable[[re.Match[str]], str]
 
+_SHOWN = 100
 # Names in backticks are swapped for one private-use character each, out of every rule's reach.
 _FIRST_MASK, _LAST_MASK = 0xE000, 0xF8FF
 MASKS = f"{chr(_FIRST_MASK)}-{chr(_LAST_MASK)}"
@@ -63,9 +64,22 @@ class Source:
             raise self.error(*match.span(), cause, fix)
 
     def error(self, start: int, end: int, cause: str, fix: str = "") -> EquationError:
-        """An error that points at the user's own text."""
+        """An error that quotes the line of the user's own text, and underlines the span."""
         source, start, end = self._traced(start, end)
-        return error_at(source.text, start, end, cause, fix)
+        text, start = source.text, min(start, len(source.text))
+        first = text.rfind("\n", 0, start) + 1
+        last = text.find("\n", start)
+        last = len(text) if last < 0 else last
+        left = first if last - first <= _SHOWN else max(first, start - _SHOWN // 2)
+        right = min(last, left + _SHOWN)
+        lead = "... " if left > first else ""
+        line = "".join(c if c.isprintable() else " " for c in text[left:right])
+        lines = [
+            cause,
+            f"    {lead}{line}{' ...' if right < last else ''}",
+            "    " + " " * (len(lead) + start - left) + "^" * max(1, min(end, right) - start),
+        ]
+        return EquationError("\n".join([*lines, fix] if fix else lines))
 
     def original(self, start: int, end: int) -> str:
         source, start, end = self._traced(start, end)

@@ -7,25 +7,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
 from xpdeval.equation.names import number_text
-from xpdeval.equation.reader import Context, finite_number
+from xpdeval.equation.scope import Context, finite_number
 
 _MONOMIAL = re.compile(r"[A-Za-z](?:[\w*^/ ]|\([^()#]*+\))*+(?<![*^/ ])")
 _LAPLACIAN_POWER = r"∇(?:²|\*\*2)\s*\w+?\s*(?:\*\*\s*[\d.]+|[²³])"
 _CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
 
 
-@dataclass(frozen=True)
-class TermLists:
+class TermLists(dict[str | None, list[tuple[Any, Any]]]):
     """(term, coefficient) pairs under each field's name or left side, or under None."""
-
-    laws: Mapping[str | None, Sequence[tuple[Any, Any]]]
 
 
 def as_text(source: Any, context: Context) -> tuple[str, Context]:
@@ -33,7 +30,7 @@ def as_text(source: Any, context: Context) -> tuple[str, Context]:
     if isinstance(source, str):
         return source, context
     if isinstance(source, TermLists):
-        return _from_pairs(source.laws, context)
+        return _from_pairs(source, context)
     if _is_sympy(source):
         from xpdeval.equation.symbolic import sympy_text
 
@@ -113,7 +110,7 @@ def _from_mapping(items: list[tuple[Any, Any]], context: Context) -> tuple[str, 
         format = next((found.format for _, _, found in laws if found.format), None)
         text = "; ".join(f"{left} = {right}" for left, right, _ in laws)
         return text, replace(context, format=format)
-    return _from_rows([key for key, _ in items], [[value for _, value in items]], None, context)
+    return _from_pairs(TermLists({None: items}), context)
 
 
 def _is_expression(value: Any) -> bool:
@@ -130,15 +127,13 @@ def _from_table(table: Any, context: Context) -> tuple[str, Context]:
     """The layout of `Equation.coefficients`."""
     keys = table["variable"] if "variable" in table.columns else [None] * len(table)
     lefts = table.attrs.get("lhs", {})
-    laws: dict[Any, list[tuple[Any, Any]]] = {key: [] for key in lefts}
+    laws = TermLists({left: [] for left in lefts.values()})
     for key, term, value in zip(keys, table["term"], table["coefficient"], strict=True):
-        laws.setdefault(key, []).append((term, value))
-    return _from_pairs({lefts.get(key, key): pairs for key, pairs in laws.items()}, context)
+        laws.setdefault(lefts.get(key, key), []).append((term, value))
+    return _from_pairs(laws, context)
 
 
-def _from_pairs(
-    laws: Mapping[str | None, Sequence[tuple[Any, Any]]], context: Context
-) -> tuple[str, Context]:
+def _from_pairs(laws: TermLists, context: Context) -> tuple[str, Context]:
     texts = []
     for key, pairs in (laws or {None: []}).items():
         lefts = None if key is None else [_left_side(str(key))]
@@ -176,15 +171,14 @@ def _from_rows(
 ) -> tuple[str, Context]:
     terms = [as_text(name, context)[0] if _is_sympy(name) else str(name).strip() for name in names]
     everything = " ".join(terms)
-    known = {*(context.fields or ()), *dict(context.params)}
-    numbered = set(re.findall(r"\b[A-Za-z]\w*_[123]+\b", everything)) - known
+    numbered = set(re.findall(r"\b[A-Za-z]\w*_[123]+\b", everything)) - context.names
     if context.format is None and numbered and not re.search(r"_\{?[xyz]", everything):
         context = replace(context, format="pysindy")
     if lefts is None and len(rows) > 1 and not (context.fields and context.ordered):
         raise EquationError(
             f"There are coefficients for {len(rows)} equations: name their fields with fields=."
         )
-    fields = {*known, *(left.partition("_t")[0].strip("()'") for left in lefts or ())}
+    fields = {*context.names, *(left.partition("_t")[0].strip("()'") for left in lefts or ())}
     terms = ["1" if term in _CONSTANT_NAMES and term not in fields else term for term in terms]
     texts = [_sum_text(zip(terms, row, strict=True)) for row in rows]
     if lefts is not None:

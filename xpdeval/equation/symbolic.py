@@ -54,9 +54,7 @@ def to_sympy(
         if isinstance(factor, Coordinate):
             return sympy.Symbol(factor.name)
         if isinstance(factor, Fractional):
-            where = [
-                sympy.Symbol(name) for name in (factor.dim, factor.side) if factor.dim and name
-            ]
+            where = map(sympy.Symbol, (factor.dim, factor.side) if factor.dim else ())
             return sympy.Function(factor.kind)(of_factor(factor.operand), factor.order, *where)
         field = sympy.Function(factor.field)(*map(sympy.Symbol, (*dims, TIME)))
         steps = [(sympy.Symbol(dim), n) for dim, n in factor.orders]

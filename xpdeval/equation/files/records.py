@@ -61,10 +61,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
 def _by_lower_key(record: Mapping[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in record.items() if value is not None}
 
@@ -106,7 +102,7 @@ def _entries(document: Any, shared: Mapping[str, Any]) -> Iterator[Entry]:
     rivals = sum(isinstance(value, str) and "=" in value for value in named.values()) > 1
     if _source(record) is not None and not rivals:
         yield _entry(document, None, "", shared)
-    elif named and all(map(_is_number, named.values())):
+    elif named and all(type(value) in (int, float) for value in named.values()):
         yield Entry(named, options=shared)
     else:
         for name, item in named.items():
@@ -116,9 +112,7 @@ def _entries(document: Any, shared: Mapping[str, Any]) -> Iterator[Entry]:
 def _entry(item: Any, name: str | None, place: str, shared: Mapping[str, Any]) -> Entry:
     if item in ({}, []):
         raise EquationError(f"{place or repr(name)} is empty. Give it an equation, or delete it.")
-    if not isinstance(item, Mapping):
-        return Entry(item, name, place, shared)
-    record = _by_lower_key(item)
+    record = _by_lower_key(item) if isinstance(item, Mapping) else {}
     source = _source(record)
     if source is None:
         return Entry(item, name, place, shared)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from itertools import dropwhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +31,7 @@ _EMPTY = ("", "-", "–", "—")
 _UNITS = re.compile(r"[-–—:]*|\[[^\[\]]*\]|\((?:[^\W\d]|[-–—%]|1/|1\))[^_]*")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     number: int
     cells: tuple[str, ...]
 
@@ -100,9 +100,7 @@ def table_entries(table: Rows) -> Iterator[Entry]:
     start = _header_index(rows)
     if start is None:
         widest = max(row.width for row in rows)
-        rows = rows[
-            next(k for k, row in enumerate(rows) if row.width >= max(widest - 1, min(widest, 2))) :
-        ]
+        rows = list(dropwhile(lambda row: row.width < max(widest - 1, min(widest, 2)), rows))
         if any("=" in cell for cell in rows[0].cells):
             last = max(k for k, cell in enumerate(rows[0].cells) if "=" in cell)
             titles = ("name",) * (last > 0) + ("",) * (last - 1) + ("equation",)
@@ -171,14 +169,14 @@ def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
     columns = [k for k, title in enumerate(header.cells) if title and k not in (term, variable)]
     columns = columns if coefficient is None else [coefficient]
     numbers = _coefficients(header, body, columns)
-    candidates: dict[str, dict[str | None, list[tuple[Any, Any]]]] = {}
+    candidates: dict[str, TermLists] = defaultdict(TermLists)
     keys = (*NAME_KEYS, "equation")
     named = _named(header, body, keys) if _column(header, keys) is not None else None
     for name, row in named or [("", row) for row in body]:
         if not row.cell(term) or (coefficient is not None and not row.cell(coefficient)):
             raise EquationError(f"Row {row.number} lacks its term or its coefficient.")
         for k in columns:
-            laws = candidates.setdefault(header.cells[k] if coefficient is None else name, {})
+            laws = candidates[header.cells[k] if coefficient is None else name]
             pairs = laws.setdefault(row.cell(variable) or None, [])
             if any(row.cell(term) == seen for seen, _ in pairs):
                 raise EquationError(
@@ -186,7 +184,7 @@ def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
                     "Add a column called name for candidates, or variable for fields."
                 )
             pairs.append((row.cell(term), numbers[k][row.number]))
-    return (Entry(TermLists(laws), name or None) for name, laws in candidates.items())
+    return (Entry(laws, name or None) for name, laws in candidates.items())
 
 
 def _by_candidate(header: Row, body: list[Row]) -> Iterator[Entry]:
@@ -201,17 +199,17 @@ def _by_candidate(header: Row, body: list[Row]) -> Iterator[Entry]:
             "equation; or term and coefficient; or a column of numbers for each term."
         )
     numbers = _coefficients(header, body, columns)
-    candidates: dict[str | int, dict[str | None, list[tuple[Any, Any]]]] = {}
+    candidates: dict[str | int, TermLists] = {}
     for key, row in _named(header, body):
         if not any(map(row.cell, columns)):
             raise EquationError(f"Row {row.number} has no coefficient. Write 0, or delete it.")
-        laws = candidates.setdefault(key or row.number, {})
+        laws = candidates.setdefault(key or row.number, TermLists())
         if (row.cell(variable) or None) in laws:
             raise EquationError(f"Row {row.number} repeats the name {key}.")
         laws[row.cell(variable) or None] = [
             (header.cells[k], numbers[k][row.number]) for k in columns
         ]
-    return (Entry(TermLists(v), k if isinstance(k, str) else None) for k, v in candidates.items())
+    return (Entry(laws, k if isinstance(k, str) else None) for k, laws in candidates.items())
 
 
 def _coefficients(header: Row, body: list[Row], columns: list[int]) -> dict[int, dict[int, Any]]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from xpdeval.equation.dialects import Known, translate
+from xpdeval.equation.dialects import translate
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import Entry
-from xpdeval.equation.scope import NUMBER, evolving_names
+from xpdeval.equation.scope import NUMBER, Context, evolving_names
 
-_COEFFICIENT = rf"\s*+[-+−]?{NUMBER}j?\s*+,?\s*+"
+_LISTED_TERM = re.compile(rf"[^:={{}}]++:\s*+[-+−]?{NUMBER}j?\s*+,?\s*+")
 _HEADING = re.compile(r"\s*+(?:\[([^\[\]=]++)\]|([^:={}]++):)\s*+")
 _NAMED = re.compile(r"\s*+(?:([^:={}\\]++):(?!=)|([^:={}\\]++)=(?=[^=]++=))(.*)")
 _DISPLAYED = re.compile(
@@ -21,13 +21,6 @@ _DISPLAYED = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Statement:
-    name: str | None
-    text: str
-    line: int
-
-
 def text_entries(text: str) -> Iterator[Entry]:
     """Lines that follow each other are one system until a name, or a field's second law, comes."""
     if displayed := [m for m in _DISPLAYED.finditer(text) if "=" in m[0]]:
@@ -35,11 +28,11 @@ def text_entries(text: str) -> Iterator[Entry]:
             line = text.count("\n", 0, match.start()) + 1
             yield Entry(match["a"] or match["b"] or match["c"], place=f"line {line}")
         return
-    groups: list[list[_Statement]] = []
+    groups: list[list[Entry]] = []
     evolving: set[str] = set()
     for statement in _statements(text):
-        fields = _evolving(statement.text)
-        declaration = re.match(r"\s*(given|fields) ", statement.text) is not None
+        fields = _evolving(statement.source)
+        declaration = re.match(r"\s*(given|fields) ", statement.source) is not None
         joins = declaration or (fields and evolving and not fields & evolving)
         if groups and statement.name is None and joins:
             groups[-1].append(statement)
@@ -48,58 +41,51 @@ def text_entries(text: str) -> Iterator[Entry]:
             groups.append([statement])
             evolving = fields
     for group in groups:
-        yield Entry("\n".join(s.text for s in group), group[0].name, f"line {group[0].line}")
+        yield replace(group[0], source="\n".join(statement.source for statement in group))
 
 
 def _evolving(text: str) -> set[str]:
     """The fields whose time derivatives stand on the left, or failing that anywhere."""
     try:
-        translated = translate(text, None, Known(None, None, frozenset())).text
+        translated = translate(text, None, Context()).text
     except EquationError:
         return set()
     lefts = "=;".join(part.partition("=")[0] for part in translated.split(";")) + "="
     return evolving_names(lefts) or evolving_names(translated)
 
 
-def _statements(text: str) -> Iterator[_Statement]:
-    current: _Statement | None = None
+def _statements(text: str) -> list[Entry]:
+    found: list[Entry] = []
     for number, line in enumerate(text.split("\n"), 1):
         line = line.partition("#")[0].rstrip()
         if not line.strip() or re.match(r"\s*(%|\{')", line):
             continue
         heading = _HEADING.fullmatch(line)
-        if current and not heading and _continues(current.text, line):
-            if re.match(r"[-−]\S", line) and re.search(r"=.*[\w)}]\Z", current.text, re.DOTALL):
+        if found and not heading and _continues(above := found[-1].source, line):
+            if re.match(r"[-−]\S", line) and re.search(r"=.*[\w)}]\Z", above, re.DOTALL):
                 raise EquationError(
                     f"Line {number} is either more of the equation above or a new one. "
                     "Indent it, or give it a left side."
                 )
-            current = replace(current, text=f"{current.text}\n{line}".lstrip("\n"))
+            found[-1] = replace(found[-1], source=f"{above}\n{line}".lstrip("\n"))
             continue
-        if current:
-            yield current
-        named = None if _is_listed_term(line) else _NAMED.fullmatch(line)
+        named = None if _LISTED_TERM.fullmatch(line) else _NAMED.fullmatch(line)
         if heading and not re.search(r"\d.*[, ].*\d\]", line):
-            current = _Statement((heading[1] or heading[2]).strip(), "", number)
+            found.append(Entry("", (heading[1] or heading[2]).strip(), f"line {number}"))
         elif named and not (
             named[2] and (_evolving(f"{named[2]}=") or ";" in named[3].split("=")[0])
         ):
-            current = _Statement((named[1] or named[2]).strip(), named[3].strip(), number)
+            found.append(Entry(named[3].strip(), (named[1] or named[2]).strip(), f"line {number}"))
         else:
-            current = _Statement(None, line, number)
-    if current:
-        yield current
-
-
-def _is_listed_term(line: str) -> bool:
-    return re.fullmatch(rf"[^:={{}}]++:{_COEFFICIENT}", line) is not None
+            found.append(Entry(line, None, f"line {number}"))
+    return found
 
 
 def _continues(text: str, line: str) -> bool:
     if not text:
         return True
-    if _is_listed_term(line):
-        return _is_listed_term(text.rpartition("\n")[2])
+    if _LISTED_TERM.fullmatch(line):
+        return bool(_LISTED_TERM.fullmatch(text.rpartition("\n")[2]))
     if re.search(r"[-+−*/=(]\Z", text) or line.lstrip()[0] == "=":
         return True
     return "=" in text and "=" not in line and ":" not in line and line.lstrip()[0] in "+-−*&)"
