@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.arrays import noted
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import (
     find,
@@ -63,15 +64,14 @@ def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
     keys = {_name(key.column): key for key in members} | axes
     data = _on_grid(chosen, keys)
     data = data.assign_coords({_name(key.column): key.levels[0] for key in single})
-    notes = [data.attrs["history"]] if data.attrs else []
     if not hints.variable and (unused := [c.header for c in rest if c not in chosen]):
-        notes.append(f"left out the columns {listed(unused)}; variable= chooses others")
+        data = noted(data, f"left out the columns {listed(unused)}; variable= chooses others")
     # What pandas calls a melted table names its fields in a column.
     melted = [dim for dim in keys if squeezed(dim) in ("variable", "field", "quantity")]
     if melted and len(chosen) == 1 and keys[melted[0]].levels.dtype.kind == "U":
-        data = data[_name(chosen[0])].to_dataset(melted[0])
+        data = data[_name(chosen[0])].to_dataset(melted[0]).assign_attrs(data.attrs)
         data = data.rename({name: identifier(str(name)) for name in data.data_vars})
-    return data.assign_attrs(history="\n".join(notes)) if notes else data
+    return data
 
 
 def _name(column: Column) -> str:
@@ -127,7 +127,7 @@ def _axes(spare: dict[str, Column], hints: Hints, chosen: Sequence[Column]) -> d
         axes[axis] = _Key(column, codes, levels if points is None else points, unit)
     if not axes.keys() - {"t"}:
         raise FieldError(_no_axis("x", headers))
-    if "t" not in axes and _repeats(list(axes.values())) is not None:
+    if "t" not in axes and _places(axes.values()).has_duplicates:
         raise FieldError(_no_axis("t", headers))
     return axes
 
@@ -141,7 +141,7 @@ def _require_one_day(column: Column, values: np.ndarray) -> None:
         column.refuse(row, "seems to be past midnight. Add a column of dates, or sort the rows")
 
 
-def _no_axis(axis: str, headers: Sequence[str] | Mapping[str, Column]) -> str:
+def _no_axis(axis: str, headers: Iterable[str]) -> str:
     return (
         f"none of the columns ({listed(headers)}) is known as {axis}. Name one with {axis}=; or, "
         f"if the columns are themselves points along {axis}, pass d{axis}= or their values."
@@ -165,22 +165,9 @@ def _label_key(column: Column) -> _Key:
     return _Key(column, codes, levels, column.unit)
 
 
-def _joint(codes: Sequence[np.ndarray]) -> np.ndarray:
-    """One code per distinct combination."""
-    joint = codes[0]
-    for more in codes[1:]:
-        joint = pd.factorize(joint * (more.max() + 1) + more)[0]
-    return joint
-
-
-def _repeats(keys: Sequence[_Key]) -> tuple[int, int] | None:
-    """Two rows that these keys put in one place."""
-    joint = _joint([key.codes for key in keys])
-    again = pd.Series(joint).duplicated().to_numpy()
-    if not again.any():
-        return None
-    second = int(again.argmax())
-    return int((joint == joint[second]).argmax()), second
+def _places(keys: Iterable[_Key]) -> pd.MultiIndex:
+    """Where these keys put each row."""
+    return pd.MultiIndex.from_arrays([key.codes for key in keys])
 
 
 def _members(
@@ -188,13 +175,13 @@ def _members(
 ) -> list[_Key]:
     """The fewest columns of labels that give each row a place of its own."""
     fixed = [*named, *axes.values()]
-    space = _joint([key.codes for axis, key in axes.items() if axis != "t"])
+    points = len(_places(key for axis, key in axes.items() if axis != "t").unique())
     for key in named:
-        _require_members(key, space)
-    if _repeats(fixed) is None:
+        _require_members(key, points)
+    if _places(fixed).is_unique:
         return named
     columns = sorted(spare.values(), key=lambda column: column.is_numeric)
-    columns = [column for column in columns if _could_label(column, space)][:_MOST_LABELS]
+    columns = [column for column in columns if _could_label(column, points)][:_MOST_LABELS]
     keys, faults = [], []
     for column in columns:
         try:
@@ -205,32 +192,33 @@ def _members(
     for count in range(1, len(keys) + 1):
         for labels in itertools.combinations(keys, count):
             leaves_values = has_values or sum(key.column.is_numeric for key in labels) < numeric
-            if leaves_values and _repeats([*fixed, *labels]) is None:
+            if leaves_values and _places([*fixed, *labels]).is_unique:
                 for key in labels:
-                    _require_members(key, space)
+                    _require_members(key, points)
                 return [*named, *labels]
     if faults:
         raise faults[0]
-    first, second = _repeats([*fixed, *keys]) or _repeats(fixed) or (0, 0)
-    lines = fixed[0].column.lines
-    place = ", ".join(f"{axis} = {key.levels[key.codes[first]]}" for axis, key in axes.items())
+    if (places := _places([*fixed, *keys])).is_unique:
+        places = _places(fixed)
+    row = places.duplicated().argmax()
+    first, second, *_ = fixed[0].column.lines[places.isin([places[row]])]
+    place = ", ".join(f"{axis} = {key.levels[key.codes[row]]}" for axis, key in axes.items())
     raise FieldError(
-        f"the point {place} is duplicated, in rows {lines[first]} and {lines[second]}. Delete one, "
+        f"the point {place} is duplicated, in rows {first} and {second}. Delete one, "
         "or add a column that tells the runs apart and name it with ensemble=."
     )
 
 
-def _could_label(column: Column, space: np.ndarray) -> bool:
+def _could_label(column: Column, points: int) -> bool:
     """Whether it has so few values that each could cover a good part of the grid."""
-    return 1 < len(column.filled) <= 2 * len(space) / (space.max() + 1) and (
-        not column.is_numeric or len(column.filled) <= len(space) / 4
-    )
+    rows, labels = len(column.cells), len(column.filled)
+    return 1 < labels <= 2 * rows / points and (not column.is_numeric or labels <= rows / 4)
 
 
-def _require_members(key: _Key, space: np.ndarray) -> None:
+def _require_members(key: _Key, points: int) -> None:
     """A label on one row alone is a slip of the pen, a total, or a remark on a duplicate."""
     counts = np.bincount(key.codes)
-    if counts.min() == 1 < space.max():
+    if counts.min() == 1 and points > 2:
         row = (key.codes == counts.argmin()).argmax()
         key.column.refuse(
             row, "labels no other row: is it mistyped, a total, or duplicated? Fix it"
@@ -239,9 +227,8 @@ def _require_members(key: _Key, space: np.ndarray) -> None:
 
 def _is_constant(column: Column, members: Sequence[_Key]) -> bool:
     """Whether it is the same throughout each member, as a parameter of the run is."""
-    codes = pd.factorize(column.cells, use_na_sentinel=False)[0]
-    member = _joint([np.zeros_like(codes), *(key.codes for key in members)])
-    return bool(_joint([member, codes]).max() == member.max())
+    runs = [key.codes for key in members] or np.zeros(len(column.cells))
+    return bool(pd.Series(column.cells).groupby(runs).nunique(dropna=False).max() == 1)
 
 
 def _fields(columns: Sequence[Column]) -> list[Column]:

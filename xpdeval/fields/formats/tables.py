@@ -75,7 +75,6 @@ def read_frame(frame: pd.DataFrame, hints: Hints) -> xr.Dataset:
             raise FieldError("its columns have several unnamed levels. Name them, or flatten them.")
         stacked = frame.stack(levels, future_stack=True)
         return read_frame(stacked.to_frame("u") if stacked.ndim == 1 else stacked, hints)
-    lines = np.arange(len(frame))
     series = [(label, frame.iloc[:, i]) for i, label in enumerate(frame.columns)]
     counted = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     if counted and isinstance(frame.columns, pd.RangeIndex):
@@ -87,9 +86,14 @@ def read_frame(frame: pd.DataFrame, hints: Hints) -> xr.Dataset:
             name = "t"
         if name not in frame.columns and (name is not None or not has_axis):
             series.insert(level, ("" if name is None else name, values.to_series()))
-    columns = [_column(label, _cells(values), lines, hints.decimal) for label, values in series]
+    columns = [_column(label, values, hints.decimal) for label, values in series]
     across = axis_of(str(frame.columns.name))
     return _from_columns(columns, [label for label, _ in series], hints, across)
+
+
+def _column(label: Any, series: pd.Series, decimal: str | None) -> Column:
+    header = str(label).strip()
+    return Column(header, _cells(series), np.arange(len(series)), unit_of(header), decimal)
 
 
 def _cells(series: pd.Series) -> np.ndarray:
@@ -99,14 +103,6 @@ def _cells(series: pd.Series) -> np.ndarray:
         return series.to_numpy()
     cells = series.astype(object).where(series.notna(), "")
     return np.array([cell.strip() if isinstance(cell, str) else cell for cell in cells], object)
-
-
-def _column(
-    label: Any, cells: np.ndarray, lines: np.ndarray, decimal: str | None, **options: Any
-) -> Column:
-    header = str(label).strip()
-    unit = options.pop("unit", "") or unit_of(header)
-    return Column(header, cells, lines, unit, decimal, **options)
 
 
 def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dataset:
@@ -132,17 +128,11 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
         # Where semicolons are used, 12.000 may be twelve thousand whatever other columns show.
         decimal = None
     used = [i for i in range(grid.shape[1]) if labels[i] != "" or (grid[:, i] != "").any()]
-    columns = [
-        _column(
-            labels[i],
-            grid[:, i],
-            lines,
-            decimal,
-            unit=str(units[i]).strip("()[]").strip(":-–"),
-            point_likely=point_likely,
-        )
-        for i in used
-    ]
+    columns = []
+    for i in used:
+        header = str(labels[i]).strip()
+        unit = str(units[i]).strip("()[]").strip(":-–") or unit_of(header)
+        columns.append(Column(header, grid[:, i], lines, unit, decimal, point_likely))
     if top is not None:
         return _from_columns(columns, [labels[i] for i in used], hints, None)
     if not hints.dims:
@@ -163,8 +153,7 @@ def _from_columns(
             "its points are at (r, z), and only Cartesian grids are supported. Pass x= to take r "
             "as a Cartesian axis, and write the terms in 1/x yourself."
         )
-    wide = lengthened(columns, labels, hints, across)
-    return from_long(*wide) if wide else from_long(columns, hints)
+    return from_long(*lengthened(columns, labels, hints, across))
 
 
 def _hinted(hints: Hints) -> list[str]:
@@ -172,11 +161,11 @@ def _hinted(hints: Hints) -> list[str]:
 
 
 def _is_data(row: Row) -> bool:
-    return sum(cell != "" and is_value(cell) for cell in row[:100]) >= 2
+    return sum(map(is_value, row[:100])) >= 2
 
 
 def _is_units(row: Row) -> bool:
-    return not any(cell not in ("", "1") and is_value(cell) for cell in row)
+    return not any(cell != "1" and is_value(cell) for cell in row)
 
 
 def _header_index(rows: list[Row], hints: Hints) -> int | None:
@@ -201,25 +190,16 @@ def _header_index(rows: list[Row], hints: Hints) -> int | None:
     above = [i for i in range(first) if width(rows[i]) >= max(2, 0.6 * usual)]
     best = max(reversed(above), key=lambda i: min(2, axes_named(rows[i])), default=None)
     below = rows[min(first + 1, len(rows) - 1)]
-    corner = [
-        cell
-        for cell, under in zip(rows[first], below, strict=False)
-        if (cell == "" or not is_value(cell)) and under != "" and is_value(under)
-    ]
+    pairs = [pair for pair in zip(rows[first], below, strict=False) if pair != ("", "")]
     # The header of a wide table is numbers too, but for the cell above the other axis.
-    if axes_named(tuple(corner)) or (
-        corner and best is None and not is_value(_leftmost(rows, first))
-    ):
-        return first
-    if corner and best is not None and not axes_named(rows[best]) and width(rows[best]) < usual:
-        return first
-    return best
-
-
-def _leftmost(rows: list[Row], index: int) -> Any:
-    """The cell of this row in the first column that the table uses."""
-    pairs = zip(rows[index], rows[min(index + 1, len(rows) - 1)], strict=False)
-    return next(cell for cell, under in pairs if cell != "" or under != "")
+    corner = tuple(cell for cell, under in pairs if is_value(under) and not is_value(cell))
+    if not corner:
+        return best
+    if best is None:
+        leftmost = pairs[0][0]
+        return first if axes_named(corner) or not is_value(leftmost) else None
+    is_title = not axes_named(rows[best]) and width(rows[best]) < usual
+    return first if axes_named(corner) or is_title else best
 
 
 def _has_unheaded_row_numbers(body: list[Row], labels: Row) -> bool:

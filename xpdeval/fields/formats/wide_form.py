@@ -30,8 +30,8 @@ class _Position(NamedTuple):
 
 def lengthened(
     columns: list[Column], labels: list[Any], hints: Hints, across: str | None
-) -> tuple[list[Column], Hints] | None:
-    """The same table in long form, or None if it is not wide.
+) -> tuple[list[Column], Hints]:
+    """The same table in long form, which it may be already.
 
     `across` is the axis along the header, where that is known beforehand.
     """
@@ -45,7 +45,7 @@ def lengthened(
     if len(spread) < 2:
         spread = _unlabelled_spread(columns, hints)
     if len(spread) < 2:
-        return None
+        return columns, hints
     fixed = [column for i, column in enumerate(columns) if i not in spread]
     quantities: dict[str, list[int]] = {}
     for i in spread:
@@ -109,7 +109,7 @@ def lengthened(
 
 def _position(label: Any) -> _Position | None:
     """What a header such as 0.5, "Day 3", "x=0.5" or "T (K) @ t=2" says."""
-    if label != "" and is_value(label):
+    if is_value(label):
         return _Position(None, label)
     match = _PREFIXED.fullmatch(str(label)[:200])
     if match and (axis := axis_of(match[3])) and is_value(match[4].strip()):
