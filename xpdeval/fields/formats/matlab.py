@@ -110,22 +110,13 @@ def _flattened73(name: str, item: Any) -> Iterator[tuple[str, Array]]:
         return
     if isinstance(item, h5py.Group):
         for part, member in item.items():
-            if _holds_references(member) and "MATLAB_class" not in member.attrs:
-                for own, element in _elements(name, member):
-                    yield from _flattened73(f"{own}/{part}", element)
-            elif not part.startswith("#"):
+            if not part.startswith("#"):
                 yield from _flattened73(f"{name}/{part}", member)
-    elif _holds_references(item):
-        for own, element in _elements(name, item):
-            yield from _flattened73(own, element)
+    elif isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype):
+        # A field of an array of structs has no class, and it is the structs that are numbered.
+        owner = name if kind else name.rpartition("/")[0]
+        for number, reference in enumerate(np.ravel(item[()]), start=1):
+            own = _entry(owner, number, item.shape) + name.removeprefix(owner)
+            yield from _flattened73(own, item.file[reference])
     elif is_numeric(item) and _NUMERIC.fullmatch(kind or "double"):
         yield name, stored(item, reverse=True)
-
-
-def _holds_references(item: Any) -> bool:
-    return isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype) is not None
-
-
-def _elements(name: str, item: h5py.Dataset) -> Iterator[tuple[str, Any]]:
-    for number, reference in enumerate(np.ravel(item[()]), start=1):
-        yield _entry(name, number, item.shape), item.file[reference]
