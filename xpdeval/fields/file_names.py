@@ -10,6 +10,7 @@ from pathlib import Path
 from xpdeval.fields.errors import FieldError
 
 _NUMBER = re.compile(r"(\d+(?:[.,]\d+)?(?:e[+-]?\d{1,2}(?![\d.]))?)")
+_WORD = re.compile(r"[^\W_]+")
 _BEFORE = ("n", "np", "t", "time", "pulse", "pulses", "shot", "shots")
 _AFTER = ("p", "pulse", "pulses", "shot", "shots")
 
@@ -28,16 +29,11 @@ def _numbers(name: str) -> list[_Number]:
     parts = _NUMBER.split(name.lower())
     numbers = []
     for before, digits, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
-        left, right = re.findall(r"[^\W_]+", before), re.findall(r"[^\W_]+", after)
+        left = (_WORD.findall(before) or [""])[-1]
+        right = (_WORD.findall(after) or [""])[0]
         sign = -1 if re.search(r"[=_ ]-$", before) and not before.endswith(" - ") else 1
-        numbers.append(
-            _Number(
-                sign * float(digits.replace(",", ".")),
-                left[-1] if left else "",
-                right[0] if right else "",
-                right[0] if right and after[0].isalpha() else "",
-            )
-        )
+        suffix = right if after[:1].isalpha() else ""
+        numbers.append(_Number(sign * float(digits.replace(",", ".")), left, right, suffix))
     return numbers
 
 
@@ -55,9 +51,8 @@ def times_from_names(paths: Sequence[Path], label: str | None = None) -> list[fl
         stems = [path.parent.name for path in paths]
     names = [_numbers(stem) for stem in stems]
     if label is not None:
-        return _times(
-            paths, [_marked(name, (label.lower(),), (label.lower(),)) for name in names], label
-        )
+        word = [label.lower()]
+        return _times(paths, [_marked(name, word, word) for name in names], label)
     marked = [_marked(name, _BEFORE, _AFTER) for name in names]
     if all(len(found) == 1 for found in marked) and (
         len(paths) == 1 or len({found[0].value for found in marked}) > 1

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import glob
-import importlib
 import os
+import pkgutil
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -29,15 +29,15 @@ from xpdeval.tables import TableError
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
 _KINDS = {
-    "netCDF": ("labelled.read_netcdf", ".nc .nc4 .cdf .netcdf"),
-    "Zarr": ("labelled.read_zarr", ".zarr"),
-    "HDF5": ("layouts.read_hdf5", ".h5 .hdf5 .hdf .he5"),
-    "MATLAB": ("matlab.read_mat", ".mat"),
-    "MATLAB 7.3": ("matlab.read_mat73", ""),
-    "npy": ("numpy_files.read_npy", ".npy"),
-    "npz": ("numpy_files.read_npz", ".npz"),
-    "xlsx": ("tables.read_workbook", ".xlsx .xlsm"),
-    "table": ("tables.read_text_table", ".csv .tsv .tab .txt .dat"),
+    "netCDF": ("labelled:read_netcdf", ".nc .nc4 .cdf .netcdf"),
+    "Zarr": ("labelled:read_zarr", ".zarr"),
+    "HDF5": ("layouts:read_hdf5", ".h5 .hdf5 .hdf .he5"),
+    "MATLAB": ("matlab:read_mat", ".mat"),
+    "MATLAB 7.3": ("matlab:read_mat73", ""),
+    "npy": ("numpy_files:read_npy", ".npy"),
+    "npz": ("numpy_files:read_npz", ".npz"),
+    "xlsx": ("tables:read_workbook", ".xlsx .xlsm"),
+    "table": ("tables:read_text_table", ".csv .tsv .tab .txt .dat"),
     "image": ("", ".tif .tiff .png .jpg .jpeg .bmp"),
 }
 _SUFFIXES = {suffix: kind for kind, (_, suffixes) in _KINDS.items() for suffix in suffixes.split()}
@@ -89,7 +89,7 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
     if isinstance(path, pd.DataFrame | pd.Series):
         with _naming("The DataFrame"):
             parsed = Hints.of(hints)
-            data = _tidied(_reader("tables.read_frame")(pd.DataFrame(path), parsed))
+            data = _tidied(_reader("tables:read_frame")(pd.DataFrame(path), parsed))
             return _finished(data, parsed)
     paths = _paths(path)
     return read_from(_from_files(path, paths, hints), paths)
@@ -112,7 +112,7 @@ def _from_files(
         if "image" in kinds.values():
             raise FieldError("it mixes images with other files. Choose with a narrower glob.")
         if set(kinds.values()) == {"npy"} and paths[1:] and _holds_axes(paths, parsed):
-            data = _reader("numpy_files.read_npy_files")(paths, parsed)
+            data = _reader("numpy_files:read_npy_files")(paths, parsed)
             return _finished(_tidied(data), parsed)
     # Across several files, times that the user gives are those of the files.
     one_each = len(paths) > 1 and parsed.gives_points("t") and "t" not in parsed.dims
@@ -127,8 +127,7 @@ def _from_files(
 
 
 def _reader(name: str) -> Any:
-    module, function = name.split(".")
-    return getattr(importlib.import_module(f"xpdeval.fields.formats.{module}"), function)
+    return pkgutil.resolve_name(f"xpdeval.fields.formats.{name}")
 
 
 def _holds_axes(paths: Sequence[Path], hints: Hints) -> bool:

@@ -14,12 +14,6 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images.calibration import Calibration
 
 
-@dataclass(frozen=True)
-class Options:
-    channel: str | int | None
-    max_pixels: int
-
-
 @dataclass(frozen=True, eq=False)
 class ImageFile:
     """A file's frames, each a function that decodes to (row, column) floats of `shape`.
@@ -42,13 +36,13 @@ class ImageFile:
     note: str = ""
 
 
-def check_size(path: Path, width: int, height: int, samples: int, options: Options) -> None:
+def check_size(path: Path, width: int, height: int, samples: int, max_pixels: int) -> None:
     if width < 1 or height < 1:
         raise FieldError(f"{path} is damaged: it declares {width}×{height} pixels.")
-    if width * height * -(-samples // 4) > options.max_pixels:
+    if width * height * -(-samples // 4) > max_pixels:
         raise FieldError(
             f"{path} declares {width}×{height} pixels, more than the limit of "
-            f"{options.max_pixels:,} a frame. If that is right, pass a larger max_pixels=."
+            f"{max_pixels:,} a frame. If that is right, pass a larger max_pixels=."
         )
 
 

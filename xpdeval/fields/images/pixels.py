@@ -8,6 +8,7 @@ import numpy as np
 
 from xpdeval.fields.errors import FieldError
 
+Channel = str | int | None
 CHANNELS = ("red", "green", "blue", "luminance")
 # ITU-R BT.709.
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722])
@@ -22,7 +23,7 @@ def is_coloured(rgb: np.ndarray) -> np.ndarray:
     return (np.abs(red - green) > slack) | (np.abs(blue - green) > slack)
 
 
-def grey(samples: np.ndarray, channel: str | int | None, path: Path) -> np.ndarray:
+def grey(samples: np.ndarray, channel: Channel, path: Path) -> np.ndarray:
     """(row, column) values from grey or RGB samples, with or without alpha.
 
     Transparent pixels and coloured annotations are missing.

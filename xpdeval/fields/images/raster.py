@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from xpdeval._extras import require
-from xpdeval.fields.images.files import ImageFile, Options, check_size, reading
-from xpdeval.fields.images.pixels import grey, upright
+from xpdeval.fields.images.files import ImageFile, check_size, reading
+from xpdeval.fields.images.pixels import Channel, grey, upright
 
 _ORIENTATION = 0x0112
 
@@ -20,7 +20,7 @@ def _opened(path: Path, kind: str) -> Any:
     return getattr(require(f"PIL.{kind}ImagePlugin", extra="images"), f"{kind}ImageFile")(path)
 
 
-def _frame(path: Path, kind: str, index: int, orientation: int, options: Options) -> np.ndarray:
+def _frame(path: Path, kind: str, index: int, orientation: int, channel: Channel) -> np.ndarray:
     with reading(path), _opened(path, kind) as image:
         image.seek(index)
         layout = image.tile[0].args if image.tile else None
@@ -32,7 +32,7 @@ def _frame(path: Path, kind: str, index: int, orientation: int, options: Options
         else:
             indirect = image.mode in ("P", "PA", "CMYK", "YCbCr")
             samples = np.asarray(image.convert("RGBA") if indirect else image)
-        return upright(grey(samples, options.channel, path), orientation)
+        return upright(grey(samples, channel, path), orientation)
 
 
 def _bytes(path: Path, layout: str) -> np.ndarray:
@@ -42,15 +42,15 @@ def _bytes(path: Path, layout: str) -> np.ndarray:
         return np.asarray(image).astype(np.uint16)
 
 
-def read_raster(path: Path, kind: str, options: Options) -> ImageFile:
+def read_raster(path: Path, kind: str, channel: Channel, max_pixels: int) -> ImageFile:
     """`kind` is "Png", "Jpeg" or "Bmp"."""
     with reading(path), _opened(path, kind) as image:
-        check_size(path, image.width, image.height, 1, options)
+        check_size(path, image.width, image.height, 1, max_pixels)
         orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
         shape = image.size if orientation > 4 else image.size[::-1]
         # An animated PNG spends at least this many bytes on each frame that it really has.
         count = min(getattr(image, "n_frames", 1), path.stat().st_size // 38 + 1)
-    frames = [partial(_frame, path.resolve(), kind, n, orientation, options) for n in range(count)]
+    frames = [partial(_frame, path.resolve(), kind, n, orientation, channel) for n in range(count)]
     lossy = kind == "Jpeg"
     note = "JPEG compression has altered the values and hides their noise" if lossy else ""
     return ImageFile(path, shape, np.dtype(np.float32), frames, lossy=lossy, note=note)

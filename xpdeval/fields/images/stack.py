@@ -17,9 +17,10 @@ from xpdeval._natural import natural_key
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
-from xpdeval.fields.images.files import ImageFile, Options, reading
+from xpdeval.fields.images.files import ImageFile, reading
 from xpdeval.fields.images.infobar import find_info_bar
 from xpdeval.fields.images.layout import lay_out
+from xpdeval.fields.images.pixels import Channel
 from xpdeval.fields.images.raster import read_raster
 from xpdeval.fields.images.tiff import read_tiff
 
@@ -69,8 +70,8 @@ def open_images(
             f"{unknown[0]}= does not apply to images. Their hints are t, dt, pixel_size, info_bar, "
             "channel, variable, chunks and max_pixels."
         )
-    options = Options(channel, max_pixels)
-    files = [_read(path, options, pixel_size is None) for path in sorted(paths, key=natural_key)]
+    paths = sorted(paths, key=natural_key)
+    files = [_read(path, channel, max_pixels, pixel_size is None) for path in paths]
     _check_alike(files)
     order, coords, time_note = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
     space, scale_note = _pixel_steps(files, pixel_size)
@@ -87,15 +88,15 @@ def open_images(
     return field if chunks is None or chunks == {} else field.chunk(chunks)
 
 
-def _read(path: Path, options: Options, needs_scale: bool) -> ImageFile:
+def _read(path: Path, channel: Channel, max_pixels: int, needs_scale: bool) -> ImageFile:
     """By what the file holds, whatever it is called."""
     with reading(path), path.open("rb") as stream:
         start = stream.read(8)
     kind = next((kind for magic, kind in _RASTERS.items() if start.startswith(magic)), None)
     if start.startswith(_TIFF):
-        file = read_tiff(path, options)
+        file = read_tiff(path, channel, max_pixels)
     elif kind:
-        file = read_raster(path, kind, options)
+        file = read_raster(path, kind, channel, max_pixels)
     else:
         cause = "is not a TIFF, PNG, JPEG or BMP image" if start else "is empty"
         raise FieldError(f"{path} {cause}.")

@@ -16,8 +16,8 @@ import numpy as np
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.images.calibration import Calibration, from_tags, unescaped, unit_in_metres
-from xpdeval.fields.images.files import ImageFile, Options, check_size, reading
-from xpdeval.fields.images.pixels import MOST_ANNOTATED, grey, is_coloured, upright
+from xpdeval.fields.images.files import ImageFile, check_size, reading
+from xpdeval.fields.images.pixels import MOST_ANNOTATED, Channel, grey, is_coloured, upright
 from xpdeval.fields.units import metres
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
@@ -34,7 +34,7 @@ class _Frame:
     path: Path
     index: int
     offset: int
-    channel: str | int | None
+    channel: Channel
     plane: int | None = None
     #: A file may describe its first image alone, and store the others straight after it.
     images_after: int = 0
@@ -107,7 +107,7 @@ def _opened(path: Path) -> Iterator[Any]:
         logger.removeFilter(drop)
 
 
-def read_tiff(path: Path, options: Options) -> ImageFile:
+def read_tiff(path: Path, channel: Channel, max_pixels: int) -> ImageFile:
     with _opened(path) as tiff:
         pages = list(tiff.pages)
         if not pages:
@@ -118,12 +118,12 @@ def read_tiff(path: Path, options: Options) -> ImageFile:
             pages = [p for p in pages if p.bitspersample > 8 or p.photometric <= _GREY]
         first = pages[0]
         for page in pages:
-            _check_page(path, page, first, tiff.filehandle.size, options)
+            _check_page(path, page, first, max_pixels)
         # The last page points nowhere, unless the pages after it were cut off.
         tiff.filehandle.seek(tiff.pages.next_page_offset)
         if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
             raise FieldError(f"{path} is truncated: it breaks off after page {len(tiff.pages)}.")
-        frames = [_Frame(path.resolve(), p.index, p.offset, options.channel) for p in pages]
+        frames = [_Frame(path.resolve(), p.index, p.offset, channel) for p in pages]
         shape = first.imagelength, first.imagewidth
         file = ImageFile(
             path,
@@ -136,7 +136,7 @@ def read_tiff(path: Path, options: Options) -> ImageFile:
         if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped):
             return file
         series = tiff.series[0]
-        if tiff.is_shaped and len(pages) == 1 and first.axes == "SYX" and options.channel is None:
+        if tiff.is_shaped and len(pages) == 1 and first.axes == "SYX" and channel is None:
             return _as_planes(file, first)
         if series.is_truncated:
             frames = [replace(frames[0], images_after=n) for n in range(series.size // first.size)]
@@ -148,13 +148,13 @@ def read_tiff(path: Path, options: Options) -> ImageFile:
                 raise FieldError(f"{path} holds {len(tiff.series)} series. Save each on its own.")
             file = _as_ome(file, ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels"))
         sizes = zip(series.axes, series.shape, strict=True)
-        return _by_axes(file, [(a, n) for a, n in sizes if a not in "YXS" and n > 1], options)
+        return _by_axes(file, [(a, n) for a, n in sizes if a not in "YXS" and n > 1], channel)
 
 
-def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Options) -> None:
-    check_size(path, page.imagewidth, page.imagelength, page.samplesperpixel, options)
+def _check_page(path: Path, page: Any, first: Any, max_pixels: int) -> None:
+    check_size(path, page.imagewidth, page.imagelength, page.samplesperpixel, max_pixels)
     if page.is_tiled:
-        check_size(path, page.tilewidth, page.tilelength, page.samplesperpixel, options)
+        check_size(path, page.tilewidth, page.tilelength, page.samplesperpixel, max_pixels)
     if (page.shaped, page.dtype) != (first.shaped, first.dtype):
         own, usual = (f"{p.imagewidth}×{p.imagelength} {p.axes} {p.dtype}" for p in (page, first))
         raise FieldError(
@@ -165,7 +165,7 @@ def _check_page(path: Path, page: Any, first: Any, file_size: int, options: Opti
     short = (
         page.compression == 1 and 0 < sum(page.databytecounts) < page.size * page.bitspersample // 8
     )
-    if not ends or max(ends) > file_size or short or not any(page.databytecounts):
+    if not any(page.databytecounts) or max(ends) > page.parent.filehandle.size or short:
         raise FieldError(f"{path} is truncated: page {page.index + 1} lacks some of its pixels.")
     known = page.photometric in (_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE) or (
         page.photometric == _YCBCR and page.compression in _JPEG
@@ -223,21 +223,21 @@ def _as_ome(file: ImageFile, pixels: Any) -> ImageFile:
     return file
 
 
-def _by_axes(file: ImageFile, sizes: list[tuple[str, int]], options: Options) -> ImageFile:
+def _by_axes(file: ImageFile, sizes: list[tuple[str, int]], channel: Channel) -> ImageFile:
     """Sort out the channels and slices of a stack whose pages run over several axes."""
     axes, shape = [axis for axis, _ in sizes], [size for _, size in sizes]
     if math.prod(shape) != len(file.frames):
         return file
     # ImageJ takes a plain stack's frames for slices, and tifffile for channels.
-    if axes == ["C"] and not isinstance(options.channel, int):
+    if axes == ["C"] and not isinstance(channel, int):
         note = f"took the {shape[0]} channels for frames; channel=0 reads one of them"
         return replace(file, note=note)
     order = np.arange(len(file.frames)).reshape(shape)
     if "C" in axes:
         order = np.moveaxis(order, axes.index("C"), 0)
-        if not isinstance(options.channel, int) or not 0 <= options.channel < len(order):
+        if not isinstance(channel, int) or not 0 <= channel < len(order):
             raise FieldError(f"{file.path} has {len(order)} channels. Pass channel=0, 1, ...")
-        order = order[options.channel]
+        order = order[channel]
         file = replace(file, frames=[replace(frame, channel=None) for frame in file.frames])
         axes.remove("C")
     if len(axes) > 1:
