@@ -20,11 +20,13 @@ from xpdeval.fields.formats.names import leaf, split_unit
 from xpdeval.fields.tidy import frame_chunks
 
 # What the libraries say of a sound file that is absent, locked, or needs a codec that they lack.
-_SOUND = re.compile("no such file|permission|to lock|group not found|plugin|not available", re.I)
+_SOUND = re.compile(
+    "(?i)no such file|permission|to lock|group not found|plugin|codec|not available"
+)
 
 
 @contextmanager
-def decoding(kind: str, prefix: str = "") -> Iterator[None]:
+def decoding(kind: str, path: Path | None = None) -> Iterator[None]:
     """For calls to a format's library alone, which a damaged file can make raise anything."""
     try:
         yield
@@ -33,7 +35,8 @@ def decoding(kind: str, prefix: str = "") -> Iterator[None]:
     except Exception as error:
         cause = str(error).strip() or type(error).__name__
         doubt = "" if _SOUND.search(cause) else ", and may be truncated or damaged"
-        raise FieldError(f"{prefix}it cannot be read as {kind}{doubt} ({cause}).") from error
+        place = "" if path is None else f"{path}: "
+        raise FieldError(f"{place}it cannot be read as {kind}{doubt} ({cause}).") from error
 
 
 @dataclass(eq=False)
@@ -52,7 +55,7 @@ class Stored(xr.backends.BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, basic, self._values)
 
     def _values(self, key: tuple[Any, ...]) -> np.ndarray:
-        with decoding("an array", f"{self.path}: "):
+        with decoding("an array", self.path):
             values = np.array(self.read(key), self.dtype.newbyteorder("="))
         if self.valid is not None:
             values[(values < self.valid[0]) | (values > self.valid[1])] = np.nan

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,17 +42,3 @@ def check_size(path: Path, width: int, height: int, samples: int, max_pixels: in
             f"{path} declares {width}×{height} pixels, more than the limit of "
             f"{max_pixels:,} a frame. If that is right, pass a larger max_pixels=."
         )
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever a decoder raises: they raise nearly anything on damaged input."""
-    try:
-        yield
-    except (FieldError, ImportError):
-        raise
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise FieldError(f"{path} cannot be opened: {error.strerror}.") from error
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise FieldError(f"{path} is truncated or damaged: {cause}.") from error

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from xpdeval._extras import require
-from xpdeval.fields.images.files import ImageFile, check_size, reading
+from xpdeval.fields.formats.stored import decoding
+from xpdeval.fields.images.files import ImageFile, check_size
 from xpdeval.fields.images.pixels import Channel, grey, upright
 
 _ORIENTATION = 0x0112
@@ -21,7 +22,7 @@ def _opened(path: Path, kind: str) -> Any:
 
 
 def _frame(path: Path, kind: str, index: int, orientation: int, channel: Channel) -> np.ndarray:
-    with reading(path), _opened(path, kind) as image:
+    with decoding("an image", path), _opened(path, kind) as image:
         image.seek(index)
         layout = image.tile[0].args if image.tile else None
         if layout in ("RGB;16B", "RGBA;16B"):
@@ -44,7 +45,7 @@ def _bytes(path: Path, layout: str) -> np.ndarray:
 
 def read_raster(path: Path, kind: str, channel: Channel, max_pixels: int) -> ImageFile:
     """`kind` is "Png", "Jpeg" or "Bmp"."""
-    with reading(path), _opened(path, kind) as image:
+    with decoding("an image", path), _opened(path, kind) as image:
         check_size(path, image.width, image.height, 1, max_pixels)
         orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
         shape = image.size if orientation > 4 else image.size[::-1]

@@ -16,8 +16,9 @@ import xarray as xr
 from xpdeval._natural import natural_key
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import Hints
+from xpdeval.fields.formats.stored import decoding
 from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
-from xpdeval.fields.images.files import ImageFile, reading
+from xpdeval.fields.images.files import ImageFile
 from xpdeval.fields.images.infobar import find_info_bar
 from xpdeval.fields.images.layout import lay_out
 from xpdeval.fields.images.pixels import Channel
@@ -90,7 +91,7 @@ def open_images(
 
 def _read(path: Path, channel: Channel, max_pixels: int, needs_scale: bool) -> ImageFile:
     """By what the file holds, whatever it is called."""
-    with reading(path), path.open("rb") as stream:
+    with decoding("an image", path), path.open("rb") as stream:
         start = stream.read(8)
     kind = next((kind for magic, kind in _RASTERS.items() if start.startswith(magic)), None)
     if start.startswith(_TIFF):

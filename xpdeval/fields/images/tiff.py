@@ -15,8 +15,9 @@ import numpy as np
 
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.stored import decoding
 from xpdeval.fields.images.calibration import Calibration, from_tags, unescaped, unit_in_metres
-from xpdeval.fields.images.files import ImageFile, check_size, reading
+from xpdeval.fields.images.files import ImageFile, check_size
 from xpdeval.fields.images.pixels import MOST_ANNOTATED, Channel, grey, is_coloured, upright
 from xpdeval.fields.units import metres
 
@@ -101,7 +102,7 @@ def _opened(path: Path) -> Iterator[Any]:
     logger = logging.getLogger("tifffile")
     logger.addFilter(drop := lambda record: False)
     try:
-        with reading(path), require("tifffile", extra="images").TiffFile(path) as tiff:
+        with decoding("an image", path), require("tifffile", extra="images").TiffFile(path) as tiff:
             yield tiff
     finally:
         logger.removeFilter(drop)
