@@ -65,13 +65,11 @@ def sides(lexemes: Sequence[Lexeme], source: Source, calculus: Calculus) -> tupl
     try:
         for lexeme in lexemes:
             parser.feed_token(Token(lexeme.kind, lexeme))
-    except UnexpectedToken:
-        shown = source.original(lexeme.start, lexeme.end)
-        raise source.error(lexeme.start, lexeme.end, f"'{shown}' cannot stand here.") from None
-    try:
         tree = parser.feed_eof()
-    except UnexpectedToken:
-        raise source.error(lexeme.start, lexeme.end, "The equation ends too soon.") from None
+    except UnexpectedToken as error:
+        misplaced = f"'{source.original(lexeme.start, lexeme.end)}' cannot stand here."
+        cause = "The equation ends too soon." if error.token.type == "$END" else misplaced
+        raise source.error(lexeme.start, lexeme.end, cause) from None
     rules = _Rules(source, calculus)
     nodes: dict[int, Lexeme] = {}
     # Children come before parents, so that deep nesting needs no recursion.

@@ -45,10 +45,10 @@ def read_text(text: str, context: Context) -> Reading:
     source, scope = _prepared(text, context)
     with limited_work(len(text)):
         if (quick := read_quickly(source.text, scope)) is not None:
-            return Reading(solved_laws(_with_left_sides(quick[0], scope, context)), None, quick[1])
+            return Reading(solved_laws(_with_left_sides(quick[0], context)), None, quick[1])
         lines = statements(source, scope)
         written, calculus = parsed(lines, source, scope, context.complex_fields)
-        equations = _with_left_sides(written, scope, context)
+        equations = _with_left_sides(written, context)
         laws = solved_laws(equations)
     reading = Reading(laws, None, frozenset(x.guess for line in lines for x in line if x.guess))
     if calculus.assumed_real and not calculus.complex_fields:
@@ -143,7 +143,7 @@ def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
     return source, Scope(fields, context.dims, params, frozenset(dict(own)))
 
 
-def _with_left_sides(written: Written, scope: Scope, context: Context) -> list[tuple[Sum, Sum]]:
+def _with_left_sides(written: Written, context: Context) -> list[tuple[Sum, Sum]]:
     """A right-hand side alone is that of u_t."""
     if not written:
         raise EquationError("There is no equation in this text.")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from xpdeval.equation.algebra import call, power
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import jet_of, with_field
-from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Law, Power, Sum
+from xpdeval.equation.terms import Call, Factor, Fractional, Group, Jet, Law, Power, Sum, inside
 from xpdeval.equation.variational import net, product
 
 
@@ -30,12 +30,10 @@ def complex_fields(laws: Sequence[Law], known: Collection[str] = ()) -> frozense
 
 def _may_be_complex(expression: Sum, fields: Collection[str]) -> bool:
     def of_factor(factor: Factor) -> bool:
-        if isinstance(factor, Call):
-            real = factor.function in ("abs", "re", "im")
-            return not real and _may_be_complex(factor.argument, fields)
-        if isinstance(factor, Group):
-            return _may_be_complex(factor.body, fields)
-        return not isinstance(factor, Coordinate) and jet_of(factor).field in fields
+        if (body := inside(factor)) is not None:
+            real = isinstance(factor, Call) and factor.function in ("abs", "re", "im")
+            return not real and _may_be_complex(body, fields)
+        return isinstance(factor, Jet | Fractional) and jet_of(factor).field in fields
 
     return any(c.imag or any(of_factor(f) for f, _ in t.factors) for t, c in expression.terms)
 

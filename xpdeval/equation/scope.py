@@ -146,7 +146,7 @@ def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
         for spelling in scope.field_by_spelling:
             if spelling != word and spelling in word:
                 read_word(spelling, scope)  # A field's own name may be the root of the doubt.
-        first, second = (_described(reading, word) for reading in readings[:2])
+        first, second = map(_described, readings[:2])
         raise EquationError(
             f"'{word}' is both {first} and {second}.\n"
             "Write products with *, derivatives with _, and a field's own name in backticks."
@@ -157,7 +157,7 @@ def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
     return readings[0] if readings else None
 
 
-def _described(reading: tuple[Piece, ...], word: str) -> str:
+def _described(reading: tuple[Piece, ...]) -> str:
     if isinstance(reading[0], Jet) and len(reading) == 1 and not reading[0].orders:
         return "a field of the data"
     return "a spelling of " + "*".join(map(str, reading))
