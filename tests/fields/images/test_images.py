@@ -105,10 +105,11 @@ def test_dpi_is_never_a_pixel_size(tmp_path, unit):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1", "cp932"])
-def test_jeol_sidecar(tmp_path, encoding):
+@pytest.mark.parametrize("padding", [b"", bytes(64)], ids=["plain", "padded"])
+def test_jeol_sidecar(tmp_path, encoding, padding):
     micro = "μ" if encoding == "cp932" else "µ"
     text = f"$CM_FULL_SIZE 32 20\r\n$$SM_MICRON_BAR 20\r\n$$SM_MICRON_MARKER 0,5{micro}m\r\n"
-    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding) + padding)
     Image.fromarray(frame()).save(tmp_path / "a.bmp")
     u = open_field(tmp_path)
     assert (float(u.x[1]), u.sizes["y"]) == (pytest.approx(2.5e-8), 20)
