@@ -135,3 +135,14 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name, content, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(EquationError, match="cannot be read"):
         read_equations(tmp_path / "absent.txt")
+
+
+@pytest.mark.parametrize("first", ["(u)' = 2.0 u", "(u - u^3)", "(u + 1)*u"])
+def test_an_equation_in_brackets_is_no_row_of_units(first):
+    found = read_equations(pd.DataFrame({"equation": [first, B]}))
+    assert list(found.values()) == [Equation(first), Equation(B)]
+
+
+def test_coefficients_in_square_brackets_are_no_row_of_units():
+    with pytest.raises(EquationError, match="not a number"):
+        read_equations(pd.DataFrame({"u": ["[0.5]", "1"], "u_xx": ["[-2]", "3"]}))

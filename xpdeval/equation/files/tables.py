@@ -27,8 +27,9 @@ _VARIABLE_KEYS = ("variable", "lhs", "field")
 _COMMENT = r"\s*#+\s*(?=[^\d\s#,;|])"
 _POINTS = "Save the table with decimal points and no thousands separators"
 _EMPTY = ("", "-", "–", "—")
-# A cell in a row of units, or in the rule under a Markdown header.
-_UNITS = re.compile(r"[-–—:]*|\[[^\[\]]*\]|\((?:[^\W\d]|[-–—%]|1/|1\))[^_]*")
+# A cell in the rule under a Markdown header, and one in a row of units.
+_RULE = re.compile(r"[-–—:]*")
+_UNITS = re.compile(rf"{_RULE.pattern}|[(\[](?:(?:[^\W\d]|%|1/)[^_]*|[-–—1])[)\]]")
 
 
 class Row(NamedTuple):
@@ -107,7 +108,9 @@ def table_entries(table: Rows) -> Iterator[Entry]:
             rows = [Row(0, titles), *rows]
     header, *body = rows[start or 0 :]
     body = [row for row in body if row.cells != header.cells]
-    if body and all(map(_UNITS.fullmatch, body[0].cells)):
+    # An equation may stand in brackets, as a unit does.
+    whole = _column(header, _TERM_KEYS) is None and _column(header, EQUATION_KEYS) is not None
+    if body and all(map((_RULE if whole else _UNITS).fullmatch, body[0].cells)):
         del body[0]
     last = max(k for k, cell in enumerate(header.cells) if cell)
     for row in body:
