@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from xpdeval.metrics.registry import QUESTIONS, Definition, definitions
+from xpdeval.metrics.catalogue import definitions
+from xpdeval.study.registry import QUESTIONS, Definition
 
 PAGE = Path(__file__).with_name("metrics.md")
 INTRODUCTION = """\

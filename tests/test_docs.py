@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from xpdeval.metrics import registry
+from xpdeval.metrics.catalogue import definitions
+from xpdeval.study import registry
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +23,7 @@ def examples(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_DEFINITIONS", dict(registry.definitions()))
+    monkeypatch.setattr(registry, "DEFINITIONS", dict(definitions()))
     names = {"__name__": "example"}
     for code in examples(page):
         try:

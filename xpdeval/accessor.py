@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
-    from xpdeval.metrics.registry import Definition
     from xpdeval.reporting.plot.data_plots import DataPlots
+    from xpdeval.study.registry import Definition
 
 Data = xr.DataArray | xr.Dataset
 
@@ -115,7 +115,7 @@ class Accessor:
     def __getattr__(self, name: str) -> Callable[..., pd.DataFrame]:
         if name.startswith("_"):
             raise AttributeError(name)
-        from xpdeval.metrics.registry import definition
+        from xpdeval.metrics.catalogue import definition
 
         try:
             return _method(definition(name), self._data)
@@ -123,7 +123,7 @@ class Accessor:
             raise AttributeError(str(error)) from None
 
     def __dir__(self) -> list[str]:
-        from xpdeval.metrics.registry import definitions
+        from xpdeval.metrics.catalogue import definitions
 
         return sorted({*super().__dir__(), *definitions()})
 
@@ -137,7 +137,7 @@ def _preparation() -> Any:
 def _method(definition: Definition, data: Data) -> Callable[..., pd.DataFrame]:
     """`evaluate` for one metric, with its parameters beside `evaluate`'s own options."""
     from xpdeval.evaluation.evaluate import evaluate
-    from xpdeval.metrics.selection import metric
+    from xpdeval.metrics.catalogue import metric
 
     shared = inspect.signature(evaluate).parameters
     options = [p for p in shared.values() if p.kind is p.KEYWORD_ONLY and p.name != "metrics"]

@@ -12,8 +12,8 @@ from scipy.integrate import solve_ivp
 
 from xpdeval import Equation, evaluate, simulate
 from xpdeval.equation import EquationError, Jet, as_equation, parse_sum
-from xpdeval.numerics.linearised import linearise
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.stability.linearised import linearise
 
 x, t, s = sp.symbols("x t s")
 u, v = (sp.Function(name)(x, t) for name in "uv")

@@ -12,7 +12,8 @@ import xarray as xr
 
 import xpdeval as xe
 from xpdeval.evaluation.rows import COLUMNS
-from xpdeval.metrics import registry
+from xpdeval.metrics.catalogue import definitions
+from xpdeval.study import registry
 
 HEAT, SLOW = "u_t = 0.1*u_xx", "u_t = 0.05*u_xx"
 
@@ -25,7 +26,7 @@ def heat():
 
 @pytest.fixture
 def own_metrics(monkeypatch):
-    monkeypatch.setattr(registry, "_DEFINITIONS", dict(registry.definitions()))
+    monkeypatch.setattr(registry, "DEFINITIONS", dict(definitions()))
 
 
 def slow_nmse(t):
@@ -219,7 +220,7 @@ def test_bad_input_names_its_cause(heat, candidates, options, message):
 
 
 def test_each_candidate_is_solved_once(heat, monkeypatch):
-    from xpdeval.metrics.stream import follower
+    from xpdeval.study.stream import follower
 
     started, solve = [], follower.solve
     monkeypatch.setattr(

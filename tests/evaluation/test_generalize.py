@@ -318,7 +318,7 @@ def test_bad_input_says_what_to_do(options, advice):
 
 
 def test_a_run_with_no_reference_is_solved_once(monkeypatch):
-    from xpdeval.metrics.stream import follower
+    from xpdeval.study.stream import follower
 
     runs, solve = [], follower.solve
     monkeypatch.setattr(follower, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.metrics import errors
+from xpdeval.metrics.accuracy import errors
 
 T, X = np.linspace(0, 1, 41), np.linspace(0.3, 2, 9)
 HEAT = xr.DataArray(np.exp(-T[:, None]) * np.sin(X), coords={"t": T, "x": X})
@@ -54,10 +54,9 @@ def test_a_run_that_outgrows_the_data_has_no_horizon():
 
 
 def test_an_arithmetic_error_of_ours_is_raised_and_a_users_is_a_row(monkeypatch):
-    from xpdeval.metrics import registry
+    from xpdeval.metrics.catalogue import registry
 
-    registry.definitions()
-    monkeypatch.setattr(registry, "_DEFINITIONS", dict(registry._DEFINITIONS))
+    monkeypatch.setattr(registry, "DEFINITIONS", dict(registry.DEFINITIONS))
 
     @xe.register_metric(question="Q3", better="lower")
     def inverse_length(equation):

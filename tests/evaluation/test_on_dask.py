@@ -18,9 +18,9 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.metrics import study
-from xpdeval.metrics.stream import lane, plan
 from xpdeval.solvers.accuracy import Accuracy
+from xpdeval.study import study
+from xpdeval.study.stream import lane, plan
 
 BURGERS = "u_t = -u*u_x + 0.2*u_xx"
 CANDIDATES = {"near": "u_t = -0.9*u*u_x + 0.2*u_xx", "explodes": "u_t = u^2"}

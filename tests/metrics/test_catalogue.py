@@ -7,7 +7,7 @@ import xarray as xr
 
 import xpdeval as xe
 from xpdeval.evaluation.rows import COLUMNS
-from xpdeval.metrics.registry import definitions
+from xpdeval.metrics.catalogue import definitions
 
 TRUTH = "u_t = -u*u_x + 0.3*u_xx"
 NEAR = "u_t = -0.9*u*u_x + 0.3*u_xx - 0.05*u"

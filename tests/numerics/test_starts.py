@@ -3,9 +3,9 @@ import pytest
 
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary, Dirichlet
-from xpdeval.numerics.denoising import denoise, low_pass, signal_band
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.noise.denoising import denoise, low_pass, signal_band
 from xpdeval.numerics.starts import NoStart, start_from_data
 from xpdeval.numerics.window import Window
 

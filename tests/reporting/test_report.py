@@ -15,10 +15,10 @@ import xpdeval as xe
 from xpdeval import examples
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.stream import follower
 from xpdeval.reporting import report as module
 from xpdeval.reporting.page import dossier, trial
 from xpdeval.reporting.plot import pictures
+from xpdeval.study.stream import follower
 
 TRUTH = "u_t = 0.5*u_xx"
 BROWSER = next(
@@ -206,7 +206,7 @@ def test_separate_spots_are_judged_by_their_patterns(tmp_path):
 def test_mistakes_are_refused_before_anything_is_solved(
     heat, tmp_path, monkeypatch, name, options, error
 ):
-    monkeypatch.setattr("xpdeval.metrics.study.run_pass", lambda *_: pytest.fail("solved"))
+    monkeypatch.setattr("xpdeval.study.study.run_pass", lambda *_: pytest.fail("solved"))
     with pytest.raises(error):
         xe.report(TRUTH, heat, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())

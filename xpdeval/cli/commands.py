@@ -114,7 +114,7 @@ def describe(arguments: Namespace) -> None:
 
 def metrics(arguments: Namespace) -> None:
     """List the metrics, or explain those that are named."""
-    from xpdeval.metrics.selection import select
+    from xpdeval.metrics.catalogue import select
 
     catalog = xe.catalog().set_index("metric", drop=False)
     chosen = select(values.metrics(arguments.names) or "all")

@@ -19,7 +19,8 @@ from xpdeval.equation import EquationError, Term
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, off_grid
-from xpdeval.metrics.study import Candidate
+from xpdeval.study.observations import Observations
+from xpdeval.study.study import Candidate
 
 _WRAP = (
     "A dict here names the candidates, but {}. If it is one equation, wrap it: Equation({{...}})."
@@ -34,6 +35,10 @@ class Reader:
     scales: Mapping[str, float]
     inputs: np.ndarray | None = None
     _caches: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Observations | None) -> Reader:
+        return cls(data.field, data.scales, data.training.whole_frames()) if data else cls(None, {})
 
     def candidates(self, given: Any) -> tuple[Candidate, ...]:
         if isinstance(given, pd.DataFrame | os.PathLike):

@@ -6,9 +6,10 @@ import numpy as np
 
 from xpdeval.evaluation.rows import Rows
 from xpdeval.fields.noise import thinned
-from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Condition, Dirichlet, FromData, Neumann
 from xpdeval.numerics.edge_values import edge_values
+from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
 
 # The solver extrapolates to a wall across fewer points than this.
 _DEPTH = 3
@@ -17,39 +18,36 @@ _MUCH = 0.1
 _SHARE, _DOUBTS = 0.02, 3.0
 
 
-def apply_edge_status(rows: Rows, study: Study) -> None:
-    if gap := study.cached("masked edge", lambda: _masked_edge(study)):
+def apply_edge_status(rows: Rows, data: Observations) -> None:
+    if gap := _masked_edge(data):
         rows.overrule(rows.status == "ok", "unresolved", gap)
         rows.add_note(gap)
-    elif len(study.field.times) > 2 and not study.probe.time_resolved:
+    elif len(data.field.times) > 2 and not data.probe.time_resolved:
         rows.add_note("the edges change too much between frames to drive the walls")
 
 
-def contradicted_wall(study: Study) -> str:
+@memoized
+def contradicted_wall(data: Observations) -> str:
     """Names a stated wall that the data clearly breaks, which every equation then pays for."""
-
-    def find() -> str:
-        for (name, dim), walls in study.boundary.conditions.items():
-            for side, wall in enumerate(walls):
-                if name in study.probe.about and _breaks(study, name, dim, side, wall):
-                    centred = study.field.cell_centred(dim)
-                    return (
-                        f"the data does not meet {wall.__class__.__name__} at the "
-                        f"{('low', 'high')[side]} wall in {dim}, which counts against every "
-                        f"equation: check bc={'' if centred else ', or mark the grid cell_centred'}"
-                    )
-        return ""
-
-    return study.cached("contradicted wall", find)
+    for (name, dim), walls in data.boundary.conditions.items():
+        for side, wall in enumerate(walls):
+            if name in data.probe.about and _breaks(data, name, dim, side, wall):
+                centred = data.field.cell_centred(dim)
+                return (
+                    f"the data does not meet {wall.__class__.__name__} at the "
+                    f"{('low', 'high')[side]} wall in {dim}, which counts against every "
+                    f"equation: check bc={'' if centred else ', or mark the grid cell_centred'}"
+                )
+    return ""
 
 
-def _breaks(study: Study, name: str, dim: str, side: int, wall: Condition) -> bool:
-    if isinstance(wall, FromData) or isinstance(wall.value, str) or len(study.field.times) < 2:
+def _breaks(data: Observations, name: str, dim: str, side: int, wall: Condition) -> bool:
+    if isinstance(wall, FromData) or isinstance(wall.value, str) or len(data.field.times) < 2:
         return False
-    position = study.field.space.index(dim)
-    axis, noise = study.grid.axes[position], study.probe.noise[name]
+    position = data.field.space.index(dim)
+    axis, noise = data.grid.axes[position], data.probe.noise[name]
     # A start need not fit its walls.
-    lines = np.moveaxis(study.probe.runs.values[name][:, 1:], 2 + position, -1)
+    lines = np.moveaxis(data.probe.runs.values[name][:, 1:], 2 + position, -1)
     lines = thinned(lines, [lines.ndim - 1]).reshape(-1, axis.size)
     lines = lines[np.isfinite(lines).all(axis=1)]
     if not lines.size or axis.size < 8:
@@ -74,13 +72,14 @@ def _rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.abs(values) ** 2)))
 
 
-def _masked_edge(study: Study) -> str:
+@memoized
+def _masked_edge(data: Observations) -> str:
     """Names a wall along much of which no frame has a value, so that one is made up."""
-    for (name, dim), walls in study.boundary.conditions.items():
-        if name not in study.probe.about:
+    for (name, dim), walls in data.boundary.conditions.items():
+        if name not in data.probe.about:
             continue
-        seen = np.isfinite(study.probe.runs.values[name]).any(axis=(0, 1))
-        lines = np.moveaxis(seen, study.field.space.index(dim), 0)
+        seen = np.isfinite(data.probe.runs.values[name]).any(axis=(0, 1))
+        lines = np.moveaxis(seen, data.field.space.index(dim), 0)
         for side, wall, band in zip(("low", "high"), walls, (lines, lines[::-1]), strict=True):
             if isinstance(wall, FromData) and np.mean(~band[:_DEPTH].any(axis=0)) > _MUCH:
                 return (

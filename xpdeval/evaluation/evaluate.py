@@ -12,16 +12,16 @@ import xarray as xr
 from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
 from xpdeval._version import __version__
-from xpdeval.evaluation.judging.findings import PATTERN_ERRORS
 from xpdeval.evaluation.measure import measure
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.registry import definition
-from xpdeval.metrics.result import Missing
-from xpdeval.metrics.selection import Metric, items_of, select
-from xpdeval.metrics.study import Candidate, Study
+from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS
+from xpdeval.metrics.catalogue import definition, items_of, select
 from xpdeval.solvers.settings import Solver
+from xpdeval.study.case import Case, cases
+from xpdeval.study.metric import Metric
+from xpdeval.study.result import Missing
+from xpdeval.study.study import Candidate, Study
 
 
 @one_blas_thread()
@@ -109,7 +109,7 @@ def evaluate(
 
 def with_patterns(metrics: Sequence[Metric], study: Study) -> list[Metric]:
     """Where frames are no trajectory, the pattern statistics are all that `rank` can lean on."""
-    if study.field is None or not study.no_trajectory:
+    if study.observations is None or not study.data.no_trajectory:
         return list(metrics)
     return select([*metrics, *(Metric(definition(name), named=False) for name in PATTERN_ERRORS)])
 
@@ -142,12 +142,12 @@ def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
 
 def _is_possible(metric: Metric, study: Study) -> bool:
     """Whether any candidate has what the metric needs. One asked for by name must."""
-    for case in study.cases:
+    for case in cases(study):
         if not case.lacking(metric.definition.needs):
             return True
     if metric.named:
         raise Missing(
-            f"{metric.definition.name} {study.cases[0].lacking(metric.definition.needs)}."
+            f"{metric.definition.name} {cases(study)[0].lacking(metric.definition.needs)}."
         )
     return False
 
@@ -165,9 +165,9 @@ def _record(study: Study) -> dict[str, Any]:
         "equations": {c.name: str(c.stated) for c in study.candidates if c.stated is not None},
         "truth": None if study.stated_truth is None else str(study.stated_truth),
         "solver": repr(study.solver),
-        "bc": None if study.boundary is None else str(study.boundary),
-        "protocol": "paper" if study.paper else None,
-        "scales": dict(study.scales),
-        "seed": study.seed,
+        "bc": None if study.observations is None else str(study.data.boundary),
+        "protocol": "paper" if study.options.paper else None,
+        "scales": dict(study.data.scales) if study.observations else {},
+        "seed": study.options.seed,
         "version": __version__,
     }

@@ -22,12 +22,13 @@ from xpdeval.evaluation.scenarios.scoring import NO_REFERENCE, Scorer, needs_ref
 from xpdeval.evaluation.scenarios.starts import named
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.errors import FieldError
-from xpdeval.metrics.long_run import REFERENCE_FREE
-from xpdeval.metrics.result import Missing
-from xpdeval.metrics.selection import Metric, items_of, select
-from xpdeval.metrics.study import Study
+from xpdeval.metrics.catalogue import items_of, select
+from xpdeval.metrics.stability.long_run import REFERENCE_FREE
 from xpdeval.simulation.surrogate import Surrogate
 from xpdeval.solvers.settings import Solver
+from xpdeval.study.metric import Metric
+from xpdeval.study.result import Missing
+from xpdeval.study.study import Study
 
 _DEFAULT_METRICS = ("nmse", "nmae", "rollout", "valid_time", "spectrum_distance", *REFERENCE_FREE)
 _POOLED = "all"
@@ -190,11 +191,11 @@ def of_equations(study: Study) -> Study:
         raise Missing(
             "generalize needs an equation: a predicted field cannot be run on new starts."
         )
-    if study.fitted:
+    if study.data.fitted:
         raise ValueError(
             "generalize needs the scales as numbers. evaluate(scales='fit') finds them."
         )
-    if len(study.field.times) < 2:
+    if len(study.data.field.times) < 2:
         raise FieldError("generalize needs at least two frames of data, to set the span of time.")
     return study
 
@@ -203,8 +204,8 @@ def _columns(
     by: str | Iterable[str] | None, study: Study, scenarios: Sequence[Scenario | Observed]
 ) -> dict[str, str] | None:
     """The user's name and ours for each dim in `by`."""
-    dims = {labels.name: dim for dim, labels in study.field.labels.items()}
-    dims |= {dim: dim for dim in study.field.dims}
+    dims = {labels.name: dim for dim, labels in study.data.field.labels.items()}
+    dims |= {dim: dim for dim in study.data.field.dims}
     for scenario in scenarios:
         own = scenario.data.dims if isinstance(scenario, Observed) else scenario.starts.ensemble
         dims = {str(dim): str(dim) for dim in own} | dims
@@ -222,7 +223,7 @@ def _on_dask(scorer: Scorer, scenarios: Sequence[Scenario | Observed]) -> list[p
     from dask.callbacks import Callback
 
     # A user's callable need not be safe to call from two threads.
-    threads = scorer.base.grid.size >= _POINTS_FOR_THREADS and scorer.model is None
+    threads = scorer.base.data.grid.size >= _POINTS_FOR_THREADS and scorer.model is None
     # Dask imports `distributed` to look up any scheduler that is not given as a function.
     ours = dask.threaded.get if threads else dask.get
     scheduler = None if dask.config.get("scheduler", None) else ours

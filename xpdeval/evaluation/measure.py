@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.evaluation.edges import apply_edge_status, contradicted_wall
-from xpdeval.evaluation.large_mean import mean_note
+from xpdeval.evaluation.circumstances import add_circumstances
+from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.trust import apply_run_status
-from xpdeval.metrics.case import Case, Usage
-from xpdeval.metrics.result import Missing, Result, Undefined, Unresolved
-from xpdeval.metrics.selection import Metric
-from xpdeval.metrics.source_scheme import scheme_note
-from xpdeval.metrics.stream.ledger import View
 from xpdeval.numerics.system import Unsolvable
+from xpdeval.study.case import Case, Usage
+from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.metric import Metric
+from xpdeval.study.result import NoValue, Result
+from xpdeval.study.stream.ledger import View
 
-HELD_OUT = "scored outside the training part"
 _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
 
 
@@ -35,7 +34,7 @@ def measure(metric: Metric, case: Case) -> list[Rows]:
 def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] | None) -> Rows:
     definition, study, spread = metric.definition, case.study, case.study.cells.spread
     key, tags = metric.label(result.tags), result.tags
-    if case.usage.run and case.equation is not None and study.boundary.from_data:
+    if case.usage.run and case.equation is not None and study.data.boundary.from_data:
         tags = {**tags, "bc": "data"}
     rows = Rows(
         case.name,
@@ -60,24 +59,25 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
     else:
         rows.expected = _expected(metric, case).get(key, math.nan)
     _settle_status(rows, case, definition.worst)
-    if tags.get("bc") == "data" and study.boundary.from_data and not study.no_trajectory:
-        apply_edge_status(rows, study)
-    _add_circumstances(rows, case)
+    if tags.get("bc") == "data":
+        rows.add_caveat(Caveat(Code.DRIVEN_WALLS))
+        if not case.data.no_trajectory:
+            apply_edge_status(rows, case.data)
+    for caveat in result.caveats:
+        rows.add_caveat(caveat)
+    add_circumstances(rows, case)
     return rows
 
 
 def _results(metric: Metric, case: Case) -> list[Result]:
     """The metric's results, or the one that says why there are none."""
+    codes: tuple[Code, ...] = ()
     try:
         if metric.definition.takes_whole_fields:
             return _cell_by_cell(metric, case)
-        return case.call(metric)
-    except Missing as reason:
-        status, note = "skipped", str(reason)
-    except Unresolved as reason:
-        status, note = "unresolved", str(reason)
-    except Undefined as reason:
-        status, note = "undefined", str(reason)
+        return metric.call(case)
+    except NoValue as reason:
+        status, note, codes = reason.status, str(reason), reason.codes
     except Unsolvable as reason:
         status, note = "undefined", f"cannot be solved: {reason}"
     except (ArithmeticError, np.linalg.LinAlgError) as error:
@@ -86,13 +86,13 @@ def _results(metric: Metric, case: Case) -> list[Result]:
             raise
         status, note = "undefined", f"the computation failed: {error}"
     expected = math.nan if status == "skipped" else None
-    return [Result(math.nan, math.nan, expected, status, note)]
+    return [Result(math.nan, math.nan, expected, status, note, caveats=tuple(map(Caveat, codes)))]
 
 
 def _cell_by_cell(metric: Metric, case: Case) -> list[Result]:
     cells = case.study.cells
     found = [
-        replace(case, cell=dict(zip(cells.dims, index, strict=True))).call(metric)
+        metric.call(replace(case, cell=dict(zip(cells.dims, index, strict=True))))
         for index in np.ndindex(cells.shape)
     ]
 
@@ -160,20 +160,3 @@ def _settle_status(rows: Rows, case: Case, worst: float) -> None:
 def _worst(rows: Rows, worst: float) -> Any:
     """A metric that reports its own blow-up may have given the worst value itself."""
     return np.where(np.isnan(rows.value), worst, rows.value)
-
-
-def _add_circumstances(rows: Rows, case: Case) -> None:
-    study, usage = case.study, case.usage
-    notes = [case.candidate.note]
-    if usage.run and case.equation is not None and (run := study.run(case.candidate)):
-        notes += [run.note, study.boundary.note, contradicted_wall(study)]
-    if usage.data:
-        notes += [study.noise_note, mean_note(rows.metric, case)]
-        if case.equation is not None and (rows.question == "Q1" or rows.metric == "weak_residual"):
-            notes.append(case.cached("scheme", lambda: scheme_note(study, case.equation)))
-        if missing := sum(study.missing[name] for name in case.variables):
-            notes.append(f"{missing} missing values left out")
-        if study.training:
-            notes.append(HELD_OUT)
-    for note in filter(None, notes):
-        rows.add_note(note)

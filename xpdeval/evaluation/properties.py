@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xpdeval.evaluation.setting import observed
 from xpdeval.fields.field import check_field
-from xpdeval.metrics.cells import Cells
 from xpdeval.metrics.physics.model import Finding
 from xpdeval.metrics.physics.observed import History, Moments, demanded
 from xpdeval.metrics.physics.patterns import Pattern
-from xpdeval.metrics.study import Study
-from xpdeval.metrics.training import Training
-from xpdeval.solvers.settings import Solver
+from xpdeval.study.observations import Observations
+from xpdeval.study.options import Options
+from xpdeval.study.study import Study
 
 _OF_INTEGRALS = {
     "conserves_mass": "conserved mass",
@@ -60,8 +58,10 @@ def properties(
     >>> properties(u).set_index("property").value[["conserves_mass", "conserves_l2"]].tolist()
     [1.0, 0.0]
     """
-    field, probe, boundary = observed(check_field(data, time_unit=time_unit), bc)
-    study = Study((), None, field, probe, boundary, Cells.of((), field), Training(), Solver())
+    options = Options(by=(), bc=bc)
+    study = Study(
+        (), None, Observations.of(check_field(data, time_unit=time_unit), options), options
+    )
     return pd.DataFrame(
         _rows(study),
         columns=["variable", "property", "meaning", "value", "expected", "status", "note"],
@@ -69,7 +69,7 @@ def properties(
 
 
 def _rows(study: Study) -> Iterator[tuple[object, ...]]:
-    names = study.field.evolving
+    names = study.data.field.evolving
     moments = study.total(Moments())
     for scope in [*((name,) for name in names), *([names] if len(names) > 1 else [])]:
         history = History.of(moments, scope, study)
@@ -85,7 +85,7 @@ def _rows(study: Study) -> Iterator[tuple[object, ...]]:
                 _number(finding),
                 _number(demand),
                 "undefined" if finding.holds is None else "ok",
-                "; ".join(filter(None, [finding.note, study.boundary.note])),
+                "; ".join(filter(None, [finding.note, study.data.boundary.note])),
             )
 
 
@@ -94,7 +94,7 @@ def _number(finding: Finding | None) -> float:
 
 
 def _patterns(study: Study, name: str) -> dict[str, Finding]:
-    probe, grid = study.probe, study.grid
+    probe, grid = study.data.probe, study.data.grid
     values = probe.runs.values[name].real
     missing = np.isnan(values)
     whole = missing.mean(axis=(0, *grid.array_axes)) < 1

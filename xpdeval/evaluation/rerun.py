@@ -9,9 +9,9 @@ import xarray as xr
 
 from xpdeval._files import read_from, sources_of
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.stream.plan import Subject
-from xpdeval.metrics.stream.trajectory import trajectories
 from xpdeval.numerics.system import Unsolvable
+from xpdeval.study.stream.plan import Subject
+from xpdeval.study.trajectory import trajectories
 
 
 def simulate_like(
@@ -23,12 +23,12 @@ def simulate_like(
     if solved is None:
         raise TypeError("simulate takes an equation, not a field.")
     run, subject = None, Subject(solved.variables, solved, solver=study.accuracy.tightest)
-    if not study.field.chunked:
+    if not study.data.field.chunked:
         run = study.solved_whole(subject)
         if run.failure:
             raise Unsolvable(run.failure)
         for note in list(dict.fromkeys(o.note for o in run.outcomes if o.status != "ok"))[:3]:
             warnings.warn(note, RuntimeWarning, stacklevel=3)
     fields = trajectories(study, subject, run)["main"]
-    fields = fields.assign_attrs(equation=str(solved), bc=str(study.boundary))
-    return read_from(study.field.restore(fields), sources_of(data))
+    fields = fields.assign_attrs(equation=str(solved), bc=str(study.data.boundary))
+    return read_from(study.data.field.restore(fields), sources_of(data))

@@ -12,12 +12,12 @@ from xpdeval.equation.terms import Fractional, Law, Sum
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
-from xpdeval.metrics.residuals.tabulation import has_complex_numbers
-from xpdeval.metrics.stream.driver import alike_chunks
 from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
+from xpdeval.study.residuals.tabulation import has_complex_numbers
+from xpdeval.study.stream.driver import alike_chunks
 
 
 def residual(
@@ -34,12 +34,14 @@ def residual(
     where a derivative touches a missing value, and lazy if the data is chunked.
     """
     study = set_up([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
-    field, solved = study.field, study.candidates[0].equation
+    field, solved = study.data.field, study.candidates[0].equation
     if solved is None:
         raise TypeError("residual takes an equation, not a field.")
-    if study.fitted:
+    if study.data.fitted:
         raise ValueError('A residual needs the data\'s units: give scales= as numbers, not "fit".')
-    variables = {law.variable: (field.dims, of_law(law, field, study.grid)) for law in solved.laws}
+    variables = {
+        law.variable: (field.dims, of_law(law, field, study.data.grid)) for law in solved.laws
+    }
     return field.restore(xr.Dataset(variables, field.data.coords, {"equation": str(solved)}))
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpdeval.metrics.cells import Cells
+from xpdeval.study.caveats import Caveat
+from xpdeval.study.cells import Cells
 
 COLUMNS = (
     "candidate",
@@ -24,9 +25,10 @@ COLUMNS = (
     "better",
     "question",
     "status",
+    "caveats",
     "note",
 )
-_NUMBERS = ("value", "uncertainty", "expected")
+NUMBERS = ("value", "uncertainty", "expected")
 
 
 @dataclass(slots=True)
@@ -44,12 +46,21 @@ class Rows:
     expected: Any = math.nan
     status: Any = "ok"
     note: Any = ""
+    caveats: Any = ""
+
+    def add_caveat(self, caveat: Caveat, where: Any = True) -> None:
+        if where is True and isinstance(self.caveats, str):
+            self.caveats = _joined(self.caveats, caveat.token, " ")
+            self.add_note(str(caveat))
+        else:
+            self.caveats = _joined_each(self.caveats, np.where(where, caveat.token, ""), " ")
+            self.add_note(np.where(where, str(caveat), ""))
 
     def add_note(self, note: Any) -> None:
         if isinstance(note, str) and isinstance(self.note, str):
             self.note = _joined(self.note, note)
         else:
-            self.note = _joined_each(self.note, note)
+            self.note = _joined_each(self.note, note, "; ")
 
     def overrule(self, where: Any, status: str, why: Any, value: float | None = None) -> None:
         """Give the cells `where` this status, with `why` before whatever their note said."""
@@ -60,16 +71,21 @@ class Rows:
             self.uncertainty = np.where(where, math.nan, self.uncertainty)
             self.note = np.where(where, "", np.asarray(self.note, object))
         self.status = np.where(where, status, np.asarray(self.status, object))
-        self.note = _joined_each(np.where(where, np.asarray(why, object), ""), self.note)
+        self.note = _joined_each(np.where(where, np.asarray(why, object), ""), self.note, "; ")
 
 
-def _joined(first: str, second: str) -> str:
+def driven_label(label: str) -> str:
+    """The label of the same score, from a run whose walls the data drove."""
+    return f"{label[:-1]},bc=data]" if label.endswith("]") else f"{label}[bc=data]"
+
+
+def _joined(first: str, second: str, between: str = "; ") -> str:
     if not second or second in first:
         return first
-    return f"{first}; {second}" if first else second
+    return f"{first}{between}{second}" if first else second
 
 
-_joined_each = np.frompyfunc(_joined, 2, 1)
+_joined_each = np.frompyfunc(_joined, 3, 1)
 
 
 def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
@@ -82,10 +98,10 @@ def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
 
 def _column(rows: Sequence[Rows], name: str, cells: int) -> Any:
     parts = list(map(attrgetter(name), rows))
-    column = np.empty((len(rows), cells), float if name in _NUMBERS else object)
+    column = np.empty((len(rows), cells), float if name in NUMBERS else object)
     if np.ndarray in map(type, parts):
         for index, part in enumerate(parts):
             column[index] = part
     else:
         column.T[:] = parts
-    return column.ravel() if name in _NUMBERS else column.ravel().tolist()
+    return column.ravel() if name in NUMBERS else column.ravel().tolist()

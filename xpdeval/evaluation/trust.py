@@ -9,20 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.evaluation.copied_noise import copied_noise
 from xpdeval.evaluation.rows import Rows
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
-from xpdeval.metrics.stream.comparing import SEPARATION
-from xpdeval.metrics.stream.ledger import Entry
-from xpdeval.metrics.stream.run import Run
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
+from xpdeval.study.stream.comparing import SEPARATION
+from xpdeval.study.stream.ledger import Entry
+from xpdeval.study.stream.run import Run
 
 # Squared errors over the data's variance: at first about 3% in amplitude, and in all about 30%.
 _SMALL_AT_FIRST, _LARGE_IN_ALL = 1e-3, 0.1
-_BUILDS_UP = (
-    "the error is small over the first tenth of the record, then builds up: under chaos any small "
-    "one does, the data's own too, so read segment_nmse and valid_time"
-)
 
 
 class Trouble(enum.IntEnum):
@@ -40,22 +36,21 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
     if run is None or run.failure:
         return
     key = ("trouble", case.variables, case.usage.pointwise)
-    trouble, why = case.cached(key, lambda: _by_cell(run, case))
+    trouble, why, horizons = case.cached(key, lambda: _by_cell(run, case))
     if trouble is not None:
-        rows.overrule(
-            (trouble == Trouble.PARTED) | (trouble == Trouble.UNRESOLVED), "unresolved", why
-        )
+        parted = trouble == Trouble.PARTED
+        rows.overrule(parted | (trouble == Trouble.UNRESOLVED), "unresolved", why)
+        for horizon in np.unique(horizons[parted]):
+            rows.add_caveat(Caveat(Code.PAST_HORIZON, horizon), parted & (horizons == horizon))
         rows.overrule(trouble == Trouble.UNSOLVED, "unresolved", why, math.nan)
         rows.overrule(trouble == Trouble.DIVERGED, "diverged", why, worst)
-    if case.study.boundary.from_data and case.equation is not None:
+    if case.data.boundary.from_data and case.equation is not None:
         _blame_walls(rows, run, case)
-    if case.usage.pointwise and case.equation is not None and not case.study.paper:
+    if case.usage.pointwise and case.equation is not None and not case.study.options.paper:
         late = case.cached(("builds up", case.variables), lambda: _builds_up(run, case))
         if np.any(late):
-            rows.add_note(np.where(late & (rows.status == "ok"), _BUILDS_UP, "").astype(object))
-    if case.equation is None and (note := copied_noise(run, case.study.noise)):
-        rows.add_note(note)
-    if case.study.paper and case.usage.pointwise and run.parted.any():
+            rows.add_caveat(Caveat(Code.BUILDS_UP), late & (rows.status == "ok"))
+    if case.study.options.paper and case.usage.pointwise and run.parted.any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
 
 
@@ -64,7 +59,7 @@ def _builds_up(run: Run, case: Case) -> Any:
 
     No horizon can allow for the error of the solver that made the data, since it is unknown.
     """
-    times, cells = case.study.field.times, case.study.cells
+    times, cells = case.data.field.times, case.study.cells
     scored = run.track("count", case.variables) > 0
     shares = np.mean([run.relative_error(name) for name in case.variables], axis=0)
     early = scored & (times > times[0]) & (times <= times[0] + 0.1 * (times[-1] - times[0]))
@@ -85,7 +80,7 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     if not walls.any():
         return
     noise, variation = (
-        total({n: s**2 for n, s in d.items()}) for d in (study.noise, study.probe.std)
+        total({n: s**2 for n, s in d.items()}) for d in (study.data.noise, study.data.probe.std)
     )
     gaps = (run.sums.get(Entry("floor", name, SEPARATION)) for name in case.variables)
     apart = sum((gap["squared"] for gap in gaps if gap), np.zeros_like(walls))
@@ -97,9 +92,9 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     rows.overrule(drowned & (rows.status == "ok"), "unresolved", TOO_COARSE)
 
 
-def _by_cell(run: Run, case: Case) -> tuple[Any, Any]:
-    """The worst trouble among each cell's frames, and the note of the first member that has it."""
-    times = case.study.field.times
+def _by_cell(run: Run, case: Case) -> tuple[Any, Any, Any]:
+    """Each cell's worst trouble, with the note and the horizon of the first member that has it."""
+    times = case.data.field.times
     failed = run.track("failed", case.variables) > 0
     parted = _parted(run, case)
     trouble = np.where(parted, Trouble.PARTED, Trouble.NONE)
@@ -111,17 +106,15 @@ def _by_cell(run: Run, case: Case) -> tuple[Any, Any]:
     trouble = np.where(failed, np.where(gave_up, Trouble.UNSOLVED, Trouble.DIVERGED), trouble)
     trouble *= run.track("count", case.variables) > 0
     if not trouble.any():
-        return None, ""
+        return None, "", None
+
+    horizons = times[parted.argmax(axis=1)]
 
     def explain(level: int, member: int) -> str:
         if level == Trouble.NONE:
             return ""
         if level == Trouble.PARTED:
-            return (
-                f"past the horizon, t = {times[parted[member].argmax()]:.4g}, that the noise or "
-                "the precision allows: equally good solutions part there, so read valid_time, "
-                "spectrum_distance and histogram_distance"
-            )
+            return str(Caveat(Code.PAST_HORIZON, horizons[member]))
         lost = f"not finite from t = {times[failed[member].argmax()]:.4g}"
         return run.outcomes[member].note or f"the prediction is missing or {lost}"
 
@@ -132,13 +125,17 @@ def _by_cell(run: Run, case: Case) -> tuple[Any, Any]:
     notes = {
         code: explain(code // members, members - 1 - code % members) for code in np.unique(worst)
     }
-    return worst // members, np.frompyfunc(notes.get, 1, 1)(worst)
+    return (
+        worst // members,
+        np.frompyfunc(notes.get, 1, 1)(worst),
+        np.asarray(horizons[members - 1 - worst % members]),
+    )
 
 
 def _parted(run: Run, case: Case) -> np.ndarray:
     """Frames that chaos has put out of reach: of this run, or of the true law's."""
     study = case.study
-    if study.paper or not case.usage.pointwise:
+    if study.options.paper or not case.usage.pointwise:
         return np.zeros_like(run.parted)
     if study.pacer is None or case.equation is None:
         return run.parted

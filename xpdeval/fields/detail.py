@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.fields.noise import differenced, differenced_in_time, thinned
+from xpdeval.numerics.noise.model import WHITE, Texture
 from xpdeval.numerics.scales import mean_square
-from xpdeval.numerics.texture import WHITE, Texture
 
 _MOST_RUNS = 4
 _SHORTEST_LINE, _LONGEST_LINE = 24, 2**13

@@ -74,6 +74,11 @@ class Field:
     def chunked(self) -> bool:
         return any(self.data.variables[name].chunks is not None for name in self.variables)
 
+    @property
+    def time_unit(self) -> TimeUnit | None:
+        """What dates or durations are counted in; None if the times are numbers."""
+        return self.clock.unit if self.clock else None
+
     def points(self, dim: str) -> np.ndarray:
         return np.asarray(self.data.variables[dim].values)
 

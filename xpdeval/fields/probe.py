@@ -6,11 +6,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpdeval.fields.coherence import frames_cohere
+from xpdeval.fields.field import Field
 from xpdeval.fields.noise import (
     differenced,
     differenced_in_time,
@@ -21,12 +21,9 @@ from xpdeval.fields.noise import (
 from xpdeval.fields.seam import Lines, Seam, judge_seam
 from xpdeval.fields.texture import Noise, measure_noise
 from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.noise.model import WHITE, Texture
 from xpdeval.numerics.scales import mean_square
-from xpdeval.numerics.texture import WHITE, Texture
 from xpdeval.numerics.window import Window
-
-if TYPE_CHECKING:
-    from xpdeval.fields.field import Field
 
 # Values read per variable: as a rule, and at most (64 MB in all) where frames are large.
 _USUAL_VALUES = 2**17
@@ -37,8 +34,6 @@ _MOST_MEMBERS = 8
 _NOISY = 1e-4
 _UNEVEN = 3.0
 _UNRESOLVED = 1e-2
-#: `verdict` has only the table, so it looks for these words in a row's note.
-DATA_MAY_BE_AT_FAULT = "a misfit may not be the equation's"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +120,11 @@ class Probe:
         return {n: self._noises[n].texture if level else WHITE for n, level in self.noise.items()}
 
     @cached_property
+    def hidden_noise(self) -> bool:
+        """Whether there may be noise too smooth for its size to be measured."""
+        return any(self._noises[name].hidden for name in self._varying if self.noise[name])
+
+    @cached_property
     def noise_caveat(self) -> str:
         """What a reader of the floors must know of noise that is not white and steady."""
         for name in self._varying:
@@ -132,7 +132,7 @@ class Probe:
             if noise.hidden:
                 return (
                     f"{name} holds what may be smoothed noise, of a size that cannot be measured: "
-                    f"floors leave it out, so {DATA_MAY_BE_AT_FAULT}"
+                    "floors leave it out, so a misfit may not be the equation's"
                 )
             if noise.texture.correlated:
                 return (
@@ -290,6 +290,11 @@ class Probe:
     @property
     def _n_frames(self) -> int:
         return len(self.field.times)
+
+
+def repeated_endpoints(field: Field) -> tuple[str, ...]:
+    """The periodic dims whose last point repeats the first, as `numpy.linspace` leaves them."""
+    return tuple(dim for dim, seam in Probe(field).seams.items() if seam.repeated)
 
 
 def _spread(n_frames: int, budget: int) -> np.ndarray:

@@ -11,12 +11,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from xpdeval.fields.field import Field
 
 # By order of difference, how many times its neighbours' energy marks the seam as broken. A steep
 # but smooth front that stands on the seam stays below these.
@@ -51,13 +47,6 @@ class Lines:
 
     values: np.ndarray
     noise: float
-
-
-def repeated_endpoints(field: Field) -> tuple[str, ...]:
-    """The periodic dims whose last point repeats the first, as `numpy.linspace` leaves them."""
-    from xpdeval.fields.probe import Probe
-
-    return tuple(dim for dim, seam in Probe(field).seams.items() if seam.repeated)
 
 
 def judge_seam(channels: Sequence[Lines]) -> Seam:

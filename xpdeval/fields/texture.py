@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.fields.detail import Detail, Sheets
-from xpdeval.numerics.texture import WHITE, Texture
+from xpdeval.numerics.noise.model import WHITE, Texture
 
 _FEWEST_FRAMES = 9
 # Shares of the field's spread: above the first it is signal, and below the second no matter.

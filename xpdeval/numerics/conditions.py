@@ -7,8 +7,11 @@ import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
+import numpy as np
+
 from xpdeval.equation import parse_sum
 from xpdeval.equation.terms import Sum
+from xpdeval.numerics.grid import Grid
 
 Value = float | complex | str
 Extra = str | Mapping[int, Value] | tuple[tuple[int, Value], ...] | None
@@ -205,3 +208,17 @@ def _checked(value: object) -> Value:
             f"A wall's value is a finite number or text such as 'sin(t)', not {value!r}."
         )
     return number if number.imag else number.real
+
+
+def interior_points(boundary: Boundary, grid: Grid) -> dict[str, np.ndarray]:
+    """For each field with a driven wall, False at the points that drive it.
+
+    A run is handed those values, so it earns nothing by matching them.
+    """
+    masks: dict[str, np.ndarray] = {}
+    for (name, dim), walls in boundary.conditions.items():
+        for end, wall in zip((0, -1), walls, strict=True):
+            if isinstance(wall, FromData):
+                mask = masks.setdefault(name, np.ones(grid.shape, bool))
+                np.moveaxis(mask, grid.names.index(dim), 0)[end] = False
+    return masks

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpdeval.numerics.denoising import Denoised
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.denoising import Denoised
 
 # In units of the energy of the estimate's error: the most that may lie on the wrong side of zero,
 # and the least that must lie on the right side.

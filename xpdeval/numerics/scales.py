@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.numerics.texture import WHITE, Texture
+from xpdeval.numerics.noise.model import WHITE, Texture
 
 _MOST_VALUES = 2**15
 _FARTHEST_GUESS = 6.0

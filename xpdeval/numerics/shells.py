@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.texture import Texture
+from xpdeval.numerics.noise.model import Texture
 
 #: The least blur of a spectrum along ln k: peaks closer than this are one peak.
 BLUR = 0.08

@@ -11,13 +11,13 @@ import numpy as np
 
 from xpdeval.equation.terms import Law
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise
+from xpdeval.numerics.noise.model import WHITE, Texture
 from xpdeval.numerics.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.system import Unsolvable, rate_name
-from xpdeval.numerics.texture import WHITE, Texture
 from xpdeval.numerics.window import Window
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from xpdeval._files import replacing
 from xpdeval._text import number, one_line
-from xpdeval.evaluation.judging.findings import Finding, findings, known, tidy
+from xpdeval.evaluation.verdict.scores import Score, known, scores, tidy
 from xpdeval.reporting.escaping import for_latex, for_markdown
 from xpdeval.reporting.spreadsheet import csv_text
 
@@ -28,7 +28,7 @@ class Line:
     question: str
     label: str
     better: str
-    cells: tuple[Finding | None, ...]
+    cells: tuple[Score | None, ...]
     yes_or_no: bool = False
 
     @property
@@ -43,7 +43,7 @@ class Line:
             return (False,) * len(self.cells)
         first = min(trusted, key=lambda cell: sign * cell.value)
 
-        def ties(cell: Finding) -> bool:
+        def ties(cell: Score) -> bool:
             slack = 2 * math.hypot(known(cell.uncertainty), known(first.uncertainty))
             return math.isclose(cell.value, first.value, rel_tol=1e-12, abs_tol=slack)
 
@@ -176,12 +176,12 @@ def compare(
         rows = rows[keys.isin(wanted).any(axis=1)]
     several = rows.variable.nunique() > 1
     # Grouped by metric, so that a label which the first candidate lacks is not put last.
-    groups: dict[tuple[str, ...], dict[str, dict[str, Finding]]] = {}
-    for finding in (finding for own in findings(rows).values() for finding in own):
-        within = [finding.variable] * several + [f"{finding.scenario} {finding.case}".strip()]
-        label = finding.label + (f" ({text})" if (text := ", ".join(filter(None, within))) else "")
-        group = (finding.question, finding.scenario, finding.case, finding.metric)
-        groups.setdefault(group, {}).setdefault(label, {})[finding.candidate] = finding
+    groups: dict[tuple[str, ...], dict[str, dict[str, Score]]] = {}
+    for score in (score for own in scores(rows).values() for score in own):
+        within = [score.variable] * several + [f"{score.scenario} {score.case}".strip()]
+        label = score.label + (f" ({text})" if (text := ", ".join(filter(None, within))) else "")
+        group = (score.question, score.scenario, score.case, score.metric)
+        groups.setdefault(group, {}).setdefault(label, {})[score.candidate] = score
     lines = [
         _line(question, label, [cells.get(name) for name in names])
         for (question, *_), labels in groups.items()
@@ -190,7 +190,7 @@ def compare(
     return Comparison(names, tuple(sorted(lines, key=lambda line: line.question)), digits)
 
 
-def _line(question: str, label: str, cells: Sequence[Finding | None]) -> Line:
+def _line(question: str, label: str, cells: Sequence[Score | None]) -> Line:
     present = list(filter(None, cells))
     first = present[0]
     line = Line(question, label, first.better, tuple(cells))

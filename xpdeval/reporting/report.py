@@ -12,11 +12,12 @@ import xarray as xr
 
 from xpdeval._files import check_destination, replacing, sources_of
 from xpdeval._threads import one_blas_thread
-from xpdeval.metrics.selection import Metric, items_of
+from xpdeval.metrics.catalogue import items_of
 from xpdeval.reporting.page.dossier import Request, compile_dossier
 from xpdeval.reporting.page.exhibits import exhibits
 from xpdeval.reporting.page.sections import page
 from xpdeval.solvers.settings import Solver
+from xpdeval.study.metric import Metric
 
 
 @one_blas_thread()

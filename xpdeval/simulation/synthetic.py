@@ -21,7 +21,7 @@ from xpdeval._progress import progress
 from xpdeval.equation import Equation, as_equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.growth import onset
+from xpdeval.numerics.stability.growth import onset
 from xpdeval.numerics.system import rate_name
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xpdeval.numerics.denoising import white_noise
+from xpdeval.numerics.noise.denoising import white_noise
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Engine, Frames, Outcome

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpdeval.equation.leaves import has_memory, is_nonlocal
 from xpdeval.equation.terms import Coordinate, Law
-from xpdeval.numerics.posedness import ill_posed_reason, objection
+from xpdeval.numerics.stability.posedness import ill_posed_reason, objection
 from xpdeval.numerics.system import first_order_system
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy

@@ -6,7 +6,7 @@ import xarray as xr
 
 import xpdeval as xe
 from xpdeval.fields.preparation import level, register
-from xpdeval.numerics.growth import onset
+from xpdeval.numerics.stability.growth import onset
 from xpdeval.simulation.synthetic import PATTERNS, rough_start, synthetic_sem
 
 tifffile = pytest.importorskip("tifffile")

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 import xpdeval as xe
-from xpdeval.metrics.stream import plan
+from xpdeval.study.stream import plan
 
 TRUE, WRONG = "u_t = -u*u_x + 0.1*u_xx", "u_t = -u*u_x + 0.07*u_xx"
 RESIDUALS = ["residual_nmse", "weak_residual"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import xpdeval as xe
-from xpdeval.metrics.residuals import restarts
+from xpdeval.study import restarts
 
 
 @pytest.fixture

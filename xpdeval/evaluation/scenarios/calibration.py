@@ -41,12 +41,12 @@ def allow_for(surrogate: Surrogate, scorer: Scorer, cases: Sequence[Scored]) -> 
         lambda: _held_out_errors(surrogate, replace(scorer, metrics=metrics, by=None), set(counts)),
     )
     longest = max(cases, key=lambda case: len(_leads(case))).study
-    other = second_opinion(surrogate, longest.field)
-    study = exact_study(scorer.base, Trajectories(other, longest.field), longest.boundary)
+    other = second_opinion(surrogate, longest.data.field)
+    study = exact_study(scorer.base, Trajectories(other, longest.data.field), longest.data.boundary)
     rescored = scorer.tables(study, {case.case: len(_leads(case)) for case in cases}, metrics)
     lost = _is_lost(other)
     for case, count, again in zip(cases, counts, rescored, strict=True):
-        rows, field = _rest_on_it(case, names), case.study.field
+        rows, field = _rest_on_it(case, names), case.study.data.field
         distance = surrogate.distance(field.data[list(field.evolving)])
         bias = _BIAS_AT_FAR ** case.per_row(np.minimum(distance.values.ravel() / FAR, 1))
         _widen(case.table, rows, errors[count], again.table, bias)
@@ -91,10 +91,14 @@ def _held_out_errors(
     """
     held_out = surrogate.held_out
     predicted = surrogate(held_out.isel(t=0), held_out.t.values)
-    real, learned = (_in_data_terms(fields, scorer.base.field) for fields in (held_out, predicted))
+    real, learned = (
+        _in_data_terms(fields, scorer.base.data.field) for fields in (held_out, predicted)
+    )
     cases = {str(count): count for count in counts}
     against = [
-        scorer.tables(exact_study(scorer.base, pair, scorer.base.boundary), cases, scorer.metrics)
+        scorer.tables(
+            exact_study(scorer.base, pair, scorer.base.data.boundary), cases, scorer.metrics
+        )
         for pair in (Trajectories(real, learned), Trajectories(learned, learned))
     ]
     errors = {}
@@ -139,7 +143,7 @@ def _in_data_terms(fields: xr.DataArray | xr.Dataset, data: Field) -> Field:
 
 
 def _leads(case: Scored) -> np.ndarray:
-    return case.study.field.times - case.study.field.times[0]
+    return case.study.data.field.times - case.study.data.field.times[0]
 
 
 def _rest_on_it(case: Scored, metrics: list[str]) -> np.ndarray:

@@ -21,10 +21,10 @@ from xpdeval.fields.align import in_units_of
 from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import check_field
-from xpdeval.metrics.guessed_walls import stated_walls
-from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.system import rate_name
+from xpdeval.study.guessed_walls import stated_walls
+from xpdeval.study.study import Study
 
 _SPANS: tuple[int, ...] = (2, 4)
 _MOST_FRAMES = 20_000
@@ -72,8 +72,8 @@ class Planner:
         """The fields that the reference evolves, or with none, that the candidates do."""
         study = self.study
         if self.model is not None:
-            rates = {rate_name(name, 1) for name in study.field.variables}
-            return tuple(name for name in study.field.evolving if name not in rates)
+            rates = {rate_name(name, 1) for name in study.data.field.variables}
+            return tuple(name for name in study.data.field.evolving if name not in rates)
         given = {name for equation in self._starters for name in equation.given}
         names = dict.fromkeys(name for equation in self._starters for name in equation.variables)
         return tuple(name for name in names if name not in given)
@@ -90,7 +90,7 @@ class Planner:
         return StartReader(self.study, self.evolved, self._starters, self.draws)
 
     def _new_starts(self, items: Mapping[str, Any]) -> Iterator[Scenario | Observed]:
-        times = self.study.field.times
+        times = self.study.data.field.times
         for name, item in items.items():
             if name in self.observed or _is_trajectory(item):
                 record, recorded = self._checked(name, item)
@@ -99,7 +99,7 @@ class Planner:
                 yield self._under_own_walls("ic", {name: len(times)}, self._reader.read(name, item))
 
     def _new_walls(self, bcs: Any) -> Iterator[Scenario]:
-        times = self.study.field.times
+        times = self.study.data.field.times
         for name, (bc, boundary) in read_walls(bcs, self.study).items():
             starts = fitted(self._reader.own, boundary, self.study)
             starts = replace(starts, note="; ".join(filter(None, [str(boundary), starts.note])))
@@ -126,11 +126,11 @@ class Planner:
                     )
             ends = {case: end for case, end in ends.items() if case not in covered}
         if ends:
-            times = _extended(self.study.field.times, max(ends.values()))
-            if len(times) > len(self.study.field.times) and self._changing_given:
+            times = _extended(self.study.data.field.times, max(ends.values()))
+            if len(times) > len(self.study.data.field.times) and self._changing_given:
                 raise FieldError(
                     f"The given field {self._changing_given[0]} ends with the data, at "
-                    f"t = {self.study.field.times[-1]:g}, so no horizon can lie past that."
+                    f"t = {self.study.data.field.times[-1]:g}, so no horizon can lie past that."
                 )
             cases = {case: _frames_until(times, end) for case, end in ends.items()}
             scenario = self._under_own_walls("horizon", cases, self._reader.own)
@@ -142,9 +142,9 @@ class Planner:
             starts = fitted(starts, boundary, study)
         if self.model is not None and not (self.model.takes_walls and self.bc != "auto"):
             # A model knows its own walls, so the candidates follow its edges as they do the data's.
-            boundary = study.boundary
+            boundary = study.data.boundary
         bc = "periodic" if self.bc == "auto" and all(boundary.periodic.values()) else self.bc
-        return Scenario(kind, cases, starts, boundary, study.field.times, bc)
+        return Scenario(kind, cases, starts, boundary, study.data.field.times, bc)
 
     @cached_property
     def _own_walls(self) -> Boundary:
@@ -166,14 +166,14 @@ class Planner:
         }
 
     def _default_horizons(self) -> np.ndarray:
-        first, last = self.study.field.times[[0, -1]]
+        first, last = self.study.data.field.times[[0, -1]]
         spans = _SPANS
         if self._changing_given or (self.model is not None and not self.model.takes_times):
             spans = ()
         return first + (last - first) * np.array(spans)
 
     def _ends(self, horizons: Any) -> dict[str, float]:
-        field = self.study.field
+        field = self.study.data.field
         first, second, last = field.times[[0, 1, -1]]
         given = list(horizons.values()) if isinstance(horizons, Mapping) else horizons
         if not np.size(given):
@@ -199,10 +199,9 @@ class Planner:
 
     def _checked(self, name: str, item: Labelled) -> tuple[Labelled, np.ndarray]:
         """An observation in the data's units, and its times."""
-        clock = self.study.field.clock
         try:
-            item = in_units_of(item, self.study.field)
-            return item, check_field(item, time_unit=clock and clock.unit).times
+            item = in_units_of(item, self.study.data.field)
+            return item, check_field(item, time_unit=self.study.data.field.time_unit).times
         except FieldError as error:
             raise FieldError(f"In the observation {name!r}: {error}") from None
 

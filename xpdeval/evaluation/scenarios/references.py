@@ -15,7 +15,6 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import random_modes
 from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.field import Field
-from xpdeval.metrics.study import Study
 from xpdeval.numerics.nudging import nudged
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.simulation import Simulation
@@ -24,6 +23,7 @@ from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import Integration, solve
 from xpdeval.solvers.stopwatch import Stopwatch
+from xpdeval.study.study import Study
 
 Arrays = dict[str, np.ndarray]
 
@@ -65,7 +65,7 @@ def solved(scenario: Scenario, study: Study) -> Trajectories:
     truth, solver = study.truth, study.accuracy.tightest
     assert truth is not None
     starts, times, grid = scenario.starts, scenario.times, scenario.grid
-    moved = moved_starts(scenario, solver, study.seed).values
+    moved = moved_starts(scenario, solver, study.options.seed).values
     inputs = (*starts.values.values(), *starts.given.values())
     is_complex = truth.is_complex or any(array.dtype.kind == "c" for array in inputs)
     dtype = np.dtype(complex if is_complex else float)

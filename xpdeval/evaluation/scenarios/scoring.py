@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.evaluation.evaluate import tabulate
-from xpdeval.evaluation.judging.checks import THRESHOLDS
-from xpdeval.evaluation.large_mean import flattery
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.model import Model
@@ -20,15 +18,17 @@ from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.verdict.checks import THRESHOLDS
+from xpdeval.evaluation.verdict.scores import common_labels, flattery
 from xpdeval.fields.field import Field
-from xpdeval.metrics import selection
-from xpdeval.metrics.case import NO_EQUATION
-from xpdeval.metrics.cells import Cells
-from xpdeval.metrics.long_run import REFERENCE_FREE
+from xpdeval.metrics import catalogue as selection
 from xpdeval.metrics.residuals.segments import usual_frames
-from xpdeval.metrics.selection import Metric
-from xpdeval.metrics.study import Candidate, Study
+from xpdeval.metrics.stability.long_run import REFERENCE_FREE
 from xpdeval.numerics.system import Unsolvable
+from xpdeval.study.caveats import Caveat, Code, read_caveats
+from xpdeval.study.cells import Cells
+from xpdeval.study.metric import Metric
+from xpdeval.study.study import Candidate, Study
 
 NO_REFERENCE = "needs a reference: pass truth= or reference="
 _OWN_WALLS = "the reference cannot be given other walls: it has no bc parameter"
@@ -49,7 +49,7 @@ class Scored:
 
     def per_row(self, by_member: np.ndarray) -> np.ndarray:
         """The largest entry among the members, and frames, of each row's cell."""
-        cells, field = self.study.cells, self.study.field
+        cells, field = self.study.cells, self.study.data.field
         shape = (field.n_members, len(field.times))
         whole = np.broadcast_to(by_member.reshape(shape[0], -1), shape)
         each = np.broadcast_to(cells.spread(cells.reduce(whole, np.maximum)), cells.size)
@@ -115,7 +115,7 @@ class Scorer:
     def tables(
         self, study: Study, cases: Mapping[str, int], metrics: Sequence[Metric]
     ) -> Iterator[Scored]:
-        parts = by_case(study, self._cells(study.field), cases.values())
+        parts = by_case(study, self._cells(study.data.field), cases.values())
         for case, part in zip(cases, parts, strict=True):
             yield Scored(case, _with_floor(tabulate(part, metrics), part), part)
 
@@ -128,13 +128,13 @@ class Scorer:
         if not self.short_runs or (table.metric == "segment_nmse").any():
             return scored
         errors = table[(table.metric == "nmse") & (table.status == "ok")]
-        sizes = errors.value * errors.note.map(flattery).astype(float)
+        sizes = errors.value * errors.caveats.map(read_caveats).map(flattery).astype(float)
         names = set(errors.candidate[sizes > THRESHOLDS["nmse"][1]])
         if not names:
             return scored
         failing = [c for c in study.candidates if c.name in names]
         short = derived(study, candidates=failing, true_candidate=None, whole=None)
-        frames = usual_frames(short, len(short.field.times) - 1, _FEWEST_SHORT_RUNS)
+        frames = usual_frames(short, len(short.data.field.times) - 1, _FEWEST_SHORT_RUNS)
         rows = tabulate(
             short, [replace(selection.metric("segment_nmse", frames=frames), named=False)]
         )
@@ -145,14 +145,16 @@ class Scorer:
         base, lacking = self.base, NO_REFERENCE
         if self.model is not None:
             if scenario.kind != "bc" or self.model.takes_walls:
-                return self.model.trajectories(scenario, base.accuracy.tightest, base.seed), ""
+                return self.model.trajectories(
+                    scenario, base.accuracy.tightest, base.options.seed
+                ), ""
             lacking = _OWN_WALLS
         elif base.truth is not None:
             try:
                 return references.solved(scenario, base), ""
             except Unsolvable as error:
                 lacking = f"the truth cannot be solved here: {error}"
-        return references.standing_still(scenario, base.field.evolving), lacking
+        return references.standing_still(scenario, base.data.field.evolving), lacking
 
     def _cells(self, field: Field) -> Cells:
         if self.by is None:
@@ -164,7 +166,7 @@ class Scorer:
         """With a skipped row for each thing that could not be scored."""
         wanted = [m for m in self.reported if lacking and needs_reference(m)]
         skipped = [_skipped(c, m, lacking) for c in self.base.candidates for m in wanted]
-        skipped += [_skipped(c, m, NO_EQUATION) for c in self.fields for m in self.reported]
+        skipped += [_skipped(c, m) for c in self.fields for m in self.reported]
         tables = [scored.table, as_table(skipped, scored.study.cells)]
         table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
         return replace(scored, table=table)
@@ -176,11 +178,7 @@ def needs_reference(metric: Metric) -> bool:
 
 def row_keys(table: pd.DataFrame) -> pd.Series:
     """What a row is of, whoever the candidate: a field, a metric and its parameters."""
-    return (
-        table.variable
-        + "\n"
-        + table.label.str.replace(r",bc=data(?=\])|\[bc=data\]", "", regex=True)
-    )
+    return table.variable + "\n" + common_labels(table)
 
 
 def _with_floor(table: pd.DataFrame, study: Study) -> pd.DataFrame:
@@ -202,7 +200,7 @@ def _with_floor(table: pd.DataFrame, study: Study) -> pd.DataFrame:
 
 def _pass_on_trouble(scored: Scored, reference: Trajectories) -> None:
     """Where the reference itself failed, no candidate is to blame."""
-    table, times = scored.table, scored.study.field.times
+    table, times = scored.table, scored.study.data.field.times
     for status, spared in (("unresolved", ["diverged"]), ("diverged", [])):
         ends = [o.time if o.status == status else math.inf for o in reference.outcomes]
         if ends and min(ends) <= times[-1]:
@@ -228,8 +226,11 @@ def _on_times(scenario: Scenario, times: np.ndarray) -> dict[str, int]:
     return dict(zip(scenario.cases, counts.tolist(), strict=True))
 
 
-def _skipped(candidate: Candidate, metric: Metric, why: str) -> Rows:
+def _skipped(candidate: Candidate, metric: Metric, why: str = "") -> Rows:
     variable = candidate.variables[0] if len(candidate.variables) == 1 else "all"
     definition = metric.definition
     names = (candidate.name, variable, definition.name, metric.label())
-    return Rows(*names, definition.better, definition.question, status="skipped", note=why)
+    rows = Rows(*names, definition.better, definition.question, status="skipped", note=why)
+    if not why:
+        rows.add_caveat(Caveat(Code.PREDICTED_FIELD))
+    return rows

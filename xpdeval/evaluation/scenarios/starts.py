@@ -20,12 +20,13 @@ from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.fields.align import in_units_of
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
-from xpdeval.fields.seam import repeated_endpoints
-from xpdeval.metrics.stream.follower import have_start
-from xpdeval.metrics.study import Study
-from xpdeval.metrics.trials import cleaned_start
+from xpdeval.fields.probe import repeated_endpoints
 from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.study.statistics import HALO
+from xpdeval.study.stream.follower import have_start
+from xpdeval.study.study import Study
+from xpdeval.study.trials import cleaned_start
 
 DRAW = "draw"
 _FORMS = (
@@ -60,8 +61,8 @@ class StartReader:
     @cached_property
     def own(self) -> Starts:
         """The data's own starts, cleaned as `evaluate` cleans them."""
-        study, field = self.study, self.study.field
-        window, given = study.first(), self._given()
+        study, field = self.study, self.study.data.field
+        window, given = field.window(frames=slice(2 * HALO + 1)), self._given()
         ensemble = {dim: field.data[dim].values for dim in field.ensemble}
         present, left_out = have_start(window, self.evolved), ""
         if not present.any():
@@ -78,7 +79,7 @@ class StartReader:
             values, notes[start.note] = fresh | values, None
         for name in self.evolved:
             if name not in values:
-                values[name] = fill_holes(window.values[name][:, 0], study.grid)
+                values[name] = fill_holes(window.values[name][:, 0], study.data.grid)
         note = "; ".join(filter(None, [next(filter(None, notes), ""), left_out]))
         return Starts(field, ensemble, values, given, note)
 
@@ -94,10 +95,12 @@ class StartReader:
     @cached_property
     def _given_names(self) -> list[str]:
         used = {name for e in self.study.equations for name in (*e.variables, *e.given)}
-        return [name for name in self.study.field.variables if name in used - set(self.evolved)]
+        return [
+            name for name in self.study.data.field.variables if name in used - set(self.evolved)
+        ]
 
     def _given(self) -> dict[str, Any]:
-        field = self.study.field
+        field = self.study.data.field
         return {
             name: field.arrays(slice(None), slice(None if name in field.evolving else 1))[name]
             for name in self._given_names
@@ -111,21 +114,23 @@ class StartReader:
         study = self.study
         first = {variable: values[0] for variable, values in self.own.values.items()}
         own = {variable: first[variable] for variable in self.evolved}
-        seen = {variable: study.probe.runs.values[variable] for variable in own}
-        family = draw_family(name, own, seen, study.grid, draws=self.draws, seed=study.seed)
+        seen = {variable: study.data.probe.runs.values[variable] for variable in own}
+        family = draw_family(
+            name, own, seen, study.data.grid, draws=self.draws, seed=study.options.seed
+        )
         # The data's own start keeps its rates, in proportion; a new shape starts at rest.
         factors = FACTORS if name == "amplitude" else [float(name == "mean")] * len(family.labels)
         rates = {v: np.multiply.outer(factors, rate) for v, rate in first.items() if v not in own}
         labels = {DRAW: np.array(family.labels)}
-        return Starts(study.field, labels, family.values | rates, self._first_given)
+        return Starts(study.data.field, labels, family.values | rates, self._first_given)
 
     def _stated(self, item: Any) -> Starts:
         parts = self._by_variable(item)
         arrays = {name: part for name, part in parts.items() if isinstance(part, xr.DataArray)}
-        source = self._checked(arrays) if arrays else self.study.field
+        source = self._checked(arrays) if arrays else self.study.data.field
         ensemble = {dim: source.data[dim].values for dim in source.ensemble} if arrays else {}
         loaded = source.window(frames=slice(1)).values if arrays else {}
-        grid = source.grid(self.study.boundary.periodic)
+        grid = source.grid(self.study.data.boundary.periodic)
         shape = (source.n_members if arrays else 1, *grid.shape)
         values, kept, resting = {}, [], []
         for name, own in self.own.values.items():
@@ -142,7 +147,7 @@ class StartReader:
             if not np.isfinite(value).all():
                 raise FieldError(f"{name} has missing or infinite values. Fill them in.")
             values[name] = value
-        if (kept or self._given_names) and not _same_points(source, self.study.field):
+        if (kept or self._given_names) and not _same_points(source, self.study.data.field):
             raise FieldError(
                 f"It takes {', '.join([*kept, *self._given_names])} from the data, so it must be "
                 "on the data's points. Bring it there with .interp(...)."
@@ -153,7 +158,7 @@ class StartReader:
         return Starts(source, ensemble, values, self._first_given, "; ".join(notes))
 
     def _by_variable(self, item: Any) -> dict[str, Any]:
-        field = self.study.field
+        field = self.study.data.field
         if not isinstance(item, Mapping):
             if len(self.evolved) > 1:
                 raise FieldError(
@@ -175,7 +180,7 @@ class StartReader:
         return known
 
     def _checked(self, arrays: Mapping[str, xr.DataArray]) -> Field:
-        data = self.study.field
+        data = self.study.data.field
         try:
             together = xr.Dataset(
                 dict(zip(arrays, xr.align(*arrays.values(), join="exact"), strict=True))
@@ -183,13 +188,13 @@ class StartReader:
         except ValueError:
             raise FieldError("Its fields lie on different points. Use .interp(...).") from None
         together = in_units_of(together, data)
-        source = check_field(together, start=True, time_unit=data.clock and data.clock.unit)
+        source = check_field(together, start=True, time_unit=data.time_unit)
         if source.space != data.space:
             raise FieldError(
                 f"It has the axes ({', '.join(source.space)}), and the data "
                 f"({', '.join(data.space)})."
             )
-        periodic = self.study.boundary.periodic
+        periodic = self.study.data.boundary.periodic
         ends: Iterable[str] = [
             d for d in data.space if len(source.points(d)) == len(data.points(d)) + 1
         ]
@@ -206,14 +211,14 @@ class StartReader:
     def _evaluated(self, text: str | complex, source: Field) -> np.ndarray:
         if not isinstance(text, str):
             return np.asarray(text + 0.0)
-        grid = source.grid(self.study.boundary.periodic)
+        grid = source.grid(self.study.data.boundary.periodic)
         lengths = {f"L{axis.name}": axis.length for axis in grid.axes}
         if near := difflib.get_close_matches(text.lower(), FAMILIES, n=1, cutoff=0.7):
             raise EquationError(f"There is no family {text!r}. Did you mean {near[0]!r}?")
         expression = parse_sum(text, (), grid.names, params={"L": grid.axes[0].length, **lengths})
         if expression.jets:
             raise EquationError(f"It may hold only the coordinates, not a field. {_FORMS}")
-        at = {**grid.coordinates, "t": np.float64(self.study.field.times[0])}
+        at = {**grid.coordinates, "t": np.float64(self.study.data.field.times[0])}
         with np.errstate(all="ignore"):
             return evaluate_sum(expression, lambda coordinate: at[coordinate.name])
 

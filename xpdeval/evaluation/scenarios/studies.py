@@ -13,13 +13,13 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
-from xpdeval.metrics.cells import Cells
-from xpdeval.metrics.statistics import TRACK, Comparison, Statistic
-from xpdeval.metrics.stream.run import PARTED, Run
-from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.solvers.accuracy import Accuracy, Unscored
 from xpdeval.solvers.outcome import Outcome
+from xpdeval.study.cells import Cells
+from xpdeval.study.statistics import TRACK, Comparison, Statistic
+from xpdeval.study.stream.run import PARTED, Run
+from xpdeval.study.study import Candidate, Study
 
 #: No candidate of the user's can have a blank name.
 TWIN = " "
@@ -82,11 +82,11 @@ class ScenarioStudy(Study):
         self.compared.update([TRACK, *comparisons])
         self.solvers = self.whole.solvers
         for key, run in self.whole.runs.items():
-            part = _first_frames(run, len(self.field.times))
+            part = _first_frames(run, len(self.data.field.times))
             self.runs.setdefault(key, part).sums.update(part.sums)
             for name in () if part.failure else part.variables:
                 counts = part.track("count", [name])
-                self.missing[name] = int(counts.size * self.grid.size - counts.sum())
+                self.data.missing[name] = int(counts.size * self.data.grid.size - counts.sum())
         return None
 
 
@@ -117,9 +117,16 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Sce
 
 def derived(study: Study, **changes: Any) -> ScenarioStudy:
     """A study like this one, with no work done yet."""
+    of_data = {
+        k: changes.pop(k)
+        for k in ("field", "probe", "boundary", "cells", "training")
+        if k in changes
+    }
+    if "field" in of_data and "cells" not in of_data:
+        of_data["cells"] = Cells.of(None, of_data["field"])
     options = {field.name: getattr(study, field.name) for field in fields(study)} | changes
-    if "field" in changes and "cells" not in changes:
-        options["cells"] = Cells.of(None, changes["field"])
+    options["observations"] = replace(study.data, **of_data)
+    options["observations"].solver = study.solver
     caches: dict[Hashable, dict[Hashable, Any]] = {}
 
     def afresh(candidate: Candidate) -> Candidate:
@@ -134,7 +141,7 @@ def derived(study: Study, **changes: Any) -> ScenarioStudy:
 def by_case(study: Study, cells: Cells, counts: Iterable[int]) -> list[Study]:
     """A study of each of these numbers of first frames, all served by one run."""
     counts = list(counts)
-    if counts == [len(study.field.times)]:
+    if counts == [len(study.data.field.times)]:
         return [derived(study, cells=cells)]
     longest = _until(study, cells, max(counts))
     whole = derived(longest, cells=replace(longest.cells, dims=tuple({*cells.dims, "t"})))
@@ -145,7 +152,7 @@ def _until(study: Study, cells: Cells, count: int) -> Study:
     def cut(field: Field) -> Field:
         return replace(field, data=field.data.isel(t=slice(count)))
 
-    field = cut(study.field)
+    field = cut(study.data.field)
     candidates = [
         replace(c, prediction=c.prediction and cut(c.prediction)) for c in study.candidates
     ]

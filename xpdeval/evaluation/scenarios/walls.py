@@ -12,10 +12,10 @@ from xpdeval._text import listed
 from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.evaluation.scenarios.starts import named
-from xpdeval.metrics.study import Study
 from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.grid import Grid
 from xpdeval.simulation.boundary import resolve_boundary
+from xpdeval.study.study import Study
 
 _SIDES = ("low", "high", "left", "right")
 _NEARLY_ZERO = 0.01  # Of the start's spread.
@@ -41,7 +41,7 @@ def default_walls(own: Starts, evolved: Iterable[str]) -> dict[str, Any]:
 
 def read_walls(bcs: Any, study: Study) -> dict[str, tuple[Any, Boundary]]:
     """Each named condition as it was given, and as it was understood."""
-    field, found = study.field, {}
+    field, found = study.data.field, {}
     keys = set(bcs) if isinstance(bcs, Mapping) else set()
     if keys and any(keys <= set(parts) for parts in (field.space, field.variables, _SIDES)):
         raise ValueError(
@@ -50,7 +50,7 @@ def read_walls(bcs: Any, study: Study) -> dict[str, tuple[Any, Boundary]]:
         )
     for name, bc in named(bcs, "bc", list).items():  # A tuple is a pair of walls.
         try:
-            boundary = resolve_boundary(bc, field.space, field.variables, study.probe)
+            boundary = resolve_boundary(bc, field.space, field.variables, study.data.probe)
         except ValueError as error:
             error.args = (f"In bcs={{{name!r}: ...}}: {error}",)
             raise
@@ -67,13 +67,13 @@ def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
     """The starts, changed near the walls to meet `boundary`."""
     values, grid = dict(starts.values), starts.source.grid(boundary.periodic)
     for dim in grid.names:
-        if boundary.periodic[dim] and not study.boundary.periodic[dim]:
+        if boundary.periodic[dim] and not study.data.boundary.periodic[dim]:
             values = {name: _joined_up(array, grid, dim) for name, array in values.items()}
     if boundary.conditions:
         from xpdeval.numerics.wall_starts import compatible_start
 
         equation = study.truth or max(study.equations, key=highest_order)
-        bent = compatible_start(values, grid, boundary, equation, float(study.field.times[0]))
+        bent = compatible_start(values, grid, boundary, equation, float(study.data.field.times[0]))
         values = {
             name: _in_range(name, values[name], bent[name], grid, boundary) for name in values
         }

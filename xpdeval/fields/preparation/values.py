@@ -117,9 +117,9 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
     `noise` is its standard deviation, by default estimated for each field. Metrics allow for noise
     by themselves and cannot allow for what this step removed, so use it for display and fitting.
     """
-    from xpdeval.numerics import denoising
     from xpdeval.numerics.gaps import fill_holes
-    from xpdeval.numerics.texture import WHITE
+    from xpdeval.numerics.noise import denoising
+    from xpdeval.numerics.noise.model import WHITE
 
     if noise is not None and not 0 <= noise < math.inf:
         raise ValueError(f"noise must be a standard deviation, not {noise!r}.")

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.judge.endpoint import Endpoint, NoReply
 from xpdeval.metrics.judge.local import LocalModel
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Missing, Result
 from xpdeval.metrics.structure.matched import require_true_law
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Missing, Result
 
 KEY_VARIABLE = "XPDEVAL_LLM_API_KEY"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -116,7 +116,7 @@ def llm_equivalent(
             return _Judge(model, retries)
         if endpoint is not None:
             key = api_key or os.environ.get(KEY_VARIABLE)
-            served = Endpoint(endpoint, str(model), key, timeout, retries, case.study.seed)
+            served = Endpoint(endpoint, str(model), key, timeout, retries, case.study.options.seed)
             return _Judge(served, retries)
         if api_key:
             raise ValueError("api_key is for a served model: pass endpoint= too.")

@@ -11,7 +11,6 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.metrics.patterns.portraits import Portrait, portrait
-from xpdeval.metrics.result import Undefined, Unresolved
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import rate_name
@@ -22,6 +21,7 @@ from xpdeval.solvers.outcome import Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 from xpdeval.solvers.stopwatch import Stopwatch
+from xpdeval.study.result import Undefined, Unresolved
 
 # By dimension: wavelengths along the box, and points along a wavelength.
 _BOX = {1: (64, 8), 2: (12, 8), 3: (5, 6)}

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpdeval.fields.texture import Noise
-from xpdeval.metrics.ratios import share
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.orientation import FOLDS, orientational_order
 from xpdeval.numerics.shells import dominant_wavenumber, shells_of
+from xpdeval.study.ratios import share
 
 _BINS = 256
 #: A spread below this share of the reference's is no pattern.

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +16,10 @@ from xpdeval.metrics.patterns.ensemble import Ensemble, Recipe, run_ensemble
 from xpdeval.metrics.patterns.features import FLAT
 from xpdeval.metrics.patterns.likeness import histogram_gap, spectrum_gap
 from xpdeval.metrics.patterns.portraits import Portrait, Sitting, Sittings, averaged
-from xpdeval.metrics.result import Undefined
-from xpdeval.numerics.growth import Onset, growth_rates, onset
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.case import Case
-    from xpdeval.metrics.study import Study
+from xpdeval.numerics.stability.growth import Onset, growth_rates, onset
+from xpdeval.study.case import Case
+from xpdeval.study.result import Undefined
+from xpdeval.study.study import Study
 
 # The times at which a run is kept when its clock is to be fitted, in times of linear growth.
 _LADDER = np.concatenate([[0], np.geomspace(0.25, 64, 26)])
@@ -99,11 +96,11 @@ def is_flat(ours: Portrait, theirs: Portrait) -> bool:
 
 
 def sittings(study: Study, variable: str, *, order: bool = False) -> Sittings:
-    return Sittings(variable, bool(study.noise[variable]), order)
+    return Sittings(variable, bool(study.data.noise[variable]), order)
 
 
 def fits_length(study: Study) -> bool:
-    return bool(study.fitted & set(study.field.space))
+    return bool(study.data.fitted & set(study.data.field.space))
 
 
 def match(case: Case, sampling: Sampling) -> Match:
@@ -117,19 +114,21 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
     study, equation = case.study, case.equation
     if not any(observed.values()):
         raise Undefined("no frame shows anything above its noise")
-    if fits_length(study) and not study.fitted >= set(study.field.space):
+    if fits_length(study) and not study.data.fitted >= set(study.data.field.space):
         raise Undefined("one length is fitted for all axes: give every axis a scale, or none")
     relative, centred = _free_levels(study)
     state = _uniform_state(case, sampling, centred)
     means = {name: mean for name, mean, _ in state}
-    growth = onset(equation.laws, study.field.space, means)
+    growth = onset(equation.laws, study.data.field.space, means)
     wavenumber = _box_wavenumber(study, growth, observed)
-    elapsed = study.field.times - min(0.0, study.field.times[0])
-    if "t" in study.fitted:
+    elapsed = study.data.field.times - min(0.0, study.data.field.times[0])
+    if "t" in study.data.fitted:
         rate = growth.rate if growth else None
         if rate is None:
             rate = abs(
-                growth_rates(equation.laws, study.field.space, means, np.array([wavenumber]))[0]
+                growth_rates(equation.laws, study.data.field.space, means, np.array([wavenumber]))[
+                    0
+                ]
             )
         if not rate > 0 or elapsed[-1] == 0:
             raise Undefined("there is no rate of growth to fit a time by: give scales={'t': ...}")
@@ -140,8 +139,8 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
     ensemble = run_ensemble(
         Recipe(
             equation,
-            study.field.space,
-            tuple(axis.periodic for axis in study.grid.axes),
+            study.data.field.space,
+            tuple(axis.periodic for axis in study.data.grid.axes),
             2 * math.pi / wavenumber,
             growth.rate if growth else 0.0,
             state,
@@ -149,7 +148,7 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
             sampling.members,
             sampling.wavelengths,
             study.solver,
-            study.seed,
+            study.options.seed,
         ),
         study.stopwatch(equation),
     )
@@ -159,7 +158,7 @@ def _match(case: Case, sampling: Sampling, observed: Mapping[str, list[Sitting]]
         found = Match(ensemble, steps, relative, centred, time=scale)
         return replace(found, length=_length(found, observed)) if fits_length(study) else found
 
-    if "t" not in study.fitted:
+    if "t" not in study.data.fitted:
         return _refined(matched(1.0), observed) if fits_length(study) else matched(1.0)
     ends = times[_LADDER >= _LAST_FRAME_FROM]
     if ensemble.failure and ensemble.failure.status == "diverged":
@@ -184,10 +183,14 @@ def _refined(found: Match, observed: Mapping[str, list[Sitting]]) -> Match:
 def _free_levels(study: Study) -> tuple[frozenset[str], frozenset[str]]:
     """Grey levels are no amplitude unless a scale says so, and never have a zero."""
     relative, centred = set(), set()
-    for name in study.field.variables:
-        attrs = {**study.field.data.attrs, **study.field.data[name].attrs}
+    for name in study.data.field.variables:
+        attrs = {**study.data.field.data.attrs, **study.data.field.data[name].attrs}
         image = "info_bar_rows" in attrs
-        if name in study.fitted or attrs.get("normalized") or (image and name not in study.scales):
+        if (
+            name in study.data.fitted
+            or attrs.get("normalized")
+            or (image and name not in study.data.scales)
+        ):
             relative.add(name)
         if image or name in relative:
             centred.add(name)
@@ -200,12 +203,12 @@ def _uniform_state(
     """Runs start at the first frame's mean, if the data's level means anything, and else at 0."""
     study, state = case.study, []
     for name in case.candidate.variables:
-        first = study.probe.runs.values[name][0, 0]
+        first = study.data.probe.runs.values[name][0, 0]
         known = first[np.isfinite(first)]
         mean = 0.0 if name in centred or not known.size else known.mean().item()
         if case.equation.is_complex or np.iscomplexobj(first):
             mean = complex(mean)
-        state.append((name, mean, sampling.roughness * study.scales.get(name, 1.0)))
+        state.append((name, mean, sampling.roughness * study.data.scales.get(name, 1.0)))
     return tuple(state)
 
 

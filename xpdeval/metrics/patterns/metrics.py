@@ -5,23 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.patterns import features, likeness, spots, trajectory
 from xpdeval.metrics.patterns.features import Feature
 from xpdeval.metrics.patterns.matching import Sampling, fits_length, match, sittings
 from xpdeval.metrics.patterns.spots import Gauge
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result, Undefined
 from xpdeval.numerics.orientation import FOLDS
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.case import Case
-    from xpdeval.metrics.study import Candidate, Study
+from xpdeval.study.case import Case
+from xpdeval.study.inputs import Input
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result, Undefined
+from xpdeval.study.study import Candidate, Study
 
 
 def _sampling(params: Mapping[str, Any]) -> Sampling:
@@ -29,7 +27,7 @@ def _sampling(params: Mapping[str, Any]) -> Sampling:
 
 
 def _by_ensemble(study: Study, candidate: Candidate) -> bool:
-    return candidate.equation is not None and bool(study.no_trajectory)
+    return candidate.equation is not None and bool(study.data.no_trajectory)
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class _Statistics(Input):
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
         _sampling(params)
-        if cls.needs_order and len(study.field.space) < 2:
+        if cls.needs_order and len(study.data.field.space) < 2:
             return
         if feature := cls.feature(study, params):
             following = (c for c in study.everyone if not _by_ensemble(study, c))
@@ -121,11 +119,11 @@ class _Histograms(_Statistics):
 
 def _ranges(study: Study) -> Iterator[tuple[str, float, float]]:
     """Somewhat more than the data's range, which a few outliers do not stretch."""
-    for name, values in study.probe.runs.values.items():
+    for name, values in study.data.probe.runs.values.items():
         known = values[np.isfinite(values)]
         known = np.abs(known) if np.iscomplexobj(known) else known
         low, high = np.quantile(known, [1e-3, 1 - 1e-3]) if known.size else (0.0, 0.0)
-        margin = 0.25 * (high - low) or study.probe.std[name] or 1.0
+        margin = 0.25 * (high - low) or study.data.probe.std[name] or 1.0
         margin = max(margin if math.isfinite(margin) else 1.0, 1e-9 * abs(high))
         yield name, float(low - margin), float(high + margin)
 
@@ -249,7 +247,7 @@ def order_parameter_error(
     and the ensemble's options are as for `spectrum_distance`.
     """
     folds = _folds(fold)
-    if len(orders.case.study.field.space) < 2:
+    if len(orders.case.data.field.space) < 2:
         raise Undefined("a pattern on a line has no orientation")
     gauge = Gauge(
         lambda ours, theirs, _: float(features.order_gap(ours.order, theirs.order, folds)),

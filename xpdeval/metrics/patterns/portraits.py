@@ -12,10 +12,10 @@ import numpy as np
 
 from xpdeval.fields.noise import noise_level
 from xpdeval.fields.texture import Noise, measure_noise
-from xpdeval.metrics.statistics import Block, Statistic
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.orientation import FOLDS, orientational_order
 from xpdeval.numerics.shells import dominant_wavenumber, high_pass, shells_of
+from xpdeval.study.statistics import Block, Statistic
 
 QUANTILES = 128
 _SUBDIVISIONS = 2

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -14,10 +13,8 @@ import xarray as xr
 from xpdeval.metrics.patterns.features import NO_PATTERN
 from xpdeval.metrics.patterns.matching import Match, Sampling, fits_length, is_flat, match, sittings
 from xpdeval.metrics.patterns.portraits import Portrait, Sitting, averaged
-from xpdeval.metrics.result import Result
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.case import Case
+from xpdeval.study.case import Case
+from xpdeval.study.result import Result
 
 #: From best to worst.
 STATUSES = ("ok", "undefined", "unresolved", "diverged")
@@ -51,13 +48,13 @@ def compare(case: Case, gauge: Gauge, sampling: Sampling) -> Result:
     """The mean over the frames of each cell. The case must have one field in scope."""
     study, (variable,) = case.study, case.variables
     found = match(case, sampling)
-    scaled = fits_length(study) or study.field.space[0] in study.scales
-    dims = (*study.field.ensemble, "t")
+    scaled = fits_length(study) or study.data.field.space[0] in study.data.scales
+    dims = (*study.data.field.ensemble, "t")
     kept = [dim for dim in dims if dim in study.by]
-    shape = tuple(study.field.data.sizes[dim] for dim in kept)
+    shape = tuple(study.data.field.data.sizes[dim] for dim in kept)
     cells: dict[tuple[int, ...], list[_Score]] = {}
     for sitting in case.total(sittings(study, variable, order=gauge.needs_order)):
-        place = (*np.unravel_index(sitting.member, study.field.ensemble_shape), sitting.frame)
+        place = (*np.unravel_index(sitting.member, study.data.field.ensemble_shape), sitting.frame)
         cell = tuple(int(index) for dim, index in zip(dims, place, strict=True) if dim in kept)
         cells.setdefault(cell, []).append(_score(found, variable, sitting, gauge, scaled))
     setting = f"against {sampling.members} runs from noise; {scale_words(case, found)}"
@@ -158,8 +155,8 @@ def _pooled(scores: list[_Score], setting: str) -> tuple[float, float, float, st
 def fitted_scales(case: Case, found: Match) -> dict[str, float]:
     """The equation's units in the data's, for those that were fitted."""
     study = case.study
-    scales = {study.field.space[0]: found.length} if fits_length(study) else {}
-    if "t" in study.fitted:
+    scales = {study.data.field.space[0]: found.length} if fits_length(study) else {}
+    if "t" in study.data.fitted:
         scales["t"] = found.time
     for name in (name for name in case.candidate.variables if name in found.relative):
         gains = [
@@ -168,12 +165,14 @@ def fitted_scales(case: Case, found: Match) -> dict[str, float]:
             if (members := found.simulated(name, s))
             and (ours := float(np.mean([member.variance for member in members]))) > 0
         ]
-        scales[name] = float(np.median(gains)) * study.scales.get(name, 1.0) if gains else math.nan
+        scales[name] = (
+            float(np.median(gains)) * study.data.scales.get(name, 1.0) if gains else math.nan
+        )
     return scales
 
 
 def scale_words(case: Case, found: Match) -> str:
-    given = case.study.scales
+    given = case.data.scales
     fitted = case.study.cached(("fitted scales", found), lambda: fitted_scales(case, found))
     words = [f"{name} = {scale:.4g}" for name, scale in given.items() if name not in fitted]
     words += [f"{name} = {s:.4g} (fitted)" for name, s in fitted.items() if math.isfinite(s)]

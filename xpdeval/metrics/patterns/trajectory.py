@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,14 +14,12 @@ from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
 from xpdeval.fields.texture import Noise
 from xpdeval.metrics.patterns.features import NO_PATTERN, Feature, Order, Side
-from xpdeval.metrics.ratios import share
-from xpdeval.metrics.result import Result
-from xpdeval.metrics.statistics import Block, Comparison, Pair, Statistic
 from xpdeval.numerics.grid import Grid
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.case import Case
-    from xpdeval.metrics.study import Candidate, Study
+from xpdeval.study.case import Case
+from xpdeval.study.ratios import share
+from xpdeval.study.result import Result
+from xpdeval.study.statistics import Block, Comparison, Pair, Statistic
+from xpdeval.study.study import Candidate, Study
 
 # Frames are weighted by cosines of up to this many half waves along the record.
 _WAVES = 16
@@ -91,15 +89,15 @@ class _Observed(Statistic):
 
 def _span(study: Study) -> tuple[int, int]:
     """From the first frame that is scored to the one after the last."""
-    scored = study.training.scored(slice(None), slice(None), len(study.field.space))
+    scored = study.data.training.scored(slice(None), slice(None), len(study.data.field.space))
     others = tuple(axis for axis in range(scored.ndim) if axis != 1)
-    frames = np.flatnonzero(np.broadcast_to(scored.any(others), study.field.times.shape))
+    frames = np.flatnonzero(np.broadcast_to(scored.any(others), study.data.field.times.shape))
     return (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (0, 1)
 
 
 def _observed(study: Study, feature: Feature, variable: str) -> _Observed:
     span = None if "t" in study.by else study.cached("scored span", partial(_span, study))
-    return _Observed(_knowing(feature, study.noise), variable, span)
+    return _Observed(_knowing(feature, study.data.noise), variable, span)
 
 
 def _knowing(feature: Feature, noise: dict[str, float]) -> Feature:
@@ -111,14 +109,16 @@ def _knowing(feature: Feature, noise: dict[str, float]) -> Feature:
 
 def _own_noise(study: Study, candidate: Candidate) -> dict[str, Noise]:
     """A predicted field may hold noise itself, as a second measurement does."""
-    if candidate.prediction is None or not any(study.noise.values()):
+    if candidate.prediction is None or not any(study.data.noise.values()):
         return {}
 
     def estimate(prediction: Field) -> dict[str, Noise]:
-        if study.probe.missing:
+        if study.data.probe.missing:
             data = prediction.data.copy()
             for name in prediction.variables:
-                data[name] = data[name].variable.where(np.isfinite(study.field.data[name].variable))
+                data[name] = data[name].variable.where(
+                    np.isfinite(study.data.field.data[name].variable)
+                )
             prediction = replace(prediction, data=data)
         probe = Probe(prediction)
         return {
@@ -154,7 +154,7 @@ def compare(case: Case, feature: Feature) -> Result:
     slots = case.total(observed)
     slots = slots[:, :, None] if observed.span is None else slots[:, None]
     slots = study.cells.reduce(slots, extra=("wave", "bin")).values
-    noise = Noise(study.noise[variable], study.probe.textures[variable])
+    noise = Noise(study.data.noise[variable], study.data.probe.textures[variable])
 
     def side(sums: np.ndarray) -> Side:
         return Side(share(sums[..., :-1], sums[..., -1:]), noise)
@@ -165,11 +165,11 @@ def compare(case: Case, feature: Feature) -> Result:
     def floor_of_record(frames: int) -> np.ndarray:
         whole, waves = slots[..., :1, :], slots[..., 1:frames, :]
         one, other = (side(np.maximum(whole + sign * waves, 0)) for sign in (1, -1))
-        return _floor(feature.distance(one, other, study.grid, variable))
+        return _floor(feature.distance(one, other, study.data.grid, variable))
 
     theirs = side(slots[..., 0, :])
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        value = feature.distance(ours, theirs, study.grid, variable)
+        value = feature.distance(ours, theirs, study.data.grid, variable)
         if case.view != "main":
             return Result(labelled(value))
         floor = None
@@ -179,7 +179,7 @@ def compare(case: Case, feature: Feature) -> Result:
         notes = np.empty(count.shape, object)
         for cell in np.ndindex(count.shape):
             own, seen = (replace(whole, mean=whole.mean[cell]) for whole in (ours, theirs))
-            notes[cell] = feature.words(own, seen, study.grid)
+            notes[cell] = feature.words(own, seen, study.data.grid)
     if not any(notes.flat):
         return Result(labelled(value), expected=floor)
     status = np.where(notes == NO_PATTERN, "undefined", "ok").astype(object)

@@ -10,18 +10,14 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import model_of
-from xpdeval.metrics.result import Missing
-from xpdeval.metrics.trials import DataDrive, data_span, data_start
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import rate_name
@@ -29,6 +25,9 @@ from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
+from xpdeval.study.case import Case
+from xpdeval.study.result import Missing
+from xpdeval.study.trials import DataDrive, data_span, data_start
 
 State = Mapping[str, np.ndarray]
 
@@ -57,7 +56,7 @@ class Bench:
                 raise ValueError(f"{name} must be a positive number, not {value!r}.")
         study, model = case.study, model_of(case, case.equation)
         equation = case.equation if model.has_memory else first_order(case.equation.laws)
-        if study.field is None:
+        if study.observations is None:
             if model.given:
                 raise Missing(f"needs the given field {', '.join(model.given)}: pass data=")
             grid = box(model.dims, length or _LENGTH, _POINTS[len(model.dims)])
@@ -75,15 +74,17 @@ class Bench:
         first, last = data_span(study)
         observed = case.cached("bench start", lambda: data_start(study, case.equation))
         start = {
-            name if model.has_memory else _primed(name, model): made_periodic(values[0], study.grid)
+            name if model.has_memory else _primed(name, model): made_periodic(
+                values[0], study.data.grid
+            )
             for name, values in observed.items()
         }
         span = first, first + (time or share * (last - first))
-        return cls(case, model, equation, _periodic_grid(study.grid), start, span)
+        return cls(case, model, equation, _periodic_grid(study.data.grid), start, span)
 
     @property
     def origin(self) -> str:
-        return "the default start" if self.case.study.field is None else "the data's start"
+        return "the default start" if self.case.study.observations is None else "the data's start"
 
     @property
     def times(self) -> np.ndarray:
@@ -92,15 +93,19 @@ class Bench:
     @property
     def setting(self) -> str:
         """Where and how long, for the note."""
-        data = self.case.study.grid
+        data = self.case.study.observations
         size = " by ".join(f"{axis.length:.4g}" for axis in self.grid.axes)
-        mirrored = ", the data's mirrored in its walls" * (data is not None and not data.periodic)
+        mirrored = ", the data's mirrored in its walls" * (
+            data is not None and not data.grid.periodic
+        )
         return f"to t = {self.span[1]:.4g} on a periodic box of {size}{mirrored}"
 
     def size(self, name: str) -> float:
         """How much the field varies, as the measure for what is added to it."""
         study = self.case.study
-        level = study.probe.std[name] if study.field is not None else self.start[name].std()
+        level = (
+            study.data.probe.std[name] if study.observations is not None else self.start[name].std()
+        )
         return float(level or np.abs(self.start[name]).max() or 1.0)
 
     def changed(self, fields: State) -> State:
@@ -119,7 +124,7 @@ class Bench:
     ) -> tuple[Frames, Outcome | None]:
         """One member's frames, without the member's axis, and what went wrong if anything did."""
         study = self.case.study
-        solver = Solver() if study.paper else study.accuracy.tightest
+        solver = Solver() if study.options.paper else study.accuracy.tightest
         ivp = IVP(
             self.equation,
             self.grid,
@@ -132,7 +137,7 @@ class Bench:
             ivp,
             replace(solver, max_evaluations=min(solver.max_evaluations, _EVALUATIONS)),
             companion=True,
-            record=DataDrive(study, adapt=partial(made_periodic, grid=study.grid)),
+            record=DataDrive(study, adapt=lambda values: made_periodic(values, study.data.grid)),
             stopwatch=study.stopwatch(self.case.equation),
         )
         frames = trial.advance(times)

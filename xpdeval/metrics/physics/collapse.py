@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.inputs import Input
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result
-from xpdeval.metrics.statistics import Comparison, Pair
-from xpdeval.metrics.study import Study
+from xpdeval.study.case import Case
+from xpdeval.study.inputs import Input
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result
+from xpdeval.study.statistics import Comparison, Pair
+from xpdeval.study.study import Study
 
 _SKETCHES = 16
 # Shares of a variance, so a tenth and a hundredth in amplitude.
@@ -71,7 +71,7 @@ def trivial_solution(case: Case, activity: Activities) -> Result:
     which the data stands above its noise, and works on predicted fields too.
     """
     sums: Any = activity
-    noise = max(case.study.noise[name] for name in case.variables) ** 2 * sums["count"]
+    noise = max(case.data.noise[name] for name in case.variables) ** 2 * sums["count"]
     signal = sums["reference"] - noise
     alive = (signal > _ALIVE * signal.max("t")) & (signal > noise) & (sums["count"] > 0)
     late = alive & (alive.cumsum("t") > alive.sum("t") / 2)

@@ -11,17 +11,17 @@ import numpy as np
 from xpdeval.equation.algebra import call, total
 from xpdeval.equation.leaves import jet_of, remembers
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance
 from xpdeval.metrics.physics.bench import Bench, State, angles, rate_field, ripple
 from xpdeval.metrics.physics.model import decide
 from xpdeval.metrics.physics.scope import read_density, real_density
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result, Undefined
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
 from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result, Undefined
 
 Runs = Mapping[str, tuple[Frames, Outcome | None]]
 
@@ -68,7 +68,7 @@ def failed(outcome: Outcome, context: str, value: float = math.nan) -> Result:
 def _worst(bench: Bench, runs: Runs, read: Callable[[State], Reading]) -> Result:
     """The largest reading among the runs that went well. The data's own start must not blow up."""
     failures = {name: outcome for name, (_, outcome) in runs.items() if outcome is not None}
-    own = failures.get(bench.origin) if bench.case.study.field is not None else None
+    own = failures.get(bench.origin) if bench.case.study.observations is not None else None
     if len(failures) == len(runs) or (own is not None and own.status == "diverged"):
         name = bench.origin if own is not None else next(iter(failures))
         with np.errstate(all="ignore"):
@@ -96,7 +96,7 @@ def _drift_runs(bench: Bench) -> Runs:
             for i, n in fields
         }
         starts = {bench.origin: bench.start, "a raised start": bench.changed(raised)}
-        if bench.case.study.field is None:
+        if bench.case.study.observations is None:
             lowered = {name: bench.start[name] - 0.8 for _, name in fields}
             starts = {
                 bench.origin: bench.changed(bench.start),
@@ -202,7 +202,7 @@ def negativity(case: Case, *, time: float | None = None, length: float | None = 
 
     def run() -> Runs:
         floors = {name: bench.start[name].min() for name in names}
-        if case.study.field is not None:
+        if case.study.observations is not None:
             floors = {name: min(floor, 0.0) for name, floor in floors.items()}
         lifted = {name: bench.start[name] - floors[name] for name in names}
         label = bench.origin + ", moved to touch zero" * any(floors.values())

@@ -12,7 +12,6 @@ from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Law, Leaf, Sum
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.bench import Bench, State, ripple
 from xpdeval.metrics.physics.drifts import failed
 from xpdeval.metrics.physics.moves import (
@@ -23,8 +22,9 @@ from xpdeval.metrics.physics.moves import (
     turnable,
 )
 from xpdeval.metrics.physics.transformations import Transformation
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result, Undefined
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result, Undefined
 
 # Long enough to show a fault, and too short for chaos to pass rounding off as one.
 _SHARE_OF_SPAN = 0.1

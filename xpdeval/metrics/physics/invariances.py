@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from xpdeval.equation.terms import TIME
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import symmetry as checks
 from xpdeval.metrics.physics import weights
 from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import BOTH_SUITES, judged, model_of
 from xpdeval.metrics.physics.transformations import Transformation
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Missing, Result
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Missing, Result
 
 _main = register_metric(
     question="Q2", better="neither", suites=BOTH_SUITES, per_field=False, needs=("equation",)

@@ -16,9 +16,9 @@ from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import net, single, steps
 from xpdeval.metrics.physics.model import Finding, Model, show, through
-from xpdeval.numerics.energy_bound import positive_semidefinite
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
-from xpdeval.numerics.posedness import objection
+from xpdeval.numerics.stability.energy_bound import positive_semidefinite
+from xpdeval.numerics.stability.posedness import objection
 
 _TRIALS = 4000
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from xpdeval.metrics.physics.model import Finding, weakest
-from xpdeval.metrics.statistics import Block, Statistic
-from xpdeval.metrics.study import Study
-from xpdeval.numerics.denoising import rough_noise
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.denoising import rough_noise
+from xpdeval.study.statistics import Block, Statistic
+from xpdeval.study.study import Study
 
 _BLOCKS = 8
 # Shares of the field's own variation: the data's own numerical error may reach the first, and a
@@ -89,8 +89,10 @@ class History:
 
     @classmethod
     def of(cls, moments: Mapping[str, np.ndarray], names: Sequence[str], study: Study) -> History:
-        noise = [study.probe.noise[name] for name in names]
-        return cls([moments[name] for name in names], noise, study.grid, study.probe.coherent)
+        noise = [study.data.probe.noise[name] for name in names]
+        return cls(
+            [moments[name] for name in names], noise, study.data.grid, study.data.probe.coherent
+        )
 
     @cached_property
     def _whole(self) -> np.ndarray:
@@ -228,11 +230,12 @@ def demanded(study: Study, name: str, variables: tuple[str, ...]) -> Finding | N
     """What the probe's frames demand of any law for these fields, if they demand anything."""
 
     def sampled() -> dict[str, np.ndarray]:
-        runs = study.probe.runs
+        runs = study.data.probe.runs
         members = int((runs.times[:, 0] == runs.times[0, 0]).sum())
-        shape = (members, -1, *study.grid.shape)
+        shape = (members, -1, *study.data.grid.shape)
         return {
-            name: frame_moments(v.reshape(shape), study.grid) for name, v in runs.values.items()
+            name: frame_moments(v.reshape(shape), study.data.grid)
+            for name, v in runs.values.items()
         }
 
     def find() -> Finding | None:
@@ -246,7 +249,7 @@ def demanded(study: Study, name: str, variables: tuple[str, ...]) -> Finding | N
             found
             and not found.holds
             and name != "conserves_mass"
-            and not study.probe.space_resolved
+            and not study.data.probe.space_resolved
         )
         return None if rough else found
 

@@ -8,31 +8,31 @@ from typing import Any
 
 from xpdeval.equation import Equation, Sum, parse_sum
 from xpdeval.equation.real_form import real_parts
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.model import Finding, Model, decide, plain
 from xpdeval.metrics.physics.observed import demanded
-from xpdeval.metrics.result import Result
+from xpdeval.study.case import Case
+from xpdeval.study.result import Result
 
 BOTH_SUITES = ("default", "physics")
 
 
 def model_of(case: Case, equation: Equation | None = None) -> Model:
     """The equation as it was stated, unless another form of it is passed, on the data's dims."""
-    equation, field = equation or case.stated, case.study.field
+    equation = equation or case.stated
 
     def build() -> Model:
-        if field is None:
+        if case.study.observations is None:
             return Model(equation.laws, tuple(equation.dims) or ("x",))
-        return Model(equation.laws, field.space, complex_data(case))
+        return Model(equation.laws, case.data.field.space, complex_data(case))
 
     return case.cached(("physics model", equation), build)
 
 
 def complex_data(case: Case) -> frozenset[str]:
     """The names of the data's complex fields."""
-    field = case.study.field
-    if field is None:
+    if case.study.observations is None:
         return frozenset()
+    field = case.data.field
     return frozenset(name for name in field.variables if field.data[name].dtype.kind == "c")
 
 
@@ -52,7 +52,7 @@ def judged(case: Case, check: Callable[[Model], Finding], observed: str | None =
     """The row for a check. `observed` names the property of the data that bears on it."""
     finding = decide(lambda: check(model_of(case)))
     expected, note = None, plain(finding.note)
-    if observed and case.study.truth is None and case.study.field is not None:
+    if observed and case.study.truth is None and case.study.observations is not None:
         demand = demanded(case.study, observed, case.variables)
         if demand is not None:
             expected = float(bool(demand.holds))

@@ -10,7 +10,6 @@ from xpdeval.equation import parse_term
 from xpdeval.equation.terms import TIME, Term
 from xpdeval.equation.variational import single
 from xpdeval.fields.units import unit_name, units_of
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics import balance, flows, maximum_principle
 from xpdeval.metrics.physics.dissipation import dissipation
 from xpdeval.metrics.physics.model import Finding, Model, show, weakest
@@ -24,10 +23,11 @@ from xpdeval.metrics.physics.scope import (
     real_density,
 )
 from xpdeval.metrics.physics.units import consistency, needed_names, read_unit
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Missing, Result
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.posedness import posedness
+from xpdeval.numerics.stability.posedness import posedness
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Missing, Result
 
 _main = register_metric(question="Q2", better="neither", suites=BOTH_SUITES, needs=("equation",))
 _further = register_metric(
@@ -38,7 +38,7 @@ _on_request = register_metric(question="Q2", better="neither", per_field=False, 
 
 def _domain(case: Case) -> Grid | None:
     """The data's box, if the stated equation is in its units."""
-    return case.study.grid if case.equation == case.stated else None
+    return case.data.grid if case.study.observations and case.equation == case.stated else None
 
 
 @_main
@@ -129,11 +129,13 @@ def well_posed(case: Case) -> Result:
     study = case.study
 
     def check(model: Model) -> Finding:
-        if study.field is None:
+        if study.observations is None:
             found = posedness(model.stated, model.dims)
         else:
-            states = study.probe.runs.values
-            found = posedness(case.equation.laws, model.dims, states, study.grid, study.field.times)
+            states = study.data.probe.runs.values
+            found = posedness(
+                case.equation.laws, model.dims, states, study.data.grid, study.data.field.times
+            )
         return Finding(found.holds, found.note)
 
     return judged(case, check)
@@ -250,9 +252,9 @@ def dimensions(
 
 
 def _attribute_units(case: Case) -> dict[str, Any]:
-    field = case.study.field
-    if field is None:
+    if case.study.observations is None:
         return {}
+    field = case.data.field
     found = {name: units_of(field.data[name]) for name in (*field.variables, TIME, *field.space)}
     if field.clock is not None:
         found[TIME] = unit_name(field.clock.unit)

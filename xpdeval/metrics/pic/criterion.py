@@ -6,21 +6,20 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.inputs import Input
 from xpdeval.metrics.pic.losses import Training, by_network, by_solver, horizon_table
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import WeakFit, labelled
 from xpdeval.metrics.residuals.segments import Restarted
-from xpdeval.metrics.result import Missing, Result, Undefined
-from xpdeval.metrics.trials import wall_tags
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Code
+from xpdeval.study.inputs import Input
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.fit import WeakFit, labelled
+from xpdeval.study.result import Missing, Result, Undefined
+from xpdeval.study.study import Study
+from xpdeval.study.trials import wall_tags
 
 _METHODS = ("network", "fast")
 
@@ -50,9 +49,9 @@ class Request(Input):
             raise Missing(
                 'trains a network: ask for "pic" by name, or metric("pic", method="fast")'
             )
-        if study.no_trajectory:
-            raise Undefined(study.no_trajectory)
-        if any(dim not in study.field.ensemble for dim in study.by):
+        if study.data.no_trajectory:
+            raise Undefined(study.data.no_trajectory, Code.NO_TRAJECTORY)
+        if any(dim not in study.data.field.ensemble for dim in study.by):
             raise Undefined("judges the record as a whole, so it has no value by time or place")
         if not any(law.rhs.terms for law in case.equation.laws):
             raise Undefined("the equation has no terms whose coefficients could vary")

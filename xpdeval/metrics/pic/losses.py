@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpdeval.equation.terms import Fractional, Sum
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.pic.network import Network, least_squares
 from xpdeval.metrics.pic.observations import observe
-from xpdeval.metrics.ratios import share
-from xpdeval.metrics.residuals.fit import WeakFit
-from xpdeval.metrics.residuals.regression import regress
 from xpdeval.metrics.residuals.segments import Restarted
-from xpdeval.metrics.residuals.tables import combination, moments_of, weak_table
-from xpdeval.metrics.residuals.weak import Weak
-from xpdeval.metrics.result import Undefined
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.case import Case
+from xpdeval.study.ratios import share
+from xpdeval.study.residuals.fit import WeakFit
+from xpdeval.study.residuals.regression import regress
+from xpdeval.study.residuals.tables import combination, moments_of, weak_table
+from xpdeval.study.residuals.weak import Weak
+from xpdeval.study.result import Undefined
+from xpdeval.study.study import Study
 
 _HORIZONS = 10
 # A network that leaves this much more than the noise, as a share of the variance, is not the data.
@@ -54,7 +51,7 @@ def by_network(case: Case, training: Training) -> Losses:
     members = _first_members(study)
     caveats = {
         "the coefficients were refitted, so only the terms are judged": training.refit,
-        "from one member of those pooled": members.size < study.field.n_members,
+        "from one member of those pooled": members.size < study.data.field.n_members,
     }
     note = "; ".join(caveat for caveat, applies in caveats.items() if applies)
     blank = ((np.nan, float), (np.nan, float), ("ok", object), (note, object))
@@ -66,7 +63,7 @@ def by_network(case: Case, training: Training) -> Losses:
             lambda member=member: Network.fitted(  # type: ignore[misc]
                 observe(study, member),
                 steps=training.steps,
-                seed=study.seed,
+                seed=study.options.seed,
                 device=training.device,
             ),
         )
@@ -106,7 +103,7 @@ def horizon_table(study: Study) -> Weak:
 def by_solver(case: Case) -> Losses:
     study, table = case.study, horizon_table(case.study)
     laws = WeakFit(case, weak_table(study)).laws
-    moments, time = moments_of(study, table), len(study.field.ensemble)
+    moments, time = moments_of(study, table), len(study.data.field.ensemble)
     tests = moments.count.shape[time]
     if tests < 3:
         raise Undefined("too few frames to refit the coefficients over moving horizons")
@@ -141,7 +138,7 @@ def by_solver(case: Case) -> Losses:
 
 
 def _range(study: Study, name: str) -> float:
-    values = study.probe.runs.values[name]
+    values = study.data.probe.runs.values[name]
     present = values[np.isfinite(values)]
     return float(np.hypot(np.ptp(present.real), np.ptp(present.imag))) if present.size else np.nan
 
@@ -161,8 +158,8 @@ def _variation(coefficients: np.ndarray) -> float:
 
 def _first_members(study: Study) -> np.ndarray:
     """The first member of each cell that is not all training data, or else -1."""
-    field = study.field
-    scored = study.training.scored(slice(None), slice(None), len(field.space))
+    field = study.data.field
+    scored = study.data.training.scored(slice(None), slice(None), len(field.space))
     counts = np.broadcast_to(scored.reshape(len(scored), -1).any(axis=1), field.n_members)
     numbers = np.where(counts, np.arange(field.n_members), field.n_members)
     pooled = tuple(axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
@@ -176,7 +173,7 @@ def _missed(study: Study, smooth: Network) -> float:
     data = smooth.data
     errors = ((smooth.values(data.places) - data.values) * data.spreads) ** 2
     excess = [
-        (errors[:, own].mean(axis=0).sum() - 1.1 * study.probe.noise[name] ** 2) / variance
+        (errors[:, own].mean(axis=0).sum() - 1.1 * study.data.probe.noise[name] ** 2) / variance
         for name, own in data.channels.items()
         if (variance := (data.spreads[list(own)] ** 2).sum())
     ]

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.residuals.supports import data_scales
-from xpdeval.metrics.result import Undefined
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.residuals.supports import data_scales
+from xpdeval.study.result import Undefined
+from xpdeval.study.study import Study
 
 _MOST_POINTS = 40_000
 _MOST_INNER = 8192
@@ -44,10 +42,10 @@ class Observations:
 
 def observe(study: Study, member: int) -> Observations:
     """Points that are scored and have every field, in random order."""
-    field, grid = study.field, study.grid
-    rng, total = np.random.default_rng([study.seed, 4]), len(field.times) * grid.size
+    field, grid = study.data.field, study.data.grid
+    rng, total = np.random.default_rng([study.options.seed, 4]), len(field.times) * grid.size
     # More are drawn when few of them will count.
-    wanted = _MOST_POINTS * (4 if study.training or study.probe.missing else 1)
+    wanted = _MOST_POINTS * (4 if study.data.training or study.data.probe.missing else 1)
     frames, points = np.divmod(rng.choice(total, min(wanted, total), replace=False), grid.size)
     columns = {name: np.zeros(len(frames), complex) for name in field.variables}
     counts, step = np.ones(len(frames), bool), max(_BLOCK_POINTS // grid.size, 1)
@@ -55,7 +53,7 @@ def observe(study: Study, member: int) -> Observations:
         members, block = slice(member, member + 1), slice(first, first + step)
         window, inside = field.window(members, block), (frames >= first) & (frames < first + step)
         where: Any = (0, frames[inside] - first, *np.unravel_index(points[inside], grid.shape))
-        scored = study.training.scored(members, block, len(grid.axes))
+        scored = study.data.training.scored(members, block, len(grid.axes))
         for name, values in window.values.items():
             columns[name][inside] = values[where]
             counts[inside] &= np.broadcast_to(scored, values.shape)[where] & np.isfinite(

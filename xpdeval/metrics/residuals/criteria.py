@@ -6,24 +6,22 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xpdeval.equation.terms import Law, Sum
 from xpdeval.equation.tree import expression_tree
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.error_sums import SquaredErrors
-from xpdeval.metrics.inputs import Input
-from xpdeval.metrics.ratios import ratio, share
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import Fit, LawFit, energies_of
-from xpdeval.metrics.residuals.tables import all_laws, rivals_cost_points
-from xpdeval.metrics.result import Result
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.case import Case
+from xpdeval.study.error_sums import SquaredErrors
+from xpdeval.study.inputs import Input
+from xpdeval.study.ratios import ratio, share
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.fit import Fit, LawFit, energies_of
+from xpdeval.study.residuals.tables import all_laws, rivals_cost_points
+from xpdeval.study.result import Result
+from xpdeval.study.study import Study
 
 #: A criterion for one law, from n log(RSS / n) and n.
 Criterion = Callable[[Law, Any, Any], Any]
@@ -271,6 +269,6 @@ def _in_common_units(fit: Fit, law: LawFit) -> Any:
         ("lowest time derivative", name),
         lambda: min((o for o in all_laws(study) if o.variable == name), key=lambda o: o.time_order),
     )
-    if study.paper or lowest.lhs == law.law.lhs:
+    if study.options.paper or lowest.lhs == law.law.lhs:
         return 1.0
     return share(energies_of(study, fit.table, Sum.of(lowest.lhs))[0], law.energy)

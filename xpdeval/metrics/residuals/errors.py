@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from xpdeval.metrics.ratios import share
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import Fit, StrongFit, WeakFit
-from xpdeval.metrics.result import Result, Undefined
+from xpdeval.study.ratios import share
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.fit import Fit, StrongFit, WeakFit
+from xpdeval.study.result import Result, Undefined
 
 
 @register_metric(question="Q1", also=("Q2",), better="lower", suites=("paper",))

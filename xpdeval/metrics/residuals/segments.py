@@ -7,30 +7,29 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import has_memory
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
-from xpdeval.metrics.inputs import Input
-from xpdeval.metrics.ratios import share
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.residuals.fit import labelled
-from xpdeval.metrics.residuals.restarts import SUMS, Record, Restarts, Segment
-from xpdeval.metrics.residuals.supports import data_scales, scored_stretches
-from xpdeval.metrics.result import Result, Undefined
-from xpdeval.metrics.stream.plan import Subject
-from xpdeval.metrics.trials import wall_tags
-from xpdeval.numerics.denoising import FEWEST_POINTS
-from xpdeval.numerics.texture import WHITE
+from xpdeval.numerics.noise.denoising import FEWEST_POINTS
+from xpdeval.numerics.noise.model import WHITE
 from xpdeval.solvers.accuracy import Assessment
 from xpdeval.solvers.settings import Solver
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Code
+from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
+from xpdeval.study.inputs import Input
+from xpdeval.study.ratios import share
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.fit import labelled
+from xpdeval.study.residuals.supports import data_scales, scored_stretches
+from xpdeval.study.restarts import SUMS, Record, Restarts, Segment
+from xpdeval.study.result import Result, Undefined
+from xpdeval.study.stream.plan import Subject
+from xpdeval.study.study import Study
+from xpdeval.study.trials import wall_tags
 
 # A segment's length, in units of the time over which the data varies.
 _LENGTH = 3.0
@@ -54,8 +53,8 @@ class Restarted(Input):
     @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Restarted:
         restarts = _restarts(case.study, params["frames"])
-        if case.study.no_trajectory:
-            raise Undefined(case.study.no_trajectory)
+        if case.data.no_trajectory:
+            raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
         if not restarts.segments:
             raise Undefined("needs at least two frames")
         if has_memory(case.equation.laws):
@@ -87,9 +86,9 @@ class Restarted(Input):
         choices = [sums["diverged"] > 0, (sums["unresolved"] > 0) | parted, self.blame[1]]
         lead = self.restarts.segments[0]
         usual = f"restarted every {lead.end - lead.start} frames"
-        if any(study.noise.values()) and study.grid.size >= FEWEST_POINTS:
+        if any(study.data.noise.values()) and study.data.grid.size >= FEWEST_POINTS:
             usual += ", from denoised frames"
-        if study.probe.stepped & set(self.case.variables):
+        if study.data.probe.stepped & set(self.case.variables):
             usual += "; the data is rounded to levels, so its floor is rough"
         unsure = notes.get("unresolved", "the start's error outgrows a segment: pass fewer frames")
         return (
@@ -141,14 +140,14 @@ def _spread(runs: Restarted) -> np.ndarray:
     """How far the squared error may lie from its floor through no fault of the equation."""
     study, sums = runs.case.study, runs.sums
     squared, noise, apart = sums["squared"], sums["noise"], sums["apart"]
-    textures = [study.probe.textures[name] for name in runs.case.variables]
+    textures = [study.data.probe.textures[name] for name in runs.case.variables]
     variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
     level_doubt = max(t.doubt * (t != WHITE) for t in textures) / 2
     with np.errstate(invalid="ignore"):
         misfit = np.maximum(squared - noise, 0)
         of_noise = np.sqrt(2 * variance * (noise + 2 * misfit)) + level_doubt * noise
         of_start = sums["cross"] + apart
-        if any(study.noise.values()):
+        if any(study.data.noise.values()):
             # A noisy start's error is part of the floor, which leaves the doubt about its size.
             of_start = abs(sums["other"] - squared - apart) + _START_DOUBT * apart
         spread = of_noise + of_start + np.fmin(sums["stairs"], misfit) / 2
@@ -156,7 +155,7 @@ def _spread(runs: Restarted) -> np.ndarray:
 
 
 def _sums(study: Study, record: Record, variables: tuple[str, ...]) -> dict[str, np.ndarray]:
-    field, probe = study.field, study.probe
+    field, probe = study.data.field, study.data.probe
     array = record.sums[0][[record.variables.index(name) for name in variables]]
     array = array.reshape(*array.shape[:2], *field.ensemble_shape, *array.shape[3:])
     pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
@@ -189,7 +188,9 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
         raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
 
     def build() -> Restarts:
-        equations = [e for e in study.equations if not (study.no_trajectory or has_memory(e.laws))]
+        equations = [
+            e for e in study.equations if not (study.data.no_trajectory or has_memory(e.laws))
+        ]
         solver = study.accuracy.loosest
         subjects = {
             e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e))
@@ -233,7 +234,7 @@ def usual_frames(study: Study, steps: int, fewest: int = 3) -> int:
 def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
     """Of one length, so that they can run together; the last overlaps the one before it."""
     stretches = [stretch for stretch in scored_stretches(study) if len(stretch) > 1]
-    stretches = stretches or [range(len(study.field.times))]
+    stretches = stretches or [range(len(study.data.field.times))]
     longest = max(map(len, stretches)) - 1
     if not longest:
         return ()

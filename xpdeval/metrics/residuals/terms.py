@@ -5,23 +5,21 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Term
-from xpdeval.metrics.ratios import share
-from xpdeval.metrics.registry import register_metric
 from xpdeval.metrics.residuals.criteria import Evidence, bic_of
-from xpdeval.metrics.residuals.fit import Fit, LawFit, fit_law, response_of
-from xpdeval.metrics.residuals.regression import Regression, regress
-from xpdeval.metrics.residuals.tables import all_laws, combination, moments_of, weak_table
-from xpdeval.metrics.residuals.tabulation import Tabulation
-from xpdeval.metrics.result import Result, Undefined
-
-if TYPE_CHECKING:
-    from xpdeval.metrics.study import Study
+from xpdeval.study.ratios import share
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.fit import Fit, LawFit, fit_law, response_of
+from xpdeval.study.residuals.regression import Regression, regress
+from xpdeval.study.residuals.tables import all_laws, combination, moments_of, weak_table
+from xpdeval.study.residuals.tabulation import Tabulation
+from xpdeval.study.result import Result, Undefined
+from xpdeval.study.study import Study
 
 # A standard error from this many draws of noise is good to about 11%.
 _DRAWS = 40
@@ -103,7 +101,7 @@ def coef_refit(fit: Refit) -> Iterator[Result]:
     is, the others absorb what they can. A complex coefficient has rows for both its parts.
     """
     study = fit.case.study
-    kinds = (study.field.data[name].dtype.kind for name in study.field.variables)
+    kinds = (study.data.field.data[name].dtype.kind for name in study.data.field.variables)
     is_complex = fit.case.equation.is_complex or "c" in kinds
     stated = {law.variable: law.rhs.coefficients for law in fit.case.laws}
     true = {law.lhs: law.rhs.coefficients for law in fit.case.true_laws}
@@ -183,7 +181,7 @@ def _variation(study: Study, table: Tabulation, law: LawFit) -> np.ndarray:
 
 
 def _least_variation(study: Study, table: Tabulation, variable: str) -> np.ndarray:
-    rivals = {law for case in study.cases if case.equation for law in case.equation.laws}
+    rivals = {law for c in study.candidates if c.equation for law in c.equation.laws}
     least = np.full(moments_of(study, table).count.shape, np.inf)
     for law in all_laws(study):
         if law.variable == variable and law.rhs.terms and law in rivals:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, Pair
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.structure.matched import matched
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result, Undefined
 
 _NEEDS = ("equation", "truth")
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from xpdeval._text import first_few
 from xpdeval.equation import Factor, Fractional, Jet, Sum, Term
 from xpdeval.equation.tree import expression_tree
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result
+from xpdeval.study.case import Case
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result
 
 _NEEDS = ("equation",)
 

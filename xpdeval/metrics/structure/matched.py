@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from xpdeval.equation.matching import Matching, match_terms
-from xpdeval.metrics.case import Case
-from xpdeval.metrics.result import Undefined
+from xpdeval.study.case import Case
+from xpdeval.study.result import Undefined
 
 
 def require_true_law(case: Case) -> None:
@@ -20,8 +20,8 @@ def matched(case: Case, order_tolerance: float) -> Matching:
         require_true_law(case)
         study = case.study
         assert study.stated_truth is not None
-        if study.field is not None:
-            dims = study.field.space
+        if study.observations is not None:
+            dims = study.data.field.space
         else:
             dims = tuple(sorted({*case.stated.dims, *study.stated_truth.dims})) or ("x",)
         return match_terms(case.laws, case.true_laws, dims, order_tolerance)

@@ -9,13 +9,14 @@ from typing import Any
 from xpdeval.equation import Law, Sum
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
 from xpdeval.equation.tree import Node, expression_tree
-from xpdeval.metrics.case import Case
 from xpdeval.metrics.physics.model import Finding, decide, weakest
 from xpdeval.metrics.physics.scope import complex_data
-from xpdeval.metrics.registry import register_metric
-from xpdeval.metrics.result import Result, Undefined
 from xpdeval.metrics.structure.equivalence import same_form
 from xpdeval.metrics.structure.matched import matched, require_true_law
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.registry import register_metric
+from xpdeval.study.result import Result, Undefined
 
 _NEEDS = ("equation", "truth")
 # The edit distance takes time and memory in proportion to the product of the two trees' sizes.
@@ -29,7 +30,8 @@ def _counts(matching: Matching) -> tuple[int, int, int]:
 
 
 def _share(part: int, whole: int, matching: Matching) -> Result:
-    return Result(part / whole if whole else 1.0, note=matching.differences)
+    caveats = (Caveat(Code.ORDER_DIFFERS),) * any(a != b for a, b in matching.orders)
+    return Result(part / whole if whole else 1.0, note=matching.differences, caveats=caveats)
 
 
 @register_metric(

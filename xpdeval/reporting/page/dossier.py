@@ -11,18 +11,18 @@ import pandas as pd
 
 from xpdeval.evaluation.evaluate import tabulate, with_patterns
 from xpdeval.evaluation.generalize import generalize
-from xpdeval.evaluation.judging.rank import rank
-from xpdeval.evaluation.judging.verdict import verdict
 from xpdeval.evaluation.scenarios.references import TooLarge
 from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.verdict.rank import rank
+from xpdeval.evaluation.verdict.verdict import verdict
 from xpdeval.fields.errors import FieldError
-from xpdeval.metrics.registry import definition
-from xpdeval.metrics.result import Missing, Undefined
-from xpdeval.metrics.selection import Metric, select
-from xpdeval.metrics.study import Study
+from xpdeval.metrics.catalogue import definition, select
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.page.trial import modest_trial, run_trial, why_no_trial
 from xpdeval.reporting.plot.reel import keep_frames
+from xpdeval.study.metric import Metric
+from xpdeval.study.result import Missing, Undefined
+from xpdeval.study.study import Study
 
 #: What the data or a candidate may rule out. Any other error is ours, and is raised.
 REFUSALS = (FieldError, Missing, TooLarge, Undefined, Unsolvable)
@@ -125,7 +125,7 @@ def _tried(dossier: Dossier, have: set[str]) -> list[pd.DataFrame]:
 def _generalized(dossier: Dossier, trial: Any) -> pd.DataFrame:
     request, study = dossier.request, dossier.study
     stated = {
-        c.name: c.stated if c.prediction is None else study.field.restore(c.prediction.data)
+        c.name: c.stated if c.prediction is None else study.data.field.restore(c.prediction.data)
         for c in study.candidates
     }
     table = generalize(stated, request.data, **{**request.shared, **trial})

@@ -14,7 +14,7 @@ import matplotlib.style
 import numpy as np
 
 from xpdeval._progress import progress
-from xpdeval.evaluation.judging.findings import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
+from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS
 from xpdeval.reporting.page.dossier import REFUSALS, Dossier
 from xpdeval.reporting.plot import dots, lines, pictures, tables
 from xpdeval.reporting.plot.canvas import Sheet, lay_out, plain_ticks
@@ -80,9 +80,9 @@ def _drafts(dossier: Dossier) -> Iterator[_Draft]:
     if len(shown) < len(study.candidates):
         why = f"pictures of the fields show the {MOST_PICTURED} that rank highest"
         dossier.omitted.append((f"Pictures of {len(study.candidates) - len(shown)} more", why))
-    if study.field is not None:
+    if study.observations is not None:
         scene = Scene(Reel.of(study), shown)
-        yield from _of_patterns(scene) if study.no_trajectory else _of_runs(scene)
+        yield from _of_patterns(scene) if study.data.no_trajectory else _of_runs(scene)
         if dossier.trial is not None:
             yield from _of_trial(scene, dossier)
     scored = table[np.isfinite(table.value)]
@@ -120,13 +120,15 @@ def _of_patterns(scene: Scene) -> Iterator[_Draft]:
 
 def _of_runs(scene: Scene) -> Iterator[_Draft]:
     study, flat = scene.reel.study, len(scene.reel.space) == 1
-    few = len(study.field.times) <= lines.FEW_FRAMES
+    few = len(study.data.field.times) <= lines.FEW_FRAMES
     caption = "Each equation is solved from the data's first frame."
     caption += " The data are dots." if flat and few else " The colour scale is the data's."
-    if study.field.n_members > 1:
-        caption += f" Pictures show the first of {study.field.n_members} members; scores use all."
+    if study.data.field.n_members > 1:
+        caption += (
+            f" Pictures show the first of {study.data.field.n_members} members; scores use all."
+        )
     yield _Draft("Q1", "Solutions", caption, partial(solutions, scene))
-    if len(study.field.times) < 2:
+    if len(study.data.field.times) < 2:
         return
     curve = " The dashed curve is the rollout error up to that time, on the right axis." * flat
     caption = "The distance from the data at each point." + curve
@@ -140,7 +142,7 @@ def _of_runs(scene: Scene) -> Iterator[_Draft]:
     yield _Draft("Q1", "Power spectra", "The mean over the frames.", partial(lines.spectra, scene))
     if any(candidate.equation is not None for candidate in scene.shown):
         caption = "Where the data disobeys each equation, with no solving." + curve
-        if study.probe.noisy:
+        if study.data.probe.noisy:
             caption += " This data is noisy, so these show mostly noise: read weak_residual."
         yield _Draft("Q2", "Residuals", caption, partial(pictures.residuals, scene))
 
@@ -155,7 +157,7 @@ def _of_trial(scene: Scene, dossier: Dossier) -> Iterator[_Draft]:
         yield _Draft("Q4", "Scenarios", caption, partial(dots.scenarios, table))
     if all(candidate.equation is None for candidate in scene.shown):
         return
-    first, last = scene.reel.study.field.times[[0, -1]]
+    first, last = scene.reel.study.data.field.times[[0, -1]]
     usual = not {"ics", "bcs", "horizons", "reference"} & set(trial)
     ics = ["fourier", "gaussian"] if usual else trial.get("ics")
     horizons = [first + 4 * (last - first)] if usual else trial.get("horizons")

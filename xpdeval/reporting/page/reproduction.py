@@ -18,10 +18,10 @@ from xpdeval._version import __version__
 from xpdeval.equation import Equation
 from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.fields.field import Field
-from xpdeval.metrics.selection import Metric
 from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
 from xpdeval.reporting.page.dossier import Dossier
 from xpdeval.solvers.settings import Solver
+from xpdeval.study.metric import Metric
 
 _LIBRARIES = ("numpy", "scipy", "sympy", "xarray", "pandas", "dask")
 _BLOCK_POINTS = 2**20
@@ -31,7 +31,9 @@ def script(dossier: Dossier) -> str:
     """Python that gives the report's table. What cannot be written out is left as `...`."""
     study, request = dossier.study, dossier.request
     lines = ["import pandas as pd", "import xpdeval as xe", ""]
-    lines += ["data = None" if study.field is None else "data = ...  # the field described above"]
+    lines += [
+        "data = None" if study.observations is None else "data = ...  # the field described above"
+    ]
     lines += ["candidates = {"]
     for candidate in study.candidates:
         value = f"{str(candidate.stated)!r}," if candidate.stated else "...,  # a predicted field"

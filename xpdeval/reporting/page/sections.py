@@ -8,9 +8,7 @@ from importlib import resources
 from typing import Any
 
 from xpdeval._text import counted, listed, number, one_line
-from xpdeval.evaluation.judging.findings import Finding, findings, tidy
-from xpdeval.metrics.registry import QUESTIONS
-from xpdeval.metrics.study import Study
+from xpdeval.evaluation.verdict.scores import Score, scores, tidy
 from xpdeval.reporting.comparison import compare
 from xpdeval.reporting.page import reproduction
 from xpdeval.reporting.page.dossier import Dossier
@@ -20,6 +18,8 @@ from xpdeval.reporting.page.mathml import equation_markup
 from xpdeval.reporting.plot.rulers import quantity, ruler, with_unit
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.spreadsheet import csv_text
+from xpdeval.study.registry import QUESTIONS
+from xpdeval.study.study import Study
 
 _NO_NETWORK = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_OPEN_LINES = 16
@@ -58,11 +58,12 @@ def page(dossier: Dossier, exhibits: Sequence[Exhibit], title: str) -> str:
 
 
 def _subject(study: Study) -> str:
-    field, text = study.field, counted(len(study.candidates), "candidate")
-    if field is None:
+    text = counted(len(study.candidates), "candidate")
+    if study.observations is None:
         return f"{text}, with no data"
+    field = study.data.field
     names = listed([quantity(field, name)[0] for name in field.variables])
-    points = " × ".join(map(str, study.grid.shape))
+    points = " × ".join(map(str, study.data.grid.shape))
     text += f" against {counted(len(field.times), 'frame')} of {names} on {points} points"
     text += f", in {field.n_members:,} members" * (field.n_members > 1)
     return text + ("; the true law is known" if study.truth else "; no true law is given")
@@ -103,9 +104,9 @@ def _verdict(dossier: Dossier) -> Markup:
 
 def _units(study: Study) -> Markup | None:
     """A law in other units than the data's fails for that alone, and the plots may convert them."""
-    field = study.field
-    if field is None or study.scales or study.fitted or not study.equations:
+    if not study.observations or study.data.scales or study.data.fitted or not study.equations:
         return None
+    field = study.data.field
     units = {name: field.data[name].attrs.get("units") for name in (*field.space, "t")}
     if not (stated := [f"{name} in {unit}" for name, unit in units.items() if unit]):
         return None
@@ -203,8 +204,8 @@ def _figure(count: int, exhibit: Exhibit) -> Markup:
 
 
 def _skipped(dossier: Dossier) -> Markup:
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for found in (f for own in findings(tidy(dossier.table)).values() for f in own if not f.ok):
+    groups: dict[tuple[str, str], list[Score]] = {}
+    for found in (f for own in scores(tidy(dossier.table)).values() for f in own if not f.ok):
         groups.setdefault((found.status, found.note), []).append(found)
     items = [tag("li", tag("strong", what), ": ", _sentence(why)) for what, why in dossier.omitted]
     for (status, note), group in list(groups.items())[:_MOST_OMISSIONS]:
@@ -218,7 +219,7 @@ def _skipped(dossier: Dossier) -> Markup:
     return tag("section", tag("h2", "What was skipped or cannot be trusted"), body, id="skipped")
 
 
-def _by_case(group: Sequence[Finding]) -> str:
+def _by_case(group: Sequence[Score]) -> str:
     """As in "nmse, nmae; nmse (fourier, gaussian)"."""
     cases: dict[str, list[str]] = {}
     for case in dict.fromkeys(found.case for found in group):
@@ -242,8 +243,8 @@ def _reproduce(dossier: Dossier) -> Markup:
 
 
 def _facts(study: Study) -> Iterator[tuple[str, str]]:
-    field, probe = study.field, study.probe
-    if field is not None:
+    if study.observations:
+        field, probe = study.data.field, study.data.probe
         for name in field.variables:
             mean, spread = probe.mean[name], probe.std[name]
             mean = mean if abs(mean) > 1e-9 * spread else 0
@@ -263,8 +264,8 @@ def _facts(study: Study) -> Iterator[tuple[str, str]]:
         if history := attrs.get("history"):
             yield "Preparation", "; ".join(str(history).splitlines())
         yield "SHA-256", reproduction.checksum(field)
-        walls = "; ".join(filter(None, [str(study.boundary), study.boundary.note]))
-        yield "Boundary", "runs from noise on a periodic box" if study.no_trajectory else walls
+        walls = "; ".join(filter(None, [str(study.data.boundary), study.data.boundary.note]))
+        yield "Boundary", "runs from noise on a periodic box" if study.data.no_trajectory else walls
         rule = "" if study.solver.stated else ": as accurate as each score and the data warrant"
         yield "Solver", f"{study.solver!r}{rule}"
     yield "Versions", reproduction.versions()

@@ -11,9 +11,9 @@ from xpdeval.evaluation.generalize import joined, scorer_of
 from xpdeval.evaluation.scenarios.planning import Planner
 from xpdeval.evaluation.scenarios.studies import derived
 from xpdeval.evaluation.scenarios.walls import highest_order
-from xpdeval.metrics.cells import Cells
-from xpdeval.metrics.study import Candidate, Study
-from xpdeval.metrics.training import Training
+from xpdeval.study.cells import Cells
+from xpdeval.study.study import Candidate, Study
+from xpdeval.study.training import Training
 
 _MOST_VALUES = 2**22
 _MOST_EQUATIONS = 8
@@ -29,18 +29,18 @@ _COST_OF_DISPERSION = 20
 
 def why_no_trial(study: Study) -> str:
     """Empty if a modest trial is possible, and would be quick."""
-    field = study.field
-    if field is None:
+    if study.observations is None:
         return "there is no data to give a grid and a start"
+    field = study.data.field
     if all(candidate.equation is None for candidate in study.candidates):
         return "a predicted field cannot be run again"
-    if len(field.times) < 2 or study.no_trajectory:
+    if len(field.times) < 2 or study.data.no_trajectory:
         return "the frames are no trajectory, so there is no start to vary"
-    points = field.n_members * study.grid.size * len(field.evolving)
+    points = field.n_members * study.data.grid.size * len(field.evolving)
     slow = points * len(field.times) > _MOST_VALUES or len(study.equations) > _MOST_EQUATIONS
     if not slow:
         work = sum(_calls(study, c) for c in study.everyone) * (points + _POINTS_A_CALL_COSTS)
-        slow = work * (1 if study.grid.periodic else _COST_OF_WALLS) > _MOST_WORK
+        slow = work * (1 if study.data.grid.periodic else _COST_OF_WALLS) > _MOST_WORK
     return "it would take long here; pass generalize=True, or a dict of its options" * slow
 
 
@@ -53,10 +53,10 @@ def _calls(study: Study, candidate: Candidate) -> int:
 
 def modest_trial(study: Study) -> dict[str, Any]:
     """Two other starts, and twice the span unless a given field ends with the data."""
-    first, last = study.field.times[[0, -1]]
+    first, last = study.data.field.times[[0, -1]]
     trial: dict[str, Any] = {"ics": ["fourier", "gaussian"], "draws": 1, "by": ()}
     given = {name for equation in study.equations for name in equation.given}
-    if not given & set(study.field.evolving):
+    if not given & set(study.data.field.evolving):
         trial["horizons"] = [float(2 * last - first)]
     return trial
 
@@ -66,7 +66,7 @@ def run_trial(
 ) -> tuple[pd.DataFrame, dict[str, Study]]:
     """What `generalize` gives for `modest_trial`, and by case the runs, for their pictures."""
     trial = modest_trial(study)
-    pooled = derived(study, cells=Cells.of((), study.field), training=Training())
+    pooled = derived(study, cells=Cells.of((), study.data.field), training=Training())
     scorer = scorer_of(pooled, {k: v for k, v in options.items() if k != "truth"}, {})
     planner = Planner(scorer.base, data, options["bc"], None, {}, trial["draws"])
     scenarios = planner.plan(trial["ics"], None, trial.get("horizons"))

@@ -85,7 +85,7 @@ class DataPlots:
     ) -> Figure:
         """Runs until `end`, by default four times the data's span, beside the truth's if given."""
         scene = self._scene(candidates, options)
-        first, last = scene.reel.study.field.times[[0, -1]]
+        first, last = scene.reel.study.data.field.times[[0, -1]]
         ends = [first + 4 * (last - first) if end is None else end]
         scenes = scene.elsewhere(self._data, options.get("bc", "auto"), horizons=ends)
         return pictures.cases(scenes, ax, with_rollout=True)

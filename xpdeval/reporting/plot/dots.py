@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from xpdeval.equation import Equation
-from xpdeval.evaluation.judging.findings import Finding, findings, tidy
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.result import Missing
+from xpdeval.evaluation.verdict.scores import Score, scores, tidy
 from xpdeval.reporting.plot.canvas import FAINT, INK, PLAIN, dress, legend, looks, panels, wrapped
 from xpdeval.reporting.plot.tables import mark
+from xpdeval.study.result import Missing
 
 _KINDS = {"ic": "start", "bc": "walls", "horizon": "horizon"}
 _MOST_TERMS = 40
@@ -77,12 +77,12 @@ def scenarios(table: pd.DataFrame, *, metric: str | None = None, ax: Any = None)
     By default it is `nmse`, or `late_growth` where there was no reference. Hollow marks are
     unresolved, and a blow-up is an arrow at the right edge.
     """
-    found = {n: [f for f in own if f.scenario] for n, own in findings(tidy(table)).items()}
+    found = {n: [f for f in own if f.scenario] for n, own in scores(tidy(table)).items()}
     scored = {f.metric for own in found.values() for f in own if f.status != "skipped"}
     metric = metric or next((m for m in ("nmse", "late_growth") if m in scored), "nmse")
     if metric not in scored:
         raise Missing(f"The table has no {metric} in any scenario. Pass that of `generalize`.")
-    chosen: dict[str, dict[str, Finding]] = {name: {} for name in found}
+    chosen: dict[str, dict[str, Score]] = {name: {} for name in found}
     for f in (f for own in found.values() for f in own if f.metric == metric):
         case = f"{_KINDS.get(f.scenario, f.scenario)}: {f.case}"
         if case not in chosen[f.candidate] or f.variable == "all":

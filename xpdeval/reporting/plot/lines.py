@@ -66,7 +66,7 @@ def profiles(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
 def rollout(scene: Scene, ax: Any = None) -> Axes:
     scene.need_trajectory()
     reel, ax = scene.reel, panels(ax, 1, 1, _SIZE)[0, 0]
-    time, entries, peak, parted = ruler(reel.study.field, "t"), [], 0.0, False
+    time, entries, peak, parted = ruler(reel.study.data.field, "t"), [], 0.0, False
     truth = [scene.truth] if scene.truth else []
     for film in [*scene.films, *truth]:
         if not film.tracks:
@@ -127,7 +127,7 @@ def spectra(scene: Scene, ax: Any = None) -> Axes | Figure:
                 one.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
                 one.xaxis.set_major_formatter("{x:g}")
             one.xaxis.set_minor_formatter(NullFormatter())
-        shown, unit = quantity(reel.study.field, name)
+        shown, unit = quantity(reel.study.data.field, name)
         per = reel.space[0].unit
         up = with_unit(
             f"power density of {shown}", f"{squared(unit)} {per}" if unit and per else ""

@@ -70,7 +70,7 @@ def errors(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
         seen = np.array(scene.data.tracks[name].values)
         cap = max(2 * np.abs(seen[np.isfinite(seen)]).max(initial=0), 4 * scene.reel.spread(name))
         sound = [s.values for s in stacks if not s.remark] or [s.values for s in stacks]
-        shown, unit = quantity(scene.reel.study.field, name)
+        shown, unit = quantity(scene.reel.study.data.field, name)
         label = with_unit(f"|error of {shown}|", unit)
         groups.append(_arranged(scene, stacks, scale(sound, "size", cap), label, at, skip=(1, 0)))
     return maps.draw(groups, ax, scene.reel.where)[0]
@@ -94,7 +94,7 @@ def residuals(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
             values = found.get(film.name, {}).get(name)
             why = reasons.get(film.name, "" if values is not None else f"has no law for {name}")
             stacks.append(_Stack(film.name, values, why, curve=_rollout(scene, film, name)))
-        shown, unit = quantity(reel.study.field, name)
+        shown, unit = quantity(reel.study.data.field, name)
         orders = {
             law.time_order for e in reel.study.equations for law in e.laws if law.variable == name
         }
@@ -133,7 +133,7 @@ def fourier_error(scene: Scene, ax: Any = None, k_max: float | None = None) -> F
             panel if s.values is None else replace(panel, values=s.values[:, :count])
             for panel, s in zip(line, stacks, strict=True)
         ]
-        shown, unit = quantity(reel.study.field, name)
+        shown, unit = quantity(reel.study.data.field, name)
         label = with_unit(f"squared error of {shown}", squared(unit))
         groups.append(Group(folded(line), colours, label))
     return maps.draw(groups, ax, reel.where)[0]
@@ -178,7 +178,9 @@ def _stack(scene: Scene, film: Film, variable: str, what: str = "values") -> _St
     if variable not in film.tracks:
         return _Stack(film.name, None, film.remark or f"has no law for {variable}")
     horizon = (
-        math.inf if film is scene.data or scene.reel.study.no_trajectory else scene.horizon(film)
+        math.inf
+        if film is scene.data or scene.reel.study.data.no_trajectory
+        else scene.horizon(film)
     )
     return _Stack(film.name, np.array(getattr(film.tracks[variable], what)), film.remark, horizon)
 
@@ -187,7 +189,7 @@ def _rollout(scene: Scene, film: Film, variable: str) -> np.ndarray | None:
     """The running mean of each frame's squared L2 error, as the paper draws it."""
     if variable not in film.tracks:
         return None
-    sizes = np.array(film.tracks[variable].squared) * np.sum(scene.reel.study.grid.weights)
+    sizes = np.array(film.tracks[variable].squared) * np.sum(scene.reel.study.data.grid.weights)
     gaps = np.isnan(sizes) & (not film.remark)
     means = np.cumsum(np.where(gaps, 0, sizes)) / np.maximum(np.cumsum(~gaps), 1)
     return means[scene.reel.kept]
@@ -240,7 +242,7 @@ def chosen_frames(scene: Scene, at: Any, count: int, skip: _Ends = (0, 0)) -> li
     if at is None:
         spread = np.unique(np.linspace(0, len(points) - 1, count + sum(skip)).round().astype(int))
         return spread[skip[0] : len(spread) - skip[1]].tolist() or spread.tolist()
-    times = scene.reel.study.field.to_times(at)
+    times = scene.reel.study.data.field.to_times(at)
     edges = scene.reel.time.edges
     if not times.size or not np.all((times >= edges[0]) & (times <= edges[-1])):
         raise ValueError(f"at= takes times from {points[0]:g} to {points[-1]:g}, not {at!r}.")
@@ -256,6 +258,6 @@ def _frame(scene: Scene, stack: _Stack, frame: int, title: str) -> Panel:
     values = None if stack.values is None else stack.values[frame]
     late = scene.reel.time.points[frame] >= stack.horizon
     spoilt = values is None or late or not np.isfinite(values).any()
-    words = stack.remark if spoilt or scene.reel.study.no_trajectory else ""
+    words = stack.remark if spoilt or scene.reel.study.data.no_trajectory else ""
     x, y = scene.reel.space
     return Panel(title, x, y, values, words or "past the horizon" * bool(late))

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.field import Field
-from xpdeval.metrics.statistics import HALO, Block
-from xpdeval.metrics.stream.follower import Follower
-from xpdeval.metrics.stream.lane import block_of
-from xpdeval.metrics.study import Candidate, Study
 from xpdeval.numerics.shells import shells_of
 from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
 from xpdeval.solvers.ivp import State
 from xpdeval.solvers.outcome import Outcome
+from xpdeval.study.statistics import HALO, Block
+from xpdeval.study.stream.follower import Follower
+from xpdeval.study.stream.lane import block_of
+from xpdeval.study.study import Candidate, Study
 
 _PARTS: dict[str, Callable[[Any], Any]] = {"abs": np.abs, "real": np.real, "imag": np.imag}
 _MOST_POINTS = {1: 2048, 2: 512, 3: 512}
@@ -36,8 +36,8 @@ _MOST_KEPT = 2**23
 
 def keep_frames(study: Study) -> None:
     """Have the pass keep its frames for the pictures, if they take little room."""
-    if (field := study.field) is not None and not field.chunked:
-        size = field.n_members * len(field.times) * study.grid.size * len(field.evolving)
+    if study.observations and not (field := study.data.field).chunked:
+        size = field.n_members * len(field.times) * study.data.grid.size * len(field.evolving)
         study.keeps_frames |= size * len(study.equations) <= _MOST_KEPT
 
 
@@ -79,7 +79,7 @@ class Reel:
 
     @classmethod
     def of(cls, study: Study, member: Any = 0, variable: Any = None, part: str = "abs") -> Reel:
-        field = study.field
+        field = study.data.field
         if part not in _PARTS:
             raise ValueError(f'part must be "abs", "real" or "imag", not {part!r}.')
         names = [variable] if isinstance(variable, str) else list(variable or ())
@@ -92,36 +92,41 @@ class Reel:
     @cached_property
     def variables(self) -> tuple[str, ...]:
         evolved = {name for candidate in self.study.everyone for name in candidate.variables}
-        return self.only or tuple(name for name in self.study.field.variables if name in evolved)
+        return self.only or tuple(
+            name for name in self.study.data.field.variables if name in evolved
+        )
 
     @cached_property
     def thinning(self) -> tuple[Any, ...]:
         """The index into a frame: every nth point, and the middle plane of a volume."""
-        shape = self.study.grid.shape
+        shape = self.study.data.grid.shape
         steps = [slice(None, None, math.ceil(n / _MOST_POINTS[len(shape)])) for n in shape[:2]]
         return (*steps, *(n // 2 for n in shape[2:]))
 
     @cached_property
     def space(self) -> tuple[Ruler, ...]:
-        field = self.study.field
+        field = self.study.data.field
         return tuple(
             ruler(field, d).at(s) for d, s in zip(field.space[:2], self.thinning, strict=False)
         )
 
     @cached_property
     def kept(self) -> np.ndarray:
-        count, points = len(self.study.field.times), math.prod(len(r.points) for r in self.space)
-        most = min(count, _MOST_FRAMES[len(self.study.grid.shape)], _MOST_VALUES // points)
+        count, points = (
+            len(self.study.data.field.times),
+            math.prod(len(r.points) for r in self.space),
+        )
+        most = min(count, _MOST_FRAMES[len(self.study.data.grid.shape)], _MOST_VALUES // points)
         return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
     @cached_property
     def time(self) -> Ruler:
-        return ruler(self.study.field, "t").at(self.kept)
+        return ruler(self.study.data.field, "t").at(self.kept)
 
     @cached_property
     def where(self) -> str:
         """Which member and plane are shown, if there is a choice."""
-        field = self.study.field
+        field = self.study.data.field
         at = zip(
             field.ensemble,
             np.unravel_index(self.member, field.ensemble_shape or (1,)),
@@ -134,8 +139,8 @@ class Reel:
 
     def named(self, variable: str) -> tuple[str, str]:
         """What a picture of this field shows, and its unit."""
-        name, unit = quantity(self.study.field, variable)
-        if self.study.field.data[variable].dtype.kind == "c":
+        name, unit = quantity(self.study.data.field, variable)
+        if self.study.data.field.data[variable].dtype.kind == "c":
             name = {"abs": "|{}|", "real": "Re {}", "imag": "Im {}"}[self.part].format(name)
         return name, unit
 
@@ -169,24 +174,24 @@ class Reel:
 
     def _blocks(self) -> Iterator[Block]:
         study, members = self.study, slice(self.member, self.member + 1)
-        count, step = len(study.field.times), max(2, _BLOCK_POINTS // study.grid.size)
+        count, step = len(study.data.field.times), max(2, _BLOCK_POINTS // study.data.grid.size)
         for first in range(0, count, step):
             frames, low = slice(first, min(first + step, count)), max(first - HALO, 0)
-            window = study.field.window(members, slice(low, frames.stop + HALO))
+            window = study.data.field.window(members, slice(low, frames.stop + HALO))
             yield block_of(window.values, low, members, frames, study.plan)
 
     def _source(self, film: Film, candidate: Candidate) -> Callable[[Block], State] | None:
         """What gives the candidate's frames, block after block; None if it has none."""
         study, prediction = self.study, candidate.prediction
-        run = None if study.no_trajectory else study.run(candidate)
+        run = None if study.data.no_trajectory else study.run(candidate)
         if run is not None and run.failure:
             film.tracks, film.remark = {}, f"cannot be solved: {run.failure}"
             return None
         if run is not None:
             outcome = run.outcomes[self.member] if prediction is None else Outcome()
-            if not study.paper:
+            if not study.options.paper:
                 late = run.parted | (study.pacer or run).parted
-                film.horizon = study.field.times[late[self.member]].min(initial=math.inf)
+                film.horizon = study.data.field.times[late[self.member]].min(initial=math.inf)
             if outcome.status != "ok":
                 film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
             if outcome.status == "unresolved":
@@ -207,13 +212,13 @@ class Reel:
         return solved
 
     def spread(self, variable: str) -> float:
-        probe = self.study.probe
+        probe = self.study.data.probe
         return next((s for s in (probe.std[variable], probe.rms[variable]) if s > 0), 1.0)
 
     def shown(self, variable: str, frames: np.ndarray) -> np.ndarray:
         """Frames as pictures: thinned, and real."""
         thin = frames[(slice(None), *self.thinning)]
-        complex_valued = self.study.field.data[variable].dtype.kind == "c"
+        complex_valued = self.study.data.field.data[variable].dtype.kind == "c"
         return np.array(_PARTS[self.part](thin) if complex_valued else thin.real, float)
 
     @np.errstate(all="ignore")
@@ -230,7 +235,7 @@ class Reel:
         )
         if seen is None:
             return
-        error, grid = values - seen, self.study.grid
+        error, grid = values - seen, self.study.data.grid
         track.errors += list(np.abs(error[kept][(slice(None), *self.thinning)]))
         track.modes += list(self._spectra(error[kept])[1]) if kept.any() else []
         known = np.isfinite(seen)
@@ -238,7 +243,7 @@ class Reel:
         track.squared += list(squared / (known * grid.weights).sum(grid.array_axes))
 
     def _spectra(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        grid, known = self.study.grid, np.isfinite(frames)
+        grid, known = self.study.data.grid, np.isfinite(frames)
         shells = shells_of(grid, not np.iscomplexobj(frames))
         power = shells.power(frames, None if known.all() else known)
         power[~known.any(grid.array_axes)] = np.nan

@@ -16,12 +16,12 @@ from xpdeval.evaluation.scenarios.planning import Planner
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import derived, exact_study
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.result import Missing
-from xpdeval.metrics.study import Candidate, Study
-from xpdeval.metrics.training import Training
 from xpdeval.reporting.plot.canvas import looks
 from xpdeval.reporting.plot.reel import Film, Reel
 from xpdeval.reporting.plot.spots import film_patterns
+from xpdeval.study.result import Missing
+from xpdeval.study.study import Candidate, Study
+from xpdeval.study.training import Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Scene:
         study = self.reel.study
         truths = [c for c in study.everyone if c is study.true_candidate]
         data, films = self.reel.shot([*self.shown, *truths])
-        if study.no_trajectory:
+        if study.data.no_trajectory:
             for film in films:
                 if film.candidate is not None and film.candidate.equation is not None:
                     film_patterns(self.reel, film, data)
@@ -70,16 +70,18 @@ class Scene:
         return film.horizon if self.reference else math.inf
 
     def need_trajectory(self) -> None:
-        if why := self.reel.study.no_trajectory:
+        if why := self.reel.study.data.no_trajectory:
             raise ValueError(f"This plot follows a trajectory, but {why}.")
 
     def residuals(self, candidate: Candidate) -> dict[str, np.ndarray]:
         """Its size in the frames that are kept."""
         reel, equation = self.reel, candidate.equation
         assert equation is not None
-        field, kept = reel.member_of(reel.study.field), (slice(None), *reel.thinning)
+        field, kept = reel.member_of(reel.study.data.field), (slice(None), *reel.thinning)
         return {
-            law.variable: np.abs(np.asarray(of_law(law, field, reel.study.grid)[kept][reel.kept]))
+            law.variable: np.abs(
+                np.asarray(of_law(law, field, reel.study.data.grid)[kept][reel.kept])
+            )
             for law in equation.laws
             if law.variable in reel.variables
         }
@@ -98,25 +100,25 @@ class Scene:
         shown = tuple(candidate for candidate in self.shown if candidate.equation is not None)
         if not shown:
             raise Missing("This plot needs an equation: a predicted field cannot be run again.")
-        if study.fitted or len(study.field.times) < 2:
+        if study.data.fitted or len(study.data.field.times) < 2:
             raise Missing("This plot needs two frames of data or more, and scales as numbers.")
         base = derived(study, candidates=shown, training=Training())
         scenes = []
         for scenario in Planner(base, data, bc, None, {}, 1).plan(ics, None, horizons):
             case = list(scenario.cases)[-1]
             if isinstance(scenario, Observed):
-                clock, stated = study.field.clock, {c.name: c.stated for c in shown}
-                options = {"bc": bc, "solver": study.solver, "scales": study.scales or None}
+                clock, stated = study.data.field.clock, {c.name: c.stated for c in shown}
+                options = {"bc": bc, "solver": study.solver, "scales": study.data.scales or None}
                 own = set_up(stated, scenario.data, time_unit=clock and clock.unit, **options)
                 last = slice(max(scenario.cases.values()))
-                field = replace(own.field, data=own.field.data.isel(t=last))
+                field = replace(own.data.field, data=own.data.field.data.isel(t=last))
                 own = derived(own, field=field, candidates=shown, stopwatches=study.stopwatches)
                 name = "data"
             else:
                 own = (solved or {}).get(case) or _study_of(scenario, base)
                 name = "" if base.truth is None else "truth"
-                own.field = _labelled_like(own.field, study.field)
-            alike = own.field.ensemble_shape == study.field.ensemble_shape
+                own.data.field = _labelled_like(own.data.field, study.data.field)
+            alike = own.data.field.ensemble_shape == study.data.field.ensemble_shape
             view = replace(reel, study=own, member=reel.member if alike else 0)
             scenes.append(Scene(view, shown, name, case))
         return scenes
@@ -126,7 +128,7 @@ def _study_of(scenario: Scenario, base: Study) -> Study:
     if base.truth is not None:
         made = references.solved(scenario, base)
     else:
-        made = references.standing_still(scenario, base.field.evolving)
+        made = references.standing_still(scenario, base.data.field.evolving)
     return exact_study(base, made, scenario.boundary)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpdeval.metrics.case import Case
+from xpdeval.metrics.catalogue import metric
 from xpdeval.metrics.patterns.matching import Match, Sampling, match, sittings
-from xpdeval.metrics.result import Undefined, Unresolved
-from xpdeval.metrics.selection import metric
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.reel import Film, Reel, Track
+from xpdeval.study.case import Case
+from xpdeval.study.result import Undefined, Unresolved
 
 
 def film_patterns(reel: Reel, film: Film, data: Film) -> None:
@@ -22,7 +22,7 @@ def film_patterns(reel: Reel, film: Film, data: Film) -> None:
     except (Undefined, Unresolved, Unsolvable) as error:
         film.tracks, film.remark = {}, str(error)
         return
-    x = reel.study.grid.axes[0]
+    x = reel.study.data.grid.axes[0]
     if failure := found.ensemble.failure:
         film.remark = failure.status
     elif not 0.02 * x.step < _step(found) < np.ptp(x.points):

@@ -15,18 +15,17 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from xpdeval.evaluation.judging.findings import (
+from xpdeval.evaluation.verdict.rank import rank
+from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
     RELATIVE_ERRORS,
     RESIDUALS,
-    Finding,
-    findings,
+    Score,
     pooled,
+    scores,
     tidy,
 )
-from xpdeval.evaluation.judging.rank import rank
-from xpdeval.evaluation.judging.verdict import verdict
-from xpdeval.metrics.result import Missing
+from xpdeval.evaluation.verdict.verdict import verdict
 from xpdeval.reporting.plot.canvas import (
     FAINT,
     INK,
@@ -39,6 +38,8 @@ from xpdeval.reporting.plot.canvas import (
     whole,
     wrapped,
 )
+from xpdeval.study.caveats import Code
+from xpdeval.study.result import Missing
 
 TOPICS = {"Q1": "Accurate", "Q2": "Physical", "Q3": "Simple", "Q4": "Generalises", "Q5": "True law"}
 #: The sign, fill and ink of each verdict: blue against orange, which all eyes tell apart.
@@ -88,7 +89,7 @@ def front(
     `error` is by default the first of `nmse`, `segment_nmse` and the residuals that is trusted
     for the most candidates. Hollow marks are unresolved or blow up, and are never on the front.
     """
-    found = findings(tidy(table))
+    found = scores(tidy(table))
 
     def trusted(metric: str) -> int:
         return sum(bool((f := pooled(own, metric)) and f.ok) for own in found.values())
@@ -142,7 +143,7 @@ def front(
 
 def convergence(table: pd.DataFrame, *, ax: Any = None) -> Axes | Figure:
     """The change of the solution at each refinement, from the rows of `conv_x` and `conv_t`."""
-    found = findings(tidy(table))
+    found = scores(tidy(table))
     present = [m for m in _LEVELS if any(f.metric == m for own in found.values() for f in own)]
     if not present:
         raise Missing('The table has no convergence rows. Pass metrics=["conv_x", "conv_t"].')
@@ -171,7 +172,7 @@ def convergence(table: pd.DataFrame, *, ax: Any = None) -> Axes | Figure:
     for name, look in styles.items():
         if not any(f.metric in _LEVELS and f.status != "skipped" for f in found[name]):
             continue
-        fails = any("of=converges" in f.label and f.value == 0 for f in found[name])
+        fails = any(Code.NOT_CONVERGENT in f.caveats for f in found[name])
         entries.append((Line2D([], [], **look, ms=5), name + " (does not converge)" * fails))
     legend(axes[0, -1], entries)
     return axes[0, 0] if len(present) == 1 else whole(axes)
@@ -182,7 +183,7 @@ def mark(ax: Axes, x: float, y: float, look: Mapping[str, Any], trusted: bool) -
     return ax.plot([x], [y], look["marker"], color=look["color"], mfc=fill, ms=6, zorder=3)[0]
 
 
-def _levels(found: Sequence[Finding], metric: str, tag: str) -> list[tuple[float, Finding]]:
+def _levels(found: Sequence[Score], metric: str, tag: str) -> list[tuple[float, Score]]:
     matches = (
         (re.search(rf"\b{tag}=([\d.e+-]+)", f.label), f) for f in found if f.metric == metric
     )

@@ -15,8 +15,7 @@ import xarray as xr
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
-from xpdeval.fields.probe import Probe
-from xpdeval.fields.seam import repeated_endpoints
+from xpdeval.fields.probe import Probe, repeated_endpoints
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.surrogate import samples, storage

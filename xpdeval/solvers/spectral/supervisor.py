@@ -9,7 +9,7 @@ import numpy as np
 
 from xpdeval.equation.terms import Law
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.posedness import ill_posed_reason
+from xpdeval.numerics.stability.posedness import ill_posed_reason
 from xpdeval.solvers.outcome import Outcome, StopReason
 from xpdeval.solvers.spectral.batch import Batch, Halt
 from xpdeval.solvers.spectral.launch import Job, rough_batch

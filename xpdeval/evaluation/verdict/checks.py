@@ -1,0 +1,137 @@
+"""Holding one score against its thresholds."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xpdeval.evaluation.verdict.scores import Score, flattery, known, remark
+from xpdeval.study.caveats import Code
+
+#: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
+THRESHOLDS: Mapping[str, tuple[float, float]] = {
+    "nmse": (1e-3, 0.1),
+    "nmse_centered": (1e-3, 0.1),
+    "segment_nmse": (1e-3, 0.1),
+    "nmae": (0.03, 0.3),
+    "weak_residual": (1e-3, 0.1),
+    "residual_nmse": (1e-3, 0.1),
+    "spectrum_distance": (0.1, 0.5),
+    "histogram_distance": (0.1, 0.5),
+    "wavelength_error": (0.05, 0.2),
+    "order_parameter_error": (0.1, 0.3),
+    "valid_time": (0.5, 0.1),
+    "n_terms": (7, 15),
+    "late_growth": (2, 10),
+    "coef_l2": (1e-3, 0.05),
+    "coef_linf": (0.05, 0.25),
+    "coef_rel_error": (0.05, 0.25),
+    "order_error": (0.05, 0.25),
+}
+# A floor rests on an estimate of the noise.
+_FLOOR_MARGIN = 1.1
+_UNCERTAINTIES = 2.0
+
+
+class Grade(enum.IntEnum):
+    PASS = 0
+    WARN = 1
+    FAIL = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    """`size` is an error in units of its limit for a pass; the largest is cited first.
+
+    A `caveat` is said once, however many checks carry it.
+    """
+
+    grade: Grade
+    words: str
+    size: float = 0.0
+    caveat: str = ""
+
+
+@dataclass(frozen=True)
+class Standards:
+    """`floors` is False when the `expected` column comes from a truth that does not fit."""
+
+    thresholds: Mapping[str, tuple[float, float]]
+    floors: bool = True
+
+    def grade(self, metric: str, value: float) -> Grade:
+        passing, failing = self.thresholds[metric]
+        sign = 1 if passing <= failing else -1
+        if sign * value <= sign * passing:
+            return Grade.PASS
+        return Grade.FAIL if sign * value > sign * failing else Grade.WARN
+
+    def error(self, score: Score) -> Check | None:
+        """What is left of an error once its floor and its uncertainty are allowed for.
+
+        None if it cannot be trusted, or if it would pass only for being so uncertain.
+        """
+        if score.status == "diverged":
+            return Check(Grade.FAIL, score.note or "its solution blows up", math.inf)
+        if not score.ok or score.metric not in self.thresholds:
+            return None
+        if score.metric == "valid_time":
+            return self._lasting(score)
+        floor = known(score.expected) if self.floors else 0.0
+        excess = score.value - _FLOOR_MARGIN * floor - _UNCERTAINTIES * known(score.uncertainty)
+        words = f"{score.name} is {score.value:.3g}"
+        if floor > max(0.01 * score.value, 1e-6):
+            words += f" (floor {floor:.3g})"
+        if (factor := flattery(score.caveats)) > 1 and score.value:
+            words += f", or {factor * score.value:.3g} against the data's variation"
+        size = factor * score.value / (self.thresholds[score.metric][0] or 1)
+        grade = self.grade(score.metric, factor * excess)
+        if grade == Grade.PASS and self.too_uncertain(score):
+            return None
+        return _allowing_for_noise(Check(grade, words, size), score)
+
+    def too_uncertain(self, score: Score) -> bool:
+        """Whether an error that fails could hide in this one's uncertainty."""
+        if not score.ok or score.metric not in self.thresholds or score.better != "lower":
+            return False
+        uncertainty = flattery(score.caveats) * known(score.uncertainty)
+        return _UNCERTAINTIES * uncertainty > self.thresholds[score.metric][1]
+
+    def _lasting(self, score: Score) -> Check | None:
+        if not (self.floors and score.expected > 0):
+            return None
+        share = (score.value + _UNCERTAINTIES * known(score.uncertainty)) / score.expected
+        words = f"{score.name} is {score.value:.3g} ({score.expected:.3g} is expected)"
+        return _allowing_for_noise(Check(self.grade("valid_time", share), words), score)
+
+
+def _allowing_for_noise(check: Check, score: Score) -> Check:
+    caveat = remark([score], Code.HIDDEN_NOISE, Code.SOURCE_SCHEME)
+    if check.grade == Grade.PASS or not caveat:
+        return check
+    return Check(Grade.WARN, check.words, check.size, caveat)
+
+
+def with_overrides(
+    overrides: Mapping[str, tuple[float, float]] | None,
+) -> dict[str, tuple[float, float]]:
+    thresholds = dict(THRESHOLDS)
+    for metric, limits in (overrides or {}).items():
+        if metric not in THRESHOLDS:
+            raise ValueError(
+                f"There is no threshold for {metric!r}, only for {', '.join(THRESHOLDS)}."
+            )
+        try:
+            passing, failing = map(float, limits)
+        except (TypeError, ValueError):
+            passing = failing = math.nan
+        usual = THRESHOLDS[metric]
+        if not (failing - passing) * (usual[1] - usual[0]) > 0:
+            raise ValueError(
+                f"The thresholds of {metric} are a pair, the limit for a pass and then the one for "
+                f"a fail, such as {usual}; not {limits!r}."
+            )
+        thresholds[metric] = (passing, failing)
+    return thresholds

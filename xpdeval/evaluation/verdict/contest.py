@@ -1,0 +1,205 @@
+"""Which of two candidates fits the data better, and how surely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS, flattery
+from xpdeval.study.caveats import Code, read_caveats
+
+#: Candidates by number. Two of these broadcast to pairs.
+Index = int | np.ndarray
+
+# Two candidates are compared on the first of these that has a trusted value for both. Each entry
+# is one kind of evidence, and gives the first of its metrics that the table holds.
+_TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
+    (RESIDUALS, RELATIVE_ERRORS[:1], (*RELATIVE_ERRORS[1:], "mse", "rmse", "mae", "rollout")),
+    (("valid_time",), *((name,) for name in PATTERN_ERRORS)),
+    (
+        ("bic", "ubic", "aicc", "aic", "pic"),
+        ("sobolev", "wasserstein", "fmse", "max_error", "correlation"),
+    ),
+    (("tpr", "f1", "ndcg_terms"), ("coef_l2", "coef_l1", "coef_linf")),
+)
+# A difference of this many uncertainties is taken as real.
+_SIGNIFICANT = 2.0
+_CERTAIN = 8.0
+_RESAMPLES = 400
+#: How many pairs to compare at a time.
+BLOCK_PAIRS = 2**13
+# A squared relative error below this says more about how the data was made than about the law.
+_FINEST_SQUARED_ERROR = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One label's trusted values, (candidate, cell), signed so that lower is better."""
+
+    label: str
+    sign: int
+    values: np.ndarray
+    uncertainties: np.ndarray
+
+    def mean(self, candidate: int, beside: int) -> float:
+        """As in the table, over the cells that both candidates have."""
+        both = ~np.isnan(self.values[[candidate, beside]]).any(axis=0)
+        return float(self.sign * self.values[candidate, both].mean())
+
+    def advantage(self, first: Index, second: Index) -> np.ndarray:
+        """By how many uncertainties `first` is better than `second`; NaN if they share no cell."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            gaps = self.values[second] - self.values[first]
+            shared = ~np.isnan(gaps)
+            gaps = np.where(shared, gaps, 0)
+            variances = (self.uncertainties[second] ** 2 + self.uncertainties[first] ** 2) * shared
+            sizes = self._sizes[second] + self._sizes[first]
+            spread = np.sqrt(variances.sum(axis=-1)) + 1e-12 * sizes + 1e-300
+            advantage = np.clip(gaps.sum(axis=-1) / spread, -_CERTAIN, _CERTAIN)
+        if gaps.shape[-1] > 1:
+            advantage = np.sign(advantage) * np.minimum(np.abs(advantage), _consistency(gaps))
+        return np.where(shared.any(axis=-1), advantage, np.nan)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.nansum(np.abs(self.values), axis=1)
+
+
+def _consistency(gaps: np.ndarray) -> np.ndarray:
+    """How surely each row's sum keeps its sign when the cells are drawn again, as a z-score."""
+    from scipy.special import ndtri
+
+    flipped = (gaps @ _draws(gaps.shape[-1]).T) * np.sign(gaps.sum(axis=-1, keepdims=True)) < 0
+    return np.maximum(-ndtri(flipped.mean(axis=-1)), 0)
+
+
+@lru_cache(maxsize=1)
+def _draws(cells: int) -> np.ndarray:
+    return np.random.default_rng(0).multinomial(cells, np.full(cells, 1 / cells), _RESAMPLES)
+
+
+class Comparisons(NamedTuple):
+    """Of pairs, the first candidate against the second.
+
+    It `beats` the other if some metric clearly favours it and the rest do not cancel that, or if
+    it is `settled`: the errors lean to it, and `bic` is sure without the help of its penalty.
+    `lead` is the evidence for it in all, significant or not. `tier` is -1 where there is none.
+    """
+
+    beats: np.ndarray
+    settled: np.ndarray
+    lead: np.ndarray
+    tier: np.ndarray
+
+    @property
+    def compared(self) -> np.ndarray:
+        return self.tier >= 0
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """Every pair of `names`, compared on the best evidence that a tidy table has for both.
+
+    An error's uncertainty is mostly the data's noise, which two rivals share, so it hides real
+    differences. That of `bic` is the uncertainty of a difference, so its rows, `criteria`, settle
+    what the errors leave open. `terms` counts each candidate's.
+    """
+
+    names: Sequence[str]
+    tiers: Sequence[Sequence[Evidence]]
+    criteria: Sequence[Evidence]
+    terms: np.ndarray
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Contest:
+        names = list(dict.fromkeys(rows.candidate))
+        trusted = rows[(rows.status == "ok") & np.isfinite(rows.value)]
+        trusted = trusted[
+            np.array([Code.COPIES_NOISE not in read_caveats(c) for c in trusted.caveats], bool)
+        ]
+        tiers = [[e for kind in tier for e in _evidence(trusted, kind, names)] for tier in _TIERS]
+        counts = trusted[trusted.metric == "n_terms"].groupby("candidate").value.max()
+        terms = counts.reindex(names).to_numpy(float)
+        # Coefficients that were fitted to this very data gain about 1 each from its noise.
+        criteria = [
+            replace(bic, uncertainties=np.hypot(bic.uncertainties, np.nan_to_num(terms)[:, None]))
+            for bic in _evidence(trusted, ("bic",), names)
+        ]
+        return cls(names, [tier for tier in tiers if tier], criteria, terms)
+
+    def between(self, first: Index, second: Index) -> Comparisons:
+        size = np.broadcast(first, second).shape
+        beats, lead, used = np.zeros(size, bool), np.zeros(size), np.full(size, -1, np.int8)
+        for index, tier in enumerate(self.tiers):
+            if (used >= 0).all():
+                break
+            advantages = np.array([evidence.advantage(first, second) for evidence in tier])
+            open_pairs = (used < 0) & ~np.isnan(advantages).all(axis=0)
+            np.copyto(beats, _wins(advantages), where=open_pairs)
+            np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
+            used[open_pairs] = index
+        settled = ~beats & (lead > 0) & (self.terms[first] >= self.terms[second])
+        if settled.any():
+            settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
+        return Comparisons(beats | settled, settled, lead, used)
+
+    @cached_property
+    def pairs(self) -> Comparisons:
+        """[a, b] is a against b."""
+        everyone = np.arange(len(self.names))
+        cells = max((e.values.shape[1] for tier in self.tiers for e in tier), default=1)
+        rows = max(1, BLOCK_PAIRS // (len(everyone) * cells))
+        blocks = (self.between(everyone[at : at + rows, None], everyone) for at in everyone[::rows])
+        return Comparisons(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _strongest(self, winner: int, loser: int) -> Evidence:
+        settled = self.pairs.settled[winner, loser]
+        tier = self.criteria if settled else self.tiers[self.pairs.tier[winner, loser]]
+        return max(tier, key=lambda e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf))
+
+    def figures(self, first: int, second: int, *, favouring: int) -> str:
+        evidence = self._strongest(favouring, first + second - favouring)
+        values = evidence.mean(first, second), evidence.mean(second, first)
+        digits = next((n for n in range(3, 12) if f"{values[0]:.{n}g}" != f"{values[1]:.{n}g}"), 3)
+        return f"{evidence.label} {values[0]:.{digits}g} against {values[1]:.{digits}g}"
+
+
+def _wins(advantages: np.ndarray) -> np.ndarray:
+    advantages = np.where(np.isnan(advantages), 0, advantages)
+    return (advantages > _SIGNIFICANT).any(axis=0) & (advantages.sum(axis=0) > _SIGNIFICANT)
+
+
+def _evidence(
+    trusted: pd.DataFrame, kind: Sequence[str], names: Sequence[str]
+) -> Iterator[Evidence]:
+    position = {name: index for index, name in enumerate(names)}
+    for (scenario, case), rows in trusted[trusted.metric.isin(kind)].groupby(
+        ["scenario", "case"], sort=False
+    ):
+        metric = min(set(rows.metric), key=kind.index)
+        rows = rows[(rows.metric == metric) & (rows.better != "neither")]
+        if (rows.variable != "all").any():
+            rows = rows[rows.variable != "all"]
+        for (label, variable), own in rows.groupby(["label", "variable"], sort=False):
+            cell, cells = pd.factorize(own.cell)
+            values, uncertainties = (
+                np.full((len(names), len(cells)), np.nan),
+                np.zeros((len(names), len(cells))),
+            )
+            at = own.candidate.map(position).to_numpy(int), cell
+            sign = 1 if own.better.iloc[0] == "lower" else -1
+            values[at] = sign * own.value.to_numpy()
+            uncertainties[at] = np.nan_to_num(own.uncertainty.to_numpy(), posinf=0.0)
+            if metric in (*RESIDUALS, *RELATIVE_ERRORS):
+                finest = _FINEST_SQUARED_ERROR ** (0.5 if metric == "nmae" else 1)
+                uncertainties = np.maximum(
+                    uncertainties, finest / flattery(read_caveats(own.caveats.iloc[0]))
+                )
+            of = f" of {variable}" if rows.variable.nunique() > 1 else ""
+            where = f" for {scenario} {case}" if scenario else ""
+            yield Evidence(f"{label}{of}{where}", sign, values, uncertainties)

@@ -1,0 +1,319 @@
+"""The rule by which each of the five questions is answered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xpdeval._text import counted
+from xpdeval.evaluation.verdict.checks import Check, Grade, Standards
+from xpdeval.evaluation.verdict.scores import (
+    PATTERN_ERRORS,
+    RELATIVE_ERRORS,
+    RESIDUALS,
+    Score,
+    known,
+    per_field,
+    pooled,
+    remark,
+)
+from xpdeval.study.caveats import Code
+
+_ACCURACY = (*RELATIVE_ERRORS, "valid_time", *PATTERN_ERRORS)
+_NOT_PROPERTIES = ("mechanisms",)
+#: What any law must satisfy, whatever the physics, and the value that says it does.
+_REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
+_MOST_CITED = 3
+_CHAOS_CAVEAT = "chaos would make as much of a small error: segment_nmse tells the two apart"
+_ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: str
+    words: str
+
+    @classmethod
+    def of(cls, checks: Iterable[Check], *remarks: str) -> Answer:
+        """The worst grade, with the checks that gave it."""
+        checks = list(checks)
+        worst = max(check.grade for check in checks)
+        cited = list(dict.fromkeys(check.words for check in checks if check.grade == worst))
+        if len(cited) > _MOST_CITED + 1:
+            cited[_MOST_CITED:] = [f"and {len(cited) - _MOST_CITED} more"]
+        caveats = dict.fromkeys(f"Note that {check.caveat}" for check in checks if check.caveat)
+        sentences = filter(None, ["; ".join(cited), *caveats, *remarks])
+        return cls(worst.name.lower(), ". ".join(sentences))
+
+    def doubted(self, reason: str) -> Answer:
+        if not reason:
+            return self
+        return Answer(
+            "warn" if self.verdict == "pass" else self.verdict, f"{self.words}. Note that {reason}"
+        )
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.words}."
+
+
+def truth_is_known(found: Iterable[Score]) -> bool:
+    return any(f.question == "Q5" and f.status != "skipped" for f in found)
+
+
+def is_predicted_field(found: Iterable[Score]) -> bool:
+    return any(Code.PREDICTED_FIELD in f.caveats for f in found)
+
+
+def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
+    own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
+    checks = _error_checks(own, standards)
+    if any(f.metric == "nmse" and f.status == "unresolved" for f in own):
+        # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
+        checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
+    if not checks:
+        return _untested(
+            own, _vagueness(own, standards) or "Ask for the default metrics, with data"
+        )
+    remarks = [_doubts(own)]
+    if not any(Code.HELD_OUT in f.caveats for f in own):
+        remarks.append("This may be the training data: pass train= to score only the rest")
+    return Answer.of(checks, *remarks).doubted(remark(own, Code.COPIES_NOISE))
+
+
+def _error_checks(found: Sequence[Score], standards: Standards) -> list[Check]:
+    # Every metric of a run that blew up says so, and once is enough.
+    usable = [f for f in found if f.status == "diverged"][:1]
+    usable += [f for f in found if f.ok and f.metric in _ACCURACY]
+    if any(f.ok and f.metric == "nmse" for f in usable):
+        # It says the same again, and its floor is rougher.
+        usable = [f for f in usable if f.metric != "nmae" or not f.ok]
+    graded = [(f, check) for f in usable if (check := standards.error(f))]
+    if not any(f.metric in RELATIVE_ERRORS for f, _ in graded) and _vagueness(usable, standards):
+        # Coarser statistics cannot pass what the errors are too uncertain to.
+        graded = [(f, check) for f, check in graded if check.grade != Grade.PASS]
+    short = {f.variable: check.grade for f, check in graded if f.metric == "segment_nmse"}
+    return [
+        _built_up(check, f, short.get(f.variable))
+        if f.ok and f.metric in RELATIVE_ERRORS and f.metric != "segment_nmse"
+        else check
+        for f, check in graded
+    ]
+
+
+def _built_up(check: Check, score: Score, short_runs: Grade | None) -> Check:
+    """Chaos, or a long record, makes a large error of the slightest one."""
+    if check.grade != Grade.FAIL:
+        return check
+    if short_runs is None and score.scenario:
+        return replace(check, caveat=check.caveat or _CHAOS_CAVEAT)
+    if short_runs != Grade.PASS:
+        return check
+    words = f"{check.words}, though short runs pass: a small error builds up, as under chaos"
+    return replace(check, grade=Grade.WARN, words=words)
+
+
+def _vagueness(found: Sequence[Score], standards: Standards) -> str:
+    vague = next((f for f in found if f.metric in _ACCURACY and standards.too_uncertain(f)), None)
+    if vague is None:
+        return ""
+    return f"{vague.name} is {vague.value:.3g} ± {vague.uncertainty:.3g}, too uncertain to pass"
+
+
+def _residual_checks(found: Sequence[Score], standards: Standards) -> list[Check]:
+    residuals = per_field(f for f in found if f.metric in RESIDUALS and not f.scenario)
+    return [check for f in residuals if (check := standards.error(f))]
+
+
+def _doubts(found: Sequence[Score]) -> str:
+    doubtful = [f for f in found if f.status == "unresolved" and f.metric in _ACCURACY]
+    return f"{doubtful[0].label} is unresolved, and was left aside" if doubtful else ""
+
+
+def _untested(found: Sequence[Score], advice: str) -> Answer:
+    # A metric that was tried and failed says more than one that does not apply, or that only
+    # points to the pattern statistics when they have failed too.
+    reason = min(
+        (f for f in found if not f.ok and f.note),
+        key=lambda f: (f.status != "unresolved", Code.NO_TRAJECTORY in f.caveats),
+        default=None,
+    )
+    return Answer(
+        "untested", f"{reason.label} is {reason.status}: {reason.note}" if reason else advice
+    )
+
+
+def consistency(found: Sequence[Score], standards: Standards, expect: Mapping[str, bool]) -> Answer:
+    own = [f for f in found if not f.scenario]
+    physical = [f for f in own if f.question == "Q2"]
+    expectations = list(_expectation_checks(physical, expect, use_column=standards.floors))
+    basics = [
+        Check(Grade.FAIL, f.note or f"{f.name} is {f.value:g}")
+        for f in physical
+        if f.ok and f.metric not in expect and f.value != _REQUIRED.get(f.metric, f.value)
+    ]
+    basics += _residual_checks(own, standards)
+    if expectations:
+        held = [check.words for check in expectations if check.grade == Grade.PASS]
+        summary = [Check(Grade.PASS, f"as expected, it has {', '.join(held)}")] if held else []
+        broken = [check for check in expectations if check.grade != Grade.PASS]
+        return Answer.of([*summary, *broken, *basics])
+    advice = 'No property is expected of it: pass expect=, such as {"conserves_mass": True}'
+    if not basics:
+        return (
+            Answer("untested", advice)
+            if any(f.ok for f in physical)
+            else _untested(physical, advice)
+        )
+    answer = Answer.of(basics, advice)
+    return Answer("untested", answer.words) if answer.verdict == "pass" else answer
+
+
+def _expectation_checks(
+    physical: Sequence[Score], expect: Mapping[str, bool], *, use_column: bool
+) -> Iterator[Check]:
+    for name, wanted in expect.items():
+        rows = [f for f in physical if name in (f.metric, f.label)]
+        whole = [f for f in rows if f.variable == "all"] or rows
+        if not rows:
+            yield Check(Grade.WARN, f"{name} is expected but is not in the table")
+        yield from (_property(f, wanted) for f in whole)
+    for f in per_field(physical) if use_column else ():
+        stated = f.metric in expect or f.label in expect
+        is_property = f.better == "neither" and f.metric not in _NOT_PROPERTIES
+        if is_property and not stated and f.expected in (0, 1) and f.status != "skipped":
+            check = _property(f, bool(f.expected))
+            # Lacking what the truth lacks too is no evidence of anything.
+            if f.expected or (f.ok and check.grade != Grade.PASS):
+                yield check
+
+
+def _property(score: Score, wanted: bool) -> Check:
+    name = score.name
+    if not score.ok:
+        return Check(Grade.WARN, f"{name} could not be decided: {score.note}")
+    if bool(score.value) == wanted:
+        return Check(Grade.PASS, f"{name} = {score.value:g}")
+    return Check(Grade.FAIL, f"{name} is {score.value:g}, not {wanted:d} ({score.note})")
+
+
+def simplicity(found: Sequence[Score], standards: Standards, simpler: str | None) -> Answer:
+    """`simpler` names a candidate that has fewer terms and fits as well."""
+    counts = [f for f in per_field(found) if f.metric == "n_terms"]
+    if not any(f.ok for f in counts):
+        return _untested(counts, "Ask for n_terms")
+    checks = []
+    for f in counts:
+        words = f"{f.name} is {f.value:g}"
+        if math.isnan(f.expected):
+            grade = standards.grade("n_terms", f.value)
+            if grade != Grade.PASS:
+                words += f", over the threshold of {standards.thresholds['n_terms'][grade - 1]:g}"
+            checks.append(Check(grade, words))
+        else:
+            grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
+            checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
+    if simpler is not None:
+        total = pooled(found, "n_terms") if len(counts) > 1 else None
+        words = f"n_terms is {total.value:g} in all" if total else checks[-1].words
+        words = f"{words}, but {simpler} fits at least as well with fewer"
+        checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
+    for f in per_field(found):
+        if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
+            words = f"{f.name} is {f.value:.2g} ± {f.uncertainty:.2g}, so the term is not needed"
+            checks.append(Check(Grade.WARN, words))
+    return Answer.of(checks)
+
+
+def generalisation(found: Sequence[Score], standards: Standards) -> Answer:
+    if is_predicted_field(found):
+        return Answer("untested", "It is a predicted field, and cannot be run from other starts")
+    scenarios: dict[tuple[str, str], list[Score]] = {}
+    for f in per_field(f for f in found if f.scenario):
+        scenarios.setdefault((f.scenario, f.case), []).append(f)
+    checks, explained = [], False
+    for (scenario, case), own in scenarios.items():
+        # Where the reference blows up too, a blow-up is no fault.
+        if any(f.metric == "blow_up" and f.expected == 1 for f in own):
+            continue
+        if worst := _worst_check(own, standards):
+            blew_up = any(f.status == "diverged" for f in own)
+            words = "it blows up too" if blew_up and explained else worst.words
+            checks.append(replace(worst, words=f"for {scenario} {case}, {words}"))
+            explained |= blew_up
+    unjudged = len(scenarios) - len(checks)
+    checks.sort(key=lambda check: -check.size)
+    checks += [
+        Check(Grade.FAIL, f"{f.label} is 0 ({f.note})")
+        for f in found
+        if f.ok and Code.NOT_CONVERGENT in f.caveats
+    ]
+    kinds = ", ".join(dict.fromkeys(scenario for scenario, _ in scenarios))
+    cases = f"{counted(len(scenarios), 'case')} ({kinds})"
+    if checks:
+        passed = sum(check.grade == Grade.PASS for check in checks)
+        tally = f"It passes {passed} of {cases}"
+        tally += f"; {unjudged} had no trusted error" if unjudged else ""
+        return Answer.of(checks, tally if scenarios else "")
+    for f in found:
+        # There was a reference, and the fault may lie with it or with the candidate's run.
+        if f.scenario and f.metric in _ACCURACY:
+            unresolved = f"{f.label} is unresolved: {f.note}" if f.status == "unresolved" else ""
+            if doubt := unresolved or _vagueness([f], standards):
+                words = f"For {f.scenario} {f.case}, {doubt}"
+                return Answer("untested", f"{words}. No case has a trusted error")
+    if scenarios:
+        words = f"It survives {cases}, but none has a trusted reference"
+        return Answer("untested", f"{words}: give generalize a truth, observations or a surrogate")
+    why = (
+        "to see it on other starts, walls and horizons"
+        if truth_is_known(found)
+        else "since a law that is discovered, not recovered, stands on what it was not fitted to"
+    )
+    return Answer("untested", f"No scenario was tried: {_ADVICE_FOR_Q4}, {why}")
+
+
+def _worst_check(own: Sequence[Score], standards: Standards) -> Check | None:
+    """Of one case. Staying bounded can warn or fail, but alone it passes nothing."""
+    growth = (_growth_check(f, standards) for f in own if f.metric == "late_growth" and f.ok)
+    checks = _error_checks(own, standards) + [c for c in growth if c.grade != Grade.PASS]
+    return max(checks, key=lambda check: (check.grade, check.size), default=None)
+
+
+def _growth_check(score: Score, standards: Standards) -> Check:
+    beyond_reference = score.value / max(known(score.expected), 1)
+    return Check(
+        standards.grade("late_growth", beyond_reference), f"late_growth is {score.value:.3g}"
+    )
+
+
+def recovery(found: Sequence[Score], standards: Standards) -> Answer:
+    own = [f for f in found if f.question == "Q5" and not f.scenario]
+    if not truth_is_known(own):
+        if is_predicted_field(found):
+            return Answer("untested", "It is a predicted field, and has no terms to compare")
+        return Answer(
+            "untested",
+            "No true equation was scored, so this is a discovery, which rests on Q1 to Q4",
+        )
+    terms = next((f for n in ("tpr", "f1", "equivalent") if (f := pooled(own, n)) and f.ok), None)
+    checks = []
+    if terms is not None:
+        detail = f" ({terms.note})" if terms.note else ""
+        grade = Grade.PASS if terms.value == 1 else Grade.FAIL
+        checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
+    sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
+    checks += [
+        Check(standards.grade(f.metric, f.value), f"{f.name} is {f.value:.3g}") for f in sizes
+    ]
+    if not checks:
+        return _untested(own, "Ask for tpr and coef_l2")
+    if terms is not None and Code.ORDER_DIFFERS in terms.caveats and not pooled(own, "order_error"):
+        checks.append(Check(Grade.WARN, f"{checks[0].words}: ask for order_error to grade that"))
+    if terms is None or not sizes:
+        unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_l2"
+        checks.append(
+            Check(Grade.WARN, f"{checks[0].words}, but nothing here compares the {unseen}")
+        )
+    return Answer.of(checks, "This is the recovery of a known law, not a discovery")

@@ -1,0 +1,1 @@
+"""How a solution responds to refinement, to perturbation and to time."""

@@ -1,0 +1,1 @@
+"""Linear stability and well-posedness."""

@@ -1,0 +1,1 @@
+"""The weak form: test functions, and integration by parts."""

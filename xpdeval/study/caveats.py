@@ -1,0 +1,93 @@
+"""What a reader of a row must know, as codes for programs and as sentences for people."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+class Code(enum.StrEnum):
+    """The codes of the `caveats` column. Users keep tables, so a code never changes its meaning."""
+
+    HELD_OUT = enum.auto()
+    MISSING_VALUES = enum.auto()
+    PREDICTED_FIELD = enum.auto()
+    UNREADABLE = enum.auto()
+    NO_TRAJECTORY = enum.auto()
+    DRIVEN_WALLS = enum.auto()
+    LARGE_MEAN = enum.auto()
+    COPIES_NOISE = enum.auto()
+    HIDDEN_NOISE = enum.auto()
+    SOURCE_SCHEME = enum.auto()
+    PAST_HORIZON = enum.auto()
+    BUILDS_UP = enum.auto()
+    NOT_CONVERGENT = enum.auto()
+    ORDER_DIFFERS = enum.auto()
+
+
+#: A code with no sentence stands beside a note that says more than a fixed one could.
+SENTENCES: Mapping[Code, str] = {
+    Code.HELD_OUT: "scored outside the training part",
+    Code.MISSING_VALUES: "{:.0f} missing values left out",
+    Code.PREDICTED_FIELD: "needs an equation, and this candidate is a predicted field",
+    Code.LARGE_MEAN: (
+        "the data's mean makes this {:.3g} times smaller than it is against the variation"
+    ),
+    Code.COPIES_NOISE: (
+        "its squared error is only {:.0%} of the noise's variance, so it has copied the data's "
+        "noise: score it on data that it was not fitted to"
+    ),
+    Code.HIDDEN_NOISE: (
+        "the data holds what may be smoothed noise, of a size that cannot be measured: floors "
+        "leave it out, so a misfit may not be the equation's"
+    ),
+    Code.SOURCE_SCHEME: (
+        "the error of plain finite differences explains {:.0%} of the residual, as if the data "
+        "came from a coarse solver, so a misfit may not be the equation's"
+    ),
+    Code.PAST_HORIZON: (
+        "past the horizon, t = {:.4g}, that the noise or the precision allows: equally good "
+        "solutions part there, so read valid_time, spectrum_distance and histogram_distance"
+    ),
+    Code.BUILDS_UP: (
+        "the error is small over the first tenth of the record, then builds up: under chaos any "
+        "small one does, the data's own too, so read segment_nmse and valid_time"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """`str` gives its sentence for `note`, and `token` its entry in `caveats`.
+
+    >>> Caveat(Code.MISSING_VALUES, 12).token, str(Caveat(Code.MISSING_VALUES, 12))
+    ('missing_values=12', '12 missing values left out')
+    """
+
+    code: Code
+    number: float = math.nan
+
+    @property
+    def token(self) -> str:
+        if math.isnan(self.number):
+            return str(self.code)
+        return (
+            f"{self.code}={self.number if isinstance(self.number, int) else f'{self.number:.4g}'}"
+        )
+
+    def __str__(self) -> str:
+        return SENTENCES.get(self.code, "").format(self.number)
+
+
+@functools.lru_cache(maxsize=1024)
+def read_caveats(column: str) -> Mapping[Code, Caveat]:
+    """One row's caveats. A code from a later release is passed over."""
+    parts = (token.partition("=") for token in column.split())
+    return {
+        Code(name): Caveat(Code(name), float(number or "nan"))
+        for name, _, number in parts
+        if name in set(Code)
+    }

@@ -1,0 +1,78 @@
+"""Walls driven by the data: the points they use up, and their error between frames."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xpdeval.fields.noise import differenced_in_time, thinned
+from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.scales import mean_square
+from xpdeval.study.study import Study
+
+TOO_COARSE = (
+    "the edges change too much between frames to drive the walls, which may explain the error: "
+    "pass bc=, or read weak_residual"
+)
+
+# The slowest that the corrections of rising degree are taken to shrink.
+_SLOWEST = 0.8
+# An error below this share of the field's variance is of no concern, whatever its cause.
+_SLIGHT = 1e-3
+
+
+def wall_variance(study: Study, name: str) -> float:
+    """The mean squared error that a field may owe to its walls: an upper estimate."""
+
+    def estimate() -> float:
+        runs, errors = study.data.probe.runs, [0.0]
+        for (field, dim), walls in study.data.boundary.conditions.items():
+            for inwards, wall in zip((1, -1), walls, strict=True):
+                if field == name and isinstance(wall, FromData):
+                    lines = np.moveaxis(runs.values[name], 2 + study.data.field.space.index(dim), 2)
+                    lines = thinned(lines, [0, 1, 2])[:, :, ::inwards]
+                    # An edge may look calm in every frame, and hide what is seen to pass nearby.
+                    for near in (lines[:, :, :1], lines[:, :, : lines.shape[2] // 3 + 1]):
+                        errors.append(
+                            _between_frames(near, runs.times, study.data.probe.noise[name])
+                        )
+        return max(errors)
+
+    return study.cached(("wall variance", name), estimate)
+
+
+def blamed_on_walls(walls: Any, apart: Any, excess: Any, variation: Any) -> tuple[Any, Any]:
+    """The share of a run's error that may be its walls', and whether that leaves it unresolved.
+
+    Each argument is a sum of squares. `apart` is the companion's distance, which shows how the
+    dynamics magnify an error, and `excess` the run's error beyond the noise.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = np.nan_to_num(np.sqrt(walls / np.maximum(excess, walls)))
+        explained = 3 * (np.sqrt(walls) + np.sqrt(apart)) ** 2 > excess
+    return share, explained & (np.minimum(walls, excess) > _SLIGHT * variation)
+
+
+def _between_frames(edge: np.ndarray, times: np.ndarray, noise: float) -> float:
+    """The squared error midway between frames: the first correction left out, and all after it."""
+
+    def correction(order: int) -> float:
+        steps = differenced_in_time(edge, order, times)
+        chance = 0.15 + 6 / math.sqrt(max(np.isfinite(steps).sum(), 1))
+        signal = max(mean_square(steps) - (1 + chance) * noise**2, 0.0)
+        return (
+            math.sqrt(signal * math.comb(2 * order, order))
+            * math.comb(order, order // 2)
+            / 4**order
+        )
+
+    orders = [order for order in (2, 4, 6) if order < times.shape[1]]
+    sizes = [size for size in map(correction, orders) if not math.isnan(size)]
+    if not sizes or not sizes[-1]:
+        return 0.0
+    shrink = sizes[-1] / max(sizes[-2], sizes[-1]) if len(sizes) > 1 else 0.5
+    # The solver takes a correction only if it is clearly smaller than the one before.
+    first = sizes[-1] if shrink < 0.3 else sizes[min(1, len(sizes) - 1)]
+    return (first / (1 - min(shrink, _SLOWEST))) ** 2

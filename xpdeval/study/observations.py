@@ -1,0 +1,152 @@
+"""The data, prepared once for any number of candidates."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.fields.field import Field
+from xpdeval.fields.probe import Probe
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.grid import Grid
+from xpdeval.simulation.boundary import resolve_boundary
+from xpdeval.solvers.accuracy import Accuracy
+from xpdeval.solvers.settings import Solver
+from xpdeval.study.cells import Cells
+from xpdeval.study.options import Options
+from xpdeval.study.scales import read_scales
+from xpdeval.study.statistics import Statistic
+from xpdeval.study.stream.plan import Plan
+from xpdeval.study.training import Training, training_part
+
+# Rounding below this share of the data's spread is lost in the solver's own error.
+_ROUNDING_THAT_MATTERS = 1e-7
+_PATTERNS = "compare spectrum_distance, histogram_distance and order_parameter_error"
+
+
+@dataclass(eq=False)
+class Observations:
+    """A field with its boundary, its noise and the options applied. It knows no candidate.
+
+    `scales` are those that were given, and `fitted` names those that are still to be found.
+    """
+
+    field: Field
+    probe: Probe
+    boundary: Boundary
+    options: Options
+    cells: Cells
+    training: Training = dataclasses.field(default_factory=Training)
+    scales: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    fitted: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        self.memo: dict[Hashable, Any] = {}
+        #: What the passes so far have gathered from the data alone.
+        self.totals: dict[Statistic, Any] = {}
+        #: Points with no value, by variable; known once the data has been read.
+        self.missing: Counter[str] = Counter()
+
+    @classmethod
+    def of(
+        cls, field: Field, options: Options, about: Collection[str] | None = None
+    ) -> Observations:
+        """Seams, noise and coherence are judged on the variables `about`: by default all."""
+        probe = Probe(field, about)
+        boundary = resolve_boundary(options.bc, field.space, field.variables, probe)
+        if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
+            field = field.without_last(repeated)
+            probe = Probe(field, about)
+        cells, training = Cells.of(options.by, field), training_part(options.train, field)
+        scales, fitted = read_scales(options.scales, field)
+        return cls(field, probe, boundary, options, cells, training, scales, fitted)
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return self.cells.dims
+
+    @cached_property
+    def grid(self) -> Grid:
+        return self.field.grid(self.boundary.periodic)
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """The noise that scores allow for: none on clean data, or under the paper's protocol."""
+        matters = not self.options.paper and self.probe.noisy
+        return {name: self.probe.noise[name] if matters else 0.0 for name in self.field.variables}
+
+    @cached_property
+    def noise_note(self) -> str:
+        """A warning if one level of white noise cannot stand for all of the data's."""
+        for name, (lowest, highest) in self.probe.uneven_noise.items():
+            return (
+                f"the noise in {name} differs between members, from {lowest:.2g} to {highest:.2g}, "
+                f"but starts and floors take it to be {self.noise[name]:.2g}: evaluate them apart"
+            )
+        return "" if self.probe.hidden_noise else self.probe.noise_caveat
+
+    @cached_property
+    def no_trajectory(self) -> str:
+        """Why an equation cannot be set beside this data frame by frame; empty if it can."""
+        if len(self.field.times) < 2:
+            return f"a trajectory needs at least two frames, and the data has one: {_PATTERNS}"
+        if not self.probe.coherent:
+            return (
+                "successive frames are incoherent, as images of different spots are, so there is "
+                f"no trajectory to follow: {_PATTERNS}. If they do follow from each other, set "
+                "attrs['coherent'] = 1"
+            )
+        if self.fitted:
+            return f"with scales still to be fitted there is no trajectory to follow: {_PATTERNS}"
+        return ""
+
+    @cached_property
+    def solver(self) -> Solver:
+        """The user's; under the paper's protocol, by default one ETD1 step a frame."""
+        solver, steps = self.options.solver or Solver(), np.diff(self.field.times)
+        solver.check_size(self.grid.shape)
+        if not self.options.paper or solver.stated or not len(steps):
+            return solver
+        even = np.ptp(steps) <= 1e-6 * steps.mean()
+        return replace(solver, scheme="etd1", dt=float(steps.mean() if even else steps.min()))
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        levels = [self.probe.noise[name] / std for name, std in self.probe.std.items() if std > 0]
+        return Accuracy(self.solver, min(levels, default=0.0))
+
+    @cached_property
+    def plan(self) -> Plan:
+        """How to solve on this data, with nothing to gather yet."""
+        rounding = {
+            name: level
+            for name, level in ({} if self.options.paper else self.probe.noise).items()
+            if level > _ROUNDING_THAT_MATTERS * self.probe.std[name]
+        }
+        return Plan(
+            grid=self.grid,
+            times=self.field.times,
+            boundary=self.boundary,
+            seed=self.options.seed,
+            noise=self.noise,
+            textures=self.probe.textures,
+            rounding=rounding,
+            training=self.training,
+            by=self.by,
+        )
+
+    def label(self, array: np.ndarray, *dims: str) -> xr.DataArray:
+        """An array over "member" (the flattened ensemble), "t" and so on, on the data's dims."""
+        return self.cells.label(array, *dims)
+
+    def pool(self, array: xr.DataArray) -> xr.DataArray:
+        """The sum over those dims of the data that are not `by` dims."""
+        pooled = self.cells.pooled_dims(array.dims)
+        return array.sum(pooled, skipna=False) if pooled else array

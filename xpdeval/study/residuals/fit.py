@@ -1,0 +1,294 @@
+"""A candidate's residual, with the floor under it and how far it can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xpdeval.equation import Equation
+from xpdeval.equation.terms import Law, Sum
+from xpdeval.numerics.noise.model import Texture
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Code
+from xpdeval.study.inputs import Input
+from xpdeval.study.ratios import share
+from xpdeval.study.residuals.tables import (
+    NEGLIGIBLE,
+    combination,
+    moments_of,
+    quadratic,
+    strong_table,
+    table_for,
+    weak_table,
+)
+from xpdeval.study.residuals.tabulation import Tabulation
+from xpdeval.study.result import Missing, Result, Undefined
+from xpdeval.study.study import Study
+
+# Even clean data came from a solver or an instrument: no term is trusted beyond this share.
+ACCURACY = 1e-6
+_LARGEST_COEFFICIENT = 1e80
+# A residual this many times the rate seen, and more by this share of the field's spread a frame.
+_OUTRUN, _HIDDEN = 1.2, 0.05
+# Stairs put about this much more into a time derivative than into its last correction.
+_STAIRS_GAIN = 4.0
+# A weak residual is meant to sit on its floor, which only spoils it when it is this high.
+_HIGHEST_FLOOR = {"strong": NEGLIGIBLE, "weak": 0.1}
+
+
+@dataclass(frozen=True, eq=False)
+class LawFit:
+    """Sums of squares over the rows of each cell, of which there are `count`, worth `size`.
+
+    `energy` is the left-hand side's and `variation` that about its mean. `noise` and `error` are
+    what the data's noise and its sampling alone put into the residual's, `squared`.
+    """
+
+    law: Law
+    count: np.ndarray
+    size: np.ndarray
+    squared: np.ndarray
+    energy: np.ndarray
+    variation: np.ndarray
+    noise: np.ndarray
+    error: np.ndarray
+    draws: int
+    texture: Texture
+
+    @cached_property
+    def floor(self) -> np.ndarray:
+        return self.noise + self.error
+
+    @cached_property
+    def misfit(self) -> np.ndarray:
+        """The part of the residual that is surely the equation's own."""
+        return np.maximum(self.squared - self.floor - 2 * self._floor_scatter, 0)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The uncertainty of `squared`, as measured against the floor."""
+        random = np.hypot(self._floor_scatter, 2 * np.sqrt(self.misfit * self.noise / self.size))
+        return random + self.error + 2 * np.sqrt(self.misfit * self.error)
+
+    @cached_property
+    def margin(self) -> np.ndarray:
+        """How much `size * log(squared)` may differ between two laws that are equally right.
+
+        Both see the same noise, so this is far less than its scatter from one draw to the next.
+        """
+        squared = np.maximum(self.squared, self.floor + np.finfo(float).tiny)
+        random = 2 * np.sqrt(self.size * (self.noise / squared) * (self.misfit / squared))
+        # Smaller coefficients let less noise through, which passes for a better fit.
+        shrinkage = self.size * self.noise / squared * np.fmin(share(self.noise, self.energy), 1)
+        systematic = 2 * self.size * np.log1p(np.sqrt(self.error / squared))
+        return np.hypot(random, 2.0 * (self.noise > 0)) + shrinkage / 2 + systematic
+
+    @cached_property
+    def _floor_scatter(self) -> np.ndarray:
+        chance = 2 * (1 + 1 / max(self.draws, 1)) * self.texture.unevenness / self.size
+        return self.noise * np.sqrt(chance + self.texture.doubt**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Input):
+    """The residuals of the laws in scope, in the form that the `residual` parameter names."""
+
+    case: Case
+    table: Tabulation
+
+    needs = ("data", "equation")
+
+    @classmethod
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+        return table_for(study, params["residual"])
+
+    @classmethod
+    def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
+        if study.data.no_trajectory:
+            return ()
+        try:
+            return list({cls.table_of(study, params, e): None for e in study.equations})
+        except Undefined:
+            return ()
+
+    @classmethod
+    def of(cls, case: Case, params: Mapping[str, Any]) -> Any:
+        if len(case.data.field.times) < 2:
+            raise Undefined("a residual needs at least two frames")
+        if case.data.no_trajectory:
+            raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
+        return cls(case, cls.table_of(case.study, params, case.equation))
+
+    @cached_property
+    def laws(self) -> list[LawFit]:
+        case, table = self.case, self.table
+        case.total(table)
+        return [
+            case.cached(("fit", table, law.variable), partial(fit_law, case.study, table, law))
+            for law in case.equation.laws
+            if law.variable in case.variables
+        ]
+
+    def total(self, name: str) -> np.ndarray:
+        """One of the sums of a `LawFit`, over the laws in scope."""
+        return sum((getattr(law, name) for law in self.laws[1:]), getattr(self.laws[0], name))
+
+    def stands_still(self, fit: LawFit) -> bool:
+        """Whether the left-hand side is no more than the rounding of a constant."""
+        study = self.case.study
+        step = np.diff(study.data.field.times).min()
+        rounding = 1e-14 * study.data.probe.rms[fit.law.variable] / step**fit.law.time_order
+        return bool(fit.energy.sum() <= fit.count.sum() * rounding**2)
+
+    def result(
+        self,
+        value: np.ndarray,
+        uncertainty: np.ndarray,
+        at_floor: np.ndarray | None = None,
+        *,
+        note: str = "",
+        tags: Mapping[str, object] | None = None,
+    ) -> Result:
+        """The rows for a function of the residual, which scores `at_floor` for a perfect law."""
+        status, notes = "ok", note
+        floor, form = self.total("floor"), self.table.form
+        drowned = floor > np.maximum(
+            self.total("squared") / 3, _HIGHEST_FLOOR[form] * self.total("energy")
+        )
+        if drowned.any():
+            noisy = np.sum(self.total("noise")[drowned]) > np.sum(self.total("error")[drowned])
+            why = f"the residual is mostly {'noise' if noisy else 'differencing error'}"
+            why += ": see weak_residual" if form == "strong" else ", even in weak form"
+            status = self.labelled(np.where(drowned, "unresolved", "ok"), "ok")
+            notes = self.labelled(np.where(drowned, why, note), note)
+        known = self.case.study.truth is not None
+        return Result(
+            self.labelled(np.where(self.total("count") > 0, value, np.nan)),
+            self.labelled(uncertainty),
+            None if known else np.nan if at_floor is None else self.labelled(at_floor),
+            status,
+            notes,
+            tags or {},
+        )
+
+    def labelled(self, cells: np.ndarray, fill: Any = np.nan) -> Any:
+        return labelled(self.case.study, self.table.on_points(cells, fill))
+
+
+class StrongFit(Fit):
+    @classmethod
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+        return strong_table(study, equation)
+
+
+class WeakFit(Fit):
+    @classmethod
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+        width = params.get("width", 1.0)
+        if isinstance(width, str) or not 0 < width < np.inf:
+            raise ValueError(f"width must be a positive number, not {width!r}.")
+        return weak_table(study, width, equation=equation)
+
+
+def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
+    moments, response = moments_of(study, table), response_of(study, table, law)
+    if not moments.count.any():
+        what = "test function" if table.form == "weak" else "derivative"
+        raise Undefined(f"no {what} fits between the missing values and the training part")
+    if len(study.data.field.times) <= law.time_order // 1:
+        raise Undefined(
+            f"{law.lhs} needs more than the data's {len(study.data.field.times)} frame(s)"
+        )
+    for jet in law.rhs.jets:
+        walled = (axis for axis in study.data.grid.axes if not axis.periodic)
+        sizes = {"t": len(study.data.field.times)} | {axis.name: axis.size for axis in walled}
+        if any(order >= sizes.get(dim, order + 1) for dim, order in jet.orders):
+            raise Undefined(f"the data has too few points for {jet}")
+    columns, values = combination(table, response, less=law.rhs)
+    broken = np.asarray(moments.broken[..., columns].any(axis=-1))
+    if broken[moments.count > 0].all():
+        term = table.terms[
+            columns[moments.broken[..., columns].reshape(-1, len(columns)).any(0)][0]
+        ]
+        if lacking := sorted(table.sparse & {jet.field for jet in term.jets}):
+            raise Undefined(
+                f"{lacking[0]} is missing at most of the points on which the others are scored: "
+                "read weak_residual, or evaluate apart the equations that use it"
+            )
+        raise Undefined(f"{term} is not finite on this data, or cannot be taken from it")
+    if abs(values).max(initial=0) > _LARGEST_COEFFICIENT:
+        raise Undefined("a coefficient is so large that the residual overflows")
+    count = np.where(broken, 0, moments.count)
+    size = np.maximum(count * table.independence, 1.0)
+    scaled = moments.triangle[..., columns] * values
+    energies = quadratic(moments.grams, columns, values)
+    noise = error = np.zeros(count.shape)
+    if table.draws:
+        noise = energies[..., : table.draws].mean(axis=-1)
+    if energies.shape[-1]:
+        error = table.sampling_error(energies[..., table.draws :], noise, size)
+        if law.variable in study.data.probe.stepped:
+            # Stairs average out about half as well as white noise does.
+            error = _STAIRS_GAIN * error if table.form == "strong" else error + noise
+        error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
+    energy, variation = energies_of(study, table, response)
+    squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
+    if energies.shape[-1] and (squared > _OUTRUN**2 * energy).any():
+        error = np.where(
+            _outruns_frames(study, law, squared - noise, energy, count), squared, error
+        )
+    texture = table.textures[law.variable]
+    return LawFit(law, count, size, squared, energy, variation, noise, error, table.draws, texture)
+
+
+def _outruns_frames(
+    study: Study, law: Law, misfit: np.ndarray, energy: np.ndarray, count: np.ndarray
+) -> np.ndarray:
+    """Where the law moves much more than coarse frames show, as it would if they were aliased."""
+    beyond = np.sqrt(np.maximum(misfit, 0)) - _OUTRUN * np.sqrt(energy)
+    times = study.data.field.times
+    step = (times[-1] - times[0]) / (len(times) - 1)
+    hidden = beyond * step**law.time_order > _HIDDEN * study.data.probe.std[law.variable] * np.sqrt(
+        count
+    )
+    return hidden & (hidden.any() and not study.data.probe.time_resolved)
+
+
+def response_of(study: Study, table: Tabulation, law: Law) -> Sum:
+    """What the right-hand side should equal: under the paper's protocol, the truth's."""
+    if not study.options.paper or table.form == "weak":
+        return Sum.of(law.lhs)
+    if study.truth is None:
+        raise Missing('under protocol="paper", u_t comes from the true equation: pass truth=')
+    for true_law in study.truth.laws:
+        if true_law.lhs == law.lhs:
+            return true_law.rhs
+    raise Undefined(f"the true equation gives no {law.lhs}, which the paper's protocol needs")
+
+
+def labelled(study: Study, cells: np.ndarray) -> Any:
+    """An array with an axis per dim of the data, as a scalar or else over the `by` dims."""
+    if not study.by:
+        return cells.item()
+    kept = {
+        d: size for d, size in zip(study.data.field.dims, cells.shape, strict=True) if d in study.by
+    }
+    return xr.DataArray(cells.reshape(tuple(kept.values())), dims=tuple(kept))
+
+
+def energies_of(study: Study, table: Tabulation, response: Sum) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of squares in each cell, and that about the mean."""
+
+    def compute() -> tuple[np.ndarray, np.ndarray]:
+        moments = moments_of(study, table)
+        columns, values = combination(table, response)
+        energy = (abs(moments.triangle[..., columns] @ values) ** 2).sum(axis=-1)
+        mean_part = abs(moments.sums[..., columns] @ values) ** 2 / np.maximum(moments.count, 1)
+        return energy, energy - mean_part
+
+    return study.cached(("energies", table, response), compute)

@@ -1,0 +1,249 @@
+"""Which tables a study gathers.
+
+As a rule there is one of each form, over the terms of all equations. Where a derivative cannot be
+taken at every point, equations that lose different points get tables of their own, so that a score
+does not depend on its rivals. Only the criteria, which need one sample, still share a table.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.equation.leaves import remembers
+from xpdeval.equation.terms import ONE, Fractional, Jet, Law, Sum, Term
+from xpdeval.numerics.gaps import bridge_gaps, fill_holes
+from xpdeval.numerics.noise.denoising import Band, signal_band
+from xpdeval.numerics.weak.by_parts import divergence_form
+from xpdeval.numerics.window import Window
+from xpdeval.study.residuals.moments import Moments
+from xpdeval.study.residuals.strong import Strong
+from xpdeval.study.residuals.supports import choose_supports
+from xpdeval.study.residuals.tabulation import (
+    Tabulation,
+    has_complex_numbers,
+    leaves,
+    may_be_singular,
+)
+from xpdeval.study.residuals.weak import Weak
+from xpdeval.study.statistics import Block
+from xpdeval.study.study import Study
+
+#: A floor below this share of the left-hand side's energy, 1% of its size, is of no concern.
+NEGLIGIBLE = 1e-4
+FORMS = ("auto", "strong", "weak")
+
+_FLOOR_POINTS = 2**16
+_TRIAL_FRAMES = 16
+# Independent values of noise from which a floor is known to within about 7%.
+_FLOOR_VALUES = 400
+_MOST_DRAWS = 8
+# Noise below this share of the data's size is lost in the floor that its accuracy sets.
+_FAINT = 1e-11
+
+
+def strong_table(study: Study, equation: Equation | None = None) -> Strong:
+    """On the points at which this equation can be scored, or by default all of them."""
+    peers = _peers(study, "strong", equation)
+
+    def build() -> Strong:
+        frames, common = (
+            len(study.data.field.times),
+            _common(study, peers, with_lhs=not study.options.paper),
+        )
+        stride = 1 if "t" in study.by else max(frames * study.data.grid.size // _FLOOR_POINTS, 1)
+        # With u_t taken from the truth, clean data leaves nothing to estimate.
+        draws = 0 if study.options.paper and not study.data.probe.noisy else 1
+        return Strong(**common, draws=draws, stride=min(stride, 1 + frames // 32))
+
+    return study.cached(("strong table", _name(peers)), build)
+
+
+def weak_table(
+    study: Study, width: float = 1.0, *, draws: int | None = None, equation: Equation | None = None
+) -> Weak:
+    """By default with enough draws of noise to know the floor. `equation` is as above."""
+    peers = _peers(study, "weak", equation)
+
+    def build() -> Weak:
+        if draws is not None:
+            usual = weak_table(study, width, equation=equation)
+            return dataclasses.replace(usual, draws=draws) if usual.draws else usual
+        common, probe = _common(study, peers), study.data.probe
+        fields = {jet.field for term in common["terms"] for jet in term.jets} - common["sparse"]
+        supports = choose_supports(study, width, fields)
+        values = supports.size * supports.independence([False] * len(supports.axes))
+        audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
+        wanted = min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS) if audible else 0
+        bands = study.cached("bands of signal", lambda: _bands(study))
+        return Weak(**common, draws=wanted, supports=supports, bands=bands)
+
+    return study.cached(("weak table", width, draws, _name(peers)), build)
+
+
+def rivals_cost_points(study: Study, form: str) -> bool:
+    """Whether the table of all equations may lack points that some of them could be scored on."""
+    return bool(_groups(study, form))
+
+
+def table_for(study: Study, form: str) -> Tabulation:
+    if form not in FORMS:
+        raise ValueError(f"residual cannot be {form!r}. Choose from: {', '.join(FORMS)}.")
+    if form == "auto":
+        form = study.cached("form of residual", lambda: _better_form(study))
+    return strong_table(study) if form == "strong" else weak_table(study)
+
+
+def moments_of(study: Study, table: Tabulation) -> Moments:
+    """With an axis per ensemble dim, then time and space; of length 1 where not a `by` dim."""
+
+    def arrange() -> Moments:
+        moments, field = study.total(table), study.data.field
+        moments = moments.reshaped((*field.ensemble_shape, *moments.count.shape[1:]))
+        for axis, dim in enumerate(field.ensemble):
+            moments = moments if dim in study.by else moments.pooled(axis)
+        return moments
+
+    return study.cached(("moments", table), arrange)
+
+
+def combination(
+    table: Tabulation, expression: Sum, *, less: Sum | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that a sum, or a difference of two, uses, and its coefficients."""
+    weights = {table.columns[term]: value for term, value in expression.terms}
+    for term, value in less.terms if less else ():
+        column = table.columns[term]
+        if left := weights.pop(column, 0) - value:
+            weights[column] = left
+    return np.array(list(weights), int), np.array(list(weights.values()))
+
+
+def quadratic(grams: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return (grams[..., columns[:, None], columns] @ values @ values.conj()).real
+
+
+def all_laws(study: Study) -> tuple[Law, ...]:
+    laws = (law for equation in study.equations for law in equation.laws)
+    return study.cached("distinct laws", lambda: tuple(dict.fromkeys(laws)))
+
+
+def _peers(study: Study, form: str, equation: Equation | None) -> tuple[Equation, ...] | None:
+    """The equations that lose the same points as this one; None if all do."""
+    return None if equation is None else _groups(study, form).get(equation)
+
+
+def _name(peers: Sequence[Equation] | None) -> Any:
+    """Groups only ever split, so this tells them apart, and is quick to hash."""
+    return peers and (peers[0], len(peers))
+
+
+def _groups(study: Study, form: str) -> dict[Equation, tuple[Equation, ...]]:
+    # A hole between the frames that were probed is known only once the data has been read.
+    holed = bool(study.data.probe.missing) or any(study.data.missing.values())
+
+    def needs(terms: Iterable[Term]) -> frozenset[Jet | Fractional]:
+        if form == "weak":
+            terms = (inner for term in terms for *_, inner in divergence_form(term))
+        return frozenset(leaf for leaf in leaves(terms) if holed or may_be_singular(leaf))
+
+    def grouped() -> dict[Equation, tuple[Equation, ...]]:
+        if not holed and not needs(_terms(all_laws(study))):
+            return {}
+        groups: dict[frozenset, list[Equation]] = {}
+        for equation in study.equations:
+            groups.setdefault(needs(_terms(equation.laws)), []).append(equation)
+        apart = map(tuple, groups.values()) if len(groups) > 1 else ()
+        return {equation: group for group in apart for equation in group}
+
+    return study.cached(("equations that lose the same points", form, holed), grouped)
+
+
+def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
+    lhs = {Term.of(lhs) for lhs in {law.lhs for law in laws}} if with_lhs else set()
+    return lhs | {term for law in laws for term, _ in law.rhs.terms}
+
+
+def _common(
+    study: Study, peers: Sequence[Equation] | None, *, with_lhs: bool = True
+) -> dict[str, Any]:
+    laws, probe = all_laws(study), study.data.probe
+    if peers:
+        response = [study.truth] if study.truth and not with_lhs else []
+        laws = tuple(law for equation in (*peers, *response) for law in equation.laws)
+    used = _terms(laws, with_lhs=with_lhs)
+    terms = tuple(sorted(used or {ONE}, key=lambda term: term.key))
+    kinds = (study.data.field.data[name].dtype.kind for name in study.data.field.variables)
+    return {
+        "terms": terms,
+        "kept": tuple(dim in study.by for dim in ("t", *study.data.grid.names)),
+        # A transform rounds by a few units in the last place.
+        "levels": {n: max(level, 4e-16 * probe.rms[n]) for n, level in probe.noise.items()},
+        "textures": probe.textures,
+        "times": study.data.field.times,
+        "noisy": probe.noisy,
+        "seed": study.options.seed,
+        "is_complex": "c" in kinds or any(map(has_complex_numbers, terms)),
+        "sparse": frozenset() if peers else _sparse_fields(study),
+    }
+
+
+def _sparse_fields(study: Study) -> frozenset[str]:
+    """Those that some equation does without, and that lack most of the points which it has."""
+    if not study.data.probe.missing:
+        return frozenset()
+    present = study.data.probe.presence
+    least = (
+        min(present[n] for n in (*e.variables, *e.given) if n in present) for e in study.equations
+    )
+    fullest = max(least, default=0)
+    return frozenset(name for name, share in present.items() if share < fullest / 2)
+
+
+def _bands(study: Study) -> dict[str, Band]:
+    bands, probe, grid = {}, study.data.probe, study.data.grid
+    for name, runs in probe.runs.values.items() if probe.noisy else ():
+        frames = runs.reshape(-1, *grid.shape)
+        if probe.missing:
+            frames = fill_holes(bridge_gaps(frames[:: max(len(frames) // 16, 1)], grid), grid)
+            frames = frames[np.isfinite(frames).all(axis=grid.array_axes)]
+        if len(frames) and probe.noise[name] > 1e-6 * probe.std[name]:
+            bands[name] = signal_band(frames, grid, probe.noise[name], probe.textures[name])
+    return bands
+
+
+def _better_form(study: Study) -> str:
+    """Strong, unless a trial on the first and last frames finds any law's floor to matter."""
+    if study.options.paper:
+        return "strong"
+    table, runs = strong_table(study), study.data.probe.runs
+    if study.data.probe.noisy or any(map(remembers, table.leaves)):
+        return "weak"
+    count = min(runs.times.shape[1], _TRIAL_FRAMES)
+    trial = dataclasses.replace(
+        table, kept=(False,) * len(table.kept), times=runs.times[0, :count], stride=1
+    )
+    parts = []
+    for run, frames in ((0, slice(count)), (-1, slice(-count, None))):
+        arrays = {name: array[run, frames][None] for name, array in runs.values.items()}
+        window = Window(runs.times[run, frames], arrays)
+        block = Block(window, slice(0, count), 0, slice(0, 1), np.ones((), bool), study.data.grid)
+        parts.append(trial.finish(trial.update(None, block)))
+    moments = Moments.joined(parts, 0).pooled(0)[(0,) * parts[0].count.ndim]
+    if moments.count < count * study.data.grid.size:
+        return "weak"
+    energies = (abs(moments.triangle) ** 2).sum(axis=0)
+    for law in all_laws(study):
+        columns, values = combination(table, Sum.of(law.lhs), less=law.rhs)
+        if moments.broken[columns].any():
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            floor = quadratic(moments.grams, columns, values).max()
+        if floor > NEGLIGIBLE * energies[table.columns[Term.of(law.lhs)]]:
+            return "weak"
+    return "strong"

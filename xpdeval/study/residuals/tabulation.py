@@ -1,0 +1,126 @@
+"""What the pointwise and the weak table have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
+from xpdeval.numerics.derivatives import Derivatives
+from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.window import Window
+from xpdeval.study.residuals.moments import Moments
+from xpdeval.study.residuals.shaking import noise_like
+from xpdeval.study.statistics import Block, Statistic
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulation(Statistic):
+    """Gathers the `Moments` of `terms`. A study keeps one of each kind, so identity is enough.
+
+    `kept` says which of time and the space axes stay apart. The first `draws` perturbations are
+    noise of the given `levels` and `textures`. A gap in a `sparse` field breaks the terms that hold
+    it, where any other gap takes the point from all terms.
+    """
+
+    terms: tuple[Term, ...]
+    kept: tuple[bool, ...]
+    times: np.ndarray
+    levels: Mapping[str, float]
+    textures: Mapping[str, Texture]
+    noisy: bool
+    draws: int
+    seed: int
+    is_complex: bool
+    sparse: frozenset[str]
+
+    form: ClassVar[str]
+    of_data_alone = False
+
+    @cached_property
+    def columns(self) -> dict[Term, int]:
+        return {term: index for index, term in enumerate(self.terms)}
+
+    @cached_property
+    def leaves(self) -> tuple[Jet | Fractional, ...]:
+        return leaves(self.terms)
+
+    @cached_property
+    def required(self) -> tuple[Jet | Fractional, ...]:
+        """The leaves without which a point does not count."""
+        return tuple(leaf for leaf in self.leaves if jet_of(leaf).field not in self.sparse)
+
+    @property
+    def dtype(self) -> type:
+        return complex if self.is_complex else float
+
+    @property
+    def independence(self) -> float:
+        """How much of an independent sample each row of a cell is worth."""
+        return 1.0
+
+    def noise(self, block: Block, draw: int) -> Window:
+        return noise_like(block, self.levels, self.textures, self.seed, draw)
+
+    def combine(self, pieces: Sequence[Moments]) -> Moments:
+        return Moments.joined(pieces, 0)
+
+    def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
+        """What discretisation adds to a residual, from its energy under each other perturbation.
+
+        `noise` is its energy under noise, over `size` independent values.
+        """
+        raise NotImplementedError
+
+    def on_points(self, cells: np.ndarray, fill: float = np.nan) -> np.ndarray:
+        """An array that ends in (frame, *space) cells, with an entry per point along kept axes."""
+        return cells
+
+
+def leaves(terms: Iterable[Term]) -> tuple[Jet | Fractional, ...]:
+    """The jets and fractional derivatives that the terms are computed from."""
+    found = (f for term in terms for f in term.walk() if isinstance(f, Jet | Fractional))
+    return tuple(dict.fromkeys(found))
+
+
+def has_complex_numbers(term: Term) -> bool:
+    bodies = (body for factor in term.walk() if (body := inside(factor)) is not None)
+    return any(isinstance(value, complex) for body in bodies for _, value in body.terms)
+
+
+def may_be_singular(leaf: Jet | Fractional) -> bool:
+    """Whether it may have no value at a wall or at the start, even on complete data."""
+    return isinstance(leaf, Fractional) and (leaf.dim != "t" or leaf.kind == "riemann_liouville")
+
+
+def computable(
+    lookup: Derivatives, needed: Iterable[Jet | Fractional], origin: float, *, holed: bool
+) -> np.ndarray:
+    """Where no derivative is spoilt by a missing value, or singular by its very definition."""
+    valid = np.ones((), bool)
+    for leaf in needed:
+        jet = jet_of(leaf)
+        if holed and lookup.can_take(jet):
+            valid = valid & np.isfinite(lookup(jet))
+        if isinstance(leaf, Fractional) and leaf.dim != "t":
+            nothing = Window(np.zeros(1), {jet.field: np.zeros((1, 1, *lookup.grid.shape))})
+            plain = dataclasses.replace(leaf, operand=Jet(jet.field))
+            regular = np.isfinite(Derivatives(lookup.grid, nothing)(plain))
+            valid = valid & (regular if regular.any() else True)
+        elif isinstance(leaf, Fractional) and leaf.kind == "riemann_liouville":
+            valid = valid & (lookup(Coordinate("t")) > origin)
+    return valid
+
+
+def is_complete(window: Window) -> bool:
+    return all(np.isfinite(values.sum()) for values in window.values.values())
+
+
+def own_shape(block: Block) -> tuple[int, ...]:
+    return (block.members.stop - block.members.start, len(block.times), *block.grid.shape)

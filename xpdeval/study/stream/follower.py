@@ -1,0 +1,122 @@
+"""One subject's way through the blocks of one lane."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.numerics.starts import Start
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import is_driven
+from xpdeval.solvers.outcome import Frames
+from xpdeval.solvers.solve import Integration, solve
+from xpdeval.study.statistics import Block
+from xpdeval.study.stream.comparing import Comparer
+from xpdeval.study.stream.ledger import Ledger, Page
+from xpdeval.study.stream.plan import Plan, Subject
+
+
+@dataclass(frozen=True, eq=False)
+class Follower:
+    """`failure` says why the equation could not be run at all, and `note` how it was started."""
+
+    engine: Integration | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    frames: tuple[Frames, ...] = ()
+    note: str = ""
+    failure: str = ""
+
+    def detached(self) -> Follower:
+        """A copy that can go on without moving this one's engine."""
+        return replace(self, engine=copy.deepcopy(self.engine))
+
+    def solve(self, subject: Subject, block: Block, plan: Plan) -> tuple[Follower, Frames]:
+        assert subject.equation is not None
+        drive = block.window if is_driven(subject.equation, plan.boundary) else None
+        engine, note = self.engine, self.note
+        if engine is None:
+            engine, note = _started(subject, block, plan, drive)
+        return replace(self, engine=engine, note=note), engine.advance(block.times, drive)
+
+    def follow(
+        self,
+        subject: Subject,
+        block: Block,
+        plan: Plan,
+        comparer: Comparer,
+        predicted: Mapping[str, np.ndarray] | None,
+    ) -> Follower:
+        if self.failure:
+            return self
+        follower, companion = self, None
+        if subject.equation is not None:
+            try:
+                follower, frames = self.solve(subject, block, plan)
+            except Unsolvable as error:
+                return Follower(failure=str(error))
+            predicted, companion = frames.values, frames.companion
+            if plan.keeps_frames:
+                follower = replace(follower, frames=(*self.frames, frames))
+        page = Page(plan, *comparer.shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for variable in subject.variables:
+                comparer.compare(
+                    page,
+                    variable,
+                    main=None if predicted is None else predicted[variable],
+                    companion=None if companion is None else companion[variable],
+                    floor=subject.floor,
+                    # Noise moves each frame at random, and a fixed step's error is known outright.
+                    signed=bool(plan.noise.get(variable) or subject.solver.dt),
+                    interior=plan.interior.get(variable) if subject.source is None else None,
+                )
+        return replace(follower, ledger=self.ledger.after(page, plan))
+
+
+def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
+    """For each member, whether this frame holds any value of every variable."""
+    seen = (np.isfinite(window.values[name][:, frame]) for name in variables)
+    return np.all([flags.reshape(len(flags), -1).any(axis=1) for flags in seen], axis=0)
+
+
+def start_at(window: Window, frame: int, equation: Equation, plan: Plan, seed: int) -> Start:
+    """Every member gets the same draws, so its rows do not depend on which share its lane."""
+    from xpdeval.numerics.starts import Start, start_from_data
+
+    def of(members: Window) -> Start:
+        options: dict[str, Any] = {"boundary": plan.boundary, "textures": plan.textures}
+        return start_from_data(
+            members, frame, equation, plan.grid, plan.noise, seed=seed, **options
+        )
+
+    present = have_start(window, equation.variables, frame)
+    if present.all():
+        return of(window)
+    absent = Start.absent(equation, plan.grid)
+    return Start.stacked(
+        [of(window.members(np.array([m]))) if has else absent for m, has in enumerate(present)]
+    )
+
+
+def _started(
+    subject: Subject, block: Block, plan: Plan, drive: Window | None
+) -> tuple[Integration, str]:
+    equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
+    assert equation is not None
+    start = start_at(block.window, 0, equation, plan, seed)
+    if start.perturbed is None and any(plan.rounding.values()):
+        random = np.random.default_rng([seed, 2])
+        perturbed = {
+            name: values + plan.rounding.get(name, 0.0) * random.standard_normal(shape)
+            for name, values in start.values.items()
+        }
+        start = replace(start, perturbed=perturbed)
+    ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), drive)
+    run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
+    return run, start.note

@@ -1,0 +1,122 @@
+"""What a pass is to do. It holds no data, so it can be sent to any worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.starts import Start
+from xpdeval.numerics.window import Window
+from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.stopwatch import Stopwatch
+from xpdeval.study.frame_sums import CACHED_POINTS, Tile, tiles
+from xpdeval.study.statistics import Comparison, Statistic
+from xpdeval.study.training import Training
+
+_BLOCK_POINTS = 2**20
+_LANE_POINTS = 2**16
+_NOISE_POINTS = 2**16
+# Below this share of a field's size, its noise is lost in the solver's own error.
+_NOISE_THAT_MATTERS = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Something to compare with the data: an equation's run, or the field numbered `source`.
+
+    With neither, it stands for a perfect prediction, whose only use is its `floor`: the same
+    comparisons made between two copies of itself that differ by the data's noise.
+    """
+
+    variables: tuple[str, ...]
+    equation: Equation | None = None
+    source: int | None = None
+    floor: bool = False
+    companion: bool = True
+    solver: Solver = field(default_factory=Solver)
+    stopwatch: Stopwatch | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by.
+
+    `interior` marks where a run's pointwise errors count, for the fields that have driven walls.
+    """
+
+    grid: Grid
+    times: np.ndarray
+    boundary: Boundary
+    seed: int
+    noise: Mapping[str, float]
+    textures: Mapping[str, Texture]
+    rounding: Mapping[str, float]
+    training: Training
+    by: tuple[str, ...]
+    interior: Mapping[str, np.ndarray] = field(default_factory=dict)
+    statistics: tuple[Statistic, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
+    subjects: tuple[Subject, ...] = ()
+    keeps_frames: bool = False
+
+    @property
+    def lane_members(self) -> int:
+        """How many members are solved as one batch."""
+        return max(1, _LANE_POINTS // self.grid.size)
+
+    def block_frames(self, members: int) -> int:
+        frames = _BLOCK_POINTS // (members * self.grid.size)
+        return max(frames, 8 if frames else 2)
+
+    def tiles(self, members: int, frames: int) -> tuple[Tile, ...]:
+        """Pieces of a block that stay in cache while every comparison is made.
+
+        `frame_sums` keeps to the cache by itself, so where it does all the work they are larger.
+        """
+        by_frames = not self.kept and all(c.reads is not None for c in self.comparisons)
+        points = _BLOCK_POINTS if by_frames else CACHED_POINTS
+        return tiles((members, frames, self.grid.size), points)
+
+    def ivp(
+        self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None
+    ) -> IVP:
+        """A run from the data, whose companion allows for the noise in given fields."""
+        noise = {
+            name: self.noise[name]
+            for name in equation.given
+            if forcing is not None
+            and self.noise.get(name, 0.0)
+            > _NOISE_THAT_MATTERS * np.fmax.reduce(np.abs(forcing.values[name]), axis=None)
+        }
+        setting = equation, self.grid, self.boundary, start.values, span
+        return IVP(*setting, forcing, start.perturbed, noise, self.seed)
+
+    @cached_property
+    def kept(self) -> tuple[str, ...]:
+        return tuple(name for name in self.grid.names if name in self.by)
+
+    def keeps_time(self, comparison: Comparison) -> bool:
+        return comparison.per_frame or "t" in self.by
+
+    def unit_noise(self, frames: np.ndarray, *, complex_valued: bool) -> np.ndarray:
+        """White noise for these frames that does not depend on how the data is chunked."""
+        bank = self._noise_bank
+        noise = bank[frames % len(bank)]
+        if complex_valued:
+            return (noise + 1j * bank[(frames + 1) % len(bank)]) / np.sqrt(2)
+        return noise
+
+    @cached_property
+    def _noise_bank(self) -> np.ndarray:
+        shape = (max(2, _NOISE_POINTS // self.grid.size), *self.grid.shape)
+        # A stream of its own: users often draw their noise from `default_rng(seed)` too.
+        bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
+        return bank / bank.std()

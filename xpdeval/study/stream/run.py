@@ -1,0 +1,172 @@
+"""What the pass found for one subject, and how far each of its frames can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+
+from xpdeval.solvers.accuracy import Assessment
+from xpdeval.solvers.composite import NO_START
+from xpdeval.solvers.outcome import Effort, Outcome
+from xpdeval.study.cells import Cells
+from xpdeval.study.statistics import TRACK
+from xpdeval.study.stream.comparing import SEPARATION
+from xpdeval.study.stream.lane import Piece
+from xpdeval.study.stream.ledger import Entry, Sums, View, stacked
+
+#: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
+PARTED = 0.3
+# Two unrelated fields of one size differ by about twice its variance, and never by over four times.
+_SATURATED = 4.0
+# A run whose variance is further than this factor from the data's says nothing of the true law's.
+_ALIKE = 2.0
+
+
+@dataclass(eq=False)
+class Run:
+    """Arrays are (member, frame). A further pass adds to `sums`."""
+
+    variables: tuple[str, ...]
+    sums: Sums
+    outcomes: tuple[Outcome, ...]
+    effort: Effort
+    frames: dict[View, dict[str, np.ndarray]]
+    note: str
+    failure: str
+
+    @classmethod
+    def of(cls, variables: tuple[str, ...], pieces: Sequence[Piece]) -> Run:
+        failure = next((piece.failure for piece in pieces if piece.failure), "")
+        outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
+        if all(outcome.reason == "start" for outcome in outcomes):
+            failure = NO_START
+        notes = [piece.note for piece in pieces if piece.note][:1]
+        notes += [outcome.note for outcome in outcomes if outcome.status == "ok"]
+        return cls(
+            variables,
+            {} if failure else stacked([piece.sums for piece in pieces]),
+            outcomes,
+            reduce(or_, (piece.effort for piece in pieces)),
+            {} if failure else _kept_frames(variables, pieces),
+            "; ".join(dict.fromkeys(filter(None, notes))),
+            failure,
+        )
+
+    def has(self, view: View) -> bool:
+        return Entry(view, self.variables[0], TRACK) in self.sums
+
+    def array(self, entry: Entry, name: str) -> np.ndarray:
+        """One of the sums. Those of the reference alone are kept only for the run itself."""
+        sums = self.sums[entry]
+        return sums[name] if name in sums else self.sums[entry._replace(view="main")][name]
+
+    def track(self, name: str, variables: Sequence[str], view: View = "main") -> np.ndarray:
+        """Read-only: for one variable it is the sum itself, which a long ensemble makes large."""
+        total = reduce(np.add, (self.array(Entry(view, v, TRACK), name) for v in variables)).view()
+        total.flags.writeable = False
+        return total
+
+    def fluctuation(self, variable: str, view: View = "main") -> np.ndarray:
+        """The reference's variance over all frames and points: shape (member, 1)."""
+        count, total, within = (
+            self.track(name, [variable], view) for name in ("count", "reference", "variation")
+        )
+        points = np.maximum(count.sum(axis=1, keepdims=True), 1)
+        mean = total.sum(axis=1, keepdims=True) / points
+        between = count * np.abs(total / np.maximum(count, 1) - mean) ** 2
+        variance = (within + between).sum(axis=1, keepdims=True) / points
+        # A constant reference has no fluctuation to measure by, only its size.
+        return np.where(variance > 1e-26 * np.abs(mean) ** 2, variance, np.abs(mean) ** 2)
+
+    def relative(self, squared: np.ndarray, variable: str, view: View = "main") -> np.ndarray:
+        """Sums of squares as shares of the reference's fluctuation."""
+        scale = self.track("count", [variable], view) * self.fluctuation(variable, view)
+        return np.divide(squared, scale, out=np.zeros_like(squared), where=scale > 0)
+
+    def relative_error(self, variable: str) -> np.ndarray:
+        """The run's squared error as a share of the reference's fluctuation."""
+        return self.relative(self.track("squared", [variable]), variable)
+
+    @cached_property
+    def parted(self) -> np.ndarray:
+        """From the frame on where the companion, as good a solution as the run, has left it."""
+        if not self.has("companion"):
+            return np.zeros_like(self.track("count", self.variables), bool)
+        apart = self.track("failed", self.variables, "companion") > 0
+        for variable in self.variables:
+            squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
+            errors = [self.track("squared", [variable], view) for view in ("main", "companion")]
+            # Once both have outgrown the data, the law is wrong whichever of them is right.
+            in_reach = self.relative(np.minimum(*errors), variable) <= _SATURATED
+            outgrown = np.maximum(self.relative_error(variable) / _SATURATED, 1)
+            apart |= in_reach & (self.relative(squared, variable) > PARTED**2 * outgrown)
+        return np.logical_or.accumulate(apart, axis=1)
+
+    def assessment(self, cells: Cells, noise: Mapping[str, float]) -> Assessment | None:
+        """What the accuracy rule reads, by field and cell. None without a companion."""
+        if self.failure or not self.has("companion"):
+            return None
+        assert cells.field is not None
+        sound = cells.field.times < np.array([[outcome.time] for outcome in self.outcomes])
+        sums = []
+        for name in self.variables:
+            count, total, within = (
+                self.track(k, [name]) for k in ("count", "reference", "variation")
+            )
+            parts = (
+                self.track("squared", [name]),
+                self.track("squared", [name], "companion"),
+                self.sums[Entry("floor", name, SEPARATION)]["squared"],
+                within + np.abs(total) ** 2 / np.maximum(count, 1),
+                count * self.fluctuation(name),
+                count * noise[name] ** 2,
+            )
+            sums.append([np.ravel(cells.reduce(np.where(sound, part, 0))) for part in parts])
+        squared, other, apart, energy, variation, noises = np.swapaxes(sums, 0, 1)
+        parted = bool((self.parted & sound).any())
+        return Assessment(squared, other, apart, energy, variation, noises, self.effort, parted)
+
+    @cached_property
+    def resembles_data(self) -> bool:
+        """Whether it varies about as much as the data does. It needs the floor view."""
+        if self.parted.any():
+            # A pattern that grows out of the noise may come early or late, even under the true law.
+            return True
+        sizes = (
+            [self.fluctuation(name, view).sum() for view in ("main", "floor")]
+            for name in self.variables
+        )
+        return all(max(pair) <= _ALIKE * min(pair) for pair in sizes)
+
+    @cached_property
+    def misfit(self) -> float:
+        """Orders runs by how closely and how long they follow the data; infinite if one fails."""
+        if self.failure or any(o.status != "ok" and o.reason != "start" for o in self.outcomes):
+            return np.inf
+        shares = [self.relative_error(name) for name in self.variables]
+        return float(np.log(np.clip(shares, 1e-30, 1)).mean())
+
+
+def _kept_frames(
+    variables: tuple[str, ...], pieces: Sequence[Piece]
+) -> dict[View, dict[str, np.ndarray]]:
+    if not pieces[0].frames:
+        return {}
+    parts: dict[View, list[list]] = {
+        "main": [[frames.values for frames in piece.frames] for piece in pieces],
+        "companion": [[frames.companion for frames in piece.frames] for piece in pieces],
+    }
+    return {
+        view: {
+            name: np.concatenate(
+                [np.concatenate([b[name] for b in lane], axis=1) for lane in lanes]
+            )
+            for name in variables
+        }
+        for view, lanes in parts.items()
+        if lanes[0][0] is not None
+    }

@@ -1,0 +1,256 @@
+"""One batch of candidates, and their runs against the data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.equation.terms import Term
+from xpdeval.fields.field import Field
+from xpdeval.numerics.conditions import interior_points
+from xpdeval.solvers.accuracy import Accuracy
+from xpdeval.solvers.settings import Solver
+from xpdeval.solvers.stopwatch import Stopwatch
+from xpdeval.study.cells import Cells
+from xpdeval.study.observations import Observations
+from xpdeval.study.options import Options
+from xpdeval.study.statistics import TRACK, Comparison, Statistic
+from xpdeval.study.stream.driver import run_pass
+from xpdeval.study.stream.lane import Harvest
+from xpdeval.study.stream.plan import Plan, Subject
+from xpdeval.study.stream.run import Run
+
+Value = TypeVar("Value")
+
+_PERFECT = "a perfect prediction"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """An equation, as `stated` and in the data's units, or else a `prediction` made elsewhere."""
+
+    name: str
+    stated: Equation | None = None
+    equation: Equation | None = None
+    prediction: Field | None = None
+    note: str = ""
+    cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        if self.equation is not None:
+            return tuple(self.equation.variables)
+        assert self.prediction is not None
+        return self.prediction.evolving
+
+    @property
+    def key(self) -> Hashable:
+        """Equal equations share one run."""
+        return self if self.equation is None else self.equation
+
+
+@dataclass(eq=False)
+class Study:
+    """`observations` is None when there is no data."""
+
+    candidates: tuple[Candidate, ...]
+    true_candidate: Candidate | None
+    observations: Observations | None
+    options: Options
+    dictionary: tuple[Term, ...] | None = None
+    keeps_frames: bool = False
+    stopwatches: dict[Hashable, Stopwatch] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.memo: dict[Hashable, Any] = {}
+        self._totals: dict[Statistic, Any] = {}
+        #: The runs made so far, by `Candidate.key`, and the comparisons that they hold.
+        self.runs: dict[Hashable, Run] = {}
+        self.compared: set[Comparison] = set()
+        #: The solver that each run was settled on, by `Candidate.key`.
+        self.solvers: dict[Hashable, Solver] = {}
+
+    @property
+    def data(self) -> Observations:
+        assert self.observations is not None, "a metric that reads the data must say so in needs="
+        return self.observations
+
+    @property
+    def truth(self) -> Equation | None:
+        """In the data's units."""
+        return self.true_candidate.equation if self.true_candidate else None
+
+    @property
+    def stated_truth(self) -> Equation | None:
+        return self.true_candidate.stated if self.true_candidate else None
+
+    @cached_property
+    def cells(self) -> Cells:
+        return self.observations.cells if self.observations else Cells()
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return self.cells.dims
+
+    @property
+    def solver(self) -> Solver:
+        return self.observations.solver if self.observations else self.options.solver or Solver()
+
+    @cached_property
+    def everyone(self) -> tuple[Candidate, ...]:
+        return (*self.candidates, *([self.true_candidate] if self.true_candidate else []))
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        """The distinct equations of the candidates and the truth, in the data's units."""
+        return tuple(dict.fromkeys(c.equation for c in self.everyone if c.equation is not None))
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        return self.observations.accuracy if self.observations else Accuracy(self.solver, 0.0)
+
+    def stopwatch(self, equation: Equation) -> Stopwatch:
+        """All the runs made for one equation share the solver's `max_seconds`."""
+        return self.stopwatches.setdefault(equation, Stopwatch(self.solver.max_seconds))
+
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if key not in self.memo:
+            self.memo[key] = compute()
+        return self.memo[key]
+
+    def total(self, statistic: Statistic) -> Any:
+        if statistic not in self._store(statistic):
+            self.gather([statistic])
+        return self._store(statistic)[statistic]
+
+    def _store(self, statistic: Statistic) -> dict[Statistic, Any]:
+        return self.data.totals if statistic.of_data_alone else self._totals
+
+    def run(self, candidate: Candidate, comparison: Comparison = TRACK) -> Run | None:
+        """None for an equation if the frames are no trajectory that it could follow."""
+        if comparison not in self.compared:
+            self.gather([comparison])
+        return self.runs.get(candidate.key)
+
+    @cached_property
+    def pacer(self) -> Run | None:
+        """The run that stands for the true law, and so sets the floor and the horizon.
+
+        It is the truth's, else that of the candidate that follows the data best. On noisy data
+        a run that is nothing like the data gives way to the noise alone.
+        """
+        contenders = [self.true_candidate] if self.true_candidate else self.candidates
+        runs = [self.run(c) for c in contenders if c.equation is not None]
+        sound = [run for run in runs if run and run.misfit < np.inf]
+        perfect = self.runs.get(_PERFECT)
+        if perfect is not None:
+            sound = [run for run in sound if run.resembles_data]
+        # A law for only some of the fields would leave the others without a floor.
+        return min(sound, key=lambda run: (-len(run.variables), run.misfit), default=perfect)
+
+    def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
+        """Make one pass over the data for whichever of these have not been gathered yet."""
+        wanted = list(dict.fromkeys(requests))
+        statistics = [r for r in wanted if isinstance(r, Statistic) and r not in self._store(r)]
+        comparisons = [r for r in wanted if isinstance(r, Comparison) and r not in self.compared]
+        subjects, fields = self._subjects() if comparisons else ({}, [self.data.field])
+        self.compared.update(comparisons, [TRACK] if comparisons else [])
+        if not statistics and not subjects:
+            return
+        plan = dataclasses.replace(
+            self.plan,
+            statistics=tuple(statistics),
+            comparisons=tuple(dict.fromkeys([TRACK, *comparisons])),
+            subjects=tuple(subjects.values()),
+            keeps_frames=self.keeps_frames,
+        )
+        harvests = run_pass(fields, plan)
+        self.data.missing = sum((harvest.missing for harvest in harvests), Counter())
+        for index, statistic in enumerate(statistics):
+            self._store(statistic)[statistic] = statistic.combine(
+                [h.statistics[index] for h in harvests]
+            )
+        runs = _runs(subjects, harvests)
+        fresh = {k: run for k, run in runs.items() if subjects[k].equation and k not in self.runs}
+        for key, (run, solver) in self._settled(fresh, subjects, plan).items():
+            runs[key], self.solvers[key] = run, solver
+        for key, run in runs.items():
+            self.runs.setdefault(key, run).sums.update(run.sums)
+
+    def _settled(
+        self, runs: Mapping[Hashable, Run], subjects: Mapping[Hashable, Subject], plan: Plan
+    ) -> dict[Hashable, tuple[Run, Solver]]:
+        """These first runs, or tighter ones where a score warrants a further pass over the data."""
+
+        def again(solvers: dict[Hashable, Solver]) -> dict[Hashable, Run]:
+            some = {k: dataclasses.replace(subjects[k], solver=s) for k, s in solvers.items()}
+            rerun = dataclasses.replace(plan, statistics=(), subjects=tuple(some.values()))
+            return _runs(some, run_pass([self.data.field], rerun))
+
+        return self.accuracy.settle(
+            runs, lambda run: run.assessment(self.cells, self.data.noise), again
+        )
+
+    def subject(self, candidate: Candidate) -> Subject:
+        """A candidate's equation, with the solver on which its scores were settled."""
+        self.run(candidate)
+        return dataclasses.replace(self._subject(candidate), companion=True)
+
+    def solved_whole(self, subject: Subject) -> Run:
+        """A run that keeps its frames."""
+        plan = dataclasses.replace(
+            self.plan, comparisons=(TRACK,), subjects=(subject,), keeps_frames=True
+        )
+        return _runs({None: subject}, run_pass([self.data.field], plan))[None]
+
+    @cached_property
+    def plan(self) -> Plan:
+        """How to solve on this data, with nothing to gather yet."""
+        solved = self.equations and not self.options.paper
+        interior = interior_points(self.data.boundary, self.data.grid) if solved else {}
+        return dataclasses.replace(self.data.plan, interior=interior)
+
+    def _subjects(self) -> tuple[dict[Hashable, Subject], list[Field]]:
+        subjects: dict[Hashable, Subject] = {}
+        fields = [self.data.field]
+        for candidate in self.everyone:
+            if candidate.prediction is not None:
+                subjects[candidate.key] = Subject(candidate.variables, source=len(fields))
+                fields.append(candidate.prediction)
+            elif not self.data.no_trajectory:
+                subjects.setdefault(candidate.key, self._subject(candidate))
+        if (
+            subjects
+            and self.truth is None
+            and any(self.data.noise.values())
+            and self.data.probe.coherent
+        ):
+            scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)
+            subjects[_PERFECT] = Subject(tuple(scored), floor=True)
+        return subjects, fields
+
+    def _subject(self, candidate: Candidate) -> Subject:
+        assert candidate.equation is not None
+        return Subject(
+            candidate.variables,
+            candidate.equation,
+            floor=self.truth is None,
+            # The paper's protocol sets no horizon, which is all the truth's companion is for.
+            companion=not (self.options.paper and candidate is self.true_candidate),
+            solver=self.solvers.get(candidate.key, self.accuracy.loosest),
+            stopwatch=self.stopwatch(candidate.equation),
+        )
+
+
+def _runs(subjects: Mapping[Hashable, Subject], harvests: list[Harvest]) -> dict[Hashable, Run]:
+    return {
+        key: Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
+        for index, (key, subject) in enumerate(subjects.items())
+    }
