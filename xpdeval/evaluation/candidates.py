@@ -28,7 +28,7 @@ _WRAP = (
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class CandidateReader:
     """`scales` gives the equations' units in the data's. `inputs` flags the unscored frames."""
 
     data: Field | None
@@ -37,7 +37,7 @@ class Reader:
     _caches: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Observations | None) -> Reader:
+    def of(cls, data: Observations | None) -> CandidateReader:
         return cls(data.field, data.scales, data.training.whole_frames()) if data else cls(None, {})
 
     def candidates(self, given: Any) -> tuple[Candidate, ...]:

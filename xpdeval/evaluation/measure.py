@@ -12,7 +12,7 @@ import xarray as xr
 from xpdeval.evaluation.circumstances import add_circumstances
 from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
-from xpdeval.evaluation.trust import apply_run_status
+from xpdeval.evaluation.run_status import apply_run_status
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code

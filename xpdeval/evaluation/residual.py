@@ -16,7 +16,7 @@ from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
-from xpdeval.study.residuals.tabulation import has_complex_numbers
+from xpdeval.study.residuals.term_table import has_complex_numbers
 from xpdeval.study.stream.driver import alike_chunks
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from xpdeval.evaluation.candidates import Reader
+from xpdeval.evaluation.candidates import CandidateReader
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import check_field
@@ -35,7 +35,7 @@ def set_up(
     for name in ("train", "scales", "by") if data is None else ():
         if getattr(options, name):
             raise ValueError(f"{name}= refers to the data, but no data was given.")
-    reader = Reader.of(observations)
+    reader = CandidateReader.of(observations)
     candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
     found, true_candidate = reader.candidates(candidates), reader.truth(truth)
     everyone = (*found, *([true_candidate] if true_candidate else []))
@@ -44,7 +44,7 @@ def set_up(
         trimmed = observations.field.trimmed
         observations = Observations.of(whole, options, named)
         if observations.field.trimmed != trimmed:
-            found = Reader.of(observations).candidates(candidates)
+            found = CandidateReader.of(observations).candidates(candidates)
     terms = reader.dictionary(dictionary, everyone)
     return Study(found, true_candidate, observations, options, terms)
 

@@ -10,7 +10,8 @@ import numpy as np
 from xpdeval.fields.noise import differenced_in_time, thinned
 from xpdeval.numerics.conditions import FromData
 from xpdeval.numerics.scales import mean_square
-from xpdeval.study.study import Study
+from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
 
 TOO_COARSE = (
     "the edges change too much between frames to drive the walls, which may explain the error: "
@@ -23,24 +24,19 @@ _SLOWEST = 0.8
 _SLIGHT = 1e-3
 
 
-def wall_variance(study: Study, name: str) -> float:
+@memoized
+def wall_variance(data: Observations, name: str) -> float:
     """The mean squared error that a field may owe to its walls: an upper estimate."""
-
-    def estimate() -> float:
-        runs, errors = study.data.probe.runs, [0.0]
-        for (field, dim), walls in study.data.boundary.conditions.items():
-            for inwards, wall in zip((1, -1), walls, strict=True):
-                if field == name and isinstance(wall, FromData):
-                    lines = np.moveaxis(runs.values[name], 2 + study.data.field.space.index(dim), 2)
-                    lines = thinned(lines, [0, 1, 2])[:, :, ::inwards]
-                    # An edge may look calm in every frame, and hide what is seen to pass nearby.
-                    for near in (lines[:, :, :1], lines[:, :, : lines.shape[2] // 3 + 1]):
-                        errors.append(
-                            _between_frames(near, runs.times, study.data.probe.noise[name])
-                        )
-        return max(errors)
-
-    return study.cached(("wall variance", name), estimate)
+    runs, errors = data.probe.runs, [0.0]
+    for (field, dim), walls in data.boundary.conditions.items():
+        for inwards, wall in zip((1, -1), walls, strict=True):
+            if field == name and isinstance(wall, FromData):
+                lines = np.moveaxis(runs.values[name], 2 + data.field.space.index(dim), 2)
+                lines = thinned(lines, [0, 1, 2])[:, :, ::inwards]
+                # An edge may look calm in every frame, and hide what is seen to pass nearby.
+                for near in (lines[:, :, :1], lines[:, :, : lines.shape[2] // 3 + 1]):
+                    errors.append(_between_frames(near, runs.times, data.probe.noise[name]))
+    return max(errors)
 
 
 def blamed_on_walls(walls: Any, apart: Any, excess: Any, variation: Any) -> tuple[Any, Any]:

@@ -109,7 +109,7 @@ class _Prediction(WholeField):
         return case.scored(case.prediction())
 
 
-class _Reference(WholeField):
+class _ReferenceField(WholeField):
     @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Any:
         return case.scored(case.data.field.data)
@@ -121,5 +121,5 @@ BY_NAME: dict[str, type[Input]] = {
     "truth": _Truth,
     "dictionary": _Dictionary,
     "prediction": _Prediction,
-    "reference": _Reference,
+    "reference": _ReferenceField,
 }

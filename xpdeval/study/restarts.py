@@ -23,7 +23,7 @@ from xpdeval.solvers.ivp import is_driven
 from xpdeval.solvers.outcome import Effort, Frames
 from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.residuals.moments import by_cell
-from xpdeval.study.residuals.tabulation import own_shape
+from xpdeval.study.residuals.term_table import own_shape
 from xpdeval.study.statistics import HALO, Block, Statistic
 from xpdeval.study.stream.follower import start_at
 from xpdeval.study.stream.plan import Plan, Subject
@@ -35,7 +35,7 @@ SUMS = ("count", "energy", "squared", "other", "apart", "cross", "unresolved", "
 
 
 @dataclass(frozen=True)
-class Segment:
+class RestartSegment:
     """A run from frame `start` to frame `end`, which is scored from frame `scored` on."""
 
     start: int
@@ -44,30 +44,30 @@ class Segment:
 
 
 @dataclass(frozen=True, eq=False)
-class _Batch:
+class _SegmentBatch:
     """Segments that run as the members of one engine, whose `clock` times the first's frames."""
 
-    segments: tuple[Segment, ...]
+    segments: tuple[RestartSegment, ...]
     clock: np.ndarray
     engine: Integration
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class RestartSums:
     """One equation's sums, as (variable, sum, member, frame, *space) cells, and why any failed."""
 
     variables: tuple[str, ...]
     sums: tuple[np.ndarray, ...] = ()
     notes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     failure: str = ""
-    running: tuple[_Batch, ...] = ()
+    running: tuple[_SegmentBatch, ...] = ()
     effort: Effort = dataclasses.field(default_factory=Effort)
 
 
 @dataclass(frozen=True, eq=False)
 class Restarts(Statistic):
     subjects: Mapping[Equation, Subject]
-    segments: tuple[Segment, ...]
+    segments: tuple[RestartSegment, ...]
     plan: Plan
 
     @property
@@ -76,19 +76,19 @@ class Restarts(Statistic):
 
     of_data_alone = False
 
-    def update(self, state: Sequence[Record] | None, block: Block) -> list[Record]:
+    def update(self, state: Sequence[RestartSums] | None, block: Block) -> list[RestartSums]:
         records, starts = [], {}  # type: ignore[var-annotated]
-        state = state or [Record(equation.variables) for equation in self.subjects]
+        state = state or [RestartSums(equation.variables) for equation in self.subjects]
         for equation, record in zip(self.subjects, state, strict=True):
             try:
                 records.append(
                     record if record.failure else self._next(equation, record, block, starts)
                 )
             except Unsolvable as error:
-                records.append(Record(record.variables, failure=str(error)))
+                records.append(RestartSums(record.variables, failure=str(error)))
         return records
 
-    def finish(self, state: Sequence[Record]) -> list[Record]:
+    def finish(self, state: Sequence[RestartSums]) -> list[RestartSums]:
         return [
             r
             if r.failure
@@ -96,11 +96,11 @@ class Restarts(Statistic):
             for r in state
         ]
 
-    def combine(self, pieces: Sequence[Sequence[Record]]) -> dict[Equation, Record]:
+    def combine(self, pieces: Sequence[Sequence[RestartSums]]) -> dict[Equation, RestartSums]:
         records = {}
         for equation, lanes in zip(self.subjects, zip(*pieces, strict=True), strict=True):
             notes = {key: note for lane in reversed(lanes) for key, note in lane.notes.items()}
-            records[equation] = next((lane for lane in lanes if lane.failure), None) or Record(
+            records[equation] = next((lane for lane in lanes if lane.failure), None) or RestartSums(
                 equation.variables,
                 (np.concatenate([lane.sums[0] for lane in lanes], axis=2),),
                 notes,
@@ -108,7 +108,9 @@ class Restarts(Statistic):
             )
         return records
 
-    def _next(self, equation: Equation, record: Record, block: Block, starts: dict) -> Record:
+    def _next(
+        self, equation: Equation, record: RestartSums, block: Block, starts: dict
+    ) -> RestartSums:
         members, count, *space = own_shape(block)
         last = block.first + count - 1
         cells = [size if keep else 1 for size, keep in zip((count, *space), self.kept, strict=True)]
@@ -141,9 +143,9 @@ class Restarts(Statistic):
             effort |= batch.engine.effort
             running += [batch] if lead.end > last else []
         parts = (*record.sums, sums) if self.kept[0] else (sum(record.sums, sums),)
-        return Record(record.variables, parts, notes, running=tuple(running), effort=effort)
+        return RestartSums(record.variables, parts, notes, running=tuple(running), effort=effort)
 
-    def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_Batch]:
+    def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_SegmentBatch]:
         plan, subject = self.plan, self.subjects[equation]
         last = block.first + len(block.times) - 1
         for segments in self._batched(equation, block.first, last):
@@ -164,9 +166,11 @@ class Restarts(Statistic):
                 teams = np.arange(ivp.members) % (ivp.members // len(segments))
                 ivp = dataclasses.replace(ivp, teams=teams)
             engine = solve(ivp, subject.solver, companion=True, stopwatch=subject.stopwatch)
-            yield _Batch(segments, clock, engine)
+            yield _SegmentBatch(segments, clock, engine)
 
-    def _batched(self, equation: Equation, first: int, last: int) -> Iterator[tuple[Segment, ...]]:
+    def _batched(
+        self, equation: Equation, first: int, last: int
+    ) -> Iterator[tuple[RestartSegment, ...]]:
         """The segments that start in these frames, grouped as they can run together."""
         alike = defaultdict(list)
         shiftable = not _reads_the_clock(equation, self.plan)
@@ -179,7 +183,7 @@ class Restarts(Statistic):
                 alike[self._kind(segment, driven=driven) if together else segment].append(segment)
         return map(tuple, alike.values())
 
-    def _kind(self, segment: Segment, *, driven: bool) -> object:
+    def _kind(self, segment: RestartSegment, *, driven: bool) -> object:
         """Segments of one kind can run on one clock."""
         times = self.plan.times
         steps = np.diff(times[segment.start : segment.end + 1]) / (times[1] - times[0])
@@ -189,13 +193,13 @@ class Restarts(Statistic):
     def _earliest(self) -> dict[object, int]:
         return {self._kind(each, driven=True): each.start for each in reversed(self.segments)}
 
-    def _start(self, equation: Equation, block: Block, segment: Segment) -> Start:
+    def _start(self, equation: Equation, block: Block, segment: RestartSegment) -> Start:
         at = segment.start - block.first + block.own.start
         window = block.window.frames(slice(max(at - HALO, 0), at + HALO + 1))
         seed = self.plan.seed + 1000 * segment.start
         return start_at(window, min(at, HALO), equation, self.plan, seed)
 
-    def _margins(self, segment: Segment) -> tuple[int, int]:
+    def _margins(self, segment: RestartSegment) -> tuple[int, int]:
         """How many frames of driving data a segment reads before and after its own.
 
         One long enough to interpolate in reads none, so the record's ends batch with the rest.
@@ -208,7 +212,7 @@ class Restarts(Statistic):
         self,
         equation: Equation,
         block: Block,
-        segments: Sequence[Segment],
+        segments: Sequence[RestartSegment],
         clock: np.ndarray,
         first: int,
         last: int,
@@ -229,7 +233,7 @@ class Restarts(Statistic):
         sums: np.ndarray,
         equation: Equation,
         block: Block,
-        batch: _Batch,
+        batch: _SegmentBatch,
         frames: np.ndarray,
         solved: Frames,
     ) -> None:
@@ -265,7 +269,7 @@ class Restarts(Statistic):
                     total += cells.sum(axis=0)
 
 
-def _shifts(segments: Sequence[Segment]) -> np.ndarray:
+def _shifts(segments: Sequence[RestartSegment]) -> np.ndarray:
     """How many frames each segment lies after the first, as a column."""
     return np.array([[segment.start - segments[0].start] for segment in segments])
 

@@ -7,7 +7,7 @@ from xpdeval.equation.algebra import total
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.terms import Sum
 from xpdeval.numerics.scales import variation_scale
-from xpdeval.numerics.weak.basis import lay_bumps
+from xpdeval.numerics.weak.basis import axis_basis
 from xpdeval.numerics.weak.by_parts import divergence_form
 
 EVEN = np.arange(96) * 2 * np.pi / 96
@@ -17,7 +17,7 @@ SCATTERED = EVEN + np.random.default_rng(0).uniform(-0.02, 0.02, 96)
 @pytest.mark.parametrize(("points", "period"), [(EVEN, 2 * np.pi), (EVEN, None), (SCATTERED, None)])
 @pytest.mark.parametrize("order", [0, 1, 4, 5])
 def test_weights_give_the_mean_of_a_derivative_under_the_bump(points, period, order):
-    bumps = lay_bumps(points, 4.0, 4, period=period)
+    bumps = axis_basis(points, 4.0, 4, period=period)
     start, end = points[bumps.first[1]], points[bumps.last[1]]
 
     def bump(x):
@@ -29,14 +29,14 @@ def test_weights_give_the_mean_of_a_derivative_under_the_bump(points, period, or
 
 
 def test_bumps_keep_within_their_stretches():
-    bumps = lay_bumps(EVEN, 2.0, 4, stretches=[range(30), range(60, 96)])
+    bumps = axis_basis(EVEN, 2.0, 4, stretches=[range(30), range(60, 96)])
     assert not bumps.reach[:, 30:60].nnz
     assert bumps.covered[:30].all()
     assert not bumps.covered[30:60].any()
 
 
 def test_the_shifted_rule_sees_the_finest_wave_and_no_smooth_one():
-    shifted = lay_bumps(EVEN, 4.0, 8, period=2 * np.pi).weights(0, "period2")
+    shifted = axis_basis(EVEN, 4.0, 8, period=2 * np.pi).weights(0, "period2")
     assert abs(shifted @ np.sin(EVEN)).max() < 1e-12
     assert abs(shifted @ (-1.0) ** np.arange(96)) == pytest.approx(1, abs=1e-3)
 

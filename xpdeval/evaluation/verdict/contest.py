@@ -38,7 +38,7 @@ _FINEST_SQUARED_ERROR = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class LabelScores:
     """One label's trusted values, (candidate, cell), signed so that lower is better."""
 
     label: str
@@ -83,7 +83,7 @@ def _draws(cells: int) -> np.ndarray:
     return np.random.default_rng(0).multinomial(cells, np.full(cells, 1 / cells), _RESAMPLES)
 
 
-class Comparisons(NamedTuple):
+class PairResults(NamedTuple):
     """Of pairs, the first candidate against the second.
 
     It `beats` the other if some metric clearly favours it and the rest do not cancel that, or if
@@ -111,8 +111,8 @@ class Contest:
     """
 
     names: Sequence[str]
-    tiers: Sequence[Sequence[Evidence]]
-    criteria: Sequence[Evidence]
+    tiers: Sequence[Sequence[LabelScores]]
+    criteria: Sequence[LabelScores]
     terms: np.ndarray
 
     @classmethod
@@ -132,7 +132,7 @@ class Contest:
         ]
         return cls(names, [tier for tier in tiers if tier], criteria, terms)
 
-    def between(self, first: Index, second: Index) -> Comparisons:
+    def between(self, first: Index, second: Index) -> PairResults:
         size = np.broadcast(first, second).shape
         beats, lead, used = np.zeros(size, bool), np.zeros(size), np.full(size, -1, np.int8)
         for index, tier in enumerate(self.tiers):
@@ -146,18 +146,18 @@ class Contest:
         settled = ~beats & (lead > 0) & (self.terms[first] >= self.terms[second])
         if settled.any():
             settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
-        return Comparisons(beats | settled, settled, lead, used)
+        return PairResults(beats | settled, settled, lead, used)
 
     @cached_property
-    def pairs(self) -> Comparisons:
+    def pairs(self) -> PairResults:
         """[a, b] is a against b."""
         everyone = np.arange(len(self.names))
         cells = max((e.values.shape[1] for tier in self.tiers for e in tier), default=1)
         rows = max(1, BLOCK_PAIRS // (len(everyone) * cells))
         blocks = (self.between(everyone[at : at + rows, None], everyone) for at in everyone[::rows])
-        return Comparisons(*map(np.concatenate, zip(*blocks, strict=True)))
+        return PairResults(*map(np.concatenate, zip(*blocks, strict=True)))
 
-    def _strongest(self, winner: int, loser: int) -> Evidence:
+    def _strongest(self, winner: int, loser: int) -> LabelScores:
         settled = self.pairs.settled[winner, loser]
         tier = self.criteria if settled else self.tiers[self.pairs.tier[winner, loser]]
         return max(tier, key=lambda e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf))
@@ -176,7 +176,7 @@ def _wins(advantages: np.ndarray) -> np.ndarray:
 
 def _evidence(
     trusted: pd.DataFrame, kind: Sequence[str], names: Sequence[str]
-) -> Iterator[Evidence]:
+) -> Iterator[LabelScores]:
     position = {name: index for index, name in enumerate(names)}
     for (scenario, case), rows in trusted[trusted.metric.isin(kind)].groupby(
         ["scenario", "case"], sort=False
@@ -202,4 +202,4 @@ def _evidence(
                 )
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
-            yield Evidence(f"{label}{of}{where}", sign, values, uncertainties)
+            yield LabelScores(f"{label}{of}{where}", sign, values, uncertainties)

@@ -16,7 +16,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.inputs import Input
 from xpdeval.study.registry import register_metric
-from xpdeval.study.residuals.fit import WeakFit, labelled
+from xpdeval.study.residuals.residual import WeakResiduals, labelled
 from xpdeval.study.result import Missing, Result, Undefined
 from xpdeval.study.study import Study
 from xpdeval.study.trials import wall_tags
@@ -34,7 +34,7 @@ class Request(Input):
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
-        if params["method"] != "fast" or not (weak := tuple(WeakFit.statistics(study, {}))):
+        if params["method"] != "fast" or not (weak := tuple(WeakResiduals.statistics(study, {}))):
             return ()
         return (*weak, horizon_table(study), *Restarted.statistics(study, {"frames": None}))
 

@@ -13,10 +13,10 @@ from xpdeval.metrics.pic.observations import observe
 from xpdeval.metrics.residuals.segments import Restarted
 from xpdeval.study.case import Case
 from xpdeval.study.ratios import share
-from xpdeval.study.residuals.fit import WeakFit
 from xpdeval.study.residuals.regression import regress
+from xpdeval.study.residuals.residual import WeakResiduals
 from xpdeval.study.residuals.tables import combination, moments_of, weak_table
-from xpdeval.study.residuals.weak import Weak
+from xpdeval.study.residuals.weak import WeakTable
 from xpdeval.study.result import Undefined
 from xpdeval.study.study import Study
 
@@ -92,7 +92,7 @@ def by_network(case: Case, training: Training) -> Losses:
     return found
 
 
-def horizon_table(study: Study) -> Weak:
+def horizon_table(study: Study) -> WeakTable:
     """The weak table with its test functions in time kept apart."""
     usual = weak_table(study)
     return study.cached(
@@ -102,7 +102,7 @@ def horizon_table(study: Study) -> Weak:
 
 def by_solver(case: Case) -> Losses:
     study, table = case.study, horizon_table(case.study)
-    laws = WeakFit(case, weak_table(study)).laws
+    laws = WeakResiduals(case, weak_table(study)).laws
     moments, time = moments_of(study, table), len(study.data.field.ensemble)
     tests = moments.count.shape[time]
     if tests < 3:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.study.residuals.supports import data_scales
+from xpdeval.study.residuals.basis import data_scales
 from xpdeval.study.result import Undefined
 from xpdeval.study.study import Study
 
@@ -88,7 +88,7 @@ def observe(study: Study, member: int) -> Observations:
         dims=("t", *grid.names),
         centres=centres,
         halves=halves,
-        frequencies=np.maximum(halves / (steps * np.array(data_scales(study))), 1.0),
+        frequencies=np.maximum(halves / (steps * np.array(data_scales(study.data))), 1.0),
         channels=channels,
         means=means,
         spreads=spreads,

@@ -18,7 +18,7 @@ from xpdeval.study.error_sums import SquaredErrors
 from xpdeval.study.inputs import Input
 from xpdeval.study.ratios import ratio, share
 from xpdeval.study.registry import register_metric
-from xpdeval.study.residuals.fit import Fit, LawFit, energies_of
+from xpdeval.study.residuals.residual import LawResidual, Residuals, energies_of
 from xpdeval.study.residuals.tables import all_laws, rivals_cost_points
 from xpdeval.study.result import Result
 from xpdeval.study.study import Study
@@ -30,21 +30,21 @@ _TINY = float(np.finfo(float).tiny)
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence(Input):
+class Likelihood(Input):
     """What a criterion weighs: the residuals, or else (`fit` is None) the errors of a run."""
 
     case: Case
-    fit: Fit | None
+    fit: Residuals | None
 
     needs = ("data", "equation")
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
-        return (SquaredErrors if _on_field(params) else Fit).statistics(study, params)
+        return (SquaredErrors if _on_field(params) else Residuals).statistics(study, params)
 
     @classmethod
-    def of(cls, case: Case, params: Mapping[str, Any]) -> Evidence:
-        return cls(case, None if _on_field(params) else Fit.of(case, params))
+    def of(cls, case: Case, params: Mapping[str, Any]) -> Likelihood:
+        return cls(case, None if _on_field(params) else Residuals.of(case, params))
 
     def judged(self, criterion: Criterion, slope: Any = 1.0) -> Result:
         """Added over the laws, each with a variance of its own; `slope` is in n log(RSS / n)."""
@@ -75,7 +75,7 @@ class Evidence(Input):
 
 
 @register_metric(question="Q3", also=("Q1",), better="higher", suites=("paper",))
-def reward1(fit: Fit, *, residual: str = "auto", c0: float = 0.2) -> Result:
+def reward1(fit: Residuals, *, residual: str = "auto", c0: float = 0.2) -> Result:
     r"""The residual's R², discounted by the number of terms k.
 
     .. math:: (1 - c_0 \log_{10} k)\,(1 - \mathrm{RSS} / \sum (u_t - \bar u_t)^2)
@@ -93,7 +93,7 @@ def reward1(fit: Fit, *, residual: str = "auto", c0: float = 0.2) -> Result:
 
 @register_metric(question="Q3", also=("Q1",), better="higher", suites=("paper",), worst=0.0)
 def reward2(
-    evidence: Evidence,
+    evidence: Likelihood,
     *,
     residual: str = "auto",
     form: str = "discover",
@@ -122,7 +122,7 @@ def reward2(
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower", suites=("paper",))
-def aic(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Result:
+def aic(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Result:
     r"""Akaike's information criterion, for k terms.
 
     .. math:: n \ln(\mathrm{RSS} / n) + 2k
@@ -134,7 +134,7 @@ def aic(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Resul
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower")
-def aicc(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Result:
+def aicc(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Result:
     r"""Akaike's criterion with the small-sample correction of Hurvich and Tsai.
 
     .. math:: n \ln(\mathrm{RSS} / n) + 2k + 2k(k + 1) / (n - k - 1)
@@ -154,7 +154,7 @@ def aicc(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Resu
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower", suites=("default", "paper"))
-def bic(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Result:
+def bic(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Result:
     r"""The Bayesian information criterion, for k terms.
 
     .. math:: n \ln(\mathrm{RSS} / n) + k \ln n
@@ -171,7 +171,7 @@ def bic(evidence: Evidence, *, residual: str = "auto", on: str = "u_t") -> Resul
 
 @register_metric(question="Q3", also=("Q1",), better="lower", suites=("paper",))
 def mdl_feynman(
-    evidence: Evidence,
+    evidence: Likelihood,
     *,
     residual: str = "auto",
     on: str = "u_t",
@@ -199,7 +199,7 @@ def mdl_feynman(
 
 @register_metric(question="Q3", also=("Q1",), better="lower", suites=("paper",))
 def mdl_symlang(
-    evidence: Evidence,
+    evidence: Likelihood,
     *,
     residual: str = "auto",
     on: str = "u_t",
@@ -235,7 +235,7 @@ def bic_of(law: Law, deviance: Any, n: Any) -> Any:
     return deviance + _terms(law) * np.log(n)
 
 
-def described(fit: Fit) -> dict[str, Any]:
+def described(fit: Residuals) -> dict[str, Any]:
     """The tag and the note that say which residual a row rests on."""
     form, size = fit.table.form, fit.laws[0].size.max()
     notes = [f"effective sample size {size:.0f}"] if form == "weak" else []
@@ -257,12 +257,12 @@ def _on_field(params: Mapping[str, Any]) -> bool:
     return params.get("on") == "u" or params.get("form") == "neurosymbo"
 
 
-def _deviance(squared: np.ndarray, law: LawFit) -> np.ndarray:
+def _deviance(squared: np.ndarray, law: LawResidual) -> np.ndarray:
     squared = np.maximum(squared, np.finfo(float).eps ** 2 * law.energy)
     return law.size * np.log(np.maximum(squared / np.maximum(law.count, 1), _TINY))
 
 
-def _in_common_units(fit: Fit, law: LawFit) -> Any:
+def _in_common_units(fit: Residuals, law: LawResidual) -> Any:
     """Rivals for u_t and for u_tt are compared by the share of each that they leave unexplained."""
     study, name = fit.case.study, law.law.variable
     lowest = study.cached(

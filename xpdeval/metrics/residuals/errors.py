@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
-from xpdeval.study.residuals.fit import Fit, StrongFit, WeakFit
+from xpdeval.study.residuals.residual import Residuals, StrongResiduals, WeakResiduals
 from xpdeval.study.result import Result, Undefined
 
 
 @register_metric(question="Q1", also=("Q2",), better="lower", suites=("paper",))
-def residual_nmse(fit: StrongFit) -> Result:
+def residual_nmse(fit: StrongResiduals) -> Result:
     r"""Squared residual at the data's points, relative to the time derivative.
 
     .. math:: \sum (u_t - \hat N[u])^2 / \sum u_t^2
@@ -26,7 +26,7 @@ def residual_nmse(fit: StrongFit) -> Result:
 
 
 @register_metric(question="Q2", also=("Q1",), better="lower", suites=("default", "physics"))
-def weak_residual(fit: WeakFit, *, width: float = 1.0) -> Result:
+def weak_residual(fit: WeakResiduals, *, width: float = 1.0) -> Result:
     r"""Squared residual against smooth test functions, which noise barely reaches.
 
     .. math:: \sum_j \langle\phi_j, u_t - \hat N[u]\rangle^2 / \sum_j \langle\phi_j, u_t\rangle^2
@@ -42,7 +42,7 @@ def weak_residual(fit: WeakFit, *, width: float = 1.0) -> Result:
     return _relative(fit)
 
 
-def _relative(fit: Fit) -> Result:
+def _relative(fit: Residuals) -> Result:
     energy = fit.total("energy")
     if not energy.any() or all(map(fit.stands_still, fit.laws)):
         raise Undefined("the data does not change in time, so there is nothing to normalise by")

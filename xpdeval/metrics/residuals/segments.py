@@ -23,9 +23,9 @@ from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_varianc
 from xpdeval.study.inputs import Input
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
-from xpdeval.study.residuals.fit import labelled
-from xpdeval.study.residuals.supports import data_scales, scored_stretches
-from xpdeval.study.restarts import SUMS, Record, Restarts, Segment
+from xpdeval.study.residuals.basis import data_scales, scored_stretches
+from xpdeval.study.residuals.residual import labelled
+from xpdeval.study.restarts import SUMS, Restarts, RestartSegment, RestartSums
 from xpdeval.study.result import Result, Undefined
 from xpdeval.study.stream.plan import Subject
 from xpdeval.study.study import Study
@@ -62,7 +62,7 @@ class Restarted(Input):
         return cls(case, restarts)
 
     @cached_property
-    def record(self) -> Record:
+    def record(self) -> RestartSums:
         record = _settled(self.case, self.restarts)[self.case.equation]
         if record.failure:
             raise Undefined(f"cannot be solved: {record.failure}")
@@ -154,7 +154,7 @@ def _spread(runs: Restarted) -> np.ndarray:
         return np.maximum(spread, runs.blame[0] * misfit)
 
 
-def _sums(study: Study, record: Record, variables: tuple[str, ...]) -> dict[str, np.ndarray]:
+def _sums(study: Study, record: RestartSums, variables: tuple[str, ...]) -> dict[str, np.ndarray]:
     field, probe = study.data.field, study.data.probe
     array = record.sums[0][[record.variables.index(name) for name in variables]]
     array = array.reshape(*array.shape[:2], *field.ensemble_shape, *array.shape[3:])
@@ -164,7 +164,7 @@ def _sums(study: Study, record: Record, variables: tuple[str, ...]) -> dict[str,
     stairs = {
         name: (name in probe.stepped) * probe.noise[name] / math.sqrt(2) for name in variables
     }
-    walls = {name: math.sqrt(wall_variance(study, name)) for name in variables}
+    walls = {name: math.sqrt(wall_variance(study.data, name)) for name in variables}
     sizes = {"noise": probe.noise, "stairs": stairs, "walls": walls, "variation": probe.std}
     for key, levels in sizes.items():
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
@@ -172,7 +172,7 @@ def _sums(study: Study, record: Record, variables: tuple[str, ...]) -> dict[str,
 
 
 def _best(
-    study: Study, records: Mapping[Equation, Record], variables: tuple[str, ...]
+    study: Study, records: Mapping[Equation, RestartSums], variables: tuple[str, ...]
 ) -> dict[str, np.ndarray] | None:
     """The sums of the equation that follows the data best, which stands in for the true law."""
     sound = [
@@ -201,11 +201,11 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
     return study.cached(("restarts", frames), build)
 
 
-def _settled(case: Case, restarts: Restarts) -> dict[Equation, Record]:
+def _settled(case: Case, restarts: Restarts) -> dict[Equation, RestartSums]:
     """Each equation's restarts, solved as accurately as their score warrants."""
     study, first = case.study, case.total(restarts)
 
-    def assess(record: Record) -> Assessment | None:
+    def assess(record: RestartSums) -> Assessment | None:
         # A short run is too short for its tolerance to have caused a blow-up.
         if record.failure or "diverged" in record.notes:
             return None
@@ -214,11 +214,11 @@ def _settled(case: Case, restarts: Restarts) -> dict[Equation, Record]:
         sums = {name: np.array([each[name] for each in fields]) for name in names}
         return Assessment(**sums, effort=record.effort, parted=False)
 
-    def again(solvers: dict[Equation, Solver]) -> dict[Equation, Record]:
+    def again(solvers: dict[Equation, Solver]) -> dict[Equation, RestartSums]:
         some = {e: dataclasses.replace(restarts.subjects[e], solver=s) for e, s in solvers.items()}
         return study.total(dataclasses.replace(restarts, subjects=some))
 
-    def settle() -> dict[Equation, Record]:
+    def settle() -> dict[Equation, RestartSums]:
         standing = study.accuracy.settle(first, assess, again)
         return {equation: record for equation, (record, _) in standing.items()}
 
@@ -227,13 +227,13 @@ def _settled(case: Case, restarts: Restarts) -> dict[Equation, Record]:
 
 def usual_frames(study: Study, steps: int, fewest: int = 3) -> int:
     """The length of the segments in a stretch of so many steps, if there are at least `fewest`."""
-    wanted = max(min(_LENGTH * data_scales(study)[0], steps / fewest), 1)
+    wanted = max(min(_LENGTH * data_scales(study.data)[0], steps / fewest), 1)
     return math.ceil(steps / round(steps / wanted))
 
 
-def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
+def _segments(study: Study, frames: int | None) -> tuple[RestartSegment, ...]:
     """Of one length, so that they can run together; the last overlaps the one before it."""
-    stretches = [stretch for stretch in scored_stretches(study) if len(stretch) > 1]
+    stretches = [stretch for stretch in scored_stretches(study.data) if len(stretch) > 1]
     stretches = stretches or [range(len(study.data.field.times))]
     longest = max(map(len, stretches)) - 1
     if not longest:
@@ -243,5 +243,5 @@ def _segments(study: Study, frames: int | None) -> tuple[Segment, ...]:
     for stretch in stretches:
         for start in stretch[:-1:frames]:
             end = min(start + frames, stretch[-1])
-            segments.append(Segment(max(end - frames, stretch[0]), start + 1, end))
+            segments.append(RestartSegment(max(end - frames, stretch[0]), start + 1, end))
     return tuple(segments)

@@ -11,13 +11,13 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Term
-from xpdeval.metrics.residuals.criteria import Evidence, bic_of
+from xpdeval.metrics.residuals.criteria import Likelihood, bic_of
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
-from xpdeval.study.residuals.fit import Fit, LawFit, fit_law, response_of
 from xpdeval.study.residuals.regression import Regression, regress
+from xpdeval.study.residuals.residual import LawResidual, Residuals, residual_of, response_of
 from xpdeval.study.residuals.tables import all_laws, combination, moments_of, weak_table
-from xpdeval.study.residuals.tabulation import Tabulation
+from xpdeval.study.residuals.term_table import TermTable
 from xpdeval.study.result import Result, Undefined
 from xpdeval.study.study import Study
 
@@ -27,14 +27,14 @@ _AMBIGUOUS = "on this data the term is zero, or a combination of the others"
 _NOISY = "on this data the term is mostly noise"
 
 
-class Refit(Fit):
+class RefittedTerms(Residuals):
     """The weak residuals, with enough draws of noise for standard errors."""
 
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> TermTable:
         return weak_table(study, draws=_DRAWS, equation=equation)
 
-    def terms(self) -> Iterator[tuple[LawFit, Term, complex, Regression, dict[str, object]]]:
+    def terms(self) -> Iterator[tuple[LawResidual, Term, complex, Regression, dict[str, object]]]:
         """Each term with its coefficient, its regression over the cells, and its tags."""
         if not any(law.law.rhs.terms for law in self.laws):
             raise Undefined("the equation has no terms")
@@ -63,7 +63,7 @@ class Refit(Fit):
 
 
 @register_metric(question="Q3", also=("Q1",), better="higher")
-def term_importance(fit: Refit, *, refit: bool = True) -> Iterator[Result]:
+def term_importance(fit: RefittedTerms, *, refit: bool = True) -> Iterator[Result]:
     r"""How much `weak_residual` rises without a term: a row per term.
 
     .. math:: (\mathrm{RSS}_{\text{without}} - \mathrm{RSS}) / \sum \langle\phi, u_t\rangle^2
@@ -83,14 +83,14 @@ def term_importance(fit: Refit, *, refit: bool = True) -> Iterator[Result]:
             continue
         rest = tuple(pair for pair in law.law.rhs.terms if pair[0] != term)
         shorter = dataclasses.replace(law.law, rhs=dataclasses.replace(law.law.rhs, terms=rest))
-        without = fit_law(fit.case.study, fit.table, shorter)
+        without = residual_of(fit.case.study, fit.table, shorter)
         rise = share(without.squared - law.squared, law.energy)
         spread = share(np.hypot(without.spread, law.spread), law.energy)
         yield Result(fit.labelled(rise), fit.labelled(spread), tags=tags)
 
 
 @register_metric(question="Q3", also=("Q1",), better="neither")
-def coef_refit(fit: Refit) -> Iterator[Result]:
+def coef_refit(fit: RefittedTerms) -> Iterator[Result]:
     r"""The coefficient that the data supports for each term, with its standard error.
 
     .. math:: \arg\min_c \sum_j \langle\phi_j, u_t - \textstyle\sum_i c_i \theta_i\rangle^2
@@ -121,7 +121,7 @@ def coef_refit(fit: Refit) -> Iterator[Result]:
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower")
-def ubic(fit: Fit, *, residual: str = "auto", weight: float = 1.0) -> Result:
+def ubic(fit: Residuals, *, residual: str = "auto", weight: float = 1.0) -> Result:
     r"""`bic` with a penalty on uncertain coefficients (Thanasutives et al. 2024).
 
     .. math:: \mathrm{BIC} + \lambda \ln(n)\, \mathrm{CV} / \min \mathrm{CV},
@@ -146,10 +146,10 @@ def ubic(fit: Fit, *, residual: str = "auto", weight: float = 1.0) -> Result:
     def criterion(law: Law, deviance: Any, n: Any) -> Any:
         return bic_of(law, deviance, n) + weight * np.log(n) * penalties[law.variable]
 
-    return Evidence(fit.case, fit).judged(criterion)
+    return Likelihood(fit.case, fit).judged(criterion)
 
 
-def refitted(study: Study, table: Tabulation, law: LawFit) -> Regression:
+def refitted(study: Study, table: TermTable, law: LawResidual) -> Regression:
     """The regression in every cell: arrays are (*cells, term), and NaN in an empty cell."""
     columns, _ = combination(table, law.law.rhs)
     response, moments = response_of(study, table, law.law), moments_of(study, table)
@@ -171,7 +171,7 @@ def refitted(study: Study, table: Tabulation, law: LawFit) -> Regression:
     return study.cached(("regression", table, response, columns.tobytes()), over_cells)
 
 
-def _variation(study: Study, table: Tabulation, law: LawFit) -> np.ndarray:
+def _variation(study: Study, table: TermTable, law: LawResidual) -> np.ndarray:
     found = refitted(study, table, law)
     # A fit closer than the floor is chance, and no sign of a surer coefficient.
     variance = np.maximum(found.squared, law.error) / law.size
@@ -180,13 +180,13 @@ def _variation(study: Study, table: Tabulation, law: LawFit) -> np.ndarray:
     return np.where(np.isnan(found.errors).any(axis=-1), np.inf, variation)
 
 
-def _least_variation(study: Study, table: Tabulation, variable: str) -> np.ndarray:
+def _least_variation(study: Study, table: TermTable, variable: str) -> np.ndarray:
     rivals = {law for c in study.candidates if c.equation for law in c.equation.laws}
     least = np.full(moments_of(study, table).count.shape, np.inf)
     for law in all_laws(study):
         if law.variable == variable and law.rhs.terms and law in rivals:
             try:
-                least = np.fmin(least, _variation(study, table, fit_law(study, table, law)))
+                least = np.fmin(least, _variation(study, table, residual_of(study, table, law)))
             except Undefined:
                 continue
     return least

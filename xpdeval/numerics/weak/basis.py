@@ -22,8 +22,8 @@ _MOST_DENSE = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Bumps:
-    """Overlapping bumps (1 - r^2)^power of unit area, from point `first` to point `last`.
+class AxisBasis:
+    """Overlapping test functions (1 - r^2)^power of unit area, from point `first` to point `last`.
 
     The data is interpolated by local polynomials and integrated exactly, so points may be uneven.
     Interpolation stays within points `lowest` to `highest`. On a periodic axis indices wrap.
@@ -44,7 +44,7 @@ class Bumps:
 
     @cached_property
     def nearest(self) -> np.ndarray:
-        """For each point, the bump whose centre is closest."""
+        """For each point, the function whose centre is closest."""
         size, centres = len(self.points), (self.first + self.last) / 2
         if self.period is None:
             return np.searchsorted((centres[1:] + centres[:-1]) / 2, np.arange(size))
@@ -53,22 +53,22 @@ class Bumps:
 
     @cached_property
     def covered(self) -> np.ndarray:
-        """For each point, whether it lies under the bump that is nearest."""
+        """For each point, whether it lies under the function that is nearest."""
         index, nearest = np.arange(len(self.points)), self.nearest
         inside = (self.first[nearest] <= index) & (index <= self.last[nearest])
         return inside | (self.period is not None)
 
     def begun_before(self, point: int) -> int:
-        """How many bumps use a point before this one."""
+        """How many functions use a point before this one."""
         return int(np.count_nonzero(np.maximum(self.first - _NODES, self.lowest) < point))
 
     def ended_before(self, point: int) -> int:
-        """How many bumps use only points before this one."""
+        """How many functions use only points before this one."""
         return int(np.count_nonzero(np.minimum(self.last + _NODES, self.highest) < point))
 
     @cached_property
     def can_alias(self) -> bool:
-        """Whether the shifted rules mean anything: they need even points and wide bumps."""
+        """Whether the shifted rules mean anything: they need even points and wide functions."""
         steps = np.diff(self.points)
         even = np.ptp(steps) <= 1e-2 * steps.mean()
         return bool(even and self._steps >= _FEWEST_STEPS)
@@ -79,17 +79,17 @@ class Bumps:
 
     @cached_property
     def reach(self) -> Any:
-        """Sparse (bump, point): 1 where the bump uses the point."""
+        """Sparse (function, point): 1 where the function uses the point."""
         return (self.weights(0) != 0).astype(float)
 
     def independence(self, order: int) -> float:
-        """The number of independent values per bump, when white noise is integrated."""
+        """The number of independent values per function, when white noise is integrated."""
         weights = self.weights(order)
         overlaps = weights @ weights.T
         return float(overlaps.trace() ** 2 / overlaps.power(2).sum() / len(self))
 
     def weights(self, order: int, rule: Rule = "main") -> Any:
-        """Sparse (bump, point) weights for the bump's mean of the data's derivative of `order`."""
+        """Sparse (function, point) weights that average the data's derivative of `order`."""
         if (order, rule) not in self._known:
             if rule in ("main", "crude"):
                 found = self._integrate(order, rule == "crude")
@@ -117,7 +117,7 @@ class Bumps:
         first, lowest, highest = (
             edge[plain.row] for edge in (self.first, self.lowest, self.highest)
         )
-        # Counted from each bump's start, so that a periodic seam does not break the beat.
+        # Counted from each function's start, so that a periodic seam does not break the beat.
         place = (plain.col - first) % size if self.period else plain.col - first
         reach = _NODES // 2
         inside = (place > 0) & (place < self._steps)
@@ -130,7 +130,7 @@ class Bumps:
         return csr_array((beating, (plain.row, plain.col)), shape=plain.shape) @ differences
 
     def _integrate(self, order: int, crude: bool) -> Any:
-        # Derivatives beyond the bump's smoothness stay on the interpolant.
+        # Derivatives beyond the function's smoothness stay on the interpolant.
         moved = min(order, self.power)
         for key, build in (
             (("heights", moved), lambda: self._heights(moved)),
@@ -145,14 +145,14 @@ class Bumps:
 
     @cached_property
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every step between points that a bump covers, with its Gauss points and their weights."""
+        """Every step that a function covers, with its Gauss points and their weights."""
         steps = np.arange(self.first[0], self.last[-1])
         gauss, shares = np.polynomial.legendre.leggauss(12 if self._steps < 40 else 6)
         left, right = self._position(steps)[:, None], self._position(steps + 1)[:, None]
         return steps, left + (right - left) * (gauss + 1) / 2, (right - left) / 2 * shares
 
     def _heights(self, order: int) -> Any:
-        """Sparse (bump, Gauss point): the bump's derivative, with the sign that moving it costs."""
+        """Sparse (function, Gauss point): its derivative, signed as by parts."""
         steps, places, shares = self._quadrature
         width = self._steps * places.shape[1]
         columns = (self.first - steps[0])[:, None] * places.shape[1] + np.arange(width)
@@ -168,8 +168,8 @@ class Bumps:
         steps, places, _ = self._quadrature
         count = min(self.nodes, int((self.highest - self.lowest).min()) + 1)
         count -= crude * (2 if count >= 6 else 1)
-        bump = np.searchsorted(self.first, steps, side="right") - 1
-        first = (steps - (count - 1) // 2).clip(self.lowest[bump], self.highest[bump] + 1 - count)
+        test = np.searchsorted(self.first, steps, side="right") - 1
+        first = (steps - (count - 1) // 2).clip(self.lowest[test], self.highest[test] + 1 - count)
         nodes = first[:, None] + np.arange(count)
         offsets = self._position(nodes)[:, None] - places[:, :, None]
         if self._even:
@@ -191,7 +191,7 @@ class Bumps:
         return bool(np.ptp(steps) <= 1e-10 * steps.mean())
 
 
-def lay_bumps(
+def axis_basis(
     points: np.ndarray,
     spread: float,
     power: int,
@@ -199,8 +199,8 @@ def lay_bumps(
     period: float | None = None,
     stretches: Sequence[range] | None = None,
     noisy: bool = False,
-) -> Bumps:
-    """Bumps whose standard deviation is about `spread` points, one that far from the next.
+) -> AxisBasis:
+    """Test functions whose standard deviation is about `spread` points, one that far from the next.
 
     Without a period they keep inside each of the `stretches` of points, by default all of them.
     """
@@ -214,7 +214,7 @@ def lay_bumps(
         steps = min(max(round(2 * spread * math.sqrt(2 * power + 3)), _FEWEST_STEPS), size)
         count = math.ceil(size / _gap(steps, power))
         first = np.rint(np.arange(count) * size / count).astype(int)
-        return Bumps(
+        return AxisBasis(
             points, period, power, first, first + steps, first - 2**20, first + 2**20, nodes
         )
     stretches = [range(size)] if stretches is None else stretches
@@ -231,7 +231,7 @@ def lay_bumps(
             first = stretch[0] + np.rint(shifts).astype(int)
             columns.append(np.broadcast_arrays(first, first + steps, stretch[0], stretch[-1]))
     first, last, lowest, highest = np.concatenate(columns, axis=1)
-    return Bumps(points, None, power, first, last, lowest, highest, nodes)
+    return AxisBasis(points, None, power, first, last, lowest, highest, nodes)
 
 
 def _rows(entries: np.ndarray, columns: np.ndarray, width: int) -> Any:

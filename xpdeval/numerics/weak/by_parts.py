@@ -11,11 +11,11 @@ from xpdeval.equation.variational import peeled
 
 Orders = tuple[tuple[str, int], ...]
 #: The coefficient, the derivative that a test function can take over, and what it acts on.
-Piece = tuple[complex, Orders, Term]
+DivergencePart = tuple[complex, Orders, Term]
 
 
 @lru_cache(maxsize=4096)
-def divergence_form(term: Term) -> tuple[Piece, ...]:
+def divergence_form(term: Term) -> tuple[DivergencePart, ...]:
     """Pull every derivative that can be pulled out of a term.
 
     >>> u, u_xx = Jet("u"), Jet("u", (("x", 2),))

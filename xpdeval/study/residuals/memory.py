@@ -15,33 +15,33 @@ from xpdeval.numerics.window import Window
 from xpdeval.study.statistics import Block
 
 if TYPE_CHECKING:
-    from xpdeval.study.residuals.tabulation import Tabulation
+    from xpdeval.study.residuals.term_table import TermTable
 
 Known = Mapping[Any, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Past:
+class MemoryTerms:
     """The derivatives on a block's own frames: of the data, by a cruder rule, and of each noise."""
 
     values: Known = field(default_factory=dict)
     crude: Known = field(default_factory=dict)
     noises: Sequence[Known] = ()
 
-    def shaken(self, draw: int, sign: float) -> Known:
+    def perturbed(self, draw: int, sign: float) -> Known:
         return {f: values + sign * self.noises[draw][f] for f, values in self.values.items()}
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class FractionalMemory:
     histories: Mapping[tuple[int, Fractional], Any] = field(default_factory=dict)
 
     def advanced(
-        self, table: Tabulation, block: Block, window: Window, noises: Iterable[Window]
-    ) -> tuple[Memory, Past]:
+        self, table: TermTable, block: Block, window: Window, noises: Iterable[Window]
+    ) -> tuple[FractionalMemory, MemoryTerms]:
         factors = [leaf for leaf in table.leaves if remembers(leaf)]
         if not factors:
-            return self, Past()
+            return self, MemoryTerms()
         from xpdeval.numerics.nonlocal_time import TimeFractional
 
         # Each further power at the start magnifies the noise of the first frames.
@@ -60,4 +60,4 @@ class Memory:
                     block.own,
                 )
             found.append(values)
-        return Memory(histories), Past(found[0], found[1], found[2:])
+        return FractionalMemory(histories), MemoryTerms(found[0], found[1], found[2:])

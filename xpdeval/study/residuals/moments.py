@@ -19,7 +19,7 @@ _LONG_TABLE = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class TableMoments:
     """Every array begins with the same cell axes, (member, frame, *space), of length 1 if pooled.
 
     `broken` counts each column's values that were not finite, and so were left out. `grams` is
@@ -41,7 +41,7 @@ class Moments:
         kept: Sequence[bool],
         perturbations: np.ndarray | None = None,
         draws: int = 0,
-    ) -> Moments:
+    ) -> TableMoments:
         """From a (term, member, frame, *space) table, which is overwritten.
 
         `kept` says which of frame and space stay apart. The first `draws` of the `perturbations`
@@ -64,18 +64,18 @@ class Moments:
         return cls(counted.sum(axis=-1), _triangle(rows.mT), sums, broken, grams, crosses)
 
     @classmethod
-    def joined(cls, parts: Sequence[Moments], axis: int) -> Moments:
+    def joined(cls, parts: Sequence[TableMoments], axis: int) -> TableMoments:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(p, name) for p in parts], axis) for name in names))
 
-    def __getitem__(self, index: object) -> Moments:
-        return Moments(*(getattr(self, field.name)[index] for field in fields(self)))
+    def __getitem__(self, index: object) -> TableMoments:
+        return TableMoments(*(getattr(self, field.name)[index] for field in fields(self)))
 
-    def reshaped(self, cells: tuple[int, ...]) -> Moments:
+    def reshaped(self, cells: tuple[int, ...]) -> TableMoments:
         arrays = [getattr(self, field.name) for field in fields(self)]
-        return Moments(*(a.reshape((*cells, *a.shape[self.count.ndim :])) for a in arrays))
+        return TableMoments(*(a.reshape((*cells, *a.shape[self.count.ndim :])) for a in arrays))
 
-    def pooled(self, axis: int) -> Moments:
+    def pooled(self, axis: int) -> TableMoments:
         if self.count.shape[axis] == 1:
             return self
         stack = np.moveaxis(self.triangle, axis, -3)
@@ -84,13 +84,13 @@ class Moments:
             array.sum(axis=axis, keepdims=True)
             for array in (self.count, self.sums, self.broken, self.grams, self.crosses)
         )
-        return Moments(count, np.expand_dims(triangle, axis), sums, broken, grams, crosses)
+        return TableMoments(count, np.expand_dims(triangle, axis), sums, broken, grams, crosses)
 
 
-def extended(earlier: tuple[Moments, ...], new: Sequence[Moments], keep: bool) -> tuple:
+def extended(earlier: tuple[TableMoments, ...], new: Sequence[TableMoments], keep: bool) -> tuple:
     """Parts in order of time, pooled into one unless time is to be kept."""
     parts = (*earlier, *new)
-    return parts if keep or not parts else (Moments.joined(parts, 1).pooled(1),)
+    return parts if keep or not parts else (TableMoments.joined(parts, 1).pooled(1),)
 
 
 def tamed(perturbations: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpdeval.equation.terms import Sum
-from xpdeval.study.residuals.fit import ACCURACY
-from xpdeval.study.residuals.moments import Moments
+from xpdeval.study.residuals.moments import TableMoments
+from xpdeval.study.residuals.residual import ACCURACY
 from xpdeval.study.residuals.tables import combination, quadratic
-from xpdeval.study.residuals.tabulation import Tabulation
+from xpdeval.study.residuals.term_table import TermTable
 
 # Columns of unit length that are dependent to within this cannot be told apart.
 _DEPENDENT = 1e-7
@@ -37,7 +37,7 @@ class Regression:
         return Regression(coefficients, errors, inverse, noisy, self.squared)
 
 
-def regress(table: Tabulation, cell: Moments, lhs: Sum, columns: np.ndarray) -> Regression:
+def regress(table: TermTable, cell: TableMoments, lhs: Sum, columns: np.ndarray) -> Regression:
     """Least squares, corrected for the noise in the columns, which would shrink the coefficients.
 
     The standard errors come from how each draw of noise would have moved the fit, so they allow

@@ -11,11 +11,11 @@ import numpy as np
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
-from xpdeval.study.residuals.memory import Memory
-from xpdeval.study.residuals.moments import Moments, by_cell, extended, tamed
+from xpdeval.study.residuals.memory import FractionalMemory
+from xpdeval.study.residuals.moments import TableMoments, by_cell, extended, tamed
 from xpdeval.study.residuals.shaking import shifted
-from xpdeval.study.residuals.tabulation import (
-    Tabulation,
+from xpdeval.study.residuals.term_table import (
+    TermTable,
     computable,
     is_complete,
     own_shape,
@@ -28,21 +28,21 @@ _FEWEST_TILE_POINTS = 2**14
 
 
 @dataclass(frozen=True, eq=False)
-class _State:
-    parts: tuple[Moments, ...] = ()
-    memory: Memory = dataclasses.field(default_factory=Memory)
+class _StrongState:
+    parts: tuple[TableMoments, ...] = ()
+    memory: FractionalMemory = dataclasses.field(default_factory=FractionalMemory)
 
 
 @dataclass(frozen=True, eq=False)
-class Strong(Tabulation):
+class StrongTable(TermTable):
     """With a draw of noise come the floors, from every `stride`-th of the frames."""
 
     stride: int
 
     form: ClassVar[str] = "strong"
 
-    def update(self, state: _State | None, block: Block) -> _State:
-        state = state or _State()
+    def update(self, state: _StrongState | None, block: Block) -> _StrongState:
+        state = state or _StrongState()
         with np.errstate(all="ignore"):
             noises = [self.noise(block, draw) for draw in range(self.draws)]
             memory, past = state.memory.advanced(self, block, block.window, noises)
@@ -51,7 +51,7 @@ class Strong(Tabulation):
             step = max(points // (members * block.grid.size), 1)
             holed = not is_complete(block.window)
             whole = Derivatives(block.grid, block.window, block.own, known=past.values)
-            shaken = shifted(block.window, noises[0]) if noises else None
+            perturbed = shifted(block.window, noises[0]) if noises else None
             scored = np.broadcast_to(block.scored, own_shape(block))
             tiles, valids = [], []
             for first in range(0, count, step):
@@ -61,16 +61,16 @@ class Strong(Tabulation):
                     lookup, self.required, self.times[0], holed=holed
                 )
                 valids.append(valid)
-                tiles.append(Moments.of(self._table(lookup, valid.shape), valid, self.kept))
-            moments = Moments.joined(extended((), tiles, self.kept[0]), 1)
-            if shaken is not None:
-                noisy = Derivatives(block.grid, shaken, block.own, known=past.shaken(0, 1.0))
+                tiles.append(TableMoments.of(self._table(lookup, valid.shape), valid, self.kept))
+            moments = TableMoments.joined(extended((), tiles, self.kept[0]), 1)
+            if perturbed is not None:
+                noisy = Derivatives(block.grid, perturbed, block.own, known=past.perturbed(0, 1.0))
                 grams = self._floors(block, whole, noisy, past.crude, np.concatenate(valids, 1))
                 moments = dataclasses.replace(moments, grams=grams)
-        return _State(extended(state.parts, [moments], self.kept[0]), memory)
+        return _StrongState(extended(state.parts, [moments], self.kept[0]), memory)
 
-    def finish(self, state: _State) -> Moments:
-        return Moments.joined(state.parts, 1)
+    def finish(self, state: _StrongState) -> TableMoments:
+        return TableMoments.joined(state.parts, 1)
 
     def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
         # Noise inflates the estimate too, by less than its own size.

@@ -21,16 +21,16 @@ from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.noise.denoising import Band, signal_band
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.numerics.window import Window
-from xpdeval.study.residuals.moments import Moments
-from xpdeval.study.residuals.strong import Strong
-from xpdeval.study.residuals.supports import choose_supports
-from xpdeval.study.residuals.tabulation import (
-    Tabulation,
+from xpdeval.study.residuals.basis import choose_basis
+from xpdeval.study.residuals.moments import TableMoments
+from xpdeval.study.residuals.strong import StrongTable
+from xpdeval.study.residuals.term_table import (
+    TermTable,
     has_complex_numbers,
     leaves,
     may_be_singular,
 )
-from xpdeval.study.residuals.weak import Weak
+from xpdeval.study.residuals.weak import WeakTable
 from xpdeval.study.statistics import Block
 from xpdeval.study.study import Study
 
@@ -47,11 +47,11 @@ _MOST_DRAWS = 8
 _FAINT = 1e-11
 
 
-def strong_table(study: Study, equation: Equation | None = None) -> Strong:
+def strong_table(study: Study, equation: Equation | None = None) -> StrongTable:
     """On the points at which this equation can be scored, or by default all of them."""
     peers = _peers(study, "strong", equation)
 
-    def build() -> Strong:
+    def build() -> StrongTable:
         frames, common = (
             len(study.data.field.times),
             _common(study, peers, with_lhs=not study.options.paper),
@@ -59,29 +59,29 @@ def strong_table(study: Study, equation: Equation | None = None) -> Strong:
         stride = 1 if "t" in study.by else max(frames * study.data.grid.size // _FLOOR_POINTS, 1)
         # With u_t taken from the truth, clean data leaves nothing to estimate.
         draws = 0 if study.options.paper and not study.data.probe.noisy else 1
-        return Strong(**common, draws=draws, stride=min(stride, 1 + frames // 32))
+        return StrongTable(**common, draws=draws, stride=min(stride, 1 + frames // 32))
 
     return study.cached(("strong table", _name(peers)), build)
 
 
 def weak_table(
     study: Study, width: float = 1.0, *, draws: int | None = None, equation: Equation | None = None
-) -> Weak:
+) -> WeakTable:
     """By default with enough draws of noise to know the floor. `equation` is as above."""
     peers = _peers(study, "weak", equation)
 
-    def build() -> Weak:
+    def build() -> WeakTable:
         if draws is not None:
             usual = weak_table(study, width, equation=equation)
             return dataclasses.replace(usual, draws=draws) if usual.draws else usual
         common, probe = _common(study, peers), study.data.probe
         fields = {jet.field for term in common["terms"] for jet in term.jets} - common["sparse"]
-        supports = choose_supports(study, width, fields)
-        values = supports.size * supports.independence([False] * len(supports.axes))
+        basis = choose_basis(study.data, width, frozenset(fields))
+        values = basis.size * basis.independence([False] * len(basis.axes))
         audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
         wanted = min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS) if audible else 0
         bands = study.cached("bands of signal", lambda: _bands(study))
-        return Weak(**common, draws=wanted, supports=supports, bands=bands)
+        return WeakTable(**common, draws=wanted, basis=basis, bands=bands)
 
     return study.cached(("weak table", width, draws, _name(peers)), build)
 
@@ -91,7 +91,7 @@ def rivals_cost_points(study: Study, form: str) -> bool:
     return bool(_groups(study, form))
 
 
-def table_for(study: Study, form: str) -> Tabulation:
+def table_for(study: Study, form: str) -> TermTable:
     if form not in FORMS:
         raise ValueError(f"residual cannot be {form!r}. Choose from: {', '.join(FORMS)}.")
     if form == "auto":
@@ -99,10 +99,10 @@ def table_for(study: Study, form: str) -> Tabulation:
     return strong_table(study) if form == "strong" else weak_table(study)
 
 
-def moments_of(study: Study, table: Tabulation) -> Moments:
+def moments_of(study: Study, table: TermTable) -> TableMoments:
     """With an axis per ensemble dim, then time and space; of length 1 where not a `by` dim."""
 
-    def arrange() -> Moments:
+    def arrange() -> TableMoments:
         moments, field = study.total(table), study.data.field
         moments = moments.reshaped((*field.ensemble_shape, *moments.count.shape[1:]))
         for axis, dim in enumerate(field.ensemble):
@@ -113,7 +113,7 @@ def moments_of(study: Study, table: Tabulation) -> Moments:
 
 
 def combination(
-    table: Tabulation, expression: Sum, *, less: Sum | None = None
+    table: TermTable, expression: Sum, *, less: Sum | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The columns that a sum, or a difference of two, uses, and its coefficients."""
     weights = {table.columns[term]: value for term, value in expression.terms}
@@ -218,7 +218,7 @@ def _bands(study: Study) -> dict[str, Band]:
 
 
 def _better_form(study: Study) -> str:
-    """Strong, unless a trial on the first and last frames finds any law's floor to matter."""
+    """StrongTable, unless a trial on the first and last frames finds any law's floor to matter."""
     if study.options.paper:
         return "strong"
     table, runs = strong_table(study), study.data.probe.runs
@@ -234,7 +234,7 @@ def _better_form(study: Study) -> str:
         window = Window(runs.times[run, frames], arrays)
         block = Block(window, slice(0, count), 0, slice(0, 1), np.ones((), bool), study.data.grid)
         parts.append(trial.finish(trial.update(None, block)))
-    moments = Moments.joined(parts, 0).pooled(0)[(0,) * parts[0].count.ndim]
+    moments = TableMoments.joined(parts, 0).pooled(0)[(0,) * parts[0].count.ndim]
     if moments.count < count * study.data.grid.size:
         return "weak"
     energies = (abs(moments.triangle) ** 2).sum(axis=0)

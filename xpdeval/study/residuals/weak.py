@@ -21,12 +21,12 @@ from xpdeval.numerics.pointwise import Lookup, evaluate_term
 from xpdeval.numerics.weak.basis import Rule
 from xpdeval.numerics.weak.by_parts import Orders, divergence_form
 from xpdeval.numerics.window import Window
-from xpdeval.study.residuals.memory import Memory, Past
-from xpdeval.study.residuals.moments import Moments, extended
+from xpdeval.study.residuals.basis import ProductBasis
+from xpdeval.study.residuals.memory import FractionalMemory, MemoryTerms
+from xpdeval.study.residuals.moments import TableMoments, extended
 from xpdeval.study.residuals.shaking import shifted
-from xpdeval.study.residuals.supports import Supports
-from xpdeval.study.residuals.tabulation import (
-    Tabulation,
+from xpdeval.study.residuals.term_table import (
+    TermTable,
     computable,
     is_complete,
     leaves,
@@ -38,44 +38,44 @@ Integrand = Callable[[Term], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class _State:
+class _WeakState:
     """Test functions before number `done` in time are in `parts`; later ones are still open.
 
     `sums` is (variant, term, member, test in time, *tests in space), and `spoilt` counts the points
     under each test function that are missing or not scored.
     """
 
-    parts: tuple[Moments, ...] = ()
+    parts: tuple[TableMoments, ...] = ()
     done: int = 0
     sums: np.ndarray | None = None
     spoilt: np.ndarray | None = None
-    memory: Memory = dataclasses.field(default_factory=Memory)
+    memory: FractionalMemory = dataclasses.field(default_factory=FractionalMemory)
 
 
 @dataclass(frozen=True, eq=False)
-class Weak(Tabulation):
+class WeakTable(TermTable):
     """Derivatives that cannot be moved are taken from fields cut to their signal's `bands`.
 
     The variants of the table are: itself, its change under each draw of noise, its change under
     cruder rules, and a pair for each axis that shows what the sampling may have folded into it.
     """
 
-    supports: Supports
+    basis: ProductBasis
     bands: Mapping[str, Band]
 
     form: ClassVar[str] = "weak"
 
     @cached_property
     def independence(self) -> float:
-        return self.supports.independence(self.kept)
+        return self.basis.independence(self.kept)
 
     def on_points(self, cells: np.ndarray, fill: float = np.nan) -> np.ndarray:
-        return self.supports.on_points(cells, self.kept, fill)
+        return self.basis.on_points(cells, self.kept, fill)
 
-    def update(self, state: _State | None, block: Block) -> _State:
-        state = state or _State()
+    def update(self, state: _WeakState | None, block: Block) -> _WeakState:
+        state = state or _WeakState()
         frames = slice(block.first, block.first + len(block.times))
-        time = self.supports.time
+        time = self.basis.time
         tests = slice(state.done, time.begun_before(frames.stop))
         with np.errstate(all="ignore"):
             sums, spoilt, memory = self._integrals(block, state.memory, tests, frames)
@@ -84,8 +84,12 @@ class Weak(Tabulation):
                 spoilt[:, : state.spoilt.shape[1]] += state.spoilt
             ready = time.ended_before(frames.stop) - state.done
             table, valid = sums[:, :, :, :ready], spoilt[:, :ready] == 0
-            new = [Moments.of(table[0], valid, self.kept, table[1:], self.draws)] if ready else []
-        return _State(
+            new = (
+                [TableMoments.of(table[0], valid, self.kept, table[1:], self.draws)]
+                if ready
+                else []
+            )
+        return _WeakState(
             extended(state.parts, new, self.kept[0]),
             state.done + ready,
             sums[:, :, :, ready:].copy(),
@@ -93,8 +97,8 @@ class Weak(Tabulation):
             memory,
         )
 
-    def finish(self, state: _State) -> Moments:
-        return Moments.joined(state.parts, 1)
+    def finish(self, state: _WeakState) -> TableMoments:
+        return TableMoments.joined(state.parts, 1)
 
     def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
         # White noise passes the shifted rules as it does the main one.
@@ -119,8 +123,8 @@ class Weak(Tabulation):
         return leaves(self._uses)
 
     def _integrals(
-        self, block: Block, memory: Memory, tests: slice, frames: slice
-    ) -> tuple[np.ndarray, np.ndarray, Memory]:
+        self, block: Block, memory: FractionalMemory, tests: slice, frames: slice
+    ) -> tuple[np.ndarray, np.ndarray, FractionalMemory]:
         shape, holed = own_shape(block), not is_complete(block.window)
         window, crude_window = (
             _bridged(block.window, block.grid, level) if holed else block.window for level in (0, 1)
@@ -130,11 +134,11 @@ class Weak(Tabulation):
         valid = block.scored & computable(lookup, self.required, self.times[0], holed=holed)
         valid = np.broadcast_to(valid, shape)
         whole = bool(valid.all())
-        integrate = self.supports.integrator(tests, frames)
-        aliased = self.supports.aliased
+        integrate = self.basis.integrator(tests, frames)
+        aliased = self.basis.aliased
 
         def tabulate(integrand: Integrand, rules: list[tuple[Rule, ...]]) -> np.ndarray:
-            sizes = (shape[0], tests.stop - tests.start, *map(len, self.supports.space))
+            sizes = (shape[0], tests.stop - tests.start, *map(len, self.basis.space))
             table = np.zeros((len(rules), len(self.terms), *sizes), self.dtype)
             for inner, by_orders in self._uses.items():
                 values = np.broadcast_to(integrand(inner), shape)
@@ -147,7 +151,7 @@ class Weak(Tabulation):
                         table[: len(wanted), column] += weight * found
             return table
 
-        main, crude = self.supports.rule("main"), self.supports.rule("crude")
+        main, crude = self.basis.rule("main"), self.basis.rule("crude")
         plain = _integrand(lookup)
         table = tabulate(plain, [main, crude, *aliased])
         if holed or any(map(self._may_err, self.leaves)):
@@ -156,17 +160,19 @@ class Weak(Tabulation):
         table[1] -= table[0]
         changes = []
         for draw, noise in enumerate(self._noises(block)):
-            up, down = (_integrand(side) for side in self._shaken(block, window, past, noise, draw))
+            up, down = (
+                _integrand(side) for side in self._perturbed(block, window, past, noise, draw)
+            )
             changes.append(tabulate(_change(up, down), [main]))
             if draw == 0 and self.noisy:
                 table[:1] -= tabulate(_bias(plain, up, down), [main])
-        spoilt = self.supports.touches(~valid, tests, frames)
+        spoilt = self.basis.touches(~valid, tests, frames)
         return np.concatenate([table[:1], *changes, table[1:]]), spoilt, memory
 
     def _may_err(self, leaf: Jet | Fractional) -> bool:
         """Whether it is a derivative taken point by point along an axis that is not fine."""
-        axes = zip(self.supports.dims, self.supports.space, strict=True)
-        fine = {dim for dim, bumps in axes if bumps.is_fine}
+        axes = zip(self.basis.dims, self.basis.space, strict=True)
+        fine = {dim for dim, basis in axes if basis.is_fine}
         return not isinstance(leaf, Jet) or any(dim not in fine for dim, _ in leaf.orders)
 
     def _noises(self, block: Block) -> Iterator[Window]:
@@ -179,11 +185,11 @@ class Weak(Tabulation):
                 else _bridged(shifted(noise, block.window, 0.0), block.grid)
             )
 
-    def _shaken(
-        self, block: Block, window: Window, past: Past, noise: Window, draw: int
+    def _perturbed(
+        self, block: Block, window: Window, past: MemoryTerms, noise: Window, draw: int
     ) -> list[Derivatives]:
         return [
-            self._lookup(block, shifted(window, noise, sign), past.shaken(draw, sign))
+            self._lookup(block, shifted(window, noise, sign), past.perturbed(draw, sign))
             for sign in (1.0, -1.0)
         ]
 

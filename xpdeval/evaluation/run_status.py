@@ -76,7 +76,7 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     def total(variances: Mapping[str, float]) -> Any:
         return sum(run.track("count", [name]) * variances[name] for name in case.variables)
 
-    walls = total({name: wall_variance(study, name) for name in case.variables})
+    walls = total({name: wall_variance(study.data, name) for name in case.variables})
     if not walls.any():
         return
     noise, variation = (

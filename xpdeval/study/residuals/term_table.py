@@ -15,14 +15,14 @@ from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.noise.model import Texture
 from xpdeval.numerics.window import Window
-from xpdeval.study.residuals.moments import Moments
+from xpdeval.study.residuals.moments import TableMoments
 from xpdeval.study.residuals.shaking import noise_like
 from xpdeval.study.statistics import Block, Statistic
 
 
 @dataclass(frozen=True, eq=False)
-class Tabulation(Statistic):
-    """Gathers the `Moments` of `terms`. A study keeps one of each kind, so identity is enough.
+class TermTable(Statistic):
+    """Gathers the `TableMoments` of `terms`. A study keeps one of each kind, so identity is enough.
 
     `kept` says which of time and the space axes stay apart. The first `draws` perturbations are
     noise of the given `levels` and `textures`. A gap in a `sparse` field breaks the terms that hold
@@ -68,8 +68,8 @@ class Tabulation(Statistic):
     def noise(self, block: Block, draw: int) -> Window:
         return noise_like(block, self.levels, self.textures, self.seed, draw)
 
-    def combine(self, pieces: Sequence[Moments]) -> Moments:
-        return Moments.joined(pieces, 0)
+    def combine(self, pieces: Sequence[TableMoments]) -> TableMoments:
+        return TableMoments.joined(pieces, 0)
 
     def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
         """What discretisation adds to a residual, from its energy under each other perturbation.

@@ -26,7 +26,7 @@ from xpdeval.study.residuals.tables import (
     table_for,
     weak_table,
 )
-from xpdeval.study.residuals.tabulation import Tabulation
+from xpdeval.study.residuals.term_table import TermTable
 from xpdeval.study.result import Missing, Result, Undefined
 from xpdeval.study.study import Study
 
@@ -42,7 +42,7 @@ _HIGHEST_FLOOR = {"strong": NEGLIGIBLE, "weak": 0.1}
 
 
 @dataclass(frozen=True, eq=False)
-class LawFit:
+class LawResidual:
     """Sums of squares over the rows of each cell, of which there are `count`, worth `size`.
 
     `energy` is the left-hand side's and `variation` that about its mean. `noise` and `error` are
@@ -95,16 +95,16 @@ class LawFit:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Input):
+class Residuals(Input):
     """The residuals of the laws in scope, in the form that the `residual` parameter names."""
 
     case: Case
-    table: Tabulation
+    table: TermTable
 
     needs = ("data", "equation")
 
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> TermTable:
         return table_for(study, params["residual"])
 
     @classmethod
@@ -125,20 +125,20 @@ class Fit(Input):
         return cls(case, cls.table_of(case.study, params, case.equation))
 
     @cached_property
-    def laws(self) -> list[LawFit]:
+    def laws(self) -> list[LawResidual]:
         case, table = self.case, self.table
         case.total(table)
         return [
-            case.cached(("fit", table, law.variable), partial(fit_law, case.study, table, law))
+            case.cached(("fit", table, law.variable), partial(residual_of, case.study, table, law))
             for law in case.equation.laws
             if law.variable in case.variables
         ]
 
     def total(self, name: str) -> np.ndarray:
-        """One of the sums of a `LawFit`, over the laws in scope."""
+        """One of the sums of a `LawResidual`, over the laws in scope."""
         return sum((getattr(law, name) for law in self.laws[1:]), getattr(self.laws[0], name))
 
-    def stands_still(self, fit: LawFit) -> bool:
+    def stands_still(self, fit: LawResidual) -> bool:
         """Whether the left-hand side is no more than the rounding of a constant."""
         study = self.case.study
         step = np.diff(study.data.field.times).min()
@@ -180,22 +180,22 @@ class Fit(Input):
         return labelled(self.case.study, self.table.on_points(cells, fill))
 
 
-class StrongFit(Fit):
+class StrongResiduals(Residuals):
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> TermTable:
         return strong_table(study, equation)
 
 
-class WeakFit(Fit):
+class WeakResiduals(Residuals):
     @classmethod
-    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> Tabulation:
+    def table_of(cls, study: Study, params: Mapping[str, Any], equation: Equation) -> TermTable:
         width = params.get("width", 1.0)
         if isinstance(width, str) or not 0 < width < np.inf:
             raise ValueError(f"width must be a positive number, not {width!r}.")
         return weak_table(study, width, equation=equation)
 
 
-def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
+def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
     moments, response = moments_of(study, table), response_of(study, table, law)
     if not moments.count.any():
         what = "test function" if table.form == "weak" else "derivative"
@@ -243,7 +243,9 @@ def fit_law(study: Study, table: Tabulation, law: Law) -> LawFit:
             _outruns_frames(study, law, squared - noise, energy, count), squared, error
         )
     texture = table.textures[law.variable]
-    return LawFit(law, count, size, squared, energy, variation, noise, error, table.draws, texture)
+    return LawResidual(
+        law, count, size, squared, energy, variation, noise, error, table.draws, texture
+    )
 
 
 def _outruns_frames(
@@ -259,7 +261,7 @@ def _outruns_frames(
     return hidden & (hidden.any() and not study.data.probe.time_resolved)
 
 
-def response_of(study: Study, table: Tabulation, law: Law) -> Sum:
+def response_of(study: Study, table: TermTable, law: Law) -> Sum:
     """What the right-hand side should equal: under the paper's protocol, the truth's."""
     if not study.options.paper or table.form == "weak":
         return Sum.of(law.lhs)
@@ -281,7 +283,7 @@ def labelled(study: Study, cells: np.ndarray) -> Any:
     return xr.DataArray(cells.reshape(tuple(kept.values())), dims=tuple(kept))
 
 
-def energies_of(study: Study, table: Tabulation, response: Sum) -> tuple[np.ndarray, np.ndarray]:
+def energies_of(study: Study, table: TermTable, response: Sum) -> tuple[np.ndarray, np.ndarray]:
     """The sum of squares in each cell, and that about the mean."""
 
     def compute() -> tuple[np.ndarray, np.ndarray]:

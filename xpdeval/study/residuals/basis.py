@@ -1,4 +1,4 @@
-"""The test functions of a study: products of a bump in time and one along each space axis."""
+"""Test functions for the weak form: tensor products of one in time and one on each space axis."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ import numpy as np
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.scales import variation_scale
 from xpdeval.numerics.stencils import apply_along
-from xpdeval.numerics.weak.basis import Bumps, Rule, lay_bumps
+from xpdeval.numerics.weak.basis import AxisBasis, Rule, axis_basis
 from xpdeval.numerics.weak.by_parts import Orders
+from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
 from xpdeval.study.result import Undefined
-from xpdeval.study.study import Study
 
 _TIME_POWER, _SPACE_POWER, _POWER_NEAR_HOLES = 4, 8, 5
 # A step this many times the usual ones near it is a break in the record.
@@ -29,13 +30,13 @@ Rules = tuple[Rule, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Supports:
-    time: Bumps
-    space: tuple[Bumps, ...]
+class ProductBasis:
+    time: AxisBasis
+    space: tuple[AxisBasis, ...]
     dims: tuple[str, ...]
 
     @property
-    def axes(self) -> tuple[Bumps, ...]:
+    def axes(self) -> tuple[AxisBasis, ...]:
         return (self.time, *self.space)
 
     @property
@@ -44,23 +45,27 @@ class Supports:
 
     def rule(self, rule: Rule) -> Rules:
         """Along each axis; a finely sampled one has no error worth the time to estimate."""
-        return (rule, *("main" if bumps.is_fine else rule for bumps in self.space))
+        return (rule, *("main" if basis.is_fine else rule for basis in self.space))
 
     @cached_property
     def aliased(self) -> list[Rules]:
         """For each axis that allows it, the rules shifted along that axis alone."""
         shifts: Rules = ("period2", "period4")
         return [
-            tuple(shift if other is bumps else "main" for other in self.axes)
-            for bumps in self.axes
-            if bumps.can_alias and (bumps is self.time or not bumps.is_fine)
+            tuple(shift if other is basis else "main" for other in self.axes)
+            for basis in self.axes
+            if basis.can_alias and (basis is self.time or not basis.is_fine)
             for shift in shifts
         ]
 
     def independence(self, kept: Sequence[bool]) -> float:
+        """How much of an independent sample a test function is worth, when some axes are kept."""
+        return math.prod(n for n, keep in zip(self._independence, kept, strict=True) if not keep)
+
+    @cached_property
+    def _independence(self) -> list[float]:
         """Judged on the noise in u_t, which is the smoothest in a residual."""
-        pooled = [bumps for bumps, keep in zip(self.axes, kept, strict=True) if not keep]
-        return math.prod(bumps.independence(int(bumps is self.time)) for bumps in pooled)
+        return [basis.independence(int(basis is self.time)) for basis in self.axes]
 
     def integrator(self, tests: slice, frames: slice) -> Callable[[np.ndarray], Callable]:
         """For (member, frame, *space) values, their share of the integrals of any derivative."""
@@ -93,31 +98,30 @@ class Supports:
         return apply_along(self.time.reach[tests, frames], _touched(self.space, flags), 1)
 
     def on_points(self, cells: np.ndarray, kept: Sequence[bool], fill: float) -> np.ndarray:
-        for axis, bumps, keep in zip(range(-len(kept), 0), self.axes, kept, strict=True):
+        for axis, basis, keep in zip(range(-len(kept), 0), self.axes, kept, strict=True):
             if keep:
-                covered = bumps.covered.reshape(-1, *[1] * (-1 - axis))
-                cells = np.where(covered, np.take(cells, bumps.nearest, axis=axis), fill)
+                covered = basis.covered.reshape(-1, *[1] * (-1 - axis))
+                cells = np.where(covered, np.take(cells, basis.nearest, axis=axis), fill)
         return cells
 
 
-def choose_supports(study: Study, width: float, fields: Collection[str]) -> Supports:
-    """Bumps `width` times as wide as the spectrum suggests, clear of the holes in `fields`."""
-    grid, times = study.data.grid, study.data.field.times
-    stretches = scored_stretches(study)
+@memoized
+def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> ProductBasis:
+    """Test functions `width` times as wide as the spectrum suggests, clear of holes in `fields`."""
+    grid, times = data.grid, data.field.times
+    stretches = scored_stretches(data)
     if max(map(len, stretches), default=0) < 2:
         raise Undefined("a weak residual needs at least two consecutive frames to score")
-    spreads = [width * scale for scale in data_scales(study)]
-    noisy = any(
-        level > _LOUD * study.data.probe.std[n] for n, level in study.data.probe.noise.items()
-    )
-    time = lay_bumps(
+    spreads = [width * scale for scale in data_scales(data)]
+    noisy = any(level > _LOUD * data.probe.std[n] for n, level in data.probe.noise.items())
+    time = axis_basis(
         times, min(spreads[0], len(times)), _TIME_POWER, stretches=stretches, noisy=noisy
     )
-    holes = _holes(study, fields)
+    holes = _holes(data, fields)
 
-    def along(index: int, shrink: float) -> Bumps:
+    def along(index: int, shrink: float) -> AxisBasis:
         axis = grid.axes[index]
-        return lay_bumps(
+        return axis_basis(
             axis.step * np.arange(axis.size) if axis.uniform else axis.points,
             shrink * min(spreads[1 + index], axis.size / 8),
             _SPACE_POWER if holes is None else _POWER_NEAR_HOLES,
@@ -128,42 +132,39 @@ def choose_supports(study: Study, width: float, fields: Collection[str]) -> Supp
     indices = range(len(grid.axes))
     widest = tuple(along(index, 1.0) for index in indices)
     if holes is None:
-        return Supports(time, widest, grid.names)
+        return ProductBasis(time, widest, grid.names)
     # Narrowed, along one axis if that will do, until enough of them fit between the holes.
     for shrink in 0.8 ** np.arange(20):
         narrow = tuple(along(index, shrink) for index in indices)
         options = [(*widest[:i], narrow[i], *widest[i + 1 :]) for i in indices]
         for space in (*options, narrow):
             if (_touched(space, holes) == 0).mean() >= _CLEAR_SHARE * (~holes).mean():
-                return Supports(time, space, grid.names)
-    return Supports(time, narrow, grid.names)
+                return ProductBasis(time, space, grid.names)
+    return ProductBasis(time, narrow, grid.names)
 
 
-def data_scales(study: Study) -> list[float]:
+@memoized
+def data_scales(data: Observations) -> list[float]:
     """The samples over which the quickest field varies, in time and along each space axis."""
-
-    def measure() -> list[float]:
-        probe = study.data.probe
-        present = {name: probe.presence[name] for name in study.data.field.evolving}
-        names = [name for name, share in present.items() if share >= max(present.values()) / 2]
-        samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in names}
-        return [
-            min(
-                variation_scale(parts, axis, probe.noise[name], probe.textures[name])
-                for name, parts in samples.items()
-            )
-            for axis in range(1, 2 + len(study.data.grid.axes))
-        ]
-
-    return study.cached("scales of variation", measure)
+    probe = data.probe
+    present = {name: probe.presence[name] for name in data.field.evolving}
+    names = [name for name, share in present.items() if share >= max(present.values()) / 2]
+    samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in names}
+    return [
+        min(
+            variation_scale(parts, axis, probe.noise[name], probe.textures[name])
+            for name, parts in samples.items()
+        )
+        for axis in range(1, 2 + len(data.grid.axes))
+    ]
 
 
-def scored_stretches(study: Study) -> list[range]:
+def scored_stretches(data: Observations) -> list[range]:
     """Runs of frames with no break in the record, less those that are all training data."""
-    steps = np.diff(study.data.field.times)
+    steps = np.diff(data.field.times)
     scored = np.ones(len(steps) + 1, bool)
-    if study.data.training:
-        members, frames, *space = study.data.training.sides
+    if data.training:
+        members, frames, *space = data.training.sides
         if frames is not None and all(side is None or side.all() for side in (members, *space)):
             scored = ~frames
     joined = scored[1:] & scored[:-1]
@@ -175,25 +176,25 @@ def scored_stretches(study: Study) -> list[range]:
     return [range(a, b) for a, b in itertools.pairwise(edges) if scored[a]]
 
 
-def _holes(study: Study, fields: Collection[str]) -> np.ndarray | None:
+def _holes(data: Observations, fields: Collection[str]) -> np.ndarray | None:
     """Where a few frames have holes too wide to bridge, or are training data at all times."""
-    holes = np.zeros((1, 1, *study.data.grid.shape), bool)
-    if study.data.probe.missing:
+    holes = np.zeros((1, 1, *data.grid.shape), bool)
+    if data.probe.missing:
         for name in fields:
-            values = study.data.probe.runs.values[name]
+            values = data.probe.runs.values[name]
             some = values[:1, :: max(values.shape[1] // 4, 1)]
-            found = np.isnan(bridge_gaps(some, study.data.grid))
-            holes = holes | (found & ~found.all(axis=study.data.grid.array_axes, keepdims=True))
-    if study.data.training and any(side is not None for side in study.data.training.sides[2:]):
-        scored = study.data.training.scored(slice(None), slice(None), len(study.data.grid.axes))
+            found = np.isnan(bridge_gaps(some, data.grid))
+            holes = holes | (found & ~found.all(axis=data.grid.array_axes, keepdims=True))
+    if data.training and any(side is not None for side in data.training.sides[2:]):
+        scored = data.training.scored(slice(None), slice(None), len(data.grid.axes))
         holes = holes | ~scored.any(axis=(0, 1), keepdims=True)
     return holes if holes.any() else None
 
 
-def _touched(space: Sequence[Bumps], flags: np.ndarray) -> np.ndarray:
+def _touched(space: Sequence[AxisBasis], flags: np.ndarray) -> np.ndarray:
     counts = flags.astype(float)
-    for axis, bumps in enumerate(space, 2):
-        counts = apply_along(bumps.reach, counts, axis)
+    for axis, basis in enumerate(space, 2):
+        counts = apply_along(basis.reach, counts, axis)
     return counts
 
 
