@@ -186,3 +186,9 @@ def _largest(values: xr.Variable) -> xr.Variable:
     """Of each member's finite values."""
     sizes = abs(values)
     return sizes.where(sizes < np.inf, 0).max([d for d in values.dims if d in ("t", *SPACE)])
+
+
+def noted(data: Data, *lines: str) -> Data:
+    """With more lines of history, for `describe` to show."""
+    history = "\n".join(filter(None, (str(data.attrs.get("history", "")), *lines)))
+    return cast(Data, data.assign_attrs(history=history)) if history else data

@@ -12,8 +12,11 @@ import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import AXES, Hints
+from xpdeval.fields.formats.long_form import from_long
 from xpdeval.fields.formats.names import axis_of, find, identifier, leaf, listed, names_for
 from xpdeval.fields.formats.stored import as_variable, stated
+from xpdeval.fields.tidy import noted
+from xpdeval.tables.columns import Column
 
 Array = np.ndarray | xr.Variable
 Arrays = Mapping[str, xr.Variable]
@@ -80,18 +83,10 @@ def variable_of(array: Array) -> xr.Variable:
     return array if isinstance(array, xr.Variable) else xr.Variable(dims, array)
 
 
-def noted(data: xr.Dataset, *lines: str) -> xr.Dataset:
-    """With more lines of history, for `describe` to show."""
-    history = "\n".join(filter(None, (str(data.attrs.get("history", "")), *lines)))
-    return data.assign_attrs(history=history) if history else data
-
-
 def _from_points(
     arrays: Arrays, fields: Sequence[str], axes: Mapping[str, _Coordinate], hints: Hints
 ) -> xr.Dataset | None:
     """A list of points, as a PINN is given: a vector for each axis, or a column of one matrix."""
-    from xpdeval.fields.formats.tables import read_frame
-
     columns = {a: c.points for a, c in axes.items() if c.points is not None and len(c.points) > 1}
     vectors = {identifier(leaf(n)): arrays[n] for n in fields if len(_shape(arrays[n])) == 1}
     matrices = [name for name in arrays if len(_shape(arrays[name])) > 1]
@@ -106,8 +101,9 @@ def _from_points(
     is_grid = matrices and all(pd.Index(points).is_unique for points in columns.values())
     if len(columns) < 2 or not vectors or is_grid:
         return None
-    table = pd.DataFrame(columns | {name: a.values.ravel() for name, a in vectors.items()})
-    data = read_frame(table, Hints(variable=tuple(vectors)))
+    columns |= {name: array.values.ravel() for name, array in vectors.items()}
+    table = [Column(name, cells, np.arange(len(cells))) for name, cells in columns.items()]
+    data = from_long(table, Hints(variable=tuple(vectors)))
     for name in filter(data.__contains__, (*axes, *vectors)):
         data[name].attrs = (axes.get(name) or vectors[name]).attrs
     return data

@@ -12,11 +12,11 @@ import xarray as xr
 from xpdeval._extras import require
 from xpdeval.fields.coordinates import SPACE
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import APART, FIELD_DIM, from_arrays, noted, split_fields
+from xpdeval.fields.formats.arrays import APART, FIELD_DIM, from_arrays, split_fields
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import find, listed, names_for
 from xpdeval.fields.formats.stored import Stored, as_variable, decoding, stated
-from xpdeval.fields.tidy import CHUNK_BYTES
+from xpdeval.fields.tidy import CHUNK_BYTES, noted
 
 
 def read_netcdf(path: Path, hints: Hints) -> xr.Dataset:

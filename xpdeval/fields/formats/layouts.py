@@ -15,12 +15,13 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays, noted, split_fields
+from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays, split_fields
 from xpdeval.fields.formats.hdf5 import arrays_under, stored, texts
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.labelled import from_labelled, read_netcdf
 from xpdeval.fields.formats.names import identifier, leaf, listed
 from xpdeval.fields.formats.stored import as_variable, decoding
+from xpdeval.fields.tidy import noted
 
 _CELLS = {"cell_centred": 1}
 

@@ -13,7 +13,6 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import noted
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import (
     find,
@@ -24,6 +23,7 @@ from xpdeval.fields.formats.names import (
     split_unit,
     squeezed,
 )
+from xpdeval.fields.tidy import noted
 from xpdeval.tables import TableError
 from xpdeval.tables.columns import Column
 
