@@ -110,7 +110,7 @@ def test_a_shock_is_captured_and_leaves_other_members_exact():
 def test_ill_posed_equations_say_so(text, status):
     _, (outcome,) = ran(text, 1.5 + SINE)
     assert outcome.status == status
-    assert "ill-posed" in outcome.note
+    assert outcome.ill_posed and "ill-posed" in outcome.note
 
 
 def test_one_ill_posed_member_leaves_the_others_alone():

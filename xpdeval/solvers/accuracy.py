@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from xpdeval.solvers.outcome import Effort
+from xpdeval.solvers.outcome import Effort, StopReason
 from xpdeval.solvers.settings import Solver
 
 Key = TypeVar("Key", bound=Hashable)
@@ -141,7 +141,12 @@ class Accuracy:
     def _next(self, solver: Solver, run: Assessment) -> Solver | None:
         """The solver to try after this one, if any."""
         # At a shock, four times the work would only halve the error.
-        if run.effort.reasons & {"ill-posed", "time", "shock", "breakdown"}:
+        if run.effort.reasons & {
+            StopReason.ILL_POSED,
+            StopReason.TIME,
+            StopReason.SHOCK,
+            StopReason.BREAKDOWN,
+        }:
             return None
         return self._resumed(solver, run) if _stopped(run) else self._tightened(solver, run)
 
@@ -152,9 +157,11 @@ class Accuracy:
         share = min(1.0, _RULE.first_budget_share * closeness)
         budget = math.ceil(share * tightest.max_evaluations)
         # An engine that gives up early has found it stiff, which the next run would find again.
-        stiff = "budget" in reasons and run.effort.evaluations < solver.max_evaluations / 10
+        stiff = (
+            StopReason.BUDGET in reasons and run.effort.evaluations < solver.max_evaluations / 10
+        )
         # A wrong law whose fronts are merely thinner than the data's is worth a cheap second try.
-        thin = reasons == {"resolution"} and run.effort.evaluations < _RULE.few_evaluations
+        thin = reasons == {StopReason.RESOLUTION} and run.effort.evaluations < _RULE.few_evaluations
         far = not thin and misfit > (_RULE.close if stiff else _RULE.far)
         if far or np.isnan(run.squared).all() or run.effort.needed > budget:
             return None
@@ -166,11 +173,13 @@ class Accuracy:
             followed = (
                 missed < _RULE.close * np.nansum(run.variation) and np.nansum(run.squared) > 0
             )
-            more = "resolution" in reasons and last.max_refine != solver.max_refine
+            more = StopReason.RESOLUTION in reasons and last.max_refine != solver.max_refine
             return last if followed and more else None
-        if reasons & {"blow-up", "singular"}:
+        if reasons & {StopReason.BLOW_UP, StopReason.SINGULAR}:
             return replace(finer, rtol=max(solver.rtol / 10, tightest.rtol))
-        return finer if "budget" in reasons or finer.max_refine != solver.max_refine else None
+        return (
+            finer if StopReason.BUDGET in reasons or finer.max_refine != solver.max_refine else None
+        )
 
     def _tightened(self, solver: Solver, run: Assessment) -> Solver | None:
         tightest, own = self.tightest, self._own_share(solver)
@@ -265,11 +274,23 @@ def for_checking(solver: Solver, duration: float) -> Solver:
 
 
 def _stopped(run: Assessment) -> bool:
-    return bool(run.effort.reasons & {"budget", "resolution", "blow-up", "singular", "breakdown"})
+    return bool(
+        run.effort.reasons
+        & {
+            StopReason.BUDGET,
+            StopReason.RESOLUTION,
+            StopReason.BLOW_UP,
+            StopReason.SINGULAR,
+            StopReason.BREAKDOWN,
+        }
+    )
 
 
 def _gave_out(run: Assessment) -> bool:
-    return bool(run.effort.reasons & {"budget", "resolution", "time", "breakdown"})
+    return bool(
+        run.effort.reasons
+        & {StopReason.BUDGET, StopReason.RESOLUTION, StopReason.TIME, StopReason.BREAKDOWN}
+    )
 
 
 def _rounded(rtol: float, limits: tuple[float, float]) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from xpdeval.numerics.noise.denoising import white_noise
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
-from xpdeval.solvers.outcome import Engine, Frames, Outcome
+from xpdeval.solvers.outcome import Engine, Frames, Outcome, StopReason
 
 NO_START = "the starting frame is wholly missing: begin the data at a later frame"
 
@@ -21,7 +21,9 @@ class Absent:
     def __init__(self, ivp: IVP, companion: bool) -> None:
         self._shape, self._companion = ivp.grid.shape, companion
         self._dtypes = {name: ivp.start[name].dtype for name in ivp.equation.variables}
-        self.outcomes = [Outcome("unresolved", ivp.span[0], NO_START, "start")] * ivp.members
+        self.outcomes = [
+            Outcome("unresolved", ivp.span[0], NO_START, StopReason.START)
+        ] * ivp.members
         self.evaluations = 0
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
@@ -97,10 +99,10 @@ def _judged(fixed: Outcome, check: Outcome) -> Outcome:
         return replace(check, status="unresolved", note=f"with an adaptive step, {check.note}")
     if check.status == "ok":
         note = f"{fixed.note}, but not with an adaptive step: the Solver is too coarse"
-        return Outcome("unresolved", fixed.time, note, "resolution")
+        return Outcome("unresolved", fixed.time, note, StopReason.RESOLUTION)
     if fixed.status == check.status:
         return fixed
-    return Outcome("unresolved", min(fixed.time, check.time), check.note, check.reason)
+    return replace(check, status="unresolved", time=min(fixed.time, check.time))
 
 
 @dataclass(frozen=True)
@@ -114,9 +116,11 @@ class IllPosed:
     @property
     def outcomes(self) -> Sequence[Outcome]:
         return [
-            Outcome("diverged", outcome.time, f"{reason}; {outcome.note}", "ill-posed")
+            Outcome(
+                "diverged", outcome.time, f"{reason}; {outcome.note}", StopReason.ILL_POSED, True
+            )
             if outcome.status == "diverged"
-            else Outcome.after(self.t0, "ill-posed", reason)
+            else Outcome.after(self.t0, StopReason.ILL_POSED, reason)
             for reason, outcome in zip(self.reasons, self.engine.outcomes, strict=True)
         ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal, Protocol
 
 import numpy as np
@@ -12,37 +13,45 @@ import numpy as np
 from xpdeval.numerics.window import Window
 
 Status = Literal["ok", "unresolved", "diverged"]
-#: Why a run is not `ok`, or past a "shock" is not within its tolerance. A "breakdown" comes no
-#: later on a finer mesh. "singular" is a blow-up or standstill that the run itself may have caused.
-StopReason = Literal[
-    "",
-    "blow-up",
-    "budget",
-    "resolution",
-    "breakdown",
-    "ill-posed",
-    "singular",
-    "time",
-    "start",
-    "shock",
-]
+
+
+class StopReason(StrEnum):
+    """Why a run is not `ok`, or past a `SHOCK` is not within its tolerance."""
+
+    NONE = ""
+    BLOW_UP = "blow-up"
+    BUDGET = "budget"
+    RESOLUTION = "resolution"
+    BREAKDOWN = "breakdown"  # It comes no later on a finer mesh.
+    ILL_POSED = "ill-posed"
+    SINGULAR = "singular"  # A blow-up or standstill that the run itself may have caused.
+    TIME = "time"
+    START = "start"
+    SHOCK = "shock"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one member's run has gone. Frames from `time` on have this `status`."""
+    """How one member's run has gone. Frames from `time` on have this `status`.
+
+    `ill_posed` says that the equation was so from the start, or had become so when the run stopped.
+    """
 
     status: Status = "ok"
     time: float = math.inf
     note: str = ""
-    reason: StopReason = ""
+    reason: StopReason = StopReason.NONE
+    ill_posed: bool = False
 
     @classmethod
-    def after(cls, time: float, reason: StopReason, note: str) -> Outcome:
+    def after(
+        cls, time: float, reason: StopReason, note: str, *, ill_posed: bool = False
+    ) -> Outcome:
         """For a run that was sound at `time` and no later; ``{}`` in the note stands for it."""
-        status: Status = "diverged" if reason == "blow-up" else "unresolved"
+        status: Status = "diverged" if reason is StopReason.BLOW_UP else "unresolved"
         note = note.replace("{}", f"{time:.6g}", 1)
-        return cls(status, math.nextafter(time, math.inf), note, reason)
+        ill_posed |= reason is StopReason.ILL_POSED
+        return cls(status, math.nextafter(time, math.inf), note, reason, ill_posed)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from xpdeval.numerics.system import Unsolvable, first_order_system
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.composite import Absent
 from xpdeval.solvers.ivp import IVP, Record, is_driven
-from xpdeval.solvers.outcome import Effort, Engine, Frames, Outcome, worst_failure
+from xpdeval.solvers.outcome import Effort, Engine, Frames, Outcome, StopReason, worst_failure
 from xpdeval.solvers.routing import engine_for
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import OutOfTime, Stopwatch
@@ -74,7 +74,7 @@ class Integration:
     @property
     def effort(self) -> Effort:
         first, last = self.span
-        ends = [o.time for o in self.outcomes if o.reason == "budget"]
+        ends = [o.time for o in self.outcomes if o.reason == StopReason.BUDGET]
         done = max(min(ends, default=last) - first, 1e-300) / max(last - first, 1e-300)
         reasons = frozenset(o.reason for o in self.outcomes if o.reason)
         return Effort(self.evaluations, self.evaluations / done, reasons)
@@ -106,7 +106,7 @@ class Integration:
                 frames = self.engine.advance(times, forcing)
         except OutOfTime:
             note = f"its {self.stopwatch.limit:g} s ran out; raise max_seconds in the Solver"
-            late = Outcome("unresolved", self.reached, note, "time")
+            late = Outcome("unresolved", self.reached, note, StopReason.TIME)
             self.stand_in.outcomes = [late if old.status == "ok" else old for old in before]
             self.stand_in.evaluations, self.engine = self.evaluations, self.stand_in
             frames = self.engine.advance(times, forcing)

@@ -16,10 +16,11 @@ from xpdeval.solvers.finite_difference.monitor import Stop, Work
 from xpdeval.solvers.finite_difference.rates import Instant, System
 from xpdeval.solvers.finite_difference.scales import rms
 from xpdeval.solvers.finite_difference.scheme import Scheme
-from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.outcome import Outcome, StopReason
 
 _SHOCK = Outcome(
-    note="shocks and kinks are captured at second order, so the error exceeds rtol", reason="shock"
+    note="shocks and kinks are captured at second order, so the error exceeds rtol",
+    reason=StopReason.SHOCK,
 )
 
 
@@ -284,7 +285,7 @@ class Batch:
             if output.outcomes[member].status == "ok":
                 nodes = "×".join(map(str, scheme.rates(self.plan).layout.mesh.shape))
                 note = f"{nodes} points do not resolve the solution from t = {time:.4g}"
-                output.outcomes[member] = Outcome("unresolved", time, note, "resolution")
+                output.outcomes[member] = Outcome("unresolved", time, note, StopReason.RESOLUTION)
         if self._teams(np.asarray(lost.any(axis=0))).all():
             rest = _AIMS.budget_when_lost * scheme.solver.max_evaluations
             self.work.allowed, self.settled = min(self.work.allowed, self.work.spent + rest), True
@@ -336,17 +337,21 @@ def _state(integrator: Integrator, instant: Instant, index: int) -> State:
 def _outcome(stop: Stop, meshed: bool) -> Outcome:
     when = f"t = {stop.time:.4g}"
     if stop.cause == "blow-up":
-        return Outcome.after(stop.time, "blow-up", f"the solution blows up at {when}")
+        return Outcome.after(stop.time, StopReason.BLOW_UP, f"the solution blows up at {when}")
     if stop.cause == "budget":
         note = f"the work budget ran out at {when}; raise max_evaluations or rtol in the Solver"
-        return Outcome.after(stop.time, "budget", note)
+        return Outcome.after(stop.time, StopReason.BUDGET, note)
     if stop.cause == "ragged" and meshed:
-        return Outcome.after(stop.time, "resolution", f"the mesh loses the solution at {when}")
+        return Outcome.after(
+            stop.time, StopReason.RESOLUTION, f"the mesh loses the solution at {when}"
+        )
     if stop.cause == "ragged":
         note = f"a start within its own error of this one blows up at {when}"
-        return Outcome.after(stop.time, "singular", note)
+        return Outcome.after(stop.time, StopReason.SINGULAR, note)
     if meshed:
         return Outcome.after(
-            stop.time, "breakdown", f"the solution cannot be continued past {when}"
+            stop.time, StopReason.BREAKDOWN, f"the solution cannot be continued past {when}"
         )
-    return Outcome.after(stop.time, "blow-up", f"the right-hand side stops being finite at {when}")
+    return Outcome.after(
+        stop.time, StopReason.BLOW_UP, f"the right-hand side stops being finite at {when}"
+    )

@@ -18,7 +18,7 @@ from xpdeval.solvers.finite_difference.monitor import Work
 from xpdeval.solvers.finite_difference.problem import Problem
 from xpdeval.solvers.finite_difference.scheme import Scheme
 from xpdeval.solvers.ivp import IVP, is_driven
-from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.solvers.outcome import Frames, Outcome, StopReason
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
 
@@ -124,7 +124,7 @@ def _first_outcome(
 ) -> Outcome:
     if name := stuck_field(problem, start, dims):
         note = f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
-        return Outcome.after(t0, "singular", note)
+        return Outcome.after(t0, StopReason.SINGULAR, note)
     impulses = [memory.owner for memory in problem.memories if memory.impulse != 1]
     for name in impulses:
         field, order = problem.origins[name]

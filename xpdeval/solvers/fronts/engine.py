@@ -19,7 +19,7 @@ from xpdeval.solvers.fronts.chebyshev import chebyshev_step, stages_for
 from xpdeval.solvers.fronts.diffusion import DIP
 from xpdeval.solvers.fronts.mesh import Mesh
 from xpdeval.solvers.ivp import IVP
-from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.solvers.outcome import Frames, Outcome, StopReason
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenFields
@@ -172,12 +172,12 @@ class FrontEngine:
             check.reach((1 + _SAME_TIME) * run.time, self._longest)
             if check.trouble == "blow-up" and check.time > (1 - _SAME_TIME) * run.time:
                 return Outcome.after(
-                    self._t0 + run.time, "blow-up", "the solution blows up at t = {}"
+                    self._t0 + run.time, StopReason.BLOW_UP, "the solution blows up at t = {}"
                 )
         if failed := next((own for own in pair if own.trouble), None):
             return Outcome.after(
                 self._t0 + failed.time,
-                "budget" if failed.trouble == "budget" else "singular",
+                StopReason.BUDGET if failed.trouble == "budget" else StopReason.SINGULAR,
                 _NOTES[failed.trouble],
             )
         start, other = (starts[run.member] for starts in self._starts)
@@ -185,7 +185,7 @@ class FrontEngine:
         if not _relative(frames[0] - frames[1], frames[0]) <= allowed:
             points = " × ".join(map(str, run.mesh.shape))
             note = f"by t = {{}} the front is too sharp for the start's grid or {points} points"
-            return Outcome.after(self._t0 + time * (1 - 1e-9), "resolution", note)
+            return Outcome.after(self._t0 + time * (1 - 1e-9), StopReason.RESOLUTION, note)
         return _SOUND
 
 

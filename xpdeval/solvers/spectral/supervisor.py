@@ -57,7 +57,7 @@ class Supervisor:
         if halt.cause == "blow-up":
             return self._blown_up(job, batch, halt.rows, halt.ends)
         note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
-        return self._given_up(job, batch, _by_member(batch, halt.rows), "budget", note)
+        return self._given_up(job, batch, _by_member(batch, halt.rows), StopReason.BUDGET, note)
 
     def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
         if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
@@ -69,10 +69,12 @@ class Supervisor:
         points = " × ".join(str(2 * m) for m in batch.problem.basis.reach)
         note = f"from t = {{}} the solution is too sharp for {points} points"
         if batch.plan.finest is not None and job.solver.dt is None:
-            why: StopReason = "shock" if batch.problem.splitting.steepens else "resolution"
+            why: StopReason = (
+                StopReason.SHOCK if batch.problem.splitting.steepens else StopReason.RESOLUTION
+            )
             return self._given_up(job, batch, lost, why, f"{note}, as at a shock")
         for position in np.flatnonzero(lost).tolist():
-            self._record(batch, position, "resolution", note)
+            self._record(batch, position, StopReason.RESOLUTION, note)
         batch.stop_watching(np.tile(lost, batch.problem.copies))
         return [batch]
 
@@ -89,10 +91,10 @@ class Supervisor:
             end = None if ends is None else ends[position if own[position] else position + count]
             if not own[position]:
                 note = "a start within its own error of this one blows up at t = {}"
-                self._record(batch, position, "singular", note, end)
+                self._record(batch, position, StopReason.SINGULAR, note, end)
             elif batch.problem.members[position] not in self._excused:
                 note = self._blow_up_note(job, batch, position, foreseen=end is not None)
-                self._record(batch, position, "blow-up", note, end)
+                self._record(batch, position, StopReason.BLOW_UP, note, end)
         if own.all():
             return []
         kept = np.flatnonzero(~own)
@@ -119,10 +121,14 @@ class Supervisor:
             growth, runaway = _growth(batch, position)
             reason = None if job.ill_posed else self._ill_posed_reason(batch, position)
             if growth > _GROWN and (runaway or job.ill_posed) and member not in self._excused:
-                self._record(batch, position, "blow-up", self._blow_up_note(job, batch, position))
+                self._record(
+                    batch, position, StopReason.BLOW_UP, self._blow_up_note(job, batch, position)
+                )
                 continue
             if reason:
-                self._record(batch, position, "ill-posed", f"by t = {{}} the equation is {reason}")
+                self._record(
+                    batch, position, StopReason.ILL_POSED, f"by t = {{}} the equation is {reason}"
+                )
             else:
                 self._record(batch, position, why, note)
                 if growth < _GROWN:
@@ -161,9 +167,9 @@ class Supervisor:
     ) -> None:
         """The first trouble stands, unless a blow-up follows it."""
         history = self._histories[batch.problem.members[position]]
-        if why == "blow-up" or not history:
+        if why == StopReason.BLOW_UP or not history:
             time = self._t0 + (batch.stepper.time if end is None else end)
-            history.append(Outcome.after(time, why, note))
+            history.append(Outcome.after(time, why, note, ill_posed="ill-posed" in note))
 
 
 def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
