@@ -220,11 +220,11 @@ def test_bad_input_names_its_cause(heat, candidates, options, message):
 
 
 def test_each_candidate_is_solved_once(heat, monkeypatch):
-    from xpdeval.study.stream import follower
+    from xpdeval.study.stream import run_state
 
-    started, solve = [], follower.solve
+    started, solve = [], run_state.solve
     monkeypatch.setattr(
-        follower, "solve", lambda *a, **k: started.append(a[0].equation) or solve(*a, **k)
+        run_state, "solve", lambda *a, **k: started.append(a[0].equation) or solve(*a, **k)
     )
     metrics = ["nmse", "mae", "fmse", "valid_time", "sobolev", "correlation"]
     heat.pdeval.evaluate([HEAT, SLOW], truth=HEAT, metrics=metrics)

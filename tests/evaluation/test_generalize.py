@@ -318,10 +318,10 @@ def test_bad_input_says_what_to_do(options, advice):
 
 
 def test_a_run_with_no_reference_is_solved_once(monkeypatch):
-    from xpdeval.study.stream import follower
+    from xpdeval.study.stream import run_state
 
-    runs, solve = [], follower.solve
-    monkeypatch.setattr(follower, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
+    runs, solve = [], run_state.solve
+    monkeypatch.setattr(run_state, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
     data = xe.examples.running_example(128, 51)
     table = xe.generalize(xe.examples.TRUTH, data, horizons=[400], metrics="late_growth")
     assert len(runs) == 1 and table.status.item() == "ok"

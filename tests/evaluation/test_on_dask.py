@@ -20,7 +20,7 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval.solvers.accuracy import Accuracy
 from xpdeval.study import study
-from xpdeval.study.stream import lane, plan
+from xpdeval.study.stream import member_batch, plan
 
 BURGERS = "u_t = -u*u_x + 0.2*u_xx"
 CANDIDATES = {"near": "u_t = -0.9*u*u_x + 0.2*u_xx", "explodes": "u_t = u^2"}
@@ -131,7 +131,7 @@ def test_chunks_are_read_once_a_pass_and_not_far_ahead(passes, monkeypatch):
 @pytest.mark.usefixtures("small_blocks")
 def test_an_interrupt_stops_the_threads_too(data, monkeypatch):
     begun, interrupted, blocks, threads = threading.Event(), threading.Event(), [], []
-    block_of, run_pass = lane.block_of, study.run_pass
+    block_of, run_pass = member_batch.block_of, study.run_pass
 
     def held_up(*arguments):
         blocks.append(arguments)
@@ -154,7 +154,7 @@ def test_an_interrupt_stops_the_threads_too(data, monkeypatch):
         with dask.config.set(scheduler=scheduler):
             return run_pass(*arguments)
 
-    monkeypatch.setattr(lane, "block_of", held_up)
+    monkeypatch.setattr(member_batch, "block_of", held_up)
     monkeypatch.setattr(study, "run_pass", on_that_scheduler)
     with pytest.raises(KeyboardInterrupt):
         data.chunk().pdeval.nmse(BURGERS)

@@ -18,7 +18,7 @@ from xpdeval.evaluation.setting import set_up
 from xpdeval.reporting import report as module
 from xpdeval.reporting.page import dossier, trial
 from xpdeval.reporting.plot import pictures
-from xpdeval.study.stream import follower
+from xpdeval.study.stream import run_state
 
 TRUTH = "u_t = 0.5*u_xx"
 BROWSER = next(
@@ -151,8 +151,8 @@ def test_a_bug_of_ours_is_raised_and_not_listed_as_an_omission(heat, tmp_path, m
 
 
 def test_the_pictures_show_the_scored_runs_without_solving_again(heat, tmp_path, monkeypatch):
-    runs, solve = [], follower.solve
-    monkeypatch.setattr(follower, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
+    runs, solve = [], run_state.solve
+    monkeypatch.setattr(run_state, "solve", lambda *a, **k: runs.append(a) or solve(*a, **k))
     xe.evaluate("u_t = 0.3*u_xx", heat, metrics="nmse")
     scored = len(runs)
     path = xe.report("u_t = 0.3*u_xx", heat, tmp_path / "r.html", metrics="nmse", generalize=False)

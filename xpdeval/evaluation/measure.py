@@ -18,7 +18,7 @@ from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.metric import Metric
 from xpdeval.study.result import NoValue, Result
-from xpdeval.study.stream.ledger import View
+from xpdeval.study.stream.accumulator import View
 
 _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
 

@@ -13,8 +13,8 @@ from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
+from xpdeval.study.stream.accumulator import SumKey
 from xpdeval.study.stream.comparing import SEPARATION
-from xpdeval.study.stream.ledger import Entry
 from xpdeval.study.stream.run import Run
 
 # Squared errors over the data's variance: at first about 3% in amplitude, and in all about 30%.
@@ -50,7 +50,7 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
         late = case.cached(("builds up", case.variables), lambda: _builds_up(run, case))
         if np.any(late):
             rows.add_caveat(Caveat(Code.BUILDS_UP), late & (rows.status == "ok"))
-    if case.study.options.paper and case.usage.pointwise and run.parted.any():
+    if case.study.options.paper and case.usage.pointwise and run.past_horizon.any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
 
 
@@ -82,7 +82,7 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     noise, variation = (
         total({n: s**2 for n, s in d.items()}) for d in (study.data.noise, study.data.probe.std)
     )
-    gaps = (run.sums.get(Entry("floor", name, SEPARATION)) for name in case.variables)
+    gaps = (run.sums.get(SumKey("floor", name, SEPARATION)) for name in case.variables)
     apart = sum((gap["squared"] for gap in gaps if gap), np.zeros_like(walls))
     sums = walls, apart, run.track("squared", case.variables) - noise, variation
     share, drowned = blamed_on_walls(*(np.asarray(cells.spread(cells.reduce(s))) for s in sums))
@@ -136,7 +136,7 @@ def _parted(run: Run, case: Case) -> np.ndarray:
     """Frames that chaos has put out of reach: of this run, or of the true law's."""
     study = case.study
     if study.options.paper or not case.usage.pointwise:
-        return np.zeros_like(run.parted)
-    if study.pacer is None or case.equation is None:
-        return run.parted
-    return run.parted | study.pacer.parted
+        return np.zeros_like(run.past_horizon)
+    if study.reference_run is None or case.equation is None:
+        return run.past_horizon
+    return run.past_horizon | study.reference_run.past_horizon

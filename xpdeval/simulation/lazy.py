@@ -48,25 +48,25 @@ def chunk_sizes(
 
 
 def solve_lazily(
-    simulation: Simulation, start: Mapping[str, Any], drive: Mapping[str, Any], sizes: Sizes
+    simulation: Simulation, start: Mapping[str, Any], forcing: Mapping[str, Any], sizes: Sizes
 ) -> dict[str, da.Array]:
     """The solution as (*ensemble, t, *space), in chunks of these sizes that hold all of space."""
     *ensemble, lengths = sizes
     space = tuple((n,) for n in simulation.grid.shape)
     starts = {name: _chunked(array, (*ensemble, *space)) for name, array in start.items()}
-    drives = _drives(simulation, drive, stretches(lengths), (*ensemble, *space))
+    forcings = _forcings(simulation, forcing, stretches(lengths), (*ensemble, *space))
     origin = (0,) * len(space)
     return chained_arrays(
         _advance,
         simulation,
         first=lambda block: _gathered(starts, (*block, *origin)),
-        data=lambda block, link: _gathered(drives[link], (*block, 0, *origin)),
-        inputs=[*starts.values(), *(array for part in drives for array in part.values())],
+        data=lambda block, link: _gathered(forcings[link], (*block, 0, *origin)),
+        inputs=[*starts.values(), *(array for part in forcings for array in part.values())],
         outputs=simulation.equation.variables,
         sizes=sizes,
         space=simulation.grid.shape,
         dtype=simulation.dtype,
-        token=tokenize(simulation, starts, drives, sizes),
+        token=tokenize(simulation, starts, forcings, sizes),
     )
 
 
@@ -82,17 +82,17 @@ def _by_name(names: tuple[str, ...], blocks: list[np.ndarray]) -> Arrays:
 def _advance(
     simulation: Simulation,
     before: Integration | Arrays,
-    drive: Arrays,
+    forcing: Arrays,
     frames: slice,
     *,
     members: np.ndarray,
 ) -> tuple[Integration, Arrays]:
     if isinstance(before, Mapping):
-        engine, known = simulation.begin(before, frames, drive), list[Outcome]()
+        engine, known = simulation.begin(before, frames, forcing), list[Outcome]()
     else:
         # A task may be run again, and must then find the engine as it was.
         engine, known = copy.deepcopy(before), list(before.outcomes)
-    values = simulation.advance(engine, frames, drive)
+    values = simulation.advance(engine, frames, forcing)
     news = [i for i, outcome in enumerate(engine.outcomes) if not known or outcome != known[i]]
     warn_of(
         [engine.outcomes[i] for i in news], members.ravel()[news].tolist() if members.ndim else None
@@ -104,20 +104,20 @@ def _advance(
     }
 
 
-def _drives(
-    simulation: Simulation, drive: Mapping[str, Any], parts: list[slice], others: Sizes
+def _forcings(
+    simulation: Simulation, forcing: Mapping[str, Any], parts: list[slice], others: Sizes
 ) -> list[dict[str, da.Array]]:
-    """For each stretch, the data that drives it, in one chunk along t."""
+    """For each stretch, its forcing, in one chunk along t."""
     axis = len(others) - len(simulation.grid.shape)
     whole = {
         name: a
         if dask.is_dask_collection(a)
         else _chunked(a, (*others[:axis], "auto", *others[axis:]))
-        for name, a in drive.items()
+        for name, a in forcing.items()
     }
     return [
         {
-            name: array[(slice(None),) * axis + (simulation.drive_frames(frames),)].rechunk(
+            name: array[(slice(None),) * axis + (simulation.forcing_frames(frames),)].rechunk(
                 (*others[:axis], -1, *others[axis:])
             )
             for name, array in whole.items()

@@ -98,21 +98,21 @@ def simulate(
     grid = field.grid(boundary.periodic)
 
     start = _start(law, field, grid, times[0])
-    drive_times, drive = _drive(law, field, boundary, times)
+    forcing_times, forcing = _forcing(law, field, boundary, times)
     is_complex = law.is_complex or any(
-        a.dtype.kind == "c" for a in (*start.values(), *drive.values())
+        a.dtype.kind == "c" for a in (*start.values(), *forcing.values())
     )
     dtype = np.dtype(complex if is_complex else float)
-    simulation = Simulation(law, grid, boundary, solver or Solver(), times, drive_times, dtype)
+    simulation = Simulation(law, grid, boundary, solver or Solver(), times, forcing_times, dtype)
     if chunks is None and not field.chunked:
-        values: dict[str, Any] = in_memory(simulation, start, drive)
+        values: dict[str, Any] = in_memory(simulation, start, forcing)
     else:
         from xpdeval.simulation.lazy import chunk_sizes, solve_lazily
 
         ensemble = dict(zip(field.ensemble, field.ensemble_shape, strict=True))
-        chunked = (a.chunks for a in (*start.values(), *drive.values()) if hasattr(a, "chunks"))
+        chunked = (a.chunks for a in (*start.values(), *forcing.values()) if hasattr(a, "chunks"))
         sizes = chunk_sizes(simulation, ensemble, next(chunked, None), chunks)
-        values = solve_lazily(simulation, start, drive, sizes)
+        values = solve_lazily(simulation, start, forcing, sizes)
     solution = _labelled(values, field, labels, time_unit).assign_attrs(equation=str(law))
     return read_from(solution, sources_of(u0, given))
 
@@ -164,7 +164,7 @@ def _varies(field: Field, name: str) -> bool:
     return len(field.times) > 1 and name in field.evolving
 
 
-def _drive(
+def _forcing(
     law: Equation, field: Field, boundary: Boundary, times: np.ndarray
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """The times and the arrays (*ensemble, t, *space) of the data that the run follows."""

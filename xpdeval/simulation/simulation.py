@@ -33,25 +33,25 @@ _MEMBERS_NAMED = 3
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """Starts are arrays (*ensemble, *space), and drives (*ensemble, drive time, *space)."""
+    """Starts are arrays (*ensemble, *space), and forcings (*ensemble, forcing time, *space)."""
 
     equation: Equation
     grid: Grid
     boundary: Boundary
     solver: Solver
     times: np.ndarray
-    drive_times: np.ndarray
+    forcing_times: np.ndarray
     dtype: np.dtype
 
-    def drive_frames(self, frames: slice) -> slice:
-        """The frames of the drive that it takes to get through these frames of the solution."""
+    def forcing_frames(self, frames: slice) -> slice:
+        """The frames of the forcing that it takes to get through these frames of the solution."""
         first, last = self.times[[max(frames.start - 1, 0), frames.stop - 1]]
-        low, high = np.searchsorted(self.drive_times, [first, last]).tolist()
-        count, width = len(self.drive_times), 2 * _HALO
+        low, high = np.searchsorted(self.forcing_times, [first, last]).tolist()
+        count, width = len(self.forcing_times), 2 * _HALO
         return slice(max(0, min(low - _HALO, count - width)), min(count, max(high + _HALO, width)))
 
-    def begin(self, start: Arrays, frames: slice, drive: Arrays) -> Integration:
-        """An engine for these first frames; `drive` holds their `drive_frames`."""
+    def begin(self, start: Arrays, frames: slice, forcing: Arrays) -> Integration:
+        """An engine for these first frames; `forcing` holds their `forcing_frames`."""
         rank, span = len(self.grid.shape), (float(self.times[0]), float(self.times[-1]))
         state = {name: _flat(array, rank) for name, array in start.items()}
         for name, values in state.items():
@@ -59,19 +59,21 @@ class Simulation:
                 raise Unsolvable(
                     f"The start of {name} has missing or infinite values. Fill them in."
                 )
-        ivp = IVP(self.equation, self.grid, self.boundary, state, span, self._window(frames, drive))
+        ivp = IVP(
+            self.equation, self.grid, self.boundary, state, span, self._window(frames, forcing)
+        )
         return solve(ivp, self.solver)
 
-    def advance(self, engine: Integration, frames: slice, drive: Arrays) -> Arrays:
+    def advance(self, engine: Integration, frames: slice, forcing: Arrays) -> Arrays:
         """The next frames, as (member, frame, *space)."""
-        return engine.advance(self.times[frames], self._window(frames, drive)).values
+        return engine.advance(self.times[frames], self._window(frames, forcing)).values
 
-    def _window(self, frames: slice, drive: Arrays) -> Window | None:
-        values = {name: _flat(array, len(self.grid.shape) + 1) for name, array in drive.items()}
-        return Window(self.drive_times[self.drive_frames(frames)], values) if values else None
+    def _window(self, frames: slice, forcing: Arrays) -> Window | None:
+        values = {name: _flat(array, len(self.grid.shape) + 1) for name, array in forcing.items()}
+        return Window(self.forcing_times[self.forcing_frames(frames)], values) if values else None
 
 
-def in_memory(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str, np.ndarray]:
+def in_memory(simulation: Simulation, start: Arrays, forcing: Arrays) -> dict[str, np.ndarray]:
     """The whole solution in memory, as (*ensemble, t, *space)."""
     space, count = simulation.grid.shape, len(simulation.times)
     ensemble = next(iter(start.values())).shape[: -len(space)]
@@ -84,8 +86,8 @@ def in_memory(simulation: Simulation, start: Arrays, drive: Arrays) -> dict[str,
     with progress(total=count, description="Simulating") as bar:
         for first in range(0, count, stride):
             frames = slice(first, min(first + stride, count))
-            at: tuple = (..., simulation.drive_frames(frames), *[slice(None)] * len(space))
-            data = {name: array[at] for name, array in drive.items()}
+            at: tuple = (..., simulation.forcing_frames(frames), *[slice(None)] * len(space))
+            data = {name: array[at] for name, array in forcing.items()}
             engine = engine or simulation.begin(start, frames, data)
             stretch = simulation.advance(engine, frames, data)
             for name in names:

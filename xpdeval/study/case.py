@@ -15,7 +15,7 @@ from xpdeval.study.caveats import SENTENCES, Code
 from xpdeval.study.observations import Observations
 from xpdeval.study.result import Missing, Undefined
 from xpdeval.study.statistics import TRACK, Comparison, Statistic
-from xpdeval.study.stream.ledger import Entry, View, fold
+from xpdeval.study.stream.accumulator import SumKey, View, fold
 from xpdeval.study.stream.run import Run
 from xpdeval.study.study import Candidate, Study
 from xpdeval.study.trajectory import trajectories
@@ -102,12 +102,12 @@ class Case:
         self.usage.pointwise |= comparison.pointwise
         run = self.study.run(self.candidate, comparison)
         if self.view == "floor":
-            run = self.study.pacer
+            run = self.study.reference_run
         if run is None:
             raise Undefined(self.study.data.no_trajectory, Code.NO_TRAJECTORY)
         if run.failure:
             raise Undefined(f"cannot be solved: {run.failure}")
-        if any(Entry(self.view, name, comparison) not in run.sums for name in self.variables):
+        if any(SumKey(self.view, name, comparison) not in run.sums for name in self.variables):
             raise Undefined(f"there is no {self.view} run")
         return run
 
@@ -116,7 +116,7 @@ class Case:
         run = self.run(comparison)
         combine = fold(comparison, name)
         array = reduce(
-            combine, (run.array(Entry(self.view, v, comparison), name) for v in self.variables)
+            combine, (run.array(SumKey(self.view, v, comparison), name) for v in self.variables)
         )
         extra = self.study.plan.kept if comparison.per_point else comparison.dims
         return self.study.cells.reduce(
@@ -124,7 +124,7 @@ class Case:
         )
 
     def sums(self, comparison: Comparison) -> xr.Dataset:
-        names = self.run(comparison).sums[Entry(self.view, self.variables[0], comparison)]
+        names = self.run(comparison).sums[SumKey(self.view, self.variables[0], comparison)]
         return xr.Dataset({name: self.sum(comparison, name) for name in names})
 
     def prediction(self) -> xr.Dataset:

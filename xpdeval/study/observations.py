@@ -23,7 +23,7 @@ from xpdeval.study.cells import Cells
 from xpdeval.study.options import Options
 from xpdeval.study.scales import read_scales
 from xpdeval.study.statistics import Statistic
-from xpdeval.study.stream.plan import Plan
+from xpdeval.study.stream.plan import PassPlan
 from xpdeval.study.training import Training, training_part
 
 # Rounding below this share of the data's spread is lost in the solver's own error.
@@ -123,14 +123,14 @@ class Observations:
         return Accuracy(self.solver, min(levels, default=0.0))
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> PassPlan:
         """How to solve on this data, with nothing to gather yet."""
         rounding = {
             name: level
             for name, level in ({} if self.options.paper else self.probe.noise).items()
             if level > _ROUNDING_THAT_MATTERS * self.probe.std[name]
         }
-        return Plan(
+        return PassPlan(
             grid=self.grid,
             times=self.field.times,
             boundary=self.boundary,

@@ -25,8 +25,8 @@ from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.residuals.moments import by_cell
 from xpdeval.study.residuals.term_table import own_shape
 from xpdeval.study.statistics import HALO, Block, Statistic
-from xpdeval.study.stream.follower import start_at
-from xpdeval.study.stream.plan import Plan, Subject
+from xpdeval.study.stream.plan import PassPlan, Subject
+from xpdeval.study.stream.run_state import start_at
 
 #: The sums kept per cell. `other` is the companion's squared error, `apart` its squared distance
 #: from the run, and `cross` the size of their cross term in each frame. The last two count points
@@ -68,7 +68,7 @@ class RestartSums:
 class Restarts(Statistic):
     subjects: Mapping[Equation, Subject]
     segments: tuple[RestartSegment, ...]
-    plan: Plan
+    plan: PassPlan
 
     @property
     def kept(self) -> tuple[bool, ...]:
@@ -280,7 +280,7 @@ def _in_step(values: np.ndarray, frames: np.ndarray) -> np.ndarray:
     return picked.reshape(-1, *picked.shape[2:])
 
 
-def _needs_of_start(equation: Equation, plan: Plan) -> tuple:
+def _needs_of_start(equation: Equation, plan: PassPlan) -> tuple:
     """Equations that agree in this share their starts. Stated walls ask more of higher orders."""
     jets = {jet for law in equation.laws for jet in law.rhs.jets if jet.space_order > 2}
     sizes = tuple((law.variable, state_size(law)) for law in equation.laws)
@@ -298,7 +298,7 @@ def _may_blow_up(equation: Equation) -> bool:
     return False
 
 
-def _reads_the_clock(equation: Equation, plan: Plan) -> bool:
+def _reads_the_clock(equation: Equation, plan: PassPlan) -> bool:
     """Whether a run depends on when it starts, other than through the data that drives it."""
     factors = (factor for law in equation.laws for factor in law.rhs.walk())
     walls = (wall for pair in plan.boundary.conditions.values() for wall in pair)

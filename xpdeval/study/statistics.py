@@ -196,7 +196,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Track(Comparison):
+class ErrorByFrame(Comparison):
     """The error frame by frame, which every run keeps: its statuses and horizon come from it."""
 
     per_frame = True
@@ -211,4 +211,4 @@ class Track(Comparison):
         }
 
 
-TRACK = Track()
+TRACK = ErrorByFrame()

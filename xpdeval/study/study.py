@@ -23,8 +23,8 @@ from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
 from xpdeval.study.statistics import TRACK, Comparison, Statistic
 from xpdeval.study.stream.driver import run_pass
-from xpdeval.study.stream.lane import Harvest
-from xpdeval.study.stream.plan import Plan, Subject
+from xpdeval.study.stream.member_batch import PartialResult
+from xpdeval.study.stream.plan import PassPlan, Subject
 from xpdeval.study.stream.run import Run
 
 Value = TypeVar("Value")
@@ -140,7 +140,7 @@ class Study:
         return self.runs.get(candidate.key)
 
     @cached_property
-    def pacer(self) -> Run | None:
+    def reference_run(self) -> Run | None:
         """The run that stands for the true law, and so sets the floor and the horizon.
 
         It is the truth's, else that of the candidate that follows the data best. On noisy data
@@ -171,13 +171,13 @@ class Study:
             subjects=tuple(subjects.values()),
             keeps_frames=self.keeps_frames,
         )
-        harvests = run_pass(fields, plan)
-        self.data.missing = sum((harvest.missing for harvest in harvests), Counter())
+        results = run_pass(fields, plan)
+        self.data.missing = sum((result.missing for result in results), Counter())
         for index, statistic in enumerate(statistics):
             self._store(statistic)[statistic] = statistic.combine(
-                [h.statistics[index] for h in harvests]
+                [h.statistics[index] for h in results]
             )
-        runs = _runs(subjects, harvests)
+        runs = _runs(subjects, results)
         fresh = {k: run for k, run in runs.items() if subjects[k].equation and k not in self.runs}
         for key, (run, solver) in self._settled(fresh, subjects, plan).items():
             runs[key], self.solvers[key] = run, solver
@@ -185,7 +185,7 @@ class Study:
             self.runs.setdefault(key, run).sums.update(run.sums)
 
     def _settled(
-        self, runs: Mapping[Hashable, Run], subjects: Mapping[Hashable, Subject], plan: Plan
+        self, runs: Mapping[Hashable, Run], subjects: Mapping[Hashable, Subject], plan: PassPlan
     ) -> dict[Hashable, tuple[Run, Solver]]:
         """These first runs, or tighter ones where a score warrants a further pass over the data."""
 
@@ -211,7 +211,7 @@ class Study:
         return _runs({None: subject}, run_pass([self.data.field], plan))[None]
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> PassPlan:
         """How to solve on this data, with nothing to gather yet."""
         solved = self.equations and not self.options.paper
         interior = interior_points(self.data.boundary, self.data.grid) if solved else {}
@@ -249,8 +249,10 @@ class Study:
         )
 
 
-def _runs(subjects: Mapping[Hashable, Subject], harvests: list[Harvest]) -> dict[Hashable, Run]:
+def _runs(
+    subjects: Mapping[Hashable, Subject], results: list[PartialResult]
+) -> dict[Hashable, Run]:
     return {
-        key: Run.of(subject.variables, [harvest.subjects[index] for harvest in harvests])
+        key: Run.of(subject.variables, [result.subjects[index] for result in results])
         for index, (key, subject) in enumerate(subjects.items())
     }

@@ -12,12 +12,12 @@ import xarray as xr
 
 from xpdeval.solvers.ivp import is_driven
 from xpdeval.study.statistics import HALO
+from xpdeval.study.stream.accumulator import View
 from xpdeval.study.stream.driver import alike_chunks
-from xpdeval.study.stream.follower import Follower
-from xpdeval.study.stream.lane import block_of
-from xpdeval.study.stream.ledger import View
-from xpdeval.study.stream.plan import Plan, Subject
+from xpdeval.study.stream.member_batch import block_of
+from xpdeval.study.stream.plan import PassPlan, Subject
 from xpdeval.study.stream.run import Run
+from xpdeval.study.stream.run_state import RunState
 from xpdeval.study.study import Study
 
 _VIEWS: tuple[View, ...] = ("main", "companion")
@@ -69,7 +69,7 @@ def _lazy(study: Study, subject: Subject) -> dict[View, dict[str, Any]]:
     made = chained_arrays(
         partial(_advance, dtype=dtype),
         plan,
-        first=lambda block: Follower(),
+        first=lambda block: RunState(),
         data=data,
         inputs=arrays,
         outputs=[f"{view}-{name}" for view in _VIEWS for name in equation.variables],
@@ -92,19 +92,19 @@ def _joined(
 
 
 def _advance(
-    plan: Plan,
-    follower: Follower,
+    plan: PassPlan,
+    run_state: RunState,
     data: tuple[dict[str, np.ndarray], int] | None,
     frames: slice,
     *,
     members: np.ndarray,
     dtype: type,
-) -> tuple[Follower, dict[str, np.ndarray]]:
+) -> tuple[RunState, dict[str, np.ndarray]]:
     first = int(members.flat[0])
     block = block_of(*(data or ({}, 0)), slice(first, first + members.size), frames, plan)
-    follower, solved = follower.detached().solve(plan.subjects[0], block, plan)
+    run_state, solved = run_state.detached().solve(plan.subjects[0], block, plan)
     shape = (*members.shape, -1, *plan.grid.shape)
-    return follower, {
+    return run_state, {
         f"{view}-{name}": np.asarray(values, dtype).reshape(shape)
         for view, fields in zip(_VIEWS, (solved.values, solved.companion or {}), strict=True)
         for name, values in fields.items()

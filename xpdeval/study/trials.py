@@ -15,14 +15,14 @@ from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import State
 from xpdeval.study.result import Undefined
 from xpdeval.study.statistics import HALO
-from xpdeval.study.stream.follower import have_start
+from xpdeval.study.stream.run_state import have_start
 from xpdeval.study.study import Study
 
 _BLOCK_POINTS = 2**19
 
 
 @dataclass(frozen=True, eq=False)
-class DataDrive:
+class DataForcing:
     """A `Record` of the members of `first_frames`, with each array passed through `adapt`."""
 
     study: Study
@@ -38,7 +38,7 @@ class DataDrive:
         return self.study.data.field.times[self.block :: self.block]
 
     def __call__(self, first: float, last: float) -> Window:
-        """The frames that drive a run between two times."""
+        """The forcing of a run between two times."""
         low, high = np.searchsorted(self.study.data.field.times, [first, last])
         frames = slice(max(low - HALO - 1, 0), high + HALO + 1)
         window = _window(self.study, self.members, frames)

@@ -182,7 +182,7 @@ def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeyp
     monkeypatch.setitem(reel._MOST_FRAMES, 1, 11)
     chunked = heat.chunk(t=3)
     scene = chunked.pdeval.plot._scene(FAST, {})
-    assert scene.reel.study.pacer  # The probe and the scoring pass are not what is measured here.
+    assert scene.reel.study.reference_run  # The probe and the pass are not measured here.
     sizes = []
 
     def counting(graph, keys, **options):

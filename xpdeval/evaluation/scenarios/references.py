@@ -81,9 +81,9 @@ def solved(scenario: Scenario, study: Study) -> Trajectories:
         step = max(1, _BLOCK_POINTS // (2 * count * grid.size))
         for frame in range(0, len(times), step):
             frames = slice(frame, min(frame + step, len(times)))
-            drive = _drive(scenario, truth.given, members, simulation.drive_frames(frames))
-            engine = engine or _begun(simulation, start, other, drive, study.stopwatch(truth))
-            both = engine.advance(times[frames], drive)
+            forcing = _forcing(scenario, truth.given, members, simulation.forcing_frames(frames))
+            engine = engine or _begun(simulation, start, other, forcing, study.stopwatch(truth))
+            both = engine.advance(times[frames], forcing)
             for name, run in runs.items():
                 run[0, members, frames] = both.values[name]
                 run[1, members, frames] = (both.companion or both.values)[name]
@@ -94,16 +94,22 @@ def solved(scenario: Scenario, study: Study) -> Trajectories:
 
 
 def _begun(
-    simulation: Simulation, start: Arrays, moved: Arrays, drive: Window | None, stopwatch: Stopwatch
+    simulation: Simulation,
+    start: Arrays,
+    moved: Arrays,
+    forcing: Window | None,
+    stopwatch: Stopwatch,
 ) -> Any:
     """An engine whose companion is the twin."""
     span, solver = tuple(simulation.times[[0, -1]].tolist()), simulation.solver
-    ivp = IVP(simulation.equation, simulation.grid, simulation.boundary, start, span, drive, moved)
+    ivp = IVP(
+        simulation.equation, simulation.grid, simulation.boundary, start, span, forcing, moved
+    )
     if not simulation.grid.fourier and solver.dt is None:
         # Between walls a twin of its own would need a check of its own, at twice the cost.
         return solve(ivp, solver, companion=True, stopwatch=stopwatch)
     both = {name: np.concatenate([values, moved[name]]) for name, values in start.items()}
-    ivp = replace(ivp, start=both, perturbed=None, forcing=_twice(drive))
+    ivp = replace(ivp, start=both, perturbed=None, forcing=_twice(forcing))
     return _Batched(solve(ivp, solver, stopwatch=stopwatch))
 
 
@@ -117,13 +123,15 @@ class _Batched:
     def outcomes(self) -> Sequence[Outcome]:
         return self.engine.outcomes[: len(self.engine.outcomes) // 2]
 
-    def advance(self, times: np.ndarray, drive: Window | None) -> Frames:
-        values = self.engine.advance(times, _twice(drive)).values
+    def advance(self, times: np.ndarray, forcing: Window | None) -> Frames:
+        values = self.engine.advance(times, _twice(forcing)).values
         return Frames(*({n: np.split(v, 2)[half] for n, v in values.items()} for half in (0, 1)))
 
 
-def _twice(drive: Window | None) -> Window | None:
-    return drive and Window(drive.times, {n: np.vstack([v, v]) for n, v in drive.values.items()})
+def _twice(forcing: Window | None) -> Window | None:
+    return forcing and Window(
+        forcing.times, {n: np.vstack([v, v]) for n, v in forcing.values.items()}
+    )
 
 
 def moved_starts(scenario: Scenario, solver: Solver, seed: int) -> Starts:
@@ -136,7 +144,7 @@ def moved_starts(scenario: Scenario, solver: Solver, seed: int) -> Starts:
     return replace(scenario.starts, values=values)
 
 
-def _drive(
+def _forcing(
     scenario: Scenario, names: Iterable[str], members: slice, frames: slice
 ) -> Window | None:
     """The given fields for a batch of starts."""

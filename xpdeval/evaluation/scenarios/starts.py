@@ -24,7 +24,7 @@ from xpdeval.fields.probe import repeated_endpoints
 from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.study.statistics import HALO
-from xpdeval.study.stream.follower import have_start
+from xpdeval.study.stream.run_state import have_start
 from xpdeval.study.study import Study
 from xpdeval.study.trials import cleaned_start
 

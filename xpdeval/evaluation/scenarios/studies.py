@@ -60,13 +60,13 @@ class ScenarioStudy(Study):
         return tuple(dict.fromkeys(filter(None, (*super().equations, self.truth))))
 
     @cached_property
-    def pacer(self) -> Run | None:
+    def reference_run(self) -> Run | None:
         if not self.exact:
-            return super().pacer
+            return super().reference_run
         run = next((self.run(c) for c in self.candidates if c.name == TWIN), None)
         if run is not None:
             errors = [run.relative_error(name) for name in run.variables]
-            run.parted = np.logical_or.accumulate(np.max(errors, axis=0) > PARTED**2, axis=1)
+            run.past_horizon = np.logical_or.accumulate(np.max(errors, axis=0) > PARTED**2, axis=1)
         return run
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:

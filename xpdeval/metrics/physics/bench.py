@@ -27,7 +27,7 @@ from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 from xpdeval.study.case import Case
 from xpdeval.study.result import Missing
-from xpdeval.study.trials import DataDrive, data_span, data_start
+from xpdeval.study.trials import DataForcing, data_span, data_start
 
 State = Mapping[str, np.ndarray]
 
@@ -137,7 +137,7 @@ class Bench:
             ivp,
             replace(solver, max_evaluations=min(solver.max_evaluations, _EVALUATIONS)),
             companion=True,
-            record=DataDrive(study, adapt=lambda values: made_periodic(values, study.data.grid)),
+            record=DataForcing(study, adapt=lambda values: made_periodic(values, study.data.grid)),
             stopwatch=study.stopwatch(self.case.equation),
         )
         frames = trial.advance(times)

@@ -19,7 +19,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined
 from xpdeval.study.trials import (
-    DataDrive,
+    DataForcing,
     data_span,
     data_start,
     fields_are_complex,
@@ -133,7 +133,7 @@ def _timed(case: Case) -> _Solve:
     start = data_start(study, case.equation)
     began = time.perf_counter()
     ivp = IVP(case.equation, study.data.grid, study.data.boundary, start, span)
-    trial = solve(ivp, solver, record=DataDrive(study), stopwatch=study.stopwatch(case.equation))
+    trial = solve(ivp, solver, record=DataForcing(study), stopwatch=study.stopwatch(case.equation))
     trial.advance(np.array(span[1:]))
     return _Solve(trial.evaluations, time.perf_counter() - began, trial.failure)
 

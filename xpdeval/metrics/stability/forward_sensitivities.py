@@ -19,7 +19,7 @@ from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.result import Undefined
 from xpdeval.study.study import Study
 from xpdeval.study.trials import (
-    DataDrive,
+    DataForcing,
     data_span,
     data_start,
     energy,
@@ -84,7 +84,7 @@ def _all(study: Study) -> dict[Coefficient, Sensitivity]:
 def _solved(study: Study, group: Sequence[Coefficient]) -> list[Sensitivity]:
     times, truth = study.data.field.times, study.truth
     assert truth is not None
-    data = DataDrive(study, min(study.data.field.n_members, _MOST_MEMBERS))
+    data = DataForcing(study, min(study.data.field.n_members, _MOST_MEMBERS))
     energies = np.full((len(group), 2, len(times)), np.nan)
     try:
         trial = _begin(study, truth, group, data)
@@ -105,7 +105,7 @@ def _solved(study: Study, group: Sequence[Coefficient]) -> list[Sensitivity]:
 
 
 def _begin(
-    study: Study, truth: Equation, group: Sequence[Coefficient], data: DataDrive
+    study: Study, truth: Equation, group: Sequence[Coefficient], data: DataForcing
 ) -> Integration:
     start = data_start(study, truth, data.members)
     is_complex = fields_are_complex(truth, start)

@@ -18,7 +18,7 @@ from xpdeval.solvers.solve import solve
 from xpdeval.study.case import Case
 from xpdeval.study.guessed_walls import stated_walls
 from xpdeval.study.study import Study
-from xpdeval.study.trials import DataDrive, data_span, data_start, energy
+from xpdeval.study.trials import DataForcing, data_span, data_start, energy
 
 _TURNOVERS = 3.0
 _FRAMES = 4
@@ -153,7 +153,7 @@ class Refinement:
 
     def _run(self, grid: Grid, solver: Solver, start: State, spacing: float) -> Level:
         study, times = self._study, self._times
-        data = DataDrive(study, adapt=lambda values: regrid(values, study.data.grid, grid))
+        data = DataForcing(study, adapt=lambda values: regrid(values, study.data.grid, grid))
         span = (float(times[0]), float(times[-1]))
         ivp = IVP(self._equation, grid, self.boundary, start, span)
         trial = solve(ivp, solver, record=data, stopwatch=study.stopwatch(self._equation))

@@ -20,7 +20,7 @@ from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 from xpdeval.study.study import Study
 from xpdeval.study.trials import (
-    DataDrive,
+    DataForcing,
     State,
     data_span,
     data_start,
@@ -68,7 +68,7 @@ class TangentFlow:
             self._grid = refined(study.data.grid, 4 if len(study.data.grid.axes) == 1 else 2)
         fitting = 0 if linear or not self._grid.periodic else _BATCH_POINTS // self._grid.size
         self.members = int(np.clip(fitting, _FEWEST_MEMBERS, _MOST_MEMBERS))
-        self._data = DataDrive(study, adapt=lambda values: values.repeat(self.members, axis=0))
+        self._data = DataForcing(study, adapt=lambda values: values.repeat(self.members, axis=0))
         waves = not self._grid.periodic and (is_complex or _carries_waves(equation))
         self._solver = _eased(study.accuracy.tightest, linear, waves)
         self.rtol, self._stopwatch = self._solver.rtol, study.stopwatch(equation)

@@ -1,6 +1,6 @@
 """One member of the data and each candidate's run, thinned to what a picture can show.
 
-The frames are those of the scored run. Where they are too many to keep, the pass's `Follower` makes
+The frames are those of the scored run. Where they are too many to keep, the pass's `RunState` makes
 them again in blocks, so a record of any length takes bounded memory.
 """
 
@@ -22,8 +22,8 @@ from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
 from xpdeval.solvers.ivp import State
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.study.statistics import HALO, Block
-from xpdeval.study.stream.follower import Follower
-from xpdeval.study.stream.lane import block_of
+from xpdeval.study.stream.member_batch import block_of
+from xpdeval.study.stream.run_state import RunState
 from xpdeval.study.study import Candidate, Study
 
 _PARTS: dict[str, Callable[[Any], Any]] = {"abs": np.abs, "real": np.real, "imag": np.imag}
@@ -190,7 +190,7 @@ class Reel:
         if run is not None:
             outcome = run.outcomes[self.member] if prediction is None else Outcome()
             if not study.options.paper:
-                late = run.parted | (study.pacer or run).parted
+                late = run.past_horizon | (study.reference_run or run).past_horizon
                 film.horizon = study.data.field.times[late[self.member]].min(initial=math.inf)
             if outcome.status != "ok":
                 film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
@@ -202,7 +202,7 @@ class Reel:
             return None
         if kept := run.frames.get("main"):
             return lambda block: {n: v[block.members, _frames(block)] for n, v in kept.items()}
-        follower, subject = Follower(), study.subject(candidate)
+        follower, subject = RunState(), study.subject(candidate)
 
         def solved(block: Block) -> State:
             nonlocal follower

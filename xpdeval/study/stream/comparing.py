@@ -11,8 +11,8 @@ import numpy as np
 
 from xpdeval.study.frame_sums import Tile, frame_sums
 from xpdeval.study.statistics import TRACK, Block, Comparison, Pair
-from xpdeval.study.stream.ledger import Entry, Page, View
-from xpdeval.study.stream.plan import Plan
+from xpdeval.study.stream.accumulator import BlockSums, SumKey, View
+from xpdeval.study.stream.plan import PassPlan
 
 _OF_REFERENCE = ("energy", "total")
 
@@ -28,7 +28,7 @@ class _Reference:
 class Comparer:
     """Compares any number of predictions with one block, whose masks it finds only once."""
 
-    def __init__(self, block: Block, plan: Plan) -> None:
+    def __init__(self, block: Block, plan: PassPlan) -> None:
         self._block, self._plan = block, plan
         some = next(iter(block.window.values.values()))
         self.shape = (len(some), len(block.times))
@@ -39,7 +39,7 @@ class Comparer:
 
     def compare(
         self,
-        page: Page,
+        block_sums: BlockSums,
         variable: str,
         *,
         main: np.ndarray | None,
@@ -53,7 +53,7 @@ class Comparer:
         Sums over points keep to the `interior`; spectra and derivatives need whole frames. Unless
         `signed`, the companion's errors are the run's plus the size of each frame's change.
         """
-        enter = partial(self._enter, page, interior, None if signed else {})
+        enter = partial(self._enter, block_sums, interior, None if signed else {})
         comparisons = self._plan.comparisons
         floored = [c for c in comparisons if c == TRACK or (floor and c.pointwise)]
         for index, tile in enumerate(self._tiles):
@@ -79,7 +79,9 @@ class Comparer:
             other = enter("companion", tile, second, comparisons)
             if run is not pair or other is not second:
                 twin = replace(other, reference=run.prediction, of_reference={})
-            page.add(Entry("floor", variable, SEPARATION), tile, {"squared": twin.frame_error})
+            block_sums.add(
+                SumKey("floor", variable, SEPARATION), tile, {"squared": twin.frame_error}
+            )
             if floor:
                 enter("floor", tile, self._with_noise(twin, tile), floored)
 
@@ -89,7 +91,7 @@ class Comparer:
 
     def _enter(
         self,
-        page: Page,
+        block_sums: BlockSums,
         interior: np.ndarray | None,
         of_run: dict[Comparison, dict[str, np.ndarray]] | None,
         view: View,
@@ -116,7 +118,7 @@ class Comparer:
                 sums |= {
                     name: own[name] + abs(sums[name] - own[name]) for name in comparison.errors
                 }
-            page.add(Entry(view, pair.variable, comparison), tile, sums)
+            block_sums.add(SumKey(view, pair.variable, comparison), tile, sums)
         return pair
 
     def _reference(self, variable: str, index: int) -> _Reference:

@@ -1,4 +1,4 @@
-"""Feeding the lanes: straight from memory, or from a chain of Dask tasks per chunk of members."""
+"""Feeding the batches: straight from memory, or from a chain of Dask tasks per chunk of members."""
 
 from __future__ import annotations
 
@@ -14,23 +14,25 @@ import numpy as np
 
 from xpdeval._progress import progress
 from xpdeval.fields.field import Field
-from xpdeval.study.stream.lane import Harvest, Lane, Sources
-from xpdeval.study.stream.plan import Plan
+from xpdeval.study.stream.member_batch import MemberBatch, PartialResult, Sources
+from xpdeval.study.stream.plan import PassPlan
 
 _MOST_POINTS_IN_A_TASK = 2**24
 
 
-def run_pass(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
-    """Read the data, then any predicted fields, once. The harvests are in order of members."""
+def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
+    """Read the data, then any predicted fields, once. The results are in order of members."""
     if any(field.chunked for field in fields):
-        return sorted(_on_dask(fields, plan), key=lambda harvest: harvest.members.start)
+        return sorted(_on_dask(fields, plan), key=lambda result: result.members.start)
     total = fields[0].n_members
-    harvests = []
+    results = []
     with progress(total=total * len(plan.times), description="Scoring") as bar:
-        for members in _runs(np.arange(total), plan.lane_members):
+        for members in _runs(np.arange(total), plan.batch_members):
             sources = [field.arrays(members) for field in fields]
-            harvests.append(Lane.fresh(members, plan).fed(sources, plan, bar.update).harvest(plan))
-    return harvests
+            results.append(
+                MemberBatch.fresh(members, plan).fed(sources, plan, bar.update).result(plan)
+            )
+    return results
 
 
 def _runs(members: np.ndarray, longest: int) -> Iterator[slice]:
@@ -44,7 +46,7 @@ def _runs(members: np.ndarray, longest: int) -> Iterator[slice]:
 class _Job:
     """What every task of one pass is given. `layout` has the variables of each field."""
 
-    plan: Plan
+    plan: PassPlan
     layout: list[tuple[str, ...]]
     abandoned: bool = False
 
@@ -54,7 +56,7 @@ class _Job:
             raise CancelledError
 
 
-def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
+def _on_dask(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
     from xpdeval.study.stream.chains import Chains
 
     data = fields[0]
@@ -62,14 +64,14 @@ def _on_dask(fields: Sequence[Field], plan: Plan) -> list[Harvest]:
     job = _Job(plan, [field.variables for field in fields])
     chains = Chains(f"score-{uuid.uuid4().hex}", arrays, job)
     for index, members in _member_groups(data, arrays[0]):
-        lanes = [Lane.fresh(run, plan) for run in _runs(members, plan.lane_members)]
+        batches = [MemberBatch.fresh(run, plan) for run in _runs(members, plan.batch_members)]
         steps = [
             [(array.name, *index, step, *(0,) * len(data.space)) for array in arrays]
             for step in range(arrays[0].numblocks[len(index)])
         ]
-        chains.add(lanes, steps, _feed, _harvest)
+        chains.add(batches, steps, _feed, _results)
     try:
-        return [harvest for harvests in chains.compute("Scoring") for harvest in harvests]
+        return [result for results in chains.compute("Scoring") for result in results]
     finally:
         job.abandoned = True
 
@@ -108,19 +110,19 @@ def _member_groups(data: Field, array: Any) -> Iterator[tuple[tuple[int, ...], n
         yield index, np.ravel(numbers[box])
 
 
-def _feed(lanes: list[Lane], chunks: list[np.ndarray], job: _Job) -> list[Lane]:
+def _feed(batches: list[MemberBatch], chunks: list[np.ndarray], job: _Job) -> list[MemberBatch]:
     rank = len(job.plan.grid.axes) + 1
     flat = iter([np.asarray(chunk).reshape(-1, *chunk.shape[-rank:]) for chunk in chunks])
     sources: Sources = [{name: next(flat) for name in names} for names in job.layout]
     fed, first = [], 0
-    for lane in lanes:
-        rows = slice(first, first + lane.size)
+    for batch in batches:
+        rows = slice(first, first + batch.size)
         own = [{name: values[rows] for name, values in source.items()} for source in sources]
         # Detached, because the scheduler may run this task again from the same state.
-        fed.append(lane.detached().fed(own, job.plan, job.check))
+        fed.append(batch.detached().fed(own, job.plan, job.check))
         first = rows.stop
     return fed
 
 
-def _harvest(lanes: list[Lane], job: _Job) -> list[Harvest]:
-    return [lane.harvest(job.plan) for lane in lanes]
+def _results(batches: list[MemberBatch], job: _Job) -> list[PartialResult]:
+    return [batch.result(job.plan) for batch in batches]

@@ -46,7 +46,7 @@ class Subject:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PassPlan:
     """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by.
 
     `interior` marks where a run's pointwise errors count, for the fields that have driven walls.
@@ -68,7 +68,7 @@ class Plan:
     keeps_frames: bool = False
 
     @property
-    def lane_members(self) -> int:
+    def batch_members(self) -> int:
         """How many members are solved as one batch."""
         return max(1, _LANE_POINTS // self.grid.size)
 

@@ -14,9 +14,9 @@ from xpdeval.solvers.composite import NO_START
 from xpdeval.solvers.outcome import Effort, Outcome
 from xpdeval.study.cells import Cells
 from xpdeval.study.statistics import TRACK
+from xpdeval.study.stream.accumulator import SumKey, Sums, View, stacked
 from xpdeval.study.stream.comparing import SEPARATION
-from xpdeval.study.stream.lane import Piece
-from xpdeval.study.stream.ledger import Entry, Sums, View, stacked
+from xpdeval.study.stream.member_batch import PartialRun
 
 #: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
 PARTED = 0.3
@@ -39,7 +39,7 @@ class Run:
     failure: str
 
     @classmethod
-    def of(cls, variables: tuple[str, ...], pieces: Sequence[Piece]) -> Run:
+    def of(cls, variables: tuple[str, ...], pieces: Sequence[PartialRun]) -> Run:
         failure = next((piece.failure for piece in pieces if piece.failure), "")
         outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
         if all(outcome.reason == "start" for outcome in outcomes):
@@ -57,16 +57,16 @@ class Run:
         )
 
     def has(self, view: View) -> bool:
-        return Entry(view, self.variables[0], TRACK) in self.sums
+        return SumKey(view, self.variables[0], TRACK) in self.sums
 
-    def array(self, entry: Entry, name: str) -> np.ndarray:
+    def array(self, entry: SumKey, name: str) -> np.ndarray:
         """One of the sums. Those of the reference alone are kept only for the run itself."""
         sums = self.sums[entry]
         return sums[name] if name in sums else self.sums[entry._replace(view="main")][name]
 
     def track(self, name: str, variables: Sequence[str], view: View = "main") -> np.ndarray:
         """Read-only: for one variable it is the sum itself, which a long ensemble makes large."""
-        total = reduce(np.add, (self.array(Entry(view, v, TRACK), name) for v in variables)).view()
+        total = reduce(np.add, (self.array(SumKey(view, v, TRACK), name) for v in variables)).view()
         total.flags.writeable = False
         return total
 
@@ -92,13 +92,13 @@ class Run:
         return self.relative(self.track("squared", [variable]), variable)
 
     @cached_property
-    def parted(self) -> np.ndarray:
+    def past_horizon(self) -> np.ndarray:
         """From the frame on where the companion, as good a solution as the run, has left it."""
         if not self.has("companion"):
             return np.zeros_like(self.track("count", self.variables), bool)
         apart = self.track("failed", self.variables, "companion") > 0
         for variable in self.variables:
-            squared = self.sums[Entry("floor", variable, SEPARATION)]["squared"]
+            squared = self.sums[SumKey("floor", variable, SEPARATION)]["squared"]
             errors = [self.track("squared", [variable], view) for view in ("main", "companion")]
             # Once both have outgrown the data, the law is wrong whichever of them is right.
             in_reach = self.relative(np.minimum(*errors), variable) <= _SATURATED
@@ -120,20 +120,20 @@ class Run:
             parts = (
                 self.track("squared", [name]),
                 self.track("squared", [name], "companion"),
-                self.sums[Entry("floor", name, SEPARATION)]["squared"],
+                self.sums[SumKey("floor", name, SEPARATION)]["squared"],
                 within + np.abs(total) ** 2 / np.maximum(count, 1),
                 count * self.fluctuation(name),
                 count * noise[name] ** 2,
             )
             sums.append([np.ravel(cells.reduce(np.where(sound, part, 0))) for part in parts])
         squared, other, apart, energy, variation, noises = np.swapaxes(sums, 0, 1)
-        parted = bool((self.parted & sound).any())
+        parted = bool((self.past_horizon & sound).any())
         return Assessment(squared, other, apart, energy, variation, noises, self.effort, parted)
 
     @cached_property
     def resembles_data(self) -> bool:
         """Whether it varies about as much as the data does. It needs the floor view."""
-        if self.parted.any():
+        if self.past_horizon.any():
             # A pattern that grows out of the noise may come early or late, even under the true law.
             return True
         sizes = (
@@ -152,7 +152,7 @@ class Run:
 
 
 def _kept_frames(
-    variables: tuple[str, ...], pieces: Sequence[Piece]
+    variables: tuple[str, ...], pieces: Sequence[PartialRun]
 ) -> dict[View, dict[str, np.ndarray]]:
     if not pieces[0].frames:
         return {}
@@ -163,10 +163,10 @@ def _kept_frames(
     return {
         view: {
             name: np.concatenate(
-                [np.concatenate([b[name] for b in lane], axis=1) for lane in lanes]
+                [np.concatenate([b[name] for b in batch], axis=1) for batch in batches]
             )
             for name in variables
         }
-        for view, lanes in parts.items()
-        if lanes[0][0] is not None
+        for view, batches in parts.items()
+        if batches[0][0] is not None
     }

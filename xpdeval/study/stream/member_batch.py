@@ -12,18 +12,18 @@ import numpy as np
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.outcome import Effort, Frames, Outcome
 from xpdeval.study.statistics import HALO, Block
+from xpdeval.study.stream.accumulator import Sums
 from xpdeval.study.stream.comparing import Comparer
-from xpdeval.study.stream.follower import Follower
-from xpdeval.study.stream.ledger import Sums
-from xpdeval.study.stream.plan import Plan
+from xpdeval.study.stream.plan import PassPlan
+from xpdeval.study.stream.run_state import RunState
 
 #: Arrays of shape (member, frame, *space) by variable: the data's, then each predicted field's.
 Sources = Sequence[Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
-    """What one subject leaves at the end of one lane."""
+class PartialRun:
+    """What one subject leaves at the end of one batch."""
 
     sums: Sums
     outcomes: tuple[Outcome, ...]
@@ -34,15 +34,15 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Harvest:
+class PartialResult:
     members: slice
     statistics: tuple[Any, ...]
-    subjects: tuple[Piece, ...]
+    subjects: tuple[PartialRun, ...]
     missing: Counter[str]
 
 
 @dataclass(frozen=True, eq=False)
-class Lane:
+class MemberBatch:
     """Frames are fed in any portions, and cut into the same blocks whatever those were.
 
     `held` has the frames from `held_from` on that a later block still needs; `done` frames have
@@ -51,62 +51,64 @@ class Lane:
 
     members: slice
     states: tuple[Any, ...]
-    followers: tuple[Follower, ...]
+    run_states: tuple[RunState, ...]
     held: Sources = ()
     held_from: int = 0
     done: int = 0
     missing: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def fresh(cls, members: slice, plan: Plan) -> Lane:
-        return cls(members, (None,) * len(plan.statistics), (Follower(),) * len(plan.subjects))
+    def fresh(cls, members: slice, plan: PassPlan) -> MemberBatch:
+        return cls(members, (None,) * len(plan.statistics), (RunState(),) * len(plan.subjects))
 
     @property
     def size(self) -> int:
         return self.members.stop - self.members.start
 
-    def detached(self) -> Lane:
-        return replace(self, followers=tuple(follower.detached() for follower in self.followers))
+    def detached(self) -> MemberBatch:
+        return replace(
+            self, run_states=tuple(run_state.detached() for run_state in self.run_states)
+        )
 
-    def fed(self, sources: Sources, plan: Plan, advance: Callable[[float], Any]) -> Lane:
-        """The lane after these further frames. `advance` is told of the frames that get done."""
+    def fed(self, sources: Sources, plan: PassPlan, advance: Callable[[float], Any]) -> MemberBatch:
+        """The batch after these further frames. `advance` is told of the frames that get done."""
         if self.held:
             sources = [
                 {name: np.concatenate([old[name], new[name]], axis=1) for name in new}
                 for old, new in zip(self.held, sources, strict=True)
             ]
-        lane = replace(self, held=sources)
-        for frames in lane._ready(plan):
-            lane = lane._scored(frames, plan, advance)
-        keep_from = max(lane.done - HALO, 0)
+        batch = replace(self, held=sources)
+        for frames in batch._ready(plan):
+            batch = batch._scored(frames, plan, advance)
+        keep_from = max(batch.done - HALO, 0)
         # Copies, so that the chunk behind them can be released.
         held = [
             {
-                name: values[:, keep_from - lane.held_from :].copy()
+                name: values[:, keep_from - batch.held_from :].copy()
                 for name, values in source.items()
             }
             for source in sources
         ]
-        return replace(lane, held=held, held_from=keep_from)
+        return replace(batch, held=held, held_from=keep_from)
 
-    def harvest(self, plan: Plan) -> Harvest:
+    def result(self, plan: PassPlan) -> PartialResult:
         statistics = [
             s.finish(state) for s, state in zip(plan.statistics, self.states, strict=True)
         ]
         pieces = [
-            Piece(
-                follower.ledger.closed(),
-                tuple(follower.engine.outcomes) if follower.engine else (Outcome(),) * self.size,
-                follower.engine.effort if follower.engine else Effort(),
-                follower.frames,
-                follower.note,
-                follower.failure,
+            PartialRun(
+                run_state.accumulator.closed(),
+                tuple(run_state.engine.outcomes) if run_state.engine else (Outcome(),) * self.size,
+                run_state.engine.effort if run_state.engine else Effort(),
+                run_state.frames,
+                run_state.note,
+                run_state.failure,
             )
-            for follower in self.followers
+            for run_state in self.run_states
         ]
-        return Harvest(self.members, tuple(statistics), tuple(pieces), self.missing)
+        return PartialResult(self.members, tuple(statistics), tuple(pieces), self.missing)
 
-    def _ready(self, plan: Plan) -> Iterator[slice]:
+    def _ready(self, plan: PassPlan) -> Iterator[slice]:
         total, step = len(plan.times), plan.block_frames(self.size)
         arrived = self.held_from + next(iter(self.held[0].values())).shape[1]
         for first in range(self.done, total, step):
@@ -114,7 +116,9 @@ class Lane:
                 return
             yield slice(first, min(first + step, total))
 
-    def _scored(self, frames: slice, plan: Plan, advance: Callable[[float], Any]) -> Lane:
+    def _scored(
+        self, frames: slice, plan: PassPlan, advance: Callable[[float], Any]
+    ) -> MemberBatch:
         block = block_of(self.held[0], self.held_from, self.members, frames, plan)
         states = tuple(
             statistic.update(state, block)
@@ -124,19 +128,19 @@ class Lane:
         advance(share)
         comparer = Comparer(block, plan)
         own = slice(frames.start - self.held_from, frames.stop - self.held_from)
-        followers = []
-        for subject, follower in zip(plan.subjects, self.followers, strict=True):
+        run_states = []
+        for subject, run_state in zip(plan.subjects, self.run_states, strict=True):
             predicted = None if subject.source is None else _cast(self.held[subject.source], own)
-            followers.append(follower.follow(subject, block, plan, comparer, predicted))
+            run_states.append(run_state.follow(subject, block, plan, comparer, predicted))
             advance(share)
         missing = self.missing + Counter({name: comparer.missing(name) for name in self.held[0]})
         return replace(
-            self, states=states, followers=tuple(followers), done=frames.stop, missing=missing
+            self, states=states, run_states=tuple(run_states), done=frames.stop, missing=missing
         )
 
 
 def block_of(
-    data: Mapping[str, np.ndarray], data_from: int, members: slice, frames: slice, plan: Plan
+    data: Mapping[str, np.ndarray], data_from: int, members: slice, frames: slice, plan: PassPlan
 ) -> Block:
     """The block of `frames`, out of arrays that begin at frame `data_from`."""
     low, high = max(frames.start - HALO, 0), min(frames.stop + HALO, len(plan.times))

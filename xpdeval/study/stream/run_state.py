@@ -1,4 +1,4 @@
-"""One subject's way through the blocks of one lane."""
+"""One subject's way through the blocks of one batch."""
 
 from __future__ import annotations
 
@@ -17,57 +17,57 @@ from xpdeval.solvers.ivp import is_driven
 from xpdeval.solvers.outcome import Frames
 from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.statistics import Block
+from xpdeval.study.stream.accumulator import Accumulator, BlockSums
 from xpdeval.study.stream.comparing import Comparer
-from xpdeval.study.stream.ledger import Ledger, Page
-from xpdeval.study.stream.plan import Plan, Subject
+from xpdeval.study.stream.plan import PassPlan, Subject
 
 
 @dataclass(frozen=True, eq=False)
-class Follower:
+class RunState:
     """`failure` says why the equation could not be run at all, and `note` how it was started."""
 
     engine: Integration | None = None
-    ledger: Ledger = field(default_factory=Ledger)
+    accumulator: Accumulator = field(default_factory=Accumulator)
     frames: tuple[Frames, ...] = ()
     note: str = ""
     failure: str = ""
 
-    def detached(self) -> Follower:
+    def detached(self) -> RunState:
         """A copy that can go on without moving this one's engine."""
         return replace(self, engine=copy.deepcopy(self.engine))
 
-    def solve(self, subject: Subject, block: Block, plan: Plan) -> tuple[Follower, Frames]:
+    def solve(self, subject: Subject, block: Block, plan: PassPlan) -> tuple[RunState, Frames]:
         assert subject.equation is not None
-        drive = block.window if is_driven(subject.equation, plan.boundary) else None
+        forcing = block.window if is_driven(subject.equation, plan.boundary) else None
         engine, note = self.engine, self.note
         if engine is None:
-            engine, note = _started(subject, block, plan, drive)
-        return replace(self, engine=engine, note=note), engine.advance(block.times, drive)
+            engine, note = _started(subject, block, plan, forcing)
+        return replace(self, engine=engine, note=note), engine.advance(block.times, forcing)
 
     def follow(
         self,
         subject: Subject,
         block: Block,
-        plan: Plan,
+        plan: PassPlan,
         comparer: Comparer,
         predicted: Mapping[str, np.ndarray] | None,
-    ) -> Follower:
+    ) -> RunState:
         if self.failure:
             return self
-        follower, companion = self, None
+        run_state, companion = self, None
         if subject.equation is not None:
             try:
-                follower, frames = self.solve(subject, block, plan)
+                run_state, frames = self.solve(subject, block, plan)
             except Unsolvable as error:
-                return Follower(failure=str(error))
+                return RunState(failure=str(error))
             predicted, companion = frames.values, frames.companion
             if plan.keeps_frames:
-                follower = replace(follower, frames=(*self.frames, frames))
-        page = Page(plan, *comparer.shape)
+                run_state = replace(run_state, frames=(*self.frames, frames))
+        block_sums = BlockSums(plan, *comparer.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             for variable in subject.variables:
                 comparer.compare(
-                    page,
+                    block_sums,
                     variable,
                     main=None if predicted is None else predicted[variable],
                     companion=None if companion is None else companion[variable],
@@ -76,7 +76,7 @@ class Follower:
                     signed=bool(plan.noise.get(variable) or subject.solver.dt),
                     interior=plan.interior.get(variable) if subject.source is None else None,
                 )
-        return replace(follower, ledger=self.ledger.after(page, plan))
+        return replace(run_state, accumulator=self.accumulator.after(block_sums, plan))
 
 
 def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
@@ -85,8 +85,8 @@ def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.n
     return np.all([flags.reshape(len(flags), -1).any(axis=1) for flags in seen], axis=0)
 
 
-def start_at(window: Window, frame: int, equation: Equation, plan: Plan, seed: int) -> Start:
-    """Every member gets the same draws, so its rows do not depend on which share its lane."""
+def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, seed: int) -> Start:
+    """Every member gets the same draws, so its rows do not depend on which share its batch."""
     from xpdeval.numerics.starts import Start, start_from_data
 
     def of(members: Window) -> Start:
@@ -105,7 +105,7 @@ def start_at(window: Window, frame: int, equation: Equation, plan: Plan, seed: i
 
 
 def _started(
-    subject: Subject, block: Block, plan: Plan, drive: Window | None
+    subject: Subject, block: Block, plan: PassPlan, forcing: Window | None
 ) -> tuple[Integration, str]:
     equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
     assert equation is not None
@@ -117,6 +117,6 @@ def _started(
             for name, values in start.values.items()
         }
         start = replace(start, perturbed=perturbed)
-    ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), drive)
+    ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), forcing)
     run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
     return run, start.note
