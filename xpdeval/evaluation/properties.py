@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.field import check_field
-from xpdeval.metrics.physics.model import Finding
-from xpdeval.metrics.physics.observed import History, Moments, demanded
-from xpdeval.metrics.physics.patterns import Pattern
+from xpdeval.metrics.physics.observed_integrals import History, Moments, demanded
+from xpdeval.metrics.physics.statistical_symmetries import Pattern
+from xpdeval.metrics.physics.symbolic.real_model import Finding
 from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
 from xpdeval.study.study import Study

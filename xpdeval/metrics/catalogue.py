@@ -32,7 +32,7 @@ FAMILIES = (
     "physics.structure",
     "physics.drifts",
     "physics.equivariance",
-    "physics.collapse",
+    "physics.trivial_solution",
     "structure.tradeoff",
     "stability.convergence",
     "stability.lyapunov",

@@ -11,10 +11,10 @@ import numpy as np
 from xpdeval.equation.algebra import call, total
 from xpdeval.equation.leaves import jet_of, remembers
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum
-from xpdeval.metrics.physics import balance
-from xpdeval.metrics.physics.bench import Bench, State, angles, rate_field, ripple
-from xpdeval.metrics.physics.model import decide
+from xpdeval.metrics.physics.periodic_box import Bench, State, angles, rate_field, ripple
 from xpdeval.metrics.physics.scope import read_density, real_density
+from xpdeval.metrics.physics.symbolic import conservation_laws as balance
+from xpdeval.metrics.physics.symbolic.real_model import decide
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum

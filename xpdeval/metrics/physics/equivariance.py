@@ -12,7 +12,6 @@ from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Law, Leaf, Sum
-from xpdeval.metrics.physics.bench import Bench, State, ripple
 from xpdeval.metrics.physics.drifts import failed
 from xpdeval.metrics.physics.moves import (
     NAMED,
@@ -21,7 +20,8 @@ from xpdeval.metrics.physics.moves import (
     shortest_waves,
     turnable,
 )
-from xpdeval.metrics.physics.transformations import Transformation
+from xpdeval.metrics.physics.periodic_box import Bench, State, ripple
+from xpdeval.metrics.physics.symbolic.prolongation import Transformation
 from xpdeval.study.case import Case
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined

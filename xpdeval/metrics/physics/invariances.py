@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from xpdeval.equation.terms import TIME
-from xpdeval.metrics.physics import symmetry as checks
-from xpdeval.metrics.physics import weights
-from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import BOTH_SUITES, judged, model_of
-from xpdeval.metrics.physics.transformations import Transformation
+from xpdeval.metrics.physics.symbolic import dimensional_analysis as weights
+from xpdeval.metrics.physics.symbolic import symmetries as checks
+from xpdeval.metrics.physics.symbolic.prolongation import Transformation
+from xpdeval.metrics.physics.symbolic.real_model import Model
 from xpdeval.study.case import Case
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Missing, Result

@@ -13,10 +13,10 @@ from xpdeval.equation.budget import Undecided
 from xpdeval.equation.real_form import part_names
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
 from xpdeval.equation.variational import derive, net, slope
-from xpdeval.metrics.physics import symmetry
-from xpdeval.metrics.physics.bench import Bench, State, angles, box
 from xpdeval.metrics.physics.drifts import state_lookup
-from xpdeval.metrics.physics.transformations import Transformation
+from xpdeval.metrics.physics.periodic_box import Bench, State, angles, box
+from xpdeval.metrics.physics.symbolic import symmetries as symmetry
+from xpdeval.metrics.physics.symbolic.prolongation import Transformation
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from xpdeval.equation import Equation, Sum, parse_sum
 from xpdeval.equation.real_form import real_parts
-from xpdeval.metrics.physics.model import Finding, Model, decide, plain
-from xpdeval.metrics.physics.observed import demanded
+from xpdeval.metrics.physics.observed_integrals import demanded
+from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, decide, plain
 from xpdeval.study.case import Case
 from xpdeval.study.result import Result
 

@@ -10,10 +10,6 @@ from xpdeval.equation import parse_term
 from xpdeval.equation.terms import TIME, Term
 from xpdeval.equation.variational import single
 from xpdeval.fields.units import unit_name, units_of
-from xpdeval.metrics.physics import balance, flows, maximum_principle
-from xpdeval.metrics.physics.dissipation import dissipation
-from xpdeval.metrics.physics.model import Finding, Model, show, weakest
-from xpdeval.metrics.physics.roles import role
 from xpdeval.metrics.physics.scope import (
     BOTH_SUITES,
     as_mapping,
@@ -22,7 +18,13 @@ from xpdeval.metrics.physics.scope import (
     read_density,
     real_density,
 )
-from xpdeval.metrics.physics.units import consistency, needed_names, read_unit
+from xpdeval.metrics.physics.symbolic import conservation_laws as balance
+from xpdeval.metrics.physics.symbolic import gradient_flows as flows
+from xpdeval.metrics.physics.symbolic import maximum_principle
+from xpdeval.metrics.physics.symbolic.lyapunov_functionals import dissipation
+from xpdeval.metrics.physics.symbolic.mechanisms import role
+from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, show, weakest
+from xpdeval.metrics.physics.symbolic.units import consistency, needed_names, read_unit
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stability.posedness import posedness
 from xpdeval.study.case import Case

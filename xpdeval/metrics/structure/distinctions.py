@@ -10,7 +10,7 @@ from xpdeval.equation.names import POLYGAMMAS
 from xpdeval.equation.skeleton import factor_skeleton
 from xpdeval.equation.terms import Call, Factor, Group, Leaf, Power, Sum, Term, inside
 from xpdeval.equation.variational import slope
-from xpdeval.metrics.physics.identities import samples
+from xpdeval.metrics.physics.symbolic.identities import samples
 
 # Functions of different kinds satisfy no identity together, for real arguments.
 _KINDS = {

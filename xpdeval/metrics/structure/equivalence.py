@@ -21,8 +21,8 @@ from xpdeval.equation.real_form import complex_fields, real_parts
 from xpdeval.equation.skeleton import factor_skeleton, sum_skeleton, surplus, term_skeleton
 from xpdeval.equation.terms import TIME, Call, Factor, Group, Law, Leaf, Sum, Term, inside
 from xpdeval.equation.variational import net, product, single, tagged
-from xpdeval.metrics.physics.identities import samples, vanishes
-from xpdeval.metrics.physics.model import Finding
+from xpdeval.metrics.physics.symbolic.identities import samples, vanishes
+from xpdeval.metrics.physics.symbolic.real_model import Finding
 from xpdeval.metrics.structure.distinctions import never_alike
 
 _MOST_TERMS = 24

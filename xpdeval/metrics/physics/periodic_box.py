@@ -16,8 +16,8 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum
-from xpdeval.metrics.physics.model import Model
 from xpdeval.metrics.physics.scope import model_of
+from xpdeval.metrics.physics.symbolic.real_model import Model
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import rate_name

@@ -15,7 +15,7 @@ from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import jet_of, remembers
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Group, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import base, single
-from xpdeval.metrics.physics.model import Model, Source
+from xpdeval.metrics.physics.symbolic.real_model import Model, Source
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
 from xpdeval.numerics.symbols import multiplier
 

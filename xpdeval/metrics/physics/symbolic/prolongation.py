@@ -26,7 +26,7 @@ from xpdeval.equation.variational import (
     steps,
     tagged,
 )
-from xpdeval.metrics.physics.model import Model, Source, show
+from xpdeval.metrics.physics.symbolic.real_model import Model, Source, show
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.physics.model import Finding, weakest
+from xpdeval.metrics.physics.symbolic.real_model import Finding, weakest
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.denoising import rough_noise
 from xpdeval.study.statistics import Block, Statistic

@@ -9,8 +9,8 @@ from xpdeval.equation.terms import TIME, Call, Term, inside
 from xpdeval.equation.variational import single
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import difference, duration, quantity, registry
-from xpdeval.metrics.physics.model import Finding, Model, named, show
-from xpdeval.metrics.physics.weights import HOMOGENEOUS, weight
+from xpdeval.metrics.physics.symbolic.dimensional_analysis import HOMOGENEOUS, weight
+from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, named, show
 
 
 def read_unit(text: object, of: str) -> Any:

@@ -28,11 +28,23 @@ from xpdeval.equation.variational import (
     single,
     slope,
 )
-from xpdeval.metrics.physics.balance import Rate, explicit_part, local_part, rate_of
-from xpdeval.metrics.physics.identities import vanishes
-from xpdeval.metrics.physics.model import Finding, Model, at_fault, named, show, through
-from xpdeval.metrics.physics.quadratic import Quadratic, is_plain
-from xpdeval.metrics.physics.witness import find_witness
+from xpdeval.metrics.physics.symbolic.conservation_laws import (
+    Rate,
+    explicit_part,
+    local_part,
+    rate_of,
+)
+from xpdeval.metrics.physics.symbolic.counterexamples import find_witness
+from xpdeval.metrics.physics.symbolic.identities import vanishes
+from xpdeval.metrics.physics.symbolic.quadratic_forms import Quadratic, is_plain
+from xpdeval.metrics.physics.symbolic.real_model import (
+    Finding,
+    Model,
+    at_fault,
+    named,
+    show,
+    through,
+)
 
 _MOST_SQUARES = 150
 

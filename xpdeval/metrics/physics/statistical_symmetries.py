@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xpdeval.metrics.physics.model import Finding
+from xpdeval.metrics.physics.symbolic.real_model import Finding
 from xpdeval.numerics.grid import Grid
 
 _EXACT = 0.02

@@ -15,7 +15,7 @@ from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import net, single, steps
-from xpdeval.metrics.physics.model import Finding, Model, show, through
+from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, show, through
 from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
 from xpdeval.numerics.stability.energy_bound import positive_semidefinite
 from xpdeval.numerics.stability.posedness import objection

@@ -6,7 +6,7 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
 from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.model import plain
+from xpdeval.metrics.physics.symbolic.real_model import plain
 
 
 def role(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) -> str:

@@ -10,14 +10,22 @@ import numpy as np
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
 from xpdeval.equation.variational import jumps, net, single, slope
-from xpdeval.metrics.physics.identities import complete_relations, vanishes
-from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, named, show, through
-from xpdeval.metrics.physics.transformations import (
+from xpdeval.metrics.physics.symbolic.identities import complete_relations, vanishes
+from xpdeval.metrics.physics.symbolic.prolongation import (
     Defect,
     Generator,
     Transformation,
     defect_along,
     defect_under,
+)
+from xpdeval.metrics.physics.symbolic.real_model import (
+    Finding,
+    Model,
+    Source,
+    at_fault,
+    named,
+    show,
+    through,
 )
 
 _MOST_SIGN_CHOICES = 32

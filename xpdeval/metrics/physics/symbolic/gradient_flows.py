@@ -20,9 +20,16 @@ from xpdeval.equation.variational import (
     slope,
     tagged,
 )
-from xpdeval.metrics.physics.balance import conservation, mass_density
-from xpdeval.metrics.physics.identities import complete_relations, vanishes
-from xpdeval.metrics.physics.model import Finding, Model, at_fault, plain, show, through
+from xpdeval.metrics.physics.symbolic.conservation_laws import conservation, mass_density
+from xpdeval.metrics.physics.symbolic.identities import complete_relations, vanishes
+from xpdeval.metrics.physics.symbolic.real_model import (
+    Finding,
+    Model,
+    at_fault,
+    plain,
+    show,
+    through,
+)
 
 
 def _asymmetry(gradient: Mapping[str, Sum], fields: tuple[str, ...]) -> Sum:

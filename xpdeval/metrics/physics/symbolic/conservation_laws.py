@@ -26,11 +26,18 @@ from xpdeval.equation.variational import (
     product,
     slope,
 )
-from xpdeval.metrics.physics.forcing import integrates_to_zero, net_share
-from xpdeval.metrics.physics.identities import vanishes
-from xpdeval.metrics.physics.model import Finding, Model, Source, at_fault, show, through
-from xpdeval.metrics.physics.quadratic import Quadratic, is_plain
-from xpdeval.metrics.physics.witness import find_witness
+from xpdeval.metrics.physics.symbolic.counterexamples import find_witness
+from xpdeval.metrics.physics.symbolic.forcing import integrates_to_zero, net_share
+from xpdeval.metrics.physics.symbolic.identities import vanishes
+from xpdeval.metrics.physics.symbolic.quadratic_forms import Quadratic, is_plain
+from xpdeval.metrics.physics.symbolic.real_model import (
+    Finding,
+    Model,
+    Source,
+    at_fault,
+    show,
+    through,
+)
 from xpdeval.numerics.grid import Grid
 
 

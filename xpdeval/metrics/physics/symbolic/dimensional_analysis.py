@@ -10,7 +10,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Jet, Term, inside
 from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.model import Finding, Model, named, show
+from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, named, show
 
 HOMOGENEOUS = ("abs", "conj", "re", "im")
 

@@ -1,0 +1,1 @@
+"""Proofs and counterexamples about an equation, by algebra. Nothing here is a metric."""
