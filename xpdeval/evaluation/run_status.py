@@ -13,6 +13,7 @@ from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
+from xpdeval.study.horizon import past_horizon
 from xpdeval.study.stream.accumulator import SumKey
 from xpdeval.study.stream.comparing import SEPARATION
 from xpdeval.study.stream.run import Run
@@ -50,7 +51,7 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
         late = case.cached(("builds up", case.variables), lambda: _builds_up(run, case))
         if np.any(late):
             rows.add_caveat(Caveat(Code.BUILDS_UP), late & (rows.status == "ok"))
-    if case.study.options.paper and case.usage.pointwise and run.past_horizon.any():
+    if case.study.options.paper and case.usage.pointwise and past_horizon(run).any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
 
 
@@ -96,7 +97,7 @@ def _by_cell(run: Run, case: Case) -> tuple[Any, Any, Any]:
     """Each cell's worst trouble, with the note and the horizon of the first member that has it."""
     times = case.data.field.times
     failed = run.track("failed", case.variables) > 0
-    parted = _parted(run, case)
+    parted = case.study.past_horizon(case.candidate) & case.usage.pointwise
     trouble = np.where(parted, Trouble.PARTED, Trouble.NONE)
     for member, outcome in enumerate(run.outcomes):
         if outcome.status != "ok":
@@ -130,13 +131,3 @@ def _by_cell(run: Run, case: Case) -> tuple[Any, Any, Any]:
         np.frompyfunc(notes.get, 1, 1)(worst),
         np.asarray(horizons[members - 1 - worst % members]),
     )
-
-
-def _parted(run: Run, case: Case) -> np.ndarray:
-    """Frames that chaos has put out of reach: of this run, or of the true law's."""
-    study = case.study
-    if study.options.paper or not case.usage.pointwise:
-        return np.zeros_like(run.past_horizon)
-    if study.reference_run is None or case.equation is None:
-        return run.past_horizon
-    return run.past_horizon | study.reference_run.past_horizon

@@ -15,10 +15,11 @@ from xpdeval.equation import Equation
 from xpdeval.equation.terms import Term
 from xpdeval.fields.field import Field
 from xpdeval.numerics.conditions import interior_points
-from xpdeval.solvers.accuracy import Accuracy
+from xpdeval.solvers.accuracy import Accuracy, Assessment
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
 from xpdeval.study.cells import Cells
+from xpdeval.study.horizon import past_horizon
 from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
 from xpdeval.study.statistics import TRACK, Comparison, Statistic
@@ -151,9 +152,28 @@ class Study:
         sound = [run for run in runs if run and run.misfit < np.inf]
         perfect = self.runs.get(_PERFECT)
         if perfect is not None:
-            sound = [run for run in sound if run.resembles_data]
+            # A pattern that grows out of the noise may come early or late, even under the true law.
+            sound = [run for run in sound if past_horizon(run).any() or run.resembles_data]
         # A law for only some of the fields would leave the others without a floor.
         return min(sound, key=lambda run: (-len(run.variables), run.misfit), default=perfect)
+
+    def past_horizon(self, candidate: Candidate) -> np.ndarray:
+        """By member and frame: past the horizon of its own run, or of the reference run.
+
+        The paper's protocol sets none. The candidate must have a run that did not fail.
+        """
+        run = self.run(candidate)
+        assert run is not None
+        late = past_horizon(run)
+        if self.options.paper:
+            return np.zeros_like(late)
+        if candidate.equation is None or self.reference_run is None:
+            return late
+        return late | past_horizon(self.reference_run)
+
+    def horizon(self, candidate: Candidate) -> np.ndarray:
+        """By member, the first time that is `past_horizon`; infinite if there is none."""
+        return np.where(self.past_horizon(candidate), self.data.field.times, np.inf).min(axis=1)
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:
         """Make one pass over the data for whichever of these have not been gathered yet."""
@@ -194,9 +214,12 @@ class Study:
             rerun = dataclasses.replace(plan, statistics=(), subjects=tuple(some.values()))
             return _runs(some, run_pass([self.data.field], rerun))
 
-        return self.accuracy.settle(
-            runs, lambda run: run.assessment(self.cells, self.data.noise), again
-        )
+        def assess(run: Run) -> Assessment | None:
+            if run.failure or not run.has("companion"):
+                return None
+            return run.assessment(self.cells, self.data.noise, past_horizon(run))
+
+        return self.accuracy.settle(runs, assess, again)
 
     def subject(self, candidate: Candidate) -> Subject:
         """A candidate's equation, with the solver on which its scores were settled."""

@@ -1,26 +1,86 @@
-"""The very run that is scored, as a whole field."""
+"""The very run that is scored: as a whole field, or as frames sampled for a picture."""
 
 from __future__ import annotations
 
 import dataclasses
 import uuid
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.solvers.ivp import is_driven
-from xpdeval.study.statistics import HALO
+from xpdeval.solvers.ivp import State, is_driven
+from xpdeval.study.statistics import HALO, Block
 from xpdeval.study.stream.accumulator import View
 from xpdeval.study.stream.driver import alike_chunks
 from xpdeval.study.stream.member_batch import block_of
 from xpdeval.study.stream.plan import PassPlan, Subject
 from xpdeval.study.stream.run import Run
 from xpdeval.study.stream.run_state import RunState
-from xpdeval.study.study import Study
+from xpdeval.study.study import Candidate, Study
 
 _VIEWS: tuple[View, ...] = ("main", "companion")
+# A pass keeps the frames of all its runs for pictures if they have no more values than this.
+_MOST_KEPT = 2**23
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SampledFrames:
+    """Some frames of one member, as arrays (frame, *space) by field.
+
+    `indices` number them in the data. `runs` has an entry for each candidate, which is None if it
+    cannot be solved or the frames are no trajectory.
+    """
+
+    indices: np.ndarray
+    data: State
+    runs: list[State | None]
+
+
+def keep_frames(study: Study) -> None:
+    """Have the coming pass keep its frames for `sampled_frames`, if they take little room."""
+    if study.observations and not (field := study.data.field).chunked:
+        size = field.n_members * len(field.times) * study.data.grid.size * len(field.evolving)
+        study.keeps_frames |= size * len(study.equations) <= _MOST_KEPT
+
+
+def sampled_frames(
+    study: Study, candidates: Sequence[Candidate], member: int = 0, frames: np.ndarray | None = None
+) -> Iterator[SampledFrames]:
+    """The data and each candidate's scored run at the indices `frames` (by default all), in order.
+
+    They come a block at a time, and the data is read once, so a record of any length takes bounded
+    memory. A run whose frames the pass did not keep is made again, with the solver that scored it.
+    """
+    keep_frames(study)
+    field, plan, members = study.data.field, study.plan, slice(member, member + 1)
+    runs = {c: None if study.data.no_trajectory else study.run(c) for c in candidates}
+    states = dict.fromkeys(candidates, RunState())
+
+    def of(candidate: Candidate, block: Block, own: slice) -> State | None:
+        run = runs[candidate]
+        if candidate.prediction is not None:
+            return candidate.prediction.window(members, own).values
+        if run is None or run.failure:
+            return None
+        if run.frames:
+            return {name: values[members, own] for name, values in run.frames["main"].items()}
+        states[candidate], solved = states[candidate].solve(study.subject(candidate), block, plan)
+        return solved.values
+
+    every, step = np.arange(len(field.times)), plan.block_frames(1)
+    for first in every[::step].tolist():
+        own, low = slice(first, min(first + step, len(every))), max(first - HALO, 0)
+        window = field.window(members, slice(low, own.stop + HALO))
+        block = block_of(window.values, low, members, own, plan)
+        found = [of(candidate, block, own) for candidate in candidates]
+        indices = every[own] if frames is None else np.intersect1d(every[own], frames)
+        if len(indices):
+            data = {name: values[0, indices - low] for name, values in block.window.values.items()}
+            solved = [f and {name: v[0, indices - first] for name, v in f.items()} for f in found]
+            yield SampledFrames(indices, data, solved)
 
 
 def trajectories(study: Study, subject: Subject, run: Run | None) -> dict[View, xr.Dataset]:

@@ -178,7 +178,7 @@ def test_an_animation_plays_every_frame(plane, tmp_path):
 
 
 def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeypatch):
-    monkeypatch.setattr(reel, "_BLOCK_POINTS", 4 * 32)
+    monkeypatch.setattr("xpdeval.study.stream.plan._BLOCK_POINTS", 4 * 32)
     monkeypatch.setitem(reel._MOST_FRAMES, 1, 11)
     chunked = heat.chunk(t=3)
     scene = chunked.pdeval.plot._scene(FAST, {})
@@ -192,7 +192,7 @@ def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeyp
 
     with dask.config.set(scheduler=counting):
         errors = scene.films[0].tracks["u"].errors
-    assert len(sizes) == 6 and max(sizes) <= 12 * 32
+    assert len(sizes) == 3 and max(sizes) <= 16 * 32
     np.testing.assert_allclose(errors, np.abs(wave(heat, 1) - heat.values)[::2], atol=1e-5)
     residual = pictures(chunked.pdeval.plot.residuals(FAST))[0]
     np.testing.assert_allclose(residual, 0.5 * np.abs(heat[::2]), atol=1e-5)

@@ -18,7 +18,7 @@ from xpdeval.solvers.accuracy import Accuracy, Unscored
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.study.cells import Cells
 from xpdeval.study.statistics import TRACK, Comparison, Statistic
-from xpdeval.study.stream.run import PARTED, Run
+from xpdeval.study.stream.run import Run
 from xpdeval.study.study import Candidate, Study
 
 #: No candidate of the user's can have a blank name.
@@ -65,8 +65,7 @@ class ScenarioStudy(Study):
             return super().reference_run
         run = next((self.run(c) for c in self.candidates if c.name == TWIN), None)
         if run is not None:
-            errors = [run.relative_error(name) for name in run.variables]
-            run.past_horizon = np.logical_or.accumulate(np.max(errors, axis=0) > PARTED**2, axis=1)
+            run.twin = True
         return run
 
     def gather(self, requests: Iterable[Statistic | Comparison]) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from xpdeval.study.case import Case
+from xpdeval.study.horizon import THRESHOLD
 from xpdeval.study.inputs import Input
 from xpdeval.study.ratios import ratio
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined
 from xpdeval.study.statistics import TRACK, Comparison
-from xpdeval.study.stream.run import PARTED
 from xpdeval.study.study import Study
 
 
@@ -46,7 +46,7 @@ class Tracked(Input):
 
 
 @register_metric(question="Q1", also=("Q4",), better="higher", suites=("default",), worst=0.0)
-def valid_time(tracked: Tracked, *, threshold: float = PARTED, unit: str = "time") -> Result:
+def valid_time(tracked: Tracked, *, threshold: float = THRESHOLD, unit: str = "time") -> Result:
     r"""How long after the start the error first passes a threshold.
 
     .. math:: \min \{ t - t_0 : \mathrm{rms}_x (\hat u - u) > \theta \, \mathrm{std}\, u \}

@@ -19,10 +19,10 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.catalogue import definition, select
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.page.trial import modest_trial, run_trial, why_no_trial
-from xpdeval.reporting.plot.reel import keep_frames
 from xpdeval.study.metric import Metric
 from xpdeval.study.result import Missing, Undefined
 from xpdeval.study.study import Study
+from xpdeval.study.trajectory import keep_frames
 
 #: What the data or a candidate may rule out. Any other error is ours, and is raised.
 REFUSALS = (FieldError, Missing, TooLarge, Undefined, Unsolvable)

@@ -1,7 +1,6 @@
 """One member of the data and each candidate's run, thinned to what a picture can show.
 
-The frames are those of the scored run. Where they are too many to keep, the pass's `RunState` makes
-them again in blocks, so a record of any length takes bounded memory.
+The frames are those of the scored run.
 """
 
 from __future__ import annotations
@@ -9,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,26 +18,13 @@ import numpy as np
 from xpdeval.fields.field import Field
 from xpdeval.numerics.shells import shells_of
 from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
-from xpdeval.solvers.ivp import State
-from xpdeval.solvers.outcome import Outcome
-from xpdeval.study.statistics import HALO, Block
-from xpdeval.study.stream.member_batch import block_of
-from xpdeval.study.stream.run_state import RunState
 from xpdeval.study.study import Candidate, Study
+from xpdeval.study.trajectory import sampled_frames
 
 _PARTS: dict[str, Callable[[Any], Any]] = {"abs": np.abs, "real": np.real, "imag": np.imag}
 _MOST_POINTS = {1: 2048, 2: 512, 3: 512}
 _MOST_FRAMES = {1: 1024, 2: 61, 3: 61}
 _MOST_VALUES = 2**22
-_BLOCK_POINTS = 2**21
-_MOST_KEPT = 2**23
-
-
-def keep_frames(study: Study) -> None:
-    """Have the pass keep its frames for the pictures, if they take little room."""
-    if study.observations and not (field := study.data.field).chunked:
-        size = field.n_members * len(field.times) * study.data.grid.size * len(field.evolving)
-        study.keeps_frames |= size * len(study.equations) <= _MOST_KEPT
 
 
 @dataclass(eq=False)
@@ -158,58 +144,34 @@ class Reel:
         study = self.study
         data = Film("data", {name: Track() for name in self.variables})
         films = [self.film(candidate) for candidate in candidates]
-        keep_frames(study)
-        sources = [self._source(film, c) for film, c in zip(films, candidates, strict=True)]
-        for block in self._blocks():
-            seen = {name: block.window.values[name][0, block.own] for name in self.variables}
+        for sample in sampled_frames(study, candidates, self.member):
             for name, track in data.tracks.items():
-                self._record(track, block, name, seen[name])
-            for film, source in zip(films, sources, strict=True):
-                if source is None:
-                    continue
-                values = source(block)
+                self._record(track, sample.indices, name, sample.data[name])
+            for film, values in zip(films, sample.runs, strict=True):
                 for name, track in film.tracks.items():
-                    self._record(track, block, name, values[name][0], seen[name])
+                    if values is not None:
+                        self._record(track, sample.indices, name, values[name], sample.data[name])
+        for film, candidate in zip(
+            films, [] if study.data.no_trajectory else candidates, strict=False
+        ):
+            self._describe(film, candidate)
         return data, films
 
-    def _blocks(self) -> Iterator[Block]:
-        study, members = self.study, slice(self.member, self.member + 1)
-        count, step = len(study.data.field.times), max(2, _BLOCK_POINTS // study.data.grid.size)
-        for first in range(0, count, step):
-            frames, low = slice(first, min(first + step, count)), max(first - HALO, 0)
-            window = study.data.field.window(members, slice(low, frames.stop + HALO))
-            yield block_of(window.values, low, members, frames, study.plan)
-
-    def _source(self, film: Film, candidate: Candidate) -> Callable[[Block], State] | None:
-        """What gives the candidate's frames, block after block; None if it has none."""
-        study, prediction = self.study, candidate.prediction
-        run = None if study.data.no_trajectory else study.run(candidate)
-        if run is not None and run.failure:
+    def _describe(self, film: Film, candidate: Candidate) -> None:
+        """How its run went."""
+        run = self.study.run(candidate)
+        assert run is not None
+        if run.failure:
             film.tracks, film.remark = {}, f"cannot be solved: {run.failure}"
-            return None
-        if run is not None:
-            outcome = run.outcomes[self.member] if prediction is None else Outcome()
-            if not study.options.paper:
-                late = run.past_horizon | (study.reference_run or run).past_horizon
-                film.horizon = study.data.field.times[late[self.member]].min(initial=math.inf)
-            if outcome.status != "ok":
-                film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
-            if outcome.status == "unresolved":
-                film.horizon = min(film.horizon, outcome.time)
-        if prediction is not None:
-            return lambda block: prediction.window(block.members, _frames(block)).values
-        if run is None:
-            return None
-        if kept := run.frames.get("main"):
-            return lambda block: {n: v[block.members, _frames(block)] for n, v in kept.items()}
-        follower, subject = RunState(), study.subject(candidate)
-
-        def solved(block: Block) -> State:
-            nonlocal follower
-            follower, frames = follower.solve(subject, block, study.plan)
-            return frames.values
-
-        return solved
+            return
+        outcome, film.horizon = (
+            run.outcomes[self.member],
+            self.study.horizon(candidate)[self.member],
+        )
+        if outcome.status != "ok":
+            film.remark = f"{outcome.status} from {self.time.reading(outcome.time)}"
+        if outcome.status == "unresolved":
+            film.horizon = min(film.horizon, outcome.time)
 
     def spread(self, variable: str) -> float:
         probe = self.study.data.probe
@@ -223,9 +185,9 @@ class Reel:
 
     @np.errstate(all="ignore")
     def _record(
-        self, track: Track, block: Block, variable: str, values: np.ndarray, seen: Any = None
+        self, track: Track, indices: np.ndarray, variable: str, values: np.ndarray, seen: Any = None
     ) -> None:
-        kept = np.isin(block.first + np.arange(len(values)), self.kept)
+        kept = np.isin(indices, self.kept)
         track.values += list(self.shown(variable, values[kept]))
         track.wavenumbers, power = self._spectra(values)
         sound = np.isfinite(power).all(axis=1)
@@ -248,10 +210,6 @@ class Reel:
         power = shells.power(frames, None if known.all() else known)
         power[~known.any(grid.array_axes)] = np.nan
         return shells.wavenumbers, power
-
-
-def _frames(block: Block) -> slice:
-    return slice(block.first, block.first + len(block.times))
 
 
 def _flat_index(field: Field, member: Any) -> int:

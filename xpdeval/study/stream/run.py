@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +19,13 @@ from xpdeval.study.stream.accumulator import SumKey, Sums, View, stacked
 from xpdeval.study.stream.comparing import SEPARATION
 from xpdeval.study.stream.member_batch import PartialRun
 
-#: Two solutions have parted when their RMS distance is this share of the data's fluctuation.
-PARTED = 0.3
-# Two unrelated fields of one size differ by about twice its variance, and never by over four times.
-_SATURATED = 4.0
-# A run whose variance is further than this factor from the data's says nothing of the true law's.
-_ALIKE = 2.0
-
 
 @dataclass(eq=False)
 class Run:
-    """Arrays are (member, frame). A further pass adds to `sums`."""
+    """Arrays are (member, frame). A further pass adds to `sums`.
+
+    A `twin` is a second copy of a computed reference, made from a perturbed start.
+    """
 
     variables: tuple[str, ...]
     sums: Sums
@@ -37,6 +34,8 @@ class Run:
     frames: dict[View, dict[str, np.ndarray]]
     note: str
     failure: str
+    twin: bool = False
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, variables: tuple[str, ...], pieces: Sequence[PartialRun]) -> Run:
@@ -91,25 +90,12 @@ class Run:
         """The run's squared error as a share of the reference's fluctuation."""
         return self.relative(self.track("squared", [variable]), variable)
 
-    @cached_property
-    def past_horizon(self) -> np.ndarray:
-        """From the frame on where the companion, as good a solution as the run, has left it."""
-        if not self.has("companion"):
-            return np.zeros_like(self.track("count", self.variables), bool)
-        apart = self.track("failed", self.variables, "companion") > 0
-        for variable in self.variables:
-            squared = self.sums[SumKey("floor", variable, SEPARATION)]["squared"]
-            errors = [self.track("squared", [variable], view) for view in ("main", "companion")]
-            # Once both have outgrown the data, the law is wrong whichever of them is right.
-            in_reach = self.relative(np.minimum(*errors), variable) <= _SATURATED
-            outgrown = np.maximum(self.relative_error(variable) / _SATURATED, 1)
-            apart |= in_reach & (self.relative(squared, variable) > PARTED**2 * outgrown)
-        return np.logical_or.accumulate(apart, axis=1)
+    def separation(self, variable: str) -> np.ndarray:
+        """The squared distance between the run and its companion."""
+        return self.sums[SumKey("floor", variable, SEPARATION)]["squared"]
 
-    def assessment(self, cells: Cells, noise: Mapping[str, float]) -> Assessment | None:
-        """What the accuracy rule reads, by field and cell. None without a companion."""
-        if self.failure or not self.has("companion"):
-            return None
+    def assessment(self, cells: Cells, noise: Mapping[str, float], late: np.ndarray) -> Assessment:
+        """What the accuracy rule reads, by field and cell. `late` is past the horizon."""
         assert cells.field is not None
         sound = cells.field.times < np.array([[outcome.time] for outcome in self.outcomes])
         sums = []
@@ -120,27 +106,24 @@ class Run:
             parts = (
                 self.track("squared", [name]),
                 self.track("squared", [name], "companion"),
-                self.sums[SumKey("floor", name, SEPARATION)]["squared"],
+                self.separation(name),
                 within + np.abs(total) ** 2 / np.maximum(count, 1),
                 count * self.fluctuation(name),
                 count * noise[name] ** 2,
             )
             sums.append([np.ravel(cells.reduce(np.where(sound, part, 0))) for part in parts])
         squared, other, apart, energy, variation, noises = np.swapaxes(sums, 0, 1)
-        parted = bool((self.past_horizon & sound).any())
+        parted = bool((late & sound).any())
         return Assessment(squared, other, apart, energy, variation, noises, self.effort, parted)
 
     @cached_property
     def resembles_data(self) -> bool:
-        """Whether it varies about as much as the data does. It needs the floor view."""
-        if self.past_horizon.any():
-            # A pattern that grows out of the noise may come early or late, even under the true law.
-            return True
+        """Whether its variance is within a factor of two of the data's. It needs the floor view."""
         sizes = (
             [self.fluctuation(name, view).sum() for view in ("main", "floor")]
             for name in self.variables
         )
-        return all(max(pair) <= _ALIKE * min(pair) for pair in sizes)
+        return all(max(pair) <= 2 * min(pair) for pair in sizes)
 
     @cached_property
     def misfit(self) -> float:
