@@ -6,25 +6,32 @@ between them, which costs a core for each thread. Parallel work is left to Dask.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 # The limit is the whole process's, so the first caller sets it and the last one lifts it.
 _lock, _limit = threading.Lock(), ExitStack()
 _callers = 0
 
 
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    """Finding them takes longer than scoring a candidate."""
+    import scipy.linalg  # noqa: F401  SciPy has its own BLAS, and only a loaded one is limited.
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     global _callers
-    import scipy.linalg  # noqa: F401  SciPy has its own BLAS, and only a loaded one is limited.
-
     with _lock:
         if not _callers:
-            _limit.enter_context(threadpool_limits(1, "blas"))
+            _limit.enter_context(_libraries().limit(limits=1))
         _callers += 1
     try:
         yield

@@ -22,6 +22,7 @@ from xpdeval.fields.field import Field, off_grid
 from xpdeval.study.observations import Observations
 from xpdeval.study.study import Candidate
 
+_LONGEST_NAME = 200
 _WRAP = (
     "A dict here names the candidates, but {}. If it is one equation, wrap it: Equation({{...}})."
 )
@@ -29,16 +30,15 @@ _WRAP = (
 
 @dataclass(frozen=True, eq=False)
 class CandidateReader:
-    """`scales` gives the equations' units in the data's. `inputs` flags the unscored frames."""
+    """With `errors` as "rows", a candidate that cannot be read is kept, with the reason."""
 
-    data: Field | None
-    scales: Mapping[str, float]
-    inputs: np.ndarray | None = None
+    observations: Observations | None
+    errors: str = "raise"
     _caches: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, data: Observations | None) -> CandidateReader:
-        return cls(data.field, data.scales, data.training.whole_frames()) if data else cls(None, {})
+    @property
+    def data(self) -> Field | None:
+        return self.observations.field if self.observations else None
 
     def candidates(self, given: Any) -> tuple[Candidate, ...]:
         if isinstance(given, pd.DataFrame | os.PathLike):
@@ -47,45 +47,56 @@ class CandidateReader:
             named = given.index.is_unique and not pd.api.types.is_integer_dtype(given.index)
             given = given.to_dict() if named else given.tolist()
         if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
-            found = [self.candidate(item, name) for name, item in self._named(given).items()]
+            found = [self.listed(item, name) for name, item in self._named(given).items()]
         else:
-            found = _numbered([self.candidate(item) for item in _items(given)])
+            found = _numbered([self.listed(item) for item in items_given(given)])
         if not found:
             raise ValueError("There are no candidates. Pass an equation, a list or a dict by name.")
         return tuple(found)
 
-    def candidate(self, item: Any, name: str | None = None) -> Candidate:
+    def listed(self, item: Any, name: str | None = None) -> Candidate:
         try:
             if isinstance(item, xr.DataArray | xr.Dataset):
                 return self._predicted(item, name)
-            if isinstance(item, np.ndarray):
-                raise FieldError(
-                    "A bare array has no coordinates to align. Label it: data.copy(data=array)."
-                )
-            stated = equations.as_equation(item, *self._context(), complex_fields=self._complex)
+            return self._equation(item, name)
         except (EquationError, FieldError) as error:
-            if isinstance(item, str) and os.path.exists(item):
-                error.args = (f"{item!r} is a path. Read it with read_equations or open_field.",)
-            if isinstance(error, EquationError) and self.data is not None:
-                for variable, place in self.data.left_out:
-                    if re.search(rf"\b{re.escape(variable)}(_[txyz_]+)?\b", str(error)):
-                        error.args = (off_grid(place, self.data.space),)
-            if name is not None:
-                error.args = (f"In {name!r}: {error}",)
-            raise
-        note = ""
+            reason = self._reason(item, error)
+            if self.errors == "raise":
+                error.args = (reason if name is None else f"In {name!r}: {reason}",)
+                raise
+        text = " ".join(item.split()) if isinstance(item, str) else type(item).__name__
+        # Indented lines quote the text and point at the fault, which a table's cell cannot.
+        reason = " ".join(line for line in reason.splitlines() if not line.startswith(" "))
+        return Candidate(name or text[:_LONGEST_NAME] or "(empty)", unreadable=reason)
+
+    def _reason(self, item: Any, error: Exception) -> str:
+        if isinstance(item, str) and os.path.exists(item):
+            return f"{item!r} is a path. Read it with read_equations or open_field."
+        if isinstance(error, EquationError) and self.data is not None:
+            for variable, place in self.data.left_out:
+                if re.search(rf"\b{re.escape(variable)}(_[txyz_]+)?\b", str(error)):
+                    return off_grid(place, self.data.space)
+        return str(error)
+
+    def _equation(self, item: Any, name: str | None) -> Candidate:
+        if isinstance(item, np.ndarray):
+            raise FieldError(
+                "A bare array has no coordinates to align. Label it: data.copy(data=array)."
+            )
+        stated = equations.as_equation(item, *self._context(), complex_fields=self._complex)
+        note, scales = "", self.observations.scales if self.observations else {}
         if stated.unexpanded:
             dims = stated.dims or ("x",)
             stated = stated.bind(None, dims)
             note = f"there is no data, so ∇ is taken along {', '.join(dims)} alone"
-        solved = stated.rescaled(self.scales, self._context()[1]) if self.scales else stated
+        solved = stated.rescaled(scales, self._context()[1]) if scales else stated
         cache = self._caches.setdefault(stated, {})
         return Candidate(name or str(stated), stated, solved, note=note, cache=cache)
 
     def truth(self, item: Any) -> Candidate | None:
         if isinstance(item, xr.DataArray | xr.Dataset):
             raise TypeError("truth= takes the true equation. The true field goes in data=.")
-        return None if item is None else self.candidate(item, "truth")
+        return None if item is None else replace(self, errors="raise").listed(item, "truth")
 
     def dictionary(self, given: Any, known: Iterable[Candidate]) -> tuple[Term, ...] | None:
         """The distinct terms of a list of texts, or of one text with commas."""
@@ -108,8 +119,7 @@ class CandidateReader:
 
     @property
     def _complex(self) -> bool:
-        arrays = () if self.data is None else self.data.data.data_vars.values()
-        return any(array.dtype.kind == "c" for array in arrays)
+        return self.observations is not None and self.observations.is_complex
 
     def _context(self) -> tuple[Any, Any, bool]:
         if self.data is None:
@@ -117,9 +127,10 @@ class CandidateReader:
         return self.data.variables, self.data.space, self.data.lone
 
     def _predicted(self, item: xr.DataArray | xr.Dataset, name: str | None) -> Candidate:
-        if self.data is None:
+        if (data := self.observations) is None:
             raise FieldError("A predicted field needs data to be compared with: pass data=.")
-        return Candidate(name or "prediction", prediction=align(item, self.data, self.inputs))
+        aligned = align(item, data.field, data.training.whole_frames())
+        return Candidate(name or "prediction", prediction=aligned)
 
     def _named(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         if any(isinstance(item, numbers.Number) for item in given.values()):
@@ -133,7 +144,7 @@ class CandidateReader:
         return named
 
 
-def _items(given: Any) -> list[Any]:
+def items_given(given: Any) -> list[Any]:
     if isinstance(given, str | xr.DataArray | xr.Dataset | np.ndarray):
         return [given]
     if not isinstance(given, Iterable):

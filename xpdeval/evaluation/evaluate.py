@@ -1,30 +1,18 @@
-"""Candidates and metrics to the result table."""
+"""Scoring one batch of candidates."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xpdeval._progress import progress
-from xpdeval._threads import one_blas_thread
-from xpdeval._version import __version__
-from xpdeval.evaluation.measure import measure
-from xpdeval.evaluation.rows import Rows, as_table
-from xpdeval.evaluation.setting import set_up
-from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS
-from xpdeval.metrics.catalogue import definition, items_of, select
+from xpdeval.evaluation.evaluator import Evaluator
 from xpdeval.solvers.settings import Solver
-from xpdeval.study.case import Case, cases
 from xpdeval.study.metric import Metric
-from xpdeval.study.result import Missing
-from xpdeval.study.study import Candidate, Study
 
 
-@one_blas_thread()
 def evaluate(
     candidates: Any,
     data: xr.DataArray | xr.Dataset | None = None,
@@ -40,6 +28,7 @@ def evaluate(
     scales: Mapping[str, float | str] | str | None = None,
     seed: int = 0,
     time_unit: Any = None,
+    errors: str = "raise",
 ) -> pd.DataFrame:
     """Score candidates against data, a true equation, or both.
 
@@ -76,6 +65,8 @@ def evaluate(
         For everything that is drawn at random.
     time_unit
         The equation's unit of time, such as "h", if the time axis holds dates or durations.
+    errors
+        With "rows", a candidate that cannot be read gets `undefined` rows that say why.
 
     Returns
     -------
@@ -88,12 +79,10 @@ def evaluate(
            label  value status
     0  precision    0.5     ok
     """
-    asked = items_of(metrics)
-    chosen = select(asked)
-    study = set_up(
-        candidates,
+    evaluator = Evaluator(
         data,
         truth=truth,
+        metrics=metrics,
         by=by,
         bc=bc,
         solver=solver,
@@ -103,71 +92,6 @@ def evaluate(
         scales=scales,
         seed=seed,
         time_unit=time_unit,
+        errors=errors,
     )
-    return tabulate(study, with_patterns(chosen, study) if "default" in asked else chosen)
-
-
-def with_patterns(metrics: Sequence[Metric], study: Study) -> list[Metric]:
-    """Where frames are no trajectory, the pattern statistics are all that `rank` can lean on."""
-    if study.observations is None or not study.data.no_trajectory:
-        return list(metrics)
-    return select([*metrics, *(Metric(definition(name), named=False) for name in PATTERN_ERRORS)])
-
-
-def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
-    possible = [metric for metric in metrics if _is_possible(metric, study)]
-    requests = [
-        request
-        for metric in possible
-        for kind in metric.definition.inputs
-        for request in kind.statistics(study, metric.all_params)
-    ]
-    if requests:
-        study.gather(requests)
-    # By their key: `bic` and `metric("bic", residual="weak")` may turn out to be the same row.
-    rows: dict[Candidate, dict[tuple[str, str], Rows]] = {c: {} for c in study.candidates}
-    with progress(total=len(metrics) * len(rows), description="Metrics") as bar:
-        for metric in metrics:
-            found = []
-            for candidate, own in rows.items():
-                for row in _measured(metric, candidate, study):
-                    found.append(own.setdefault((row.variable, row.label), row))
-                bar.update(1)
-            if metric.named and found and all(np.all(row.status == "skipped") for row in found):
-                raise Missing(f"{metric.definition.name}: {np.ravel(found[0].note)[0]}")
-    table = as_table([row for own in rows.values() for row in own.values()], study.cells)
-    table.attrs = _record(study)
-    return table
-
-
-def _is_possible(metric: Metric, study: Study) -> bool:
-    """Whether any candidate has what the metric needs. One asked for by name must."""
-    for case in cases(study):
-        if not case.lacking(metric.definition.needs):
-            return True
-    if metric.named:
-        raise Missing(
-            f"{metric.definition.name} {cases(study)[0].lacking(metric.definition.needs)}."
-        )
-    return False
-
-
-def _measured(metric: Metric, candidate: Candidate, study: Study) -> list[Rows]:
-    scopes = [candidate.variables]
-    if metric.definition.per_field and len(candidate.variables) > 1:
-        scopes = [*((name,) for name in candidate.variables), candidate.variables]
-    return [row for scope in scopes for row in measure(metric, Case(candidate, study, scope))]
-
-
-def _record(study: Study) -> dict[str, Any]:
-    """For reference only. Plain values, so that tables can still be concatenated and saved."""
-    return {
-        "equations": {c.name: str(c.stated) for c in study.candidates if c.stated is not None},
-        "truth": None if study.stated_truth is None else str(study.stated_truth),
-        "solver": repr(study.solver),
-        "bc": None if study.observations is None else str(study.data.boundary),
-        "protocol": "paper" if study.options.paper else None,
-        "scales": dict(study.data.scales) if study.observations else {},
-        "seed": study.options.seed,
-        "version": __version__,
-    }
+    return evaluator.evaluate(candidates)

@@ -12,7 +12,6 @@ import xarray as xr
 
 from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
-from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.scenarios.calibration import allow_for
 from xpdeval.evaluation.scenarios.model import Model
@@ -21,6 +20,7 @@ from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.scoring import NO_REFERENCE, Scorer, needs_reference
 from xpdeval.evaluation.scenarios.starts import named
 from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.tabulation import tabulate
 from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.catalogue import items_of, select
 from xpdeval.metrics.stability.long_run import REFERENCE_FREE

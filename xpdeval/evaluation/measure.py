@@ -16,19 +16,25 @@ from xpdeval.evaluation.run_status import apply_run_status
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.memo import memoized
 from xpdeval.study.metric import Metric
 from xpdeval.study.result import NoValue, Result
 from xpdeval.study.stream.accumulator import View
+from xpdeval.study.study import Study
 
 _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
 
 
-def measure(metric: Metric, case: Case) -> list[Rows]:
+def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
+    """Unless `in_full`, only values and statuses are sure to be there."""
     results = _results(metric, case)
     companion: dict[str, Any] | None = None
     if case.usage.run and case.equation is not None and any(r.uncertainty is None for r in results):
         companion = _values(metric, _viewed(case, "companion"))
-    return [_rows(metric, case, result, companion) for result in results]
+    found = [_rows(metric, case, result, companion) for result in results]
+    for rows in found if in_full else ():
+        add_circumstances(rows, case)
+    return found
 
 
 def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] | None) -> Rows:
@@ -46,6 +52,7 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
         value=spread(result.value),
         status=spread(result.status),
         note=spread(result.note),
+        tags=tags,
     )
     if result.uncertainty is not None:
         rows.uncertainty = spread(result.uncertainty)
@@ -65,7 +72,6 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
             apply_edge_status(rows, case.data)
     for caveat in result.caveats:
         rows.add_caveat(caveat)
-    add_circumstances(rows, case)
     return rows
 
 
@@ -123,27 +129,33 @@ def _values(metric: Metric, case: Case) -> dict[str, Any]:
 
 def _expected(metric: Metric, case: Case) -> dict[str, Any]:
     """By label, what the true law scores, or else what noise and chaos alone would."""
-    study = case.study
-    truth = study.true_candidate
-    if truth is None:
-        if not case.usage.run:
-            return {}
-        key = ("floor", metric, case.variables)
-        return study.cached(key, lambda: _values(metric, _viewed(case, "floor")))
-    if not set(case.variables) <= set(truth.variables):
+    if case.study.true_candidate is not None:
+        return _of_truth(case.study, metric, case.variables)
+    if not case.usage.run:
         return {}
+    floors = _floors(case.study, metric)
+    if case.variables not in floors:
+        floors[case.variables] = _values(metric, _viewed(case, "floor"))
+    return floors[case.variables]
 
-    def of_truth() -> dict[str, Any]:
-        true_case = Case(truth, study, case.variables)
-        values = {}
-        for result in _results(metric, true_case):
-            rows = _rows(metric, true_case, replace(result, expected=math.nan), None)
-            values[metric.label(result.tags)] = np.where(
-                rows.status == "diverged", math.nan, rows.value
-            )
-        return values
 
-    return study.cached(("truth", metric, case.variables), of_truth)
+@memoized
+def _floors(study: Study, metric: Metric) -> dict[tuple[str, ...], dict[str, Any]]:
+    """By the fields in scope. They come from the reference run, and so serve every candidate."""
+    return {}
+
+
+@memoized
+def _of_truth(study: Study, metric: Metric, variables: tuple[str, ...]) -> dict[str, Any]:
+    truth, values = study.true_candidate, {}
+    if truth is None or not set(variables) <= set(truth.variables):
+        return {}
+    case = Case(truth, study, variables)
+    for result in _results(metric, case):
+        rows = _rows(metric, case, replace(result, expected=math.nan), None)
+        diverged = rows.status == "diverged"
+        values[metric.label(result.tags)] = np.where(diverged, math.nan, rows.value)
+    return values
 
 
 def _settle_status(rows: Rows, case: Case, worst: float) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -47,6 +47,7 @@ class Rows:
     status: Any = "ok"
     note: Any = ""
     caveats: Any = ""
+    tags: Mapping[str, object] = field(default_factory=dict)
 
     def add_caveat(self, caveat: Caveat, where: Any = True) -> None:
         if where is True and isinstance(self.caveats, str):

@@ -14,6 +14,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
 from xpdeval.study.horizon import past_horizon
+from xpdeval.study.memo import memoized
 from xpdeval.study.stream.accumulator import SumKey
 from xpdeval.study.stream.comparing import SEPARATION
 from xpdeval.study.stream.run import Run
@@ -36,8 +37,7 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
     run = case.study.run(case.candidate)
     if run is None or run.failure:
         return
-    key = ("trouble", case.variables, case.usage.pointwise)
-    trouble, why, horizons = case.cached(key, lambda: _by_cell(run, case))
+    trouble, why, horizons = _by_cell(case, run, case.variables, case.usage.pointwise)
     if trouble is not None:
         parted = trouble == Trouble.PARTED
         rows.overrule(parted | (trouble == Trouble.UNRESOLVED), "unresolved", why)
@@ -48,21 +48,22 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
     if case.data.boundary.from_data and case.equation is not None:
         _blame_walls(rows, run, case)
     if case.usage.pointwise and case.equation is not None and not case.study.options.paper:
-        late = case.cached(("builds up", case.variables), lambda: _builds_up(run, case))
+        late = _builds_up(case, run, case.variables)
         if np.any(late):
             rows.add_caveat(Caveat(Code.BUILDS_UP), late & (rows.status == "ok"))
     if case.study.options.paper and case.usage.pointwise and past_horizon(run).any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
 
 
-def _builds_up(run: Run, case: Case) -> Any:
+@memoized
+def _builds_up(case: Case, run: Run, variables: tuple[str, ...]) -> Any:
     """The cells whose error is large, although each member's run begins close to the data.
 
     No horizon can allow for the error of the solver that made the data, since it is unknown.
     """
     times, cells = case.data.field.times, case.study.cells
-    scored = run.track("count", case.variables) > 0
-    shares = np.mean([run.relative_error(name) for name in case.variables], axis=0)
+    scored = run.track("count", variables) > 0
+    shares = np.mean([run.relative_error(name) for name in variables], axis=0)
     early = scored & (times > times[0]) & (times <= times[0] + 0.1 * (times[-1] - times[0]))
     with np.errstate(invalid="ignore"):
         close = shares.sum(axis=1, where=early) < _SMALL_AT_FIRST * early.sum(axis=1)
@@ -93,11 +94,14 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     rows.overrule(drowned & (rows.status == "ok"), "unresolved", TOO_COARSE)
 
 
-def _by_cell(run: Run, case: Case) -> tuple[Any, Any, Any]:
+@memoized
+def _by_cell(
+    case: Case, run: Run, variables: tuple[str, ...], pointwise: bool
+) -> tuple[Any, Any, Any]:
     """Each cell's worst trouble, with the note and the horizon of the first member that has it."""
     times = case.data.field.times
-    failed = run.track("failed", case.variables) > 0
-    parted = case.study.past_horizon(case.candidate) & case.usage.pointwise
+    failed = run.track("failed", variables) > 0
+    parted = case.study.past_horizon(case.candidate) & pointwise
     trouble = np.where(parted, Trouble.PARTED, Trouble.NONE)
     for member, outcome in enumerate(run.outcomes):
         if outcome.status != "ok":
@@ -105,7 +109,7 @@ def _by_cell(run: Run, case: Case) -> tuple[Any, Any, Any]:
             trouble[member, times >= outcome.time] = level
     gave_up = np.array([outcome.status == "unresolved" for outcome in run.outcomes])[:, None]
     trouble = np.where(failed, np.where(gave_up, Trouble.UNSOLVED, Trouble.DIVERGED), trouble)
-    trouble *= run.track("count", case.variables) > 0
+    trouble *= run.track("count", variables) > 0
     if not trouble.any():
         return None, "", None
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -18,35 +20,63 @@ from xpdeval.study.options import Options
 from xpdeval.study.study import Candidate, Study
 
 
-def set_up(
-    candidates: Any,
-    data: xr.DataArray | xr.Dataset | None = None,
-    *,
-    truth: Any = None,
-    dictionary: Any = None,
-    **given: Any,
-) -> Study:
-    """Check every option and read every candidate, before any long work begins."""
-    options, observations = Options(**given), None
-    if data is not None:
-        whole = check_field(data, time_unit=options.time_unit)
-        observations = Observations.of(whole, options)
-        _check_labels(observations.cells)
-    for name in ("train", "scales", "by") if data is None else ():
-        if getattr(options, name):
-            raise ValueError(f"{name}= refers to the data, but no data was given.")
-    reader = CandidateReader.of(observations)
-    candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
-    found, true_candidate = reader.candidates(candidates), reader.truth(truth)
-    everyone = (*found, *([true_candidate] if true_candidate else []))
-    if observations and (named := _named(everyone)) < set(whole.variables):
-        # A variable that no candidate names has no say in the seams, the noise or the coherence.
-        trimmed = observations.field.trimmed
-        observations = Observations.of(whole, options, named)
-        if observations.field.trimmed != trimmed:
-            found = CandidateReader.of(observations).candidates(candidates)
-    terms = reader.dictionary(dictionary, everyone)
-    return Study(found, true_candidate, observations, options, terms)
+class Setting:
+    """The data, the truth and the options, checked once for any number of studies."""
+
+    def __init__(
+        self,
+        data: xr.DataArray | xr.Dataset | None = None,
+        *,
+        truth: Any = None,
+        dictionary: Any = None,
+        **options: Any,
+    ) -> None:
+        self.options, self.observations = Options(**options), None
+        self._narrowed: dict[frozenset[str], Observations] = {}
+        if data is not None:
+            self._whole = check_field(data, time_unit=self.options.time_unit)
+            self.observations = Observations.of(self._whole, self.options)
+            _check_labels(self.observations.cells)
+        for name in ("train", "scales", "by") if data is None else ():
+            if getattr(self.options, name):
+                raise ValueError(f"{name}= refers to the data, but no data was given.")
+        self.truth = CandidateReader(self.observations).truth(truth)
+        self._dictionary = dictionary
+
+    def pooled(self) -> Setting:
+        """The same with ``by=()``."""
+        if self.observations is None or not self.observations.by:
+            return self
+        other = copy.copy(self)
+        other.options, other._narrowed = replace(self.options, by=()), {}
+        cells = Cells.of((), self.observations.field)
+        other.observations = replace(self.observations, options=other.options, cells=cells)
+        return other
+
+    def study(self, candidates: Any, errors: str = "raise") -> Study:
+        """Every candidate is read before any long work begins."""
+        data, reader = self.observations, CandidateReader(self.observations, errors)
+        candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
+        found = reader.candidates(candidates)
+        # A copy, since a candidate keeps what was worked out for it in one study.
+        truth = self.truth and replace(self.truth, cache={})
+        everyone = (*found, truth) if truth else found
+        named = frozenset(_named(everyone))
+        if data and named and named < set(data.field.variables):
+            # A variable that no candidate names has no say in the seams or the noise.
+            if named not in self._narrowed:
+                self._narrowed[named] = Observations.of(self._whole, self.options, named)
+            trimmed, data = data.field.trimmed, self._narrowed[named]
+            if data.field.trimmed != trimmed:
+                found = CandidateReader(data, errors).candidates(candidates)
+        terms = reader.dictionary(self._dictionary, everyone)
+        readable = tuple(candidate for candidate in found if not candidate.unreadable)
+        unread = {at: candidate for at, candidate in enumerate(found) if candidate.unreadable}
+        return Study(readable, truth, data, self.options, terms, unread)
+
+
+def set_up(candidates: Any, data: xr.DataArray | xr.Dataset | None = None, **options: Any) -> Study:
+    return Setting(data, **options).study(candidates)
 
 
 def _named(everyone: Iterable[Candidate]) -> set[str]:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from xpdeval.equation.terms import Law
 from xpdeval.study.caveats import SENTENCES, Code
+from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.result import Missing, Undefined
 from xpdeval.study.statistics import TRACK, Comparison, Statistic
@@ -135,9 +136,7 @@ class Case:
             raise Undefined("whole fields have no floor")
         if self.candidate.prediction is not None:
             return self.candidate.prediction.data
-        subject = self.study.subject(self.candidate)
-        views = self.cached("trajectories", lambda: trajectories(self.study, subject, run))
-        return views[self.view]
+        return _trajectories(self, run)[self.view]
 
     def scored(self, data: xr.Dataset) -> xr.DataArray:
         """The fields in scope within this cell; NaN where the data is missing or trained on."""
@@ -171,6 +170,11 @@ class Case:
                     "needs the library of terms that the method chose from: pass dictionary="
                 )
         return None
+
+
+@memoized
+def _trajectories(case: Case, run: Run) -> Mapping[View, xr.Dataset]:
+    return trajectories(case.study, case.study.subject(case.candidate), run)
 
 
 def cases(study: Study) -> list[Case]:

@@ -72,6 +72,15 @@ class Observations:
     def by(self) -> tuple[str, ...]:
         return self.cells.dims
 
+    @property
+    def has_holes(self) -> bool:
+        """One between the frames that were probed is known only once the data has been read."""
+        return bool(self.probe.missing) or any(self.missing.values())
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return any(array.dtype.kind == "c" for array in self.field.data.data_vars.values())
+
     @cached_property
     def grid(self) -> Grid:
         return self.field.grid(self.boundary.periodic)

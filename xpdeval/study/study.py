@@ -42,14 +42,15 @@ class Candidate:
     equation: Equation | None = None
     prediction: Field | None = None
     note: str = ""
+    #: Why it is neither, under ``errors="rows"``.
+    unreadable: str = ""
     cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
         if self.equation is not None:
             return tuple(self.equation.variables)
-        assert self.prediction is not None
-        return self.prediction.evolving
+        return () if self.prediction is None else self.prediction.evolving
 
     @property
     def key(self) -> Hashable:
@@ -66,6 +67,8 @@ class Study:
     observations: Observations | None
     options: Options
     dictionary: tuple[Term, ...] | None = None
+    #: The candidates that could not be read, by their place among all that were given.
+    unread: Mapping[int, Candidate] = dataclasses.field(default_factory=dict)
     keeps_frames: bool = False
     stopwatches: dict[Hashable, Stopwatch] = dataclasses.field(default_factory=dict)
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpdeval.evaluation.evaluate import tabulate
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.model import Model
@@ -18,6 +17,7 @@ from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.tabulation import tabulate
 from xpdeval.evaluation.verdict.checks import THRESHOLDS
 from xpdeval.evaluation.verdict.scores import common_labels, flattery
 from xpdeval.fields.field import Field

@@ -186,6 +186,8 @@ def _size(found: Sequence[Score]) -> tuple[float, ...]:
 
 def _fault(found: Sequence[Score]) -> str:
     for score in found:
+        if Code.UNREADABLE in score.caveats and score.status == "undefined":
+            return score.note
         if score.status == "diverged" and score.question == "Q1" and not score.scenario:
             return f"its solution fails: {score.note}"
     posed = pooled(found, "well_posed")

@@ -13,9 +13,10 @@ from xpdeval.metrics.pic.observations import observe
 from xpdeval.metrics.residuals.segments import Restarted
 from xpdeval.study.case import Case
 from xpdeval.study.ratios import share
+from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.regression import regress
 from xpdeval.study.residuals.residual import WeakResiduals
-from xpdeval.study.residuals.tables import combination, moments_of, weak_table
+from xpdeval.study.residuals.tables import combination, weak_table
 from xpdeval.study.residuals.weak import WeakTable
 from xpdeval.study.result import Undefined
 from xpdeval.study.study import Study

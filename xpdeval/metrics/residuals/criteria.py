@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.equation.terms import Law, Sum
+from xpdeval.equation.terms import Law, Sum, Term
 from xpdeval.equation.tree import expression_tree
 from xpdeval.study.case import Case
 from xpdeval.study.error_sums import SquaredErrors
 from xpdeval.study.inputs import Input
+from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import ratio, share
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.residual import LawResidual, Residuals, energies_of
@@ -219,9 +220,7 @@ def mdl_symlang(
     if largest <= 0 or precision <= 0:
         raise ValueError("mdl_symlang needs a positive largest constant and precision.")
     study = evidence.case.study
-    library = study.dictionary or study.cached(
-        "terms of all laws", lambda: {term for law in all_laws(study) for term, _ in law.rhs.terms}
-    )
+    library = study.dictionary or _all_terms(study)
     constants = len(library) * math.log2(largest / precision)
 
     def criterion(law: Law, deviance: Any, n: Any) -> Any:
@@ -264,11 +263,18 @@ def _deviance(squared: np.ndarray, law: LawResidual) -> np.ndarray:
 
 def _in_common_units(fit: Residuals, law: LawResidual) -> Any:
     """Rivals for u_t and for u_tt are compared by the share of each that they leave unexplained."""
-    study, name = fit.case.study, law.law.variable
-    lowest = study.cached(
-        ("lowest time derivative", name),
-        lambda: min((o for o in all_laws(study) if o.variable == name), key=lambda o: o.time_order),
-    )
+    study = fit.case.study
+    lowest = _lowest_in_time(study, law.law.variable)
     if study.options.paper or lowest.lhs == law.law.lhs:
         return 1.0
     return share(energies_of(study, fit.table, Sum.of(lowest.lhs))[0], law.energy)
+
+
+@memoized
+def _lowest_in_time(study: Study, name: str) -> Law:
+    return min((law for law in all_laws(study) if law.variable == name), key=lambda o: o.time_order)
+
+
+@memoized
+def _all_terms(study: Study) -> set[Term]:
+    return {term for law in all_laws(study) for term, _ in law.rhs.terms}

@@ -21,6 +21,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
 from xpdeval.study.inputs import Input
+from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.basis import data_scales, scored_stretches
@@ -63,7 +64,8 @@ class Restarted(Input):
 
     @cached_property
     def record(self) -> RestartSums:
-        record = _settled(self.case, self.restarts)[self.case.equation]
+        self.case.usage.data = True
+        record = _settled(self.case.study, self.restarts)[self.case.equation]
         if record.failure:
             raise Undefined(f"cannot be solved: {record.failure}")
         return record
@@ -113,14 +115,11 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     """
     case, study, sums = runs.case, runs.case.study, runs.sums
     squared, energy = sums["squared"], sums["energy"]
-    pacer = study.cached(
-        ("best restarts", runs.restarts, case.variables),
-        lambda: _best(study, _settled(case, runs.restarts), case.variables),
-    )
-    pacer = sums if pacer is None else pacer
+    reference = _best(study, runs.restarts, case.variables)
+    reference = sums if reference is None else reference
     # They are in the frames and in the starts alike, unless the best equation shows less.
-    stairs = np.fmin(sums["stairs"], np.maximum(pacer["squared"] - sums["noise"], 0))
-    floor = sums["noise"] + pacer["apart"] + stairs
+    stairs = np.fmin(sums["stairs"], np.maximum(reference["squared"] - sums["noise"], 0))
+    floor = sums["noise"] + reference["apart"] + stairs
     floor = floor + study.accuracy.tightest.rtol**2 * sums["variation"]
 
     spread = _spread(runs)
@@ -171,39 +170,34 @@ def _sums(study: Study, record: RestartSums, variables: tuple[str, ...]) -> dict
     return sums
 
 
+@memoized
 def _best(
-    study: Study, records: Mapping[Equation, RestartSums], variables: tuple[str, ...]
+    study: Study, restarts: Restarts, variables: tuple[str, ...]
 ) -> dict[str, np.ndarray] | None:
     """The sums of the equation that follows the data best, which stands in for the true law."""
     sound = [
         _sums(study, record, variables)
-        for record in records.values()
+        for record in _settled(study, restarts).values()
         if not record.failure and not record.notes and set(variables) <= set(record.variables)
     ]
     return min(sound, key=lambda sums: sums["squared"].sum(), default=None)
 
 
+@memoized
 def _restarts(study: Study, frames: int | None) -> Restarts:
     if frames is not None and (not isinstance(frames, int | np.integer) or frames < 1):
         raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
-
-    def build() -> Restarts:
-        equations = [
-            e for e in study.equations if not (study.data.no_trajectory or has_memory(e.laws))
-        ]
-        solver = study.accuracy.loosest
-        subjects = {
-            e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e))
-            for e in equations
-        }
-        return Restarts(subjects, _segments(study, frames), study.plan)
-
-    return study.cached(("restarts", frames), build)
+    equations = [e for e in study.equations if not (study.data.no_trajectory or has_memory(e.laws))]
+    solver = study.accuracy.loosest
+    subjects = {
+        e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e)) for e in equations
+    }
+    return Restarts(subjects, _segments(study, frames), study.plan)
 
 
-def _settled(case: Case, restarts: Restarts) -> dict[Equation, RestartSums]:
+@memoized
+def _settled(study: Study, restarts: Restarts) -> dict[Equation, RestartSums]:
     """Each equation's restarts, solved as accurately as their score warrants."""
-    study, first = case.study, case.total(restarts)
 
     def assess(record: RestartSums) -> Assessment | None:
         # A short run is too short for its tolerance to have caused a blow-up.
@@ -218,11 +212,8 @@ def _settled(case: Case, restarts: Restarts) -> dict[Equation, RestartSums]:
         some = {e: dataclasses.replace(restarts.subjects[e], solver=s) for e, s in solvers.items()}
         return study.total(dataclasses.replace(restarts, subjects=some))
 
-    def settle() -> dict[Equation, RestartSums]:
-        standing = study.accuracy.settle(first, assess, again)
-        return {equation: record for equation, (record, _) in standing.items()}
-
-    return study.cached(("settled restarts", restarts), settle)
+    standing = study.accuracy.settle(study.total(restarts), assess, again)
+    return {equation: record for equation, (record, _) in standing.items()}
 
 
 def usual_frames(study: Study, steps: int, fewest: int = 3) -> int:

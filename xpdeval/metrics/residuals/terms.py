@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.equation.terms import Law, Term
+from xpdeval.equation.terms import Law, Sum, Term
 from xpdeval.metrics.residuals.criteria import Likelihood, bic_of
+from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.regression import Regression, regress
 from xpdeval.study.residuals.residual import LawResidual, Residuals, residual_of, response_of
-from xpdeval.study.residuals.tables import all_laws, combination, moments_of, weak_table
+from xpdeval.study.residuals.tables import all_laws, combination, weak_table
 from xpdeval.study.residuals.term_table import TermTable
 from xpdeval.study.result import Result, Undefined
 from xpdeval.study.study import Study
@@ -101,8 +102,7 @@ def coef_refit(fit: RefittedTerms) -> Iterator[Result]:
     is, the others absorb what they can. A complex coefficient has rows for both its parts.
     """
     study = fit.case.study
-    kinds = (study.data.field.data[name].dtype.kind for name in study.data.field.variables)
-    is_complex = fit.case.equation.is_complex or "c" in kinds
+    is_complex = fit.case.equation.is_complex or study.data.is_complex
     stated = {law.variable: law.rhs.coefficients for law in fit.case.laws}
     true = {law.lhs: law.rhs.coefficients for law in fit.case.true_laws}
     for law, term, in_data_units, found, tags in fit.terms():
@@ -135,10 +135,7 @@ def ubic(fit: Residuals, *, residual: str = "auto", weight: float = 1.0) -> Resu
     study, table = fit.case.study, fit.table
     penalties = {}
     for law in fit.laws:
-        least = study.cached(
-            ("least variation", table, law.law.variable),
-            partial(_least_variation, study, table, law.law.variable),
-        )
+        least = _least_variation(study, table, law.law.variable)
         own = _variation(study, table, law) if law.law.rhs.terms else least
         with np.errstate(invalid="ignore"):
             penalties[law.law.variable] = np.where(own == least, 1.0, share(own, least))
@@ -151,24 +148,23 @@ def ubic(fit: Residuals, *, residual: str = "auto", weight: float = 1.0) -> Resu
 
 def refitted(study: Study, table: TermTable, law: LawResidual) -> Regression:
     """The regression in every cell: arrays are (*cells, term), and NaN in an empty cell."""
-    columns, _ = combination(table, law.law.rhs)
-    response, moments = response_of(study, table, law.law), moments_of(study, table)
+    terms = tuple(term for term, _ in law.law.rhs.terms)
+    return _regression(study, table, response_of(study, table, law.law), terms)
 
-    def over_cells() -> Regression:
-        shape = (*law.count.shape, len(columns))
-        arrays: list[np.ndarray] = [
-            np.full(shape, np.nan, kind) for kind in (table.dtype, float, float, float)
-        ]
-        squared = np.full(law.count.shape, np.nan)
-        for cell in map(tuple, np.argwhere(law.count > 0) if len(columns) else ()):
-            found = regress(table, moments[cell], response, columns)
-            parts = (found.coefficients, found.errors, found.inverse, found.noisy)
-            squared[cell] = found.squared
-            for array, part in zip(arrays, parts, strict=True):
-                array[cell] = part
-        return Regression(arrays[0], arrays[1], arrays[2], arrays[3], squared)
 
-    return study.cached(("regression", table, response, columns.tobytes()), over_cells)
+@memoized
+def _regression(study: Study, table: TermTable, response: Sum, terms: Sequence[Term]) -> Regression:
+    moments, columns = moments_of(study, table), np.array([table.columns[t] for t in terms], int)
+    used = np.append(columns, combination(table, response)[0])
+    filled = (moments.count > 0) & ~moments.broken[..., used].any(axis=-1)
+    kinds = (table.dtype, float, float, float)
+    arrays: list[np.ndarray] = [np.full((*filled.shape, len(terms)), np.nan, k) for k in kinds]
+    arrays.append(np.full(filled.shape, np.nan))
+    for cell in map(tuple, np.argwhere(filled) if terms else ()):
+        found = regress(table, moments[cell], response, columns)
+        for array, part in zip(arrays, vars(found).values(), strict=True):
+            array[cell] = part
+    return Regression(*arrays)
 
 
 def _variation(study: Study, table: TermTable, law: LawResidual) -> np.ndarray:
@@ -180,6 +176,7 @@ def _variation(study: Study, table: TermTable, law: LawResidual) -> np.ndarray:
     return np.where(np.isnan(found.errors).any(axis=-1), np.inf, variation)
 
 
+@memoized
 def _least_variation(study: Study, table: TermTable, variable: str) -> np.ndarray:
     rivals = {law for c in study.candidates if c.equation for law in c.equation.laws}
     least = np.full(moments_of(study, table).count.shape, np.inf)

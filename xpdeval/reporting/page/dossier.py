@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from xpdeval.evaluation.evaluate import tabulate, with_patterns
 from xpdeval.evaluation.generalize import generalize
 from xpdeval.evaluation.scenarios.references import TooLarge
 from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.tabulation import tabulate, with_patterns
 from xpdeval.evaluation.verdict.rank import rank
 from xpdeval.evaluation.verdict.verdict import verdict
 from xpdeval.fields.errors import FieldError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from xpdeval.numerics.noise.model import Texture
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.inputs import Input
+from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import share
+from xpdeval.study.residuals.gathering import moments_of, requests_for
 from xpdeval.study.residuals.tables import (
     NEGLIGIBLE,
     combination,
-    moments_of,
     quadratic,
     strong_table,
     table_for,
@@ -112,9 +113,10 @@ class Residuals(Input):
         if study.data.no_trajectory:
             return ()
         try:
-            return list({cls.table_of(study, params, e): None for e in study.equations})
+            tables = dict.fromkeys(cls.table_of(study, params, e) for e in study.equations)
         except Undefined:
             return ()
+        return [request for table in tables for request in requests_for(study, table)]
 
     @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Any:
@@ -126,13 +128,9 @@ class Residuals(Input):
 
     @cached_property
     def laws(self) -> list[LawResidual]:
-        case, table = self.case, self.table
-        case.total(table)
-        return [
-            case.cached(("fit", table, law.variable), partial(residual_of, case.study, table, law))
-            for law in case.equation.laws
-            if law.variable in case.variables
-        ]
+        self.case.usage.data = True
+        laws = (law for law in self.case.equation.laws if law.variable in self.case.variables)
+        return [residual_of(self.case.study, self.table, law) for law in laws]
 
     def total(self, name: str) -> np.ndarray:
         """One of the sums of a `LawResidual`, over the laws in scope."""
@@ -195,6 +193,7 @@ class WeakResiduals(Residuals):
         return weak_table(study, width, equation=equation)
 
 
+@memoized
 def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
     moments, response = moments_of(study, table), response_of(study, table, law)
     if not moments.count.any():
@@ -283,14 +282,11 @@ def labelled(study: Study, cells: np.ndarray) -> Any:
     return xr.DataArray(cells.reshape(tuple(kept.values())), dims=tuple(kept))
 
 
+@memoized
 def energies_of(study: Study, table: TermTable, response: Sum) -> tuple[np.ndarray, np.ndarray]:
     """The sum of squares in each cell, and that about the mean."""
-
-    def compute() -> tuple[np.ndarray, np.ndarray]:
-        moments = moments_of(study, table)
-        columns, values = combination(table, response)
-        energy = (abs(moments.triangle[..., columns] @ values) ** 2).sum(axis=-1)
-        mean_part = abs(moments.sums[..., columns] @ values) ** 2 / np.maximum(moments.count, 1)
-        return energy, energy - mean_part
-
-    return study.cached(("energies", table, response), compute)
+    moments = moments_of(study, table)
+    columns, values = combination(table, response)
+    energy = (abs(moments.triangle[..., columns] @ values) ** 2).sum(axis=-1)
+    mean_part = abs(moments.sums[..., columns] @ values) ** 2 / np.maximum(moments.count, 1)
+    return energy, energy - mean_part

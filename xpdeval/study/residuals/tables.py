@@ -9,26 +9,29 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import remembers
-from xpdeval.equation.terms import ONE, Fractional, Jet, Law, Sum, Term
+from xpdeval.equation.terms import ONE, Law, Sum, Term
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.noise.denoising import Band, signal_band
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.numerics.window import Window
+from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.basis import choose_basis
 from xpdeval.study.residuals.moments import TableMoments
 from xpdeval.study.residuals.strong import StrongTable
 from xpdeval.study.residuals.term_table import (
     TermTable,
+    costly,
     has_complex_numbers,
     leaves,
-    may_be_singular,
 )
 from xpdeval.study.residuals.weak import WeakTable
 from xpdeval.study.statistics import Block
@@ -47,69 +50,57 @@ _MOST_DRAWS = 8
 _FAINT = 1e-11
 
 
+@dataclass(frozen=True, eq=False)
+class _Peers:
+    """Equations that lose the same points."""
+
+    equations: list[Equation]
+
+
 def strong_table(study: Study, equation: Equation | None = None) -> StrongTable:
     """On the points at which this equation can be scored, or by default all of them."""
-    peers = _peers(study, "strong", equation)
-
-    def build() -> StrongTable:
-        frames, common = (
-            len(study.data.field.times),
-            _common(study, peers, with_lhs=not study.options.paper),
-        )
-        stride = 1 if "t" in study.by else max(frames * study.data.grid.size // _FLOOR_POINTS, 1)
-        # With u_t taken from the truth, clean data leaves nothing to estimate.
-        draws = 0 if study.options.paper and not study.data.probe.noisy else 1
-        return StrongTable(**common, draws=draws, stride=min(stride, 1 + frames // 32))
-
-    return study.cached(("strong table", _name(peers)), build)
+    return _strong_table(study, _peers(study, "strong", equation))
 
 
 def weak_table(
     study: Study, width: float = 1.0, *, draws: int | None = None, equation: Equation | None = None
 ) -> WeakTable:
     """By default with enough draws of noise to know the floor. `equation` is as above."""
-    peers = _peers(study, "weak", equation)
+    return _weak_table(study, _peers(study, "weak", equation), width, draws)
 
-    def build() -> WeakTable:
-        if draws is not None:
-            usual = weak_table(study, width, equation=equation)
-            return dataclasses.replace(usual, draws=draws) if usual.draws else usual
-        common, probe = _common(study, peers), study.data.probe
-        fields = {jet.field for term in common["terms"] for jet in term.jets} - common["sparse"]
-        basis = choose_basis(study.data, width, frozenset(fields))
-        values = basis.size * basis.independence([False] * len(basis.axes))
-        audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
-        wanted = min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS) if audible else 0
-        bands = study.cached("bands of signal", lambda: _bands(study))
-        return WeakTable(**common, draws=wanted, basis=basis, bands=bands)
 
-    return study.cached(("weak table", width, draws, _name(peers)), build)
+@memoized
+def _strong_table(study: Study, peers: _Peers | None) -> StrongTable:
+    data, frames = study.data, len(study.data.field.times)
+    stride = 1 if "t" in data.by else max(frames * data.grid.size // _FLOOR_POINTS, 1)
+    # With u_t taken from the truth, clean data leaves nothing to estimate.
+    draws = 0 if data.options.paper and not data.probe.noisy else 1
+    common = _common(study, peers, with_lhs=not data.options.paper)
+    return StrongTable(**common, draws=draws, stride=min(stride, 1 + frames // 32))
+
+
+@memoized
+def _weak_table(study: Study, peers: _Peers | None, width: float, draws: int | None) -> WeakTable:
+    common, probe = _common(study, peers), study.data.probe
+    # Only a field's holes bear on the test functions.
+    fields = {jet.field for term in common["terms"] for jet in term.jets if probe.missing}
+    basis = choose_basis(study.data, width, frozenset(fields - common["sparse"]))
+    values = basis.size * basis.independence([False] * len(basis.axes))
+    draws = draws or min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS)
+    audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
+    return WeakTable(**common, draws=draws * audible, basis=basis, bands=_bands(study.data))
 
 
 def rivals_cost_points(study: Study, form: str) -> bool:
     """Whether the table of all equations may lack points that some of them could be scored on."""
-    return bool(_groups(study, form))
+    return bool(_groups(study, form, study.data.has_holes))
 
 
 def table_for(study: Study, form: str) -> TermTable:
     if form not in FORMS:
         raise ValueError(f"residual cannot be {form!r}. Choose from: {', '.join(FORMS)}.")
-    if form == "auto":
-        form = study.cached("form of residual", lambda: _better_form(study))
+    form = better_form(study) if form == "auto" else form
     return strong_table(study) if form == "strong" else weak_table(study)
-
-
-def moments_of(study: Study, table: TermTable) -> TableMoments:
-    """With an axis per ensemble dim, then time and space; of length 1 where not a `by` dim."""
-
-    def arrange() -> TableMoments:
-        moments, field = study.total(table), study.data.field
-        moments = moments.reshaped((*field.ensemble_shape, *moments.count.shape[1:]))
-        for axis, dim in enumerate(field.ensemble):
-            moments = moments if dim in study.by else moments.pooled(axis)
-        return moments
-
-    return study.cached(("moments", table), arrange)
 
 
 def combination(
@@ -128,40 +119,27 @@ def quadratic(grams: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.
     return (grams[..., columns[:, None], columns] @ values @ values.conj()).real
 
 
+@memoized
 def all_laws(study: Study) -> tuple[Law, ...]:
-    laws = (law for equation in study.equations for law in equation.laws)
-    return study.cached("distinct laws", lambda: tuple(dict.fromkeys(laws)))
+    return tuple(dict.fromkeys(law for equation in study.equations for law in equation.laws))
 
 
-def _peers(study: Study, form: str, equation: Equation | None) -> tuple[Equation, ...] | None:
-    """The equations that lose the same points as this one; None if all do."""
-    return None if equation is None else _groups(study, form).get(equation)
+def _peers(study: Study, form: str, equation: Equation | None) -> _Peers | None:
+    """None if all equations lose the same points as this one."""
+    groups = _groups(study, form, study.data.has_holes)
+    return groups.get(equation) if groups and equation else None
 
 
-def _name(peers: Sequence[Equation] | None) -> Any:
-    """Groups only ever split, so this tells them apart, and is quick to hash."""
-    return peers and (peers[0], len(peers))
-
-
-def _groups(study: Study, form: str) -> dict[Equation, tuple[Equation, ...]]:
-    # A hole between the frames that were probed is known only once the data has been read.
-    holed = bool(study.data.probe.missing) or any(study.data.missing.values())
-
-    def needs(terms: Iterable[Term]) -> frozenset[Jet | Fractional]:
+@memoized
+def _groups(study: Study, form: str, holed: bool) -> dict[Equation, _Peers]:
+    groups: dict[frozenset, _Peers] = {}
+    for equation in study.equations if len(study.equations) > 1 else ():
+        terms = _terms(equation.laws)
         if form == "weak":
-            terms = (inner for term in terms for *_, inner in divergence_form(term))
-        return frozenset(leaf for leaf in leaves(terms) if holed or may_be_singular(leaf))
-
-    def grouped() -> dict[Equation, tuple[Equation, ...]]:
-        if not holed and not needs(_terms(all_laws(study))):
-            return {}
-        groups: dict[frozenset, list[Equation]] = {}
-        for equation in study.equations:
-            groups.setdefault(needs(_terms(equation.laws)), []).append(equation)
-        apart = map(tuple, groups.values()) if len(groups) > 1 else ()
-        return {equation: group for group in apart for equation in group}
-
-    return study.cached(("equations that lose the same points", form, holed), grouped)
+            terms = {inner for term in terms for *_, inner in divergence_form(term)}
+        groups.setdefault(costly(leaves(terms), study.data), _Peers([])).equations.append(equation)
+    apart = groups.values() if len(groups) > 1 else ()
+    return {equation: peers for peers in apart for equation in peers.equations}
 
 
 def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
@@ -169,16 +147,13 @@ def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
     return lhs | {term for law in laws for term, _ in law.rhs.terms}
 
 
-def _common(
-    study: Study, peers: Sequence[Equation] | None, *, with_lhs: bool = True
-) -> dict[str, Any]:
+def _common(study: Study, peers: _Peers | None, *, with_lhs: bool = True) -> dict[str, Any]:
     laws, probe = all_laws(study), study.data.probe
     if peers:
         response = [study.truth] if study.truth and not with_lhs else []
-        laws = tuple(law for equation in (*peers, *response) for law in equation.laws)
+        laws = tuple(law for equation in (*peers.equations, *response) for law in equation.laws)
     used = _terms(laws, with_lhs=with_lhs)
     terms = tuple(sorted(used or {ONE}, key=lambda term: term.key))
-    kinds = (study.data.field.data[name].dtype.kind for name in study.data.field.variables)
     return {
         "terms": terms,
         "kept": tuple(dim in study.by for dim in ("t", *study.data.grid.names)),
@@ -188,7 +163,7 @@ def _common(
         "times": study.data.field.times,
         "noisy": probe.noisy,
         "seed": study.options.seed,
-        "is_complex": "c" in kinds or any(map(has_complex_numbers, terms)),
+        "is_complex": study.data.is_complex or any(map(has_complex_numbers, terms)),
         "sparse": frozenset() if peers else _sparse_fields(study),
     }
 
@@ -205,8 +180,9 @@ def _sparse_fields(study: Study) -> frozenset[str]:
     return frozenset(name for name, share in present.items() if share < fullest / 2)
 
 
-def _bands(study: Study) -> dict[str, Band]:
-    bands, probe, grid = {}, study.data.probe, study.data.grid
+@memoized
+def _bands(data: Observations) -> dict[str, Band]:
+    bands, probe, grid = {}, data.probe, data.grid
     for name, runs in probe.runs.values.items() if probe.noisy else ():
         frames = runs.reshape(-1, *grid.shape)
         if probe.missing:
@@ -217,7 +193,8 @@ def _bands(study: Study) -> dict[str, Band]:
     return bands
 
 
-def _better_form(study: Study) -> str:
+@memoized
+def better_form(study: Study) -> str:
     """StrongTable, unless a trial on the first and last frames finds any law's floor to matter."""
     if study.options.paper:
         return "strong"

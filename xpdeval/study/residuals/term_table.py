@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.noise.model import Texture
 from xpdeval.numerics.window import Window
+from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.moments import TableMoments
 from xpdeval.study.residuals.shaking import noise_like
 from xpdeval.study.statistics import Block, Statistic
@@ -57,6 +58,11 @@ class TermTable(Statistic):
         return tuple(leaf for leaf in self.leaves if jet_of(leaf).field not in self.sparse)
 
     @property
+    def key(self) -> Hashable:
+        """Two tables of the same data are equal if these are."""
+        return self.form, self.terms, self.kept, self.draws, self.sparse
+
+    @property
     def dtype(self) -> type:
         return complex if self.is_complex else float
 
@@ -68,7 +74,7 @@ class TermTable(Statistic):
     def noise(self, block: Block, draw: int) -> Window:
         return noise_like(block, self.levels, self.textures, self.seed, draw)
 
-    def combine(self, pieces: Sequence[TableMoments]) -> TableMoments:
+    def combine(self, pieces: Sequence[Any]) -> Any:
         return TableMoments.joined(pieces, 0)
 
     def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
@@ -94,9 +100,14 @@ def has_complex_numbers(term: Term) -> bool:
     return any(isinstance(value, complex) for body in bodies for _, value in body.terms)
 
 
-def may_be_singular(leaf: Jet | Fractional) -> bool:
+def _may_be_singular(leaf: Jet | Fractional) -> bool:
     """Whether it may have no value at a wall or at the start, even on complete data."""
     return isinstance(leaf, Fractional) and (leaf.dim != "t" or leaf.kind == "riemann_liouville")
+
+
+def costly(needed: Iterable[Jet | Fractional], data: Observations) -> frozenset[Jet | Fractional]:
+    """Those that may have no value at some points, which a table with them then leaves out."""
+    return frozenset(leaf for leaf in needed if data.has_holes or _may_be_singular(leaf))
 
 
 def computable(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -45,7 +45,7 @@ class _WeakState:
     under each test function that are missing or not scored.
     """
 
-    parts: tuple[TableMoments, ...] = ()
+    parts: tuple[Any, ...] = ()
     done: int = 0
     sums: np.ndarray | None = None
     spoilt: np.ndarray | None = None
@@ -69,6 +69,15 @@ class WeakTable(TermTable):
     def independence(self) -> float:
         return self.basis.independence(self.kept)
 
+    @property
+    def column_size(self) -> int:
+        """The values that one term has for one member."""
+        return (2 + self.draws + len(self.basis.aliased)) * self.basis.size
+
+    @property
+    def key(self) -> Hashable:
+        return self.basis, super().key
+
     def on_points(self, cells: np.ndarray, fill: float = np.nan) -> np.ndarray:
         return self.basis.on_points(cells, self.kept, fill)
 
@@ -83,21 +92,25 @@ class WeakTable(TermTable):
                 sums[:, :, :, : state.spoilt.shape[1]] += state.sums
                 spoilt[:, : state.spoilt.shape[1]] += state.spoilt
             ready = time.ended_before(frames.stop) - state.done
-            table, valid = sums[:, :, :, :ready], spoilt[:, :ready] == 0
-            new = (
-                [TableMoments.of(table[0], valid, self.kept, table[1:], self.draws)]
-                if ready
-                else []
-            )
+            parts = state.parts
+            if ready:
+                parts = self._extended(parts, sums[:, :, :, :ready], spoilt[:, :ready] == 0)
         return _WeakState(
-            extended(state.parts, new, self.kept[0]),
+            parts,
             state.done + ready,
             sums[:, :, :, ready:].copy(),
             spoilt[:, ready:].copy(),
             memory,
         )
 
-    def finish(self, state: _WeakState) -> TableMoments:
+    def _extended(self, parts: tuple, integrals: np.ndarray, valid: np.ndarray) -> tuple:
+        return extended(parts, [self.moments(integrals, valid)], self.kept[0])
+
+    def moments(self, integrals: np.ndarray, valid: np.ndarray) -> TableMoments:
+        """From (variant, term, member, *tests) integrals, which are overwritten."""
+        return TableMoments.of(integrals[0], valid, self.kept, integrals[1:], self.draws)
+
+    def finish(self, state: _WeakState) -> Any:
         return TableMoments.joined(state.parts, 1)
 
     def sampling_error(self, energies: np.ndarray, noise: np.ndarray, size: Any) -> np.ndarray:
@@ -154,9 +167,9 @@ class WeakTable(TermTable):
         main, crude = self.basis.rule("main"), self.basis.rule("crude")
         plain = _integrand(lookup)
         table = tabulate(plain, [main, crude, *aliased])
-        if holed or any(map(self._may_err, self.leaves)):
+        if erring := {i for i in self._uses if holed or any(map(self._may_err, leaves([i])))}:
             rough = self._lookup(block, crude_window, past.crude, coarsening=1)
-            table[1] = tabulate(_with_fallback(_integrand(rough), plain), [crude])[0]
+            table[1] = tabulate(_cruder(_integrand(rough), plain, erring), [crude])[0]
         table[1] -= table[0]
         changes = []
         for draw, noise in enumerate(self._noises(block)):
@@ -209,6 +222,32 @@ class WeakTable(TermTable):
         return raw.with_known({**known, **derived})
 
 
+@dataclass(frozen=True, eq=False)
+class WeakColumns(WeakTable):
+    """Gathers the integrals themselves, for some terms of a table that has the leaves `among`."""
+
+    among: tuple[Jet | Fractional, ...]
+
+    @cached_property
+    def leaves(self) -> tuple[Jet | Fractional, ...]:
+        return self.among
+
+    def _extended(self, parts: tuple, integrals: np.ndarray, valid: np.ndarray) -> tuple:
+        return (*parts, (integrals, valid))
+
+    def finish(self, state: _WeakState) -> tuple[np.ndarray, np.ndarray]:
+        return _joined(state.parts, 1)
+
+    def combine(self, pieces: Sequence[Any]) -> Any:
+        integrals, valid = _joined(pieces, 0)
+        return {term: (integrals[:, at].copy(), valid) for term, at in self.columns.items()}
+
+
+def _joined(parts: Sequence[Any], axis: int) -> tuple[np.ndarray, np.ndarray]:
+    integrals, valid = zip(*parts, strict=True)
+    return np.concatenate(integrals, 2 + axis), np.concatenate(valid, axis)
+
+
 def _bridged(window: Window, grid: Grid, coarsening: int = 0) -> Window:
     values = {
         name: bridge_gaps(array, grid, window.times, coarsening=coarsening)
@@ -221,14 +260,12 @@ def _integrand(lookup: Lookup) -> Integrand:
     return lambda term: evaluate_term(term, lookup)
 
 
-def _with_fallback(integrand: Integrand, fallback: Integrand) -> Integrand:
+def _cruder(rough: Integrand, plain: Integrand, erring: Collection[Term]) -> Integrand:
     def values(term: Term) -> np.ndarray:
-        found = integrand(term)
-        return (
-            found
-            if np.isfinite(found.sum())
-            else np.where(np.isfinite(found), found, fallback(term))
-        )
+        found = rough(term) if term in erring else plain(term)
+        if np.isfinite(found.sum()):
+            return found
+        return np.where(np.isfinite(found), found, plain(term))
 
     return values
 

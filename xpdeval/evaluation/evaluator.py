@@ -1,0 +1,104 @@
+"""Data that is prepared once, to score batch after batch of candidates."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from cachetools import LRUCache, cached
+
+from xpdeval._threads import one_blas_thread
+from xpdeval.equation import Equation
+from xpdeval.evaluation.candidates import items_given
+from xpdeval.evaluation.loss import Loss
+from xpdeval.evaluation.setting import Setting
+from xpdeval.evaluation.tabulation import tabulate, with_patterns
+from xpdeval.metrics.catalogue import items_of, select
+from xpdeval.study.metric import Metric
+
+
+class Evaluator:
+    """Scores any number of candidates against one data set, which it prepares once.
+
+    It takes the options of `evaluate`. It holds the data itself and no copy, so make a new one if
+    you change the data. It can be pickled for a process pool, whose workers each prepare the data
+    once. Threads take turns.
+
+    Examples
+    --------
+    >>> x, t = np.linspace(0, 2 * np.pi, 64, endpoint=False), np.linspace(0, 1, 41)
+    >>> u = xr.DataArray(np.exp(-t)[:, None] * np.sin(x), {"t": t, "x": x})
+    >>> evaluator = Evaluator(u, metrics="weak_residual")
+    >>> evaluator.loss(["u_t = u_xx", "u_t = 0.5*u_xx", "u_t = (u"]).round(6).tolist()
+    [0.0, 0.25, inf]
+    """
+
+    def __init__(
+        self,
+        data: xr.DataArray | xr.Dataset | None = None,
+        *,
+        metrics: str | Metric | Iterable[str | Metric] = "default",
+        errors: str = "raise",
+        **options: Any,
+    ) -> None:
+        if errors not in ("raise", "rows"):
+            raise ValueError(f'errors must be "raise" or "rows", not {errors!r}.')
+        self._data, self._errors, self._asked = data, errors, items_of(metrics)
+        self._options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
+        self._metrics = select(self._asked)
+        with one_blas_thread():
+            self._setting = Setting(data, **self._options)
+        self._token, self._lock = uuid.uuid4().hex, threading.RLock()
+
+    def evaluate(self, candidates: Any) -> pd.DataFrame:
+        """The table that `xpdeval.evaluate` gives for these candidates."""
+        with self._lock, one_blas_thread():
+            study, metrics = self._setting.study(candidates, self._errors), self._metrics
+            if "default" in self._asked:
+                metrics = with_patterns(metrics, study)
+            return tabulate(study, metrics)
+
+    def loss(self, candidates: Any, *, refit: bool = False) -> Any:
+        """The one metric, pooled and signed so that lower is better: a float, or an array of them.
+
+        It is `inf` for a candidate that cannot be read, or whose row is not `ok`. Each is scored
+        alone. With `refit`, a candidate's terms are scored at their least-squares coefficients.
+        """
+        items = items_given(candidates)
+        with self._lock, one_blas_thread():
+            losses = [self._loss.of(item, refit) for item in items]
+        # A dict of coefficients by term is one equation, and so is (names, coefficients).
+        return losses[0] if len(items) == 1 and items[0] is candidates else np.array(losses, float)
+
+    def refit(self, candidate: Any) -> Equation:
+        """The equation that ``loss(candidate, refit=True)`` scores."""
+        with self._lock, one_blas_thread():
+            return self._loss.refit(candidate)
+
+    @cached_property
+    def _loss(self) -> Loss:
+        if len(self._metrics) != 1:
+            raise ValueError(
+                f"A loss is one metric, and this Evaluator has {len(self._metrics)}. Make one "
+                'with metrics="weak_residual", for instance.'
+            )
+        return Loss(self._metrics[0], self._setting.pooled())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {**self._options, "metrics": self._asked, "errors": self._errors}
+        return _in_this_process, (self._token, self._data, options)
+
+    def __repr__(self) -> str:
+        return f"<Evaluator of {', '.join(metric.label() for metric in self._metrics)}>"
+
+
+# A pool pickles the evaluator anew for every task, and its worker must not start again each time.
+@cached(LRUCache(2), key=lambda token, *_: token, lock=threading.Lock())
+def _in_this_process(token: str, data: Any, options: dict[str, Any]) -> Evaluator:
+    return Evaluator(data, **options)

@@ -1,0 +1,103 @@
+"""Least squares on a table of terms: a candidate's best coefficients, and the data's own law."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from xpdeval.equation import Equation
+from xpdeval.equation.terms import Jet, Law, Sum, Term
+from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.gathering import moments_of
+from xpdeval.study.residuals.residual import Residuals, response_of
+from xpdeval.study.residuals.tables import combination, weak_table
+from xpdeval.study.residuals.term_table import TermTable
+from xpdeval.study.result import Undefined
+from xpdeval.study.study import Candidate, Study
+
+# Terms are dropped while the residual stays within this factor of that with all of them.
+_AS_GOOD = 1.5
+# A residual below this share of the left-hand side is as good as none.
+_EXACT = 1e-8
+_MOST_TERMS = 80
+
+
+def least_squares(residuals: Residuals) -> Equation:
+    """The candidate's terms, with the coefficients that make its residual least."""
+    study, table = residuals.case.study, residuals.table
+    laws = []
+    for law in (found.law for found in residuals.laws):
+        terms = [term for term, _ in law.rhs.terms]
+        coefficients, _ = _solved(*_system(study, table, law))
+        laws.append(replace(law, rhs=Sum.collect(zip(terms, coefficients, strict=True))))
+    return Equation.from_laws(laws)
+
+
+@memoized
+def sparse_law(data: Observations) -> Equation | None:
+    """A first-order law for the data, by backward elimination of common terms in weak form.
+
+    It is no discovery method: it stands in for the truth where only its dynamics matter.
+    """
+    fields = [name for name in data.field.evolving if name in data.probe.about]
+    terms = _common_terms(fields, data.field.space)
+    if data.no_trajectory or len(terms) > _MOST_TERMS:
+        return None
+    rhs = Sum.collect((term, 1.0) for term in terms)
+    full = Equation.from_laws(Law(name, Jet(name, (("t", 1),)), rhs) for name in fields)
+    study = Study((Candidate("all terms", full, full),), None, data, data.options)
+    try:
+        return Equation.from_laws(_pruned(study, weak_table(study), law) for law in full.laws)
+    except Undefined:
+        return None
+
+
+def _common_terms(fields: list[str], dims: tuple[str, ...]) -> list[Term]:
+    """Powers to the third, advection, squared gradients, and derivatives to the fourth order."""
+    plain = [Jet(name) for name in fields]
+    first = [jet.differentiated(dim) for jet in plain for dim in dims]
+    products = [
+        *(c for n in range(4) for c in itertools.combinations_with_replacement(plain, n)),
+        *itertools.product(plain, first),
+        *((jet, jet) for jet in first),
+        *((Jet(name, ((dim, n),)),) for name in fields for dim in dims for n in range(1, 5)),
+        *(
+            (Jet(name, ((a, 2), (b, 2))),)
+            for name in fields
+            for a, b in itertools.combinations(dims, 2)
+        ),
+    ]
+    return [math.prod(map(Term.of, factors), start=Term(())) for factors in products]
+
+
+def _pruned(study: Study, table: TermTable, law: Law) -> Law:
+    design, response = _system(study, table, law)
+    kept = list(range(design.shape[1]))
+    limit = _AS_GOOD * _solved(design, response)[1] + _EXACT * np.linalg.norm(response) ** 2
+    while len(kept) > 1:
+        trials = ([other for other in kept if other != index] for index in kept)
+        squared, fewer = min((_solved(design[:, some], response)[1], some) for some in trials)
+        if squared > limit:
+            break
+        kept = fewer
+    terms = [law.rhs.terms[index][0] for index in kept]
+    coefficients, _ = _solved(design[:, kept], response)
+    return replace(law, rhs=Sum.collect(zip(terms, coefficients, strict=True)))
+
+
+def _system(study: Study, table: TermTable, law: Law) -> tuple[np.ndarray, np.ndarray]:
+    """The design matrix and the response, in as few rows as keep their products."""
+    rows = moments_of(study, table).triangle.reshape(-1, len(table.terms))
+    sources, weights = combination(table, response_of(study, table, law))
+    return rows[:, combination(table, law.rhs)[0]], rows[:, sources] @ weights
+
+
+def _solved(design: np.ndarray, response: np.ndarray) -> tuple[np.ndarray, float]:
+    lengths = np.linalg.norm(design, axis=0)
+    lengths[lengths == 0] = 1.0
+    coefficients = np.linalg.lstsq(design / lengths, response, rcond=1e-10)[0] / lengths
+    return coefficients, float(np.linalg.norm(design @ coefficients - response) ** 2)
