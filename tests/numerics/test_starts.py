@@ -6,6 +6,7 @@ from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.noise.denoising import denoise, low_pass, signal_band
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.starts import NoStart, start_from_data
 from xpdeval.numerics.window import Window
 
@@ -48,7 +49,7 @@ GRIDS = [
 def test_denoising_removes_most_noise_without_bias_and_knows_what_is_left(grid, phase):
     clean = phase * smooth(grid)
     noisy = clean + 0.1 * np.random.default_rng(0).normal(size=(30, *grid.shape))
-    result = denoise(noisy, grid, 0.1)
+    result = denoise(noisy, grid, NoiseModel(0.1))
     left = rms(result.values - clean)
     assert left < 0.035
     assert rms(result.values.mean(axis=0) - clean) < 0.01
@@ -58,7 +59,7 @@ def test_denoising_removes_most_noise_without_bias_and_knows_what_is_left(grid, 
 @pytest.mark.parametrize("grid", GRIDS[:2])
 def test_a_low_pass_at_the_signal_band_keeps_the_signal(grid):
     noisy = smooth(grid) + 0.05 * np.random.default_rng(0).normal(size=(20, *grid.shape))
-    band = signal_band(noisy, grid, 0.05)
+    band = signal_band(noisy, grid, NoiseModel(0.05))
     assert band[0] < 16
     assert rms(low_pass(smooth(grid), grid, band) - smooth(grid)) < 0.003
 
@@ -66,7 +67,7 @@ def test_a_low_pass_at_the_signal_band_keeps_the_signal(grid):
 def test_fine_structure_past_the_wall_modes_is_kept():
     grid = box(1500, False)
     clean = np.sin(400 * grid.coordinates["x"])
-    assert rms(denoise(clean, grid, 0.01).values - clean) < 0.01
+    assert rms(denoise(clean, grid, NoiseModel(0.01)).values - clean) < 0.01
 
 
 def test_clean_data_is_its_own_start():
@@ -85,7 +86,7 @@ def test_scattered_gaps_and_a_hole_are_filled(grid, noise):
     values[rng.random(grid.shape) < 0.2] = np.nan
     values[(slice(20, 32),) * len(grid.axes)] = np.nan
     window = Window(np.zeros(1), {"u": values[None, None]})
-    start = start_from_data(window, 0, HEAT, grid, {"u": noise})
+    start = start_from_data(window, 0, HEAT, grid, {"u": NoiseModel(noise)})
     error = rms(start.values["u"] - smooth(grid))
     assert error < 0.03
     assert error < 2 * rms(start.perturbed["u"] - start.values["u"])
@@ -104,7 +105,7 @@ def test_the_rate_of_a_wave_is_estimated(noise, within):
     grid, times = GRIDS[0], np.arange(9) * 0.1
     angle = grid.coordinates["x"] - times[None, :, None]
     values = np.sin(angle) + noise * np.random.default_rng(0).normal(size=angle.shape)
-    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": noise})
+    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": NoiseModel(noise)})
     error = rms(start.values["u_t"] + np.cos(angle[:, 0]))
     assert error < within
     assert error < 2 * rms(start.perturbed["u_t"] - start.values["u_t"]) < 10 * within
@@ -115,7 +116,7 @@ def test_the_doubt_of_a_one_sided_rate_covers_a_curvature_that_noise_hides():
     x, t = grid.coordinates["x"] - 3, times[:, None]
     from_rest = (np.exp(-2 * (x - 2.4 * t) ** 2) + np.exp(-2 * (x + 2.4 * t) ** 2)) / 2
     values = from_rest + 0.025 * np.random.default_rng(0).normal(size=(40, *from_rest.shape))
-    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": 0.025})
+    start = start_from_data(Window(times, {"u": values}), 0, WAVE, grid, {"u": NoiseModel(0.025)})
     errors, doubts = start.values["u_t"], start.perturbed["u_t"] - start.values["u_t"]
     near = abs(x) < 1.5
     ratios = [rms(e[near]) / rms(d[near]) for e, d in zip(errors, doubts, strict=True)]
@@ -127,7 +128,7 @@ def test_a_density_stays_non_negative():
     grid = GRIDS[1]
     values = (grid.coordinates["x"] > 3) * np.random.default_rng(0).uniform(0.8, 1.2, 256)
     start = start_from_data(
-        Window(np.zeros(1), {"u": values[None, None]}), 0, HEAT, grid, {"u": 0.1}
+        Window(np.zeros(1), {"u": values[None, None]}), 0, HEAT, grid, {"u": NoiseModel(0.1)}
     )
     assert min(start.values["u"].min(), start.perturbed["u"].min()) >= 0
 
@@ -138,7 +139,9 @@ def test_a_density_that_is_zero_within_its_noise_keeps_its_sign(grid, sign):
     x = grid.coordinates["x"]
     noise = 0.05 * np.random.default_rng(0).normal(size=(20, 1, 256))
     pulse = sign * np.exp(-4 * (x - 3) ** 2)
-    start = start_from_data(Window(np.zeros(1), {"u": pulse + noise}), 0, HEAT, grid, {"u": 0.05})
+    start = start_from_data(
+        Window(np.zeros(1), {"u": pulse + noise}), 0, HEAT, grid, {"u": NoiseModel(0.05)}
+    )
     values, other = sign * start.values["u"], sign * start.perturbed["u"]
     assert min(values.min(), other.min()) == 0
     far = abs(x - 3) > 2
@@ -146,7 +149,9 @@ def test_a_density_that_is_zero_within_its_noise_keeps_its_sign(grid, sign):
     assert rms(start.values["u"] - pulse) < 0.015
 
     dipping = pulse - sign * 0.1 * np.exp(-4 * (x - 5) ** 2) + noise
-    start = start_from_data(Window(np.zeros(1), {"u": dipping}), 0, HEAT, grid, {"u": 0.05})
+    start = start_from_data(
+        Window(np.zeros(1), {"u": dipping}), 0, HEAT, grid, {"u": NoiseModel(0.05)}
+    )
     assert ((sign * start.values["u"]).min(axis=1) < -0.04).all()
 
 
@@ -163,7 +168,7 @@ def test_a_noisy_start_is_bent_to_meet_its_walls():
     clean = np.sin(grid.coordinates["x"]) * np.cos(times)[None, :, None]
     window = Window(times, {"u": clean + 0.05 * np.random.default_rng(0).normal(size=clean.shape)})
     walls = Boundary({"x": False}, {("u", "x"): (Dirichlet(), Dirichlet())})
-    start = start_from_data(window, 0, WAVE, grid, {"u": 0.05}, boundary=walls)
+    start = start_from_data(window, 0, WAVE, grid, {"u": NoiseModel(0.05)}, boundary=walls)
     for state in (start.values, start.perturbed):
         assert max(abs(values[0, [0, -1]]).max() for values in state.values()) < 1e-8
     assert rms(start.values["u"] - clean[:, 0]) < 0.02
@@ -172,6 +177,8 @@ def test_a_noisy_start_is_bent_to_meet_its_walls():
 def test_a_frame_of_few_points_is_left_as_it_is():
     grid = box(38, False)
     step = np.where(grid.coordinates["x"] > 3, 1.0, 0.1)[None, None]
-    start = start_from_data(Window(np.zeros(1), {"u": step}), 0, HEAT, grid, {"u": 0.02})
+    start = start_from_data(
+        Window(np.zeros(1), {"u": step}), 0, HEAT, grid, {"u": NoiseModel(0.02)}
+    )
     assert np.array_equal(start.values["u"], step[:, 0])
     assert rms(start.perturbed["u"] - step) == pytest.approx(0.02, rel=0.3)

@@ -100,7 +100,7 @@ def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
     yield "mean", probe.mean[name], ""
     yield "std", probe.std[name], ""
     noise, std = probe.noise[name], probe.std[name]
-    kind = f", {probe.textures[name]}" if probe.noisy else ""
+    kind = f", {probe.noise_models[name]}" if probe.noisy else ""
     yield "noise", noise, f"{100 * noise / std:.2g}% of std{kind}" if noise > 1e-9 * std > 0 else ""
     if array.size <= _MOST_COUNTED:
         count = int((~np.isfinite(array)).sum())

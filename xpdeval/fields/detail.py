@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.fields.noise import differenced, differenced_in_time, thinned
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.scales import mean_square
 
 _MOST_RUNS = 4
@@ -76,7 +76,7 @@ class Detail:
         return mean_square(np.abs(self.values) ** 2 / self.variance) / normal
 
     @cached_property
-    def sizes(self) -> Texture:
+    def sizes(self) -> NoiseModel:
         """The variance as a convex parabola in the field's value, if it clearly is not constant.
 
         That covers shot noise and noise in proportion to the field, each over a constant.
@@ -85,7 +85,7 @@ class Detail:
         energy, heights = np.abs(self.values.ravel()[::step]) ** 2, self._beneath.ravel()[::step]
         energy, heights = energy[np.isfinite(energy)], heights[np.isfinite(energy)]
         if energy.size < 256 or not energy.any() or not heights.std() > 0:
-            return WHITE
+            return NoiseModel(1.0)
         energy, centre, spread = energy / energy.mean(), heights.mean(), heights.std()
         powers, fitted = np.vander((heights - centre) / spread, 3), np.ones(energy.size)
         for _ in range(3):
@@ -98,19 +98,16 @@ class Detail:
         unevenness = float(np.mean(fitted**2) / fitted.mean() ** 2)
         # Neighbouring differences share their points, so chance alone gives many times 1 / size.
         if not unevenness - 1 > max(0.015, 25 * energy.var() / energy.size):
-            return WHITE
+            return NoiseModel(1.0)
         levels = np.linspace(heights.min() - spread, heights.max() + spread, _LEVELS)
         variances = np.maximum(np.polyval(law, (levels - centre) / spread), 0) / fitted.mean()
-        return Texture(
-            levels=tuple(levels.tolist()),
-            variances=tuple(variances.tolist()),
-            unevenness=unevenness,
-        )
+        growth = tuple(levels.tolist()), tuple(variances.tolist())
+        return NoiseModel(1.0, growth=growth, unevenness=unevenness)
 
     @cached_property
     def drift(self) -> float:
         """The variance in the loudest third of the frames over the quietest's, beyond `sizes`."""
-        sizes = np.broadcast_to(self.sizes.size(self._beneath), self.values.shape)
+        sizes = np.broadcast_to(self.sizes.std(self._beneath), self.values.shape)
         thirds = zip(
             *(np.array_split(part.ravel(), 3) for part in (self.values, sizes)), strict=True
         )
@@ -138,7 +135,7 @@ class Detail:
         return self._dying(self._correlation(3))
 
     def along_time(self) -> tuple[tuple[float, ...], float]:
-        """As `Texture.time` and `Texture.lasting`."""
+        """As `NoiseModel.time` and `NoiseModel.lasting`."""
         lags = self._correlation(1)[:_MOST_FRAME_LAGS]
         lasting = float(lags[-3:].mean())
         if lasting > 0.98:

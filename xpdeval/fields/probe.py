@@ -19,9 +19,9 @@ from xpdeval.fields.noise import (
     thinned,
 )
 from xpdeval.fields.seam import Lines, Seam, judge_seam
-from xpdeval.fields.texture import Noise, measure_noise
+from xpdeval.fields.texture import measure_noise
 from xpdeval.numerics.grid import Axis
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.window import Window
 
@@ -52,10 +52,14 @@ class Probe:
     """What a few frames say about a field. Which frames does not depend on how it is chunked.
 
     Seams, coherence and resolution are judged on the variables it is `about`: by default all.
+    An `exact` field is our own solution, whose fine structure or sparse frames must not be taken
+    for noise or incoherence.
     """
 
-    def __init__(self, field: Field, about: Collection[str] | None = None) -> None:
-        self.field = field
+    def __init__(
+        self, field: Field, about: Collection[str] | None = None, *, exact: bool = False
+    ) -> None:
+        self.field, self._exact = field, exact
         self.about = tuple(name for name in field.variables if about is None or name in about)
 
     @cached_property
@@ -110,47 +114,38 @@ class Probe:
         return 1 - sum(self.presence.values()) / len(self.presence)
 
     @cached_property
-    def noise(self) -> dict[str, float]:
-        """The standard deviation of each field's noise or, without any, of its rounding."""
-        return {name: noise.level for name, noise in self._noises.items()}
+    def noise_models(self) -> dict[str, NoiseModel]:
+        """Each field's noise or, without any, its rounding."""
+        return {n: NO_NOISE if self._exact else self._noise_of(n) for n in self.field.variables}
 
     @cached_property
-    def textures(self) -> dict[str, Texture]:
-        """How each field's noise is correlated, and how its size follows the field."""
-        return {n: self._noises[n].texture if level else WHITE for n, level in self.noise.items()}
+    def noise(self) -> dict[str, float]:
+        """The level of each of the `noise_models`."""
+        return {name: model.level for name, model in self.noise_models.items()}
 
     @cached_property
     def hidden_noise(self) -> bool:
         """Whether there may be noise too smooth for its size to be measured."""
-        return any(self._noises[name].hidden for name in self._varying if self.noise[name])
+        return any(self.noise_models[name].hidden for name in self._varying)
 
     @cached_property
     def noise_caveat(self) -> str:
         """What a reader of the floors must know of noise that is not white and steady."""
         for name in self._varying:
-            noise = self._noises[name] if self.noise[name] else Noise(0.0)
+            noise = self.noise_models[name] or NO_NOISE
             if noise.hidden:
                 return (
                     f"{name} holds what may be smoothed noise, of a size that cannot be measured: "
                     "floors leave it out, so a misfit may not be the equation's"
                 )
-            if noise.texture.correlated:
+            if noise.correlated:
                 return (
-                    f"detail of size {noise.level:.2g} in {name}, {noise.texture}, is taken for "
+                    f"detail of size {noise.level:.2g} in {name}, {noise}, is taken for "
                     "noise, which makes floors rough"
                 )
             if noise.drifts:
                 return f"the noise in {name} changes with time, and floors take its mean size"
         return ""
-
-    @cached_property
-    def stepped(self) -> set[str]:
-        """The fields whose noise is mostly rounding to levels, and so runs in stairs."""
-        return {
-            name
-            for name, values in self.runs.values.items()
-            if 1.5 * quantisation(values.real) > self._white[name] > 0
-        }
 
     @cached_property
     def noisy(self) -> bool:
@@ -161,7 +156,7 @@ class Probe:
         """The lowest and highest level, for each field whose members differ much in noise."""
         members = np.count_nonzero(self.runs.times[:, 0] == self.runs.times[0, 0])
         times, uneven = self.runs.times[: len(self.runs.times) // members], {}
-        for name in self._varying if members > 1 else ():
+        for name in self._varying if members > 1 and not self._exact else ():
             lines, points = thinned(self.runs.values[name], [0, 2]), self._points[0]
             rough = mean_square(differenced(lines, 2, min(8, len(points) - 1), points))
             if rough * members < (_NOISY * self.std[name]) ** 2:
@@ -187,6 +182,8 @@ class Probe:
     @cached_property
     def coherent(self) -> bool:
         """Whether frames follow from each other. An attribute `coherent` (1 or 0) settles it."""
+        if self._exact:
+            return True
         data = self.field.data
         for attrs in (data.attrs, *(data[name].attrs for name in self.field.variables)):
             if "coherent" in attrs:
@@ -221,14 +218,11 @@ class Probe:
             for name, values in self.runs.values.items()
         }
 
-    @cached_property
-    def _noises(self) -> dict[str, Noise]:
-        return {name: self._noise_of(name) for name in self.field.variables}
-
-    def _noise_of(self, name: str) -> Noise:
+    def _noise_of(self, name: str) -> NoiseModel:
         white, spread, runs = self._white[name], self.std[name], self.runs
-        if name in self.stepped or not spread > 1e-13 * self.rms[name]:
-            return Noise(white)
+        quantised = 1.5 * quantisation(runs.values[name].real) > white > 0
+        if quantised or not spread > 1e-13 * self.rms[name]:
+            return NoiseModel(white, quantised=quantised)
         samples = [(runs.values[name], runs.times)]
         if runs.times.shape[1] < min(_RUN_LENGTH, self._n_frames):
             # Large frames come in runs too short to show a correlation in time.
@@ -238,9 +232,9 @@ class Probe:
             )
         for values, times in samples:
             noise = measure_noise(values, times, self._points, white, spread)
-            if noise.texture.correlated or noise.hidden:
+            if noise.correlated or noise.hidden:
                 # Frames of different spots differ as noise does.
-                return noise if self.coherent else Noise(white)
+                return noise if self.coherent else NoiseModel(white)
         return noise
 
     def _smooth(self, name: str, differences: np.ndarray) -> bool:

@@ -11,12 +11,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from xpdeval.fields.detail import Detail, Sheets
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NoiseModel
 
 _FEWEST_FRAMES = 9
 # Shares of the field's spread: above the first it is signal, and below the second no matter.
@@ -33,34 +33,21 @@ _STILL = 1e-7
 _FILTERS = ((4, 4), (2, 2), (0, 4), (4, 0), (0, 8), (8, 0))
 
 
-@dataclass(frozen=True)
-class Noise:
-    """`level` is the root of the mean variance, which `drifts` if it changes much with time.
-
-    With `hidden`, there seems to be more noise, too smooth to be measured.
-    """
-
-    level: float
-    texture: Texture = WHITE
-    drifts: bool = False
-    hidden: bool = False
-
-
 def measure_noise(
     runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray], white: float, spread: float
-) -> Noise:
+) -> NoiseModel:
     """The noise in `runs` (run, frame, *space), given the level of its `white` part."""
     sheets = [Sheets.of(runs, times, axis, x) for axis, x in enumerate(points, 2)]
     long_enough = runs.shape[1] >= _FEWEST_FRAMES
     least = max(_BEYOND_WHITE * white**2, (_SMALLEST * spread) ** 2)
     first = sheets[0]
     if np.max([first[4, 0].variance, first[0, 4].variance]) < (_SMOOTH * spread) ** 2:
-        return Noise(white)
+        return NoiseModel(white)
     for variance, in_time, in_space in _readings(sheets) if long_enough else ():
         plausible = least < variance < (_LARGEST * spread) ** 2
-        if plausible and (texture := _texture(sheets, in_time, in_space)):
-            return Noise(math.sqrt(variance), texture)
-    noise = _white(first, white) if white > _SMALLEST * spread else Noise(white)
+        if plausible and (model := _correlated(sheets, in_time, in_space)):
+            return replace(model, level=math.sqrt(variance))
+    noise = _white(first, white) if white > _SMALLEST * spread else NoiseModel(white)
     return replace(noise, hidden=long_enough and _hides_more(first, noise, spread))
 
 
@@ -86,7 +73,7 @@ def _agree(*variances: float) -> bool:
     return bool(np.max(variances) < _AGREED * np.min(variances))
 
 
-def _texture(sheets: Sequence[Sheets], in_time: int, in_space: int) -> Texture | None:
+def _correlated(sheets: Sequence[Sheets], in_time: int, in_space: int) -> NoiseModel | None:
     """None if what differences of these orders leave behaves as a signal."""
     first = sheets[0]
     across_time, across_space = first[in_time, 0], first[0, in_space]
@@ -97,25 +84,25 @@ def _texture(sheets: Sequence[Sheets], in_time: int, in_space: int) -> Texture |
     still = not in_time and not first[1, in_space].variance > _STILL * across_space.variance
     if not still and not first[4, 0 if in_time else in_space].forgets():
         return None
-    texture = (across_time if in_time else across_space).sizes
+    model = (across_time if in_time else across_space).sizes
     if in_time:
-        texture = replace(texture, space=tuple(s[in_time, 0].along_space() for s in sheets))
+        model = replace(model, space=tuple(s[in_time, 0].along_space() for s in sheets))
     if in_space:
         time, lasting = across_space.along_time()
-        texture = replace(texture, time=time, lasting=lasting)
+        model = replace(model, time=time, lasting=lasting)
     # Smoothing leaves the longest and slowest waves about the strongest.
     blurred = all(
         1 + 2 * sum(lags) > 0.6 * (1 + 2 * sum(map(abs, lags)))
-        for lags in (texture.time, *texture.space)
+        for lags in (model.time, *model.space)
     )
-    return texture if blurred or not (in_time and in_space) else None
+    return model if blurred or not (in_time and in_space) else None
 
 
 def _is_everywhere(detail: Detail, spiky: float) -> bool:
     return detail.kurtosis < spiky * detail.sizes.unevenness and detail.drift < _DRIFT
 
 
-def _white(sheets: Sheets, level: float) -> Noise:
+def _white(sheets: Sheets, level: float) -> NoiseModel:
     """Outliers, or a size that changes, make a robust `level` read low; but all filters agree."""
     variances = [sheets[orders].variance for orders in _FILTERS[:4]]
     if _agree(*variances) and min(variances) > 1.1 * level**2:
@@ -124,11 +111,11 @@ def _white(sheets: Sheets, level: float) -> Noise:
         excess = detail.variance / level**2
         if excess < 1.1 or (excess < 2 and excess < 1.1 * detail.sizes.unevenness):
             level = level if excess < 1.1 else math.sqrt(detail.variance)
-            return Noise(level, detail.sizes, detail.drift > _DRIFT)
-    return Noise(level)
+            return replace(detail.sizes, level=level, drifts=detail.drift > _DRIFT)
+    return NoiseModel(level)
 
 
-def _hides_more(sheets: Sheets, noise: Noise, spread: float) -> bool:
+def _hides_more(sheets: Sheets, noise: NoiseModel, spread: float) -> bool:
     """Whether the detail beyond the white noise is, at some order, normal and without memory."""
     for in_time, in_space in ((3, 0), (4, 0), (2, 2), (4, 4), (6, 6), (0, 4)):
         detail = sheets[in_time, in_space]
@@ -136,7 +123,7 @@ def _hides_more(sheets: Sheets, noise: Noise, spread: float) -> bool:
         size = _separable(sheets, in_time) if in_time == in_space else detail.variance
         if not (beyond > 0.3 and size > (10 * _SMALLEST * spread) ** 2):
             continue
-        normal = abs(detail.kurtosis / noise.texture.unevenness - 1) < 0.4 * beyond**2
+        normal = abs(detail.kurtosis / noise.unevenness - 1) < 0.4 * beyond**2
         if not (normal and detail.drift < _DRIFT):
             continue
         if in_time and sheets[min(in_time, 4), in_space].forgets():

@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NoiseModel
 
 _MOST_VALUES = 2**15
 _FARTHEST_GUESS = 6.0
 
 
-def variation_scale(
-    samples: Sequence[np.ndarray], axis: int, noise: float, texture: Texture = WHITE
-) -> float:
+def variation_scale(samples: Sequence[np.ndarray], axis: int, noise: NoiseModel) -> float:
     """The lag at which second differences along `axis` grow as large as first differences.
 
     Their ratio is the mean of 4 sin^2(k lag / 2) over the spectrum of the gradient, so a wave gives
@@ -29,13 +27,13 @@ def variation_scale(
     farthest = math.inf
     for lag in np.unique(np.rint(np.geomspace(1, max(longest, 1), 24)).astype(int)):
         firsts = [line[lag:] - line[:-lag] for line in lines if len(line) > 2 * lag]
-        near, far = texture.correlation(axis - 1).take([lag, 2 * lag], mode="clip")
-        first = mean_square(*firsts) - 2 * (1 - near) * noise**2
+        near, far = noise.correlation(axis - 1).take([lag, 2 * lag], mode="clip")
+        first = mean_square(*firsts) - 2 * (1 - near) * noise.level**2
         second = mean_square(*(step[lag:] - step[:-lag] for step in firsts))
-        second -= (6 - 8 * near + 2 * far) * noise**2
+        second -= (6 - 8 * near + 2 * far) * noise.level**2
         # Missing values may leave no three points this far apart.
         if first > 0 and not math.isnan(second):
-            ratio = max(second / first, 0.0) if first > 2 * noise**2 else 0.0
+            ratio = max(second / first, 0.0) if first > 2 * noise.level**2 else 0.0
             if ratio >= 1:
                 return float(lag)
             farthest = float(lag / max(math.sqrt(ratio), 1 / _FARTHEST_GUESS))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.noise.model import NoiseModel
 
 #: The least blur of a spectrum along ln k: peaks closer than this are one peak.
 BLUR = 0.08
@@ -66,11 +66,11 @@ class Shells:
         """The power in each shell of white noise of variance 1."""
         return np.bincount(*self._members[:2]) / self.grid.size
 
-    def noise(self, texture: Texture) -> np.ndarray:
-        """As `white`, for noise of this texture."""
-        if not any(texture.space):
+    def noise(self, model: NoiseModel) -> np.ndarray:
+        """As `white`, for unit noise with this correlation."""
+        if not any(model.space):
             return self.white
-        power = texture.power([axis.wavenumbers * axis.step for axis in self.grid.axes])
+        power = model.power([axis.wavenumbers * axis.step for axis in self.grid.axes])
         power = power[..., : self.grid.shape[-1] // 2 + 1] if self.real else power
         shell, copies, _ = self._members
         return np.bincount(shell, copies * power.ravel()) / self.grid.size

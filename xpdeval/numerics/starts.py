@@ -15,7 +15,7 @@ from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.system import Unsolvable, rate_name
 from xpdeval.numerics.window import Window
@@ -52,6 +52,17 @@ class Start:
         some = next(iter(self.values.values()))
         return ~np.isnan(some.reshape(len(some), -1)[:, 0])
 
+    def rounded(self, noise: Mapping[str, NoiseModel], seed: int) -> Start:
+        """An exact start, made uncertain by the data's rounding."""
+        if not any(model.rounding for model in noise.values()):
+            return self
+        perturbed = {}
+        for number, (name, values) in enumerate(self.values.items()):
+            model = NoiseModel(noise.get(name, NO_NOISE).rounding)
+            draw = model.draw(values[:, None], (seed, Stream.ROUNDING), number)
+            perturbed[name] = values + draw[:, 0]
+        return Start(self.values, perturbed, self.note)
+
     @classmethod
     def stacked(cls, starts: Sequence[Start]) -> Start:
         """The members of each, one after another."""
@@ -78,11 +89,10 @@ def start_from_data(
     frame: int,
     equation: Equation,
     grid: Grid,
-    noise: Mapping[str, float],
+    noise: Mapping[str, NoiseModel],
     *,
     seed: int = 0,
     boundary: Boundary | None = None,
-    textures: Mapping[str, Texture] | None = None,
 ) -> Start:
     """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
 
@@ -95,19 +105,18 @@ def start_from_data(
         for order in range(state_size(law)):
             name = rate_name(law.variable, order)
             source = name if name in window.values else law.variable
-            level, own_seed = noise.get(source, 0.0), seed + 100 * len(parts)
-            texture = (textures or {}).get(source, WHITE)
+            model, own_seed = noise.get(source, NO_NOISE), seed + 100 * len(parts)
             if source != name:
-                parts[name] = _rate(window, source, frame, order, grid, level, texture, own_seed)
+                parts[name] = _rate(window, source, frame, order, grid, model, own_seed)
                 notes[f"{name} estimated from the neighbouring frames"] = None
                 continue
             values = window.values[name][:, frame]
-            parts[name] = _clean(values, name, grid, level, texture, own_seed)
+            parts[name] = _clean(values, name, grid, model, own_seed)
             if not np.isfinite(values).all():
                 notes["gaps filled"] = None
-            if level > 0:
+            if model:
                 done = "denoised" if grid.size >= FEWEST_POINTS else "on too few points to denoise"
-                notes[f"{name} {done} (noise {level:.2g})"] = None
+                notes[f"{name} {done} (noise {model.level:.2g})"] = None
     state = {name: part.values for name, part in parts.items()}
     if not notes:
         return Start(state, None, "")
@@ -130,7 +139,7 @@ def _on_walls(
     equation: Equation,
     grid: Grid,
     boundary: Boundary,
-    noise: Mapping[str, float],
+    noise: Mapping[str, NoiseModel],
     time: float,
 ) -> dict[str, np.ndarray]:
     """The state meeting the walls' conditions, where a change the size of the noise is enough."""
@@ -147,7 +156,7 @@ def _on_walls(
 
         found = fitted(state[name], time)
         change = abs(found - state[name]).max(axis=grid.array_axes, keepdims=True)
-        slight = change <= _SLIGHT * noise.get(name, 0.0)
+        slight = change <= _SLIGHT * noise.get(name, NO_NOISE).level
         if not np.iscomplexobj(found):
             found = np.where(found * sign_of(state[name], grid) < 0, 0.0, found)
         bent[name] = np.where(slight, found, state[name])
@@ -159,16 +168,14 @@ def _on_walls(
     return bent
 
 
-def _clean(
-    frames: np.ndarray, name: str, grid: Grid, noise: float, texture: Texture, seed: int
-) -> Denoised:
+def _clean(frames: np.ndarray, name: str, grid: Grid, noise: NoiseModel, seed: int) -> Denoised:
     present = np.isfinite(frames)
     if not present.any(axis=grid.array_axes).all():
         raise NoStart(
             f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
         )
-    filled, doubt = _filled(frames, grid, noise)
-    clean = denoise(filled, grid, noise, texture=texture, seed=seed)
+    filled, doubt = _filled(frames, grid, noise.level)
+    clean = denoise(filled, grid, noise, seed)
     clean = Denoised(clean.values, clean.error + doubt)
     return clean if np.iscomplexobj(frames) else with_sign_kept(clean, frames, grid)
 
@@ -187,7 +194,9 @@ def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, n
             # The slope at a hole's rim is carried across it, so it must be the signal's.
             filled[member] = crude
             for _ in range(_REFILLS):
-                rim = np.where(holes, np.nan, denoise(filled[member], grid, noise).values)
+                rim = np.where(
+                    holes, np.nan, denoise(filled[member], grid, NoiseModel(noise)).values
+                )
                 filled[member] = np.where(holes, fill_holes(rim, grid), bridged)
         else:
             filled[member] = fill_holes(bridged, grid)
@@ -201,15 +210,13 @@ def _rate(
     frame: int,
     order: int,
     grid: Grid,
-    noise: float,
-    texture: Texture,
+    noise: NoiseModel,
     seed: int,
 ) -> Denoised:
     # What is denoised is a blend of frames, whose values say nothing of the noise's size.
-    lags, texture = window.times - window.times[frame], Texture(space=texture.space)
+    lags, noise = window.times - window.times[frame], NoiseModel(noise.level, space=noise.space)
     members = [
-        _member_rate(values, lags, name, order, grid, noise, texture, seed)
-        for values in window.values[name]
+        _member_rate(values, lags, name, order, grid, noise, seed) for values in window.values[name]
     ]
     return Denoised(np.stack([m.values for m in members]), np.stack([m.error for m in members]))
 
@@ -220,8 +227,7 @@ def _member_rate(
     name: str,
     order: int,
     grid: Grid,
-    noise: float,
-    texture: Texture,
+    noise: NoiseModel,
     seed: int,
 ) -> Denoised:
     """Differentiate a polynomial in time of the highest degree that stands out of the noise."""
@@ -235,17 +241,17 @@ def _member_rate(
     span = abs(lags[near]).max()
     basis, triangle = np.linalg.qr(np.vander(lags[near] / span, increasing=True))
     slopes = np.linalg.inv(triangle)[order] * math.factorial(order) / span**order
-    filled, doubt = _filled(values[near], grid, noise)
+    filled, doubt = _filled(values[near], grid, noise.level)
     raw = np.tensordot(basis.T, filled, 1)
     # A mode that moves keeps its higher degrees too: without them a one-sided slope is biased.
     parts = [
-        denoise(part, grid, noise, texture=texture, seed=seed + degree, guide=raw[order])
+        denoise(part, grid, noise, seed + degree, guide=raw[order])
         for degree, part in enumerate(raw)
     ]
     energy = np.array([(abs(part.values) ** 2).sum() for part in parts])
     modes = np.array([np.sum(part.modes) for part in parts])
-    excess, chance = energy - noise**2 * modes, noise**2 * np.sqrt(2 * modes)
-    strong = excess > np.maximum(_DEVIATIONS * chance, _CHANCE_PEAK * noise**2)
+    excess, chance = energy - noise.level**2 * modes, noise.level**2 * np.sqrt(2 * modes)
+    strong = excess > np.maximum(_DEVIATIONS * chance, _CHANCE_PEAK * noise.level**2)
     last = order
     # An even or odd signal skips every other degree.
     while any(strong[last + 1 : last + 3]):
@@ -257,10 +263,10 @@ def _member_rate(
     if energy[cut]:
         signal = max(excess[cut], chance[cut] / 2) / energy[cut]
         error = error + slopes[cut] * math.sqrt(min(signal, 1)) * parts[cut].values
-    if noise > 0:
+    if noise:
         # Nothing restores a wrong mean rate, whose error grows for ever. So a mean that noise
         # explains is dropped, and the doubt about it is given a fixed size, not a random one.
-        scatter = noise * np.linalg.norm(slopes[: last + 1]) / math.sqrt(grid.size)
+        scatter = noise.level * np.linalg.norm(slopes[: last + 1]) / math.sqrt(grid.size)
         dropped = abs(rate.mean()) < 3 * scatter
         rate = rate - dropped * rate.mean()
         error = error - error.mean() + (scatter / 2 if dropped else scatter)

@@ -22,6 +22,10 @@ class Window:
     def members(self, chosen: np.ndarray) -> Window:
         return Window(self.times, of_members(self.values, chosen))
 
+    def shifted(self, change: Window, factor: float = 1.0) -> Window:
+        values = {name: v + factor * change.values[name] for name, v in self.values.items()}
+        return Window(self.times, values)
+
 
 def of_members(values: Mapping[str, np.ndarray], chosen: np.ndarray) -> dict[str, np.ndarray]:
     """Arrays with one member serve all."""

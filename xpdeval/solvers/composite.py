@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xpdeval.numerics.noise.denoising import white_noise
+from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Engine, Frames, Outcome, StopReason
@@ -61,11 +61,9 @@ class NoisyForcing:
         values = dict(forcing.values)
         stamps = np.array(forcing.times, float).view(np.uint64).tolist()
         for number, (name, level) in enumerate(noise.items()):
-            shape, dtype = values[name].shape[2:], values[name].dtype
-            draws = [
-                white_noise(shape, dtype, np.random.default_rng([seed, number, s])) for s in stamps
-            ]
-            values[name] = values[name] + level * np.stack(draws)
+            model, frame = NoiseModel(level), values[name][:, :1]
+            draws = [model.draw(frame, (seed, Stream.FORCING, number, stamp)) for stamp in stamps]
+            values[name] = values[name] + np.concatenate(draws, axis=1)
         return Window(forcing.times, values)
 
 

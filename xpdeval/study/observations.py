@@ -16,6 +16,7 @@ from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.simulation.boundary import resolve_boundary
 from xpdeval.solvers.accuracy import Accuracy
 from xpdeval.solvers.settings import Solver
@@ -86,10 +87,23 @@ class Observations:
         return self.field.grid(self.boundary.periodic)
 
     @cached_property
-    def noise(self) -> dict[str, float]:
+    def noise_models(self) -> dict[str, NoiseModel]:
         """The noise that scores allow for: none on clean data, or under the paper's protocol."""
-        matters = not self.options.paper and self.probe.noisy
-        return {name: self.probe.noise[name] if matters else 0.0 for name in self.field.variables}
+        probe, paper = self.probe, self.options.paper
+        if probe.noisy and not paper:
+            return probe.noise_models
+        rounded = {
+            n for n, std in probe.std.items() if probe.noise[n] > _ROUNDING_THAT_MATTERS * std
+        }
+        return {
+            name: NoiseModel(rounding=level if name in rounded and not paper else 0.0)
+            for name, level in probe.noise.items()
+        }
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """The level of each of the `noise_models`."""
+        return {name: model.level for name, model in self.noise_models.items()}
 
     @cached_property
     def noise_note(self) -> str:
@@ -134,19 +148,12 @@ class Observations:
     @cached_property
     def plan(self) -> PassPlan:
         """How to solve on this data, with nothing to gather yet."""
-        rounding = {
-            name: level
-            for name, level in ({} if self.options.paper else self.probe.noise).items()
-            if level > _ROUNDING_THAT_MATTERS * self.probe.std[name]
-        }
         return PassPlan(
             grid=self.grid,
             times=self.field.times,
             boundary=self.boundary,
             seed=self.options.seed,
-            noise=self.noise,
-            textures=self.probe.textures,
-            rounding=rounding,
+            noise=self.noise_models,
             training=self.training,
             by=self.by,
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -64,9 +63,14 @@ def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, 
 def cleaned_start(study: Study, equation: Equation, window: Window) -> Start:
     """The equation's state at the window's first frame, as `evaluate` estimates it."""
     data = study.data
-    known: dict[str, Any] = {"boundary": data.boundary, "textures": data.probe.textures}
     return start_from_data(
-        window, 0, equation, data.grid, data.noise, seed=data.options.seed, **known
+        window,
+        0,
+        equation,
+        data.grid,
+        data.noise_models,
+        seed=data.options.seed,
+        boundary=data.boundary,
     )
 
 

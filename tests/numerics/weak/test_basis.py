@@ -6,6 +6,7 @@ from xpdeval.equation import parse_sum, parse_term
 from xpdeval.equation.algebra import total
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.terms import Sum
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.scales import variation_scale
 from xpdeval.numerics.weak.basis import axis_basis
 from xpdeval.numerics.weak.by_parts import divergence_form
@@ -75,6 +76,8 @@ def test_a_divergence_form_expands_back_to_its_term(text, order_left):
 def test_the_scale_of_variation_is_a_wavelength_or_a_fronts_width(noise):
     x = np.arange(2000.0)
     static = noise * np.random.default_rng(0).normal(size=(16, 2000))
-    assert variation_scale([np.sin(x / 20) + static], 1, noise) == pytest.approx(21, rel=0.3)
-    assert 10 < variation_scale([np.tanh((x - 1000) / 20) + static], 1, noise) < 60
-    assert variation_scale([np.ones((2, 50))], 1, 0.0) == np.inf
+    assert variation_scale([np.sin(x / 20) + static], 1, NoiseModel(noise)) == pytest.approx(
+        21, rel=0.3
+    )
+    assert 10 < variation_scale([np.tanh((x - 1000) / 20) + static], 1, NoiseModel(noise)) < 60
+    assert variation_scale([np.ones((2, 50))], 1, NoiseModel()) == np.inf

@@ -91,10 +91,7 @@ class ScenarioStudy(Study):
 
 def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> ScenarioStudy:
     """The candidates of `base` against a reference that has no noise."""
-    field, probe = reference.field, Probe(reference.field)
-    # Fine structure or sparse frames would otherwise be taken for noise or incoherence.
-    probe.noise, probe.noisy = dict.fromkeys(field.variables, 0.0), False
-    probe.coherent, probe.uneven_noise = True, {}
+    field, probe = reference.field, Probe(reference.field, exact=True)
     twin = () if reference.twin is None else (_Twin(TWIN, prediction=reference.twin),)
     sound = reference.equation and all(outcome == Outcome() for outcome in reference.outcomes)
     # A candidate that is the truth has been solved already.

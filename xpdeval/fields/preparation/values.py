@@ -119,7 +119,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
     """
     from xpdeval.numerics.gaps import fill_holes
     from xpdeval.numerics.noise import denoising
-    from xpdeval.numerics.noise.model import WHITE
+    from xpdeval.numerics.noise.model import NoiseModel
 
     if noise is not None and not 0 <= noise < math.inf:
         raise ValueError(f"noise must be a standard deviation, not {noise!r}.")
@@ -127,9 +127,8 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
 
     def denoised(array: xr.DataArray) -> xr.DataArray:
         probe = probed(array)
-        size = probe.noise["u"] if noise is None else noise
-        texture = probe.textures["u"] if noise is None else WHITE
-        levels.append(f"{size:.3g}")
+        model = probe.noise_models["u"] if noise is None else NoiseModel(noise)
+        levels.append(f"{model.level:.3g}")
         seams = probe.seams.items()
         grid = probe.field.grid({dim: seam.periodic and not seam.repeated for dim, seam in seams})
         order = np.ix_(*(np.argsort(array[dim].to_numpy()) for dim in dims))
@@ -137,7 +136,7 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
         def clean(frame: np.ndarray) -> np.ndarray:
             smooth = np.empty_like(frame)
             whole = fill_holes(frame[order], grid, smooth=False)
-            smooth[order] = denoising.denoise(whole, grid, size, texture=texture).values
+            smooth[order] = denoising.denoise(whole, grid, model).values
             return np.where(np.isnan(frame), np.nan, smooth)
 
         return each_frame(array, dims, clean)

@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import xarray as xr
 
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import Stream
 from xpdeval.numerics.transport import wasserstein_distance
 from xpdeval.study.inputs import Compared
 from xpdeval.study.ratios import ratio
@@ -135,11 +136,11 @@ def _noise_norm(norms: DerivativeNorms) -> float:
     names = [name for name in norms.case.variables if study.data.noise[name]]
     if not names:
         return 0.0
-    frames = np.arange(16 if study.data.grid.size < 4096 else 1)
-    white = study.plan.unit_noise(frames, complex_valued=False)
-    noises = np.stack(
-        [study.data.noise[n] * study.data.probe.textures[n].blurred(white) for n in names]
-    )
+    data = study.data
+    frames = np.zeros((1, 16 if data.grid.size < 4096 else 1, *data.grid.shape))
+    key = data.options.seed, Stream.FLOOR
+    models = (replace(data.noise_models[name], growth=()) for name in names)
+    noises = np.concatenate([model.draw(frames, key) for model in models])
     total = made.squared_norm(noises, None, study.data.grid).mean(axis=1).sum()
     return float(total) / len(norms.case.variables)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpdeval.fields.texture import Noise
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.orientation import FOLDS, orientational_order
 from xpdeval.numerics.shells import dominant_wavenumber, shells_of
 from xpdeval.study.ratios import share
@@ -23,7 +23,7 @@ class Side:
     """A feature's mean over some frames, (..., bin), and the noise in those frames."""
 
     mean: np.ndarray
-    noise: Noise
+    noise: NoiseModel
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Feature:
         return ""
 
 
-def extra_noise(ours: Noise, theirs: Noise, values: np.ndarray) -> np.ndarray:
+def extra_noise(ours: NoiseModel, theirs: NoiseModel, values: np.ndarray) -> np.ndarray:
     """The noise at each of these values that makes a prediction as noisy as its reference."""
-    own, wanted = ((noise.level * noise.texture.size(values)) ** 2 for noise in (ours, theirs))
+    own, wanted = (noise.std(values) ** 2 for noise in (ours, theirs))
     return np.sqrt(np.maximum(wanted - own, np.zeros(values.shape)))
 
 
@@ -95,7 +95,7 @@ def _wavelength(side: Side, grid: Grid) -> np.ndarray:
 
 
 def _noise_power(side: Side, grid: Grid) -> np.ndarray:
-    return side.noise.level**2 * shells_of(grid, True).noise(side.noise.texture)
+    return side.noise.level**2 * shells_of(grid, True).noise(side.noise)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.noise import noise_level
-from xpdeval.fields.texture import Noise, measure_noise
+from xpdeval.fields.texture import measure_noise
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.orientation import FOLDS, orientational_order
 from xpdeval.numerics.shells import dominant_wavenumber, high_pass, shells_of
 from xpdeval.study.statistics import Block, Statistic
@@ -22,7 +23,6 @@ _SUBDIVISIONS = 2
 # Below this share of the noise's variance, a frame shows nothing.
 _VISIBLE = 0.1
 _FEWEST_POINTS = 32
-_QUIET = Noise(0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Portrait:
     wavenumbers: np.ndarray
     power: np.ndarray
     white: np.ndarray
-    noise: Noise
+    noise: NoiseModel
     resolution: float
     cutoff: float
     quantiles: np.ndarray
@@ -84,7 +84,7 @@ def quantile_means(values: np.ndarray) -> np.ndarray:
 
 
 def portrait(
-    frame: np.ndarray, grid: Grid, noise: Noise = _QUIET, *, order: bool
+    frame: np.ndarray, grid: Grid, noise: NoiseModel = NO_NOISE, *, order: bool
 ) -> Portrait | None:
     """None if nearly all of the frame is missing."""
     known = np.isfinite(frame)
@@ -140,7 +140,7 @@ class Sittings(Statistic):
             frame = frames[member, index]
             points = [axis.points for axis in block.grid.axes]
             # Brightness and contrast, and so the noise, differ from one image to the next.
-            noise = _noise_of(frame, points) if self.noisy else _QUIET
+            noise = _noise_of(frame, points) if self.noisy else NO_NOISE
             whole = portrait(frame, block.grid, noise, order=self.order)
             rounding = 1e-24 * np.mean(whole.quantiles**2) if whole else math.inf
             if whole is None or not whole.variance > max(_VISIBLE * noise.level**2, rounding):
@@ -158,7 +158,7 @@ class Sittings(Statistic):
         return sorted((s for piece in pieces for s in piece), key=lambda s: (s.member, s.frame))
 
 
-def _noise_of(frame: np.ndarray, points: Sequence[np.ndarray]) -> Noise:
+def _noise_of(frame: np.ndarray, points: Sequence[np.ndarray]) -> NoiseModel:
     runs, times = frame[None, None], np.zeros((1, 1))
     return measure_noise(runs, times, points, noise_level(runs, times, points), 0.0)
 

@@ -12,9 +12,9 @@ import xarray as xr
 
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
-from xpdeval.fields.texture import Noise
 from xpdeval.metrics.patterns.features import NO_PATTERN, Feature, Order, Side
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.study.case import Case
 from xpdeval.study.ratios import share
 from xpdeval.study.result import Result
@@ -107,12 +107,12 @@ def _knowing(feature: Feature, noise: dict[str, float]) -> Feature:
     return feature
 
 
-def _own_noise(study: Study, candidate: Candidate) -> dict[str, Noise]:
+def _own_noise(study: Study, candidate: Candidate) -> dict[str, NoiseModel]:
     """A predicted field may hold noise itself, as a second measurement does."""
     if candidate.prediction is None or not any(study.data.noise.values()):
         return {}
 
-    def estimate(prediction: Field) -> dict[str, Noise]:
+    def estimate(prediction: Field) -> dict[str, NoiseModel]:
         if study.data.probe.missing:
             data = prediction.data.copy()
             for name in prediction.variables:
@@ -121,9 +121,7 @@ def _own_noise(study: Study, candidate: Candidate) -> dict[str, Noise]:
                 )
             prediction = replace(prediction, data=data)
         probe = Probe(prediction)
-        return {
-            n: Noise(level, probe.textures[n]) for n, level in probe.noise.items() if probe.noisy
-        }
+        return probe.noise_models if probe.noisy else {}
 
     return study.cached(("noise of", candidate), partial(estimate, candidate.prediction))
 
@@ -150,11 +148,11 @@ def compare(case: Case, feature: Feature) -> Result:
     )
     count = case.sum(predicted, "frames")
     means = share(case.sum(predicted, "feature").values, count.values[..., None])
-    ours = Side(means, _own_noise(study, case.candidate).get(variable, Noise(0.0)))
+    ours = Side(means, _own_noise(study, case.candidate).get(variable, NO_NOISE))
     slots = case.total(observed)
     slots = slots[:, :, None] if observed.span is None else slots[:, None]
     slots = study.cells.reduce(slots, extra=("wave", "bin")).values
-    noise = Noise(study.data.noise[variable], study.data.probe.textures[variable])
+    noise = study.data.noise_models[variable]
 
     def side(sums: np.ndarray) -> Side:
         return Side(share(sums[..., :-1], sums[..., -1:]), noise)

@@ -14,7 +14,6 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import has_memory
 from xpdeval.numerics.noise.denoising import FEWEST_POINTS
-from xpdeval.numerics.noise.model import WHITE
 from xpdeval.solvers.accuracy import Assessment
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.case import Case
@@ -90,7 +89,7 @@ class Restarted(Input):
         usual = f"restarted every {lead.end - lead.start} frames"
         if any(study.data.noise.values()) and study.data.grid.size >= FEWEST_POINTS:
             usual += ", from denoised frames"
-        if study.data.probe.stepped & set(self.case.variables):
+        if any(study.data.probe.noise_models[name].quantised for name in self.case.variables):
             usual += "; the data is rounded to levels, so its floor is rough"
         unsure = notes.get("unresolved", "the start's error outgrows a segment: pass fewer frames")
         return (
@@ -139,9 +138,9 @@ def _spread(runs: Restarted) -> np.ndarray:
     """How far the squared error may lie from its floor through no fault of the equation."""
     study, sums = runs.case.study, runs.sums
     squared, noise, apart = sums["squared"], sums["noise"], sums["apart"]
-    textures = [study.data.probe.textures[name] for name in runs.case.variables]
-    variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in textures)
-    level_doubt = max(t.doubt * (t != WHITE) for t in textures) / 2
+    models = [study.data.probe.noise_models[name] for name in runs.case.variables]
+    variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in models)
+    level_doubt = max(t.doubt * (not t.white) for t in models) / 2
     with np.errstate(invalid="ignore"):
         misfit = np.maximum(squared - noise, 0)
         of_noise = np.sqrt(2 * variance * (noise + 2 * misfit)) + level_doubt * noise
@@ -161,7 +160,8 @@ def _sums(study: Study, record: RestartSums, variables: tuple[str, ...]) -> dict
     array = array.sum(axis=pooled, keepdims=True)
     sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
     stairs = {
-        name: (name in probe.stepped) * probe.noise[name] / math.sqrt(2) for name in variables
+        name: probe.noise_models[name].quantised * probe.noise[name] / math.sqrt(2)
+        for name in variables
     }
     walls = {name: math.sqrt(wall_variance(study.data, name)) for name in variables}
     sizes = {"noise": probe.noise, "stairs": stairs, "walls": walls, "variation": probe.std}

@@ -15,7 +15,7 @@ import numpy as np
 
 from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.noise.model import WHITE, Texture
+from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.stencils import apply_along
 
 #: The last mode to keep along each axis, or None for all.
@@ -50,9 +50,7 @@ class Denoised:
 def denoise(
     values: np.ndarray,
     grid: Grid,
-    noise: float,
-    *,
-    texture: Texture = WHITE,
+    noise: NoiseModel,
     seed: int = 0,
     guide: np.ndarray | None = None,
 ) -> Denoised:
@@ -62,18 +60,17 @@ def denoise(
     """
     from scipy.ndimage import maximum_filter, uniform_filter
 
-    if noise <= 0:
+    if not noise:
         return Denoised(values, np.zeros_like(values))
-    sizes = noise * texture.size(values)
-    draw = sizes * texture.blurred(
-        white_noise(grid.shape, values.dtype, np.random.default_rng(seed))
-    )
+    draw = noise.draw(values.reshape(-1, 1, *grid.shape), (seed, Stream.START))
+    draw = draw.reshape(values.shape if noise.growth else grid.shape)
     if grid.size < FEWEST_POINTS:
         return Denoised(values, np.broadcast_to(draw, values.shape).copy(), grid.size)
     modes = _to_modes(values, grid)
-    variance = np.mean(sizes**2, grid.array_axes, keepdims=True) if texture.levels else noise**2
-    variance = np.maximum(variance, _QUIETEST * noise**2)
-    colour = np.maximum(texture.power([_phases(axis) for axis in grid.axes]), _QUIETEST)
+    variance = noise.std(values) ** 2
+    if noise.growth:
+        variance = variance.mean(grid.array_axes, keepdims=True).clip(_QUIETEST * noise.level**2)
+    colour = np.maximum(noise.power([_phases(axis) for axis in grid.axes]), _QUIETEST)
     leading, width = values.ndim - len(grid.axes), _NEIGHBOURHOOD[len(grid.axes)]
     widths = [min(width, count) for count in modes.shape[leading:]]
     size = [1] * leading + widths
@@ -102,13 +99,6 @@ def denoise(
     return Denoised(smooth, error, kept)
 
 
-def white_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
-    """Gaussian noise whose mean square modulus is 1."""
-    if np.issubdtype(dtype, np.complexfloating):
-        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) / math.sqrt(2)
-    return rng.standard_normal(shape)
-
-
 def rough_noise(lines: np.ndarray, order: int) -> float:
     """The standard deviation of white noise, from the median difference along the last axis."""
     sizes = np.abs(np.diff(lines, order))
@@ -117,15 +107,16 @@ def rough_noise(lines: np.ndarray, order: int) -> float:
     return float(np.median(sizes)) / gain if sizes.size else 0.0
 
 
-def signal_band(values: np.ndarray, grid: Grid, noise: float, texture: Texture = WHITE) -> Band:
+def signal_band(values: np.ndarray, grid: Grid, noise: NoiseModel) -> Band:
     """Along each axis, the last mode in which sample frames hold signal; None if they all do."""
     band: list[int | None] = []
     for index, (axis, position) in enumerate(zip(grid.axes, grid.array_axes, strict=True)):
-        colour = Texture(space=texture.space[index : index + 1]).power([_phases(axis)])
+        colour = NoiseModel(space=noise.space[index : index + 1]).power([_phases(axis)])
         modes = np.moveaxis(_forward(values, axis, position), position, 0)
         power = (abs(modes) ** 2).reshape(len(modes), -1).mean(axis=1)
         # Keep a mode while it adds more signal than half its noise.
-        gained = np.bincount(_ranks(axis), power - 1.5 * noise**2 * np.maximum(colour, _QUIETEST))
+        excess = power - 1.5 * noise.level**2 * np.maximum(colour, _QUIETEST)
+        gained = np.bincount(_ranks(axis), excess)
         last = int(np.argmax(np.cumsum(gained[::-1])[::-1] <= 0)) - 1
         band.append(max(last + 1, 4) if 0 <= last < len(gained) - 2 else None)
     return tuple(band)

@@ -1,38 +1,85 @@
-"""How noise departs from white noise of one size."""
+"""The noise model of one field, and the one generator of artificial noise.
+
+    observed = signal + level * g(signal) * z
+
+z is stationary with unit variance, and its correlation is separable in time and each space axis.
+g, whose mean square over the data is 1, is the growth of the noise with the field's value.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xpdeval._text import listed
 
+#: A seed, a `Stream`, and any further numbers that tell this draw from every other.
+NoiseKey = tuple[int, ...]
+
+# Frames are drawn in pages of about this many values, since a generator takes 20 µs to seed.
+_PAGE_VALUES = 2**14
+
+
+class Stream(IntEnum):
+    """What a draw is for. Draws for different purposes are independent."""
+
+    START = 0
+    FLOOR = 1
+    ROUNDING = 2
+    TERMS = 3
+    FORCING = 4
+
 
 @dataclass(frozen=True)
-class Texture:
-    """The shape of noise whose mean variance is 1.
+class NoiseModel:
+    """The noise in one field. It is false if there is none to allow for."""
 
-    `time`, and `space` for each axis, hold its correlation at lags of 1, 2, ... samples. A share
-    `lasting` of the variance is the same in every frame, and `time` describes the rest. Where the
-    field is at one of `levels`, the variance is the matching one of `variances`.
-    """
-
+    #: The root of the mean variance.
+    level: float = 0.0
+    #: The correlation at lags of 1, 2, ... frames, and of as many points along each space axis.
     time: tuple[float, ...] = ()
     space: tuple[tuple[float, ...], ...] = ()
+    #: The share of the variance that is the same in every frame. `time` describes the rest.
     lasting: float = 0.0
-    levels: tuple[float, ...] = ()
-    variances: tuple[float, ...] = ()
-    #: The mean square of the variance over the data's points.
+    #: Values of the field, and g² at each; empty if the noise does not grow with the value.
+    growth: tuple[tuple[float, ...], ...] = ()
+    #: The mean of g⁴ over the data's points.
     unevenness: float = 1.0
+    #: Whether it is mostly quantisation error, as of a camera or a converter.
+    quantised: bool = False
+    #: An error of storage too small to allow for in scores, by which a start is still uncertain.
+    rounding: float = 0.0
+    #: Whether its size changes much with time.
+    drifts: bool = False
+    #: Whether there seems to be more noise, too smooth to be measured.
+    hidden: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.level > 0)
+
+    def __str__(self) -> str:
+        traits = {
+            "correlated in space": any(self.space),
+            "correlated in time": self.time,
+            "partly a fixed pattern" if self.lasting < 1 else "a fixed pattern": self.lasting,
+            "of a size that follows the field": self.growth,
+        }
+        return listed([trait for trait, has in traits.items() if has] or ["white"])
 
     @property
     def correlated(self) -> bool:
         return bool(self.time or self.lasting or any(self.space))
+
+    @property
+    def white(self) -> bool:
+        """Uncorrelated, and of one size."""
+        return not (self.correlated or self.growth)
 
     @property
     def doubt(self) -> float:
@@ -45,56 +92,92 @@ class Texture:
         sums = (1 + 2 * np.square(lags).sum() for lags in (self.time, *self.space))
         return float(self.unevenness * math.prod(sums))
 
-    def __str__(self) -> str:
-        traits = {
-            "correlated in space": any(self.space),
-            "correlated in time": self.time,
-            "partly a fixed pattern" if self.lasting < 1 else "a fixed pattern": self.lasting,
-            "of a size that follows the field": self.levels,
-        }
-        return listed([trait for trait, has in traits.items() if has] or ["white"])
-
     def correlation(self, axis: int) -> np.ndarray:
         """At lags of 0, 1, ... along time (0) or a space axis; the last holds for all beyond."""
         if axis:
             return np.array([1.0, *(self.space[axis - 1] if self.space else ()), 0.0])
         return self.lasting + (1 - self.lasting) * np.array([1.0, *self.time, 0.0])
 
-    def size(self, values: np.ndarray) -> Any:
-        """The noise's standard deviation where the field has these values, or their modulus."""
-        if not self.levels:
-            return 1.0
+    def std(self, values: np.ndarray) -> np.ndarray:
+        """Where the field has these values, or their modulus. It broadcasts against them."""
+        if not self.growth:
+            return np.asarray(self.level, float)
         heights = np.abs(values) if np.iscomplexobj(values) else values
-        return np.sqrt(np.nan_to_num(np.interp(heights, self.levels, self.variances), nan=1.0))
+        variances = np.interp(heights, self.growth[0], self.growth[1])
+        return self.level * np.sqrt(np.nan_to_num(variances, nan=1.0))
 
-    def power(self, phases: Sequence[np.ndarray]) -> Any:
-        """The variance of each mode in space, from its radians per point along each axis."""
+    def power(self, phases: Sequence[np.ndarray]) -> np.ndarray:
+        """The variance of each mode of z in space, from its radians per point along each axis."""
         if not any(self.space):
-            return 1.0
-        return math.prod(np.ix_(*map(_spectrum, self.space, phases)))
+            return np.ones(())
+        return math.prod(np.ix_(*map(_spectrum, self.space, phases)), start=np.ones(()))
 
-    def blurred(self, white: np.ndarray) -> np.ndarray:
-        """White noise (..., *space), given this correlation in space."""
-        if not any(self.space):
-            return white
-        axes = tuple(range(-len(self.space), 0))
-        power = self.power([2 * np.pi * np.fft.fftfreq(white.shape[axis]) for axis in axes])
-        found = np.fft.ifftn(
-            np.sqrt(power / power.mean()) * np.fft.fftn(white, axes=axes), axes=axes
-        )
-        return found if np.iscomplexobj(white) else found.real
+    def draw(
+        self,
+        values: np.ndarray,
+        key: NoiseKey,
+        first: int = 0,
+        members: Sequence[int] = (0,),
+        *,
+        signs: bool = False,
+    ) -> np.ndarray:
+        """Noise that broadcasts against a field's (member, frame, *space) `values`.
+
+        A frame's noise follows from the `key`, its member's number and its own, counted from
+        `first`, and so does not depend on chunking. By default all members get the same draw.
+        With `signs` it is made from ±1, so that a square of white noise is exactly the variance.
+        """
+        weights = self._time_filter
+        frames = range(first, first + values.shape[1] + len(weights) - 1)
+        noise = _white_noise(values, key, members, frames, signs)
+        if self.time:
+            noise = sliding_window_view(noise, len(weights), axis=1) @ weights
+        if self.lasting:
+            fixed = math.sqrt(self.lasting) * _white_noise(
+                values, (*key, 1, 1), members, range(1), signs
+            )
+            noise = math.sqrt(1 - self.lasting) * noise + fixed
+        if any(self.space):
+            axes = tuple(range(2, noise.ndim))
+            power = self.power([2 * np.pi * np.fft.fftfreq(size) for size in noise.shape[2:]])
+            modes = np.sqrt(power / power.mean()) * np.fft.fftn(noise, axes=axes)
+            noise = np.fft.ifftn(modes, axes=axes)
+            noise = noise if np.iscomplexobj(values) else noise.real
+        return noise * self.std(values)
 
     @cached_property
-    def time_filter(self) -> np.ndarray:
+    def _time_filter(self) -> np.ndarray:
         """Weights on successive frames of white noise that give it the correlation `time`."""
-        size = 2 * len(self.time) + 1
-        power = _spectrum(self.time, 2 * np.pi * np.fft.fftfreq(size))
+        power = _spectrum(self.time, 2 * np.pi * np.fft.fftfreq(2 * len(self.time) + 1))
         return np.fft.fftshift(np.fft.ifft(np.sqrt(power / power.mean())).real)
 
 
-WHITE = Texture()
+NO_NOISE = NoiseModel()
 
 
 def _spectrum(lags: Sequence[float], phases: np.ndarray) -> np.ndarray:
     waves = np.cos(np.multiply.outer(phases, np.arange(1, len(lags) + 1)))
     return np.maximum(1 + 2 * waves @ np.array(lags, float), 0)
+
+
+def _white_noise(
+    like: np.ndarray, key: NoiseKey, members: Sequence[int], frames: range, signs: bool
+) -> np.ndarray:
+    """Each page of each member has a generator of its own, so any frame can be drawn alone."""
+    size, parts = math.prod(like.shape[2:]), 1 + np.iscomplexobj(like)
+    length = max(1, _PAGE_VALUES // size)
+
+    def page(member: int, first: int) -> np.ndarray:
+        rng = np.random.default_rng(np.random.SeedSequence([*key[:2], first, member, *key[2:]]))
+        count = min(length, frames.stop - first) * parts * size
+        if signs:
+            bits = rng.bit_generator.random_raw(count // 64 + 1).view(np.uint8)
+            drawn = 2 * np.unpackbits(bits, count=count).view(np.int8) - 1
+        else:
+            drawn = rng.standard_normal(count)
+        return drawn[max(frames.start - first, 0) * parts * size :]
+
+    firsts = range(frames.start // length * length, frames.stop, length)
+    noise = np.concatenate([page(member, first) for member in members for first in firsts])
+    noise = noise.reshape(len(members), len(frames), parts, *like.shape[2:])
+    return noise[:, :, 0] if parts == 1 else (noise[:, :, 0] + 1j * noise[:, :, 1]) / math.sqrt(2)

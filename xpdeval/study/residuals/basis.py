@@ -152,7 +152,7 @@ def data_scales(data: Observations) -> list[float]:
     samples = {n: (probe.runs.values[n], probe.sample.values[n]) for n in names}
     return [
         min(
-            variation_scale(parts, axis, probe.noise[name], probe.textures[name])
+            variation_scale(parts, axis, probe.noise_models[name])
             for name, parts in samples.items()
         )
         for axis in range(1, 2 + len(data.grid.axes))

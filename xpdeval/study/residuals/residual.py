@@ -12,7 +12,7 @@ import xarray as xr
 
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Sum
-from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.inputs import Input
@@ -59,7 +59,7 @@ class LawResidual:
     noise: np.ndarray
     error: np.ndarray
     draws: int
-    texture: Texture
+    noise_model: NoiseModel
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -91,8 +91,8 @@ class LawResidual:
 
     @cached_property
     def _floor_scatter(self) -> np.ndarray:
-        chance = 2 * (1 + 1 / max(self.draws, 1)) * self.texture.unevenness / self.size
-        return self.noise * np.sqrt(chance + self.texture.doubt**2)
+        chance = 2 * (1 + 1 / max(self.draws, 1)) * self.noise_model.unevenness / self.size
+        return self.noise * np.sqrt(chance + self.noise_model.doubt**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +231,7 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         noise = energies[..., : table.draws].mean(axis=-1)
     if energies.shape[-1]:
         error = table.sampling_error(energies[..., table.draws :], noise, size)
-        if law.variable in study.data.probe.stepped:
+        if study.data.probe.noise_models[law.variable].quantised:
             # Stairs average out about half as well as white noise does.
             error = _STAIRS_GAIN * error if table.form == "strong" else error + noise
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
@@ -241,9 +241,9 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         error = np.where(
             _outruns_frames(study, law, squared - noise, energy, count), squared, error
         )
-    texture = table.textures[law.variable]
+    model = table.noise_models[law.variable]
     return LawResidual(
-        law, count, size, squared, energy, variation, noise, error, table.draws, texture
+        law, count, size, squared, energy, variation, noise, error, table.draws, model
     )
 
 

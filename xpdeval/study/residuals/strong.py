@@ -13,7 +13,6 @@ from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 from xpdeval.study.residuals.memory import FractionalMemory
 from xpdeval.study.residuals.moments import TableMoments, by_cell, extended, tamed
-from xpdeval.study.residuals.shaking import shifted
 from xpdeval.study.residuals.term_table import (
     TermTable,
     computable,
@@ -51,7 +50,7 @@ class StrongTable(TermTable):
             step = max(points // (members * block.grid.size), 1)
             holed = not is_complete(block.window)
             whole = Derivatives(block.grid, block.window, block.own, known=past.values)
-            perturbed = shifted(block.window, noises[0]) if noises else None
+            perturbed = block.window.shifted(noises[0]) if noises else None
             scored = np.broadcast_to(block.scored, own_shape(block))
             tiles, valids = [], []
             for first in range(0, count, step):

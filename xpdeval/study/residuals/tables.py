@@ -158,8 +158,10 @@ def _common(study: Study, peers: _Peers | None, *, with_lhs: bool = True) -> dic
         "terms": terms,
         "kept": tuple(dim in study.by for dim in ("t", *study.data.grid.names)),
         # A transform rounds by a few units in the last place.
-        "levels": {n: max(level, 4e-16 * probe.rms[n]) for n, level in probe.noise.items()},
-        "textures": probe.textures,
+        "noise_models": {
+            name: dataclasses.replace(model, level=max(model.level, 4e-16 * probe.rms[name]))
+            for name, model in probe.noise_models.items()
+        },
         "times": study.data.field.times,
         "noisy": probe.noisy,
         "seed": study.options.seed,
@@ -189,7 +191,7 @@ def _bands(data: Observations) -> dict[str, Band]:
             frames = fill_holes(bridge_gaps(frames[:: max(len(frames) // 16, 1)], grid), grid)
             frames = frames[np.isfinite(frames).all(axis=grid.array_axes)]
         if len(frames) and probe.noise[name] > 1e-6 * probe.std[name]:
-            bands[name] = signal_band(frames, grid, probe.noise[name], probe.textures[name])
+            bands[name] = signal_band(frames, grid, probe.noise_models[name])
     return bands
 
 

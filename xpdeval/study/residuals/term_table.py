@@ -13,11 +13,10 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Term, inside
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.window import Window
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.moments import TableMoments
-from xpdeval.study.residuals.shaking import noise_like
 from xpdeval.study.statistics import Block, Statistic
 
 
@@ -26,15 +25,14 @@ class TermTable(Statistic):
     """Gathers the `TableMoments` of `terms`. A study keeps one of each kind, so identity is enough.
 
     `kept` says which of time and the space axes stay apart. The first `draws` perturbations are
-    noise of the given `levels` and `textures`. A gap in a `sparse` field breaks the terms that hold
+    draws from the fields' `noise_models`. A gap in a `sparse` field breaks the terms that hold
     it, where any other gap takes the point from all terms.
     """
 
     terms: tuple[Term, ...]
     kept: tuple[bool, ...]
     times: np.ndarray
-    levels: Mapping[str, float]
-    textures: Mapping[str, Texture]
+    noise_models: Mapping[str, NoiseModel]
     noisy: bool
     draws: int
     seed: int
@@ -72,7 +70,13 @@ class TermTable(Statistic):
         return 1.0
 
     def noise(self, block: Block, draw: int) -> Window:
-        return noise_like(block, self.levels, self.textures, self.seed, draw)
+        """Artificial noise like the data's, to see what noise does to a term."""
+        frames = block.first - block.own.start, range(block.members.start, block.members.stop)
+        values = {}
+        for number, (name, data) in enumerate(block.window.values.items()):
+            key = self.seed, Stream.TERMS, number, draw
+            values[name] = self.noise_models[name].draw(data, key, *frames, signs=True)
+        return Window(block.window.times, values)
 
     def combine(self, pieces: Sequence[Any]) -> Any:
         return TableMoments.joined(pieces, 0)

@@ -24,7 +24,6 @@ from xpdeval.numerics.window import Window
 from xpdeval.study.residuals.basis import ProductBasis
 from xpdeval.study.residuals.memory import FractionalMemory, MemoryTerms
 from xpdeval.study.residuals.moments import TableMoments, extended
-from xpdeval.study.residuals.shaking import shifted
 from xpdeval.study.residuals.term_table import (
     TermTable,
     computable,
@@ -195,14 +194,14 @@ class WeakTable(TermTable):
             yield (
                 noise
                 if is_complete(block.window)
-                else _bridged(shifted(noise, block.window, 0.0), block.grid)
+                else _bridged(noise.shifted(block.window, 0.0), block.grid)
             )
 
     def _perturbed(
         self, block: Block, window: Window, past: MemoryTerms, noise: Window, draw: int
     ) -> list[Derivatives]:
         return [
-            self._lookup(block, shifted(window, noise, sign), past.perturbed(draw, sign))
+            self._lookup(block, window.shifted(noise, sign), past.perturbed(draw, sign))
             for sign in (1.0, -1.0)
         ]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.numerics.noise.model import Stream
 from xpdeval.study.frame_sums import Tile, frame_sums
 from xpdeval.study.statistics import TRACK, Block, Comparison, Pair
 from xpdeval.study.stream.accumulator import BlockSums, SumKey, View
@@ -164,10 +165,9 @@ class Comparer:
         return replace(twin, reference=twin.reference + self._noise(twin, tile), of_reference={})
 
     def _noise(self, pair: Pair, tile: Tile) -> np.ndarray:
-        frames = self._block.first + np.arange(self.shape[1])[tile[1]]
-        noise = self._plan.unit_noise(frames, complex_valued=np.iscomplexobj(pair.reference))
-        texture, level = self._plan.textures[pair.variable], self._plan.noise[pair.variable]
-        noise = texture.blurred(noise) * (level * texture.size(pair.reference))
+        first = self._block.first + range(self.shape[1])[tile[1]].start
+        key = self._plan.seed, Stream.FLOOR
+        noise = self._plan.noise[pair.variable].draw(pair.reference, key, first)
         return noise if pair.valid is None else noise * pair.valid
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.noise.model import Texture
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.starts import Start
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
@@ -23,7 +23,6 @@ from xpdeval.study.training import Training
 
 _BLOCK_POINTS = 2**20
 _LANE_POINTS = 2**16
-_NOISE_POINTS = 2**16
 # Below this share of a field's size, its noise is lost in the solver's own error.
 _NOISE_THAT_MATTERS = 1e-6
 
@@ -47,7 +46,7 @@ class Subject:
 
 @dataclass(frozen=True, eq=False)
 class PassPlan:
-    """`noise` is what a start must be cleaned of, and `rounding` what it is only uncertain by.
+    """`noise` is what a start must be cleaned of, and what floors allow for.
 
     `interior` marks where a run's pointwise errors count, for the fields that have driven walls.
     """
@@ -56,9 +55,7 @@ class PassPlan:
     times: np.ndarray
     boundary: Boundary
     seed: int
-    noise: Mapping[str, float]
-    textures: Mapping[str, Texture]
-    rounding: Mapping[str, float]
+    noise: Mapping[str, NoiseModel]
     training: Training
     by: tuple[str, ...]
     interior: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -90,10 +87,10 @@ class PassPlan:
     ) -> IVP:
         """A run from the data, whose companion allows for the noise in given fields."""
         noise = {
-            name: self.noise[name]
+            name: self.noise[name].level
             for name in equation.given
             if forcing is not None
-            and self.noise.get(name, 0.0)
+            and self.noise[name].level
             > _NOISE_THAT_MATTERS * np.fmax.reduce(np.abs(forcing.values[name]), axis=None)
         }
         setting = equation, self.grid, self.boundary, start.values, span
@@ -105,18 +102,3 @@ class PassPlan:
 
     def keeps_time(self, comparison: Comparison) -> bool:
         return comparison.per_frame or "t" in self.by
-
-    def unit_noise(self, frames: np.ndarray, *, complex_valued: bool) -> np.ndarray:
-        """White noise for these frames that does not depend on how the data is chunked."""
-        bank = self._noise_bank
-        noise = bank[frames % len(bank)]
-        if complex_valued:
-            return (noise + 1j * bank[(frames + 1) % len(bank)]) / np.sqrt(2)
-        return noise
-
-    @cached_property
-    def _noise_bank(self) -> np.ndarray:
-        shape = (max(2, _NOISE_POINTS // self.grid.size), *self.grid.shape)
-        # A stream of its own: users often draw their noise from `default_rng(seed)` too.
-        bank = np.random.default_rng([self.seed, 1]).standard_normal(shape)
-        return bank / bank.std()

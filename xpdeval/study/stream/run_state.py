@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -90,9 +89,8 @@ def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, see
     from xpdeval.numerics.starts import Start, start_from_data
 
     def of(members: Window) -> Start:
-        options: dict[str, Any] = {"boundary": plan.boundary, "textures": plan.textures}
         return start_from_data(
-            members, frame, equation, plan.grid, plan.noise, seed=seed, **options
+            members, frame, equation, plan.grid, plan.noise, seed=seed, boundary=plan.boundary
         )
 
     present = have_start(window, equation.variables, frame)
@@ -107,16 +105,11 @@ def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, see
 def _started(
     subject: Subject, block: Block, plan: PassPlan, forcing: Window | None
 ) -> tuple[Integration, str]:
-    equation, seed, shape = subject.equation, plan.seed, plan.grid.shape
+    equation, seed = subject.equation, plan.seed
     assert equation is not None
     start = start_at(block.window, 0, equation, plan, seed)
-    if start.perturbed is None and any(plan.rounding.values()):
-        random = np.random.default_rng([seed, 2])
-        perturbed = {
-            name: values + plan.rounding.get(name, 0.0) * random.standard_normal(shape)
-            for name, values in start.values.items()
-        }
-        start = replace(start, perturbed=perturbed)
+    if start.perturbed is None:
+        start = start.rounded(plan.noise, seed)
     ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), forcing)
     run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
     return run, start.note

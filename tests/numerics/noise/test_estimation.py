@@ -39,9 +39,9 @@ def unit(noise):
 def test_the_size_and_the_correlation_of_neighbours(noise, in_time, in_space, gaps):
     present = np.random.default_rng(1).random(WAVE.shape) >= gaps
     probe = probe_of(np.where(present, WAVE + 0.05 * unit(noise), np.nan))
-    texture = probe.textures["u"]
+    model = probe.noise_models["u"]
     assert probe.noise["u"] == pytest.approx(0.05, rel=0.12)
-    found = texture.correlation(0)[1], texture.correlation(1)[1]
+    found = model.correlation(0)[1], model.correlation(1)[1]
     assert found == pytest.approx((in_time, in_space), abs=0.06)
     assert ("taken for noise" in probe.noise_caveat) == bool(in_time or in_space)
 
@@ -49,7 +49,7 @@ def test_the_size_and_the_correlation_of_neighbours(noise, in_time, in_space, ga
 @pytest.mark.parametrize("power", [0, 0.5, 1])
 def test_a_size_that_follows_the_field(power):
     probe, levels = probe_of(WAVE + 0.02 * WAVE**power * STATIC), np.array([1.0, 2.0, 3.0])
-    sizes = probe.noise["u"] * probe.textures["u"].size(levels) * np.ones(3)
+    sizes = probe.noise_models["u"].std(levels) * np.ones(3)
     assert sizes == pytest.approx(0.02 * levels**power, rel=0.08)
 
 
@@ -58,7 +58,7 @@ def test_large_frames_blurred_along_one_axis():
     static = np.random.default_rng(0).standard_normal((40, 96, 64))
     probe = probe_of(np.sin(x - t) * np.cos(y) + 0.03 * unit(uniform_filter(static, (2, 1, 4))))
     assert probe.noise["u"] == pytest.approx(0.03, rel=0.1)
-    found = [probe.textures["u"].correlation(axis)[1] for axis in range(3)]
+    found = [probe.noise_models["u"].correlation(axis)[1] for axis in range(3)]
     assert found == pytest.approx([1 / 2, 0, 3 / 4], abs=0.06)
 
 
@@ -87,5 +87,5 @@ def radiation(frequencies):
 )
 def test_a_signal_is_not_taken_for_correlated_noise(signal):
     probe = probe_of(signal)
-    assert not probe.textures["u"].correlated
+    assert not probe.noise_models["u"].correlated
     assert probe.noise["u"] < 1e-3
