@@ -99,6 +99,14 @@ def test_the_terminal_table_has_every_note(run, monkeypatch):
         assert "diverged" in shown and "fmse[k_max=3]" in shown and "\x1b" not in shown
 
 
+def test_a_name_is_not_markup_on_the_terminal(run):
+    table = pd.read_csv("data/diffusion.csv")
+    table["run"] = table["run"].replace({"weak": "[/b]", "strong": "[red]:smile:"})
+    table.to_csv("marked.csv", index=False)
+    shown = run("evaluate marked.csv -e 'u_t = 0' --metrics mse")
+    assert "[/b]" in shown and "[red]:smile:" in shown
+
+
 def test_a_name_stays_text_in_a_spreadsheet(run):
     run("evaluate -e '@SUM(A1)=u_t = u_xx' --metrics n_terms -o t.csv")
     assert pd.read_csv("t.csv")["candidate"].tolist() == ["'@SUM(A1)"]

@@ -28,9 +28,7 @@ def evaluate(arguments: Namespace) -> None:
         sys.stdout.write(csv_text(table))
     else:
         write_csv(table, arguments.output)
-        statuses = ", ".join(
-            f"{n} {status}" for status, n in table["status"].value_counts().items()
-        )
+        statuses = ", ".join(f"{n} {word}" for word, n in table["status"].value_counts().items())
         print(f"Wrote {arguments.output}: {len(table)} rows ({statuses}).")
 
 
@@ -95,21 +93,15 @@ def _from_first_frame(
 
 def describe(arguments: Namespace) -> None:
     """Say what was understood of a file: axes, units, periodicity, gaps, noise, resolution."""
-    from xpdeval.fields.describe import is_tiny
+    from xpdeval.fields.describe import facts
 
     data = inputs.data(arguments)
     assert data is not None
-    facts = data.pdeval.describe(time_unit=arguments.time_unit)
-    # The terminal shows small values in full, so their notes need not repeat them.
-    facts["note"] = [
-        note.partition("; ")[2] if is_tiny(value) else note
-        for value, note in zip(facts["value"], facts["note"], strict=True)
-    ]
+    table = facts(data, arguments.time_unit)
     # A sentence among the values would push every note off the screen.
-    long = facts["value"].map(lambda value: isinstance(value, str) and len(value) > 20)
-    facts.loc[long, "note"] = facts["value"][long] + " " + facts["note"][long]
-    facts.loc[long, "value"] = ""
-    print(terminal.frame(facts))
+    long = table["value"].map(lambda value: isinstance(value, str) and len(value) > 20)
+    table.loc[long, "note"] = table["value"][long] + " " + table["note"][long]
+    print(terminal.frame(table.assign(value=table["value"].mask(long, ""))))
 
 
 def metrics(arguments: Namespace) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import glob
 import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +23,6 @@ from xpdeval.cli import values
 from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, counted_in
 
 Data = xr.DataArray | xr.Dataset
-
-_SOLVER_OPTIONS = (
-    "scheme",
-    "dt",
-    "rtol",
-    "modes",
-    "refine",
-    "max_evaluations",
-    "max_refine",
-    "max_seconds",
-)
 
 
 def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
@@ -104,10 +95,9 @@ def _as_understood(source: Any, field: Data | None) -> str:
 
     if field is None:
         return str(as_equation(source))
-    lone = isinstance(field, xr.DataArray)
-    fields = ("u",) if lone else tuple(map(str, field.data_vars))
-    dims = tuple(dim for dim in "xyz" if dim in field.dims)
-    is_complex = any(array.dtype.kind == "c" for array in as_dataset(field).data_vars.values())
+    arrays, dims = as_dataset(field), tuple(dim for dim in "xyz" if dim in field.dims)
+    is_complex = any(array.dtype.kind == "c" for array in arrays.values())
+    fields, lone = tuple(map(str, arrays)), isinstance(field, xr.DataArray)
     return str(as_equation(source, fields, dims, lone, complex_fields=is_complex))
 
 
@@ -115,11 +105,10 @@ def _prediction(path: str, hints: dict[str, Any]) -> Data:
     """A file that cannot be read by itself is taken to be laid out like the data."""
     try:
         return xe.open_field(path)
-    except xe.FieldError as error:
-        try:
+    except xe.FieldError:
+        with suppress(xe.FieldError):
             return xe.open_field(path, **hints)
-        except xe.FieldError:
-            raise error from None
+        raise
 
 
 def _named_file(item: str) -> tuple[str, str]:
@@ -128,14 +117,12 @@ def _named_file(item: str) -> tuple[str, str]:
 
 
 def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if isinstance(field, xr.Dataset):
-        options["fields"] = [str(name) for name in field.data_vars]
-    if arguments.format:
-        options["format"] = arguments.format
-    if params := values.pairs("--param", arguments.param):
-        options["params"] = {name: values.number("--param", text) for name, text in params.items()}
-    return options
+    params = values.pairs("--param", arguments.param)
+    return _stated(
+        fields=list(map(str, field)) if isinstance(field, xr.Dataset) else None,
+        format=arguments.format,
+        params={name: values.number("--param", text) for name, text in params.items()} or None,
+    )
 
 
 def _refuse_equation(option: str, path: str) -> None:
@@ -179,7 +166,7 @@ def _dictionary(text: str | None) -> list[str] | None:
 
 def solving(arguments: Namespace) -> dict[str, Any]:
     """The options that `simulate` and `evaluate` share, where the user gave them."""
-    given = {key: value for key in _SOLVER_OPTIONS if (value := vars(arguments)[key]) is not None}
+    given = _stated(**{f.name: vars(arguments).get(f.name) for f in dataclasses.fields(xe.Solver)})
     return _stated(
         bc=values.boundary(arguments.bc),
         solver=xe.Solver(**given) if given else None,
@@ -218,7 +205,7 @@ def start(arguments: Namespace, bc: Any) -> Data:
     texts = values.pairs("--start", (s if "=" in s else f"u={s}" for s in arguments.start))
     dims = tuple(sorted(spans))
     periodic = resolve_boundary(bc, dims, texts, None).periodic
-    coords = {dim: _axis(spans[dim], periodic[dim]) for dim in dims}
+    coords = {dim: values.axis(spans[dim], periodic[dim]) for dim in dims}
     mesh = dict(zip(dims, np.ix_(*coords.values()), strict=True)) | {"t": np.zeros(())}
     params = _equation_options(arguments, None).get("params")
     state = xr.Dataset(coords=coords)
@@ -229,10 +216,3 @@ def start(arguments: Namespace, bc: Any) -> Data:
         sampled = evaluate_sum(formula, lambda coordinate: mesh[str(coordinate)])
         state[name] = (dims, sampled + np.zeros([len(points) for points in coords.values()]))
     return state if len(texts) > 1 else state[next(iter(texts))]
-
-
-def _axis(text: str, periodic: bool) -> np.ndarray:
-    numbers = [values.number("--grid", part) for part in text.split(":")]
-    if len(numbers) != 3 or numbers[1] <= numbers[0] or numbers[2] % 1 or numbers[2] < 2:
-        raise ValueError(f"--grid takes AXIS=LOW:HIGH:POINTS, such as x=0:22:128, not {text!r}.")
-    return np.linspace(numbers[0], numbers[1], int(numbers[2]), endpoint=not periodic)

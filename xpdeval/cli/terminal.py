@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import shutil
-import textwrap
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from xpdeval._text import one_line
 
 _NARROWEST_NOTE = 30
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Without the control characters by which a name from a file could drive the terminal."""
-    return _CONTROL.sub(" ", text)
 
 
 def results(table: pd.DataFrame) -> str:
@@ -32,7 +30,7 @@ def results(table: pd.DataFrame) -> str:
     blocks = []
     for name, rows in shown.groupby(table["candidate"], sort=False):
         equation = equations.get(name, name)
-        title = printable(str(name) if equation == name else f"{name}: {equation}")
+        title = one_line(name if equation == name else f"{name}: {equation}")
         rows = _said_once(rows, by).sort_values("question", kind="stable")
         blocks.append(f"{title}\n{frame(rows)}")
     return "\n\n".join(blocks)
@@ -51,34 +49,31 @@ def _said_once(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 def frame(table: pd.DataFrame) -> str:
     """Aligned columns. The last wraps to the terminal, below the row if there is no room beside."""
-    columns = [[str(name), *map(_cell, table[name])] for name in table.columns]
-    numeric = [dtype.kind in "iuf" for dtype in table.dtypes]
-    kept = [(cells, right) for cells, right in zip(columns, numeric, strict=True) if any(cells[1:])]
-    if not kept:
+    cells = table.map(_cell)
+    cells = cells.loc[:, cells.ne("").any()]
+    if cells.empty:
         return "(no rows)"
-    last = [""] * (len(table) + 1) if kept[-1][1] else kept.pop()[0]
-    padded = [_padded(cells, right) for cells, right in kept]
-    heads = ["".join(f"  {cells[row]}" for cells in padded) + "  " for row in range(len(last))]
+    widths = [2 + max(map(cell_len, [str(name), *cells[name]])) for name in cells]
     width = shutil.get_terminal_size((120, 24)).columns
-    room = width - len(heads[0])
-    lines = []
-    for row, (head, text) in enumerate(zip(heads, last, strict=True)):
-        if len(text) <= room or not text or row == 0:
-            lines.append(head + text)
-        elif room >= _NARROWEST_NOTE:
-            lines.append(head + f"\n{' ' * len(head)}".join(_wrapped(text, room)))
-        else:
-            lines += [head, *(f"      {line}" for line in _wrapped(text, max(20, width - 6)))]
-    return "\n".join(line.rstrip() for line in lines)
+    cramped = min(sum(widths), sum(widths[:-1]) + _NARROWEST_NOTE) > width
+    last = cells.columns[-1]
+    notes = cells.pop(last) if cramped and table[last].dtype.kind not in "iuf" else []
+    grid = Table(box=None, padding=(0, 0, 0, 2))
+    for name in cells:
+        side: Any = "right" if table[name].dtype.kind in "iuf" else "left"
+        grid.add_column(Text(str(name)), justify=side, no_wrap=name != last, overflow="fold")
+    for row in cells.itertuples(index=False):
+        grid.add_row(*map(Text, row))
+    lines = _rendered(grid, sum(widths) if cramped else width)
+    for number, note in enumerate(notes, start=1):
+        below = _rendered(Text(note), max(20, width - 6))
+        lines[number] += "".join(f"\n      {line}" for line in below if line)
+    return "\n".join(lines)
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False)
-
-
-def _padded(cells: Sequence[str], right: bool) -> list[str]:
-    width = max(map(len, cells))
-    return [cell.rjust(width) if right else cell.ljust(width) for cell in cells]
+def _rendered(renderable: RenderableType, width: int) -> list[str]:
+    lines = Console(width=width).render_lines(renderable)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def _cell(value: object) -> str:
@@ -86,4 +81,4 @@ def _cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:.6g}"
-    return "" if value is None else " ".join(printable(str(value)).split())
+    return "" if value is None else " ".join(one_line(value).split())

@@ -180,3 +180,10 @@ def _wall(text: str) -> Any:
     if kind == "Robin":
         given[:2] = [number("--bc robin", str(weight)) for weight in given[:2]]
     return getattr(xe, kind)(*given, extra=extra)
+
+
+def axis(text: str, periodic: bool) -> np.ndarray:
+    numbers = [number("--grid", part) for part in text.split(":")]
+    if len(numbers) != 3 or numbers[1] <= numbers[0] or numbers[2] % 1 or numbers[2] < 2:
+        raise ValueError(f"--grid takes AXIS=LOW:HIGH:POINTS, such as x=0:22:128, not {text!r}.")
+    return np.linspace(numbers[0], numbers[1], int(numbers[2]), endpoint=not periodic)

@@ -13,7 +13,6 @@ from xpdeval.fields.coordinates import TimeUnit
 from xpdeval.fields.field import Field
 from xpdeval.fields.preparation.frames import probed
 from xpdeval.fields.probe import Probe
-from xpdeval.fields.seam import Seam
 from xpdeval.fields.units import conversion, units_of
 from xpdeval.numerics.grid import Axis
 
@@ -33,29 +32,22 @@ def describe(obj: xr.DataArray | xr.Dataset, *, time_unit: TimeUnit | None = Non
     >>> facts["x", "periodic"], facts["t", "spacing"], facts["data", "coherent"]
     (True, 0.05, True)
     """
+    table = facts(obj, time_unit)
+    # pandas prints a mixed column to six decimals, which turns nanometres into 0.0.
+    for row, value in table["value"].items():
+        if isinstance(value, float) and 0 < abs(value) < 1e-3:
+            table.loc[row, "note"] = f"{value:.5g}; {table.note[row]}".removesuffix("; ")
+    return table
+
+
+def facts(obj: xr.DataArray | xr.Dataset, time_unit: TimeUnit | None) -> pd.DataFrame:
     probe = probed(obj, time_unit)
-    field = probe.field
-    sections = [(dim, _ensemble_rows(field, dim)) for dim in field.ensemble]
-    sections += [(dim, _axis_rows(probe, dim)) for dim in ("t", *field.space)]
-    sections += [(field.name or name, _variable_rows(probe, name)) for name in field.variables]
-    sections.append(("data", _whole_rows(probe, obj)))
-    rows = [(subject, *_legible(*row)) for subject, section in sections for row in section]
+    field, apart = probe.field, "an ensemble dim: its members are scored separately"
+    rows: list[tuple] = [(dim, "size", field.data.sizes[dim], apart) for dim in field.ensemble]
+    rows += [(dim, *row) for dim in ("t", *field.space) for row in _axis_rows(probe, dim)]
+    rows += [(field.name or n, *row) for n in field.variables for row in _variable_rows(probe, n)]
+    rows += [("data", *row) for row in _whole_rows(probe, obj)]
     return pd.DataFrame(rows, columns=["subject", "property", "value", "note"])
-
-
-def is_tiny(value: object) -> bool:
-    """pandas prints a mixed column to six decimals, which turns nanometres into 0.0."""
-    return isinstance(value, float) and 0 < abs(value) < 1e-3
-
-
-def _legible(name: str, value: object, note: str) -> _Row:
-    if is_tiny(value):
-        note = "; ".join(filter(None, [f"{value:.5g}", note]))
-    return name, value, note
-
-
-def _ensemble_rows(field: Field, dim: str) -> Iterator[_Row]:
-    yield "size", field.data.sizes[dim], "an ensemble dim: its members are scored separately"
 
 
 def _axis_rows(probe: Probe, dim: str) -> Iterator[_Row]:
@@ -75,7 +67,10 @@ def _axis_rows(probe: Probe, dim: str) -> Iterator[_Row]:
     else:
         yield "units", units_of(field.data[dim]) or "not stated", _units_note(field, dim)
     if dim in field.space:
-        yield "periodic", probe.seams[dim].periodic, _seam_note(probe.seams[dim])
+        seam = probe.seams[dim]
+        notes = ["the last point repeats the first"] if seam.repeated else []
+        notes += ["in doubt: pass bc="] if seam.doubtful else []
+        yield "periodic", seam.periodic, "; ".join(notes)
         if field.cell_centred(dim):
             yield "cell-centred", True, "walls stand half a cell outside the end points"
 
@@ -86,11 +81,6 @@ def _units_note(field: Field, dim: str) -> str:
     if dim == "t" or (found := conversion(own, common, dim)) == (1, 0):
         return ""
     return f"equations are read in {common}" if found else f"cannot be converted to {common}"
-
-
-def _seam_note(seam: Seam) -> str:
-    notes = ["the last point repeats the first"] if seam.repeated else []
-    return "; ".join(notes + (["in doubt: pass bc="] if seam.doubtful else []))
 
 
 def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
