@@ -52,9 +52,9 @@ def test_every_task_may_be_run_twice(monkeypatch):
     once = simulate(BURGERS, SINE, TIMES, chunks={"t": 5}).values
     advance = chain._advance
 
-    def twice(*arguments, **options):
-        advance(*arguments, **options)
-        return advance(*arguments, **options)
+    def twice(*arguments):
+        advance(*arguments)
+        return advance(*arguments)
 
     monkeypatch.setattr(chain, "_advance", twice)
     np.testing.assert_array_equal(simulate(BURGERS, SINE, TIMES, chunks={"t": 5}), once)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
 from xpdeval.fields.tidy import CHUNK_BYTES
-from xpdeval.simulation.chain import Sizes, chained_arrays, stretches
+from xpdeval.simulation.chain import Chains, Sizes
 from xpdeval.simulation.simulation import Arrays, Simulation, check_fits, warn_of
-from xpdeval.solvers.solve import Integration, Outcome
+from xpdeval.solvers.solve import Integration
 
 Chunks = Mapping[str, Any] | int | str | None
 
@@ -51,83 +50,35 @@ def solve_lazily(
     simulation: Simulation, start: Mapping[str, Any], forcing: Mapping[str, Any], sizes: Sizes
 ) -> dict[str, da.Array]:
     """The solution as (*ensemble, t, *space), in chunks of these sizes that hold all of space."""
-    *ensemble, lengths = sizes
-    space = tuple((n,) for n in simulation.grid.shape)
-    starts = {name: _chunked(array, (*ensemble, *space)) for name, array in start.items()}
-    forcings = _forcings(simulation, forcing, stretches(lengths), (*ensemble, *space))
-    origin = (0,) * len(space)
-    return chained_arrays(
-        _advance,
-        simulation,
-        first=lambda block: _gathered(starts, (*block, *origin)),
-        data=lambda block, link: _gathered(forcings[link], (*block, 0, *origin)),
-        inputs=[*starts.values(), *(array for part in forcings for array in part.values())],
-        outputs=simulation.equation.variables,
-        sizes=sizes,
-        space=simulation.grid.shape,
-        dtype=simulation.dtype,
-        token=tokenize(simulation, starts, forcings, sizes),
+    first = {name: np.expand_dims(array, len(sizes) - 1) for name, array in start.items()}
+    chains = Chains(
+        partial(_advance, simulation),
+        [first, forcing],
+        lambda frames: [None if frames.start else slice(0, 1), simulation.forcing_frames(frames)],
+        sizes,
+        tokenize(simulation, start, forcing, sizes),
     )
-
-
-def _gathered(arrays: Mapping[str, da.Array], block: tuple[int, ...]) -> tuple[Any, ...]:
-    """A task that gives one block of each array, by name."""
-    return (partial(_by_name, tuple(arrays)), [(array.name, *block) for array in arrays.values()])
-
-
-def _by_name(names: tuple[str, ...], blocks: list[np.ndarray]) -> Arrays:
-    return dict(zip(names, blocks, strict=True))
+    return chains.arrays(simulation.equation.variables, simulation.grid.shape, simulation.dtype)
 
 
 def _advance(
     simulation: Simulation,
-    before: Integration | Arrays,
-    forcing: Arrays,
+    before: Integration | None,
+    sources: Sequence[Arrays],
     frames: slice,
-    *,
     members: np.ndarray,
 ) -> tuple[Integration, Arrays]:
-    if isinstance(before, Mapping):
-        engine, known = simulation.begin(before, frames, forcing), list[Outcome]()
-    else:
-        # A task may be run again, and must then find the engine as it was.
-        engine, known = copy.deepcopy(before), list(before.outcomes)
-    values = simulation.advance(engine, frames, forcing)
-    news = [i for i, outcome in enumerate(engine.outcomes) if not known or outcome != known[i]]
-    warn_of(
-        [engine.outcomes[i] for i in news], members.ravel()[news].tolist() if members.ndim else None
-    )
+    run, solved = simulation.advance(copy.deepcopy(before), frames, *sources)
+    news = {
+        member: outcome
+        for index, (member, outcome) in enumerate(zip(members.flat, run.outcomes, strict=True))
+        if before is None or outcome != before.outcomes[index]
+    }
+    warn_of(news, ensemble=members.ndim > 0)
     shape = (*members.shape, -1, *simulation.grid.shape)
-    return engine, {
-        name: array.astype(simulation.dtype, copy=False).reshape(shape)
-        for name, array in values.items()
+    return run, {
+        n: np.asarray(v, simulation.dtype).reshape(shape) for n, v in solved.values.items()
     }
-
-
-def _forcings(
-    simulation: Simulation, forcing: Mapping[str, Any], parts: list[slice], others: Sizes
-) -> list[dict[str, da.Array]]:
-    """For each stretch, its forcing, in one chunk along t."""
-    axis = len(others) - len(simulation.grid.shape)
-    whole = {
-        name: a
-        if dask.is_dask_collection(a)
-        else _chunked(a, (*others[:axis], "auto", *others[axis:]))
-        for name, a in forcing.items()
-    }
-    return [
-        {
-            name: array[(slice(None),) * axis + (simulation.forcing_frames(frames),)].rechunk(
-                (*others[:axis], -1, *others[axis:])
-            )
-            for name, array in whole.items()
-        }
-        for frames in parts
-    ]
-
-
-def _chunked(array: Any, sizes: tuple[Any, ...]) -> da.Array:
-    return array.rechunk(sizes) if dask.is_dask_collection(array) else da.from_array(array, sizes)
 
 
 def _sizes(dim: str, asked: Any, count: int, default: int | tuple[int, ...]) -> tuple[int, ...]:

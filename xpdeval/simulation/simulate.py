@@ -132,32 +132,19 @@ def _checked_start(
 def _start(law: Equation, field: Field, grid: Grid, t0: float) -> dict[str, Any]:
     """Each state variable at `t0`, as (*ensemble, *space)."""
     names = [rate_name(own.variable, n) for own in law.laws for n in range(state_size(own))]
-    start: dict[str, Any] = {}
-    for name in (name for name in names if name in field.variables):
-        variable = field.data.variables[name]
-        start[name] = variable.isel(t=_frame(field, name, t0)).data
+    frame = inputs.starting_frame(field, t0) if any(_varies(field, name) for name in names) else 0
+    start = {n: field.data.variables[n].isel(t=frame).data for n in names if n in field.variables}
     if missing := [name for name in names if name not in start]:
         if not all(_varies(field, name) for name in law.variables):
             raise FieldError(
                 f"The equation needs the starting rate {missing[0]}. Pass a Dataset that has it "
                 f"as a variable (zeros for a start at rest), or a u0 with several frames."
             )
-        frame = inputs.starting_frame(field, t0)
         first = max(0, min(frame - _FRAMES_FOR_A_RATE // 2, len(field.times) - _FRAMES_FOR_A_RATE))
         window = field.window(frames=slice(first, first + _FRAMES_FOR_A_RATE))
         estimated = start_from_data(window, frame - first, law, grid, {}).values
         start |= {n: estimated[n].reshape(*field.ensemble_shape, *grid.shape) for n in missing}
-    for name, array in start.items():
-        if isinstance(array, np.ndarray) and not np.isfinite(array).all():
-            raise FieldError(
-                f"The start of {name} has missing or infinite values. "
-                "Fill them in, for instance with .interpolate_na(...)."
-            )
     return start
-
-
-def _frame(field: Field, name: str, t0: float) -> int:
-    return inputs.starting_frame(field, t0) if _varies(field, name) else 0
 
 
 def _varies(field: Field, name: str) -> bool:

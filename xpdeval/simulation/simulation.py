@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,14 +13,15 @@ import numpy as np
 
 from xpdeval._progress import progress
 from xpdeval.equation import Equation
+from xpdeval.fields.errors import FieldError
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
-from xpdeval.solvers.outcome import Outcome
+from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import Integration, solve
+from xpdeval.solvers.stopwatch import Stopwatch
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -42,6 +43,7 @@ class Simulation:
     times: np.ndarray
     forcing_times: np.ndarray
     dtype: np.dtype
+    stopwatch: Stopwatch | None = None
 
     def forcing_frames(self, frames: slice) -> slice:
         """The frames of the forcing that it takes to get through these frames of the solution."""
@@ -50,27 +52,46 @@ class Simulation:
         count, width = len(self.forcing_times), 2 * _HALO
         return slice(max(0, min(low - _HALO, count - width)), min(count, max(high + _HALO, width)))
 
-    def begin(self, start: Arrays, frames: slice, forcing: Arrays) -> Integration:
-        """An engine for these first frames; `forcing` holds their `forcing_frames`."""
-        rank, span = len(self.grid.shape), (float(self.times[0]), float(self.times[-1]))
-        state = {name: _flat(array, rank) for name, array in start.items()}
-        for name, values in state.items():
-            if not np.isfinite(values).all():
-                raise Unsolvable(
-                    f"The start of {name} has missing or infinite values. Fill them in."
+    def advance(
+        self,
+        run: Integration | None,
+        frames: slice,
+        start: Arrays,
+        forcing: Arrays,
+        perturbed: Arrays | None = None,
+    ) -> tuple[Integration, Frames]:
+        """The next frames of `run`, or with None the first. `forcing` holds their `forcing_frames`.
+
+        With a `perturbed` start, the run has a companion that begins there.
+        """
+        rank = len(self.grid.shape)
+        values = {name: _flat(array, rank + 1) for name, array in forcing.items()}
+        window = Window(self.forcing_times[self.forcing_frames(frames)], values) if values else None
+        if run is None:
+            state = {name: _flat(array, rank) for name, array in start.items()}
+            for name in (name for name, array in state.items() if not np.isfinite(array).all()):
+                raise FieldError(
+                    f"The start of {name} has missing or infinite values. "
+                    "Fill them in, for instance with .interpolate_na(...)."
                 )
-        ivp = IVP(
-            self.equation, self.grid, self.boundary, state, span, self._window(frames, forcing)
-        )
-        return solve(ivp, self.solver)
+            span = float(self.times[0]), float(self.times[-1])
+            ivp = IVP(self.equation, self.grid, self.boundary, state, span, window, perturbed)
+            run = solve(ivp, self.solver, companion=bool(perturbed), stopwatch=self.stopwatch)
+        return run, run.advance(self.times[frames], window)
 
-    def advance(self, engine: Integration, frames: slice, forcing: Arrays) -> Arrays:
-        """The next frames, as (member, frame, *space)."""
-        return engine.advance(self.times[frames], self._window(frames, forcing)).values
-
-    def _window(self, frames: slice, forcing: Arrays) -> Window | None:
-        values = {name: _flat(array, len(self.grid.shape) + 1) for name, array in forcing.items()}
-        return Window(self.forcing_times[self.forcing_frames(frames)], values) if values else None
+    def stretches(
+        self, start: Arrays, forcing: Arrays, perturbed: Arrays | None = None, fewest: int = 1
+    ) -> Iterator[tuple[slice, Integration, Frames]]:
+        """The whole run, in at least so many parts, each of a bounded size."""
+        count, run = len(self.times), None
+        frame = sum(array.nbytes for array in start.values())
+        stride = max(1, min(_STRETCH_BYTES // frame, math.ceil(count / fewest)))
+        for first in range(0, count, stride):
+            frames = slice(first, min(first + stride, count))
+            at: tuple = (..., self.forcing_frames(frames), *[slice(None)] * len(self.grid.shape))
+            part = {name: array[at] for name, array in forcing.items()}
+            run, solved = self.advance(run, frames, start, part, perturbed)
+            yield frames, run, solved
 
 
 def in_memory(simulation: Simulation, start: Arrays, forcing: Arrays) -> dict[str, np.ndarray]:
@@ -78,29 +99,21 @@ def in_memory(simulation: Simulation, start: Arrays, forcing: Arrays) -> dict[st
     space, count = simulation.grid.shape, len(simulation.times)
     ensemble = next(iter(start.values())).shape[: -len(space)]
     names, shape = simulation.equation.variables, (math.prod(ensemble), count, *space)
-    size = len(names) * math.prod(shape) * simulation.dtype.itemsize
-    check_fits(size)
+    check_fits(len(names) * math.prod(shape) * simulation.dtype.itemsize)
     values = {name: np.empty(shape, simulation.dtype) for name in names}
-    stride = max(1, min(_STRETCH_BYTES * count // size, -(-count // _PROGRESS_TICKS)))
-    engine = None
     with progress(total=count, description="Simulating") as bar:
-        for first in range(0, count, stride):
-            frames = slice(first, min(first + stride, count))
-            at: tuple = (..., simulation.forcing_frames(frames), *[slice(None)] * len(space))
-            data = {name: array[at] for name, array in forcing.items()}
-            engine = engine or simulation.begin(start, frames, data)
-            stretch = simulation.advance(engine, frames, data)
+        for frames, run, solved in simulation.stretches(start, forcing, fewest=_PROGRESS_TICKS):
             for name in names:
-                values[name][:, frames] = stretch[name]
-            bar.update(frames.stop - first)
-    assert engine is not None
-    warn_of(engine.outcomes, range(shape[0]) if ensemble else None)
+                values[name][:, frames] = solved.values[name]
+            outcomes = dict(enumerate(run.outcomes))
+            bar.update(frames.stop - frames.start)
+    warn_of(outcomes, ensemble=bool(ensemble))
     return {name: array.reshape(*ensemble, count, *space) for name, array in values.items()}
 
 
-def warn_of(outcomes: Sequence[Outcome], members: Sequence[int] | None) -> None:
+def warn_of(outcomes: Mapping[int, Outcome], *, ensemble: bool) -> None:
     """One warning for the blow-ups, one for the unresolved runs, and any caveat of the others."""
-    for note in dict.fromkeys(o.note for o in outcomes if o.status == "ok" and o.note):
+    for note in dict.fromkeys(o.note for o in outcomes.values() if o.status == "ok" and o.note):
         warnings.warn(f"In this run, {note}.", RuntimeWarning, stacklevel=4)
     endings = {
         "diverged": "The frames after the blow-up are NaN.",
@@ -108,8 +121,8 @@ def warn_of(outcomes: Sequence[Outcome], members: Sequence[int] | None) -> None:
     }
     for status, ending in endings.items():
         found = [
-            outcome.note if members is None else f"member {members[index]}: {outcome.note}"
-            for index, outcome in enumerate(outcomes)
+            f"member {member}: {outcome.note}" if ensemble else outcome.note
+            for member, outcome in outcomes.items()
             if outcome.status == status
         ]
         if len(found) > _MEMBERS_NAMED:

@@ -84,8 +84,6 @@ def output_times(labels: np.ndarray, field: Field, time_unit: TimeUnit | None) -
 
 def starting_frame(field: Field, t0: float) -> int:
     """The frame of the field at the first time."""
-    if len(field.times) == 1:
-        return 0
     frame = int(np.abs(field.times - t0).argmin())
     if abs(field.times[frame] - t0) > _SLACK * np.diff(field.times).min():
         raise FieldError(
@@ -96,7 +94,7 @@ def starting_frame(field: Field, t0: float) -> int:
 
 
 def check_covers(known: np.ndarray, times: np.ndarray, what: str) -> None:
-    slack = _SLACK * np.diff(known).min() if len(known) > 1 else 0.0
+    slack = _SLACK * np.diff(known).min()
     if times[0] < known[0] - slack or times[-1] > known[-1] + slack:
         raise FieldError(
             f"The data for {what} covers t = {known[0]:g} to {known[-1]:g}, but the run needs "

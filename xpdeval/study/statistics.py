@@ -18,6 +18,10 @@ from xpdeval.study.frame_sums import frame_dot, frame_sum, frame_sums
 HALO = TIME_REACH
 
 
+def with_halo(frames: slice) -> slice:
+    return slice(max(frames.start - HALO, 0), frames.stop + HALO)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Consecutive frames of some members, with up to `HALO` frames of their neighbours each side.

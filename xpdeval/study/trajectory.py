@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.solvers.ivp import State, is_driven
-from xpdeval.study.statistics import HALO, Block
+from xpdeval.study.statistics import Block, with_halo
 from xpdeval.study.stream.accumulator import View
 from xpdeval.study.stream.driver import alike_chunks
 from xpdeval.study.stream.member_batch import block_of
@@ -72,9 +72,9 @@ def sampled_frames(
 
     every, step = np.arange(len(field.times)), plan.block_frames(1)
     for first in every[::step].tolist():
-        own, low = slice(first, min(first + step, len(every))), max(first - HALO, 0)
-        window = field.window(members, slice(low, own.stop + HALO))
-        block = block_of(window.values, low, members, own, plan)
+        own = slice(first, min(first + step, len(every)))
+        low = with_halo(own).start
+        block = block_of(field.window(members, with_halo(own)).values, low, members, own, plan)
         found = [of(candidate, block, own) for candidate in candidates]
         indices = every[own] if frames is None else np.intersect1d(every[own], frames)
         if len(indices):
@@ -105,67 +105,39 @@ def trajectories(study: Study, subject: Subject, run: Run | None) -> dict[View, 
 
 
 def _lazy(study: Study, subject: Subject) -> dict[View, dict[str, Any]]:
-    from xpdeval.simulation.chain import chained_arrays
+    from xpdeval.simulation.chain import Chains
 
-    field, arrays = study.data.field, alike_chunks([study.data.field])
-    plan = dataclasses.replace(study.plan, subjects=(subject,))
-    equation = subject.equation
+    data, equation, arrays = study.data, subject.equation, alike_chunks([study.data.field])
     assert equation is not None
-    time, origin = len(field.ensemble), (0,) * len(field.space)
-    edges = np.cumsum((0, *arrays[0].chunks[time]))
-    driven = is_driven(equation, plan.boundary)
-    complex_valued = equation.is_complex or any(array.dtype.kind == "c" for array in arrays)
-
-    def data(block: tuple[int, ...], link: int) -> Any:
-        if link and not driven:
-            # After its start, such a run needs none of the data.
-            return None
-        near = (edges[1:] > edges[link] - HALO) & (edges[:-1] < edges[link + 1] + HALO)
-        needed = np.flatnonzero(near).tolist()
-        chunks = [[(array.name, *block, at, *origin) for at in needed] for array in arrays]
-        return (partial(_joined, field.variables, int(edges[needed[0]]), len(origin)), chunks)
-
-    dtype = complex if complex_valued else float
-    made = chained_arrays(
-        partial(_advance, dtype=dtype),
-        plan,
-        first=lambda block: RunState(),
-        data=data,
-        inputs=arrays,
-        outputs=[f"{view}-{name}" for view in _VIEWS for name in equation.variables],
-        sizes=arrays[0].chunks[: time + 1],
-        space=plan.grid.shape,
-        dtype=dtype,
-        token=uuid.uuid4().hex,
+    driven = is_driven(equation, data.boundary)
+    dtype = complex if equation.is_complex or data.is_complex else float
+    chains = Chains(
+        partial(_advance, subject, study.plan, dtype),
+        [dict(zip(data.field.variables, arrays, strict=True))],
+        # After its start, a run that is not forced needs none of the data.
+        lambda frames: [with_halo(frames) if driven or not frames.start else None],
+        arrays[0].chunks[: len(data.field.ensemble) + 1],
+        uuid.uuid4().hex,
     )
+    names = [f"{view}-{name}" for view in _VIEWS for name in equation.variables]
+    made = chains.arrays(names, data.grid.shape, dtype)
     return {view: {name: made[f"{view}-{name}"] for name in equation.variables} for view in _VIEWS}
 
 
-def _joined(
-    variables: tuple[str, ...], first_frame: int, space_dims: int, chunks: list[list[np.ndarray]]
-) -> tuple[dict[str, np.ndarray], int]:
-    def flat(chunk: np.ndarray) -> np.ndarray:
-        return chunk.reshape(-1, *chunk.shape[-space_dims - 1 :])
-
-    joined = [np.concatenate([flat(chunk) for chunk in parts], axis=1) for parts in chunks]
-    return dict(zip(variables, joined, strict=True)), first_frame
-
-
 def _advance(
+    subject: Subject,
     plan: PassPlan,
-    run_state: RunState,
-    data: tuple[dict[str, np.ndarray], int] | None,
-    frames: slice,
-    *,
-    members: np.ndarray,
     dtype: type,
+    before: RunState | None,
+    sources: Sequence[State],
+    frames: slice,
+    members: np.ndarray,
 ) -> tuple[RunState, dict[str, np.ndarray]]:
-    first = int(members.flat[0])
-    block = block_of(*(data or ({}, 0)), slice(first, first + members.size), frames, plan)
-    run_state, solved = run_state.detached().solve(plan.subjects[0], block, plan)
-    shape = (*members.shape, -1, *plan.grid.shape)
-    return run_state, {
-        f"{view}-{name}": np.asarray(values, dtype).reshape(shape)
+    rows = slice(int(members.flat[0]), int(members.flat[0]) + members.size)
+    block = block_of(sources[0], with_halo(frames).start, rows, frames, plan)
+    state, solved = (before or RunState()).detached().solve(subject, block, plan)
+    return state, {
+        f"{view}-{name}": np.asarray(values, dtype).reshape(*members.shape, -1, *plan.grid.shape)
         for view, fields in zip(_VIEWS, (solved.values, solved.companion or {}), strict=True)
         for name, values in fields.items()
     }

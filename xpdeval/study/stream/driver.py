@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import uuid
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ _MOST_POINTS_IN_A_TASK = 2**24
 def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
     """Read the data, then any predicted fields, once. The results are in order of members."""
     if any(field.chunked for field in fields):
-        return sorted(_on_dask(fields, plan), key=lambda result: result.members.start)
+        return _on_dask(fields, plan)
     total = fields[0].n_members
     results = []
     with progress(total=total * len(plan.times), description="Scoring") as bar:
@@ -43,37 +42,44 @@ def _runs(members: np.ndarray, longest: int) -> Iterator[slice]:
 
 
 @dataclass(eq=False)
-class _Job:
-    """What every task of one pass is given. `layout` has the variables of each field."""
+class _Feeder:
+    """A link of a chain. Its state is the batches of its chunk of the ensemble."""
 
     plan: PassPlan
-    layout: list[tuple[str, ...]]
     abandoned: bool = False
 
-    def check(self, frames: float) -> None:
+    def __call__(
+        self, before: list[MemberBatch] | None, sources: Sources, frames: slice, members: np.ndarray
+    ) -> tuple[list[MemberBatch], list[PartialResult]]:
+        plan, numbers = self.plan, members.ravel()
+        batches = before or [
+            MemberBatch.fresh(run, plan) for run in _runs(numbers, plan.batch_members)
+        ]
+        fed = []
+        for batch in batches:
+            rows = slice(*np.searchsorted(numbers, [batch.members.start, batch.members.stop]))
+            own = [{name: values[rows] for name, values in source.items()} for source in sources]
+            fed.append(batch.detached().fed(own, plan, self._check))
+        return (fed, []) if frames.stop < len(plan.times) else ([], [b.result(plan) for b in fed])
+
+    def _check(self, frames: float) -> None:
         """An interrupt reaches only the main thread, and the others would work on for nobody."""
         if self.abandoned:
             raise CancelledError
 
 
 def _on_dask(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
-    from xpdeval.study.stream.chains import Chains
+    from xpdeval.simulation.chain import Chains
 
-    data = fields[0]
-    arrays = alike_chunks(fields)
-    job = _Job(plan, [field.variables for field in fields])
-    chains = Chains(f"score-{uuid.uuid4().hex}", arrays, job)
-    for index, members in _member_groups(data, arrays[0]):
-        batches = [MemberBatch.fresh(run, plan) for run in _runs(members, plan.batch_members)]
-        steps = [
-            [(array.name, *index, step, *(0,) * len(data.space)) for array in arrays]
-            for step in range(arrays[0].numblocks[len(index)])
-        ]
-        chains.add(batches, steps, _feed, _results)
+    arrays, feeder = alike_chunks(fields), _Feeder(plan)
+    sizes, each = arrays[0].chunks[: len(fields[0].ensemble) + 1], iter(arrays)
+    sources = [{name: next(each) for name in field.variables} for field in fields]
+    chains = Chains(feeder, sources, lambda frames: [frames] * len(fields), sizes, uuid.uuid4().hex)
     try:
-        return [result for results in chains.compute("Scoring") for result in results]
+        results = [result for results in chains.compute("Scoring") for result in results]
     finally:
-        job.abandoned = True
+        feeder.abandoned = True
+    return sorted(results, key=lambda result: result.members.start)
 
 
 def alike_chunks(fields: Sequence[Field]) -> list[Any]:
@@ -99,30 +105,3 @@ def alike_chunks(fields: Sequence[Field]) -> list[Any]:
         else da.from_array(array, chunks=tuple(chunks), name=False)
         for array in arrays
     ]
-
-
-def _member_groups(data: Field, array: Any) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """Each chunk of the ensemble: its index, and the flat numbers of its members."""
-    numbers = np.arange(data.n_members).reshape(data.ensemble_shape)
-    edges = [np.cumsum((0, *sizes)) for sizes in array.chunks[: len(data.ensemble)]]
-    for index in itertools.product(*(range(len(edge) - 1) for edge in edges)):
-        box = tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
-        yield index, np.ravel(numbers[box])
-
-
-def _feed(batches: list[MemberBatch], chunks: list[np.ndarray], job: _Job) -> list[MemberBatch]:
-    rank = len(job.plan.grid.axes) + 1
-    flat = iter([np.asarray(chunk).reshape(-1, *chunk.shape[-rank:]) for chunk in chunks])
-    sources: Sources = [{name: next(flat) for name in names} for names in job.layout]
-    fed, first = [], 0
-    for batch in batches:
-        rows = slice(first, first + batch.size)
-        own = [{name: values[rows] for name, values in source.items()} for source in sources]
-        # Detached, because the scheduler may run this task again from the same state.
-        fed.append(batch.detached().fed(own, job.plan, job.check))
-        first = rows.stop
-    return fed
-
-
-def _results(batches: list[MemberBatch], job: _Job) -> list[PartialResult]:
-    return [batch.result(job.plan) for batch in batches]
