@@ -33,7 +33,7 @@ def by_finite_differences():
 
 
 def smoothed_noise():
-    noise = gaussian_filter(NOISE, (1, 1.5), mode="wrap")
+    noise = gaussian_filter(NOISE, (3, 3), mode="wrap")
     return WAVES + 0.1 * noise / noise.std()
 
 
