@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.metrics.patterns import features, likeness, spots, trajectory
-from xpdeval.metrics.patterns.features import Feature
-from xpdeval.metrics.patterns.matching import Sampling, fits_length, match, sittings
-from xpdeval.metrics.patterns.spots import Gauge
+from xpdeval.metrics.patterns import frame_statistics as fs
+from xpdeval.metrics.patterns import scale_fit, snapshots, trajectory
+from xpdeval.metrics.patterns.ensemble import Sampling
+from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
 from xpdeval.numerics.orientation import FOLDS
 from xpdeval.study.case import Case
 from xpdeval.study.inputs import Input
@@ -22,124 +22,57 @@ from xpdeval.study.result import Result, Undefined
 from xpdeval.study.study import Candidate, Study
 
 
-def _sampling(params: Mapping[str, Any]) -> Sampling:
-    return Sampling(params["members"], params["roughness"], params["wavelengths"])
-
-
 def _by_ensemble(study: Study, candidate: Candidate) -> bool:
     return candidate.equation is not None and bool(study.data.no_trajectory)
 
 
 @dataclass(frozen=True)
-class _Statistics(Input):
-    """One statistic of the data and of a candidate, by whichever way the data allows."""
+class _Spectra(Input):
+    """One `part` of the statistics of the data and of a candidate, gathered as the data allows."""
 
     case: Case
-    params: Mapping[str, Any]
     needs = ("data",)
-    needs_order: ClassVar[bool] = False
-
-    @classmethod
-    def feature(cls, study: Study, params: Mapping[str, Any]) -> Feature | None:
-        return None
+    part: ClassVar[fs.Part] = "power"
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
-        _sampling(params)
-        if cls.needs_order and len(study.data.field.space) < 2:
-            return
-        if feature := cls.feature(study, params):
-            following = (c for c in study.everyone if not _by_ensemble(study, c))
-            yield from trajectory.requests(study, feature, following)
-        for candidate in (c for c in study.everyone if _by_ensemble(study, c)):
+        data, order = study.data, cls.part == "order"
+        for candidate in () if order and len(data.field.space) < 2 else study.everyone:
             for name in candidate.variables:
-                yield from {sittings(study, name), sittings(study, name, order=cls.needs_order)}
+                if _by_ensemble(study, candidate):
+                    yield from (scale_fit.Snapshots.of(data, name, o) for o in (False, order))
+                else:
+                    yield trajectory.predicted(study, cls.part, candidate)
+                    yield trajectory.observed(data, cls.part, name)
 
     @classmethod
-    def of(cls, case: Case, params: Mapping[str, Any]) -> _Statistics:
-        return cls(case, params)
+    def of(cls, case: Case, params: Mapping[str, Any]) -> _Spectra:
+        return cls(case)
 
-    @property
-    def sampling(self) -> Sampling:
-        return _sampling(self.params)
-
-    def compare(self, gauge: Gauge) -> Result:
+    def compare(self, sampling: Sampling, gap: Callable, words: Callable | None = None) -> Result:
         """For a system, the mean over its fields."""
-        case, study = self.case, self.case.study
-        cases = [replace(case, variables=(name,)) for name in case.variables]
-        if _by_ensemble(study, case.candidate):
-            results = [spots.compare(one, gauge, self.sampling) for one in cases]
-        else:
-            feature = self.feature(study, self.params)
-            assert feature is not None
-            results = [trajectory.compare(one, feature) for one in cases]
-        return results[0] if len(results) == 1 else _mean(results)
+        case, data, distance = self.case, self.case.data, fs.Distance(self.part, gap, words)
+        alone = _by_ensemble(case.study, case.candidate)
+        fields = [
+            snapshots.scores(one, distance, sampling) if alone else trajectory.scores(one, distance)
+            for one in (replace(case, variables=(name,)) for name in case.variables)
+        ]
+        cells = np.array([fs.mean_score(cell) for cell in zip(*fields, strict=True)], object)
+        dims = [dim for dim in (*data.field.ensemble, "t") if dim in data.by]
+        columns = cells.T.reshape(-1, *(data.field.data.sizes[dim] for dim in dims))
+        value, error, floor = (xr.DataArray(part, dims=dims) for part in columns[:3].astype(float))
+        status, note = (xr.DataArray(part, dims=dims) if dims else part for part in columns[3:])
+        if alone:
+            return Result(value, error, floor, status, note)
+        return Result(value, None, None if "t" in dims else floor, status, note)
 
 
-def _mean(results: list[Result]) -> Result:
-    def mean(parts: list[Any]) -> Any:
-        return None if parts[0] is None else sum(parts) / len(parts)
-
-    value, uncertainty, expected = (
-        mean([getattr(result, part) for result in results])
-        for part in ("value", "uncertainty", "expected")
-    )
-    if isinstance(results[0].status, str):
-        return Result(value, uncertainty, expected)
-    statuses, notes = (np.array([getattr(r, part) for r in results]) for part in ("status", "note"))
-    worst = (
-        (statuses[..., None] == np.array(spots.STATUSES, object))
-        .argmax(axis=-1)
-        .argmax(axis=0)[None]
-    )
-    status, note = (
-        xr.DataArray(np.take_along_axis(part, worst, 0)[0, ...], dims=value.dims)
-        for part in (statuses, notes)
-    )
-    return Result(value, uncertainty, expected, status, note)
+class _Histograms(_Spectra):
+    part = "quantiles"
 
 
-class _Spectra(_Statistics):
-    @classmethod
-    def feature(cls, study: Study, params: Mapping[str, Any]) -> Feature:
-        return features.Spectrum()
-
-
-class _Wavelengths(_Statistics):
-    @classmethod
-    def feature(cls, study: Study, params: Mapping[str, Any]) -> Feature:
-        return features.Wavelength()
-
-
-class _Histograms(_Statistics):
-    @classmethod
-    def feature(cls, study: Study, params: Mapping[str, Any]) -> Feature:
-        return study.cached("histogram", lambda: features.Histogram(tuple(_ranges(study))))
-
-
-def _ranges(study: Study) -> Iterator[tuple[str, float, float]]:
-    """Somewhat more than the data's range, which a few outliers do not stretch."""
-    for name, values in study.data.probe.runs.values.items():
-        known = values[np.isfinite(values)]
-        known = np.abs(known) if np.iscomplexobj(known) else known
-        low, high = np.quantile(known, [1e-3, 1 - 1e-3]) if known.size else (0.0, 0.0)
-        margin = 0.25 * (high - low) or study.data.probe.std[name] or 1.0
-        margin = max(margin if math.isfinite(margin) else 1.0, 1e-9 * abs(high))
-        yield name, float(low - margin), float(high + margin)
-
-
-class _Orders(_Statistics):
-    needs_order = True
-
-    @classmethod
-    def feature(cls, study: Study, params: Mapping[str, Any]) -> Feature:
-        return features.Order(_folds(params["fold"]))
-
-
-def _folds(fold: int | None) -> tuple[int, ...]:
-    if fold is not None and fold not in FOLDS:
-        raise ValueError(f"fold must be 2, 4, 6 or None for all three, not {fold!r}.")
-    return FOLDS if fold is None else (fold,)
+class _Orders(_Spectra):
+    part = "order"
 
 
 @register_metric(question="Q1", also=("Q4",), better="lower", suites=("default",))
@@ -163,8 +96,7 @@ def spectrum_distance(
     2-D and 3-D), and `expected` comes from the scatter of the runs and of the frame's halves.
     A system's pooled row is the mean over its fields.
     """
-    gauge = Gauge(lambda ours, theirs, _: likeness.spectrum_gap(ours, theirs), spectral=True)
-    return spectra.compare(gauge)
+    return spectra.compare(Sampling(members, roughness, wavelengths), fs.spectrum_gap)
 
 
 @register_metric(question="Q1", also=("Q4",), better="lower")
@@ -184,20 +116,12 @@ def histogram_distance(
     given the data's noise. Complex fields are compared by modulus, and images whatever
     their brightness. `expected` and the ensemble's options are as for `spectrum_distance`.
     """
-
-    def gap(ours: Any, theirs: Any, centred: bool) -> float:
-        return likeness.histogram_gap(ours, theirs, centred=centred)
-
-    return histograms.compare(Gauge(gap))
+    return histograms.compare(Sampling(members, roughness, wavelengths), fs.quantile_gap)
 
 
 @register_metric(question="Q1", better="lower")
 def wavelength_error(
-    spectra: _Wavelengths,
-    *,
-    members: int = 4,
-    roughness: float = 0.01,
-    wavelengths: int | None = None,
+    spectra: _Spectra, *, members: int = 4, roughness: float = 0.01, wavelengths: int | None = None
 ) -> Result:
     r"""Relative error of the pattern's dominant wavelength.
 
@@ -209,19 +133,17 @@ def wavelength_error(
     level images first. It is `undefined` if the length scale is fitted, or the prediction flat.
     `expected` and the ensemble's options are as for `spectrum_distance`.
     """
-    if fits_length(spectra.case.study) and spectra.case.equation is not None:
+    if scale_fit.fits_length(spectra.case.data) and spectra.case.equation is not None:
         raise Undefined("the length scale is fitted, which makes the wavelengths agree")
 
-    def words(ours: Any, theirs: Any) -> str:
-        return features.wavelength_words(math.tau / ours.wavenumber, math.tau / theirs.wavenumber)
+    def gap(ours: FrameStatistics, theirs: FrameStatistics) -> np.ndarray:
+        return np.abs(theirs.wavenumber / ours.wavenumber - 1)
 
-    gauge = Gauge(
-        lambda ours, theirs, _: likeness.wavelength_gap(ours, theirs),
-        words,
-        needs_pattern=True,
-        spectral=True,
-    )
-    return spectra.compare(gauge)
+    def words(ours: FrameStatistics, theirs: FrameStatistics, cell: tuple[int, ...]) -> str:
+        own, seen = (math.tau / side.wavenumber[cell] for side in (ours, theirs))
+        return f"wavelength {own:.4g} against the data's {seen:.4g}"
+
+    return spectra.compare(Sampling(members, roughness, wavelengths), gap, words)
 
 
 @register_metric(question="Q1", better="lower")
@@ -246,25 +168,25 @@ def order_parameter_error(
     is `undefined`. 0 is perfect and √3 the most. `fold` keeps one :math:`n`. `expected`
     and the ensemble's options are as for `spectrum_distance`.
     """
-    folds = _folds(fold)
+    if fold is not None and fold not in FOLDS:
+        raise ValueError(f"fold must be 2, 4, 6 or None for all three, not {fold!r}.")
     if len(orders.case.data.field.space) < 2:
         raise Undefined("a pattern on a line has no orientation")
-    gauge = Gauge(
-        lambda ours, theirs, _: float(features.order_gap(ours.order, theirs.order, folds)),
-        lambda ours, theirs: features.order_words(ours.order, theirs.order),
-        needs_pattern=True,
-        needs_order=True,
-    )
-    return orders.compare(gauge)
+
+    def gap(ours: FrameStatistics, theirs: FrameStatistics) -> np.ndarray:
+        kept = np.isin(FOLDS, fold or FOLDS)
+        return np.linalg.norm((ours.order - theirs.order)[..., kept], axis=-1)
+
+    def words(ours: FrameStatistics, theirs: FrameStatistics, cell: tuple[int, ...]) -> str:
+        own, seen = (", ".join(f"{n:.2f}" for n in side.order[cell]) for side in (ours, theirs))
+        return f"2-, 4- and 6-fold order {own} against the data's {seen}"
+
+    return orders.compare(Sampling(members, roughness, wavelengths), gap, words)
 
 
 @register_metric(question="Q1", better="neither", per_field=False, needs=("equation",))
 def fitted_scale(
-    frames: _Statistics,
-    *,
-    members: int = 4,
-    roughness: float = 0.01,
-    wavelengths: int | None = None,
+    spectra: _Spectra, *, members: int = 4, roughness: float = 0.01, wavelengths: int | None = None
 ) -> Iterator[Result]:
     r"""The equation's units in the data's, for those that the pattern metrics fitted.
 
@@ -274,17 +196,15 @@ def fitted_scale(
     One row per scale, over all frames; each can be passed back as `scales`. The time is searched
     in steps of 25%, and frames that all show a finished pattern bound it from one side only.
     """
-    case = frames.case
-    scales = {}
+    case, sampling, scales = spectra.case, Sampling(members, roughness, wavelengths), {}
     if _by_ensemble(case.study, case.candidate):
-        found = match(case, frames.sampling)
-        if found.ensemble.failure:
-            failure = found.ensemble.failure
+        case.usage.data = True
+        if failure := scale_fit.fit_scales(case, sampling).ensemble.failure:
             yield Result(math.nan, math.nan, math.nan, failure.status, failure.note)
             return
-        scales = spots.fitted_scales(case, found)
+        scales = scale_fit.fitted_scales(case, sampling)
     if not scales:
         raise Undefined('no scale is fitted: pass scales="fit"')
+    rough = "searched in steps of 25%; finished patterns bound it from one side only"
     for name, scale in scales.items():
-        rough = "searched in steps of 25%; finished patterns bound it from one side only"
         yield Result(scale, math.nan, note=rough if name == "t" else "", tags={"of": name})

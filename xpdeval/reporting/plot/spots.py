@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from xpdeval.metrics.catalogue import metric
-from xpdeval.metrics.patterns.matching import Match, Sampling, match, sittings
+from xpdeval.metrics.patterns.ensemble import Sampling
+from xpdeval.metrics.patterns.scale_fit import ScaleFit, fit_scales
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.reel import Film, Reel, Track
 from xpdeval.study.case import Case
@@ -18,7 +19,9 @@ def film_patterns(reel: Reel, film: Film, data: Film) -> None:
     case = Case(film.candidate, reel.study, film.candidate.variables)
     usual = metric("spectrum_distance").all_params
     try:
-        found = match(case, Sampling(usual["members"], usual["roughness"], usual["wavelengths"]))
+        found = fit_scales(
+            case, Sampling(usual["members"], usual["roughness"], usual["wavelengths"])
+        )
     except (Undefined, Unresolved, Unsolvable) as error:
         film.tracks, film.remark = {}, str(error)
         return
@@ -30,20 +33,22 @@ def film_patterns(reel: Reel, film: Film, data: Film) -> None:
     for name, track in film.tracks.items():
         for frame, seen in zip(reel.kept, data.tracks[name].values, strict=True):
             track.values.append(_picture(reel, found, name, frame, seen))
-        _add_spectra(track, case, found, name, reel.member)
+        _add_spectra(track, found, name, reel.member)
 
 
-def _step(found: Match) -> float:
+def _step(found: ScaleFit) -> float:
     """Of the runs' grid, in the data's units."""
     return found.ensemble.grid.axes[0].step * found.length
 
 
 @np.errstate(all="ignore")
-def _picture(reel: Reel, found: Match, variable: str, frame: int, seen: np.ndarray) -> np.ndarray:
+def _picture(
+    reel: Reel, found: ScaleFit, variable: str, frame: int, seen: np.ndarray
+) -> np.ndarray:
     """The first run's periodic box, repeated to fill the data's frame."""
     from scipy.ndimage import map_coordinates
 
-    box = found.ensemble.frames[variable][0, found.steps[frame]]
+    box = found.ensemble.frames[variable][0, found.step(frame)]
     if not np.isfinite(box).all() or not np.isfinite(seen).any():
         return np.full(seen.shape, np.nan)
     places = np.meshgrid(*(r.points / r.factor / _step(found) for r in reel.space), indexing="ij")
@@ -59,9 +64,9 @@ def _picture(reel: Reel, found: Match, variable: str, frame: int, seen: np.ndarr
     return picture + level
 
 
-def _add_spectra(track: Track, case: Case, found: Match, variable: str, member: int) -> None:
-    for sitting in case.total(sittings(case.study, variable)):
-        if sitting.member == member and (runs := found.simulated(variable, sitting)):
-            ours, _ = found.seen(variable, runs, sitting.whole)
+def _add_spectra(track: Track, found: ScaleFit, variable: str, member: int) -> None:
+    for snapshot in found.observed[variable]:
+        if snapshot.member == member and (runs := found.simulated(variable, snapshot.frame)):
+            ours, _ = found.seen(variable, runs, snapshot.whole, "quantiles")
             track.wavenumbers = ours.wavenumbers
             track.power, track.frames = track.power + ours.power, track.frames + 1
