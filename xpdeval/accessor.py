@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import xarray as xr
 
@@ -16,19 +16,21 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
+    from xpdeval.fields.coordinates import TimeUnit
     from xpdeval.reporting.plot.data_plots import DataPlots
     from xpdeval.study.registry import Definition
 
 Data = xr.DataArray | xr.Dataset
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 
 @xr.register_dataarray_accessor("pdeval")
 @xr.register_dataset_accessor("pdeval")
-class Accessor:
+class Accessor(Generic[Labelled]):
     """Judge equations against this data. Every metric of `catalog()` is a method too."""
 
-    def __init__(self, data: Data) -> None:
-        self._data = data
+    def __init__(self, data: Labelled) -> None:
+        self._data: Labelled = data
 
     def evaluate(self, candidates: Any, **options: Any) -> pd.DataFrame:
         """The result table; the options are those of `xpdeval.evaluate`."""
@@ -74,43 +76,55 @@ class Accessor:
 
         return DataPlots(self._data)
 
-    def properties(self, *, bc: Any = "auto", time_unit: Any = None) -> pd.DataFrame:
+    def properties(self, *, bc: Any = "auto", time_unit: TimeUnit | None = None) -> pd.DataFrame:
         """Which conservation laws and symmetries the observations themselves support."""
         from xpdeval.evaluation.properties import properties
 
         return properties(self._data, bc=bc, time_unit=time_unit)
 
-    def describe(self, *, time_unit: Any = None) -> pd.DataFrame:
+    def describe(self, *, time_unit: TimeUnit | None = None) -> pd.DataFrame:
         """What was understood of this data: axes, units, seams, gaps, noise and resolution."""
         from xpdeval.fields.describe import describe
 
         return describe(self._data, time_unit=time_unit)
 
-    def level(self, *, degree: int = 2, width: float | None = None) -> Data:
+    def level(self, *, degree: int = 2, width: float | None = None) -> Labelled:
         """Take off each frame's background: a polynomial, or a blur of this `width`."""
-        return _preparation().level(self._data, degree=degree, width=width)
+        from xpdeval.fields.preparation import level
 
-    def normalize(self, *, robust: bool = False) -> Data:
+        return level(self._data, degree=degree, width=width)
+
+    def normalize(self, *, robust: bool = False) -> Labelled:
         """Give every frame a mean of 0 and a spread of 1; `robust` uses medians."""
-        return _preparation().normalize(self._data, robust=robust)
+        from xpdeval.fields.preparation import normalize
+
+        return normalize(self._data, robust=robust)
 
     def register(
         self, *, to: str = "previous", variable: str | None = None, crop: bool = True
-    ) -> Data:
+    ) -> Labelled:
         """Undo the drift between frames, to a fraction of a pixel."""
-        return _preparation().register(self._data, to=to, variable=variable, crop=crop)
+        from xpdeval.fields.preparation import register
 
-    def denoise(self, *, noise: float | None = None) -> Data:
+        return register(self._data, to=to, variable=variable, crop=crop)
+
+    def denoise(self, *, noise: float | None = None) -> Labelled:
         """Filter out white noise of this standard deviation, which by default is estimated."""
-        return _preparation().denoise(self._data, noise=noise)
+        from xpdeval.fields.preparation import denoise
 
-    def mask(self, where: Any) -> Data:
+        return denoise(self._data, noise=noise)
+
+    def mask(self, where: Any) -> Labelled:
         """Mark the points `where` as missing, so that every metric leaves them out."""
-        return _preparation().mask(self._data, where)
+        from xpdeval.fields.preparation import mask
 
-    def regrid(self, like: Data, *, method: str = "cubic", time: bool = True) -> Data:
+        return mask(self._data, where)
+
+    def regrid(self, like: Data, *, method: str = "cubic", time: bool = True) -> Labelled:
         """Interpolate onto the grid of `like` and, unless `time` is False, onto its times."""
-        return _preparation().regrid(self._data, like, method=method, time=time)
+        from xpdeval.fields.preparation import regrid
+
+        return regrid(self._data, like, method=method, time=time)
 
     def __getattr__(self, name: str) -> Callable[..., pd.DataFrame]:
         if name.startswith("_"):
@@ -128,12 +142,6 @@ class Accessor:
         return sorted({*super().__dir__(), *definitions()})
 
 
-def _preparation() -> Any:
-    from xpdeval.fields import preparation
-
-    return preparation
-
-
 def _method(definition: Definition, data: Data) -> Callable[..., pd.DataFrame]:
     """`evaluate` for one metric, with its parameters beside `evaluate`'s own options."""
     from xpdeval.evaluation.evaluate import evaluate
@@ -141,20 +149,14 @@ def _method(definition: Definition, data: Data) -> Callable[..., pd.DataFrame]:
 
     shared = inspect.signature(evaluate).parameters
     options = [p for p in shared.values() if p.kind is p.KEYWORD_ONLY and p.name != "metrics"]
-    option_names = {option.name for option in options}
+    others = [option for option in options if option.name not in definition.parameters]
 
     def method(candidates: Any, **given: Any) -> pd.DataFrame:
-        own = {
-            k: v for k, v in given.items() if k in definition.parameters or k not in option_names
-        }
-        passed = {k: v for k, v in given.items() if k not in own}
-        return evaluate(candidates, data, metrics=metric(definition.name, **own), **passed)
+        passed = {option.name: given.pop(option.name) for option in others if option.name in given}
+        return evaluate(candidates, data, metrics=metric(definition.name, **given), **passed)
 
-    others = [option for option in options if option.name not in definition.parameters]
     arguments = [shared["candidates"], *definition.parameters.values(), *others]
     method.__name__ = method.__qualname__ = definition.name
-    method.__doc__ = (
-        f"{definition.doc}\n\nIt returns the table of `evaluate`, and takes its options."
-    )
+    method.__doc__ = f"{definition.doc}\n\nIt takes `evaluate`'s options, and returns its table."
     method.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
     return method

@@ -51,6 +51,13 @@ def rounding_slack(labels: np.ndarray) -> float:
     return slack
 
 
+def same_labels(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether two coordinates differ by rounding at most."""
+    if ours.shape != theirs.shape or not {ours.dtype.kind, theirs.dtype.kind} <= set("iuf"):
+        return np.array_equal(ours, theirs)
+    return bool(np.abs(ours.astype(float) - theirs).max() <= rounding_slack(np.unique(ours)))
+
+
 def _coarsely_rounded(points: np.ndarray, unit: float) -> bool:
     """Whether many steps differ by one last digit and stay on a line, as 0, 0.1, 0.2, 0.29 do."""
     steps = np.round(np.diff(points) / unit)

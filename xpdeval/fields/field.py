@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -111,24 +111,20 @@ class Field:
             import dask
 
             (arrays,) = dask.compute(arrays)
-        values = {
-            name: np.asarray(array, dtype=complex if array.dtype.kind == "c" else float)
-            for name, array in arrays.items()
-        }
+        kinds = {name: complex if a.dtype.kind == "c" else float for name, a in arrays.items()}
+        values = {name: np.asarray(array, kinds[name]) for name, array in arrays.items()}
         return Window(self.times[frames], values)
 
     def arrays(self, members: slice = slice(None), frames: slice = slice(None)) -> dict[str, Any]:
         """What `window` would load, as (member, frame, *space) arrays: still lazy, and not cast."""
-        chosen = range(self.n_members)[members]
-        runs = [(chosen.start, chosen.stop)] if chosen.step == 1 else [(m, m + 1) for m in chosen]
-        boxes = [box for run in runs for box in _boxes(self.ensemble_shape, *run)]
-        arrays = {}
-        for name in self.variables:
-            whole = self.data.variables[name].data
-            parts = [whole[(*box, frames)] for box in boxes]
-            parts = [_flattened(part, len(self.space) + 1) for part in parts]
-            arrays[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return arrays
+
+        def flattened(whole: Any) -> Any:
+            if len(self.ensemble) < 2:
+                return whole[members if self.ensemble else None, frames]
+            places = np.unravel_index(range(self.n_members)[members], self.ensemble_shape)
+            return np.stack([whole[(*place, frames)] for place in zip(*places, strict=True)])
+
+        return {name: flattened(self.data.variables[name].data) for name in self.variables}
 
     def without_last(self, dims: Iterable[str]) -> Field:
         """The field less the last point of these periodic dims, which repeats their first."""
@@ -146,15 +142,9 @@ class Field:
         for dim, labels in self.labels.items():
             if dim in dataset.dims:
                 dataset = self._relabelled(dataset, dim, labels)
-        extra = {
-            name: coordinate.variable
-            for name, coordinate in self.data.coords.items()
-            if name not in dataset.variables
-            and all(
-                dim in self.ensemble and dataset.sizes.get(dim) == self.data.sizes[dim]
-                for dim in coordinate.dims
-            )
-        }
+        members = {dim for dim in self.ensemble if dataset.sizes.get(dim) == self.data.sizes[dim]}
+        coords = self.data.coords.variables.items()
+        extra = {n: c for n, c in coords if n not in dataset.variables and set(c.dims) <= members}
         dataset = dataset.assign_coords(extra).copy()
         for name in set(dataset.data_vars) & set(self.variables):
             dataset[name].attrs = {**self.data[name].attrs, **dataset[name].attrs}
@@ -162,9 +152,7 @@ class Field:
             {d: own.name for d, own in self.labels.items() if d != own.name and d in dataset.dims}
         )
         if self.lone and list(dataset.data_vars) == ["u"]:
-            result = dataset["u"].assign_attrs(dataset.attrs)
-            result.name = self.name
-            return result
+            return dataset["u"].assign_attrs(dataset.attrs).rename(self.name)
         return dataset.assign_attrs({**self.data.attrs, **dataset.attrs})
 
     def _relabelled(self, dataset: xr.Dataset, dim: str, labels: Labels) -> xr.Dataset:
@@ -224,10 +212,9 @@ def check_field(
         for dim, name in names.items()
     }
     field = assemble(data, _in_one_length(labels, data) if one_length else labels, start=start)
-    if isinstance(obj, xr.DataArray):
-        own_name = None if obj.name is None else str(obj.name)
-        return replace(field, lone=True, name=own_name, clock=clock)
-    return replace(field, clock=clock)
+    lone = isinstance(obj, xr.DataArray)
+    own_name = str(obj.name) if lone and obj.name is not None else None
+    return replace(field, lone=lone, name=own_name, clock=clock)
 
 
 def _in_one_length(labels: Mapping[str, Labels], data: xr.Dataset) -> dict[str, Labels]:
@@ -300,27 +287,3 @@ def off_grid(place: str, space: tuple[str, ...]) -> str:
         f"{place}, and the other fields on {', '.join(space)}. If the grid is staggered, put them "
         "on the same points with .interp(...)."
     )
-
-
-def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
-    """Cover a run of flat indices, in order, with as few boxes as slices can express."""
-    if len(shape) < 2:
-        yield (slice(start, stop),) * len(shape)
-        return
-    row = math.prod(shape[1:])
-    while start < stop:
-        index, offset = divmod(start, row)
-        rows = (stop - start) // row if offset == 0 else 0
-        if rows:
-            yield (slice(index, index + rows),) + (slice(None),) * (len(shape) - 1)
-            start += rows * row
-        else:
-            end = min(row, offset + stop - start)
-            yield from ((slice(index, index + 1), *box) for box in _boxes(shape[1:], offset, end))
-            start += end - offset
-
-
-def _flattened(array: Any, kept: int) -> Any:
-    if array.ndim == kept:
-        return array[None]
-    return array.reshape((math.prod(array.shape[:-kept]), *array.shape[-kept:]))

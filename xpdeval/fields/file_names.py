@@ -1,4 +1,4 @@
-"""The order and the times that file names give their frames."""
+"""The times and the labels that file names give their frames."""
 
 from __future__ import annotations
 
@@ -35,6 +35,11 @@ def _numbers(name: str) -> list[_Number]:
         suffix = right if after[:1].isalpha() else ""
         numbers.append(_Number(sign * float(digits.replace(",", ".")), left, right, suffix))
     return numbers
+
+
+def distinct_names(paths: Sequence[Path]) -> list[str]:
+    stems = [path.stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else list(map(str, paths))
 
 
 def times_from_names(paths: Sequence[Path], label: str | None = None) -> list[float] | None:

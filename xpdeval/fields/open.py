@@ -29,16 +29,16 @@ from xpdeval.tables import TableError
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
 _KINDS = {
-    "netCDF": ("labelled:read_netcdf", ".nc .nc4 .cdf .netcdf"),
-    "Zarr": ("labelled:read_zarr", ".zarr"),
-    "HDF5": ("layouts:read_hdf5", ".h5 .hdf5 .hdf .he5"),
-    "MATLAB": ("matlab:read_mat", ".mat"),
-    "MATLAB 7.3": ("matlab:read_mat73", ""),
-    "npy": ("numpy_files:read_npy", ".npy"),
-    "npz": ("numpy_files:read_npz", ".npz"),
-    "xlsx": ("tables:read_workbook", ".xlsx .xlsm"),
-    "table": ("tables:read_text_table", ".csv .tsv .tab .txt .dat"),
-    "image": ("", ".tif .tiff .png .jpg .jpeg .bmp"),
+    "netCDF": ("formats.labelled:read_netcdf", ".nc .nc4 .cdf .netcdf"),
+    "Zarr": ("formats.labelled:read_zarr", ".zarr"),
+    "HDF5": ("formats.layouts:read_hdf5", ".h5 .hdf5 .hdf .he5"),
+    "MATLAB": ("formats.matlab:read_mat", ".mat"),
+    "MATLAB 7.3": ("formats.matlab:read_mat73", ""),
+    "npy": ("formats.numpy_files:read_npy", ".npy"),
+    "npz": ("formats.numpy_files:read_npz", ".npz"),
+    "xlsx": ("formats.tables:read_workbook", ".xlsx .xlsm"),
+    "table": ("formats.tables:read_text_table", ".csv .tsv .tab .txt .dat"),
+    "image": ("images.stack:read_images", ".tif .tiff .png .jpg .jpeg .bmp"),
 }
 _SUFFIXES = {suffix: kind for kind, (_, suffixes) in _KINDS.items() for suffix in suffixes.split()}
 _SIGNATURES = {
@@ -79,7 +79,12 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
     - ``cell_centred``: whether walls stand half a cell outside the first and last points.
     - ``chunks``: Dask chunks for the result.
 
-    Images take hints of their own, such as ``pixel_size``: see docs/formats.md.
+    For images, ``t`` may also be a time step, or the word beside the time in each file's name:
+
+    - ``pixel_size``: in metres or as text ("12 nm"); a pair is (x, y). By default as recorded.
+    - ``info_bar``: the rows to cut off the bottom, or False. By default the bar is looked for.
+    - ``channel``: "red", "green", "blue" or "luminance"; for a hyperstack, a channel's index.
+    - ``max_pixels``: a frame that declares more is refused before it is decoded.
 
     >>> table = pd.DataFrame({"Time (s)": [0, 0, 1, 1], "x": [0, 5, 0, 5], "u": [1, 2, 3, 4]})
     >>> u = open_field(table)
@@ -89,7 +94,7 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
     if isinstance(path, pd.DataFrame | pd.Series):
         with _naming("The DataFrame"):
             parsed = Hints.of(hints)
-            data = _tidied(_reader("tables:read_frame")(pd.DataFrame(path), parsed))
+            data = _tidied(_reader("formats.tables:read_frame")(pd.DataFrame(path), parsed))
             return _finished(data, parsed)
     paths = _paths(path)
     return read_from(_from_files(path, paths, hints), paths)
@@ -103,16 +108,15 @@ def _from_files(
         with _naming(each):
             kinds[each] = _kind(each)
     if set(kinds.values()) == {"image"}:
-        from xpdeval.fields.images import open_images
-
-        return open_images(paths, **hints)
+        parsed = Hints.of(hints, images=True)
+        return _finished(_reader(_KINDS["image"][0])(paths, parsed), parsed)
     source = path if isinstance(path, str | os.PathLike) else listed(paths, most=3)
     with _naming(source):
         parsed = Hints.of(hints)
         if "image" in kinds.values():
             raise FieldError("it mixes images with other files. Choose with a narrower glob.")
         if set(kinds.values()) == {"npy"} and paths[1:] and _holds_axes(paths, parsed):
-            data = _reader("numpy_files:read_npy_files")(paths, parsed)
+            data = _reader("formats.numpy_files:read_npy_files")(paths, parsed)
             return _finished(_tidied(data), parsed)
     # Across several files, times that the user gives are those of the files.
     one_each = len(paths) > 1 and parsed.gives_points("t") and "t" not in parsed.dims
@@ -127,7 +131,7 @@ def _from_files(
 
 
 def _reader(name: str) -> Any:
-    return pkgutil.resolve_name(f"xpdeval.fields.formats.{name}")
+    return pkgutil.resolve_name(f"xpdeval.fields.{name}")
 
 
 def _holds_axes(paths: Sequence[Path], hints: Hints) -> bool:

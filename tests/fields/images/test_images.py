@@ -6,7 +6,6 @@ import pytest
 
 from xpdeval.fields.describe import describe
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.images import open_images
 from xpdeval.fields.open import open_field
 
 tifffile = pytest.importorskip("tifffile")
@@ -58,7 +57,7 @@ def with_bar(image, height, background=0, ink=255):
 )
 def test_real_micrographs(shared, name, shape, pixel, cut):
     path = shared / f"data/sem/{name}.tif"
-    u = open_images([path])
+    u = open_field([path])
     assert (u.dims, u.shape, u.attrs["info_bar_rows"]) == (("t", "x", "y"), shape, cut)
     for axis in (u.x, u.y):
         assert np.diff(axis) == pytest.approx(pixel, rel=5e-5)
@@ -71,11 +70,11 @@ def test_real_micrographs(shared, name, shape, pixel, cut):
 @pytest.mark.parametrize(("name", "kept"), [("fei_helios_16bit", 442), ("zeiss_1k", 691)])
 def test_real_bars_are_found_without_their_tags(shared, tmp_path, name, kept):
     Image.fromarray(tifffile.imread(shared / f"data/sem/{name}.tif")).save(tmp_path / "a.png")
-    assert open_images([tmp_path / "a.png"]).sizes["y"] == kept
+    assert open_field([tmp_path / "a.png"]).sizes["y"] == kept
 
 
 def test_a_real_micrograph_is_described(shared):
-    facts = describe(open_images([shared / "data/sem/zeiss_1k.tif"])).set_index("property")
+    facts = describe(open_field([shared / "data/sem/zeiss_1k.tif"])).set_index("property")
     assert not facts.value["periodic"].any()
     assert (facts.note["spacing"] == "2.6145e-06").all()
     assert facts.value["history"].str.contains("info bar of 77 rows").any()
@@ -94,13 +93,13 @@ def test_zeiss_states_its_pixel_for_a_width_of_1024(tmp_path):
     tifffile.imwrite(
         tmp_path / "a.tif", frame(0, (48, 2048)), extratags=[(34118, 1, len(tag), tag)]
     )
-    assert float(open_images([tmp_path / "a.tif"]).x[1]) == pytest.approx(1e-8)
+    assert float(open_field([tmp_path / "a.tif"]).x[1]) == pytest.approx(1e-8)
 
 
 @pytest.mark.parametrize("unit", ["inch", "centimeter"])
 def test_dpi_is_never_a_pixel_size(tmp_path, unit):
     tifffile.imwrite(tmp_path / "a.tif", frame(), resolution=(300, 300), resolutionunit=unit)
-    u = open_images([tmp_path / "a.tif"])
+    u = open_field([tmp_path / "a.tif"])
     assert (u.x.units, float(u.x[1])) == ("pixel", 1)
 
 
@@ -119,8 +118,8 @@ def test_an_unusable_sidecar_asks_for_the_pixel_size(tmp_path):
     paths = write(tmp_path, ["a.png"])
     (tmp_path / "a.txt").write_text("$$SM_MICRON_BAR 0\n$$SM_MICRON_MARKER 1um\n")
     with pytest.raises(FieldError, match=r"a\.txt.*pixel_size="):
-        open_images(paths)
-    u = open_images(paths, pixel_size=("12 nm", 2e-8))
+        open_field(paths)
+    u = open_field(paths, pixel_size=("12 nm", 2e-8))
     assert (float(u.x[1]), float(u.y[1])) == pytest.approx((1.2e-8, 2e-8))
 
 
@@ -129,7 +128,7 @@ def test_a_change_of_magnification_is_refused(tmp_path):
         options = {"imagej": True, "resolution": (resolution,) * 2, "metadata": {"unit": "um"}}
         tifffile.imwrite(tmp_path / f"{n}.tif", frame(), **options)
     with pytest.raises(FieldError, match=r"2\.tif is 5e-08 m"):
-        open_images(list(tmp_path.iterdir()))
+        open_field(list(tmp_path.iterdir()))
 
 
 @pytest.mark.parametrize(
@@ -148,7 +147,7 @@ def test_a_change_of_magnification_is_refused(tmp_path):
     ],
 )
 def test_order_and_times(tmp_path, names, hint, times):
-    u = open_images(write(tmp_path, names), t=hint)
+    u = open_field(write(tmp_path, names), t=hint)
     assert u.t.values.tolist() == times
     assert np.array_equal(rows(u), [frame(seed) for seed in range(len(names))])
 
@@ -165,11 +164,11 @@ def test_order_and_times(tmp_path, names, hint, times):
 )
 def test_names_that_do_not_tell_the_time_are_refused(tmp_path, names, cause):
     with pytest.raises(FieldError, match=cause):
-        open_images(write(tmp_path, names))
+        open_field(write(tmp_path, names))
 
 
 def test_several_spots_per_count_become_an_ensemble(tmp_path):
-    u = open_images(write(tmp_path, ["N5_a.png", "N10_a.png", "N5_b.png", "N10_b.png"]))
+    u = open_field(write(tmp_path, ["N5_a.png", "N10_a.png", "N5_b.png", "N10_b.png"]))
     assert u.dims == ("spot", "t", "x", "y")
     assert np.array_equal(rows(u), [[frame(0), frame(1)], [frame(2), frame(3)]])
 
@@ -187,7 +186,7 @@ def test_every_pixel_format_gives_the_same_values(tmp_path, name, mode):
     else:
         image = image.convert(mode)
     image.save(tmp_path / name, **options)
-    assert np.array_equal(rows(open_images([tmp_path / name]))[0], values)
+    assert np.array_equal(rows(open_field([tmp_path / name]))[0], values)
 
 
 @pytest.mark.parametrize(("colour_type", "samples"), [(2, 3), (4, 2), (6, 4)])
@@ -195,7 +194,7 @@ def test_sixteen_bit_colour_png_keeps_its_depth(tmp_path, colour_type, samples):
     values = frame(dtype=np.uint16) | 1
     data = b"".join(b"\0" + np.repeat(row, samples).astype(">u2").tobytes() for row in values)
     (tmp_path / "a.png").write_bytes(png(32, 24, 16, colour_type, data))
-    assert np.array_equal(rows(open_images([tmp_path / "a.png"]))[0], values)
+    assert np.array_equal(rows(open_field([tmp_path / "a.png"]))[0], values)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -206,21 +205,19 @@ def test_orientation_is_that_of_a_viewer(tmp_path, orientation):
     image.save(tmp_path / "b.png", exif=image.getexif())
     seen = pytest.importorskip("PIL.ImageOps").exif_transpose(image)
     for name in ("a.tif", "b.png"):
-        assert np.array_equal(rows(open_images([tmp_path / name]))[0], seen)
+        assert np.array_equal(rows(open_field([tmp_path / name]))[0], seen)
 
 
 def test_colour_needs_a_channel_but_annotations_are_only_masked(tmp_path):
     colour = frame(shape=(24, 32, 3))
     Image.fromarray(colour).save(tmp_path / "a.png")
     with pytest.raises(FieldError, match=r"a\.png is in colour.*channel="):
-        open_images([tmp_path / "a.png"])
-    assert np.array_equal(
-        rows(open_images([tmp_path / "a.png"], channel="blue"))[0], colour[..., 2]
-    )
+        open_field([tmp_path / "a.png"])
+    assert np.array_equal(rows(open_field([tmp_path / "a.png"], channel="blue"))[0], colour[..., 2])
     marked = np.repeat(frame()[..., None], 3, axis=2)
     marked[5, 3:13] = (0, 255, 0)
     Image.fromarray(marked).save(tmp_path / "b.png")
-    assert int(open_images([tmp_path / "b.png"]).isnull().sum()) == 10
+    assert int(open_field([tmp_path / "b.png"]).isnull().sum()) == 10
 
 
 @pytest.mark.parametrize(
@@ -239,7 +236,7 @@ def test_colour_needs_a_channel_but_annotations_are_only_masked(tmp_path):
 def test_stacks(tmp_path, options, chunks):
     stack = frame(shape=(4, 24, 32), dtype=np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", stack, **options)
-    u = open_images([tmp_path / "a.tif"], chunks=chunks)
+    u = open_field([tmp_path / "a.tif"], chunks=chunks)
     assert (u.chunks is None) == (chunks is None)
     assert np.array_equal(rows(u), stack)
 
@@ -249,8 +246,8 @@ def test_hyperstack_of_volumes(tmp_path):
     metadata = {"axes": "TZCYX", "unit": "nm", "spacing": 7, "finterval": 0.5}
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, resolution=(2, 4), metadata=metadata)
     with pytest.raises(FieldError, match="2 channels"):
-        open_images([tmp_path / "a.tif"])
-    u = open_images([tmp_path / "a.tif"], channel=1)
+        open_field([tmp_path / "a.tif"])
+    u = open_field([tmp_path / "a.tif"], channel=1)
     assert np.array_equal(u.transpose("t", "z", "y", "x"), stack[:, :, 1])
     assert [float(u[dim][1]) for dim in "txyz"] == pytest.approx(
         [0.5, 5e-10, 2.5e-10, 7e-9], 1e-9, 0
@@ -261,22 +258,22 @@ def test_several_stacks_are_members_unless_times_join_them(tmp_path):
     for seed in range(2):
         tifffile.imwrite(tmp_path / f"{seed}.tif", frame(seed, (5, 24, 32)))
     paths = list(tmp_path.iterdir())
-    assert open_images(paths).sizes == {"file": 2, "t": 5, "x": 32, "y": 24}
-    assert np.array_equal(rows(open_images(paths, t=range(10)))[5:], frame(1, (5, 24, 32)))
+    assert open_field(paths).sizes == {"file": 2, "t": 5, "x": 32, "y": 24}
+    assert np.array_equal(rows(open_field(paths, t=range(10)))[5:], frame(1, (5, 24, 32)))
 
 
 def test_a_frame_of_another_size_is_named_and_a_thumbnail_is_ignored(tmp_path):
     paths = write(tmp_path, ["f1.png", "f2.png", "f3.png"])
     Image.fromarray(frame(shape=(25, 32))).save(paths[0])
     with pytest.raises(FieldError, match=r"f1\.png is 32×25"):
-        open_images(paths)
+        open_field(paths)
     for kind in (0, 1):
         with tifffile.TiffWriter(tmp_path / f"{kind}.tif") as tiff:
             tiff.write(frame())
             tiff.write(frame(shape=(6, 8)), subfiletype=kind)
     with pytest.raises(FieldError, match=r"Page 2 of .*0\.tif is 8×6"):
-        open_images([tmp_path / "0.tif"])
-    assert open_images([tmp_path / "1.tif"]).shape == (1, 32, 24)
+        open_field([tmp_path / "0.tif"])
+    assert open_field([tmp_path / "1.tif"]).shape == (1, 32, 24)
 
 
 @pytest.mark.parametrize(("background", "ink"), [(0, 255), (255, 0), (60, 255)])
@@ -285,11 +282,11 @@ def test_the_bar_that_makes_unrelated_frames_correlate_is_cut(tmp_path, backgrou
         image = np.random.default_rng(n).normal(128, 4, (160, 220)).astype(np.uint8)
         Image.fromarray(with_bar(image, 20, background, ink)).save(tmp_path / f"{n}.png")
     paths = list(tmp_path.iterdir())
-    cut, whole = open_images(paths), open_images(paths, info_bar=False)
+    cut, whole = open_field(paths), open_field(paths, info_bar=False)
     assert cut.attrs["info_bar_rows"] == 20
     assert np.corrcoef(whole.values.reshape(2, -1))[0, 1] > 0.95
     assert abs(np.corrcoef(cut.values.reshape(2, -1))[0, 1]) < 0.03
-    assert open_images(paths, info_bar=30).sizes["y"] == 150
+    assert open_field(paths, info_bar=30).sizes["y"] == 150
 
 
 @pytest.mark.parametrize(
@@ -306,7 +303,7 @@ def test_the_bar_that_makes_unrelated_frames_correlate_is_cut(tmp_path, backgrou
 def test_flat_parts_of_a_clean_field_are_not_a_bar(tmp_path, scene):
     image = (255 * scene(*np.meshgrid(*[np.linspace(0, 1, 128)] * 2))).astype(np.uint8)
     Image.fromarray(image).save(tmp_path / "a.png")
-    assert open_images([tmp_path / "a.png"]).sizes["y"] == 128
+    assert open_field([tmp_path / "a.png"]).sizes["y"] == 128
 
 
 @pytest.mark.parametrize("kind", ["png", "tif", "imagej", "zlib", "pillow"])
@@ -318,11 +315,11 @@ def test_a_file_cut_anywhere_is_refused_or_read_whole(tmp_path, kind):
     else:
         tifffile.imwrite(path, stack, imagej=kind == "imagej", compression=kind == "zlib" or None)
     whole = path.read_bytes()
-    assert np.array_equal(rows(open_images([path])), stack)
+    assert np.array_equal(rows(open_field([path])), stack)
     for size in range(0, len(whole), 97):
         path.write_bytes(whole[:size])
         try:
-            assert np.array_equal(rows(open_images([path])), stack)
+            assert np.array_equal(rows(open_field([path])), stack)
         except FieldError as error:
             assert "cut.tif" in str(error)
 
@@ -330,8 +327,8 @@ def test_a_file_cut_anywhere_is_refused_or_read_whole(tmp_path, kind):
 @pytest.mark.parametrize(("content", "cause"), [(b"", "is empty"), (b"t,x,u\n", "is not a TIFF")])
 def test_what_is_no_image_is_named(tmp_path, content, cause):
     (tmp_path / "a.png").write_bytes(content)
-    with pytest.raises(FieldError, match=rf"a\.png {cause}"):
-        open_images([tmp_path / "a.png"])
+    with pytest.raises(FieldError, match=rf"a\.png(: it)? {cause}"):
+        open_field([tmp_path / "a.png"])
 
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
@@ -344,7 +341,7 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
         with pytest.raises(
             FieldError, match="60000×60000 pixels, more than the limit of 67,108,864"
         ):
-            open_images([tmp_path / name])
+            open_field([tmp_path / name])
 
 
 @pytest.mark.parametrize(
@@ -360,4 +357,4 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
 )
 def test_bad_hints(tmp_path, hints, cause):
     with pytest.raises(FieldError, match=cause):
-        open_images(write(tmp_path, ["1.png", "2.png"]), **hints)
+        open_field(write(tmp_path, ["1.png", "2.png"]), **hints)

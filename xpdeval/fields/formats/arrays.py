@@ -13,12 +13,11 @@ import xarray as xr
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.long_form import from_long
-from xpdeval.fields.formats.names import axis_of, find, identifier, leaf, listed, names_for
-from xpdeval.fields.formats.stored import as_variable, stated
+from xpdeval.fields.formats.names import axis_of, identifier, leaf, listed, names_for
+from xpdeval.fields.formats.stored import Array, as_variable, stated, variable_of
 from xpdeval.fields.tidy import noted
 from xpdeval.tables.columns import Column
 
-Array = np.ndarray | xr.Variable
 Arrays = Mapping[str, xr.Variable]
 # The name in `dims=` of an axis that runs over the fields of a system.
 FIELD_DIM = "field"
@@ -51,7 +50,7 @@ def from_arrays(named: Mapping[str, Array], hints: Hints) -> xr.Dataset:
     arrays = {n: variable_of(a) for n, a in named.items() if a.dtype.kind in "biufcMm" and a.size}
     if not arrays:
         raise FieldError("it holds no array of numbers.")
-    chosen = [find(name, arrays, hint="variable") for name in hints.variable]
+    chosen = hints.fields(arrays)
     others = {name: array for name, array in arrays.items() if name not in chosen}
     axes = {axis: found for axis in AXES if (found := _coordinate(axis, others, hints))}
     sources = [found.source for found in axes.values()]
@@ -76,11 +75,6 @@ def from_arrays(named: Mapping[str, Array], hints: Hints) -> xr.Dataset:
     if unused and not hints.variable:
         data = noted(data, f"left out the arrays {listed(unused)}")
     return split_fields(data, hints.names) if FIELD_DIM in sizes else data
-
-
-def variable_of(array: Array) -> xr.Variable:
-    dims = [f"_{i}" for i in range(array.ndim)]
-    return array if isinstance(array, xr.Variable) else xr.Variable(dims, array)
 
 
 def _from_points(
@@ -135,12 +129,16 @@ def split_fields(data: xr.Dataset, names: Sequence[str] = ()) -> xr.Dataset:
     count = data.sizes[FIELD_DIM]
     if len(data.data_vars) > 1:
         raise FieldError(f"choose one of {listed(data.data_vars)} with variable=.")
-    if names and len(set(names)) != count:
-        raise FieldError(f"names= must give {count} different names, one per field.")
-    names = names or (tuple("uvw"[:count]) if count <= 3 else [f"u{i}" for i in range(count)])
+    names = field_names(count, names)
     (array,) = data.data_vars.values()
     fields = {name: array.isel({FIELD_DIM: i}, drop=True) for i, name in enumerate(names)}
     return xr.Dataset(fields, attrs=data.attrs)
+
+
+def field_names(count: int, given: Sequence[str] = ()) -> Sequence[str]:
+    if given and len(set(given)) != count:
+        raise FieldError(f"names= must give {count} different names, one per field.")
+    return given or (tuple("uvw"[:count]) if count <= 3 else [f"u{i}" for i in range(count)])
 
 
 def _shape(array: xr.Variable, rank: int | None = None) -> tuple[int, ...]:
@@ -151,13 +149,12 @@ def _shape(array: xr.Variable, rank: int | None = None) -> tuple[int, ...]:
 def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _Coordinate | None:
     if hints.gives_points(axis):
         return _Coordinate(points=hints.values_of(axis), step=getattr(hints, f"d{axis}"))
-    if wanted := hints.name_of(axis):
-        name = find(wanted, arrays, hint=axis)
+    taken = hints.named_axes(arrays)
+    if name := taken.get(axis):
         if found := _as_coordinate(name, arrays[name]):
             return found
-        raise FieldError(f"{axis}={wanted!r} names an array that varies along more than one axis.")
-    taken = [find(n, arrays, hint=a) for a in AXES if (n := hints.name_of(a))]
-    named = [name for name in arrays if axis_of(name) == axis and name not in taken]
+        raise FieldError(f"{listed([name])}, given as {axis}, varies along more than one axis.")
+    named = [name for name in arrays if axis_of(name) == axis and name not in taken.values()]
     usable = {name: found for name in named if (found := _as_coordinate(name, arrays[name]))}
     # A lone number beside a vector, as T is beside t, is the end of the axis.
     usable = {n: c for n, c in usable.items() if _shape(arrays[n])} or usable
@@ -225,9 +222,7 @@ def _layout(
             if dim in AXES and dim not in axes:
                 raise FieldError(_unknown_axis(dim, subject, arrays, (size,)))
             if dim in AXES and (count := len(axes[dim].of_size(size))) != size:
-                raise FieldError(
-                    f"{subject}, which dims= gives {size} points in {dim}, not {count}."
-                )
+                raise FieldError(f"{subject}: dims= gives {size} points in {dim}, not {count}.")
         return hints.dims
     spanning = {a: c for a, c in axes.items() if c.points is None or len(c.points) > 1}
     if not spanning.keys() - {"t"}:
@@ -276,15 +271,10 @@ def _unknown_axis(axis: str, subject: str, arrays: Arrays, sizes: Sequence[int])
 def _variable(name: str, array: xr.Variable, sizes: Mapping[str, int]) -> xr.Variable:
     """An array on all of the dims or, as a given coefficient may be, on some of them."""
     shape = array.shape if array.shape == tuple(sizes.values()) else _shape(array)
-    fits = [
-        dims
-        for dims in itertools.combinations(sizes, len(shape))
-        if tuple(sizes[dim] for dim in dims) == shape
-    ]
+    subsets = itertools.combinations(sizes, len(shape))
+    fits = [d for d in subsets if tuple(map(sizes.get, d)) == shape]
     if len(fits) != 1:
-        raise FieldError(
-            f"{name!r} has shape {shape}, which does not lie on {dict(sizes)} one way."
-        )
+        raise FieldError(f"{name!r} has shape {shape}, which does not lie on {sizes} one way.")
     if shape == array.shape:
         return as_variable(array, fits[0])
     own = iter(fits[0])

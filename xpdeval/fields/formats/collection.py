@@ -2,49 +2,51 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import SPACE, canonical_name, is_calendar, rounding_slack
+from xpdeval.fields.coordinates import SPACE, canonical_name, is_calendar, same_labels
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.file_names import times_from_names
+from xpdeval.fields.file_names import distinct_names, times_from_names
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.tidy import readable
 from xpdeval.fields.units import converted, units_of
+
+# The grids have been compared, up to rounding, before xarray joins them.
+_SAME_GRID: dict[str, Any] = {"join": "override", "combine_attrs": "drop_conflicts"}
 
 
 def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
     """Single states become frames. Runs are joined in time, or side by side if at equal times."""
     parts = _in_common_units(parts)
     (first_path, first), *_ = parts.items()
-    for path, part in parts.items():
-        for dim in (*SPACE, "t"):
-            if (dim in first.dims) != (dim in part.dims) or (
-                dim != "t" and dim in first.dims and not _same(first[dim].values, part[dim].values)
-            ):
-                raise FieldError(
-                    f"{path.name} and {first_path.name} differ along {dim}. Open them one by one."
-                )
-    names = [name for part in parts.values() for name in part.data_vars]
+
+    def alike(part: xr.Dataset, dim: str) -> bool:
+        return dim not in first.dims or same_labels(first[dim].values, part[dim].values)
+
+    for (path, part), dim in itertools.product(parts.items(), (*SPACE, "t")):
+        if (dim in first.dims) != (dim in part.dims) or not (dim == "t" or alike(part, dim)):
+            raise FieldError(
+                f"{path.name} and {first_path.name} differ along {dim}. Open them one by one."
+            )
     datasets = list(parts.values())
-    simultaneous = "t" in first.dims and all(_same(first.t.values, p.t.values) for p in datasets)
+    names = [name for part in datasets for name in part.data_vars]
+    simultaneous = "t" in first.dims and all(alike(part, "t") for part in datasets)
     if simultaneous and len(set(names)) == len(names):
-        return xr.merge(
-            datasets, join="override", compat="override", combine_attrs="drop_conflicts"
-        )
+        return xr.merge(datasets, compat="override", **_SAME_GRID)
     for path, part in parts.items():
         if set(part.data_vars) != set(first.data_vars):
             raise FieldError(
                 f"{path.name} and {first_path.name} hold different fields. Choose with variable=."
             )
     if simultaneous:
-        stems = [path.stem for path in parts]
-        labels = stems if len(set(stems)) == len(stems) else [str(path) for path in parts]
-        return _concatenated(datasets, "file").assign_coords(file=labels)
+        return _concatenated(datasets, "file").assign_coords(file=distinct_names(list(parts)))
     if "t" not in first.dims:
         times = _frame_times(parts, hints)
         frames = [part.drop_vars("t", errors="ignore") for part in datasets]
@@ -57,41 +59,25 @@ def _in_common_units(parts: Mapping[Path, xr.Dataset]) -> dict[Path, xr.Dataset]
     if len({is_calendar(p.t.values) and p.t.dtype.kind for p in parts.values() if "t" in p}) > 1:
         raise FieldError("the files' times mix numbers, dates or durations. Open them one by one.")
     wanted: dict[Hashable, tuple[str, Path]] = {}
-    for path, part in parts.items():
-        for name, variable in part.variables.items():
-            if unit := units_of(variable):
-                wanted.setdefault(name, (unit, path))
+    for path, part in reversed(list(parts.items())):
+        wanted |= {n: (units_of(v), path) for n, v in part.variables.items() if units_of(v)}
     common = dict(parts)
-    for path, part in parts.items():
-        for name, (unit, source) in wanted.items():
-            if name in part.variables and units_of(part[name]) != unit:
-                what = f"{name} is in {{}} in {path.name} and in {{}} in {source.name}"
-                variable = readable(part.variables[name].to_base_variable())
-                moved = converted(variable, unit, what, canonical_name(name))
-                common[path] = common[path].assign({name: moved})
+    for (path, part), (name, (unit, source)) in itertools.product(parts.items(), wanted.items()):
+        if name in part.variables and units_of(part[name]) != unit:
+            what = f"{name} is in {{}} in {path.name} and in {{}} in {source.name}"
+            variable = readable(part.variables[name].to_base_variable())
+            moved = converted(variable, unit, what, canonical_name(name))
+            common[path] = common[path].assign({name: moved})
     return common
-
-
-def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.shape != theirs.shape or ours.dtype.kind not in "iuf":
-        return np.array_equal(ours, theirs)
-    return bool(np.abs(ours - theirs).max() <= rounding_slack(ours))
 
 
 def _concatenated(parts: list[xr.Dataset], dim: str) -> xr.Dataset:
     for other in set(parts[0].indexes) - {"t", *SPACE}:
         if not all(parts[0].indexes[other].equals(part.indexes.get(other)) for part in parts):
             raise FieldError(f"the files have different members along {other!r}.")
+    varying: Any = "minimal" if dim in parts[0].dims else "all"
     try:
-        return xr.concat(
-            parts,
-            dim,
-            data_vars="minimal" if dim in parts[0].dims else "all",
-            coords="different",
-            compat="equals",
-            join="override",
-            combine_attrs="drop_conflicts",
-        )
+        return xr.concat(parts, dim, varying, "different", "equals", **_SAME_GRID)
     except ValueError as error:
         raise FieldError(f"the files do not fit together ({error}).") from error
 
@@ -113,7 +99,7 @@ def _in_sequence(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
     for path, part in ordered[1:]:
         before = pieces[-1]
         # A restarted run begins with the frame on which the last one ended.
-        if _same(before.t.values[-1:], part.t.values[:1]) and part.sizes["t"] > 1:
+        if same_labels(before.t.values[-1:], part.t.values[:1]) and part.sizes["t"] > 1:
             last, again = (p.isel(t=i, drop=True) for p, i in ((before, -1), (part, 0)))
             if all(_repeated(last[name].values, again[name].values) for name in part.data_vars):
                 part = part.isel(t=slice(1, None))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,12 @@ import numpy as np
 
 from xpdeval.fields.coordinates import SPACE, TimeUnit, canonical_name
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.formats.names import find
 
 AXES = ("t", *SPACE)
 _LISTS = ("variable", "dims", "names", "ensemble")
+_IMAGES_ONLY = ("pixel_size", "info_bar", "channel", "max_pixels")
+_IMAGES_TOO = ("t", "dt", "variable", "time_unit", "cell_centred", "chunks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +46,21 @@ class Hints:
     time_unit: TimeUnit | None = None
     cell_centred: bool | None = None
     chunks: Any = None
+    pixel_size: float | str | Sequence[float | str] | None = None
+    info_bar: bool | int | None = None
+    channel: str | int | None = None
+    max_pixels: int = 8192**2
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Hints:
-        known = [field.name for field in dataclasses.fields(cls)]
-        for key in given.keys() - known:
-            near = difflib.get_close_matches(key, known, n=1)
-            advice = f"Did you mean {near[0]}=?" if near else f"They are: {', '.join(known)}."
-            raise FieldError(f"{key}= is not a hint for this kind of file. {advice}")
+    def of(cls, given: Mapping[str, Any], *, images: bool = False) -> Hints:
+        known = [field.name for field in dataclasses.fields(cls) if field.name not in _IMAGES_ONLY]
+        known = [*_IMAGES_TOO, *_IMAGES_ONLY] if images else known
         values = {key: value for key, value in given.items() if value is not None}
+        for key in values.keys() - known:
+            near = difflib.get_close_matches(key, known, n=1)
+            advice = f"Did you mean {near[0]}=?" if near else f"The hints are {', '.join(known)}."
+            kind = "images" if images else "this kind of file"
+            raise FieldError(f"{key}= does not apply to {kind}. {advice}")
         for key in values.keys() & _LISTS:
             value = values[key]
             items = value.split(",") if isinstance(value, str) else np.atleast_1d(value)
@@ -71,12 +80,24 @@ class Hints:
         hint = getattr(self, axis)
         return hint if isinstance(hint, str) else None
 
-    def values_of(self, axis: str) -> np.ndarray | None:
-        hint = getattr(self, axis)
-        return None if hint is None or isinstance(hint, str) else np.ravel(np.asarray(hint))
+    def named_axes(self, names: Collection[str]) -> dict[str, str]:
+        """Which of `names` the user means by each axis that was named."""
+        named = {a: find(name, names, hint=a) for a in AXES if (name := self.name_of(a))}
+        if len(set(named.values())) < len(named):
+            raise FieldError("the same name was given for two axes.")
+        return named
+
+    def fields(self, names: Collection[str]) -> list[str]:
+        """Which of `names` the user means by `variable`."""
+        return [find(name, names, hint="variable") for name in self.variable]
 
     def gives_points(self, axis: str) -> bool:
-        return self.values_of(axis) is not None or getattr(self, f"d{axis}") is not None
+        """Whether the user gave this axis's values or its spacing."""
+        hint, step = getattr(self, axis), getattr(self, f"d{axis}")
+        return not isinstance(hint, str | None) or step is not None
+
+    def values_of(self, axis: str) -> np.ndarray | None:
+        return None if isinstance(hint := getattr(self, axis), str | None) else np.ravel(hint)
 
     def points(self, axis: str, size: int) -> np.ndarray | None:
         """The coordinate that the user gave for this axis, by its values or its spacing."""

@@ -101,9 +101,7 @@ def from_labelled(data: xr.Dataset, hints: Hints) -> xr.Dataset:
     )
     if hints.dims:
         return from_arrays({str(name): array for name, array in data.variables.items()}, hints)
-    chosen = [
-        find(name, list(map(str, data.data_vars)), hint="variable") for name in hints.variable
-    ]
+    chosen = hints.fields(list(map(str, data.data_vars)))
     if chosen:
         data = data.drop_dims(set(data.dims) - set(data[chosen].dims))
     for axis in AXES:

@@ -15,7 +15,7 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays, split_fields
+from xpdeval.fields.formats.arrays import FIELD_DIM, field_names, from_arrays, split_fields
 from xpdeval.fields.formats.hdf5 import arrays_under, stored, texts
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.labelled import from_labelled, read_netcdf
@@ -215,8 +215,7 @@ def _py_pde(group: h5py.Group, hints: Hints) -> xr.Dataset:
     variable = as_variable(stored(group["data"]), ["t", *parts, *space]).isel(t=frames)
     data = xr.Dataset(coords={"t": group["times"][frames], **coords})
     labels = [identifier(field["label"]) if field.get("label") else "" for field in fields]
-    defaults = "uvw" if len(fields) <= 3 else [f"u{i}" for i in range(len(fields))]
-    spare = (name for name in defaults if name not in labels)
+    spare = (name for name in field_names(len(fields)) if name not in labels)
     start = 0
     for label, field in zip(labels, fields, strict=True):
         name = label if labels.count(label) == 1 and label not in ("", *data.dims) else next(spare)
@@ -226,9 +225,8 @@ def _py_pde(group: h5py.Group, hints: Hints) -> xr.Dataset:
         own = slice(start, start := start + len(space) ** rank)
         part = variable[:, own] if "fields" in described else variable
         data = data.assign(_components(name, part, space, rank))
-    if hints.names and len(set(hints.names)) != len(data):
-        raise FieldError(f"names= must give {len(data)} different names, one per field.")
-    return data.rename(dict(zip(data, hints.names, strict=False)))
+    names = field_names(len(data), hints.names or list(map(str, data)))
+    return data.rename(dict(zip(data, names, strict=True)))
 
 
 def _unpacked(value: Any) -> Any:

@@ -14,21 +14,14 @@ import xarray as xr
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.hints import AXES, Hints
-from xpdeval.fields.formats.names import (
-    find,
-    identifier,
-    is_spread_of,
-    listed,
-    names_for,
-    split_unit,
-    squeezed,
-)
+from xpdeval.fields.formats.names import find, identifier, listed, names_for, split_unit, squeezed
 from xpdeval.fields.tidy import noted
 from xpdeval.tables import TableError
 from xpdeval.tables.columns import Column
 
 _MEMBER = re.compile(r"(run|member|replicate|rep|sample|seed|trial|experiment|traj(ectory)?)(id)?")
 _ROW_NUMBER = re.compile(r"|index|row|id|unnamed\d+")
+_ERROR_BAR = re.compile(r"sd|std|stdev|stddev|se|sem|stderr|err|error|sigma|uncertainty")
 _MOST_LABELS = 10
 # Below this share of filled points, rows are scattered samples and not a grid with gaps.
 _LEAST_FILLED = 0.1
@@ -46,8 +39,8 @@ class _Key:
 
 def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
     spare = _by_header(columns)
-    chosen = [spare.pop(find(name, spare, hint="variable")) for name in hints.variable]
-    axes = _axes(spare, hints, chosen)
+    chosen = [spare.pop(header) for header in dict.fromkeys(hints.fields(spare))]
+    axes = _axes(spare, hints)
     named = [spare.pop(find(name, spare, hint="ensemble")) for name in hints.ensemble]
     named += [spare.pop(h) for h in list(spare) if _MEMBER.fullmatch(squeezed(h))]
     spare = {header: column for header, column in spare.items() if column.filled}
@@ -81,32 +74,20 @@ def _name(column: Column) -> str:
 def _by_header(columns: Sequence[Column]) -> dict[str, Column]:
     found: dict[str, Column] = {}
     for column in columns:
-        if _ROW_NUMBER.fullmatch(squeezed(column.header)) and _counts_rows(column):
+        counts = _ROW_NUMBER.fullmatch(squeezed(column.header)) and column.is_numeric
+        counts = counts and (not column.header or len(column.filled) == len(column.cells))
+        if counts and (column.numbers()[0] % 1 == 0).all():
             continue
-        if not column.header and not column.is_numeric:
-            continue
-        if not column.header:
+        if not column.header and column.is_numeric:
             column.refuse(0, "stands in a column without a name. Name it or delete it")
-        if found.setdefault(column.header, column) is not column:
+        if column.header and found.setdefault(column.header, column) is not column:
             raise FieldError(f"two columns are called {column.header!r}. Rename one.")
     return found
 
 
-def _counts_rows(column: Column) -> bool:
-    return (
-        column.is_numeric
-        and bool((column.numbers()[0] % 1 == 0).all())
-        and (not column.header or len(column.filled) == len(column.cells))
-    )
-
-
-def _axes(spare: dict[str, Column], hints: Hints, chosen: Sequence[Column]) -> dict[str, _Key]:
+def _axes(spare: dict[str, Column], hints: Hints) -> dict[str, _Key]:
     """Take the columns of the axes out of `spare`."""
-    headers = list(spare)
-    named = {a: find(name, headers, hint=a) for a in AXES if (name := hints.name_of(a))}
-    if len(set(named.values())) < len(named):
-        raise FieldError("the same column was named for two axes.")
-    axes = {}
+    headers, named, axes = list(spare), hints.named_axes(spare), {}
     for axis in AXES:
         free = [header for header in spare if header not in named.values()]
         found = [named[axis]] if axis in named else names_for(axis, free)
@@ -160,8 +141,7 @@ def _levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _label_key(column: Column) -> _Key:
-    values = column.labels()
-    levels, codes = np.unique(values, return_inverse=True)
+    levels, codes = np.unique(column.labels(), return_inverse=True)
     return _Key(column, codes, levels, column.unit)
 
 
@@ -180,10 +160,12 @@ def _members(
         _require_members(key, points)
     if _places(fixed).is_unique:
         return named
-    columns = sorted(spare.values(), key=lambda column: column.is_numeric)
-    columns = [column for column in columns if _could_label(column, points)][:_MOST_LABELS]
+    # A label has so few values that each could cover a good part of the grid.
+    rows = len(fixed[0].codes)
+    columns = [c for c in spare.values() if 1 < len(c.filled) <= 2 * rows / points]
+    columns = [c for c in columns if not c.is_numeric or len(c.filled) <= rows / 4]
     keys, faults = [], []
-    for column in columns:
+    for column in sorted(columns, key=lambda column: column.is_numeric)[:_MOST_LABELS]:
         try:
             keys.append(_label_key(column))
         except TableError as error:
@@ -209,12 +191,6 @@ def _members(
     )
 
 
-def _could_label(column: Column, points: int) -> bool:
-    """Whether it has so few values that each could cover a good part of the grid."""
-    rows, labels = len(column.cells), len(column.filled)
-    return 1 < labels <= 2 * rows / points and (not column.is_numeric or labels <= rows / 4)
-
-
 def _require_members(key: _Key, points: int) -> None:
     """A label on one row alone is a slip of the pen, a total, or a remark on a duplicate."""
     counts = np.bincount(key.codes)
@@ -232,8 +208,16 @@ def _is_constant(column: Column, members: Sequence[_Key]) -> bool:
 
 
 def _fields(columns: Sequence[Column]) -> list[Column]:
-    numeric = [column for column in columns if column.is_numeric]
-    return [c for c in numeric if not any(is_spread_of(_name(c), _name(o)) for o in numeric)]
+    """The columns of numbers but for error bars, as density_sd is beside density."""
+    names = {column: squeezed(_name(column)) for column in columns if column.is_numeric}
+    bases = {c: name.removeprefix("mean").removesuffix("mean") for c, name in names.items()}
+
+    def is_error_bar(column: Column) -> bool:
+        own, others = names[column], (base for c, base in bases.items() if c is not column)
+        rests = (cut(base) for base in others for cut in (own.removeprefix, own.removesuffix))
+        return any(map(_ERROR_BAR.fullmatch, rests))
+
+    return [column for column in names if not is_error_bar(column)]
 
 
 def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
@@ -254,7 +238,7 @@ def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
         grid[tuple(key.codes for key in keys.values())] = values
         data[_name(column)] = (tuple(keys), grid, _units(unit))
     if rows < size:
-        data.attrs["history"] = f"{size - rows} of {size} points have no row, and are missing"
+        return noted(data, f"{size - rows} of {size} points have no row, and are missing")
     return data
 
 

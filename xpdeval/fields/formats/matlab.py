@@ -13,11 +13,11 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import Array, from_arrays, variable_of
+from xpdeval.fields.formats.arrays import from_arrays
 from xpdeval.fields.formats.hdf5 import arrays_under, is_numeric, stored, texts
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import axis_of, listed
-from xpdeval.fields.formats.stored import as_variable, decoding
+from xpdeval.fields.formats.stored import Array, as_variable, decoding, variable_of
 
 _NUMERIC = re.compile(r"double|single|logical|u?int\d+")
 # The place of an entry in a row or column of cells or structs.
@@ -49,13 +49,10 @@ def _chosen(entries: dict[str, Array], hints: Hints) -> xr.Dataset:
     if hints.group:
         own = {n: a for n, a in arrays.items() if n.startswith(f"/{hints.group.strip('/')}/")}
         if not own:
-            raise FieldError(
-                f"group={hints.group!r} is not a struct in it. It has: {listed(arrays)}."
-            )
+            raise FieldError(f"group={hints.group!r} is not a struct among: {listed(arrays)}.")
         lacking = set(AXES) - set(map(axis_of, own))
-        arrays = own | {
-            n: a for n, a in arrays.items() if n.count("/") == 1 and axis_of(n) in lacking
-        }
+        outside = {n: a for n, a in arrays.items() if n.count("/") == 1 and axis_of(n) in lacking}
+        arrays = own | outside
     return from_arrays(arrays, hints)
 
 

@@ -25,7 +25,6 @@ _WORDS = {
 }
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _TIME_UNITS = ("seconds", "minutes", "hour", "hours", "day", "days")
-_SPREAD = re.compile(r"sd|std|stdev|stddev|se|sem|stderr|err|error|sigma|uncertainty")
 
 
 def split_unit(header: str) -> tuple[str, str]:
@@ -89,14 +88,6 @@ def squeezed(name: str) -> str:
 def identifier(name: str) -> str:
     """A name that an equation can use."""
     return re.sub(r"\W+", "_", name).strip("_") or "u"
-
-
-def is_spread_of(name: str, other: str) -> bool:
-    """Whether `name` is the error bar of `other`, as density_sd is of density."""
-    own, base = squeezed(name), squeezed(other).removeprefix("mean").removesuffix("mean")
-    return name != other and any(
-        _SPREAD.fullmatch(rest) for rest in (own.removeprefix(base), own.removesuffix(base))
-    )
 
 
 def find(wanted: str, names: Collection[str], *, hint: str) -> str:

@@ -12,10 +12,10 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.formats.arrays import FIELD_DIM, Array, from_arrays
+from xpdeval.fields.formats.arrays import FIELD_DIM, from_arrays
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import listed
-from xpdeval.fields.formats.stored import Stored, decoding
+from xpdeval.fields.formats.stored import Array, Stored, decoding
 
 _PICKLED = "pickled Python objects, which are never loaded because they can run code"
 

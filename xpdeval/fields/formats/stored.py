@@ -19,6 +19,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.names import leaf, split_unit
 from xpdeval.fields.tidy import frame_chunks
 
+Array = np.ndarray | xr.Variable
 # What the libraries say of a sound file that is absent, locked, or needs a codec that they lack.
 _SOUND = re.compile(
     "(?i)no such file|permission|to lock|group not found|plugin|codec|not available"
@@ -90,6 +91,12 @@ def _decoded(raw: xr.Variable) -> xr.Variable:
         # Years, months and "since start" make no dates, but they do count time.
         raw.attrs.update(units=unit, since=origin)
         return _decoded(raw)
+
+
+def variable_of(array: Array) -> xr.Variable:
+    """With the dims _0, _1, ... that stand for axes not yet named."""
+    dims = [f"_{i}" for i in range(array.ndim)]
+    return array if isinstance(array, xr.Variable) else xr.Variable(dims, array)
 
 
 def stated(name: str, axis: xr.Variable) -> dict[str, Any]:

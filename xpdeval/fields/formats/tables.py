@@ -19,6 +19,7 @@ from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.long_form import from_long
 from xpdeval.fields.formats.names import axis_of, find, listed, split_unit, squeezed, unit_of
 from xpdeval.fields.formats.wide_form import lengthened
+from xpdeval.fields.tidy import noted
 from xpdeval.tables import TableError
 from xpdeval.tables.columns import Column, is_value
 from xpdeval.tables.numbers import decimal_mark
@@ -61,9 +62,7 @@ def read_workbook(path: Path, hints: Hints) -> xr.Dataset:
     if not found:
         raise FieldError(max(refusals)[1] if refusals else "its sheets are empty.")
     ((name, data),) = found.items()
-    if refusals:
-        data.attrs["history"] = f"read the sheet {name!r}\n{data.attrs.get('history', '')}".strip()
-    return data
+    return noted(data, f"read the sheet {name!r}") if refusals else data
 
 
 def read_frame(frame: pd.DataFrame, hints: Hints) -> xr.Dataset:
@@ -86,23 +85,19 @@ def read_frame(frame: pd.DataFrame, hints: Hints) -> xr.Dataset:
             name = "t"
         if name not in frame.columns and (name is not None or not has_axis):
             series.insert(level, ("" if name is None else name, values.to_series()))
-    columns = [_column(label, values, hints.decimal) for label, values in series]
+    columns = [_column(str(label).strip(), values, hints.decimal) for label, values in series]
     across = axis_of(str(frame.columns.name))
     return _from_columns(columns, [label for label, _ in series], hints, across)
 
 
-def _column(label: Any, series: pd.Series, decimal: str | None) -> Column:
-    header = str(label).strip()
-    return Column(header, _cells(series), np.arange(len(series)), unit_of(header), decimal)
-
-
-def _cells(series: pd.Series) -> np.ndarray:
+def _column(header: str, series: pd.Series, decimal: str | None) -> Column:
     if isinstance(series.dtype, pd.DatetimeTZDtype):
-        return series.dt.tz_convert(None).to_numpy()
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
-        return series.to_numpy()
-    cells = series.astype(object).where(series.notna(), "")
-    return np.array([cell.strip() if isinstance(cell, str) else cell for cell in cells], object)
+        series = series.dt.tz_convert(None)
+    cells = series.to_numpy()
+    if not isinstance(series.dtype, np.dtype) or cells.dtype.kind == "O":
+        filled = series.astype(object).where(series.notna(), "")
+        cells = np.array([c.strip() if isinstance(c, str) else c for c in filled], object)
+    return Column(header, cells, np.arange(len(series)), unit_of(header), decimal)
 
 
 def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dataset:
@@ -115,8 +110,9 @@ def _from_rows(rows: Rows, hints: Hints, *, point_likely: bool = True) -> xr.Dat
         first, labels = top + 1, cells[top]
     require_computed(cells[first if top is None else top :])
     units: Row = ("",) * len(labels)
-    if top is not None and first < len(cells) and _is_units(cells[first]):
-        units, first = cells[first] + units, first + 1
+    below = cells[first] if top is not None and first < len(cells) else ()
+    if below and not any(cell != "1" and is_value(cell) for cell in below):
+        units, first = below + units, first + 1
     lines, body = np.array(numbers[first:]), cells[first:]
     if not body:
         raise FieldError("it has a header but no rows of data.")
@@ -162,10 +158,6 @@ def _hinted(hints: Hints) -> list[str]:
 
 def _is_data(row: Row) -> bool:
     return sum(map(is_value, row[:100])) >= 2
-
-
-def _is_units(row: Row) -> bool:
-    return not any(cell != "1" and is_value(cell) for cell in row)
 
 
 def _header_index(rows: list[Row], hints: Hints) -> int | None:

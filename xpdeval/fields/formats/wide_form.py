@@ -58,13 +58,9 @@ def lengthened(
     if any(other != stated for other in others):
         raise FieldError(f"{listed(quantities)} are not headed by the same points. Export one.")
     across = across or next((axis for axis, _ in stated if axis), None)
-    header = replace(
-        columns[0],
-        header="headers",
-        cells=np.array([cell for _, cell in stated], dtype=object),
-        lines=np.full(len(stated), columns[0].lines[0] - 1),
-        unit="",
-    )
+    cells = np.array([cell for _, cell in stated], dtype=object)
+    line = np.full(len(stated), columns[0].lines[0] - 1)
+    header = replace(columns[0], header="headers", cells=cells, lines=line, unit="")
     key, down, across = _orientation(fixed, header, hints, across)
     for column in columns[columns.index(key) + 1 :]:
         if column not in fixed or not column.is_numeric:
@@ -78,16 +74,8 @@ def lengthened(
     if points is None:
         points, unit = header.times(hints.date_format) if across == "t" else header.numbers()
     lines = np.repeat(key.lines, len(spread))
-    long = [
-        replace(
-            column,
-            header=down if column is key else column.header,
-            cells=np.repeat(column.cells, len(spread)),
-            lines=lines,
-        )
-        for column in fixed
-        if column is key or column.header
-    ]
+    kept = [replace(c, header=down) if c is key else c for c in fixed if c is key or c.header]
+    long = [replace(c, cells=np.repeat(c.cells, len(spread)), lines=lines) for c in kept]
     long.append(Column(across, np.tile(points, len(key.lines)), lines, unit))
     # Headers that name no quantity leave that to the user.
     names = [quantity or next(iter(hints.variable), "u") for quantity in quantities]
@@ -101,7 +89,7 @@ def lengthened(
             raise FieldError(f"its columns are in {listed(sorted(units - {''}))}. Use one unit.")
         values = [numbers for numbers, _ in read.values()]
         long.append(Column(name, np.column_stack(values).ravel(), lines, unit_of(name)))
-    chosen = tuple(find(name, names, hint="variable") for name in hints.variable or names)
+    chosen = tuple(hints.fields(names) or names)
     cleared: dict[str, Any] = {down: None, across: None, f"d{across}": None}
     date_format = hints.date_format if down == "t" else None
     return long, replace(hints, variable=chosen, date_format=date_format, **cleared)
@@ -121,18 +109,15 @@ def _position(label: Any) -> _Position | None:
 def _unlabelled_spread(columns: list[Column], hints: Hints) -> list[int]:
     """Columns such as "probe A" and "probe B" are points too, if the user says where they are."""
     headers = [column.header for column in columns]
-    named = [find(name, headers, hint=axis) for axis in "tx" if (name := hints.name_of(axis))]
-    named += [find(name, headers, hint="ensemble") for name in hints.ensemble]
+    named = [find(name, headers, hint="ensemble") for name in hints.ensemble]
+    named += hints.named_axes(headers).values()
     present = [axis_of(header) for header in headers]
     if not any(hints.gives_points(axis) and axis not in present for axis in "tx"):
         return []
     if hints.gives_points("t") and "y" in present:
         return []
-    return [
-        i
-        for i, column in enumerate(columns)
-        if column.is_numeric and column.header not in ("", *named) and not present[i]
-    ]
+    others = (i for i, header in enumerate(headers) if header not in ("", *named))
+    return [i for i in others if columns[i].is_numeric and not present[i]]
 
 
 def _orientation(
@@ -148,9 +133,8 @@ def _orientation(
         axis_of(parts[0]) if len(parts) == 2 and axis_of(parts[1]) else axis_of(name)
         for name, parts in zip(headers, corners, strict=True)
     ]
-    for axis in "txyz":
-        if wanted := hints.name_of(axis):
-            axes[headers.index(find(wanted, headers, hint=axis))] = axis
+    for axis, name in hints.named_axes(headers).items():
+        axes[headers.index(name)] = axis
     if hints.dims:
         if len(hints.dims) != 2 or not set(hints.dims) <= set("txyz"):
             raise FieldError('dims= must name the axes of its rows and columns, as in "t,x".')

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpdeval._extras import require
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.images.files import ImageFile, check_size
+from xpdeval.fields.images.metadata import ImageFile, check_size
 from xpdeval.fields.images.pixels import Channel, grey, upright
 
 _ORIENTATION = 0x0112

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -14,98 +15,55 @@ import numpy as np
 import xarray as xr
 
 from xpdeval._natural import natural_key
+from xpdeval._text import first_few
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.file_names import distinct_names, times_from_names
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.images.calibration import from_sidecar, length_in_metres
-from xpdeval.fields.images.files import ImageFile
 from xpdeval.fields.images.infobar import find_info_bar
-from xpdeval.fields.images.layout import lay_out
-from xpdeval.fields.images.pixels import Channel
+from xpdeval.fields.images.metadata import ImageFile, from_sidecar, length_in_metres
 from xpdeval.fields.images.raster import read_raster
 from xpdeval.fields.images.tiff import read_tiff
 
-MAX_PIXELS = 8192**2
 _LARGEST_EAGER = 2**28
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _RASTERS = {b"\x89PNG": "Png", b"\xff\xd8\xff": "Jpeg", b"BM": "Bmp"}
 
 
-def open_images(
-    paths: Sequence[Path],
-    *,
-    t: Any = None,
-    dt: float | None = None,
-    pixel_size: float | str | Sequence[float | str] | None = None,
-    info_bar: bool | int | None = None,
-    channel: str | int | None = None,
-    variable: str | None = None,
-    chunks: Any = None,
-    max_pixels: int = MAX_PIXELS,
-    **others: Any,
-) -> xr.DataArray:
-    """Frames as a field on (t, x, y), with y growing down the image.
-
-    Parameters
-    ----------
-    t
-        The time of each frame in natural order, the time between frames, or the word that stands
-        beside the time in each file name. By default the number in the names, or 0, 1, 2...
-    dt
-        The time between frames, as for any other format.
-    pixel_size
-        In metres or as text ("12 nm"); a pair is (x, y). By default what the microscope recorded.
-    info_bar
-        How many rows to cut off the bottom; False cuts none. By default the bar is looked for.
-    channel
-        For colour: "red", "green", "blue" or "luminance"; for a hyperstack, a channel's index.
-    variable
-        The field's name.
-    chunks
-        Read lazily, in these chunks. A stack above 256 MB is lazy in any case.
-    max_pixels
-        A frame that declares more is refused before it is decoded.
-    """
-    if unknown := [name for name, value in others.items() if value is not None]:
-        raise FieldError(
-            f"{unknown[0]}= does not apply to images. Their hints are t, dt, pixel_size, info_bar, "
-            "channel, variable, chunks and max_pixels."
-        )
-    paths = sorted(paths, key=natural_key)
-    files = [_read(path, channel, max_pixels, pixel_size is None) for path in paths]
+def read_images(paths: Sequence[Path], hints: Hints) -> xr.Dataset:
+    """Frames as a field on (t, x, y), with y growing down the image."""
+    files = [_read(path, hints) for path in sorted(paths, key=natural_key)]
     _check_alike(files)
-    order, coords, time_note = lay_out(files, Hints.of({"dt": dt}).dt if t is None else t)
-    space, scale_note = _pixel_steps(files, pixel_size)
-    rows, bar_note = _scanned_rows(files, info_bar)
-    values = _gathered(files, order, rows, lazy=chunks is not None)
+    first = files[0]
+    order, coords, time_note = _frame_order(files, hints.dt if hints.t is None else hints.t)
+    space, scale_note = _pixel_steps(files, hints.pixel_size)
+    rows, bar_note = _scanned_rows(files, hints.info_bar)
+    values = _gathered(files, order, rows, lazy=hints.chunks is not None)
     sizes = values.shape[len(coords) :]
-    for (dim, (step, attrs)), n, at in zip(space.items(), sizes, files[0].origin, strict=False):
+    for (dim, (step, attrs)), n, at in zip(space.items(), sizes, first.origin, strict=False):
         coords[dim] = (dim, (np.arange(n) - at) * step, attrs)
     notes = dict.fromkeys((time_note, scale_note, bar_note, *(file.note for file in files)))
-    record = {"info_bar_rows": files[0].shape[0] - rows, "history": "\n".join(filter(None, notes))}
-    if files[0].units:
-        record["units"] = files[0].units
-    field = xr.DataArray(values, coords, list(coords), name=variable or "u", attrs=record)
-    return field if chunks is None or chunks == {} else field.chunk(chunks)
+    record = {"info_bar_rows": first.shape[0] - rows, "history": "\n".join(filter(None, notes))}
+    record |= {"units": first.units} if first.units else {}
+    return xr.Dataset({next(iter(hints.variable), "u"): (list(coords), values, record)}, coords)
 
 
-def _read(path: Path, channel: Channel, max_pixels: int, needs_scale: bool) -> ImageFile:
+def _read(path: Path, hints: Hints) -> ImageFile:
     """By what the file holds, whatever it is called."""
     with decoding("an image", path), path.open("rb") as stream:
         start = stream.read(8)
     kind = next((kind for magic, kind in _RASTERS.items() if start.startswith(magic)), None)
     if start.startswith(_TIFF):
-        file = read_tiff(path, channel, max_pixels)
+        file = read_tiff(path, hints.channel, hints.max_pixels)
     elif kind:
-        file = read_raster(path, kind, channel, max_pixels)
+        file = read_raster(path, kind, hints.channel, hints.max_pixels)
     else:
-        cause = "is not a TIFF, PNG, JPEG or BMP image" if start else "is empty"
-        raise FieldError(f"{path} {cause}.")
+        raise FieldError(f"{path} is not a TIFF, PNG, JPEG or BMP image.")
     if file.calibration.pixel is None:
         try:
             return replace(file, calibration=from_sidecar(path, file.shape[1]))
         except FieldError:
-            if needs_scale:
+            if hints.pixel_size is None:
                 raise
     return file
 
@@ -124,6 +82,73 @@ def _check_alike(files: Sequence[ImageFile]) -> None:
                 raise FieldError(f"{file.path} and {usual.path} differ in {name}. Open each alone.")
 
 
+def _frame_order(files: Sequence[ImageFile], t: Any) -> tuple[np.ndarray, dict[str, Any], str]:
+    """The frames' indices on (*ensemble, t), those dims' coordinates, and a line of history."""
+    paths = [file.path for file in files]
+    counts = [len(file.frames) // file.depth for file in files]
+    total, attrs = sum(counts), {}
+    given = None if t is None or isinstance(t, str) else _given_times(t)
+    if max(counts) == 1 and given is None:
+        if (named := times_from_names(paths, t)) is not None:
+            return *_by_time(np.array(named), paths), "t from the file names"
+    elif isinstance(t, str):
+        raise FieldError(f"t={t!r} picks a number in file names, but {paths[0]} is a stack.")
+    if given is not None and given.size == total and (given.ndim or total == 1):
+        owners = [path for path, count in zip(paths, counts, strict=True) for _ in range(count)]
+        return *_by_time(given.reshape(-1), owners), ""
+    several_stacks = len(files) > 1 and max(counts) > 1
+    count = counts[0] if several_stacks else total
+    if several_stacks and len(set(counts)) > 1:
+        odd = next(file for file, n in zip(files, counts, strict=True) if n != count)
+        raise FieldError(
+            f"{odd.path} and {paths[0].name} hold different numbers of frames. "
+            f"To join them end to end, pass t= with all {total} times."
+        )
+    times, note = np.arange(float(count)), "t counts the frames; pass t= for their times"
+    if given is not None:
+        if given.ndim and given.size != count:
+            raise FieldError(
+                f"t= gives {given.size} times, but there are {total} frames in "
+                f"{first_few(paths, 1)}. Give one for each frame, or the step between them."
+            )
+        times, note = (given if given.ndim else times * given), ""
+    elif clock := files[0].clock:
+        if other := next((file for file in files if file.clock != clock), None):
+            raise FieldError(f"{other.path} and {paths[0].name} record different times. Pass t=.")
+        times = np.array(clock[0]) if np.ndim(clock[0]) else times * clock[0]
+        note, attrs = "t as the file records it", {"units": clock[1]}
+    if not several_stacks:
+        return np.arange(total), {"t": ("t", times, attrs)}, note
+    coords = {"file": distinct_names(paths), "t": ("t", times, attrs)}
+    return np.arange(total).reshape(len(files), count), coords, note
+
+
+def _given_times(t: Any) -> np.ndarray:
+    times = np.asarray(t)
+    if times.dtype.kind in "mM" and times.ndim == 1:
+        return times
+    if times.dtype.kind not in "iuf" or times.ndim > 1 or not np.isfinite(times).all():
+        raise FieldError("t= must be a finite number per frame, a time step, or a word.")
+    return times.astype(float)
+
+
+def _by_time(times: np.ndarray, owners: Sequence[Path]) -> tuple[np.ndarray, dict[str, Any]]:
+    """In order of time. Times that all repeat equally often are images of several spots."""
+    order = np.argsort(times, kind="stable")
+    distinct, repeats = np.unique(times, return_counts=True)
+    if repeats.max() == 1:
+        return order, {"t": distinct}
+    for before, after in itertools.pairwise(order):
+        first, second = owners[before], owners[after]
+        copies = first != second and first.with_suffix("") == second.with_suffix("")
+        if times[before] == times[after] and (copies or repeats.min() < repeats.max()):
+            raise FieldError(
+                f"{first} and {second.name} both stand at t = {times[after]}. "
+                "Leave one out, pass t=, or give every time the same number of frames."
+            )
+    return order.reshape(len(distinct), -1).T, {"spot": np.arange(repeats[0]), "t": distinct}
+
+
 def _pixel_steps(
     files: Sequence[ImageFile], pixel_size: Any
 ) -> tuple[dict[str, tuple[float, dict[str, str]]], str]:
@@ -131,10 +156,7 @@ def _pixel_steps(
     first = files[0]
     pixel = first.calibration.pixel if pixel_size is None else _given_pixel(pixel_size)
     for file in files if pixel_size is None else ():
-        own = file.calibration.pixel
-        if (own is None) != (pixel is None) or (
-            own and pixel and not np.allclose(own, pixel, 5e-3, 0)
-        ):
+        if not np.allclose((own := file.calibration.pixel) or 0, pixel or 0, 5e-3, 0):
             sizes = [f"{size[0]:.4g} m" if size else "not recorded" for size in (own, pixel)]
             raise FieldError(
                 f"The pixel size of {file.path} is {sizes[0]}, but that of {first.path.name} is "

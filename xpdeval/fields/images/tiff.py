@@ -16,8 +16,8 @@ import numpy as np
 from xpdeval._extras import require
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.images.calibration import Calibration, from_tags, unescaped, unit_in_metres
-from xpdeval.fields.images.files import ImageFile, check_size
+from xpdeval.fields.images import metadata
+from xpdeval.fields.images.metadata import Calibration, ImageFile, check_size, unescaped
 from xpdeval.fields.images.pixels import MOST_ANNOTATED, Channel, grey, is_coloured, upright
 from xpdeval.fields.units import metres
 
@@ -131,7 +131,7 @@ def read_tiff(path: Path, channel: Channel, max_pixels: int) -> ImageFile:
             shape[::-1] if first.tags.valueof("Orientation", 1) > 4 else shape,
             np.result_type(first.dtype, np.float32),
             frames,
-            from_tags(tiff, first),
+            metadata.from_tags(tiff, first),
             lossy=first.compression in _JPEG,
         )
         if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped):
@@ -195,7 +195,7 @@ def _as_imagej(file: ImageFile, stated: dict[str, Any], page: Any) -> ImageFile:
             "Apply it in ImageJ, with Image > Type > 32-bit, and save again."
         )
     polynomial = tuple(stated[f"c{n}"] for n in range(_COEFFICIENTS[function]))
-    z_unit = unit_in_metres(stated.get("zunit", stated.get("unit", "")))
+    z_unit = metadata.unit_in_metres(stated.get("zunit", stated.get("unit", "")))
     step = float(stated.get("finterval", 0))
     return replace(
         file,

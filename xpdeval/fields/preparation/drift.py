@@ -1,4 +1,4 @@
-"""Undoing the drift of the stage between frames."""
+"""Image registration: cross-correlation finds each frame's drift, and Lucas-Kanade refines it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from xpdeval._extras import require
 from xpdeval._progress import progress
@@ -17,13 +18,15 @@ from xpdeval.fields.preparation.frames import (
     each_field,
     each_frame,
     even_step,
-    recorded,
 )
+from xpdeval.fields.tidy import noted
 
-_SUBDIVISIONS = 4
-_REFINEMENTS = 12
-_SETTLED = 2e-3
-_RELATED = 0.2
+# The correlation's peak is found to a quarter of a pixel, well within the refinement's reach.
+_UPSAMPLING = 4
+# Refinement ends at a step of this many pixels, a tenth of the error on frames without noise.
+_MOST_STEPS, _LEAST_STEP = 12, 2e-3
+# Frames that correlate less than this once aligned show different scenes.
+_LEAST_CORRELATION = 0.2
 
 
 def register(
@@ -64,16 +67,12 @@ def register(
                 if to == "previous":
                     fixed, offset = moving, drift[(*member, index)]
                 bar.update(1)
-    shifts = [
-        xr.DataArray(part, dims=followed.dims[: -len(dims)]) for part in np.moveaxis(drift, -1, 0)
-    ]
+    shifts = [xr.DataArray(d, dims=followed.dims[: -len(dims)]) for d in np.moveaxis(drift, -1, 0)]
 
     def aligned(array: xr.DataArray) -> xr.DataArray:
-        if not set(shifts[0].dims) <= set(array.dims):
-            return array
         return each_frame(array, dims, lambda frame, *by: _moved_back(frame, by), *shifts)
 
-    result = each_field(obj, dims, aligned)
+    result = each_field(obj, list(map(str, followed.dims)), aligned)
     for dim, shift, step in zip(dims, shifts, steps, strict=True):
         units = {key: value for key, value in obj[dim].attrs.items() if key == "units"}
         result = result.assign_coords({f"drift_{dim}": (shift * step).assign_attrs(units)})
@@ -82,7 +81,7 @@ def register(
             raise FieldError(f"The frames drift right out of view along {dim}. Pass crop=False.")
         result = result.isel({dim: slice(low, high)}) if crop else result
     largest = np.linalg.norm(drift, axis=-1).max()
-    return recorded(result, f"registered each frame to the {to}, by up to {largest:.2f} pixels")
+    return noted(result, f"registered each frame to the {to}, by up to {largest:.2f} pixels")
 
 
 def _followed(obj: xr.DataArray | xr.Dataset, name: str | None, dims: list[str]) -> xr.DataArray:
@@ -102,12 +101,12 @@ def _displacement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray | None:
     if not (pair[0].any() and pair[1].any()):
         return np.zeros(fixed.ndim)  # A blank frame shows no drift.
     # Whitening the spectrum would weight the noise as much as the pattern.
-    total = -correlate(*pair, upsample_factor=_SUBDIVISIONS, normalization=None)[0]
-    for _ in range(_REFINEMENTS):
+    total = -correlate(*pair, upsample_factor=_UPSAMPLING, normalization=None)[0]
+    for _ in range(_MOST_STEPS):
         back = _moved_back(moving, total)
-        step = _remaining_shift(fixed, back)
+        step = _lucas_kanade_step(fixed, back)
         total = total + step
-        if np.abs(step).max() < _SETTLED:
+        if np.abs(step).max() < _LEAST_STEP:
             break
     left, right = _tapered_overlap(fixed, back, total)
     power = [np.abs(np.fft.fftn(part)) ** 2 for part in (left, right)]
@@ -116,16 +115,13 @@ def _displacement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray | None:
         return None
     chance = math.sqrt((power[0] * power[1]).sum()) / scale
     likeness = left.size * (left * right).sum() / scale
-    return total if likeness > min(0.8, max(_RELATED, 8 * chance)) else None
+    return total if likeness > min(0.8, max(_LEAST_CORRELATION, 8 * chance)) else None
 
 
-def _remaining_shift(fixed: np.ndarray, moved: np.ndarray) -> np.ndarray:
+def _lucas_kanade_step(fixed: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """A Gauss-Newton step, since the correlation's taper pulls its peak towards no shift."""
-    from scipy.ndimage import gaussian_filter
-
-    fixed, moved = (
-        gaussian_filter(f, 1.0, mode="constant", cval=np.nan, truncate=2.0) for f in (fixed, moved)
-    )
+    pair, widths = np.stack([fixed, moved]), (0, *[1] * fixed.ndim)
+    fixed, moved = ndimage.gaussian_filter(pair, widths, mode="constant", cval=np.nan, truncate=2)
     known = np.isfinite(fixed + moved)
     if known.sum() < 16 or not (fixed[known].std() and moved[known].std()):
         return np.zeros(fixed.ndim)
@@ -157,8 +153,6 @@ def _tapered_overlap(
 
 def _moved_back(frame: np.ndarray, shift: Sequence[float] | np.ndarray) -> np.ndarray:
     """The frame sampled at its points plus `shift`; NaN outside it and beside its gaps."""
-    from scipy import ndimage
-
     back = -np.asarray(shift)
     if not back.any():
         return frame

@@ -83,8 +83,3 @@ def each_frame(
         output_dtypes=[stored],
     )
     return array.copy(deep=False, data=result.transpose(*array.dims).data).drop_encoding()
-
-
-def recorded(obj: Labelled, step: str) -> Labelled:
-    earlier = str(obj.attrs.get("history", ""))
-    return obj.assign_attrs(history=f"{earlier}\n{step}" if earlier else step)

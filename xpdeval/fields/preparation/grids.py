@@ -1,25 +1,21 @@
-"""Changes to where a field is known: masks, and other grids."""
+"""Masks, and regridding by Lagrange interpolation or conservative cell averages."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.sparse import csr_array
 
-from xpdeval.fields.coordinates import as_labels, canonical_name
+from xpdeval.fields.coordinates import as_labels, canonical_name, same_labels
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.preparation.frames import (
-    Labelled,
-    axis_names,
-    each_field,
-    probed,
-    recorded,
-    space_dims,
-)
+from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, probed, space_dims
+from xpdeval.fields.tidy import noted
 from xpdeval.fields.units import converted, units_of
-from xpdeval.numerics.stencils import stencil_weights
+from xpdeval.numerics.stencils import apply_along, stencil_weights
 
 _STENCILS = {"nearest": 1, "linear": 2, "cubic": 4, "quintic": 6}
 # In steps of the source: points this close are the same point, rounded differently.
@@ -47,7 +43,9 @@ def mask(obj: Labelled, where: Any) -> Labelled:
             "a box such as {'x': slice(0, 1)}. A bare array does not say which axis is which."
         )
     for dim in dropped.dims:
-        if dim not in obj.dims or not _same_labels(dropped, obj, str(dim)):
+        if dropped.sizes[dim] != obj.sizes.get(dim) or (
+            dim in dropped.coords and not same_labels(dropped[dim].values, obj[dim].values)
+        ):
             raise FieldError(f"The mask's {dim!r} is not the field's. Put it on the field's grid.")
     dropped = xr.DataArray(dropped.variable)
 
@@ -56,7 +54,7 @@ def mask(obj: Labelled, where: Any) -> Labelled:
 
     result = each_field(obj, [*space_dims(obj), *map(str, dropped.dims)], masked)
     share = "some" if dropped.chunks else f"{int(dropped.sum())} of {dropped.size}"
-    return recorded(result, f"masked {share} points")
+    return noted(result, f"masked {share} points")
 
 
 def _box(obj: xr.DataArray | xr.Dataset, ranges: Mapping[str, Any]) -> xr.DataArray:
@@ -75,15 +73,6 @@ def _box(obj: xr.DataArray | xr.Dataset, ranges: Mapping[str, Any]) -> xr.DataAr
             )
         inside = inside & within
     return inside
-
-
-def _same_labels(own: xr.DataArray, other: xr.DataArray | xr.Dataset, dim: str) -> bool:
-    if own.sizes[dim] != other.sizes[dim] or dim not in own.coords:
-        return own.sizes[dim] == other.sizes[dim]
-    left, right = own[dim].to_numpy(), other[dim].to_numpy()
-    if left.dtype.kind != "f":
-        return np.array_equal(left, right)
-    return bool(np.abs(left - right).max() <= 1e-6 * np.abs(right).max())
 
 
 def regrid(
@@ -114,7 +103,7 @@ def regrid(
         weights = _weights(own[axis], source, target, weigh, period)
         result = _resampled(result, own[axis], weights, like[wanted[axis]])
         done.append(f"{len(source)} to {len(target)} points in {own[axis]}")
-    return recorded(result, f"regridded ({method}) from {', '.join(done)}")
+    return noted(result, f"regridded ({method}) from {', '.join(done)}")
 
 
 def _comparable(source: xr.DataArray, target: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,10 +120,8 @@ def _comparable(source: xr.DataArray, target: xr.DataArray) -> tuple[np.ndarray,
 
 def _weights(
     dim: str, source: np.ndarray, target: np.ndarray, method: str, period: float | None
-) -> Any:
+) -> csr_array:
     """A sparse matrix (target, source). A target that is not covered has a NaN in its row."""
-    from scipy import sparse
-
     order = np.argsort(source)
     points = source[order]
     slack = _SAME_POINT * (np.diff(points).min() if len(points) > 1 else 1.0)
@@ -156,7 +143,7 @@ def _weights(
         )
     values = np.r_[values, np.full(len(outside), np.nan)]
     where = np.r_[rows, outside], np.r_[order[columns], np.zeros(len(outside), int)]
-    return sparse.csr_array((values, where), shape=(len(target), len(source)))
+    return csr_array((values, where), shape=(len(target), len(source)))
 
 
 def _interpolation(
@@ -166,9 +153,8 @@ def _interpolation(
     covered = np.flatnonzero((target >= points[0] - slack) & (target <= points[-1] + slack))
     size = min(size, len(points))
     nearest = np.searchsorted((points[1:] + points[:-1]) / 2, target[covered])
-    at = np.where(
-        np.abs(points[nearest] - target[covered]) <= slack, points[nearest], target[covered]
-    )
+    at = target[covered]
+    at = np.where(np.abs(points[nearest] - at) <= slack, points[nearest], at)
     first = nearest if size == 1 else np.searchsorted(points, at) - size // 2
     stencil = np.clip(first, 0, len(points) - size)[:, None] + np.arange(size)
     weights = stencil_weights(points[stencil] - at[:, None], 0)
@@ -195,16 +181,11 @@ def _cell_means(
     return order[rows], columns, lengths / np.bincount(rows, lengths)[rows]
 
 
-def _resampled(obj: Labelled, dim: str, weights: Any, coordinate: xr.DataArray) -> Labelled:
-    def along_last(values: np.ndarray) -> np.ndarray:
-        lines = weights @ values.reshape(-1, values.shape[-1]).T
-        return lines.T.reshape(*values.shape[:-1], -1)
-
-    def resampled(array: xr.DataArray) -> xr.Variable:
-        whole = array.variable.chunk({dim: -1}) if array.chunks else array.variable
+def _resampled(obj: Labelled, dim: str, weights: csr_array, coordinate: xr.DataArray) -> Labelled:
+    def resampled(array: xr.DataArray) -> xr.DataArray:
         return xr.apply_ufunc(
-            along_last,
-            whole,
+            partial(apply_along, weights, axis=-1),
+            array.chunk({dim: -1}) if array.chunks else array,
             input_core_dims=[[dim]],
             output_core_dims=[[dim]],
             exclude_dims={dim},
@@ -214,12 +195,10 @@ def _resampled(obj: Labelled, dim: str, weights: Any, coordinate: xr.DataArray) 
             keep_attrs=True,
         ).transpose(*array.dims)
 
-    coords: dict[Any, Any] = {n: c.variable for n, c in obj.coords.items() if dim not in c.dims}
     # Where the walls stand belongs to the points, and so is the other grid's to say.
     own = {key: value for key, value in obj[dim].attrs.items() if key != "cell_centred"}
-    coords[dim] = (dim, coordinate.variable.to_index(), own | coordinate.attrs)
+    points = {dim: (dim, coordinate.variable.to_index(), own | coordinate.attrs)}
     if isinstance(obj, xr.DataArray):
-        return xr.DataArray(resampled(obj), coords, name=obj.name, attrs=obj.attrs)
-    kept = {n: a for n, a in obj.data_vars.items() if dim not in a.dims or a.dtype.kind in "biufc"}
-    fields = {name: resampled(a) if dim in a.dims else a.variable for name, a in kept.items()}
-    return xr.Dataset(fields, coords, obj.attrs)
+        return resampled(obj).assign_coords(points)
+    moved = {n: resampled(a) for n, a in obj.items() if dim in a.dims and a.dtype.kind in "biufc"}
+    return obj.drop_dims(dim).assign(moved).assign_coords(points)

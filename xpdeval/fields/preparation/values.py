@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.preparation.frames import (
@@ -16,9 +17,9 @@ from xpdeval.fields.preparation.frames import (
     each_frame,
     even_step,
     probed,
-    recorded,
     space_dims,
 )
+from xpdeval.fields.tidy import noted
 
 _HIGHEST_DEGREE = 8
 _FITTED_POINTS = 2**16
@@ -53,7 +54,7 @@ def level(obj: Labelled, *, degree: int = 2, width: float | None = None) -> Labe
     def levelled(frame: np.ndarray) -> np.ndarray:
         return frame - (_trend(frame, points, degree) if width is None else _blur(frame, widths))
 
-    return recorded(each_field(obj, dims, lambda a: each_frame(a, dims, levelled)), step)
+    return noted(each_field(obj, dims, lambda a: each_frame(a, dims, levelled)), step)
 
 
 def _trend(frame: np.ndarray, points: Sequence[np.ndarray], degree: int) -> np.ndarray:
@@ -78,8 +79,6 @@ def _trend(frame: np.ndarray, points: Sequence[np.ndarray], degree: int) -> np.n
 
 
 def _blur(frame: np.ndarray, widths: Sequence[float]) -> np.ndarray:
-    from scipy.ndimage import gaussian_filter
-
     known = ~np.isnan(frame)
     weight = gaussian_filter(known.astype(float), widths, mode="constant")
     total = gaussian_filter(np.where(known, frame, 0), widths, mode="constant")
@@ -92,7 +91,6 @@ def normalize(obj: Labelled, *, robust: bool = False) -> Labelled:
     With `robust`, the median and the median absolute deviation stand in, so that debris does not
     count. A blank frame becomes 0. The growth of a pattern's amplitude is lost too.
     """
-
     dims: list[str] = space_dims(obj)
 
     def standard(frame: np.ndarray) -> np.ndarray:
@@ -108,7 +106,7 @@ def normalize(obj: Labelled, *, robust: bool = False) -> Labelled:
         return result.assign_attrs(units="1") if "units" in array.attrs else result
 
     measure = "median 0 and robust spread 1" if robust else "mean 0 and standard deviation 1"
-    return recorded(each_field(obj, dims, normalized), f"normalised each frame to {measure}")
+    return noted(each_field(obj, dims, normalized), f"normalised each frame to {measure}")
 
 
 def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
@@ -142,4 +140,4 @@ def denoise(obj: Labelled, *, noise: float | None = None) -> Labelled:
         return each_frame(array, dims, clean)
 
     result = each_field(obj, dims, denoised)
-    return recorded(result, f"removed white noise of standard deviation {', '.join(levels)}")
+    return noted(result, f"removed white noise of standard deviation {', '.join(levels)}")

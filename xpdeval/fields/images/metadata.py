@@ -1,4 +1,4 @@
-"""What a microscope recorded about the size of a pixel and the extent of the scan.
+"""What an image file declares of its frames and pixels, read before any pixel is decoded.
 
 The resolution tags of an ordinary TIFF are a printing size, so they count only where ImageJ
 vouches for them with a unit.
@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from xpdeval._decoding import decoded
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import metres
 
 _ZEISS_WIDTH = 1024
-_LONGEST_SIDECAR = 2**20
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,38 @@ class Calibration:
     source: str = ""
     pixel: tuple[float, float] | None = None
     rows: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile:
+    """A file's frames, each a function that decodes to (row, column) floats of `shape`.
+
+    In a stack of volumes, `depth` consecutive frames make one, `spacing` metres apart. `clock` is
+    the time step, or each frame's time, with its unit. `origin` is in pixels, for x, y and z.
+    """
+
+    path: Path
+    shape: tuple[int, int]
+    dtype: np.dtype
+    frames: list[Any]
+    calibration: Calibration = Calibration()
+    lossy: bool = False
+    clock: tuple[float | tuple[float, ...], str] | None = None
+    depth: int = 1
+    spacing: float = 0.0
+    origin: tuple[float, ...] = (0, 0, 0)
+    units: str = ""
+    note: str = ""
+
+
+def check_size(path: Path, width: int, height: int, samples: int, max_pixels: int) -> None:
+    if width < 1 or height < 1:
+        raise FieldError(f"{path} is damaged: it declares {width}×{height} pixels.")
+    if width * height * -(-samples // 4) > max_pixels:
+        raise FieldError(
+            f"{path} declares {width}×{height} pixels, more than the limit of "
+            f"{max_pixels:,} a frame. If that is right, pass a larger max_pixels=."
+        )
 
 
 def unescaped(text: object) -> str:
@@ -99,12 +132,11 @@ def from_sidecar(image: Path, width: int) -> Calibration:
     """From the text file of the same name that JEOL microscopes write beside an image."""
     sidecars = (image.with_suffix(suffix) for suffix in (".txt", ".TXT", ".Txt"))
     sidecar = next((path for path in sidecars if path.is_file()), None)
-    if sidecar is None:
+    if sidecar is None or sidecar.stat().st_size > 2**20:
         return Calibration()
     try:
-        with sidecar.open("rb") as file:
-            # Only micro is not ASCII among the metric prefixes, whatever the code page made of it.
-            text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(file.read(_LONGEST_SIDECAR)))
+        # Only micro is not ASCII among the metric prefixes, whatever the code page made of it.
+        text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(sidecar.read_bytes()))
     except UnicodeError:
         return Calibration()
     entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
