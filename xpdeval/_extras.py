@@ -1,4 +1,4 @@
-"""Late imports of optional dependencies."""
+"""Late imports of optional dependencies, and PyTorch's device."""
 
 from __future__ import annotations
 
@@ -16,3 +16,15 @@ def require(module: str, *, extra: str) -> Any:
             f'Install the {extra!r} extra: pip install "xpdeval[{extra}]".',
             name=module,
         ) from error
+
+
+def usable_device(device: Any, *, extra: str) -> Any:
+    """The `torch.device`, or a ValueError if this machine cannot compute on it."""
+    torch = require("torch", extra=extra)
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(
+            f"PyTorch cannot use device={device!r} here ({reason}). Pass device='cpu'."
+        ) from None

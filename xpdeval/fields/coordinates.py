@@ -102,14 +102,14 @@ def evened(labels: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Clock:
+class Calendar:
     """Counts dates or durations in the equation's unit of time, dates from `origin`."""
 
     unit: pd.Timedelta
     origin: Any = None
 
     @classmethod
-    def of(cls, labels: np.ndarray, time_unit: TimeUnit | None) -> Clock:
+    def of(cls, labels: np.ndarray, time_unit: TimeUnit | None) -> Calendar:
         if time_unit is None:
             kind = "durations" if labels.dtype.kind == "m" else "dates"
             raise FieldError(
@@ -207,7 +207,7 @@ class Labels:
     scale: float = 1.0
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray, clock: Clock | None = None) -> Labels:
+    def of(cls, name: str, values: np.ndarray, clock: Calendar | None = None) -> Labels:
         numbers = clock.count(values) if clock else _numbers(name, values)
         if not np.isfinite(numbers).all():
             raise FieldError(f"The coordinate {name!r} has missing or infinite values. Drop them.")

@@ -15,7 +15,7 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import (
     SPACE,
-    Clock,
+    Calendar,
     Labels,
     TimeUnit,
     as_labels,
@@ -46,7 +46,7 @@ class Field:
     labels: Mapping[str, Labels]
     lone: bool = False
     name: str | None = None
-    clock: Clock | None = None
+    clock: Calendar | None = None
     trimmed: tuple[str, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()
 
@@ -201,7 +201,7 @@ def check_field(
     clock = None
     if is_calendar(times.values):
         unit = times.attrs.get("time_unit") if time_unit is None else time_unit
-        clock = Clock.of(times.values, unit)
+        clock = Calendar.of(times.values, unit)
     elif time_unit is not None and unit_ratio(units_of(times), time_unit) != 1:
         raise FieldError(
             f"The times are numbers in {times.attrs['units']}, not in time_unit={time_unit!r}. "

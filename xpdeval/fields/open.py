@@ -18,7 +18,7 @@ import xarray as xr
 
 from xpdeval._files import read_from
 from xpdeval._natural import natural_key
-from xpdeval.fields.coordinates import Clock, Labels, is_calendar
+from xpdeval.fields.coordinates import Calendar, Labels, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
@@ -224,7 +224,7 @@ def _tidied(data: xr.Dataset) -> xr.Dataset:
     data, names = named_axes(as_dataset(data), start=is_state)
     for dim in names:
         values = data[dim].values
-        labels = Labels.of(dim, values, Clock.of(values, "s") if is_calendar(values) else None)
+        labels = Labels.of(dim, values, Calendar.of(values, "s") if is_calendar(values) else None)
         points = values[labels.order] if is_calendar(values) else labels.points
         data = data.isel({dim: labels.order}).assign_coords({dim: (dim, points, data[dim].attrs)})
     full = [array for array in data.data_vars.values() if set(names) <= set(array.dims)]

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xpdeval.fields.coordinates import (
     SPACE,
-    Clock,
+    Calendar,
     TimeUnit,
     as_labels,
     canonical_name,
@@ -114,7 +114,7 @@ def counted_in(data: Data, time_unit: TimeUnit) -> Data:
     """With its dates, its durations, or its times in a stated unit as numbers of `time_unit`."""
     times = data.t.values
     if is_calendar(times):
-        counted = Clock.of(times, time_unit).count(times)
+        counted = Calendar.of(times, time_unit).count(times)
     else:
         counted = times * unit_ratio(units_of(data.t), time_unit)
     attrs = {**data.t.attrs, "units": str(time_unit)}

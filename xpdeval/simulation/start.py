@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.fields.coordinates import (
-    Clock,
+    Calendar,
     TimeUnit,
     as_labels,
     canonical_name,
@@ -74,7 +74,7 @@ def output_labels(t: Any) -> np.ndarray:
 def output_times(labels: np.ndarray, field: Field, time_unit: TimeUnit | None) -> np.ndarray:
     """The times as numbers, on the scale of the field's own."""
     if is_calendar(labels) and field.clock is None and len(field.times) == 1:
-        times = Clock.of(labels, time_unit).count(labels)
+        times = Calendar.of(labels, time_unit).count(labels)
     else:
         times = field.to_times(labels)
     if not np.isfinite(times).all() or (np.diff(times) <= 0).any():

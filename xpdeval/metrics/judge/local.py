@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from xpdeval._extras import require
-from xpdeval._torch import usable_device
+from xpdeval._extras import require, usable_device
 from xpdeval.metrics.judge.endpoint import NoReply
 from xpdeval.metrics.judge.prompt import read_answer
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval._extras import require
+from xpdeval._extras import require, usable_device
 from xpdeval._progress import progress
-from xpdeval._torch import usable_device
 from xpdeval.equation.terms import Call, Coordinate, Group, Jet, Law, Sum, Term
 from xpdeval.metrics.pic.observations import Observations
 

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval._extras import require
+from xpdeval._extras import require, usable_device
 from xpdeval._progress import progress
-from xpdeval._torch import usable_device
 
 _BATCH = 16
 _LEARNING_RATE = 1e-2
