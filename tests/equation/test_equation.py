@@ -3,13 +3,16 @@ import pickle
 import random
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xpdeval import Equation, EquationError
-from xpdeval.equation import Jet, as_equation, parse_sum, parse_term, reader
+from xpdeval.equation import Jet, as_equation, parse_sum, parse_term
+from xpdeval.equation.parsing.functions import CALLABLE
 
 FIELDS = ["u", "v", "ux", "rho", "my field", "v_x", "φ", "I", "j", "D", "e", "sin", "c_1", "sqrt"]
 NUMBERS = st.floats(-1e6, 1e6).filter(lambda c: abs(c) > 1e-12).map(lambda c: f"({c!r})")
@@ -112,21 +115,87 @@ def test_fuzz_ends_in_an_equation_or_an_equation_error():
     assert read > 100
 
 
-def test_the_short_cut_for_plain_sums_agrees_with_the_grammar(monkeypatch):
+EXTREMES = ["0", "1", "-1", "2", "0.5", "64", "1e9", "-1e9", "1e308", "1e-308", "1e308j", "i"]
+EXTREMES += ["nan", "inf", "(1e308*10)", "(1e308*10 - 1e308*10)", "(u - u)", "u", "u_x", "u_t", "x"]
+FORMS = ["({} + {})", "({} - {})", "{}*{}", "{}/({})", "({})^({})", "({})_x*{}", "|{}|*{}"]
+FORMS += ["(∂_x + {})^12 ({})", "(-Δ)^({}) ({})", "∇({})·∇({})", "diff({}, x, {})", "{} {}"]
+FORMS += [f"{name}({{}}, {{}})" for name in ("pow", "max", "riesz", "caputo", "polygamma", "cond")]
+FORMS += [f"{name}({{}})*{{}}" for name in sorted(CALLABLE) if not name.startswith("polygamma")]
+
+
+def read_quickly(text):
+    """The equation, or None for an EquationError. Any other exception fails the test."""
+    start, equation = time.process_time(), None
+    with suppress(EquationError):
+        equation = as_equation(text, ["w"], ["x"], lone=True)
+        assert isinstance(hash(equation), int) and "nan" not in str(equation), text
+    assert time.process_time() - start < 3, text
+    return equation
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.text() | st.lists(st.sampled_from(PIECES + EXTREMES)).map("".join))
+def test_any_text_gives_an_equation_or_an_equation_error(text):
+    read_quickly(text)
+    read_quickly(f"u_t = {text}")
+
+
+def test_so_does_any_tree_that_a_genetic_search_may_breed():
+    rng = random.Random(0)
+
+    def tree(depth):
+        form = rng.choice(FORMS[: rng.choice([18, None])])
+        return form.format(tree(depth - 1), tree(depth // 2)) if depth > 1 else rng.choice(EXTREMES)
+
+    runs = int(os.environ.get("XPDEVAL_FUZZ_RUNS", 1500))
+    found = [read_quickly(f"u_t = {tree(rng.randint(2, 4))}") for _ in range(runs)]
+    assert sum(equation is not None for equation in found) > runs / 10
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        *("", "\0", "u/(u - u)", "9^9^9^9", "u^(1e308*10 - 1e308*10)", "digamma(-1e9 + 0.5)"),
+        *("(" * 9999, "sin " * 1500 + "u", "(" * 20 + "∂_x" + "^12)" * 20 + " 0", "-" * 99_999),
+    ],
+    ids=range(10),
+)
+def test_junk_is_refused_quickly(right):
+    assert read_quickly(f"u_t = {right}") is None
+
+
+def test_text_that_skips_translation_means_the_same():
     rng = random.Random(1)
-    pieces = [*"+-*/^() ", "**", "u", "u_x", "2", "0.5", "1e-2", "e", "x", "sin", "D_x ", "j", "a"]
-    texts = ["u_t = " + "".join(rng.choices(pieces, k=rng.randint(1, 8))) for _ in range(2000)]
+    operands = [
+        "u",
+        "u_x",
+        "2",
+        "2.",
+        ".5",
+        "10",
+        "1e-2",
+        "e",
+        "x",
+        "y",
+        "D_x",
+        "d",
+        "U",
+        "E",
+        "np",
+    ]
+    links = ["*", " * ", "**", "^", "+", " - ", " + -"]
 
     def outcome(text):
-        try:
-            return Equation(text, params={"a": 3, "e": 5})
-        except EquationError:
-            return None
+        with suppress(EquationError):
+            return Equation(text)
 
-    quick = [outcome(text) for text in texts]
-    monkeypatch.setattr(reader, "read_quickly", lambda *_: None)
-    assert [text for text, found in zip(texts, quick, strict=True) if outcome(text) != found] == []
-    assert sum(found is not None for found in quick) > 120
+    found = []
+    for _ in range(600):
+        pieces = [rng.choice(options) for options in [operands, links] * rng.randint(1, 3)]
+        text = rng.choice(["", "u_t = ", "U_t=-"]) + "".join(pieces[:-1])
+        found.append(outcome(text))
+        assert found[-1] == outcome(text + " "), text
+    assert sum(equation is not None for equation in found) > 100
 
 
 @pytest.mark.parametrize(
@@ -178,15 +247,19 @@ def test_an_equation_is_an_immutable_value():
 
 
 def test_parsing_needs_no_sympy_and_pickles_across_processes():
+    text = "u_t = sin(u)*u_x/(1 + u^2) + riesz(u, 1.5) + x*∇²u"
     script = (
         "import pickle, sys; from xpdeval.equation import Equation\n"
-        "e = Equation('u_t = sin(u)*u_x + ∇²u'); hash(e); assert 'sympy' not in sys.modules\n"
-        "sys.stdout.buffer.write(pickle.dumps(e))"
+        f"e = Equation({text!r}); law = e.laws[0]; terms = law.rhs.coefficients\n"
+        "hash((e, law)); law.rhs.jets; assert 'sympy' not in sys.modules\n"
+        "sys.stdout.buffer.write(pickle.dumps((e, law, terms)))"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "7"}
     sent = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert sent.returncode == 0, sent.stderr
-    assert pickle.loads(sent.stdout) in {Equation("u_t = Δu + u_x*sin(u)")}
+    (equation, law, terms), here = pickle.loads(sent.stdout), Equation(text)
+    assert equation in {here} and law in set(here.laws)
+    assert terms == here.laws[0].rhs.coefficients and law.rhs.jets == here.laws[0].rhs.jets
 
 
 def test_coefficients_table_makes_the_equation_again():

@@ -4,7 +4,7 @@ from xpdeval.equation.calculus import differentiate, partial
 from xpdeval.equation.equation import Equation, as_equation
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files import read_equations
-from xpdeval.equation.reader import parse_sum, parse_term
+from xpdeval.equation.parsing.reader import parse_sum, parse_term
 from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Jet, Law, Sum, Term
 
 __all__ = [

@@ -6,10 +6,11 @@ import cmath
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
 from operator import mul
 
+from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
 from xpdeval.equation.names import FUNCTIONS, number_text
 from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Leaf, Number, Power, Sum, Term
@@ -32,6 +33,8 @@ def total(sums: Iterable[Sum]) -> Sum:
 
 def power(base: Sum, exponent: Power) -> Sum:
     """`base ** exponent`, expanded where that holds for fields of either sign."""
+    if not math.isfinite(exponent):
+        raise EquationError("This exponent is not a finite number.")
     exponent = int(exponent) if exponent == int(exponent) else exponent
     if (value := base.constant) is not None:
         return Sum.of(_number_power(value, exponent))
@@ -44,8 +47,7 @@ def power(base: Sum, exponent: Power) -> Sum:
     term, value = base.terms[0]
     whole = isinstance(exponent, int)
     if len(base.terms) == 1 and (whole or _root_splits(term, value)):
-        raised = Term.from_powers({f: p * exponent for f, p in term.factors})
-        return Sum.of(raised) * _number_power(value, exponent)
+        return Sum.of(_raised(term, exponent)) * _number_power(value, exponent)
     if isinstance(exponent, int) and exponent > 0:
         return _expanded(base, exponent)
     # The first coefficient is taken out, so that 2/(2 + 2*u) and 1/(1 + u) are one term.
@@ -54,6 +56,11 @@ def power(base: Sum, exponent: Power) -> Sum:
     if not whole and abs(abs(value) - 1) < 1e-15:
         body, scale = base, 1.0
     return Sum.of(Term.of(Group(body), exponent)) * _number_power(scale, exponent)
+
+
+@lru_cache(maxsize=1024)
+def _raised(term: Term, exponent: Power) -> Term:
+    return Term.from_powers({f: p * exponent for f, p in term.factors})
 
 
 def _expanded(base: Sum, exponent: int) -> Sum:
@@ -128,9 +135,12 @@ def _of_number(function: str, value: Number) -> Number:
         if known is None:
             from xpdeval.equation.symbolic import value_of
 
+            EXPANSION.spend(5_000)  # It takes milliseconds.
             return value_of(function, value)
         return known(value)
-    except (ValueError, OverflowError):
+    except EquationError:
+        raise
+    except (ValueError, ArithmeticError):
         raise EquationError(f"{function}({number_text(value)}) is not a finite number.") from None
 
 

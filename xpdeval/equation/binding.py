@@ -9,7 +9,7 @@ from functools import lru_cache
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import jet_of, with_field
-from xpdeval.equation.names import SPACE, TIME, spelled_out
+from xpdeval.equation.names import SPACE, TIME, spelled_out, spellings
 from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf, Sum, Term
 
 
@@ -24,15 +24,16 @@ def data_names(
             f"The equation needs the fields {', '.join((*variables, *given))}, but the data is a "
             "single one. Pass a Dataset that holds them all, or params= for a constant."
         )
-    known = {spelled_out(name): name for name in fields} | {name: name for name in fields}
-    names = {name: known.get(name, known.get(spelled_out(name))) for name in (*variables, *given)}
-    for name, found in names.items():
-        if found is None:
-            raise EquationError(
-                f"The equation's field '{name}' is not in the data, which has "
-                f"{', '.join(fields)}. Rename one of them."
-            )
-    return {name: found for name, found in names.items() if found is not None}
+    known = spellings(fields)
+    names = {
+        name: known.get(name) or known.get(spelled_out(name), "") for name in (*variables, *given)
+    }
+    if absent := [name for name, found in names.items() if not found]:
+        raise EquationError(
+            f"The equation's field '{absent[0]}' is not in the data, which has "
+            f"{', '.join(fields)}. Rename one of them."
+        )
+    return names
 
 
 def renamed(law: Law, names: Mapping[str, str]) -> Law:

@@ -13,9 +13,9 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import laws_latex, unexpanded_latex
 from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
-from xpdeval.equation.reader import Reading, read_text, with_declarations
-from xpdeval.equation.scope import Context, without_rates
-from xpdeval.equation.sources import as_text
+from xpdeval.equation.parsing.inputs import as_text
+from xpdeval.equation.parsing.reader import Reading, read_text, with_declarations
+from xpdeval.equation.parsing.scope import Context, without_rates
 from xpdeval.equation.terms import Fractional, Jet, Law, Sum, inside
 
 if TYPE_CHECKING:
@@ -142,9 +142,8 @@ class Equation:
             )
         if not fields:
             return bound
-        if misread := sorted(
-            self._reading.guesses.intersection(without_rates(fields)) - {*SPACE, "t"}
-        ):
+        guessed = self._reading.guesses.difference(SPACE, "t")
+        if guessed and (misread := sorted(guessed.intersection(without_rates(fields)))):
             raise EquationError(
                 f"'{misread[0]}' is a field of the data, but the equation was read without knowing "
                 f"that. Pass fields={list(fields)} to Equation."
@@ -236,8 +235,7 @@ class Equation:
 def _laws_key(laws: Iterable[Law]) -> frozenset[tuple[Jet | Fractional, tuple[Any, ...]]]:
     # The last digits are left out, so that 0.1 + 0.2 equals 0.3.
     return frozenset(
-        (law.lhs, tuple((t, f"{c.real + 0.0:.13e}{c.imag + 0.0:.13e}") for t, c in law.rhs.terms))
-        for law in laws
+        (law.lhs, tuple((t, f"{c + 0.0:.13e}") for t, c in law.rhs.terms)) for law in laws
     )
 
 
@@ -265,8 +263,8 @@ def as_equation(
 ) -> Equation:
     """Anything that `Equation` takes, read in the light of the data's fields, dims and type."""
     if not isinstance(source, Equation):
-        context = Context.of(None if lone else fields, dims or None, params, format)
-        source = Equation._of(read_text(*as_text(source, replace(context, ordered=False))))
+        context = Context.of(None if lone else fields, dims or None, params, format, ordered=False)
+        source = Equation._of(read_text(*as_text(source, context)))
     bound: Equation = source.bind(fields, dims, lone)
     again = bound._reading.if_complex
     return Equation._of(again()) if complex_fields and again else bound

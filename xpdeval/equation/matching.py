@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xpdeval._text import first_few
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import MAX_ORDER
-from xpdeval.equation.operators import Calculus, scalar
+from xpdeval.equation.parsing.operators import Calculus, scalar
 from xpdeval.equation.terms import Fractional, Jet, Law, Number, Sum, Term
 
 ORDER_TOLERANCE = 0.25

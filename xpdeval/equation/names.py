@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 TIME = "t"
@@ -40,11 +41,17 @@ def name_text(name: str) -> str:
     return name if plain else f"`{name}`"
 
 
+@lru_cache(maxsize=1024)
 def spelled_out(name: str) -> str:
     """One spelling for ν, \\nu and nu, and for k₁, k_{1} and k_1."""
     name = re.sub("[₀-₉]+", lambda m: "_" + unicodedata.normalize("NFKC", m[0]), name)
     name = re.sub(r"\\(?:var)?|[{}]", "", name)
     return "".join(GREEK.get(letter, letter) for letter in name)
+
+
+def spellings(names: Sequence[str]) -> dict[str, str]:
+    """Each name under itself and, for φ or k₁, under the spelled-out one."""
+    return {spelled_out(name): name for name in names} | {name: name for name in names}
 
 
 def number_text(value: float | complex) -> str:

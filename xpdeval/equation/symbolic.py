@@ -15,15 +15,18 @@ from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, 
 _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
 
 
-def _applied(function: str, argument: Any) -> Any:
+def _applied(function: str, argument: Any, **options: bool) -> Any:
     if function in POLYGAMMAS:
-        return sympy.polygamma(POLYGAMMAS[function], argument)
-    return getattr(sympy, _SYMPY_NAMES.get(function, function))(argument)
+        return sympy.polygamma(POLYGAMMAS[function], argument, **options)
+    return getattr(sympy, _SYMPY_NAMES.get(function, function))(argument, **options)
 
 
 def value_of(function: str, number: Number) -> complex:
     """A special function of one number. At a pole it raises ValueError, as `math` does."""
-    value = _applied(function, sympy.Rational(number.real) + sympy.I * number.imag).evalf(17)
+    # mpmath's recurrence for polygamma takes a step for each unit below zero.
+    if not (abs(number) < 1e100 and number.real > -1000):
+        raise EquationError(f"{function}({number_text(number)}) is out of range.")
+    value = _applied(function, sympy.sympify(number), evaluate=False).evalf(17)
     if not value.is_finite:
         raise ValueError(f"{function} has a pole at {number}.")
     return complex(value)

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
-from xpdeval.equation.errors import MAX_NESTING, MAX_TERMS, WORK, too_deep, too_many_terms
+from xpdeval.equation.budget import EXPANSION
+from xpdeval.equation.errors import MAX_NESTING, MAX_TERMS, too_deep, too_many_terms
 from xpdeval.equation.names import TIME, name_text, number_text
 
 Number: TypeAlias = float | complex
@@ -84,8 +85,7 @@ class _Enclosure:
         depth, text = 1 + max(inner, default=0), f"{name}({body})"
         if depth > MAX_NESTING:
             raise too_deep()
-        if (work := WORK.get()) is not None:
-            work.spend(10 + len(text) // 32)
+        EXPANSION.spend(10 + len(text) // 32)
         self.__dict__.update(key=(rank, text), depth=depth, jets=body.jets)
 
     def __eq__(self, other: object) -> bool:
@@ -172,12 +172,7 @@ class Term:
         return cls(tuple(sorted((pair for pair in kept if pair[1]), key=lambda p: p[0].key)))
 
     def __mul__(self, other: Term) -> Term:
-        if not self.factors or not other.factors:
-            return self if self.factors else other
-        powers = dict(self.factors)
-        for factor, power in other.factors:
-            powers[factor] = powers.get(factor, 0) + power
-        return Term.from_powers(powers)
+        return _times(self, other) if self.factors else other
 
     def walk(self) -> Iterator[Factor]:
         """Every factor, those inside functions and groups too."""
@@ -228,6 +223,12 @@ class Term:
         )
 
     @cached_property
+    def whole_group(self) -> Group | None:
+        """A group whose power has become whole, as in sqrt(1 + u)*sqrt(1 + u)."""
+        whole = (f for f, p in self.factors if isinstance(p, int) and p > 0)
+        return next((factor for factor in whole if isinstance(factor, Group)), None)
+
+    @cached_property
     def _hash(self) -> int:
         return hash(self.factors)
 
@@ -247,6 +248,14 @@ class Term:
 
 
 ONE = Term(())
+
+
+@lru_cache(maxsize=8192)
+def _times(left: Term, right: Term) -> Term:
+    powers = dict(left.factors)
+    for factor, power in right.factors:
+        powers[factor] = powers.get(factor, 0) + power
+    return Term.from_powers(powers)
 
 
 def _tidy_power(power: Power) -> Power:
@@ -283,6 +292,8 @@ class Sum:
     def of(cls, value: Sum | Factor | Term | Number) -> Sum:
         if isinstance(value, Sum):
             return value
+        if type(value) is float and value:
+            return cls(((ONE, value),))
         if isinstance(value, Jet | Coordinate | Call | Group | Fractional):
             value = Term(((value, 1),))
         return cls(((value, 1.0),)) if isinstance(value, Term) else cls.collect([(ONE, value)])
@@ -291,10 +302,8 @@ class Sum:
     def collect(cls, pairs: Iterable[tuple[Term, Number]]) -> Sum:
         """Add up (term, coefficient) pairs, given in any order."""
         totals: dict[Term, Number] = {}
-        work = WORK.get()
         for term, value in pairs:
-            if work is not None:
-                work.spend(2 + len(term.factors))
+            EXPANSION.spend(2 + len(term.factors))
             before = totals.get(term)
             if before is not None:
                 value = before + value
@@ -335,10 +344,8 @@ class Sum:
     @property
     def lone_factor(self) -> Factor | None:
         """The factor, if the sum is just that: coefficient 1, power 1."""
-        match self.terms:
-            case ((Term(((factor, 1),)), 1),):
-                return factor
-        return None
+        factors = self.terms[0][0].factors if len(self.terms) == 1 == self.terms[0][1] else ()
+        return factors[0][0] if len(factors) == 1 == factors[0][1] else None
 
     def __add__(self, other: Sum | Number) -> Sum:
         return Sum.collect(self.terms + Sum.of(other).terms)
@@ -353,7 +360,13 @@ class Sum:
         return -self + other
 
     def __mul__(self, other: Sum | Number) -> Sum:
-        right = Sum.of(other).terms
+        right = (other if isinstance(other, Sum) else Sum.of(other)).terms
+        if len(self.terms) == len(right) == 1:  # As most are; there is then nothing to collect.
+            (s, a), (t, b) = self.terms + right
+            term, value = _times(s, t) if s.factors else t, a * b
+            if type(value) is float and value and not term.whole_group:
+                EXPANSION.spend(2 + len(term.factors))
+                return Sum(((term, value),))
         products = ((s * t, a * b) for s, a in self.terms for t, b in right)
         return Sum.collect(pair for product in products for pair in _opened(*product))
 
@@ -378,12 +391,9 @@ class Sum:
 
 
 def _opened(term: Term, value: Number) -> tuple[tuple[Term, Number], ...]:
-    """Expand a group whose power has become whole, as in sqrt(1 + u)*sqrt(1 + u)."""
-    for factor, power in term.factors:
-        if isinstance(factor, Group) and isinstance(power, int) and power > 0:
-            rest = Sum(((term * Term(((factor, -1),)), value),))
-            return (rest * factor.body).terms
-    return ((term, value),)
+    if (group := term.whole_group) is None:
+        return ((term, value),)
+    return (Sum(((term * Term(((group, -1),)), value),)) * group.body).terms
 
 
 @dataclass(frozen=True)

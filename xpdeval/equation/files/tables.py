@@ -13,7 +13,7 @@ import numpy as np
 
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, Entry
-from xpdeval.equation.sources import TermLists
+from xpdeval.equation.parsing.inputs import TermLists
 from xpdeval.tables.columns import Column, is_value
 from xpdeval.tables.numbers import decimal_mark, plain
 from xpdeval.tables.rows import Rows, text_table

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from xpdeval.equation.dialects import translate
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.entries import Entry
-from xpdeval.equation.scope import NUMBER, Context, evolving_names
+from xpdeval.equation.parsing.dialects import translate
+from xpdeval.equation.parsing.scope import NUMBER, Context, differentiated_names
 
 _LISTED_TERM = re.compile(rf"[^:={{}}]++:\s*+[-+−]?{NUMBER}j?\s*+,?\s*+")
 _HEADING = re.compile(r"\s*+(?:\[([^\[\]=]++)\]|([^:={}]++):)\s*+")
@@ -51,7 +51,7 @@ def _evolving(text: str) -> set[str]:
     except EquationError:
         return set()
     lefts = "=;".join(part.partition("=")[0] for part in translated.split(";")) + "="
-    return evolving_names(lefts) or evolving_names(translated)
+    return differentiated_names(lefts)[0] or differentiated_names(translated)[0]
 
 
 def _statements(text: str) -> list[Entry]:

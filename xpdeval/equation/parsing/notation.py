@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import GREEK, GREEK_NAMES
-from xpdeval.equation.source import MASKS, Source
+from xpdeval.equation.parsing.source import MASKS, Source
 
 _SYMBOLS = {
     **dict.fromkeys("−–—‐‑‒", "-"),
@@ -251,9 +251,9 @@ def from_leibniz(source: Source, names: Container[str]) -> Source:
         return f" ({operator}({body}))" if body else f" {operator} "
 
     for _ in range(4):  # Once for each derivative inside another's numerator.
-        before = source
+        before = source.text
         for pattern in _LEIBNIZ:
             source = source.sub(pattern, derivative)
-        if source is before:
+        if source.text == before:
             break
     return source

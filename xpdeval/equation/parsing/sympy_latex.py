@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from xpdeval.equation.notation import balanced
-from xpdeval.equation.source import Source
+from xpdeval.equation.parsing.notation import balanced
+from xpdeval.equation.parsing.source import Source
 
 _ARGUMENTS = r"\{\\left\([txyz](?:,[txyz])*+ \\right\)\}"
 _MARK = r"\\frac\{(?:\\partial|d)(?:\^\{\d++\})?\}"

@@ -14,7 +14,7 @@ from typing import Any
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
 from xpdeval.equation.names import number_text
-from xpdeval.equation.scope import Context, finite_number
+from xpdeval.equation.parsing.scope import Context, finite_number
 
 _MONOMIAL = re.compile(r"[A-Za-z](?:[\w*^/ ]|\([^()#]*+\))*+(?<![*^/ ])")
 _LAPLACIAN_POWER = r"∇(?:²|\*\*2)\s*\w+?\s*(?:\*\*\s*[\d.]+|[²³])"

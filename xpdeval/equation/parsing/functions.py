@@ -5,16 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from xpdeval.equation.algebra import call, power
 from xpdeval.equation.errors import MAX_ORDER, EquationError
 from xpdeval.equation.names import FUNCTIONS, TIME
-from xpdeval.equation.operators import Calculus, Value, add, divide, multiply, real_number, scalar
+from xpdeval.equation.parsing.operators import (
+    Calculus,
+    Operator,
+    Value,
+    add,
+    divide,
+    multiply,
+    negated,
+    real_number,
+    scalar,
+)
 from xpdeval.equation.terms import Coordinate, Sum
 
-# Besides values, an argument may be a bracketed pair, as in (x, 2), or the word left or right.
-Argument = Any
+Argument = Value | str  # Or the word left or right.
 
 _ARCS = {f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")}
 _COMPLEX = {"conjugate": "conj", "real": "re", "imag": "im", "Re": "re", "Im": "im"}
@@ -64,9 +73,9 @@ def _dim(argument: Argument) -> str:
 
 
 def _derivative(times: int, calculus: Calculus, value: Value, *steps: Argument) -> Value:
-    """Derivative(u, x, y), Derivative(u, (x, 2)) and diff(u, x, 2)."""
+    """Derivative(u, x, y) and diff(u, x, 2)."""
     along = ""
-    for step in (part for s in steps for part in (s if isinstance(s, tuple) else (s,))):
+    for step in steps:
         count = step.constant if isinstance(step, Sum) and along else None
         if isinstance(count, float) and count >= 1 and count % 1 == 0:
             along += along[-1] * min(int(count) - 1, MAX_ORDER)
@@ -80,7 +89,7 @@ def _one_sided(
     calculus: Calculus,
     value: Value,
     order: Value,
-    along: Argument = None,
+    along: Argument | None = None,
     side: Argument = "left",
 ) -> Value:
     dim = TIME if along is None else _dim(along)
@@ -112,7 +121,7 @@ _TABLE: _Table = {
     **_entries("div", lambda c, a, b=None: c.divergence(a) if b is None else divide(a, b), 1, 2),
     **_entries("dot inner mul", lambda _, a, b: multiply(a, b), 2),
     **_entries("add", lambda _, a, b: add([a, b]), 2),
-    **_entries("sub", lambda _, a, b: add([a, multiply(Sum.of(-1.0), b)]), 2),
+    **_entries("sub", lambda _, a, b: add([a, negated(b)]), 2),
     **_entries("Rational", lambda _, a, b: divide(a, b), 2),
     **_entries("pow", Calculus.power, 2),
     **_entries("max Max", partial(_extreme, 1), 2),
@@ -141,7 +150,17 @@ def apply_function(name: str, calculus: Calculus, arguments: Sequence[Argument])
         raise EquationError(
             f"{name} takes {count} argument{'s' * (most > 1)}, not {len(arguments)}."
         )
-    for argument in arguments if most <= 2 else arguments[: 1 + (most == 4)]:
-        if isinstance(argument, tuple | str):
-            raise EquationError(f"{name} cannot take this argument.")
+    if any(isinstance(argument, str) for argument in arguments[:3]):
+        raise EquationError(f"{name} cannot take this argument.")
     return function(calculus, *arguments)
+
+
+def prefix_operator(name: str, calculus: Calculus) -> Operator:
+    """∇, ∇·, Δ, ∂_x, or a function without its brackets."""
+    if name.startswith("∂_"):
+        return Operator(lambda value: calculus.derivative(value, name[2:]))
+    return {
+        "∇": Operator(calculus.gradient, "nabla"),
+        "∇·": Operator(calculus.divergence, "divergence"),
+        "Δ": Operator(calculus.laplacian, laplacians=1.0),
+    }.get(name) or Operator(lambda value: apply_function(name, calculus, [value]), "function")

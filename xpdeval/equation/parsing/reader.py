@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from xpdeval.equation.dialects import translate
-from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, limited_work
-from xpdeval.equation.functions import CALLABLE
-from xpdeval.equation.laws import check_limits, solved_laws, time_order
-from xpdeval.equation.lexer import ENDS_OPERAND, Lexeme, statements
+from xpdeval.equation.budget import EXPANSION
+from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, too_deep
 from xpdeval.equation.names import TIME, name_text
-from xpdeval.equation.parsing import Written, parsed, read_quickly
-from xpdeval.equation.scope import NUMBER, WORD, Context, Scope, inferred_fields, spellings
-from xpdeval.equation.source import Source
+from xpdeval.equation.parsing.dialects import translate
+from xpdeval.equation.parsing.grammar import Written, parse
+from xpdeval.equation.parsing.laws import check_limits, solved_laws, time_order
+from xpdeval.equation.parsing.lexer import (
+    ENDS_OPERAND,
+    STARTS_OPERAND,
+    Lexeme,
+    Statement,
+    statements,
+)
+from xpdeval.equation.parsing.scope import NUMBER, WORD, Context, Scope, scope_of
+from xpdeval.equation.parsing.source import Source
 from xpdeval.equation.terms import Jet, Law, Sum, Term
+
+_BASE_WORK = 120_000  # Enough for (1 + u + u_x)^64, and a fraction of a second.
 
 
 @dataclass(frozen=True)
@@ -41,16 +50,25 @@ def _mapped(read: Callable[[], Reading], change: Callable[[Law], Law]) -> Readin
     return read().mapped(change)
 
 
+@contextmanager
+def _limited(text: str) -> Iterator[None]:
+    try:
+        with EXPANSION.limit(_BASE_WORK + 3 * len(text)):
+            yield
+    except RecursionError:
+        raise too_deep() from None
+    except (OverflowError, ZeroDivisionError):
+        raise EquationError("A number in the equation is too large or too small.") from None
+
+
 def read_text(text: str, context: Context) -> Reading:
     source, scope = _prepared(text, context)
-    with limited_work(len(text)):
-        if (quick := read_quickly(source.text, scope)) is not None:
-            return Reading(solved_laws(_with_left_sides(quick[0], context)), None, quick[1])
+    with _limited(text):
         lines = statements(source, scope)
-        written, calculus = parsed(lines, source, scope, context.complex_fields)
+        written, calculus = parse(lines, source, scope.dims, context.complex_fields)
         equations = _with_left_sides(written, context)
         laws = solved_laws(equations)
-    reading = Reading(laws, None, frozenset(x.guess for line in lines for x in line if x.guess))
+    reading = Reading(laws, None, frozenset(x.guess for line in lines for x, _ in line if x.guess))
     if calculus.assumed_real and not calculus.complex_fields:
         again = partial(read_text, text, replace(context, complex_fields=True))
         reading = replace(reading, if_complex=again)
@@ -60,8 +78,8 @@ def read_text(text: str, context: Context) -> Reading:
         _printed(line) if before is not None else f"{left} = {_printed(line)}"
         for line, (before, _), (left, _) in zip(lines, written, equations, strict=True)
     ]
-    jets = {j for line in lines for x in line if isinstance(x.value, Sum) for j in x.value.jets}
-    names = {jet.field for jet in jets} | {law.variable for law in laws}
+    values = [x.value for line in lines for x, _ in line if isinstance(x.value, Sum)]
+    names = {jet.field for value in values for jet in value.jets}
     return replace(reading, unexpanded=with_declarations("; ".join(texts), laws, names))
 
 
@@ -79,8 +97,8 @@ def parse_sum(
     sin(3.141592653589793*x) - u*u_x
     """
     source, scope = _prepared(text, Context.of(tuple(fields), dims, params))
-    with limited_work(len(text)):
-        written, _ = parsed(statements(source, scope), source, scope, complex_fields)
+    with _limited(text):
+        written, _ = parse(statements(source, scope), source, scope.dims, complex_fields)
         if len(written) != 1 or written[0][0] is not None:
             raise EquationError(f"{text[:80]!r} must be one expression, with no equals sign.")
         check_limits(written[0][1])
@@ -122,25 +140,15 @@ def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
     if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise EquationError(f"The text passes the limit of {MAX_TEXT_BYTES // 1000} kB.")
     source = translate(text, context.format, context)
-    params = tuple(
-        (name, translate(value, None, context).text if isinstance(value, str) else value)
-        for name, value in context.params
-    )
-    declared = [n.strip() for m in re.findall(_DECLARATION, source.text) for n in m.split(",")]
-    if declared:
+    texts = {n: translate(v, None, context).text for n, v in context.params if isinstance(v, str)}
+    if texts:
+        context = replace(context, params=tuple((dict(context.params) | texts).items()))
+    own = source.quoted
+    if "given" in source.text or "fields" in source.text:
+        names = [n.strip() for m in re.findall(_DECLARATION, source.text) for n in m.split(",")]
+        own = tuple((dict(zip(names, names, strict=True)) | dict(own)).items())
         source = source.sub(_DECLARATION, "")
-    masks = dict(source.quoted)
-    own = (*source.quoted, *((name, name) for name in declared if name not in masks))
-    if context.fields is not None:
-        listed = spellings(context.fields)
-        if absent := [name for _, name in own if name not in dict(listed)]:
-            raise EquationError(f"'{absent[0]}' is not a field ({', '.join(context.fields)}).")
-        fields = (*listed, *((spelling, dict(listed)[name]) for spelling, name in own))
-    else:
-        everything = " ; ".join([source.text, *(v for _, v in params if isinstance(v, str))])
-        found = inferred_fields(everything, Scope(own, context.dims, params), CALLABLE)
-        fields = (*own, *((name, name) for name in found))
-    return source, Scope(fields, context.dims, params, frozenset(dict(own)))
+    return source, scope_of(" ; ".join([source.text, *texts.values()]), own, context)
 
 
 def _with_left_sides(written: Written, context: Context) -> list[tuple[Sum, Sum]]:
@@ -173,15 +181,15 @@ def _with_left_sides(written: Written, context: Context) -> list[tuple[Sum, Sum]
     return [(rate, right) for rate, (_, right) in zip(rates, written, strict=True)]
 
 
-def _printed(lexemes: Sequence[Lexeme]) -> str:
-    text, previous = "", Lexeme("OPEN", "", 0, 0)
-    for lexeme in lexemes:
+def _printed(line: Statement) -> str:
+    text, previous = "", Lexeme("OPEN", "")
+    for lexeme, _ in line:
         piece, after_operand = lexeme.text, previous.kind in ENDS_OPERAND
         if lexeme.kind == "EQUALS" or (lexeme.kind == "SIGN" and after_operand):
             piece = f" {piece[0]} "
         elif lexeme.kind == "COMMA":
             piece = ", "
-        elif lexeme.kind in ("NUMBER", "VALUE", "OPERATOR", "CALL", "FRAC", "OPEN", "BAR_OPEN"):
+        elif lexeme.kind in STARTS_OPERAND:
             bare = previous.kind in ("SIGN", "LINK", "EQUALS", "OPEN") and piece[:1] == "("
             if bare and re.fullmatch(rf"\({NUMBER}\)", piece) and previous.text != "/":
                 piece = piece[1:-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from xpdeval.equation.errors import (
@@ -15,7 +15,7 @@ from xpdeval.equation.errors import (
 )
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.names import TIME
-from xpdeval.equation.operators import divide, scalar
+from xpdeval.equation.parsing.operators import divide, scalar
 from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term, inside
 
 
@@ -28,30 +28,23 @@ def time_order(factor: Factor) -> float:
     return 0
 
 
-def _leading(factors: Iterable[Factor]) -> dict[str, Jet | Fractional]:
+@lru_cache(maxsize=4096)
+def _rates(term: Term) -> list[Jet | Fractional]:
+    return [f for f in term.walk() if isinstance(f, Jet | Fractional) and time_order(f)]
+
+
+def _leading(*sides: Sum) -> dict[str, Jet | Fractional]:
     """Each field's highest pure time derivative."""
     leading: dict[str, Jet | Fractional] = {}
-    for factor in dict.fromkeys(factors):
-        if isinstance(factor, Jet | Fractional) and time_order(factor):
-            field = jet_of(factor).field
-            if field not in leading or time_order(factor) > time_order(leading[field]):
-                leading[field] = factor
+    for rate in [rate for side in sides for term, _ in side.terms for rate in _rates(term)]:
+        field = jet_of(rate).field
+        leading[field] = max(leading.get(field, rate), rate, key=time_order)
     return leading
-
-
-def _with_time(expression: Sum) -> list[Factor]:
-    """The factors of those terms that hold a time derivative, which few do."""
-    return [factor for term, _ in expression.terms if _holds_rate(term) for factor in term.walk()]
-
-
-@lru_cache(maxsize=4096)
-def _holds_rate(term: Term) -> bool:
-    return any(map(time_order, term.walk()))
 
 
 def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:
     """One law for each (left, right) pair, in the order written."""
-    leading = [_leading((*left.walk(), *_with_time(right))) for left, right in equations]
+    leading = [_leading(*pair) for pair in equations]
     choices = []
     for (left, right), found in zip(equations, leading, strict=True):
         if not found:
@@ -59,7 +52,7 @@ def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:
                 f"'{_shown(left, right)}' has no time derivative such as u_t, "
                 "so it is not an evolution equation."
             )
-        written = [field for field in _leading(left.walk()) if field in found]
+        written = list(_leading(left) if len(found) > 1 else found)
         choices.append(written if len(written) == 1 else list(found))
     chosen: dict[int, str] = {}
     for k in sorted(range(len(choices)), key=lambda k: len(choices[k])):
@@ -89,7 +82,7 @@ def _shown(left: Sum, right: Sum) -> str:
 
 
 def _solved(variable: str, lead: Jet | Fractional, left: Sum, right: Sum) -> Law:
-    if left.lone_factor == lead and lead not in _with_time(right):
+    if left.lone_factor == lead and not any(lead in _rates(term) for term, _ in right.terms):
         return Law(variable, lead, right)
     weight, rest = [], []
     for term, value in (left - right).terms:

@@ -11,16 +11,16 @@ from collections.abc import Callable
 
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.names import TIME
-from xpdeval.equation.notation import (
+from xpdeval.equation.parsing.notation import (
     from_latex,
     from_leibniz,
     from_plain_typing,
     from_unicode,
     tidy_scripts,
 )
-from xpdeval.equation.scope import NUMBER, Context
-from xpdeval.equation.source import Source
-from xpdeval.equation.sympy_latex import with_operands_bracketed
+from xpdeval.equation.parsing.scope import NUMBER, Context
+from xpdeval.equation.parsing.source import MASKS, Source
+from xpdeval.equation.parsing.sympy_latex import with_operands_bracketed
 
 
 def _pysindy(source: Source, known: Context) -> Source:
@@ -241,9 +241,20 @@ def _without_trimmings(source: Source) -> Source:
     return source
 
 
+# A polynomial law as `str` prints it has no dialect's marks, and nothing for a rule to rewrite.
+_OPERAND = rf"(?:{NUMBER}|[A-Za-z]++(?:_[txyz]++)?+)"
+_POLYNOMIAL = re.compile(
+    rf"(?:[A-Za-z]++_t++ ?= ?)?(?:- ?)?{_OPERAND}(?:(?: ?[-+] ?-?| \* |\*\*?|\^){_OPERAND})*+"
+)
+
+
 def translate(text: str, format: str | None, known: Context) -> Source:
     """The text in the grammar's own notation."""
-    source = Source.of(text).sub(r"\r\n?", "\n")
+    source = Source(text, text)
+    if format is None and _POLYNOMIAL.fullmatch(text):
+        return source
+    source.refuse(f"[{MASKS}]", "This character has no meaning in an equation.")
+    source = source.masked().sub(r"\r\n?", "\n")
     source.refuse(
         r"\b(?:tensor|array)\(\[|\A\s*+\[[-+\d\s.,eE\[\]]++\Z",
         "These are coefficients without term names.",
@@ -252,8 +263,7 @@ def translate(text: str, format: str | None, known: Context) -> Source:
     source = from_unicode(_without_trimmings(source))
     name = _recognised(source) if format is None else _named(format)
     source = _DIALECTS[name][0](source, known)
-    if source.has("`"):  # A dialect wrote a field's name that needs quoting.
-        source = source.masked()
+    source = source.masked()  # A dialect may write a field's name that needs quoting.
     if name == "latex" or source.has(r"[\\$]"):
         source = from_latex(with_operands_bracketed(source))
     source = source.sub(r"\b(?:np|numpy|math|sp|sympy|torch|jnp)\.(?=[A-Za-z])", "")

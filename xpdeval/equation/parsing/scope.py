@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import cmath
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
-from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, name_text, spelled_out
-from xpdeval.equation.source import MASKS
+from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, name_text, spelled_out, spellings
+from xpdeval.equation.parsing.functions import CALLABLE
+from xpdeval.equation.parsing.source import MASKS
 from xpdeval.equation.terms import Coordinate, Jet, Number
 
 NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
@@ -35,7 +36,7 @@ class Context:
 
     @classmethod
     def of(
-        cls, fields: Any = None, dims: Any = None, params: Any = None, format: Any = None
+        cls, fields: Any, dims: Any, params: Any, format: Any = None, *, ordered: bool = True
     ) -> Context:
         names, axes = _names(fields), _names(dims)
         if axes is not None:
@@ -51,9 +52,9 @@ class Context:
         for name, value in values:
             if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
                 raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
-        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format)
+        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format, ordered)
 
-    @cached_property
+    @property
     def names(self) -> frozenset[str]:
         return frozenset(self.fields or ()).union(dict(self.params))
 
@@ -95,47 +96,38 @@ def finite_number(value: Any, role: str) -> Number:
     return number if number.imag else number.real
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scope:
-    """`fields` pairs each spelling with the field's name; `certain` spellings have one reading."""
+    """The symbol table. `fields` gives each spelling's field; `certain` ones have one reading."""
 
-    fields: tuple[tuple[str, str], ...] = ()
-    dims: tuple[str, ...] | None = None
-    params: tuple[tuple[str, Number | str], ...] = ()
-    certain: frozenset[str] = frozenset()
-
-    @cached_property
-    def field_by_spelling(self) -> dict[str, str]:
-        return dict(self.fields)
-
-    @cached_property
-    def values(self) -> dict[str, Number | str]:
-        return dict(self.params)
+    fields: dict[str, str]
+    values: dict[str, Number | str]
+    dims: tuple[str, ...] | None
+    certain: frozenset[str]
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for _, name in self.fields))
+        return tuple(dict.fromkeys(self.fields.values()))
 
     def knows(self, word: str) -> bool:
-        return word in self.field_by_spelling or word in self.values
+        return word in self.fields or word in self.values
 
-    def check_dim(self, dim: str, written: str) -> None:
-        if self.dims is not None and dim != TIME and dim not in self.dims:
-            has = f"only {', '.join(self.dims)}" if self.dims else "no space axis"
-            raise EquationError(f"{written} needs the axis {dim}; the data has {has}.")
+    def check_dims(self, along: str, written: str) -> None:
+        if self.dims and (absent := [dim for dim in along if dim not in (TIME, *self.dims)]):
+            has = ", ".join(self.dims)
+            raise EquationError(f"{written} needs the axis {absent[0]}; the data has only {has}.")
 
 
-@lru_cache(maxsize=8192)
 def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
     """The factors that a word is made of, None if it is unknown; two readings are an error."""
     if word in scope.values:
         return (word,)
     if word in scope.certain:
-        return (Jet(scope.field_by_spelling[word]),)
+        return (Jet(scope.fields[word]),)
     if len(word) > _LONGEST_WORD:
         return None
     readings = _readings(word, scope)
-    if word in scope.field_by_spelling:
+    if word in scope.fields:
         # A field called uv is not the product u*v, but ux beside u is a real doubt.
         readings = [reading for reading in readings if len(reading) == 1]
     elif word in GREEK_NAMES and word != "pi":
@@ -143,7 +135,7 @@ def read_word(word: str, scope: Scope) -> tuple[Piece, ...] | None:
     elif "_" in word and readings and len(readings[0]) == 1:
         readings = [reading for reading in readings if len(reading) == 1]
     if len(readings) > 1:
-        for spelling in scope.field_by_spelling:
+        for spelling in scope.fields:
             if spelling != word and spelling in word:
                 read_word(spelling, scope)  # A field's own name may be the root of the doubt.
         first, second = map(_described, readings[:2])
@@ -177,10 +169,10 @@ def _pieces(word: str, start: int, scope: Scope) -> Iterator[tuple[Piece, int]]:
         name = word[start:end]
         if name in scope.values:
             yield name, end
-        elif name in scope.field_by_spelling:
+        elif name in scope.fields:
             suffix = re.match(r"(?:_[txyz]+)+|[txyz]*", word[end:])
             letters = suffix[0] if suffix else ""
-            jet = Jet(scope.field_by_spelling[name])
+            jet = Jet(scope.fields[name])
             for dim in letters.replace("_", ""):
                 jet = jet.differentiated(dim)
             yield jet, end + len(letters)
@@ -190,14 +182,15 @@ def _pieces(word: str, start: int, scope: Scope) -> Iterator[tuple[Piece, int]]:
             yield name, end
 
 
-_LEXEMES = re.compile(rf"{NUMBER}|({WORD})")
+_WORDS = re.compile(rf"{NUMBER}|({WORD})")
 _DERIVED = re.compile(r"(.+?)((?:_[txyz]+)+)")
+_RESERVED = {"", "d", "D", "pi", TIME, *CALLABLE - GREEK_NAMES}
 POWER = r"(?:\s*+\^\s*+(?:[\d.]++|[{(][^{}()]*+[})]))?+"
 _EVOLVING = re.compile(
     rf"(?:[∂D]_?t++{POWER}\s*+\(?|\b(?:caputo|riemann_liouville|rl|d_dt|dt)\()\s*+({WORD})"
     rf"(?!\s*+[*^])|\b(?:Derivative|diff)\(\s*+({WORD})\s*+,\s*+\(?t\b"
-    r"|(?m:^|;)[ \t]*+([A-Za-z])t++\s*+="
 )
+_GLUED_RATE = re.compile(r"[\n;][ \t]*+([A-Za-z])t++\s*+=")
 _VARYING = re.compile(
     rf"(?:[∇Δ]|[∂D]_[xyz]++){POWER}\s*+(?:\(\s*+({WORD})\s*+\)|({WORD}))"
     rf"|\b(?:lap\w*+|grad\w*+|d\d?_d[xyz]\d?|riesz|diff|Derivative)\(\s*+({WORD})\s*+[,)]"
@@ -207,65 +200,62 @@ _APPLIED = re.compile(
 )
 
 
-def _derivatives(text: str, params: Container[str]) -> Iterator[tuple[str, str]]:
-    for word in set(_LEXEMES.findall(text)):
-        if (
-            "_" in word
-            and word not in params
-            and (match := _DERIVED.fullmatch(word[:_LONGEST_WORD]))
-        ):
-            yield match[1], match[2]
+@lru_cache(maxsize=8192)
+def _derivative(word: str) -> tuple[str, bool]:
+    """The name under a subscript, if there is one, and whether that holds a t."""
+    match = _DERIVED.fullmatch(word[:_LONGEST_WORD])
+    return (match[1], TIME in match[2]) if match else ("", False)
 
 
-def evolving_names(text: str, params: Container[str] = ()) -> set[str]:
-    """The names that the text takes a time derivative of."""
-    names = {stem for stem, along in _derivatives(text, params) if TIME in along}
-    names.update(name for found in _EVOLVING.findall(text) for name in found)
-    return names - {"", "d", "D"}
+def differentiated_names(text: str, params: Container[str] = ()) -> tuple[set[str], set[str]]:
+    """The names that the text takes a time derivative of, and those with one in space."""
+    found = [_derivative(word) for word in set(_WORDS.findall(text)) if word not in params]
+    evolving = {name for name, in_time in found if in_time}.union(_GLUED_RATE.findall(f";{text}"))
+    varying = {name for name, in_time in found if not in_time}
+    if re.search("[(∇Δ∂D]", text):
+        evolving.update(*_EVOLVING.findall(text))
+        varying.update(*_VARYING.findall(text))
+    return evolving - {"", "d", "D"}, varying
 
 
-def inferred_fields(text: str, scope: Scope, operators: Iterable[str]) -> tuple[str, ...]:
-    """The names that the text itself shows to be fields, by taking derivatives of them.
+def scope_of(text: str, own: tuple[tuple[str, str], ...], context: Context) -> Scope:
+    """`own` holds the (spelling, name) of each field that the text quotes or declares.
 
-    Any name with a time derivative counts. With a space derivative only a short one does,
-    since vw_y is more likely a product than a new field.
+    Unless the fields are listed, any name with a time derivative is one too. With a space
+    derivative only a short name is, since vw_y is more likely a product than a new field.
     """
-    evolving = evolving_names(text, scope.values)
-    varying = {stem for stem, along in _derivatives(text, scope.values) if TIME not in along}
-    if re.search(r"[(∇Δ∂]|D_", text):
-        varying.update(filter(None, (name for found in _VARYING.findall(text) for name in found)))
-        evolving.update(_APPLIED.findall(text))
+    if context.fields is not None:
+        return _scope(context, own, frozenset())
+    evolving, varying = differentiated_names(text, dict(context.params))
+    evolving.update(_APPLIED.findall(text) if "," in text else ())
     # On data that has no axis y, as in DeepXDE's examples, y may be the field.
-    reserved = {"d", "D", "pi", TIME, *(scope.dims or SPACE), *(set(operators) - GREEK_NAMES)}
-    evolving -= reserved
-    short = {n for n in varying - reserved if n in GREEK_NAMES or re.fullmatch(r"[A-Za-z]\d*", n)}
-    names = evolving | short
-    if not evolving and not scope.fields:
-        names.add("u")
-    return _unglued(frozenset(names), scope)
+    axes = context.dims or SPACE
+    names = (evolving - _RESERVED).difference(axes) or set(() if own else "u")
+    names.update(filter(_is_short, (varying - _RESERVED).difference(axes)))
+    return _scope(context, own, frozenset(names))
 
 
-@lru_cache(maxsize=1024)
-def _unglued(names: frozenset[str], scope: Scope) -> tuple[str, ...]:
-    """The names that are new, and are not products of shorter ones, as uu is."""
-    found: list[str] = []
+def _is_short(name: str) -> bool:
+    return name in GREEK_NAMES or re.fullmatch(r"[A-Za-z]\d*", name) is not None
+
+
+@lru_cache(maxsize=256)
+def _scope(context: Context, own: tuple[tuple[str, str], ...], names: frozenset[str]) -> Scope:
+    """One object for many texts, so that each word is resolved once."""
+    listed = spellings(without_rates(context.fields or ()))
+    if listed and (absent := [name for _, name in own if name not in listed]):
+        raise EquationError(f"'{absent[0]}' is not a field ({', '.join(context.fields or ())}).")
+    fields = listed | {spelling: listed.get(name, name) for spelling, name in own}
+    scope = Scope(fields, dict(context.params), context.dims, frozenset(dict(own)))
     for name in sorted(names, key=lambda name: (len(name), name))[:200]:
-        if scope.knows(name) or len(name) > _LONGEST_WORD:
-            continue
-        so_far = Scope((*scope.fields, *((n, n) for n in found)), None, scope.params)
-        glued = any(any(isinstance(p, Jet) for p in r) for r in _readings(name, so_far))
-        if name in GREEK_NAMES or not glued:
-            found.append(name)
-    return tuple(found)
+        if not scope.knows(name) and len(name) <= _LONGEST_WORD:
+            # A product of shorter names, as uu is, is no new field.
+            glued = any(isinstance(p, Jet) for found in _readings(name, scope) for p in found)
+            if name in GREEK_NAMES or not glued:
+                fields[name] = name
+    return scope
 
 
-def without_rates(fields: Iterable[str]) -> tuple[str, ...]:
+def without_rates(fields: Sequence[str]) -> list[str]:
     """Beside u, a variable called u_t is its rate of change and no field of its own."""
-    fields = tuple(fields)
-    return tuple(f for f in fields if f == (stem := re.sub(r"_t+$", "", f)) or stem not in fields)
-
-
-def spellings(fields: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    """Each field under its own name and, for φ or k₁, under the spelled-out one."""
-    fields = without_rates(fields)
-    return tuple(({spelled_out(name): name for name in fields} | {n: n for n in fields}).items())
+    return [f for f in fields if f == (stem := re.sub(r"_t+$", "", f)) or stem not in fields]

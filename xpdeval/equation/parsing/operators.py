@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Literal, TypeAlias
 
 from xpdeval.equation import algebra
+from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import number_text
@@ -46,7 +47,7 @@ def scalar(value: Value) -> Sum:
 
 def real_number(value: Value, role: str) -> float:
     number = scalar(value).constant
-    if number is None or isinstance(number, complex):
+    if not isinstance(number, float) or math.isnan(number):
         raise EquationError(f"{role} must be a real number.")
     return number
 
@@ -85,6 +86,10 @@ def multiply(left: Value, right: Value) -> Value:
         return algebra.total(a * b for a, b in zip(left.components, right.components, strict=True))
     factor, vector = (left, right) if isinstance(left, Sum) else (right, left)
     return each(lambda component: component * scalar(factor), vector)
+
+
+def negated(value: Value) -> Value:
+    return -value if isinstance(value, Sum) else multiply(Sum.of(-1.0), value)
 
 
 def divide(left: Value, right: Value) -> Value:
@@ -211,4 +216,11 @@ class Calculus:
         if base.kind == "nabla":
             multiple = 1.0 if count == 2 else None
             return Operator(lambda v: self.laplacian(v, count // 2), laplacians=multiple)
-        return Operator(lambda v: reduce(lambda value, _: base.apply(value), range(count), v))
+
+        def repeated(value: Value) -> Value:
+            for _ in range(count):
+                EXPANSION.spend(10)  # Powers of powers of an operator take work, even on 0.
+                value = base.apply(value)
+            return value
+
+        return Operator(repeated)
