@@ -107,7 +107,7 @@ def test_a_solver_that_gives_up_is_not_held_against_the_equation():
 
 
 def test_a_step_too_small_for_the_budget_is_still_halved_once(monkeypatch):
-    monkeypatch.setattr("xpdeval.metrics.stability.refinement._EVALUATIONS", 1)
+    monkeypatch.setattr("xpdeval.metrics.stability.convergence._EVALUATIONS", 1)
     table = rows(BURGERS, WAVE, "conv_t", solver=xe.Solver("etd1", 0.05))
     assert len(changes(table)) == 1 and table.status["conv_t[of=converges]"] == "unresolved"
 

@@ -5,7 +5,7 @@ import xarray as xr
 import xpdeval as xe
 from xpdeval import examples
 from xpdeval.evaluation.setting import set_up
-from xpdeval.metrics.stability.forward_sensitivities import sensitivities
+from xpdeval.metrics.stability.sensitivity import sensitivities
 
 T = xr.DataArray(np.linspace(0, 2, 81), dims="t")
 X = xr.DataArray(np.arange(32) * 2 * np.pi / 32, dims="x")
@@ -21,7 +21,7 @@ def weights(truth, data, **options):
     study = set_up([truth], data, truth=truth, **options)
     found = sensitivities(study)
     step = study.data.grid.axes[0].step
-    return {(c.variable, str(c.term)): s.energy[0].sum() / step for c, s in found.items()}
+    return {(s.variable, str(s.term)): s.energy[0].sum() / step for s in found}
 
 
 @pytest.fixture(scope="module")

@@ -1,33 +1,29 @@
-"""How hard an equation is to solve."""
+"""How hard an equation is to solve: its stiffness, and the work and the time of one run."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from xpdeval.equation.terms import Jet, Law
-from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.derivatives import Derivatives
+from xpdeval.numerics.stability.linearised import linearise
+from xpdeval.numerics.system import first_order_system
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
-from xpdeval.solvers.outcome import Outcome
 from xpdeval.solvers.solve import solve
+from xpdeval.study import trials
 from xpdeval.study.case import Case
+from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined
-from xpdeval.study.trials import (
-    DataForcing,
-    data_span,
-    data_start,
-    fields_are_complex,
-    first_frames,
-)
 
-_WAVENUMBERS = 12
-_MOST_POINTS = 512
+# How finely the symbol is sampled, along each direction of k and over x.
+_WAVENUMBERS, _MOST_POINTS = 12, 512
 _REPEAT_BELOW = 0.5  # Seconds.
 
 
@@ -41,43 +37,31 @@ def stiffness(case: Case) -> Result:
     An explicit method on the data's grid needs about half this many steps; the heat equation gives
     D T (π/Δx)². It grows with the resolution, so compare candidates on one grid only.
     """
-    from xpdeval.numerics.derivatives import Derivatives
-    from xpdeval.numerics.stability.linearised import linearise
-    from xpdeval.numerics.system import Unsolvable, first_order_system
-
-    study, grid = case.study, case.data.grid
-    first, last = data_span(study)
-    try:
-        system = first_order_system(case.equation.laws)
-    except Unsolvable as error:
-        raise Undefined(f"has no rates to compare: {error}") from None
-    start, data = data_start(study, case.equation), first_frames(study)
-    frozen = {
-        name: np.broadcast_to(v[:, None], (1, len(data.times), *grid.shape))
-        for name, v in start.items()
-    }
+    study, grid, (first, last) = case.study, case.data.grid, trials.data_span(case.study)
+    system = first_order_system(case.equation.laws)
+    start, data = trials.data_start(study, case.equation), trials.first_frames(study)
+    frozen = {name: values[:, None].repeat(len(data.times), 1) for name, values in start.items()}
     lookup = Derivatives(grid, Window(data.times, {**data.values, **frozen}), slice(1))
-    is_complex = fields_are_complex(case.equation, start)
-    waves = _waves(grid)
-    size = np.linalg.norm(waves, axis=1)
-    directions = waves / np.where(size > 0, size, 1)[:, None]
+    is_complex = trials.fields_are_complex(case.equation, start)
+    # Wave vectors along the axes and diagonals. A wave and its opposite have the same rates.
+    signs = np.array(list(itertools.product((-1, 0, 1), repeat=len(grid.axes))))
+    corners = signs[len(signs) // 2 + 1 :] * [np.pi / axis.step for axis in grid.axes]
+    shares = np.r_[0, np.geomspace(2 / max(grid.shape), 1, _WAVENUMBERS)]
+    waves = np.multiply.outer(shares, corners).reshape(-1, len(grid.axes))
     points = np.unique(np.linspace(0, grid.size - 1, _MOST_POINTS).astype(int))
 
     def symbol(sides: tuple) -> np.ndarray:
-        laws = [
-            Law(name, Jet(name), side) for name, side in zip(system.variables, sides, strict=True)
-        ]
+        laws = [Law(v, Jet(v), side) for v, side in zip(system.variables, sides, strict=True)]
         unknowns = len(laws) * (1 + is_complex)
         matrix = np.zeros((len(points), len(waves), unknowns, unknowns), complex)
         for entry in linearise(laws, lookup, is_complex=is_complex):
             coefficient = np.broadcast_to(entry.coefficient, (1, 1, *grid.shape)).ravel()[points]
-            wave = entry.symbol(directions, grid.names) * size**entry.space_order
+            wave = entry.symbol(waves, grid.names)
             matrix[..., entry.row, entry.column] += np.outer(coefficient, wave)
         return matrix
 
     with np.errstate(all="ignore"):
-        masses = np.einsum("...ii->...i", symbol(system.masses))
-        jacobian = symbol(system.rates) / masses[..., None]
+        jacobian = symbol(system.rates) / np.einsum("...ii->...i", symbol(system.masses))[..., None]
     if not np.isfinite(jacobian).all():
         raise Undefined("the equation is singular at the data's start")
     rate = float(np.abs(np.linalg.eigvals(jacobian)).max())
@@ -94,8 +78,8 @@ def solve_cost(case: Case) -> Result:
     fixed `dt`. It is a count and not a time, so machines agree on it. On a periodic grid a linear
     equation with constant coefficients is solved exactly and costs almost nothing.
     """
-    timed = _solve(case)
-    return _result(timed, timed.evaluations, 0.0)
+    evaluations, _, stopped = _timed(case, 0)
+    return stopped or Result(evaluations, 0.0)
 
 
 @register_metric(question="Q4", better="lower", per_field=False, needs=("data", "equation"))
@@ -107,49 +91,25 @@ def solve_time(case: Case) -> Result:
     A short run is repeated, and its `uncertainty` is the gap between the two best times. Unlike
     `solve_cost` it counts the resolution that the equation needs, but it varies with the load.
     """
-    timed = _solve(case)
-    if timed.failure or timed.seconds > _REPEAT_BELOW:
-        return _result(timed, timed.seconds, math.nan)
-    best, second, _ = sorted([timed.seconds, _timed(case).seconds, _timed(case).seconds])
-    return _result(timed, best, second - best)
+    _, seconds, stopped = _timed(case, 0)
+    if stopped or seconds > _REPEAT_BELOW:
+        return stopped or Result(seconds, math.nan)
+    best, second, _ = sorted(_timed(case, repeat)[1] for repeat in range(3))
+    return Result(best, second - best)
 
 
-@dataclass(frozen=True)
-class _Solve:
-    evaluations: int
-    seconds: float
-    failure: Outcome | None
-
-
-def _solve(case: Case) -> _Solve:
-    return case.cached("cost of a solve", lambda: _timed(case))
-
-
-def _timed(case: Case) -> _Solve:
-    study, span = case.study, data_span(case.study)
-    solver = study.accuracy.tightest
-    if solver.dt:
-        solver = replace(solver, scheme="auto", dt=None)
-    start = data_start(study, case.equation)
+@memoized
+def _timed(case: Case, _repeat: int) -> tuple[int, float, Result | None]:
+    """Evaluations and seconds; and the row of a run that stopped, which must not pass for cheap."""
+    study, equation, span = case.study, case.equation, trials.data_span(case.study)
+    solver, forcing = study.accuracy.tightest, trials.DataForcing(study)
+    solver = replace(solver, scheme="auto", dt=None) if solver.dt else solver
+    ivp = IVP(
+        equation, case.data.grid, case.data.boundary, trials.data_start(study, equation), span
+    )
     began = time.perf_counter()
-    ivp = IVP(case.equation, study.data.grid, study.data.boundary, start, span)
-    trial = solve(ivp, solver, record=DataForcing(study), stopwatch=study.stopwatch(case.equation))
-    trial.advance(np.array(span[1:]))
-    return _Solve(trial.evaluations, time.perf_counter() - began, trial.failure)
-
-
-def _result(timed: _Solve, value: float, uncertainty: float) -> Result:
-    if timed.failure is None:
-        return Result(value, uncertainty)
-    # A run that stopped early must not pass for a cheap one.
-    return Result(math.inf, math.nan, status=timed.failure.status, note=timed.failure.note)
-
-
-def _waves(grid: Grid) -> np.ndarray:
-    """Wave vectors from zero to the grid's shortest, along its axes and diagonals."""
-    corners = np.array([c for c in itertools.product((0, 1, -1), repeat=len(grid.axes)) if any(c)])
-    highest = np.array([np.pi / axis.step for axis in grid.axes])
-    shares = np.r_[0, np.geomspace(2 / max(grid.shape), 1, _WAVENUMBERS)]
-    # A wave and its opposite have the same rates.
-    corners = corners[[c[np.flatnonzero(c)[0]] > 0 for c in corners]]
-    return (shares[:, None, None] * corners * highest).reshape(-1, len(grid.axes))
+    run = solve(ivp, solver, record=forcing, stopwatch=study.stopwatch(equation))
+    run.advance(np.array(span[1:]))
+    seconds, failure = time.perf_counter() - began, run.failure
+    stopped = Result(math.inf, math.nan, None, failure.status, failure.note) if failure else None
+    return run.evaluations, seconds, stopped
