@@ -30,7 +30,6 @@ def point_count(pair: Pair) -> np.ndarray:
 @dataclass(frozen=True)
 class _Squares(PointSums):
     errors = ("squared",)
-    reads = ()
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         if pair.kept:
@@ -42,11 +41,10 @@ class _Squares(PointSums):
 
 @dataclass(frozen=True)
 class _Magnitudes(PointSums):
-    errors = reads = ("absolute",)
+    errors = ("absolute",)
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        absolute = pair.total(np.abs(pair.error)) if pair.kept else pair.frames["absolute"]
-        return {"absolute": absolute, "count": point_count(pair)}
+        return {"absolute": pair.total(np.abs(pair.error)), "count": point_count(pair)}
 
 
 @dataclass(frozen=True)

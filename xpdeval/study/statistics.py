@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +12,26 @@ import numpy as np
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.window import Window
-from xpdeval.study.frame_sums import frame_dot, frame_sum, frame_sums
 
 #: A block holds as many frames on each side as a time derivative at its ends reads.
 HALO = TIME_REACH
 
+_ones = lru_cache(maxsize=4)(np.ones)
+
 
 def with_halo(frames: slice) -> slice:
     return slice(max(frames.start - HALO, 0), frames.stop + HALO)
+
+
+def frame_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The sum of conj(left) * right over each frame of arrays (member, frame, *space)."""
+    return np.vecdot(left.reshape(*left.shape[:2], -1), right.reshape(*right.shape[:2], -1))
+
+
+def frame_sum(values: np.ndarray) -> np.ndarray:
+    lines = values.reshape(*values.shape[:2], -1)
+    # BLAS adds about three times faster than `sum`.
+    return lines @ _ones(lines.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,20 +93,15 @@ class Pair:
     variable: str
     kept: tuple[str, ...] = ()
     of_reference: dict[Hashable, Any] = field(default_factory=dict)
-    #: The `frame_sums` of the prediction that are taken at once, besides the squared error.
-    wanted: tuple[str, ...] = ()
 
-    @property
-    def request(self) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
-        return ("squared", *self.wanted), self.prediction, self.reference
+    def predicted(self, values: np.ndarray) -> Pair:
+        """Another prediction of the same reference."""
+        valid = self.valid
+        return replace(self, prediction=values if valid is None else np.where(valid, values, 0))
 
     @cached_property
-    def frames(self) -> dict[str, np.ndarray]:
-        return frame_sums([self.request])[0]
-
-    @property
     def frame_error(self) -> np.ndarray:
-        return self.frames["squared"]
+        return frame_dot(self.error, self.error).real
 
     @cached_property
     def error(self) -> np.ndarray:
@@ -191,8 +198,6 @@ class Comparison:
     largest: ClassVar[frozenset[str]] = frozenset()
     #: The sums of errors. The companion's change of them in one frame cannot offset another's.
     errors: ClassVar[tuple[str, ...]] = ()
-    #: The names that it reads in `Pair.frames`; None if it works on the points themselves.
-    reads: ClassVar[tuple[str, ...] | None] = None
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         """Arrays of shape (member, frame, *dims), by name."""
@@ -204,7 +209,6 @@ class ErrorByFrame(Comparison):
     """The error frame by frame, which every run keeps: its statuses and horizon come from it."""
 
     per_frame = True
-    reads = ()
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         return {

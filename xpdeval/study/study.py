@@ -248,7 +248,7 @@ class Study:
         fields = [self.data.field]
         for candidate in self.everyone:
             if candidate.prediction is not None:
-                subjects[candidate.key] = Subject(candidate.variables, source=len(fields))
+                subjects[candidate.key] = Subject(candidate.variables, source=len(fields) - 1)
                 fields.append(candidate.prediction)
             elif not self.data.no_trajectory:
                 subjects.setdefault(candidate.key, self._subject(candidate))
@@ -279,6 +279,6 @@ def _runs(
     subjects: Mapping[Hashable, Subject], results: list[PartialResult]
 ) -> dict[Hashable, Run]:
     return {
-        key: Run.of(subject.variables, [result.subjects[index] for result in results])
-        for index, (key, subject) in enumerate(subjects.items())
+        key: Run.joined([result.runs[index] for result in results])
+        for index, key in enumerate(subjects)
     }

@@ -57,7 +57,7 @@ def sampled_frames(
     keep_frames(study)
     field, plan, members = study.data.field, study.plan, slice(member, member + 1)
     runs = {c: None if study.data.no_trajectory else study.run(c) for c in candidates}
-    states = dict.fromkeys(candidates, RunState())
+    states = {candidate: RunState() for candidate in candidates}
 
     def of(candidate: Candidate, block: Block, own: slice) -> State | None:
         run = runs[candidate]
@@ -67,19 +67,20 @@ def sampled_frames(
             return None
         if run.frames:
             return {name: values[members, own] for name, values in run.frames["main"].items()}
-        states[candidate], solved = states[candidate].solve(study.subject(candidate), block, plan)
-        return solved.values
+        return states[candidate].solve(study.subject(candidate), block, plan).values
 
-    every, step = np.arange(len(field.times)), plan.block_frames(1)
-    for first in every[::step].tolist():
-        own = slice(first, min(first + step, len(every)))
+    every = np.arange(len(field.times))
+    for own in plan.blocks(1):
         low = with_halo(own).start
         block = block_of(field.window(members, with_halo(own)).values, low, members, own, plan)
-        found = [of(candidate, block, own) for candidate in candidates]
+        found = {candidate: of(candidate, block, own) for candidate in states}
         indices = every[own] if frames is None else np.intersect1d(every[own], frames)
         if len(indices):
             data = {name: values[0, indices - low] for name, values in block.window.values.items()}
-            solved = [f and {name: v[0, indices - first] for name, v in f.items()} for f in found]
+            solved = [
+                f and {name: v[0, indices - own.start] for name, v in f.items()}
+                for f in map(found.get, candidates)
+            ]
             yield SampledFrames(indices, data, solved)
 
 
@@ -135,7 +136,8 @@ def _advance(
 ) -> tuple[RunState, dict[str, np.ndarray]]:
     rows = slice(int(members.flat[0]), int(members.flat[0]) + members.size)
     block = block_of(sources[0], with_halo(frames).start, rows, frames, plan)
-    state, solved = (before or RunState()).detached().solve(subject, block, plan)
+    state = before.detached() if before else RunState()
+    solved = state.solve(subject, block, plan)
     return state, {
         f"{view}-{name}": np.asarray(values, dtype).reshape(*members.shape, -1, *plan.grid.shape)
         for view, fields in zip(_VIEWS, (solved.values, solved.companion or {}), strict=True)

@@ -163,19 +163,18 @@ class _Moments(PointSums):
     """`offsets` are taken off first, where a mean is so large that it would swamp the variance."""
 
     offsets: tuple[tuple[str, complex], ...]
-    reads = ("energy", "total")
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         offset = dict(self.offsets).get(pair.variable, 0.0)
-        own, energy = pair.frames["energy"], pair.frame_energy
+        own, energy = pair.dot(pair.prediction, pair.prediction), pair.frame_energy
         # The error gives the cross sum, unless one field's size would swamp the other's.
-        if offset or pair.kept or (np.maximum(own, energy) > 1e4 * np.minimum(own, energy)).any():
+        if pair.kept or offset or (np.maximum(own, energy) > 1e4 * np.minimum(own, energy)).any():
             shift = offset if pair.valid is None else offset * pair.valid
             p, r = pair.prediction - shift, pair.reference - shift
             sums = pair.total(p), pair.total(r), pair.dot(p, p), pair.dot(r, r), pair.dot(p, r)
         else:
             cross = (own + energy - pair.frame_error) / 2
-            sums = pair.frames["total"], pair.frame_total, own, energy, cross
+            sums = pair.total(pair.prediction), pair.frame_total, own, energy, cross
         return dict(zip(("p", "r", "pp", "rr", "pr"), sums, strict=True), count=point_count(pair))
 
 

@@ -12,12 +12,11 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.study.frame_sums import frame_dot
 from xpdeval.study.inputs import Compared
 from xpdeval.study.ratios import ratio
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Undefined
-from xpdeval.study.statistics import Comparison, Pair
+from xpdeval.study.statistics import Comparison, Pair, frame_dot
 from xpdeval.study.study import Study
 
 # In multiples of the lowest wavenumber, after PDEBench (Takamoto et al. 2022).

@@ -27,10 +27,9 @@ def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
     results = []
     with progress(total=total * len(plan.times), description="Scoring") as bar:
         for members in _runs(np.arange(total), plan.batch_members):
-            sources = [field.arrays(members) for field in fields]
-            results.append(
-                MemberBatch.fresh(members, plan).fed(sources, plan, bar.update).result(plan)
-            )
+            batch = MemberBatch(members, plan)
+            batch.feed([field.arrays(members) for field in fields], plan, bar.update)
+            results.append(batch.result(plan))
     return results
 
 
@@ -52,15 +51,17 @@ class _Feeder:
         self, before: list[MemberBatch] | None, sources: Sources, frames: slice, members: np.ndarray
     ) -> tuple[list[MemberBatch], list[PartialResult]]:
         plan, numbers = self.plan, members.ravel()
-        batches = before or [
-            MemberBatch.fresh(run, plan) for run in _runs(numbers, plan.batch_members)
-        ]
-        fed = []
+        if before is None:
+            batches = [MemberBatch(run, plan) for run in _runs(numbers, plan.batch_members)]
+        else:
+            batches = [batch.detached() for batch in before]
         for batch in batches:
             rows = slice(*np.searchsorted(numbers, [batch.members.start, batch.members.stop]))
             own = [{name: values[rows] for name, values in source.items()} for source in sources]
-            fed.append(batch.detached().fed(own, plan, self._check))
-        return (fed, []) if frames.stop < len(plan.times) else ([], [b.result(plan) for b in fed])
+            batch.feed(own, plan, self._check)
+        if frames.stop < len(plan.times):
+            return batches, []
+        return [], [batch.result(plan) for batch in batches]
 
     def _check(self, frames: float) -> None:
         """An interrupt reaches only the main thread, and the others would work on for nobody."""

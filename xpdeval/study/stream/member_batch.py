@@ -1,20 +1,20 @@
-"""A run of consecutive members on its way along t."""
+"""Consecutive members that are solved as one batch, on their way along t."""
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xpdeval.numerics.window import Window
-from xpdeval.solvers.outcome import Effort, Frames, Outcome
-from xpdeval.study.statistics import HALO, Block
-from xpdeval.study.stream.accumulator import Sums
+from xpdeval.study.statistics import HALO, Block, with_halo
 from xpdeval.study.stream.comparing import Comparer
 from xpdeval.study.stream.plan import PassPlan
+from xpdeval.study.stream.run import Run
 from xpdeval.study.stream.run_state import RunState
 
 #: Arrays of shape (member, frame, *space) by variable: the data's, then each predicted field's.
@@ -22,132 +22,86 @@ Sources = Sequence[Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
-class PartialRun:
-    """What one subject leaves at the end of one batch."""
-
-    sums: Sums
-    outcomes: tuple[Outcome, ...]
-    effort: Effort
-    frames: tuple[Frames, ...]
-    note: str
-    failure: str
-
-
-@dataclass(frozen=True, eq=False)
 class PartialResult:
+    """What one batch leaves, for each statistic and each subject of the plan."""
+
     members: slice
-    statistics: tuple[Any, ...]
-    subjects: tuple[PartialRun, ...]
+    statistics: list[Any]
+    runs: list[Run]
     missing: Counter[str]
 
 
-@dataclass(frozen=True, eq=False)
 class MemberBatch:
-    """Frames are fed in any portions, and cut into the same blocks whatever those were.
+    """Frames are fed in any portions, and cut into the same blocks whatever those were."""
 
-    `held` has the frames from `held_from` on that a later block still needs; `done` frames have
-    been scored.
-    """
-
-    members: slice
-    states: tuple[Any, ...]
-    run_states: tuple[RunState, ...]
-    held: Sources = ()
-    held_from: int = 0
-    done: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-
-    @classmethod
-    def fresh(cls, members: slice, plan: PassPlan) -> MemberBatch:
-        return cls(members, (None,) * len(plan.statistics), (RunState(),) * len(plan.subjects))
-
-    @property
-    def size(self) -> int:
-        return self.members.stop - self.members.start
+    def __init__(self, members: slice, plan: PassPlan) -> None:
+        self.members, self._size = members, members.stop - members.start
+        self._states: list[Any] = [None] * len(plan.statistics)
+        self._runs = [RunState() for _ in plan.subjects]
+        self._missing: Counter[str] = Counter()
+        # So many frames have been scored. Those from a halo before that on are held.
+        self._done = 0
+        self._held: Sources = ()
 
     def detached(self) -> MemberBatch:
-        return replace(
-            self, run_states=tuple(run_state.detached() for run_state in self.run_states)
-        )
+        """A copy that can go on without moving this one."""
+        other = copy.copy(self)
+        other._runs = [run.detached() for run in self._runs]
+        return other
 
-    def fed(self, sources: Sources, plan: PassPlan, advance: Callable[[float], Any]) -> MemberBatch:
-        """The batch after these further frames. `advance` is told of the frames that get done."""
-        if self.held:
+    def feed(self, sources: Sources, plan: PassPlan, advance: Callable[[float], Any]) -> None:
+        """Score the blocks that these frames complete. `advance` is told of the frames done."""
+        if self._held:
             sources = [
                 {name: np.concatenate([old[name], new[name]], axis=1) for name in new}
-                for old, new in zip(self.held, sources, strict=True)
+                for old, new in zip(self._held, sources, strict=True)
             ]
-        batch = replace(self, held=sources)
-        for frames in batch._ready(plan):
-            batch = batch._scored(frames, plan, advance)
-        keep_from = max(batch.done - HALO, 0)
+        total, origin = len(plan.times), max(self._done - HALO, 0)
+        arrived = origin + next(iter(sources[0].values())).shape[1]
+        for frames in plan.blocks(self._size, self._done):
+            if min(frames.stop + HALO, total) > arrived:
+                break
+            block = block_of(sources[0], origin, self.members, frames, plan)
+            own = slice(frames.start - origin, frames.stop - origin)
+            self._score(block, [_cast(source, own) for source in sources[1:]], plan, advance)
+            self._done = frames.stop
         # Copies, so that the chunk behind them can be released.
-        held = [
-            {
-                name: values[:, keep_from - batch.held_from :].copy()
-                for name, values in source.items()
-            }
-            for source in sources
-        ]
-        return replace(batch, held=held, held_from=keep_from)
+        needed = np.s_[:, max(self._done - HALO, 0) - origin :]
+        self._held = [{name: v[needed].copy() for name, v in each.items()} for each in sources]
 
     def result(self, plan: PassPlan) -> PartialResult:
-        statistics = [
-            s.finish(state) for s, state in zip(plan.statistics, self.states, strict=True)
-        ]
-        pieces = [
-            PartialRun(
-                run_state.accumulator.closed(),
-                tuple(run_state.engine.outcomes) if run_state.engine else (Outcome(),) * self.size,
-                run_state.engine.effort if run_state.engine else Effort(),
-                run_state.frames,
-                run_state.note,
-                run_state.failure,
-            )
-            for run_state in self.run_states
-        ]
-        return PartialResult(self.members, tuple(statistics), tuple(pieces), self.missing)
-
-    def _ready(self, plan: PassPlan) -> Iterator[slice]:
-        total, step = len(plan.times), plan.block_frames(self.size)
-        arrived = self.held_from + next(iter(self.held[0].values())).shape[1]
-        for first in range(self.done, total, step):
-            if min(first + step + HALO, total) > arrived:
-                return
-            yield slice(first, min(first + step, total))
-
-    def _scored(
-        self, frames: slice, plan: PassPlan, advance: Callable[[float], Any]
-    ) -> MemberBatch:
-        block = block_of(self.held[0], self.held_from, self.members, frames, plan)
-        states = tuple(
-            statistic.update(state, block)
-            for statistic, state in zip(plan.statistics, self.states, strict=True)
+        return PartialResult(
+            self.members,
+            [s.finish(state) for s, state in zip(plan.statistics, self._states, strict=True)],
+            [run.result(s, self._size) for s, run in zip(plan.subjects, self._runs, strict=True)],
+            self._missing,
         )
-        share = self.size * (frames.stop - frames.start) / (len(plan.subjects) + 1)
+
+    def _score(
+        self, block: Block, predicted: Sources, plan: PassPlan, advance: Callable[[float], Any]
+    ) -> None:
+        states = zip(plan.statistics, self._states, strict=True)
+        self._states = [statistic.update(state, block) for statistic, state in states]
+        share = self._size * len(block.times) / (len(plan.subjects) + 1)
         advance(share)
         comparer = Comparer(block, plan)
-        own = slice(frames.start - self.held_from, frames.stop - self.held_from)
-        run_states = []
-        for subject, run_state in zip(plan.subjects, self.run_states, strict=True):
-            predicted = None if subject.source is None else _cast(self.held[subject.source], own)
-            run_states.append(run_state.follow(subject, block, plan, comparer, predicted))
+        for subject, run in zip(plan.subjects, self._runs, strict=True):
+            run.score(subject, block, plan, comparer, predicted)
             advance(share)
-        missing = self.missing + Counter({name: comparer.missing(name) for name in self.held[0]})
-        return replace(
-            self, states=states, run_states=tuple(run_states), done=frames.stop, missing=missing
+        self._missing = self._missing + Counter(
+            {n: comparer.missing(n) for n in block.window.values}
         )
 
 
 def block_of(
-    data: Mapping[str, np.ndarray], data_from: int, members: slice, frames: slice, plan: PassPlan
+    data: Mapping[str, np.ndarray], origin: int, members: slice, frames: slice, plan: PassPlan
 ) -> Block:
-    """The block of `frames`, out of arrays that begin at frame `data_from`."""
-    low, high = max(frames.start - HALO, 0), min(frames.stop + HALO, len(plan.times))
-    values = _cast(data, slice(low - data_from, high - data_from))
+    """The block of `frames`, out of arrays that begin at the frame `origin`."""
+    wide = with_halo(frames)
+    values = _cast(data, slice(wide.start - origin, wide.stop - origin))
     return Block(
-        window=Window(plan.times[low:high], values),
-        own=slice(frames.start - low, frames.stop - low),
+        window=Window(plan.times[wide], values),
+        own=slice(frames.start - wide.start, frames.stop - wide.start),
         first=frames.start,
         members=members,
         scored=plan.training.scored(members, frames, len(plan.grid.axes)),

@@ -17,19 +17,18 @@ from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
-from xpdeval.study.frame_sums import CACHED_POINTS, Tile, tiles
 from xpdeval.study.statistics import Comparison, Statistic
 from xpdeval.study.training import Training
 
 _BLOCK_POINTS = 2**20
-_LANE_POINTS = 2**16
+_BATCH_POINTS = 2**16
 # Below this share of a field's size, its noise is lost in the solver's own error.
 _NOISE_THAT_MATTERS = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Something to compare with the data: an equation's run, or the field numbered `source`.
+    """Something to compare with the data: an equation's run, or the prediction `source`.
 
     With neither, it stands for a perfect prediction, whose only use is its `floor`: the same
     comparisons made between two copies of itself that differ by the data's noise.
@@ -38,6 +37,7 @@ class Subject:
     variables: tuple[str, ...]
     equation: Equation | None = None
     source: int | None = None
+    twin: bool = False
     floor: bool = False
     companion: bool = True
     solver: Solver = field(default_factory=Solver)
@@ -67,20 +67,13 @@ class PassPlan:
     @property
     def batch_members(self) -> int:
         """How many members are solved as one batch."""
-        return max(1, _LANE_POINTS // self.grid.size)
+        return max(1, _BATCH_POINTS // self.grid.size)
 
-    def block_frames(self, members: int) -> int:
-        frames = _BLOCK_POINTS // (members * self.grid.size)
-        return max(frames, 8 if frames else 2)
-
-    def tiles(self, members: int, frames: int) -> tuple[Tile, ...]:
-        """Pieces of a block that stay in cache while every comparison is made.
-
-        `frame_sums` keeps to the cache by itself, so where it does all the work they are larger.
-        """
-        by_frames = not self.kept and all(c.reads is not None for c in self.comparisons)
-        points = _BLOCK_POINTS if by_frames else CACHED_POINTS
-        return tiles((members, frames, self.grid.size), points)
+    def blocks(self, members: int, first: int = 0) -> list[slice]:
+        """The frames from `first` on, cut for a batch of so many members."""
+        fitting, total = _BLOCK_POINTS // (members * self.grid.size), len(self.times)
+        step = max(fitting, 8 if fitting else 2)
+        return [slice(at, min(at + step, total)) for at in range(first, total, step)]
 
     def ivp(
         self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None
@@ -99,6 +92,3 @@ class PassPlan:
     @cached_property
     def kept(self) -> tuple[str, ...]:
         return tuple(name for name in self.grid.names if name in self.by)
-
-    def keeps_time(self, comparison: Comparison) -> bool:
-        return comparison.per_frame or "t" in self.by

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
 from typing import Any
@@ -15,9 +15,8 @@ from xpdeval.solvers.composite import NO_START
 from xpdeval.solvers.outcome import Effort, Outcome
 from xpdeval.study.cells import Cells
 from xpdeval.study.statistics import TRACK
-from xpdeval.study.stream.accumulator import SumKey, Sums, View, stacked
+from xpdeval.study.stream.accumulator import Groups, SumKey, View, stacked
 from xpdeval.study.stream.comparing import SEPARATION
-from xpdeval.study.stream.member_batch import PartialRun
 
 
 @dataclass(eq=False)
@@ -28,32 +27,41 @@ class Run:
     """
 
     variables: tuple[str, ...]
-    sums: Sums
+    sums: Groups
     outcomes: tuple[Outcome, ...]
     effort: Effort
-    frames: dict[View, dict[str, np.ndarray]]
+    frames: Groups
     note: str
     failure: str
     twin: bool = False
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, variables: tuple[str, ...], pieces: Sequence[PartialRun]) -> Run:
-        failure = next((piece.failure for piece in pieces if piece.failure), "")
-        outcomes = tuple(outcome for piece in pieces for outcome in piece.outcomes)
+    def joined(cls, batches: Sequence[Run]) -> Run:
+        """From those of the batches, in order of their members."""
+        failure = next((batch.failure for batch in batches if batch.failure), "")
+        outcomes = tuple(outcome for batch in batches for outcome in batch.outcomes)
         if all(outcome.reason == "start" for outcome in outcomes):
             failure = NO_START
-        notes = [piece.note for piece in pieces if piece.note][:1]
+        notes = [batch.note for batch in batches if batch.note and not batch.failure][:1]
         notes += [outcome.note for outcome in outcomes if outcome.status == "ok"]
-        return cls(
-            variables,
-            {} if failure else stacked([piece.sums for piece in pieces]),
-            outcomes,
-            reduce(or_, (piece.effort for piece in pieces)),
-            {} if failure else _kept_frames(variables, pieces),
-            "; ".join(dict.fromkeys(filter(None, notes))),
-            failure,
+        return replace(
+            batches[0],
+            sums={} if failure else stacked([batch.sums for batch in batches]),
+            outcomes=outcomes,
+            effort=reduce(or_, (batch.effort for batch in batches)),
+            frames={} if failure else stacked([batch.frames for batch in batches]),
+            note="; ".join(dict.fromkeys(filter(None, notes))),
+            failure=failure,
         )
+
+    def first_frames(self, count: int) -> Run:
+        """Its sums must have been kept by frame."""
+        sums, frames = (
+            {key: {n: a[:, :count] for n, a in group.items()} for key, group in groups.items()}
+            for groups in (self.sums, self.frames)
+        )
+        return replace(self, sums=sums, frames=frames)
 
     def has(self, view: View) -> bool:
         return SumKey(view, self.variables[0], TRACK) in self.sums
@@ -132,24 +140,3 @@ class Run:
             return np.inf
         shares = [self.relative_error(name) for name in self.variables]
         return float(np.log(np.clip(shares, 1e-30, 1)).mean())
-
-
-def _kept_frames(
-    variables: tuple[str, ...], pieces: Sequence[PartialRun]
-) -> dict[View, dict[str, np.ndarray]]:
-    if not pieces[0].frames:
-        return {}
-    parts: dict[View, list[list]] = {
-        "main": [[frames.values for frames in piece.frames] for piece in pieces],
-        "companion": [[frames.companion for frames in piece.frames] for piece in pieces],
-    }
-    return {
-        view: {
-            name: np.concatenate(
-                [np.concatenate([b[name] for b in batch], axis=1) for batch in batches]
-            )
-            for name in variables
-        }
-        for view, batches in parts.items()
-        if batches[0][0] is not None
-    }

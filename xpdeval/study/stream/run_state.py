@@ -4,78 +4,84 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.numerics.starts import Start
+from xpdeval.numerics.starts import Start, start_from_data
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven
-from xpdeval.solvers.outcome import Frames
+from xpdeval.solvers.outcome import Effort, Frames, Outcome
 from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.statistics import Block
-from xpdeval.study.stream.accumulator import Accumulator, BlockSums
+from xpdeval.study.stream.accumulator import Accumulator
 from xpdeval.study.stream.comparing import Comparer
 from xpdeval.study.stream.plan import PassPlan, Subject
+from xpdeval.study.stream.run import Run
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RunState:
     """`failure` says why the equation could not be run at all, and `note` how it was started."""
 
-    engine: Integration | None = None
-    accumulator: Accumulator = field(default_factory=Accumulator)
-    frames: tuple[Frames, ...] = ()
+    integration: Integration | None = None
+    sums: Accumulator = field(default_factory=Accumulator)
+    frames: Accumulator = field(default_factory=Accumulator)
     note: str = ""
     failure: str = ""
 
     def detached(self) -> RunState:
-        """A copy that can go on without moving this one's engine."""
-        return replace(self, engine=copy.deepcopy(self.engine))
+        """A copy that can go on without moving this one."""
+        copies = copy.deepcopy(self.integration), self.sums.copy(), self.frames.copy()
+        return RunState(*copies, self.note, self.failure)
 
-    def solve(self, subject: Subject, block: Block, plan: PassPlan) -> tuple[RunState, Frames]:
-        assert subject.equation is not None
-        forcing = block.window if is_driven(subject.equation, plan.boundary) else None
-        engine, note = self.engine, self.note
-        if engine is None:
-            engine, note = _started(subject, block, plan, forcing)
-        return replace(self, engine=engine, note=note), engine.advance(block.times, forcing)
+    def solve(self, subject: Subject, block: Block, plan: PassPlan) -> Frames:
+        """The run over the next block."""
+        equation = subject.equation
+        assert equation is not None
+        forcing = block.window if is_driven(equation, plan.boundary) else None
+        if self.integration is None:
+            start = start_at(block.window, 0, equation, plan, plan.seed)
+            if start.perturbed is None:
+                start = start.rounded(plan.noise, plan.seed)
+            ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), forcing)
+            self.note = start.note
+            self.integration = solve(
+                ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch
+            )
+        return self.integration.advance(block.times, forcing)
 
-    def follow(
+    def score(
         self,
         subject: Subject,
         block: Block,
         plan: PassPlan,
         comparer: Comparer,
-        predicted: Mapping[str, np.ndarray] | None,
-    ) -> RunState:
+        predicted: Sequence[Mapping[str, np.ndarray]],
+    ) -> None:
         if self.failure:
-            return self
-        run_state, companion = self, None
+            return
+        solved = Frames({} if subject.source is None else predicted[subject.source], None)
         if subject.equation is not None:
             try:
-                run_state, frames = self.solve(subject, block, plan)
+                solved = self.solve(subject, block, plan)
             except Unsolvable as error:
-                return RunState(failure=str(error))
-            predicted, companion = frames.values, frames.companion
+                self.failure = str(error)
+                return
             if plan.keeps_frames:
-                run_state = replace(run_state, frames=(*self.frames, frames))
-        block_sums = BlockSums(plan, *comparer.shape)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for variable in subject.variables:
-                comparer.compare(
-                    block_sums,
-                    variable,
-                    main=None if predicted is None else predicted[variable],
-                    companion=None if companion is None else companion[variable],
-                    floor=subject.floor,
-                    # Noise moves each frame at random, and a fixed step's error is known outright.
-                    signed=bool(plan.noise.get(variable) or subject.solver.dt),
-                    interior=plan.interior.get(variable) if subject.source is None else None,
-                )
-        return replace(run_state, accumulator=self.accumulator.after(block_sums, plan))
+                self.frames.append("main", solved.values)
+                self.frames.append("companion", solved.companion or {})
+        for name in subject.variables:
+            companion = (solved.companion or {}).get(name)
+            comparer.compare(self.sums, subject, name, solved.values.get(name), companion)
+
+    def result(self, subject: Subject, members: int) -> Run:
+        run = None if self.failure else self.integration
+        ended = (tuple(run.outcomes), run.effort) if run else ((Outcome(),) * members, Effort())
+        sums, frames = self.sums.closed(), self.frames.closed()
+        return Run(subject.variables, sums, *ended, frames, self.note, self.failure, subject.twin)
 
 
 def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
@@ -86,7 +92,6 @@ def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.n
 
 def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, seed: int) -> Start:
     """Every member gets the same draws, so its rows do not depend on which share its batch."""
-    from xpdeval.numerics.starts import Start, start_from_data
 
     def of(members: Window) -> Start:
         return start_from_data(
@@ -100,16 +105,3 @@ def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, see
     return Start.stacked(
         [of(window.members(np.array([m]))) if has else absent for m, has in enumerate(present)]
     )
-
-
-def _started(
-    subject: Subject, block: Block, plan: PassPlan, forcing: Window | None
-) -> tuple[Integration, str]:
-    equation, seed = subject.equation, plan.seed
-    assert equation is not None
-    start = start_at(block.window, 0, equation, plan, seed)
-    if start.perturbed is None:
-        start = start.rounded(plan.noise, seed)
-    ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), forcing)
-    run = solve(ivp, subject.solver, companion=subject.companion, stopwatch=subject.stopwatch)
-    return run, start.note
