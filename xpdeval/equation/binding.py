@@ -10,6 +10,7 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.names import SPACE, TIME, spelled_out, spellings
+from xpdeval.equation.parsing.scope import finite_number
 from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf, Sum, Term
 
 
@@ -75,14 +76,8 @@ def rescaled(law: Law, scales: Mapping[str, float], dims: Sequence[str]) -> Law:
 
 
 def checked_scales(scales: Mapping[str, float]) -> dict[str, float]:
-    checked = {}
     for name, value in scales.items():
-        try:
-            number = float(value)
-        except (TypeError, ValueError):
-            number = math.nan
-        is_axis = name in (TIME, "time", *SPACE)
-        if not math.isfinite(number) or number == 0 or (is_axis and number < 0):
+        number = finite_number(value, f"scales[{name!r}]")
+        if number.imag or not (number.real > 0 if name in (TIME, "time", *SPACE) else number):
             raise EquationError(f"scales[{name!r}] must be a positive number, not {value!r}.")
-        checked[TIME if name == "time" else name] = number
-    return checked
+    return {TIME if name == "time" else name: float(value) for name, value in scales.items()}

@@ -1,4 +1,4 @@
-"""Derivatives of sums: along a coordinate, and with respect to one jet."""
+"""Total, partial and Gateaux derivatives of sums, by the chain rule on jet space."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
@@ -10,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from xpdeval.equation import binding
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.latex import laws_latex, unexpanded_latex
+from xpdeval.equation.latex import typeset
 from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
 from xpdeval.equation.parsing.inputs import as_text
 from xpdeval.equation.parsing.reader import Reading, read_text, with_declarations
 from xpdeval.equation.parsing.scope import Context, without_rates
-from xpdeval.equation.terms import Fractional, Jet, Law, Sum, inside
+from xpdeval.equation.terms import Law, Sum, inside
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,8 +135,8 @@ class Equation:
         With `lone`, the data is a single array, and the equation's only field is that one.
         """
         bound = self
-        if dims is not None and self._reading.unexpanded is not None:
-            bound = Equation._of(read_text(self._reading.unexpanded, Context(dims=tuple(dims))))
+        if dims is not None and self.unexpanded:
+            bound = Equation._of(read_text(self._text, Context(dims=tuple(dims))))
         if dims is not None and (absent := [dim for dim in bound.dims if dim not in dims]):
             raise EquationError(
                 f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
@@ -171,8 +172,7 @@ class Equation:
 
     def latex(self, digits: int | None = None) -> str:
         """The equation as LaTeX, its numbers in full or to `digits` significant ones."""
-        text = self._reading.unexpanded
-        return laws_latex(self.laws, digits) if text is None else unexpanded_latex(text)
+        return typeset(self._text, digits)
 
     def to_sympy(self) -> Any:
         """A SymPy equality in functions and their derivatives; for a system, a list of them."""
@@ -187,18 +187,13 @@ class Equation:
         return equalities[0] if len(equalities) == 1 else equalities
 
     @cached_property
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> Hashable:
         """With ∇ unexpanded, two equations are equal if they are so in each number of dims."""
-        text = self._reading.unexpanded
-        if text is None:
-            return (_laws_key(self.laws),)
-        keys: list[Any] = []
-        for count in (1, 2, 3):
-            try:
-                keys.append(_laws_key(read_text(text, Context(dims=SPACE[:count])).laws))
-            except EquationError:
-                keys.append(None)
-        return (_laws_key(self.laws), *keys)
+        keys = {0: _laws_key(self.laws)}
+        for count in (1, 2, 3) if self.unexpanded else ():
+            with suppress(EquationError):
+                keys[count] = _laws_key(read_text(self._text, Context(dims=SPACE[:count])).laws)
+        return tuple(keys.items())
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Equation) else NotImplemented
@@ -232,11 +227,9 @@ class Equation:
         return rf"$\displaystyle {self.latex(6)}$"
 
 
-def _laws_key(laws: Iterable[Law]) -> frozenset[tuple[Jet | Fractional, tuple[Any, ...]]]:
+def _laws_key(laws: Iterable[Law]) -> Hashable:
     # The last digits are left out, so that 0.1 + 0.2 equals 0.3.
-    return frozenset(
-        (law.lhs, tuple((t, f"{c + 0.0:.13e}") for t, c in law.rhs.terms)) for law in laws
-    )
+    return frozenset((law.lhs, *((t, f"{c + 0.0:.13e}") for t, c in law.rhs.terms)) for law in laws)
 
 
 def _pruned(reading: Reading, threshold: float) -> Reading:

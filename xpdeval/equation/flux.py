@@ -1,4 +1,8 @@
-"""Undoing a divergence, and undoing a variational derivative."""
+"""Inverses of the divergence and of the Euler operator.
+
+By the homotopy operator where the terms are homogeneous in the fields, and otherwise by
+undetermined coefficients.
+"""
 
 from __future__ import annotations
 

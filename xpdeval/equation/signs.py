@@ -1,4 +1,4 @@
-"""Proofs that a sum is never negative, whatever the values of what it holds."""
+"""Positivity certificates: proofs that a sum is never negative, whatever its leaves' values."""
 
 from __future__ import annotations
 

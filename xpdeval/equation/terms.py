@@ -5,7 +5,7 @@ Everything here is immutable and hashable, and `str()` gives text that parses ba
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
@@ -374,18 +374,12 @@ class Sum:
     __rmul__ = __mul__
 
     def __str__(self) -> str:
-        return self.printed(number_text, str, "*")
-
-    def printed(
-        self, number: Callable[[Number], str], name: Callable[[Term], str], times: str
-    ) -> str:
-        """The terms joined by their signs, with no coefficient of 1."""
         text = ""
         for term, value in self.terms:
-            signed = number(value)
+            signed = number_text(value)
             negative, size = signed.startswith("-"), signed.removeprefix("-")
             if term.factors:
-                size = ("" if size == "1" else size + times) + name(term)
+                size = ("" if size == "1" else size + "*") + str(term)
             text += (" - " if negative else " + ") + size if text else "-" * negative + size
         return text or "0"
 

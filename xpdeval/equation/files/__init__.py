@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,13 @@ from xpdeval._decoding import decoded
 from xpdeval._natural import natural_key
 from xpdeval.equation.equation import Equation
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.entries import OPTIONS, Entry
-from xpdeval.equation.files.records import json_entries, merged_options, toml_entries
+from xpdeval.equation.files.records import (
+    OPTIONS,
+    Entry,
+    json_entries,
+    merged_options,
+    toml_entries,
+)
 from xpdeval.equation.files.tables import csv_entries, frame_entries, table_entries
 from xpdeval.equation.files.text import text_entries
 from xpdeval.tables import TableError
@@ -39,10 +44,10 @@ def read_equations(path: Any, **options: Any) -> dict[str, Equation]:
     if unknown := sorted(set(options) - set(OPTIONS)):
         raise TypeError(f"{unknown[0]!r} is not an option. The options: {', '.join(OPTIONS)}.")
     if hasattr(path, "columns"):
-        return _equations(partial(frame_entries, path), "the table", "equation", options)
+        return _equations(path, "the table", "equation", options)
     path = Path(os.fspath(path)).expanduser()
     if not os.path.isdir(path):
-        return _equations(partial(_file_entries, path), str(path), path.stem, options)
+        return _equations(path, str(path), path.stem, options)
     files = sorted(filter(_holds_equations, path.iterdir()), key=natural_key)
     if not files:
         raise EquationError(f"{path} holds no equation files ({', '.join(_READERS)}, .xlsx).")
@@ -60,7 +65,7 @@ def _holds_equations(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (*_READERS, ".xlsx") and not aside
 
 
-def _file_entries(path: Path) -> Iterator[Entry]:
+def _file_entries(path: Path) -> Iterable[Entry]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -69,34 +74,38 @@ def _file_entries(path: Path) -> Iterator[Entry]:
     if len(data) > MAX_FILE_BYTES:
         raise EquationError(f"The file passes the limit of {MAX_FILE_BYTES // 10**6} MB.")
     if data.startswith(b"PK\x03\x04"):
-        yield from table_entries(next(filter(None, sheets(path, 10 * MAX_FILE_BYTES).values()), {}))
-        return
+        return table_entries(next(filter(None, sheets(path, 10 * MAX_FILE_BYTES).values()), {}))
     try:
         text = decoded(data)
     except UnicodeError:
         raise EquationError(
             "This is not a text file. Save the equations as text, CSV, JSON or TOML, in UTF-8."
         ) from None
-    yield from _READERS.get(path.suffix.lower(), text_entries)(text)
+    return _READERS.get(path.suffix.lower(), text_entries)(text)
 
 
-def _equations(
-    read: Callable[[], Iterable[Entry]], where: str, stem: str, options: dict[str, Any]
-) -> dict[str, Equation]:
+@contextmanager
+def _placed(place: str) -> Iterator[None]:
     try:
-        listed = list(read())
+        yield
     except (EquationError, TableError) as error:
-        raise EquationError(f"{where}: {error}") from None
+        raise EquationError(f"{place}: {error}") from None
+    except RecursionError:
+        raise EquationError(f"{place}: it is nested too deeply.") from None
+
+
+def _equations(source: Any, where: str, stem: str, options: dict[str, Any]) -> dict[str, Equation]:
+    with _placed(where):
+        listed = list(_file_entries(source) if isinstance(source, Path) else frame_entries(source))
     if not listed:
         raise EquationError(f"There are no equations in {where}.")
     equations: dict[str, Equation] = {}
     for number, entry in enumerate(listed, 1):
         name = entry.name or (stem if len(listed) == 1 else f"{stem}_{number}")
-        place = ", ".join(filter(None, (where, entry.place, entry.name and repr(entry.name))))
-        if name in equations:
-            raise EquationError(f"{place}: there are two equations of this name.")
-        try:
+        with _placed(
+            ", ".join(filter(None, (where, entry.place, entry.name and repr(entry.name))))
+        ):
+            if name in equations:
+                raise EquationError("there are two equations of this name.")
             equations[name] = Equation(entry.source, **merged_options(options, entry.options))
-        except EquationError as error:
-            raise EquationError(f"{place}: {error}") from None
     return equations

@@ -5,60 +5,57 @@ from __future__ import annotations
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, OPTIONS, Entry
 
-_DEEPEST = 50
+OPTIONS = ("fields", "dims", "params", "format", "threshold")
+# The keys of records and the headings of columns, most telling first.
+NAME_KEYS = ("name", "candidate", "model", "id", "label", "title")
+EQUATION_KEYS = ("equation", "pde", "expression", "formula", "eq", "text", "rhs", "printed")
 _NOT_BLANK = re.compile(r"\S")
 _WRAPPERS = ("equations", "candidates", "models", "results", "equation", "candidate", "data")
 _TERM_NAMES = ("names", "terms", "feature_names", "features")
 _COEFFICIENTS = ("coefficients", "coefs", "coef")
 
 
-def json_entries(text: str) -> Iterator[Entry]:
+@dataclass(frozen=True)
+class Entry:
+    """What every kind of file yields: an equation's source, with its place in the file."""
+
+    source: Any
+    name: str | None = None
+    place: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def json_entries(text: str) -> list[Entry]:
     """One JSON document, or several in a row as in JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents, position = [], 0
     while start := _NOT_BLANK.search(text, position):
         try:
             document, position = decoder.raw_decode(text, start.start())
-        except EquationError:
-            raise
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise EquationError(f"This is not valid JSON: {error}.") from None
         documents.append(document)
-    return _entries(_shallow(documents[0] if len(documents) == 1 else documents), {})
+    return _entries(documents[0] if len(documents) == 1 else documents, {})
 
 
-def toml_entries(text: str) -> Iterator[Entry]:
+def toml_entries(text: str) -> list[Entry]:
     try:
-        return _entries(_shallow(tomllib.loads(text)), {})
-    except (ValueError, RecursionError) as error:
+        return _entries(tomllib.loads(text), {})
+    except ValueError as error:
         raise EquationError(f"This is not valid TOML: {error}.") from None
 
 
-def _shallow(document: Any) -> Any:
-    level = [document]
-    for _ in range(_DEEPEST):
-        nested = (item for item in level if isinstance(item, dict | list))
-        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
-    if level:
-        raise EquationError(f"It is nested more than {_DEEPEST} levels deep.")
-    return document
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in record:
-            raise EquationError(
-                f"The key {key!r} appears twice, so one of its values would be lost."
-            )
-        record[key] = value
-    return record
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {twice[0]!r} appears twice, so one of its values would be lost")
+    return dict(pairs)
 
 
 def _by_lower_key(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,29 +81,22 @@ def _source(record: Mapping[str, Any]) -> Any:
     return _first(record, EQUATION_KEYS) if mapping is None else mapping
 
 
-def _entries(document: Any, shared: Mapping[str, Any]) -> Iterator[Entry]:
+def _entries(document: Any, shared: Mapping[str, Any]) -> list[Entry]:
     if isinstance(document, list):
-        for number, item in enumerate(document, 1):
-            yield _entry(item, None, f"item {number}", shared)
-        return
+        return [_entry(item, None, f"item {k}", shared) for k, item in enumerate(document, 1)]
     if not isinstance(document, Mapping):
-        yield Entry(document, options=shared)
-        return
+        return [Entry(document, options=shared)]
     record = _by_lower_key(document)
     shared = {**shared, **_options(record)}
-    wrapped = _first(record, _WRAPPERS)
-    if isinstance(wrapped, list | Mapping):
-        yield from _entries(wrapped, shared)
-        return
+    if isinstance(wrapped := _first(record, _WRAPPERS), list | Mapping):
+        return _entries(wrapped, shared)
     named = {k: v for k, v in document.items() if k.strip().lower() not in (*OPTIONS, "options")}
     rivals = sum(isinstance(value, str) and "=" in value for value in named.values()) > 1
     if _source(record) is not None and not rivals:
-        yield _entry(document, None, "", shared)
-    elif named and all(type(value) in (int, float) for value in named.values()):
-        yield Entry(named, options=shared)
-    else:
-        for name, item in named.items():
-            yield _entry(item, name, "", shared)
+        return [_entry(document, None, "", shared)]
+    if named and all(type(value) in (int, float) for value in named.values()):
+        return [Entry(named, options=shared)]
+    return [_entry(item, name, "", shared) for name, item in named.items()]
 
 
 def _entry(item: Any, name: str | None, place: str, shared: Mapping[str, Any]) -> Entry:

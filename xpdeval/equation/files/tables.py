@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from typing import Any, NamedTuple
@@ -12,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.entries import EQUATION_KEYS, NAME_KEYS, Entry
-from xpdeval.equation.parsing.inputs import TermLists
+from xpdeval.equation.files.records import EQUATION_KEYS, NAME_KEYS, Entry
 from xpdeval.tables.columns import Column, is_value
 from xpdeval.tables.numbers import decimal_mark, plain
 from xpdeval.tables.rows import Rows, text_table
@@ -108,9 +106,10 @@ def table_entries(table: Rows) -> Iterator[Entry]:
             rows = [Row(0, titles), *rows]
     header, *body = rows[start or 0 :]
     body = [row for row in body if row.cells != header.cells]
+    term = _column(header, _TERM_KEYS)
+    whole = _column(header, EQUATION_KEYS) if term is None else None
     # An equation may stand in brackets, as a unit does.
-    whole = _column(header, _TERM_KEYS) is None and _column(header, EQUATION_KEYS) is not None
-    if body and all(map((_RULE if whole else _UNITS).fullmatch, body[0].cells)):
+    if body and all(map((_UNITS if whole is None else _RULE).fullmatch, body[0].cells)):
         del body[0]
     last = max(k for k, cell in enumerate(header.cells) if cell)
     for row in body:
@@ -119,11 +118,9 @@ def table_entries(table: Rows) -> Iterator[Entry]:
                 f"Row {row.number} has more cells than the header. "
                 "Put quotes around a cell that holds the separator."
             )
-    if (term := _column(header, _TERM_KEYS)) is not None:
-        return _by_term(header, body, term)
-    if (equation := _column(header, EQUATION_KEYS)) is not None:
-        return _by_equation(header, body, equation)
-    return _by_candidate(header, body)
+    return (
+        _by_coefficient(header, body, term) if whole is None else _by_equation(header, body, whole)
+    )
 
 
 def _named(header: Row, body: list[Row], keys: Sequence[str] = NAME_KEYS) -> list[tuple[str, Row]]:
@@ -166,52 +163,36 @@ def _by_equation(header: Row, body: list[Row], column: int) -> Iterator[Entry]:
         yield Entry(source, key if isinstance(key, str) else None, f"row {rows[0].number}", options)
 
 
-def _by_term(header: Row, body: list[Row], term: int) -> Iterator[Entry]:
-    """A row for each term, with one column of coefficients or one for each candidate."""
-    coefficient, variable = _column(header, _COEFFICIENT_KEYS), _column(header, _VARIABLE_KEYS)
-    columns = [k for k, title in enumerate(header.cells) if title and k not in (term, variable)]
-    columns = columns if coefficient is None else [coefficient]
-    numbers = _coefficients(header, body, columns)
-    candidates: dict[str, TermLists] = defaultdict(TermLists)
-    keys = (*NAME_KEYS, "equation")
-    named = _named(header, body, keys) if _column(header, keys) is not None else None
-    for name, row in named or [("", row) for row in body]:
-        if not row.cell(term) or (coefficient is not None and not row.cell(coefficient)):
-            raise EquationError(f"Row {row.number} lacks its term or its coefficient.")
-        for k in columns:
-            laws = candidates[header.cells[k] if coefficient is None else name]
-            pairs = laws.setdefault(row.cell(variable) or None, [])
-            if any(row.cell(term) == seen for seen, _ in pairs):
-                raise EquationError(
-                    f"Row {row.number} repeats the term {row.cell(term)}. "
-                    "Add a column called name for candidates, or variable for fields."
-                )
-            pairs.append((row.cell(term), numbers[k][row.number]))
-    return (Entry(laws, name or None) for name, laws in candidates.items())
-
-
-def _by_candidate(header: Row, body: list[Row]) -> Iterator[Entry]:
-    """A column for each term."""
-    name, variable, remark = (_column(header, k) for k in (NAME_KEYS, _VARIABLE_KEYS, _REMARK_KEYS))
-    columns = [
-        k for k, title in enumerate(header.cells) if title and k not in (name, variable, remark)
-    ]
-    if not any(is_value(row.cell(k)) for row in body for k in columns):
+def _by_coefficient(header: Row, body: list[Row], term: int | None) -> Iterator[Entry]:
+    """A cell for each coefficient. Its row or its heading names its term, and its candidate."""
+    keys = NAME_KEYS if term is None else (*NAME_KEYS, "equation")
+    name, variable, remark = (_column(header, k) for k in (keys, _VARIABLE_KEYS, _REMARK_KEYS))
+    lone = None if term is None else _column(header, _COEFFICIENT_KEYS)
+    others = (term, name, variable, remark)
+    columns = [k for k, title in enumerate(header.cells) if title and k not in others]
+    columns = columns if lone is None else [lone]
+    if term is None and not any(is_value(row.cell(k)) for row in body for k in columns):
         raise EquationError(
             f"The columns are {', '.join(map(repr, header.cells[:8]))}. A table needs one called "
             "equation; or term and coefficient; or a column of numbers for each term."
         )
     numbers = _coefficients(header, body, columns)
-    candidates: dict[str | int, TermLists] = {}
-    for key, row in _named(header, body):
-        if not any(map(row.cell, columns)):
+    by_heading, anonymous = term is not None and lone is None, term is not None and name is None
+    candidates: dict[str | int, dict[str, dict[str, Any]]] = {}
+    for key, row in [("", row) for row in body] if anonymous else _named(header, body, keys):
+        if not by_heading and not any(map(row.cell, columns)):
             raise EquationError(f"Row {row.number} has no coefficient. Write 0, or delete it.")
-        laws = candidates.setdefault(key or row.number, TermLists())
-        if (row.cell(variable) or None) in laws:
-            raise EquationError(f"Row {row.number} repeats the name {key}.")
-        laws[row.cell(variable) or None] = [
-            (header.cells[k], numbers[k][row.number]) for k in columns
-        ]
+        for k in columns:
+            owner = header.cells[k] if by_heading else key or (row.number if term is None else 0)
+            law = candidates.setdefault(owner, {}).setdefault(row.cell(variable), {})
+            if not (label := header.cells[k] if term is None else row.cell(term)):
+                raise EquationError(f"Row {row.number} lacks its term.")
+            if label in law:
+                raise EquationError(
+                    f"Row {row.number} repeats the term {label}. Tell candidates apart in a "
+                    "column called name, and fields in one called variable."
+                )
+            law[label] = numbers[k][row.number]
     return (Entry(laws, k if isinstance(k, str) else None) for k, laws in candidates.items())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.entries import Entry
+from xpdeval.equation.files.records import Entry
 from xpdeval.equation.parsing.dialects import translate
 from xpdeval.equation.parsing.scope import NUMBER, Context, differentiated_names
 

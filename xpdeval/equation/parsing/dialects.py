@@ -185,9 +185,11 @@ _DIALECTS: dict[str, tuple[Callable[[Source, Context], Source], str]] = {
     "wsindy": (_wsindy, r"u\^\{(?:1|\d++(?:,\d++)++)\}_\{t+\}\s*+="),
     "discover": (
         _discover,
-        rf",\s*+x\d\)(?<!\(x\d,x\d\))|\A\s*+-?{NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z",
+        # PySR's pow(x0, x1) has a comma before a numbered x too, but no numbered field.
+        r"(?s)\A(?=.*?,\s*+x\d\)(?<!\(x\d,x\d\)))(?=.*?\bu\d\b)"
+        rf"|\A\s*+-?{NUMBER} \* (?:\w++\()*+u1\b[^=]*+\Z",
     ),
-    "sga-pde": (_sga, r"[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] "),
+    "sga-pde": (_sga, r"(?s)\A(?!.*\\).*?(?:[\w)] d(?:\^2)? [txyz]\)|\( ?\^[23] )"),
     "pde-read": (_pde_read, r"\bD_[txyz](?:\^\d++)? U\b"),
     "pde-learn": (_pde_read, ""),
     "sympy": (_sympy, r"\b(?:Eq|Derivative)\("),
@@ -195,28 +197,21 @@ _DIALECTS: dict[str, tuple[Callable[[Source, Context], Source], str]] = {
     "py-pde": (_py_pde, ""),
     **dict.fromkeys(("plain", "unicode", "latex", "pde-find", "deepymod"), (lambda s, _: s, "")),
 }
-FORMATS = tuple(_DIALECTS)
 
 
 def _recognised(source: Source) -> str:
-    for name, (_, marks) in _DIALECTS.items():
-        if marks and source.has(marks):
-            # PySR's pow(x0, x1) has a comma before a numbered x too, but no numbered field.
-            if name == "discover" and not source.has(r"\bu\d\b"):
-                continue
-            if name == "sga-pde" and source.has(r"\\"):
-                continue
-            return name
-    return "plain"
+    return next(
+        (name for name, (_, marks) in _DIALECTS.items() if marks and source.has(marks)), "plain"
+    )
 
 
 def _named(format: str) -> str:
     name = str(format).lower().replace("_", "-")
     name = {"sindy": "pysindy", "sga": "sga-pde", "tex": "latex", "pypde": "py-pde"}.get(name, name)
     if name not in _DIALECTS:
-        near = difflib.get_close_matches(name, FORMATS, n=1)
+        near = difflib.get_close_matches(name, _DIALECTS, n=1)
         hint = f"Did you mean {near[0]!r}? " if near else ""
-        raise EquationError(f"Unknown format {format!r}. {hint}The formats: {', '.join(FORMATS)}.")
+        raise EquationError(f"Unknown format {format!r}. {hint}Formats: {', '.join(_DIALECTS)}.")
     return name
 
 

@@ -142,8 +142,8 @@ COMPLEX_MARKS = frozenset({*_COMPLEX, *_COMPLEX.values()})
 
 
 def apply_function(name: str, calculus: Calculus, arguments: Sequence[Argument]) -> Value:
-    if name not in _TABLE:
-        raise EquationError(f"{name}(left, right) must be a whole equation.")
+    if name == "Eq":
+        raise EquationError("Eq(left, right) must be a whole equation.")
     function, least, most = _TABLE[name]
     if not least <= len(arguments) <= most:
         count = str(least) if least == most else f"{least} to {most}"

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
+
+import numpy as np
 
 from xpdeval.equation.errors import MAX_TERMS, EquationError, too_many_terms
 from xpdeval.equation.names import number_text
@@ -18,19 +20,15 @@ from xpdeval.equation.parsing.scope import Context, finite_number
 
 _MONOMIAL = re.compile(r"[A-Za-z](?:[\w*^/ ]|\([^()#]*+\))*+(?<![*^/ ])")
 _LAPLACIAN_POWER = r"∇(?:²|\*\*2)\s*\w+?\s*(?:\*\*\s*[\d.]+|[²³])"
-_CONSTANT_NAMES = ("", "1", "b", "bias", "const", "constant", "intercept")
-
-
-class TermLists(dict[str | None, list[tuple[Any, Any]]]):
-    """(term, coefficient) pairs under each field's name or left side, or under None."""
+_CONSTANT_NAMES = {"", "1", "b", "bias", "const", "constant", "intercept"}
+#: A field or a left side, if either is given, with its (term, coefficient) pairs or its text.
+_Law = tuple[Any, Iterable[tuple[Any, Any]] | str]
 
 
 def as_text(source: Any, context: Context) -> tuple[str, Context]:
     """The source as text, and the context with whatever the source adds to it."""
     if isinstance(source, str):
         return source, context
-    if isinstance(source, TermLists):
-        return _from_pairs(source, context)
     if _is_sympy(source):
         from xpdeval.equation.symbolic import sympy_text
 
@@ -38,16 +36,20 @@ def as_text(source: Any, context: Context) -> tuple[str, Context]:
     if hasattr(source, "get_feature_names") and hasattr(source, "optimizer"):
         return _from_pysindy(source, context)
     if hasattr(source, "columns") and {"term", "coefficient"} <= set(source.columns):
-        return _from_table(source, context)
-    if isinstance(source, Mapping) or (
-        hasattr(source, "items") and getattr(source, "ndim", 0) == 1
-    ):
+        return _from_laws(_table_laws(source), context)
+    if hasattr(source, "items") and getattr(source, "ndim", 1) == 1:
         return _from_mapping(list(source.items()), context)
     if isinstance(source, tuple | list) and source:
         if all(isinstance(item, str) or _is_sympy(item) for item in source):
             return "; ".join(as_text(item, context)[0] for item in source), context
         if len(source) == 2 and not isinstance(source[0], str) and _are_names(source[0]):
-            return _from_rows(list(source[0]), _rows(source[1], len(source[0])), None, context)
+            rows = _rows(source[1], len(source[0]))
+            if len(rows) > 1 and not (context.fields and context.ordered):
+                raise EquationError(
+                    f"There are coefficients for {len(rows)} equations: "
+                    "name their fields with fields=."
+                )
+            return _from_laws([("", zip(source[0], row, strict=True)) for row in rows], context)
     if isinstance(source, os.PathLike):
         raise EquationError("A path is not an equation: read the file with read_equations.")
     if isinstance(source, tuple | list) or hasattr(source, "shape"):
@@ -100,17 +102,19 @@ def _rows(coefficients: Any, width: int) -> list[list[Any]]:
 
 def _from_mapping(items: list[tuple[Any, Any]], context: Context) -> tuple[str, Context]:
     """{term: coefficient}; or for a system, {field: that mapping or a right-hand side}."""
-    if items and all(isinstance(value, Mapping) or _is_expression(value) for _, value in items):
-        if context.format is None and (doubt := re.search(_LAPLACIAN_POWER, str(items))):
-            raise EquationError(
-                f"{doubt[0]} is a power of the Laplacian in py-pde, but elsewhere the Laplacian of "
-                'a power.\nPass format="py-pde", or put the power in brackets after ∇².'
-            )
-        laws = [(_left_side(str(key)), *as_text(value, context)) for key, value in items]
-        format = next((found.format for _, _, found in laws if found.format), None)
-        text = "; ".join(f"{left} = {right}" for left, right, _ in laws)
-        return text, replace(context, format=format)
-    return _from_pairs(TermLists({None: items}), context)
+    if not items or not all(isinstance(v, Mapping) or _is_expression(v) for _, v in items):
+        return _from_laws([("", items)], context)
+    if context.format is None and (doubt := re.search(_LAPLACIAN_POWER, str(items))):
+        raise EquationError(
+            f"{doubt[0]} is a power of the Laplacian in py-pde, but elsewhere the Laplacian of "
+            'a power.\nPass format="py-pde", or put the power in brackets after ∇².'
+        )
+    laws = [(k, v.items() if isinstance(v, Mapping) else _text(v, context)) for k, v in items]
+    return _from_laws(laws, context)
+
+
+def _text(name: Any, context: Context) -> str:
+    return as_text(name, context)[0] if _is_sympy(name) else str(name).strip()
 
 
 def _is_expression(value: Any) -> bool:
@@ -119,27 +123,14 @@ def _is_expression(value: Any) -> bool:
     return _is_sympy(value) and bool(value.free_symbols)
 
 
-def _left_side(key: str) -> str:
-    return f"{key}_t" if re.fullmatch(r"\w+", key) and not re.search(r"_t+$", key) else key
-
-
-def _from_table(table: Any, context: Context) -> tuple[str, Context]:
+def _table_laws(table: Any) -> list[_Law]:
     """The layout of `Equation.coefficients`."""
-    keys = table["variable"] if "variable" in table.columns else [None] * len(table)
+    keys = table["variable"] if "variable" in table.columns else [""] * len(table)
     lefts = table.attrs.get("lhs", {})
-    laws = TermLists({left: [] for left in lefts.values()})
+    laws: dict[str, list[tuple[Any, Any]]] = {left: [] for left in lefts.values()}
     for key, term, value in zip(keys, table["term"], table["coefficient"], strict=True):
         laws.setdefault(lefts.get(key, key), []).append((term, value))
-    return _from_pairs(laws, context)
-
-
-def _from_pairs(laws: TermLists, context: Context) -> tuple[str, Context]:
-    texts = []
-    for key, pairs in (laws or {None: []}).items():
-        lefts = None if key is None else [_left_side(str(key))]
-        text, context = _from_rows([t for t, _ in pairs], [[c for _, c in pairs]], lefts, context)
-        texts.append(text)
-    return "; ".join(texts), context
+    return list(laws.items()) or [("", "0")]
 
 
 def _from_pysindy(model: Any, context: Context) -> tuple[str, Context]:
@@ -155,53 +146,43 @@ def _from_pysindy(model: Any, context: Context) -> tuple[str, Context]:
             "This model has an equation for each library term (SINDy-PI). "
             "Pass the chosen one as text."
         )
-    intercepts = _listed(getattr(model.optimizer, "intercept_", 0.0))
-    intercepts = intercepts if isinstance(intercepts, list) else [intercepts] * len(rows)
-    rows = [[*row, intercept] for row, intercept in zip(rows, intercepts, strict=True)]
-    lefts = [f"({name})'" for name in fields[: len(rows)]]
-    text, context = _from_rows([*names, "1"], rows, lefts, replace(context, format="pysindy"))
+    intercepts = np.broadcast_to(getattr(model.optimizer, "intercept_", 0.0), len(rows))
+    laws = [
+        (f"({field})'", zip([*names, "1"], [*row, intercept], strict=True))
+        for field, row, intercept in zip(fields, rows, intercepts, strict=False)
+    ]
+    text, context = _from_laws(laws, replace(context, format="pysindy"))
     controls = [name for name in fields[len(rows) :] if not re.fullmatch(r"x\d+", name)]
     if controls and context.fields is None:
         text += f"; given {', '.join(controls)}"
     return text, context
 
 
-def _from_rows(
-    names: list[Any], rows: list[list[Any]], lefts: list[str] | None, context: Context
-) -> tuple[str, Context]:
-    terms = [as_text(name, context)[0] if _is_sympy(name) else str(name).strip() for name in names]
-    everything = " ".join(terms)
-    numbered = set(re.findall(r"\b[A-Za-z]\w*_[123]+\b", everything)) - context.names
-    if context.format is None and numbered and not re.search(r"_\{?[xyz]", everything):
+def _from_laws(laws: Sequence[_Law], context: Context) -> tuple[str, Context]:
+    fields = {*context.names, *(str(key).partition("_t")[0].strip("()'") for key, _ in laws if key)}
+    texts, terms = [], ""
+    for key, right in laws:
+        if not isinstance(right, str):
+            pairs = [(_text(term, context), value) for term, value in right]
+            terms += "".join(f" {term}" for term, _ in pairs)
+            right = _sum_text(pairs, _CONSTANT_NAMES - fields)
+        bare = re.fullmatch(r"\w+", str(key)) and not re.search(r"_t+$", str(key))
+        texts.append(f"{key}{'_t' if bare else ''} = {right}" if key else right)
+    numbered = set(re.findall(r"\b[A-Za-z]\w*_[123]+\b", terms)) - context.names
+    if context.format is None and numbered and not re.search(r"_\{?[xyz]", terms):
         context = replace(context, format="pysindy")
-    if lefts is None and len(rows) > 1 and not (context.fields and context.ordered):
-        raise EquationError(
-            f"There are coefficients for {len(rows)} equations: name their fields with fields=."
-        )
-    fields = {*context.names, *(left.partition("_t")[0].strip("()'") for left in lefts or ())}
-    terms = ["1" if term in _CONSTANT_NAMES and term not in fields else term for term in terms]
-    texts = [_sum_text(zip(terms, row, strict=True)) for row in rows]
-    if lefts is not None:
-        texts = [f"{left} = {text}" for left, text in zip(lefts, texts, strict=True)]
     return "; ".join(texts), context
 
 
-def _sum_text(pairs: Iterable[tuple[str, Any]]) -> str:
+def _sum_text(pairs: list[tuple[str, Any]], constants: set[str]) -> str:
     pieces = []
     for term, value in pairs:
-        if (number := finite_number(value, f"The coefficient of {term}")) == 0:
-            continue
-        text = number_text(number)
-        if term != "1":
-            text += f"*{term}" if _MONOMIAL.fullmatch(term) else f"*({_balanced(term)})"
-        pieces.append(text)
+        if number := finite_number(value, f"The coefficient of {term}"):
+            depths = list(accumulate(((c == "(") - (c == ")") for c in term), initial=0))
+            if min(depths) < 0 or depths[-1] or "#" in term:
+                raise EquationError(f"{term[:80]!r} is not a whole term: check its brackets.")
+            factor = f"*{term}" if _MONOMIAL.fullmatch(term) else f"*({term})"
+            pieces.append(number_text(number) + ("" if term in constants else factor))
     if len(pieces) > MAX_TERMS:
         raise too_many_terms()
     return " + ".join(pieces) or "0"
-
-
-def _balanced(term: str) -> str:
-    depths = list(accumulate((1 if c == "(" else -1 for c in term if c in "()"), initial=0))
-    if min(depths) < 0 or depths[-1] or "#" in term:
-        raise EquationError(f"{term[:80]!r} is not a whole term: check its brackets.")
-    return term

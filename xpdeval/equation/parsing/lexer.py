@@ -1,4 +1,4 @@
-"""Translated text as tokens whose names are resolved, cut into one list for each equation."""
+"""The lexer: translated text as tokens with their names resolved, in a list for each equation."""
 
 from __future__ import annotations
 
@@ -59,24 +59,24 @@ def statements(source: Source, scope: Scope) -> list[Statement]:
         elif token[0].kind != "newline":
             lines[-1] = ("end", [])
     joined: list[Statement] = []
+    whole = False  # Whether the last statement has its equals sign.
     for after, line in (pair for pair in lines if pair[1]):
-        if after == "separator" and not _has_equals(line):
+        equals = any(lexeme.kind == "EQUALS" or lexeme.text == "Eq" for lexeme, _ in line)
+        if after == "separator" and not equals:
             cause = "This comma does not separate two equations."
             fix = "Write decimals with a point, and leave out ranges and conditions."
             raise source.error(joined[-1][-1][1][1], line[0][1][0], cause, fix)
         if after == "newline" and (
             joined[-1][-1][0].kind in ("SIGN", "LINK", "EQUALS", "CARET")
             or line[0][0].kind in ("LINK", "EQUALS")
-            or (line[0][0].kind == "SIGN" and not _has_equals(line) and _has_equals(joined[-1]))
+            or (line[0][0].kind == "SIGN" and whole and not equals)
         ):
             joined[-1] += line
+            whole |= equals
         else:
             joined.append(line)
+            whole = equals
     return joined
-
-
-def _has_equals(line: Statement) -> bool:
-    return any(lexeme.kind == "EQUALS" or lexeme.text == "Eq" for lexeme, _ in line)
 
 
 def _tokens(source: Source, scope: Scope) -> Statement:

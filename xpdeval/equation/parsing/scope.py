@@ -1,4 +1,4 @@
-"""What the names in an equation stand for, and how a word such as uu_x falls into them."""
+"""The symbol table, and word segmentation: how a word such as uu_x falls into known names."""
 
 from __future__ import annotations
 
@@ -90,7 +90,8 @@ def finite_number(value: Any, role: str) -> Number:
     try:
         number = complex(value.replace("−", "-") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
-        raise EquationError(f"{role} is not a number: {value!r}.") from None
+        shown = "a nested mapping" if isinstance(value, Mapping) else f"{value!r:.60}"
+        raise EquationError(f"{role} is not a number: {shown}.") from None
     if not cmath.isfinite(number):
         raise EquationError(f"{role} is not a finite number.")
     return number if number.imag else number.real
