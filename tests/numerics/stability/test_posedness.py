@@ -38,6 +38,7 @@ SMALL_STATES = {
     "u_t = 1j*u_xx - 1e-6*u_xx": False,
     "u_t = 1j*u_xx + 1j*u_x": False,
     "u_t = 1j*u_x": False,
+    "u_t = (1j + abs(u))*u_xx": True,
     "u_t = v; v_t = u_xx": True,
     "u_t = v_x; v_t = -u_x": False,
     "u_t = u_xx + 3*v_xx; v_t = v_xx": True,

@@ -24,13 +24,13 @@ _CLUSTER = 1e-3
 _DEPTH = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Growth:
     """A growth rate of `rate * k**power`; it is `leading` unless it rides on an oscillation."""
 
-    rate: float
+    leading: bool
     power: float
-    leading: bool = True
+    rate: float
 
 
 def accumulate(total: Polynomial, degree: int, power: float, value: complex, size: float) -> None:
@@ -68,7 +68,7 @@ def unbounded_growth(relation: Polynomial, time_order: float = 1.0) -> Growth | 
     for power, roots in _branches(relation, math.inf):
         for root in roots:
             if abs(cmath.phase(root)) < time_order * math.pi / 2 - 1e-9:
-                return Growth((root ** (1 / time_order)).real, power / time_order)
+                return Growth(True, power / time_order, (root ** (1 / time_order)).real)
     return None
 
 
@@ -77,7 +77,7 @@ def _follow(relation: Polynomial, count: float, depth: int) -> Growth | None:
     for power, roots in _branches(relation, count):
         fastest = max(roots, key=lambda root: root.real / abs(root))
         if fastest.real > _CLUSTER * abs(fastest):
-            return Growth(fastest.real, power)
+            return Growth(True, power, fastest.real)
         neutral = [root for root in roots if root.real >= -_CLUSTER * abs(root)]
         while neutral:
             if not depth:
@@ -88,7 +88,7 @@ def _follow(relation: Polynomial, count: float, depth: int) -> Growth | None:
             frequency = sum(cluster).imag / len(cluster)
             found = _follow(_shifted(relation, 1j * frequency, power), len(cluster), depth - 1)
             if found:
-                return Growth(found.rate, found.power, found.leading and found.power == power)
+                return Growth(found.leading and found.power == power, found.power, found.rate)
     return None
 
 

@@ -8,7 +8,7 @@ damping of a higher one (Young's inequality). Every array has a value for each s
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.equation.variational import CANCELS, steps
-from xpdeval.numerics.stability.frozen import Coefficient
+from xpdeval.numerics.stability.linearised import FrozenTerm
 from xpdeval.numerics.symbols import multiplier
 
 # Damping counts as strict with this share to spare.
@@ -47,18 +47,22 @@ class _Part:
         return np.maximum(-self.low, self.high)
 
 
-def bounded_at(coefficients: Sequence[Coefficient], time_order: int, dims: Sequence[str]) -> Any:
-    """By state, whether the proof holds, for laws that are all of order 1 or all of 2 in time."""
-    if not all(only_slows(c) for c in coefficients if c.time_order >= time_order):
+def bounded_at(
+    terms: Sequence[FrozenTerm], left: Sequence[Jet | Fractional], dims: Sequence[str]
+) -> Any:
+    """By state, whether the proof holds. The laws must all be of order 1 in time, or all of 2."""
+    orders = {lhs.order("t") if isinstance(lhs, Jet) else max(lhs.order, 1) for lhs in left}
+    time_order, moving = int(max(orders)), [c for c in terms if c.space_order]
+    inertia = (c for c in terms if c.time_order >= time_order)
+    if orders not in ({1}, {2}) or not all(map(only_slows, inertia)):
         return False
-    moving = [c for c in coefficients if c.space_order]
     holds = _estimate(moving, time_order, dims)
     if not np.all(holds) and any(c.row != c.column for c in moving):
         holds = holds | _estimate(_balanced(moving), time_order, dims)
     return holds
 
 
-def only_slows(inertia: Coefficient) -> bool:
+def only_slows(inertia: FrozenTerm) -> bool:
     """Whether a term such as u_xxt adds to the weight of its own u_t, at every wavenumber."""
     axes = steps(jet_of(inertia.derivative))
     if inertia.row != inertia.column or not isinstance(inertia.derivative, Jet):
@@ -67,9 +71,9 @@ def only_slows(inertia: Coefficient) -> bool:
     return axes[::2] == axes[1::2] and not np.any(against)
 
 
-def _estimate(coefficients: Sequence[Coefficient], time_order: int, dims: Sequence[str]) -> Any:
-    forces = [c for c in coefficients if not c.time_order]
-    rates = [c for c in coefficients if c.time_order == 1]
+def _estimate(terms: Sequence[FrozenTerm], time_order: int, dims: Sequence[str]) -> Any:
+    forces = [c for c in terms if not c.time_order]
+    rates = [c for c in terms if c.time_order == 1]
     damping: _Damping = defaultdict(float)
     if time_order == 1:
         # Beside u_xxt the energy holds u_x^2, which bounds any part up to that very order.
@@ -80,19 +84,15 @@ def _estimate(coefficients: Sequence[Coefficient], time_order: int, dims: Sequen
     holds = _bounded_above(forces, dims, damping)
     # The forces' Hermitian part is a potential energy, whose root must bound their skew part.
     for part in _parts(forces, dims, skew=True):
-        least = _least(damping[n, axis] for n in (part.first, part.second) for axis in part.axes)
-        holds = holds & ((part.size == 0) | (2 * part.order <= least))
+        for place in itertools.product((part.first, part.second), part.axes):
+            holds = holds & ((part.size == 0) | (2 * part.order <= damping[place]))
     return holds & _bounded_above(rates, dims, defaultdict(float))
 
 
-def _least(values: Iterator[Any]) -> Any:
-    return reduce(np.minimum, values)
-
-
-def _balanced(coefficients: Sequence[Coefficient]) -> list[Coefficient]:
+def _balanced(terms: Sequence[FrozenTerm]) -> list[FrozenTerm]:
     """With the unknowns rescaled so that their couplings are as strong one way as the other."""
     strength: dict[tuple[int, int], Any] = {}
-    for c in sorted(coefficients, key=lambda c: c.space_order):
+    for c in sorted(terms, key=lambda c: c.space_order):
         strength[c.row, c.column] = np.minimum(np.maximum(-c.low, c.high), 1e100) + 1e-200
     weights: dict[int, Any] = {}
     links = sorted({*strength, *((j, i) for i, j in strength)})
@@ -100,23 +100,22 @@ def _balanced(coefficients: Sequence[Coefficient]) -> list[Coefficient]:
         weights.setdefault(root, 1.0)
         while link := next(((i, j) for i, j in links if i in weights and j not in weights), None):
             there, back = strength.get(link, 0.0), strength.get(link[::-1], 0.0)
-            weights[link[1]] = weights[link[0]] * np.sqrt(
-                np.clip(there / (back + 1e-300), 1e-40, 1e40)
-            )
-    ratios = [weights[c.row] / weights[c.column] for c in coefficients]
+            ratio = np.clip(there / (back + 1e-300), 1e-40, 1e40)
+            weights[link[1]] = weights[link[0]] * np.sqrt(ratio)
+    ratios = [weights[c.row] / weights[c.column] for c in terms]
     return [
         replace(c, low=c.low * ratio, high=c.high * ratio)
-        for c, ratio in zip(coefficients, ratios, strict=True)
+        for c, ratio in zip(terms, ratios, strict=True)
     ]
 
 
 def _parts(
-    coefficients: Sequence[Coefficient], dims: Sequence[str], *, skew: bool = False
+    terms: Sequence[FrozenTerm], dims: Sequence[str], *, skew: bool = False
 ) -> Iterator[_Part]:
     """The Hermitian part of the symbol, or else its skew part, highest order first."""
-    pairs: dict[tuple[int, int, Jet | Fractional], list[Coefficient]] = defaultdict(list)
-    for c in sorted(coefficients, key=lambda c: -c.space_order):
-        pairs[min(c.row, c.column), max(c.row, c.column), c.shape].append(c)
+    pairs: dict[tuple[int, int, Jet | Fractional], list[FrozenTerm]] = defaultdict(list)
+    for c in sorted(terms, key=lambda c: -c.space_order):
+        pairs[min(c.row, c.column), max(c.row, c.column), with_field(c.derivative, "")].append(c)
     for (i, j, shape), pair in pairs.items():
         axes = tuple(steps(jet_of(shape)))
         if isinstance(shape, Fractional):
@@ -132,11 +131,11 @@ def _parts(
                 yield _Part(i, j, shape, pair[0].space_order, axes, *_combined(pair, weights))
 
 
-def _combined(coefficients: Sequence[Coefficient], weights: Sequence[float]) -> list[Any]:
+def _combined(terms: Sequence[FrozenTerm], weights: Sequence[float]) -> list[Any]:
     """The bounds of a weighted sum, rid of what rounding leaves of terms that cancel."""
     ends = [
         (w * c.low, w * c.high) if w > 0 else (w * c.high, w * c.low)
-        for c, w in zip(coefficients, weights, strict=True)
+        for c, w in zip(terms, weights, strict=True)
     ]
     return [
         np.where(np.abs(sum(end)) < CANCELS * sum(map(np.abs, end)), 0.0, sum(end))
@@ -144,12 +143,10 @@ def _combined(coefficients: Sequence[Coefficient], weights: Sequence[float]) -> 
     ]
 
 
-def _bounded_above(
-    coefficients: Sequence[Coefficient], dims: Sequence[str], damping: _Damping
-) -> Any:
+def _bounded_above(terms: Sequence[FrozenTerm], dims: Sequence[str], damping: _Damping) -> Any:
     """Whether the Hermitian part is. The damping that it is found to have goes into `damping`."""
     holds: Any = True
-    for order, parts in itertools.groupby(_parts(coefficients, dims), lambda part: part.order):
+    for order, parts in itertools.groupby(_parts(terms, dims), lambda part: part.order):
         gram: dict[tuple[_Monomial, _Monomial], Any] = defaultdict(float)
         damped = []
         for part in parts:
@@ -207,7 +204,7 @@ def _add_to_gram(gram: dict[tuple[_Monomial, _Monomial], Any], part: _Part) -> N
 def _semidefinite(gram: dict[tuple[_Monomial, _Monomial], Any]) -> Any:
     """Whether no eigenvalue is positive."""
     if all(a == b for a, b in gram):
-        return _least(value <= 0 for value in gram.values())
+        return reduce(np.minimum, (value <= 0 for value in gram.values()))
     index = {monomial: n for n, monomial in enumerate(dict.fromkeys(a for a, _ in gram))}
     matrix = np.zeros((*np.broadcast_shapes(*map(np.shape, gram.values())), len(index), len(index)))
     for (a, b), value in gram.items():
@@ -225,30 +222,29 @@ def positive_semidefinite(matrix: np.ndarray) -> Any:
     return finite & (lowest >= -CANCELS)
 
 
-def one_direction_suffices(coefficients: Sequence[Coefficient], dims: Sequence[str]) -> str | None:
+def one_direction_suffices(terms: Sequence[FrozenTerm], dims: Sequence[str]) -> str | None:
     """An axis along which the symbol takes all its values: the only one, or any if isotropic."""
-    moving = [c for c in coefficients if c.space_order]
-    used = {axis for part in moving for axis in steps(jet_of(part.shape))}
-    used |= {a for c in moving if isinstance(c.shape, Fractional) for a in c.shape.dim or dims}
+    moving = [c for c in terms if c.space_order]
+    nonlocal_ = [c.derivative for c in moving if isinstance(c.derivative, Fractional)]
+    used = {axis for c in moving for axis in steps(jet_of(c.derivative))}
+    used |= {axis for leaf in nonlocal_ for axis in leaf.dim or dims}
     if len(used) <= 1:
         return next(iter(used), dims[0])
+    if any(leaf.dim or leaf.operand.space_order for leaf in nonlocal_):
+        return None
     groups: dict[tuple[Any, ...], dict[tuple[str, ...], Any]] = defaultdict(dict)
     for c in moving:
-        if isinstance(c.shape, Fractional) and (c.shape.dim or c.shape.operand.space_order):
-            return None
-        if isinstance(c.shape, Jet):
-            groups[c.row, c.column, c.time_order, c.space_order][tuple(steps(c.shape))] = c.low
+        if isinstance(jet := c.derivative, Jet):
+            groups[c.row, c.column, c.time_order, c.space_order][tuple(steps(jet))] = c.low
     axes = sorted(used)
     for (*_, order), values in groups.items():
         # |k|^(2n) has a monomial for each way of choosing n axes.
-        wanted: dict[tuple[str, ...], int] = defaultdict(int)
-        for chosen in itertools.product(axes, repeat=int(order) // 2):
-            wanted[tuple(sorted(2 * chosen))] += 1
+        choices = itertools.product(axes, repeat=int(order) // 2)
+        wanted = Counter(tuple(sorted(2 * chosen)) for chosen in choices)
         if wanted.keys() != values.keys():
             return None
         first = values[(axes[0],) * int(order)]
-        if any(
-            np.any(abs(values[m] - n * first) > CANCELS * abs(first)) for m, n in wanted.items()
-        ):
+        gaps = (abs(values[monomial] - count * first) for monomial, count in wanted.items())
+        if any(np.any(gap > CANCELS * abs(first)) for gap in gaps):
             return None
     return axes[0]

@@ -7,108 +7,55 @@ algebra, since no sample of values could stand for all positions or all small st
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.equation.algebra import substitute
-from xpdeval.equation.calculus import partial
+from xpdeval.equation.algebra import substitute, total
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.leaves import jet_of, with_field
+from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.real_form import part_names, real_parts
 from xpdeval.equation.signs import never_negative
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum, Term
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import jumps, net, single, without_signs
-from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.stability.linearised import FrozenTerm
 from xpdeval.numerics.stability.visited import VisitedStates
 
 # How far a small state moves a coefficient: as a share of it, and if it is zero at rest.
 _NUDGE, _TINY = 1e-10, 1e-100
 
 
-@dataclass(frozen=True, eq=False)
-class Coefficient:
-    """That of a derivative of unknown `column` in law `row`: from `low` to `high`, by point."""
-
-    row: int
-    column: int
-    derivative: Jet | Fractional
-    low: Any
-    high: Any
-    #: Whether it was bounded by algebra, and so stands for infinitely many states.
-    ranged: bool = False
-
-    @property
-    def shape(self) -> Jet | Fractional:
-        """The derivative, whichever field it acts on."""
-        return with_field(self.derivative, "")
-
-    @property
-    def time_order(self) -> int:
-        return jet_of(self.derivative).order(TIME)
-
-    @property
-    def space_order(self) -> float:
-        extra = self.derivative.order if isinstance(self.derivative, Fractional) else 0
-        return jet_of(self.derivative).space_order + extra
-
-
-def frozen_coefficients(
-    laws: Sequence[Law], visited: VisitedStates, complex_fields: Collection[str]
-) -> list[Coefficient]:
-    """A complex field counts as two unknowns."""
-    unknowns: list[str] = []
-    sides: list[Sum] = []
-    for law in laws:
-        unknowns += part_names(law.variable) if complex_fields else [law.variable]
-        sides += real_parts(law.rhs, complex_fields) if complex_fields else [law.rhs]
-    parts = {
-        name: (field, part)
-        for field in complex_fields
-        for name, part in zip(part_names(field), (np.real, np.imag), strict=True)
-    }
-
-    def seen(leaf: Leaf) -> np.ndarray | None:
-        if isinstance(leaf, Coordinate) or jet_of(leaf).field not in parts:
-            return visited.everywhere(leaf)
-        field, part = parts[jet_of(leaf).field]
-        values = visited.everywhere(with_field(leaf, field))
-        return None if values is None else part(values)
-
-    found = []
-    for row, rhs in enumerate(sides):
-        leaves = dict.fromkeys(f for f in rhs.walk() if isinstance(f, Jet | Fractional))
-        slopes = {f: without_signs(partial(rhs, f)) for f in leaves if jet_of(f).field in unknowns}
-        own = {}
-        for leaf, slope in slopes.items():
-            place = row, unknowns.index(jet_of(leaf).field), leaf
-            if all(seen(f) is not None for f in slope.walk() if isinstance(f, Leaf)):
-                values = evaluate_sum(slope, seen).real
-                own[leaf] = Coefficient(*place, values, values)
-            else:
-                small = () if visited.from_data else unknowns
-                own[leaf] = Coefficient(*place, *_bounds(slope, small), ranged=True)
-        found += _with_diffusion_joined(own, slopes, Jet(unknowns[row]))
-    return found
+def bounded_terms(terms: Sequence[FrozenTerm], visited: VisitedStates) -> list[FrozenTerm]:
+    """The terms with like ones added up, and with bounds in place of values that were guessed."""
+    alike: dict[tuple[int, int, Jet | Fractional], list[FrozenTerm]] = defaultdict(list)
+    for term in terms:
+        alike[term.row, term.column, term.derivative].append(term)
+    fields = {*visited.unknowns, *(n for n, v in visited.states.items() if np.iscomplexobj(v))}
+    small = [] if visited.states else [n for f in visited.unknowns for n in (f, *part_names(f))]
+    found = {}
+    for place, group in alike.items():
+        slope = without_signs(total(term.slope for term in group))
+        low = high = np.asarray(sum(term.coefficient for term in group))
+        if ranged := not visited.guessed.isdisjoint(slope.walk()):
+            slope = real_parts(slope, fields)[place[0] % 2] if visited.is_complex else slope
+            ranged = slope.constant is None
+            low, high = np.array(_bounds(slope, small) if ranged else [low.flat[0]] * 2)
+        if slope.terms:
+            found[place] = replace(group[0], slope=slope, low=low, high=high, ranged=ranged)
+    # Bounds taken one by one cannot tell that u_xx and u_yy outweigh u_xy where all vanish.
+    for row, field in {(t.row, jet_of(t.derivative).field) for t in terms if t.row == t.column}:
+        jets = (Jet(field).differentiated(a).differentiated(b) for a, b in ("xx", "yy", "xy"))
+        trio = {p: found[p] for jet in jets if (p := (row, row, jet)) in found and found[p].ranged}
+        if len(trio) == 3 and _only_damp(*trio.values()):
+            found |= {p: replace(t, low=np.zeros(()), high=np.zeros(())) for p, t in trio.items()}
+    return list(found.values())
 
 
-def _with_diffusion_joined(
-    coefficients: dict[Jet | Fractional, Coefficient],
-    slopes: dict[Jet | Fractional, Sum],
-    field: Jet,
-) -> list[Coefficient]:
-    """Bounds taken one by one cannot tell that u_xx and u_yy outweigh u_xy where all vanish."""
-    trio = [field.differentiated(a).differentiated(b) for a, b in ("xx", "yy", "xy")]
-    if all(jet in slopes and coefficients[jet].ranged for jet in trio):
-        a, b, mixed = (slopes[jet] for jet in trio)
-        lows = [coefficients[jet].low for jet in trio[:2]]
-        if min(lows) == 0 and never_negative(net((a * b, mixed * mixed), (4.0, -1.0))):
-            # Together they only damp, which is all that a coefficient of zero would claim.
-            nothing = {jet: replace(coefficients[jet], low=0.0, high=0.0) for jet in trio}
-            coefficients = coefficients | nothing
-    return list(coefficients.values())
+def _only_damp(xx: FrozenTerm, yy: FrozenTerm, xy: FrozenTerm) -> bool:
+    discriminant = net((xx.slope * yy.slope, xy.slope * xy.slope), (4.0, -1.0))
+    return bool(np.minimum(xx.low, yy.low) == 0) and never_negative(discriminant)
 
 
 def _bounds(slope: Sum, small: Collection[str]) -> tuple[float, float]:

@@ -1,16 +1,15 @@
-"""The length and the time on which an equation forms a pattern from a uniform state."""
+"""Linear stability of a uniform state: the length and the time on which a pattern forms."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.leaves import remembers
-from xpdeval.equation.terms import Fractional, Jet, Law
-from xpdeval.numerics.stability.linearised import Entry, linearise
+from xpdeval.equation.terms import Jet, Law, Leaf
+from xpdeval.numerics.stability.linearised import fourier_jacobian
+from xpdeval.numerics.system import Unsolvable, first_order_system
 
 # Wide enough for any units: nanometres in metres, and kilometres in millimetres.
 _WAVENUMBERS = np.logspace(-12, 12, 24 * 60 + 1)
@@ -32,48 +31,24 @@ def growth_rates(
     NaN for laws of fractional order in time, and where they have no finite linearisation.
     """
 
-    def lookup(factor: Any) -> np.ndarray:
-        plain = isinstance(factor, Jet) and not factor.orders
-        return np.asarray(state.get(factor.field, 0.0) if plain else 0.0)
+    def lookup(factor: Leaf) -> np.ndarray:
+        if isinstance(factor, Jet) and not factor.orders:
+            return np.asarray(state.get(factor.field, 0.0))
+        return np.zeros(())
 
-    unknown = np.full(len(wavenumbers), np.nan)
     is_complex = any(isinstance(value, complex) for value in state.values())
-    with np.errstate(all="ignore"):
-        entries = linearise(laws, lookup, is_complex=is_complex)
-    memory = (remembers(e.derivative) for e in entries)
-    if any(memory) or any(isinstance(law.lhs, Fractional) for law in laws):
-        return unknown
-    orders = [law.time_order for law in laws for _ in range(1 + is_complex)]
     directions = np.vstack([np.eye(len(dims)), np.full(len(dims), len(dims) ** -0.5)])
+    waves = np.multiply.outer(wavenumbers, directions).reshape(-1, len(dims))
     try:
-        with np.errstate(all="ignore"):
-            rates = [_rates(entries, orders, dims, way, wavenumbers) for way in directions]
-    except np.linalg.LinAlgError:
-        return unknown
-    return np.max(rates, axis=0)
-
-
-def _rates(
-    entries: list[Entry], orders: list[Any], dims: Sequence[str], way: np.ndarray, k: np.ndarray
-) -> np.ndarray:
-    """Eigenvalues of the first-order system in each unknown and its lower time derivatives."""
-    first = np.cumsum([0, *orders])
-    mass = np.tile(np.eye(first[-1], dtype=complex), (len(k), 1, 1))
-    rate = np.zeros_like(mass)
-    for start, order in zip(first, orders, strict=False):
-        for index in range(start, start + order - 1):
-            rate[:, index, index + 1] = 1
-    for entry in entries:
-        term = entry.coefficient * entry.symbol(way[None], dims)[0] * k**entry.space_order
-        row, column = first[entry.row + 1] - 1, first[entry.column] + entry.jet.order("t")
-        if entry.jet.order("t") < orders[entry.column]:
-            rate[:, row, column] += term
-        else:
-            mass[:, row, column - 1] -= term
-    roots = np.linalg.eigvals(np.linalg.solve(mass, rate))
+        system = first_order_system(laws)
+        roots = np.linalg.eigvals(
+            fourier_jacobian(system, lookup, waves, dims, is_complex=is_complex)
+        )
+    except (Unsolvable, np.linalg.LinAlgError):
+        return np.full(len(wavenumbers), np.nan)
     # Growth that is lost in the rounding of the largest root is none.
     significant = np.abs(roots.real) > 1e-12 * np.abs(roots).max(axis=1, keepdims=True)
-    return np.where(significant, roots.real, 0.0).max(axis=1)
+    return np.where(significant, roots.real, 0.0).reshape(len(wavenumbers), -1).max(axis=1)
 
 
 def onset(laws: Sequence[Law], dims: Sequence[str], state: Mapping[str, complex]) -> Onset | None:

@@ -2,139 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
-from xpdeval.equation.calculus import partial
+from xpdeval.equation.calculus import variation
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Call, Coordinate, Fractional, Group, Jet, Law, Leaf, Sum, Term
+from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Sum
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
 from xpdeval.numerics.symbols import multiplier
-
-# A derivative of a field, and whether it is the imaginary part that is perturbed.
-_Seed = tuple[Jet | Fractional, bool]
-_ARGUMENT = Jet("z")
+from xpdeval.numerics.system import System
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class FrozenTerm:
     """`coefficient` times a derivative of unknown `column`, on the right of law `row`.
 
-    A complex field counts as two unknowns, so coefficients are real. `source` is the term that
-    gave the entry.
+    A complex field counts as two unknowns, so coefficients are real. They are values of `slope`,
+    which is a derivative of the law's term `source`, and lie between `low` and `high`.
     """
 
     row: int
     column: int
     derivative: Jet | Fractional
-    coefficient: Any
     source: Sum
+    slope: Sum
+    coefficient: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    #: Whether it was bounded by algebra, and so stands for infinitely many states.
+    ranged: bool = False
 
     @property
-    def jet(self) -> Jet:
-        return jet_of(self.derivative)
+    def time_order(self) -> int:
+        return jet_of(self.derivative).order(TIME)
 
     @property
     def space_order(self) -> float:
         extra = self.derivative.order if isinstance(self.derivative, Fractional) else 0
-        return float(self.jet.space_order + extra)
+        return float(jet_of(self.derivative).space_order + extra)
 
-    def depends_on(self, quantity: Leaf) -> bool:
-        """Whether the coefficient varies with this quantity."""
-        term = self.source.terms[0][0]
-        rest = Term(tuple(pair for pair in term.factors if pair != (self.derivative, 1)))
-        return quantity in set(rest.walk())
-
-    def symbol(self, directions: np.ndarray, dims: Sequence[str]) -> np.ndarray:
-        """What the space derivative does to a wave of unit wavenumber in each direction."""
-        return multiplier(self.derivative, list(directions.T), dims)
+    def symbol(self, wavevectors: np.ndarray, dims: Sequence[str]) -> np.ndarray:
+        """What the space derivative does to each wave of (wave, dim)."""
+        return multiplier(self.derivative, list(wavevectors.T), dims)
 
 
-def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[Entry]:
-    """The derivative of each right-hand side by each derivative of each unknown."""
-    columns = {law.variable: index for index, law in enumerate(laws)}
-    parts = (False, True) if is_complex else (False,)
-    entries = []
+def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[FrozenTerm]:
+    """The derivative of each term of each right-hand side by each derivative of each unknown."""
+    unknowns, parts = tuple(law.variable for law in laws), 1 + is_complex
+    found = []
     for row, law in enumerate(laws):
-        for term, coefficient in law.rhs.terms:
-            source = Sum(((term, coefficient),))
-            for (derivative, imaginary), slope in _slopes(term, lookup, columns, parts):
-                jet = jet_of(derivative)
-                column = columns[jet.field] * len(parts) + imaginary
-                for part in parts:
-                    value = (np.imag if part else np.real)(coefficient * slope)
-                    if np.any(value):
-                        index = row * len(parts) + part
-                        entries.append(Entry(index, column, derivative, value, source))
-    return entries
-
-
-@lru_cache(maxsize=256)
-def quantities(laws: tuple[Law, ...]) -> tuple[Leaf, ...]:
-    """What the coefficients of the linearised laws depend on."""
-    asked: dict[Leaf, np.ndarray] = {}
-    linearise(laws, lambda leaf: asked.setdefault(leaf, np.array(0.7)), is_complex=False)
-    return tuple(asked)
-
-
-def _slopes(
-    term: Term, lookup: Lookup, unknowns: Any, parts: tuple[bool, ...]
-) -> Iterator[tuple[_Seed, Any]]:
-    """The product and chain rules. A factor is only evaluated if some slope needs it."""
-    for index, (factor, power) in enumerate(term.factors):
-        inner = list(_factor_slopes(factor, lookup, unknowns, parts))
-        if not inner:
-            continue
-        rest = _lowered(term, index)
-        outer = 1.0 if rest is None else power * evaluate_sum(rest, lookup)
-        for seed, slope in inner:
-            yield seed, outer * slope
+        for source in (Sum((pair,)) for pair in law.rhs.terms):
+            for column, derivative, slope in _slopes(source, unknowns, is_complex):
+                values = evaluate_sum(slope, lookup)
+                if is_complex and np.isnan(values).any():
+                    # The slope of abs(u) holds u/abs(u), which has only a limit at zero.
+                    beside = evaluate_sum(slope, lambda leaf: lookup(leaf) + 1e-100)
+                    values = np.where(np.isnan(values), beside.round(50), values)
+                for part, value in enumerate((values.real, values.imag)[:parts]):
+                    if value.ndim or value:
+                        place = row * parts + part, column, derivative
+                        found.append(FrozenTerm(*place, source, slope, value, value, value))
+    return found
 
 
 @lru_cache(maxsize=4096)
-def _lowered(term: Term, index: int) -> Sum | None:
-    """The term with one power less of a factor; None if nothing is left."""
-    factor, power = term.factors[index]
-    lowered = ((factor, power - 1),) if power != 1 else ()
-    rest = Term((*term.factors[:index], *lowered, *term.factors[index + 1 :]))
-    return Sum.of(rest) if rest.factors else None
+def _slopes(
+    term: Sum, unknowns: tuple[str, ...], is_complex: bool
+) -> list[tuple[int, Jet | Fractional, Sum]]:
+    """By unknown and derivative, along a real change of it and then along an imaginary one."""
+    leaves = dict.fromkeys(f for f in term.walk() if isinstance(f, Jet | Fractional))
+    found = []
+    for leaf, part in itertools.product(leaves, range(1 + is_complex)):
+        if (field := jet_of(leaf).field) in unknowns:
+            changes = dict.fromkeys(term.walk(), Sum()) | {leaf: Sum.of(1j if part else 1.0)}
+            slope = variation(term, changes.__getitem__, complex_fields=is_complex)
+            found.append((unknowns.index(field) * (1 + is_complex) + part, leaf, slope))
+    return found
 
 
-def _factor_slopes(
-    factor: Any, lookup: Lookup, unknowns: Any, parts: tuple[bool, ...]
-) -> Iterator[tuple[_Seed, Any]]:
-    if isinstance(factor, Coordinate):
-        return
-    if isinstance(factor, Jet | Fractional):
-        if jet_of(factor).field in unknowns:
-            yield from (((factor, part), 1j if part else 1.0) for part in parts)
-        return
-    body = factor.body if isinstance(factor, Group) else factor.argument
-    for term, coefficient in body.terms:
-        for seed, slope in _slopes(term, lookup, unknowns, parts):
-            change = coefficient * slope
-            if isinstance(factor, Call):
-                change = _through(factor.function, evaluate_sum(body, lookup), change)
-            yield seed, change
+def fourier_jacobian(
+    system: System, lookup: Lookup, waves: np.ndarray, dims: Sequence[str], *, is_complex: bool
+) -> np.ndarray:
+    """J(k) in û' = J û, as (*state, wave, unknown, unknown) for wavevectors (wave, dim)."""
+    size = len(system.variables) * (1 + is_complex)
 
+    def symbol(sides: Sequence[Sum]) -> np.ndarray:
+        laws = [Law(n, Jet(n), side) for n, side in zip(system.variables, sides, strict=True)]
+        terms = linearise(laws, lookup, is_complex=is_complex)
+        states = np.broadcast_shapes(*(term.coefficient.shape for term in terms))
+        matrix = np.zeros((*states, len(waves), size, size), complex)
+        for t in terms:
+            matrix[..., t.row, t.column] += t.coefficient[..., None] * t.symbol(waves, dims)
+        return matrix
 
-def _through(function: str, argument: Any, change: Any) -> Any:
-    """How far a function's value moves when its argument moves by `change`."""
-    if function in ("conj", "re", "im"):
-        return evaluate_sum(Sum.of(Call(function, Sum.of(_ARGUMENT))), lambda _: np.asarray(change))
-    if function == "abs":
-        return np.real(np.conj(np.sign(argument)) * change)
-    if function == "sign":  # z/|z| turns with the phase of z; a real one stays.
-        if not np.iscomplexobj(argument):
-            return 0.0
-        return 1j * np.sign(argument) * np.imag(change / np.where(argument == 0, np.inf, argument))
-    return evaluate_sum(_derivative(function), lambda _: np.asarray(argument)) * change
-
-
-@cache
-def _derivative(function: str) -> Sum:
-    return partial(Sum.of(Call(function, Sum.of(_ARGUMENT))), _ARGUMENT)
+    with np.errstate(all="ignore"):
+        return symbol(system.rates) / np.einsum("...ii->...i", symbol(system.masses))[..., None]

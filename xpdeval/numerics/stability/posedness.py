@@ -9,21 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.budget import Undecided
-from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf
+from xpdeval.equation.leaves import remembers
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.stability.dispersion import Dispersion
+from xpdeval.numerics.stability.dispersion import Dispersion, Fault
 from xpdeval.numerics.stability.energy_bound import bounded_at, one_direction_suffices, only_slows
-from xpdeval.numerics.stability.frozen import frozen_coefficients
-from xpdeval.numerics.stability.linearised import linearise, quantities
+from xpdeval.numerics.stability.frozen import bounded_terms
+from xpdeval.numerics.stability.linearised import linearise
 from xpdeval.numerics.stability.visited import VisitedStates
 
 _MOST_UNKNOWNS = 10
+# The states at which the roots are found, besides the extremes, for a proof along one direction.
+_PROOF_STATES = 256
+_POLE = "a pole in the growth rate"
 _BOUNDED = "no growth without bound at short waves"
 
 States = Mapping[str, np.ndarray]
@@ -52,11 +55,8 @@ def objection(
     laws: Sequence[Law], dims: Sequence[str], states: States | None, grid: Grid | None = None
 ) -> Posedness | None:
     """What a search finds against the laws, if anything."""
-    try:
-        with np.errstate(all="ignore"):
-            return _Problem.of(laws, dims, states, grid, None).objection()
-    except Undecided as reason:
-        return Posedness(None, str(reason))
+    found = posedness(laws, dims, states, grid, prove=False)
+    return None if found.holds else found
 
 
 def posedness(
@@ -65,93 +65,94 @@ def posedness(
     states: States | None = None,
     grid: Grid | None = None,
     times: np.ndarray | None = None,
+    *,
+    prove: bool = True,
 ) -> Posedness:
-    """Judge the laws about `states`, arrays of shape (..., *space), or else about small states."""
+    """Judge the laws about `states`, arrays of shape (..., *space), or else about small states.
+
+    Without `prove`, it holds if the search finds nothing against it.
+    """
+    states, dims = states or {}, tuple(dims) or ("x",)
+    is_complex = any(map(np.iscomplexobj, states.values())) or Equation.from_laws(laws).is_complex
+    left = [law.lhs for law in laws for _ in range(1 + is_complex)]
+    if len(left) > _MOST_UNKNOWNS:
+        return Posedness(None, f"more than {_MOST_UNKNOWNS} coupled fields: past the work budget")
+    visited = VisitedStates([law.variable for law in laws], states, grid, times, is_complex)
+
+    def levelled(leaf: Leaf) -> np.ndarray:
+        plain = isinstance(leaf, Coordinate) or (isinstance(leaf, Jet) and not leaf.space_order)
+        return visited(leaf) * plain
+
     try:
         with np.errstate(all="ignore"):
-            problem = _Problem.of(laws, dims, states, grid, times)
-            return problem.objection() or problem.proof()
+            relation = Dispersion(left, linearise(laws, visited, is_complex=is_complex), dims)
+            _check_scope(relation)
+            if not (faults := relation.faults()):
+                return _proof(relation, visited) if prove else Posedness(True, "")
+            evidence = _evidence(relation, faults[0], visited)
+            if len(faults) < relation.usable.any(axis=1).sum():
+                return Posedness(None, f"it depends on the sign or size of the state: {evidence}")
+            # Under a faster oscillation, growth that comes from gradients of the state or of a
+            # coefficient can be undone by a change of variables, as in u_t = (u^2)_xxx.
+            if not faults[0].growth.leading and relation.shape != (1, 1):
+                level = linearise(laws, levelled, is_complex=is_complex)
+                if not Dispersion(left, level, dims).faults():
+                    raise Undecided(f"dispersion may or may not average this out: {evidence}")
+            return Posedness(False, f"ill-posed: {evidence}")
     except Undecided as reason:
         return Posedness(None, str(reason))
 
 
-@dataclass(frozen=True, eq=False)
-class _Problem:
-    laws: Sequence[Law]
-    complex_fields: frozenset[str]
-    visited: VisitedStates
-    symbol: Dispersion
+def _check_scope(relation: Dispersion) -> None:
+    terms, left = relation.terms, relation.left
+    if not relation.usable.any():
+        raise Undecided("the equation has no finite linearisation about these states")
+    orders = {lhs.order if isinstance(lhs, Fractional) else 1 for lhs in left}
+    mixed = orders != {1} and (len(orders) > 1 or any(term.time_order for term in terms))
+    if mixed or any(remembers(term.derivative) for term in terms):
+        raise Undecided("time derivatives of mixed fractional order are not analysed")
+    for row, lhs in enumerate(left):
+        # In u_t = -u_xxt + ..., the operator on u_t vanishes at k = 1.
+        order = lhs.order("t") if isinstance(lhs, Jet) else None
+        own = [t for t in terms if t.row == t.column == row and t.time_order == order]
+        for t in (t for t in own if t.space_order == max(rival.space_order for rival in own)):
+            wave = t.symbol(np.eye(len(relation.dims)), relation.dims).real
+            if (t.coefficient[..., None] * wave > 0).any():
+                raise Undecided(f"{t.source} cancels {lhs} at one wavenumber: {_POLE}")
 
-    @classmethod
-    def of(
-        cls,
-        laws: Sequence[Law],
-        dims: Sequence[str],
-        states: States | None,
-        grid: Grid | None,
-        times: np.ndarray | None,
-    ) -> _Problem:
-        unknowns = [law.variable for law in laws]
-        names = {name for name, values in (states or {}).items() if np.iscomplexobj(values)}
-        is_complex = bool(names) or Equation.from_laws(laws).is_complex
-        if len(laws) * (1 + is_complex) > _MOST_UNKNOWNS:
-            raise Undecided(f"more than {_MOST_UNKNOWNS} coupled fields: past the work budget")
-        visited = VisitedStates(unknowns, states, grid, times, is_complex=is_complex)
-        visited.sample(quantities(tuple(laws)))
-        entries = linearise(laws, visited, is_complex=is_complex)
-        symbol = Dispersion(laws, tuple(dims) or ("x",), entries, is_complex)
-        return cls(laws, frozenset(names.union(unknowns) if is_complex else ()), visited, symbol)
 
-    def objection(self) -> Posedness | None:
-        symbol, is_complex = self.symbol, bool(self.complex_fields)
-        if obstacle := symbol.obstacle():
-            return Posedness(None, obstacle)
-        faults = symbol.faults()
-        if not faults:
-            return None
-        fault = next(iter(faults.values()))
-        evidence = symbol.describe(fault, self.visited)
-        if len(faults) < symbol.usable.any(axis=1).sum():
-            return Posedness(None, f"it depends on the sign or size of the state: {evidence}")
-        if not fault.growth.leading and symbol.shape != (1, 1):
-            # Under a faster oscillation, growth that comes from gradients of the state or of a
-            # coefficient can be undone by a change of variables, as in u_t = (u^2)_xxx.
-            level = linearise(self.laws, self._levelled, is_complex=is_complex)
-            if not Dispersion(self.laws, symbol.dims, level, is_complex).faults():
-                return Posedness(None, f"dispersion may or may not average this out: {evidence}")
-        return Posedness(False, f"ill-posed: {evidence}")
+def _evidence(relation: Dispersion, fault: Fault, visited: VisitedStates) -> str:
+    """The growth, the terms that cause it, and the state in which they do."""
+    causes, where = relation.causes(fault), []
+    for leaf, values in visited.asked.items():
+        if any(leaf in term.slope.walk() for term in causes):
+            value = np.broadcast_to(values, relation.shape)[fault.state]
+            signed = leaf in visited.guessed and not np.iscomplexobj(value)
+            where.append(f"{leaf} {'<>'[int(value >= 0)]} 0" if signed else f"{leaf} = {value:.3g}")
+    rate = "" if where and visited.guessed else f"{fault.growth.rate:.3g}*"
+    text = f"short waves grow without bound, like {rate}k^{fault.growth.power:.4g}"
+    if len(relation.dims) > 1:
+        way = ", ".join(f"{component + 0:.2g}" for component in fault.direction)
+        text += f" along ({', '.join(relation.dims)}) = ({way})"
+    text += ", through " + ", ".join(str(term.source) for term in causes)
+    return text + (f" where {', '.join(where)}" if where else "")
 
-    def _levelled(self, quantity: Leaf) -> np.ndarray:
-        values = self.visited(quantity)
-        if isinstance(quantity, Coordinate):
-            return values
-        return values if isinstance(quantity, Jet) and not quantity.space_order else 0 * values
 
-    def proof(self) -> Posedness:
-        coefficients = frozen_coefficients(self.laws, self.visited, self.complex_fields)
-        orders = [law.time_order for law in self.laws for _ in range(1 + bool(self.complex_fields))]
-        varies = self.symbol.shape != (1, 1)
-        if max(orders) <= 1 or set(orders) == {2}:
-            # A state outside a function's domain, or missing from the data, says nothing.
-            silent = reduce(np.logical_or, (np.isnan(c.low) for c in coefficients), np.False_)
-            if np.all(bounded_at(coefficients, 1 + (orders[0] == 2), self.symbol.dims) | silent):
-                seen = self.visited.from_data
-                about = "the states that the data visits" if seen else "small states"
-                return Posedness(True, _BOUNDED + varies * f", about {about}")
-        inertia = (c for c in coefficients if c.space_order and c.time_order >= orders[c.column])
-        ranged = any(c.ranged for c in coefficients)
-        axis = one_direction_suffices(coefficients, self.symbol.dims)
-        if (
-            axis
-            and not ranged
-            and all(map(only_slows, inertia))
-            and self.symbol.bounded_along(axis)
-        ):
-            about = f", about each of {self.symbol.usable.sum()} states from across the data"
+def _proof(relation: Dispersion, visited: VisitedStates) -> Posedness:
+    terms, left, dims = bounded_terms(relation.terms, visited), relation.left, relation.dims
+    varies, ranged = relation.shape != (1, 1), any(term.ranged for term in terms)
+    if np.all(bounded_at(terms, left, dims) | ~relation.usable.any(axis=0)):
+        about = "the states that the data visits" if visited.states else "small states"
+        return Posedness(True, _BOUNDED + varies * f", about {about}")
+    orders = [lhs.order("t") if isinstance(lhs, Jet) else lhs.order for lhs in left]
+    inertia = (t for t in terms if t.space_order and t.time_order >= orders[t.column])
+    axis = one_direction_suffices(terms, dims)
+    if axis and not ranged and all(map(only_slows, inertia)):
+        direction = np.eye(len(dims))[[dims.index(axis)]]
+        states = relation.sample(0, 2 * len(relation.terms), _PROOF_STATES)
+        if not any(any(relation.faults_at(state, direction)) for state in states):
+            about = f", about each of {len(states)} states from across the data"
             return Posedness(True, _BOUNDED + varies * about)
-        advice = ": with data= it is judged about those states alone"
-        return Posedness(
-            None,
-            "no short wave was found to grow without bound, but no bound was proved either"
-            + advice * (ranged and not self.visited.from_data),
-        )
+    note = "no short wave was found to grow without bound, but no bound was proved either"
+    advice = ": with data= it is judged about those states alone"
+    return Posedness(None, note + advice * (ranged and not visited.states))
