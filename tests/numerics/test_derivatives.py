@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 
 from xpdeval.equation.terms import Coordinate, Jet
-from xpdeval.numerics.derivatives import (
-    Derivatives,
-    differencing_error,
-    space_derivative,
-    time_derivative,
-)
+from xpdeval.numerics.derivatives import Derivatives, differencing_error, space_derivative
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.window import Window
 
 RING = Axis("x", np.arange(48) * 2 * np.pi / 48, periodic=True)
 STRETCHED = Axis("y", np.linspace(0.5, 1.2, 40) ** 2, periodic=False)
+
+
+def time_derivative(values, times, order, coarsening=0):
+    lookup = Derivatives(Grid((RING,)), Window(times, {"u": values}), coarsening=coarsening)
+    return lookup(Jet("u", (("t", order),)))
 
 
 @pytest.mark.parametrize("phase", [1.0, 1j])

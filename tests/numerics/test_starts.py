@@ -7,7 +7,8 @@ from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.noise.denoising import denoise, low_pass, signal_band
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.starts import NoStart, start_from_data
+from xpdeval.numerics.starts import start_from_data
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 
 HEAT, WAVE = Equation("u_t = u_xx"), Equation("u_tt = u_xx")
@@ -157,9 +158,9 @@ def test_a_density_that_is_zero_within_its_noise_keeps_its_sign(grid, sign):
 
 def test_data_that_holds_no_start_is_refused():
     grid = box(8, True)
-    with pytest.raises(NoStart, match="wholly missing"):
+    with pytest.raises(Unsolvable, match="wholly missing"):
         start_from_data(Window(np.zeros(1), {"u": np.full((1, 1, 8), np.nan)}), 0, HEAT, grid, {})
-    with pytest.raises(NoStart, match="at least 2 frames"):
+    with pytest.raises(Unsolvable, match="at least 2 frames"):
         start_from_data(Window(np.zeros(1), {"u": np.ones((1, 1, 8))}), 0, WAVE, grid, {})
 
 

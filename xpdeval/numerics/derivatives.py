@@ -11,7 +11,7 @@ import numpy as np
 
 from xpdeval.equation.terms import Coordinate, Fractional, Jet
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
+from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_matrix
 from xpdeval.numerics.window import Window
 
 Orders = Mapping[str, int] | Iterable[tuple[str, int]]
@@ -20,6 +20,7 @@ Orders = Mapping[str, int] | Iterable[tuple[str, int]]
 # that has that margin.
 TIME_REACH = 4
 _STENCIL_ACCURACY = 6
+_stencil = lru_cache(maxsize=64)(derivative_matrix)
 
 
 def space_derivative(
@@ -36,29 +37,10 @@ def space_derivative(
     """
     for dim, order in dict(orders).items():
         if order:
-            values = _along(values, *grid.along(dim), order, coarsening)
+            axis, position = grid.along(dim)
+            rule = _spectral if axis.fourier else _by_stencil
+            values = rule(values, axis, position, order, coarsening)
     return values
-
-
-def time_derivative(
-    values: np.ndarray,
-    times: np.ndarray,
-    order: int,
-    frames: slice | np.ndarray = slice(None),
-    *,
-    coarsening: int = 0,
-) -> np.ndarray:
-    """Differentiate (member, frame, ...) along its frames, which may be unevenly spaced.
-
-    The rule is of order 8 inside and 4 at the ends. With too few frames the result is NaN.
-    """
-    count = len(times)
-    shape = (len(values), len(times[frames]), *values.shape[2:])
-    if order >= min(count, TIME_REACH + 1):
-        return np.full(shape, np.nan, values.dtype)
-    matrix = _time_matrix(times.astype(float).tobytes(), order, coarsening)[frames]
-    parts = [matrix @ member.reshape(count, -1) for member in values]
-    return (parts[0] if len(parts) == 1 else np.stack(parts)).reshape(shape)
 
 
 class Derivatives:
@@ -80,7 +62,6 @@ class Derivatives:
         self.grid, self.window, self.frames, self.coarsening = grid, window, frames, coarsening
         self._given = known or {}
         self._known: dict[Jet | Fractional, np.ndarray] = dict(self._given)
-        self._spectra: dict[tuple[Jet, str], np.ndarray] = {}
 
     def __call__(self, factor: Jet | Coordinate | Fractional) -> np.ndarray:
         if isinstance(factor, Coordinate):
@@ -110,24 +91,22 @@ class Derivatives:
         return enough and all(jet.order(axis.name) < axis.size for axis in walled)
 
     def _jet(self, jet: Jet) -> np.ndarray:
-        in_space = [(dim, order) for dim, order in jet.orders if dim != "t"]
-        if not in_space:
-            values, order = self.window.values[jet.field], jet.order("t")
-            if not order:
-                return values[:, self.frames]
-            times = self.window.times
-            return time_derivative(values, times, order, self.frames, coarsening=self.coarsening)
-        dim, order = in_space[-1]
-        inner = Jet(jet.field, tuple(pair for pair in jet.orders if pair[0] != dim))
-        values = self(inner)
-        axis, position = self.grid.along(dim)
-        if axis.fourier and (inner, dim) not in self._spectra:
-            self._spectra[inner, dim] = _forward(values, position)
-        spectrum = self._spectra.get((inner, dim))
-        return _along(values, axis, position, order, self.coarsening, spectrum)
+        """In time the rule is of order 8 inside and 4 at the ends; NaN with too few frames."""
+        if in_space := [pair for pair in jet.orders if pair[0] != "t"]:
+            inner = Jet(jet.field, tuple(pair for pair in jet.orders if pair != in_space[-1]))
+            return space_derivative(
+                self(inner), self.grid, in_space[-1:], coarsening=self.coarsening
+            )
+        values, order = self.window.values[jet.field], jet.order("t")
+        if not order:
+            return values[:, self.frames]
+        if not self.can_take(jet):
+            return np.full_like(values[:, self.frames], np.nan)
+        matrix = _time_matrix(self.window.times.astype(float).tobytes(), order, self.coarsening)
+        return np.ascontiguousarray(apply_along(matrix[self.frames], values, 1))
 
     def _fractional(self, factor: Fractional) -> np.ndarray:
-        from xpdeval.numerics.nonlocal_space import fractional_in_space
+        from xpdeval.numerics.nonlocal_space import fractional_in_space  # Loads SciPy.
 
         if factor.dim == "t":
             raise ValueError(f"{factor} depends on the whole past, which a window does not hold.")
@@ -154,57 +133,30 @@ def differencing_error(levels: Iterable[np.ndarray], most: float = 1.0) -> np.nd
 
 @lru_cache(maxsize=16)
 def _time_matrix(stored: bytes, order: int, coarsening: int) -> Any:
-    from scipy.sparse import csr_array
-
     times = np.frombuffer(stored)
-    count = len(times)
-    reach = max(min(TIME_REACH, count - 1) - coarsening, order)
-    nodes = np.arange(count)[:, None] + np.arange(-reach, reach + 1)
-    used = (nodes >= 0) & (nodes < count)
-    nodes = nodes.clip(0, count - 1)
-    weights = stencil_weights(times[nodes] - times[:, None], order, used)
-    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
-    return csr_array((weights[used], nodes[used], starts), shape=(count, count))
+    frames, reach = np.arange(len(times)), max(min(TIME_REACH, len(times) - 1) - coarsening, order)
+    first, stop = (frames - reach).clip(0), (frames + reach + 1).clip(max=len(times))
+    return stencil_matrix(times, times, order, first, stop - first)
 
 
-def _along(
-    values: np.ndarray,
-    axis: Axis,
-    position: int,
-    order: int,
-    coarsening: int,
-    spectrum: np.ndarray | None = None,
+def _spectral(
+    values: np.ndarray, axis: Axis, position: int, order: int, coarsening: int
 ) -> np.ndarray:
-    if not axis.fourier:
-        return _by_stencil(values, axis, position, order, coarsening)
     from scipy import fft
 
-    if spectrum is None:
-        spectrum = _forward(values, position)
     real = not np.iscomplexobj(values)
-    symbol = _symbol(axis, order, coarsening, real).reshape(-1, *[1] * (-1 - position))
-    inverse = fft.irfft if real else fft.ifft
-    result = inverse(spectrum * symbol, axis.size, axis=position, overwrite_x=True)
+    forward, inverse = (fft.rfft, fft.irfft) if real else (fft.fft, fft.ifft)
+    cycles = (fft.rfftfreq if real else fft.fftfreq)(axis.size).reshape(-1, *[1] * (-1 - position))
+    symbol = 1j**order * (2 * np.pi * cycles / axis.step) ** order
+    symbol[abs(cycles) > 0.5 - coarsening / 16] = 0
+    if order % 2:
+        symbol[abs(cycles) == 0.5] = 0
+    spectrum = forward(values, axis=position)
     holed = ~np.isfinite(np.take(spectrum, [0], axis=position))
+    result = inverse(spectrum * symbol, axis.size, axis=position, overwrite_x=True)
     if holed.any():
         return np.where(holed, _by_stencil(values, axis, position, order, coarsening), result)
     return result
-
-
-def _forward(values: np.ndarray, position: int) -> np.ndarray:
-    from scipy import fft
-
-    return (fft.fft if np.iscomplexobj(values) else fft.rfft)(values, axis=position)
-
-
-@lru_cache(maxsize=64)
-def _symbol(axis: Axis, order: int, coarsening: int, real: bool) -> np.ndarray:
-    cycles = (np.fft.rfftfreq if real else np.fft.fftfreq)(axis.size)
-    symbol = 1j**order * (2 * np.pi * cycles / axis.step) ** order
-    if order % 2:
-        symbol[abs(cycles) == 0.5] = 0
-    symbol[abs(cycles) > 0.5 - coarsening / 16] = 0
-    return symbol
 
 
 def _by_stencil(
@@ -212,9 +164,4 @@ def _by_stencil(
 ) -> np.ndarray:
     if axis.size <= order:
         return np.full_like(values, np.nan)
-    return apply_along(_stencil(axis, order, coarsening), values, position)
-
-
-@lru_cache(maxsize=64)
-def _stencil(axis: Axis, order: int, coarsening: int) -> Any:
-    return derivative_matrix(axis, order, _STENCIL_ACCURACY - 2 * coarsening)
+    return apply_along(_stencil(axis, order, _STENCIL_ACCURACY - 2 * coarsening), values, position)

@@ -1,4 +1,7 @@
-"""A field's value and outward derivatives at a wall, estimated from the points near it."""
+"""A field's value and outward derivatives at a wall, estimated from the points near it.
+
+Local polynomial regression, with its width chosen by the intersection of confidence intervals.
+"""
 
 from __future__ import annotations
 
@@ -54,9 +57,8 @@ def edge_values(
         if order + 4 < width <= reach:
             wider, deviation = fitted(width, order + 3)
             for other, other_deviation in fits:
-                agreed &= np.abs(wider - other) <= _AGREEMENT[order > 0] * (
-                    deviation + other_deviation
-                )
+                allowed = _AGREEMENT[order > 0] * (deviation + other_deviation)
+                agreed &= np.abs(wider - other) <= allowed
             rung += agreed
             fits.append((wider, deviation))
     if noise:

@@ -1,4 +1,4 @@
-"""Values for the points that the data lacks."""
+"""Missing values: polynomial interpolation across gaps, and biharmonic inpainting of holes."""
 
 from __future__ import annotations
 

@@ -1,15 +1,15 @@
-"""The points that are solved on, and the way between them and the data's points."""
+"""The finite-difference mesh, and interpolation between it and the data's points."""
 
 from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from xpdeval.numerics.grid import Axis
-from xpdeval.numerics.stencils import apply_along, divided_difference, stencil_weights
+from xpdeval.numerics.stencils import apply_along, divided_difference, interpolation_matrix
 
 _ROUGHNESS_ORDER = 8
 _SLIGHT = 0.01  # Of the range of values.
@@ -42,25 +42,7 @@ def mesh_axis(axis: Axis, cells: int, extra_nodes: tuple[float, ...]) -> Axis:
     return Axis(axis.name, np.sort(np.concatenate([nodes, *near])), False)
 
 
-def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> sparse.csr_array:
-    """Interpolation by the polynomial through the `width` points around each target."""
-    points, size = source.exact_points, source.size
-    width = min(width, size)
-    first = np.searchsorted(points, targets) - width // 2
-    if not source.periodic:
-        first = np.clip(first, 0, size - width)
-    turns, columns = np.divmod(first[:, None] + np.arange(width), size)
-    weights = stencil_weights(points[columns] + turns * source.length - targets[:, None], 0)
-    weights[np.abs(weights) < 1e-13] = 0.0
-    rows = np.repeat(np.arange(len(targets)), width)
-    matrix = sparse.csr_array((weights.ravel(), (rows, columns.ravel())), (len(targets), size))
-    matrix.eliminate_zeros()
-    return matrix
-
-
-def restriction_matrix(
-    source: Axis, target: Axis, *, fitted: bool
-) -> sparse.csr_array | np.ndarray:
+def restriction_matrix(source: Axis, target: Axis, *, fitted: bool) -> Any:
     """From data to a mesh. A coarser one may be `fitted` by least squares to average the noise."""
     if not fitted or target.size > 0.7 * source.size:
         return interpolation_matrix(source, target.points, 8)
@@ -81,8 +63,10 @@ def unresolved_part(
 
 
 @lru_cache(maxsize=32)
-def difference_matrix(axis: Axis, order: int) -> sparse.csr_array:
+def difference_matrix(axis: Axis, order: int) -> Any:
     """Divided differences over each run of `order + 1` points, with absolute sum 1."""
+    from scipy import sparse
+
     runs = np.lib.stride_tricks.sliding_window_view(axis.exact_points, order + 1)
     weights = divided_difference((runs - runs[:, :1]) / axis.step)
     weights /= np.abs(weights).sum(axis=1, keepdims=True)

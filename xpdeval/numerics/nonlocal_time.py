@@ -21,7 +21,7 @@ _TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class FadingMemory:
     """`gaps` is (memory, series), and `start` (power, series) the data's expansion at the start."""
 
     gaps: np.ndarray
@@ -41,20 +41,20 @@ class TimeFractional:
     powers: int = 5
 
     def advance(
-        self, history: History | None, values: np.ndarray, first: int, own: slice
-    ) -> tuple[History, np.ndarray]:
+        self, history: FadingMemory | None, values: np.ndarray, first: int, own: slice
+    ) -> tuple[FadingMemory, np.ndarray]:
         """The derivative on frames `own` of (member, frame, ...) values that begin at `first`."""
         lags = (self.times - self.times[0])[first : first + values.shape[1]]
         if self.factor.side == "right" or self._whole >= min(len(self.times), 5):
             # It depends on the future, or on more frames than there are.
-            return History(np.empty(0), np.empty(0)), np.full_like(values[:, own], np.nan)
+            return FadingMemory(np.empty(0), np.empty(0)), np.full_like(values[:, own], np.nan)
         series = np.moveaxis(values, 1, 0).reshape(len(lags), -1)
         # The powers ride along as further series, which shows the rule's error on each.
         basis = (lags[:, None] / self._unit) ** self._exponents
         if history is None:
             start = np.linalg.inv(basis[: basis.shape[1]]) @ series[: basis.shape[1]]
             shape = len(self._kernel.rates), series.shape[1] + len(start)
-            history = History(np.zeros(shape, values.dtype), start)
+            history = FadingMemory(np.zeros(shape, values.dtype), start)
         both, gaps = np.hstack([series, basis]), history.gaps
         found = np.zeros_like(both[own])
         for row, frame in enumerate(range(len(lags))[own]):
@@ -65,7 +65,7 @@ class TimeFractional:
         result, on_powers = np.split(found, [series.shape[1]], axis=1)
         result = result + (self._exact(lags[own]) - on_powers) @ history.start
         result = result.reshape(len(result), len(values), *values.shape[2:])
-        return History(gaps, history.start), np.moveaxis(result, 0, 1)
+        return FadingMemory(gaps, history.start), np.moveaxis(result, 0, 1)
 
     @cached_property
     def _whole(self) -> int:

@@ -1,4 +1,4 @@
-"""Starts that lie very near a given one."""
+"""Small perturbations of an initial condition that keep its constraints."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ def nudged(start: np.ndarray, pattern: np.ndarray, grid: Grid, size: float) -> n
     and, if it has only one, its sign.
     """
     space: dict[str, Any] = {"axis": grid.array_axes, "keepdims": True}
-    envelope, peak = away_from_walls(grid), np.abs(start).max(**space)
+    # 0 at the walls, where three derivatives vanish too.
+    profiles = [np.sin(np.pi * axis.fractions) ** (0 if axis.periodic else 4) for axis in grid.axes]
+    envelope, peak = math.prod(np.ix_(*profiles), start=np.ones(())), np.abs(start).max(**space)
     if not np.iscomplexobj(start):
         one_signed = (start.min(**space) * start.max(**space) >= 0) & (peak > 0)
         envelope = envelope * np.where(one_signed, np.abs(start) / np.where(peak > 0, peak, 1), 1)
@@ -26,9 +28,3 @@ def nudged(start: np.ndarray, pattern: np.ndarray, grid: Grid, size: float) -> n
     mean = np.sum(pattern * weights, **space) / np.where(total > 0, total, 1)
     spread = start.std(**space)
     return start + size * np.where(spread > 0, spread, peak) * envelope * (pattern - mean)
-
-
-def away_from_walls(grid: Grid) -> np.ndarray:
-    """1 in the middle of the box, and 0 at its walls, where three derivatives vanish too."""
-    profiles = [np.sin(np.pi * axis.fractions) ** (0 if axis.periodic else 4) for axis in grid.axes]
-    return math.prod(np.ix_(*profiles), start=np.ones(grid.shape))

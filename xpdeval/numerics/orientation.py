@@ -1,4 +1,4 @@
-"""How the waves that make up a pattern are oriented, neighbourhood by neighbourhood."""
+"""Local orientational order of a pattern: how the waves that make it up are oriented."""
 
 from __future__ import annotations
 
@@ -55,13 +55,11 @@ def _harmonics(shells: Shells, fold: int) -> Iterator[np.ndarray]:
     if len(k) == 2:
         yield np.exp(1j * fold * azimuth)
         return
-    from scipy.special import lpmv
+    from scipy import special
 
     cosine = np.clip(k[2] / np.maximum(shells.magnitudes, 1e-300), -1, 1)
     for m in range(fold + 1):
-        polar = math.sqrt(math.factorial(fold - m) / math.factorial(fold + m)) * lpmv(
-            m, fold, cosine
-        )
+        polar = special.lpmv(m, fold, cosine) / math.sqrt(math.perm(fold + m, 2 * m))
         if shells.real:
             # The moments of order m and -m of a real field have the same size.
             yield (math.sqrt(2) if m else 1) * polar * np.exp(1j * m * azimuth)

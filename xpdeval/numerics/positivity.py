@@ -30,6 +30,8 @@ def with_sign_kept(estimate: Denoised, frames: np.ndarray, grid: Grid) -> Denois
     the cut moves the estimate by no more than its own error. Patches that do not stand out of that
     error are then zero too, and stay only in the doubt: under a law of growth they would take over.
     """
+    from scipy.ndimage import label
+
     values, moved = estimate.values, estimate.values + estimate.error
     above, below, error = (
         (part**2).sum(axis=grid.array_axes, keepdims=True)
@@ -43,13 +45,7 @@ def with_sign_kept(estimate: Denoised, frames: np.ndarray, grid: Grid) -> Denois
     values, moved = (np.where(part * sign < 0, 0.0, part) for part in (values, moved))
     for member in np.flatnonzero(sign != seen):
         least = _PEAK * np.sqrt(error[member] / grid.size)
-        values[member] *= _patches_above(abs(values[member]), least)
+        # Hysteresis thresholding: keep the connected patches that somewhere pass `least`.
+        sizes, patches = abs(values[member]), label(values[member])[0]
+        values[member] *= np.isin(patches, patches[sizes >= np.minimum(least, sizes.max())])
     return Denoised(values, moved - values)
-
-
-def _patches_above(frame: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """Hysteresis thresholding: the connected non-zero patches that somewhere pass `least`."""
-    from scipy.ndimage import label
-
-    patches = label(frame)[0]
-    return np.isin(patches, patches[frame >= np.minimum(least, frame.max())])

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.noise.model import NoiseModel
+from xpdeval.numerics.stencils import apply_along, interpolation_matrix
 
 #: The least blur of a spectrum along ln k: peaks closer than this are one peak.
 BLUR = 0.08
@@ -49,43 +50,35 @@ class Shells:
         return self.resolution * (0.7 if self.grid.periodic else 2.0)
 
     @cached_property
-    def _members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each computed mode: its shell, how many modes it stands for, its wavenumber."""
-        size = self.grid.shape[-1]
-        k = self.magnitudes[..., : size // 2 + 1] if self.real else self.magnitudes
+    def _gathering(self) -> Any:
+        """(shell, computed mode): how many of the shell's modes each stands for."""
+        from scipy import sparse
+
+        k = self._computed(self.magnitudes)
         copies = np.ones(k.shape)
-        if self.real:
-            copies[..., 1 : (size + 1) // 2] = 2
+        copies[..., 1 : (self.grid.shape[-1] + 1) // 2] += self.real
         width = max(self.resolution / self.subdivisions, k.max() / _MOST_SHELLS)
-        ring = np.maximum(np.floor(k.ravel() / width + 0.5), 1)
-        copies.flat[0], ring[0] = 0, ring[1:].min()
-        return np.unique(ring, return_inverse=True)[1], copies.ravel(), k.ravel()
+        shell = np.unique(np.floor(k.ravel()[1:] / width + 0.5).clip(1), return_inverse=True)[1]
+        return sparse.csr_array((copies.ravel()[1:], (shell, np.arange(1, k.size))))
+
+    def _computed(self, modes: np.ndarray) -> np.ndarray:
+        modes = np.broadcast_to(modes, self.grid.shape)
+        return modes[..., : self.grid.shape[-1] // 2 + 1] if self.real else modes
 
     @cached_property
     def white(self) -> np.ndarray:
         """The power in each shell of white noise of variance 1."""
-        return np.bincount(*self._members[:2]) / self.grid.size
+        return self.noise(NoiseModel())
 
     def noise(self, model: NoiseModel) -> np.ndarray:
         """As `white`, for unit noise with this correlation."""
-        if not any(model.space):
-            return self.white
         power = model.power([axis.wavenumbers * axis.step for axis in self.grid.axes])
-        power = power[..., : self.grid.shape[-1] // 2 + 1] if self.real else power
-        shell, copies, _ = self._members
-        return np.bincount(shell, copies * power.ravel()) / self.grid.size
+        return self._gathering @ self._computed(power).ravel() / self.grid.size
 
     @cached_property
     def wavenumbers(self) -> np.ndarray:
-        shell, copies, k = self._members
-        return np.bincount(shell, copies * k) / np.bincount(shell, copies)
-
-    @cached_property
-    def _gathering(self) -> Any:
-        from scipy import sparse
-
-        shell, copies, _ = self._members
-        return sparse.csr_array((copies, (shell, np.arange(len(shell)))))
+        total = self._gathering @ self._computed(self.magnitudes).ravel()
+        return total / (self.white * self.grid.size)
 
     @cached_property
     def _taper(self) -> np.ndarray | None:
@@ -113,22 +106,13 @@ class Shells:
 
     def power(self, frames: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
         """(..., shell) from (..., *space). A frame's shells add up to its variance."""
-        from scipy import fft
-
-        transform = fft.rfftn if self.real else fft.fftn
+        transform = np.fft.rfftn if self.real else np.fft.fftn
         modes = transform(self.windowed(frames, valid), axes=self.grid.array_axes, norm="forward")
-        power = np.square(modes.real)
-        power += np.square(modes.imag)
-        power = power.reshape(*frames.shape[: -len(self.grid.axes)], -1)
-        if power.shape[-1] == len(self.white) + 1 and self.real and len(self.grid.axes) == 1:
-            return power[..., 1:] * self._members[1][1:]
-        flat = self._gathering @ power.reshape(-1, power.shape[-1]).T
-        return flat.T.reshape(*power.shape[:-1], -1)
+        power = (modes.real**2 + modes.imag**2).reshape(*frames.shape[: -len(self.grid.axes)], -1)
+        return apply_along(self._gathering, power, -1)
 
 
-@lru_cache(maxsize=8)
-def shells_of(grid: Grid, real: bool = True, subdivisions: int = 1) -> Shells:
-    return Shells(grid, real, subdivisions)
+shells_of = lru_cache(maxsize=8)(Shells)
 
 
 def _taper(axis: Axis) -> np.ndarray:
@@ -141,10 +125,7 @@ def _taper(axis: Axis) -> np.ndarray:
 
 def _evened(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
     even = np.linspace(axis.points[0], axis.points[-1], axis.size)
-    place = np.interp(even, axis.points, np.arange(axis.size))
-    low = np.minimum(place.astype(int), axis.size - 2)
-    share = (place - low).reshape(-1, *[1] * (-1 - position))
-    return (1 - share) * values.take(low, position) + share * values.take(low + 1, position)
+    return apply_along(interpolation_matrix(axis, even, 2), values, position)
 
 
 def high_pass(wavenumbers: np.ndarray, cutoff: float) -> np.ndarray:

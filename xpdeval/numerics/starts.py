@@ -1,14 +1,14 @@
-"""The state from which a run starts, estimated from imperfect data."""
+"""The initial condition of a run, estimated from noisy and incomplete data."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.derivatives import TIME_REACH
@@ -18,10 +18,8 @@ from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.system import Unsolvable, rate_name
+from xpdeval.numerics.wall_starts import compatible_start
 from xpdeval.numerics.window import Window
-
-if TYPE_CHECKING:
-    from xpdeval.equation.equation import Equation
 
 _REFILLS = 3
 _SLIGHT = 6.0
@@ -29,10 +27,6 @@ _RATE_FRAMES = 2 * TIME_REACH + 1
 # A degree in time is signal if its energy passes the noise's by this many standard deviations,
 # and by this many modes' worth, which a mode that was picked for its size may reach by chance.
 _DEVIATIONS, _CHANCE_PEAK = 3.0, 18.0
-
-
-class NoStart(Unsolvable):
-    """The data does not hold what a run needs to start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +101,9 @@ def start_from_data(
             source = name if name in window.values else law.variable
             model, own_seed = noise.get(source, NO_NOISE), seed + 100 * len(parts)
             if source != name:
-                parts[name] = _rate(window, source, frame, order, grid, model, own_seed)
+                known = window.times - window.times[frame], source, order, grid, model, own_seed
+                rates = np.stack([_rate(member, *known) for member in window.values[source]], 1)
+                parts[name] = Denoised(rates[0], rates[1])
                 notes[f"{name} estimated from the neighbouring frames"] = None
                 continue
             values = window.values[name][:, frame]
@@ -143,8 +139,6 @@ def _on_walls(
     time: float,
 ) -> dict[str, np.ndarray]:
     """The state meeting the walls' conditions, where a change the size of the noise is enough."""
-    from xpdeval.numerics.wall_starts import compatible_start
-
     if grid.size < FEWEST_POINTS:
         return state
     bent = dict(state)
@@ -171,7 +165,7 @@ def _on_walls(
 def _clean(frames: np.ndarray, name: str, grid: Grid, noise: NoiseModel, seed: int) -> Denoised:
     present = np.isfinite(frames)
     if not present.any(axis=grid.array_axes).all():
-        raise NoStart(
+        raise Unsolvable(
             f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
         )
     filled, doubt = _filled(frames, grid, noise.level)
@@ -182,11 +176,8 @@ def _clean(frames: np.ndarray, name: str, grid: Grid, noise: NoiseModel, seed: i
 
 def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, np.ndarray]:
     """Frames with every gap filled, and how far a cruder filling differs."""
-    filled, doubt = frames, np.zeros_like(frames)
-    holed = np.flatnonzero(~np.isfinite(frames).all(axis=grid.array_axes))
-    if len(holed):
-        filled = frames.copy()
-    for member in holed:
+    filled, doubt = frames.copy(), np.zeros_like(frames)
+    for member in np.flatnonzero(~np.isfinite(frames).all(axis=grid.array_axes)):
         crude = fill_holes(bridge_gaps(frames[member], grid, coarsening=1), grid, smooth=False)
         bridged = bridge_gaps(frames[member], grid)
         holes = np.isnan(bridged)
@@ -205,23 +196,6 @@ def _filled(frames: np.ndarray, grid: Grid, noise: float) -> tuple[np.ndarray, n
 
 
 def _rate(
-    window: Window,
-    name: str,
-    frame: int,
-    order: int,
-    grid: Grid,
-    noise: NoiseModel,
-    seed: int,
-) -> Denoised:
-    # What is denoised is a blend of frames, whose values say nothing of the noise's size.
-    lags, noise = window.times - window.times[frame], NoiseModel(noise.level, space=noise.space)
-    members = [
-        _member_rate(values, lags, name, order, grid, noise, seed) for values in window.values[name]
-    ]
-    return Denoised(np.stack([m.values for m in members]), np.stack([m.error for m in members]))
-
-
-def _member_rate(
     values: np.ndarray,
     lags: np.ndarray,
     name: str,
@@ -229,12 +203,14 @@ def _member_rate(
     grid: Grid,
     noise: NoiseModel,
     seed: int,
-) -> Denoised:
-    """Differentiate a polynomial in time of the highest degree that stands out of the noise."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """One member's, and its error, from the polynomial in time of the highest degree that shows."""
+    # What is denoised is a blend of frames, whose values say nothing of the noise's size.
+    noise = NoiseModel(noise.level, space=noise.space)
     usable = np.flatnonzero(np.isfinite(values).any(axis=grid.array_axes))
     near = usable[np.argsort(abs(lags[usable]), kind="stable")[:_RATE_FRAMES]]
     if len(near) <= order:
-        raise NoStart(
+        raise Unsolvable(
             f"Estimating {rate_name(name, order)} needs at least {order + 1} frames. "
             f"Give more, or add '{rate_name(name, order)}' to the data."
         )
@@ -270,4 +246,4 @@ def _member_rate(
         dropped = abs(rate.mean()) < 3 * scatter
         rate = rate - dropped * rate.mean()
         error = error - error.mean() + (scatter / 2 if dropped else scatter)
-    return Denoised(rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1))
+    return rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1)

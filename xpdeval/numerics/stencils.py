@@ -49,39 +49,54 @@ def divided_difference(nodes: np.ndarray) -> np.ndarray:
     return 1 / gaps.prod(axis=-1)
 
 
+def stencil_matrix(
+    points: np.ndarray,
+    targets: np.ndarray,
+    order: int,
+    first: np.ndarray,
+    width: np.ndarray | int,
+    period: float = 0.0,
+) -> csr_array:
+    """The derivative at each target from `width` points on from `first`, round any `period`."""
+    from scipy.sparse import csr_array
+
+    places = np.arange(np.max(width))
+    used = places < np.broadcast_to(width, first.shape)[:, None]
+    turns, columns = np.divmod(first[:, None] + places, len(points))
+    offsets = points[columns] + turns * period - targets[:, None]
+    weights = stencil_weights(offsets, order, None if used.all() else used)
+    entries = weights[used], (np.nonzero(used)[0], columns[used])
+    return csr_array(entries, shape=(len(targets), len(points)))
+
+
+def interpolation_matrix(source: Axis, targets: np.ndarray, width: int = 10) -> csr_array:
+    """Interpolation by the polynomial through the `width` points around each target."""
+    points, width = source.exact_points, min(width, source.size)
+    first = np.searchsorted(points, targets) - width // 2
+    first = first if source.periodic else first.clip(0, source.size - width)
+    matrix = stencil_matrix(points, targets, 0, first, width, source.length)
+    matrix.data[np.abs(matrix.data) < 1e-13] = 0.0
+    matrix.eliminate_zeros()
+    return matrix
+
+
 def derivative_matrix(axis: Axis, order: int, accuracy: int = 6) -> csr_array:
     """The sparse matrix of a derivative along an axis, with error of order `step**accuracy`.
 
     Stencils are centred, wrap round a periodic axis and become one-sided at walls. An axis with
     too few points for that accuracy gets the best that they allow.
     """
-    from scipy import sparse
-
-    size = axis.size
-    if order == 0:
-        return sparse.eye_array(size, format="csr")
+    points, size = axis.exact_points, axis.size
     if size <= order and not axis.periodic:
         raise Unsolvable(
             f"A derivative of order {order} needs more than the {size} points along {axis.name}."
         )
-    half = (order + 1) // 2 - 1 + (accuracy + 1) // 2
-    rows = np.arange(size)
-    points = axis.exact_points
-    centred = rows[:, None] + np.arange(-half, half + 1)
-    if axis.periodic:
-        blocks = [(rows, centred)]
-    else:
-        inner = (rows >= half) & (rows < size - half)
-        width = min(size, max(2 * half + 1, order + accuracy))
-        first = np.clip(rows[~inner] - half, 0, size - width)
-        blocks = [(rows[inner], centred[inner]), (rows[~inner], first[:, None] + np.arange(width))]
-    entries = []
-    for at, columns in blocks:
-        turns, columns = np.divmod(columns, size)
-        weights = stencil_weights(points[columns] + turns * axis.length - points[at, None], order)
-        entries.append((weights.ravel(), np.repeat(at, columns.shape[1]), columns.ravel()))
-    weights, at, columns = (np.concatenate(part) for part in zip(*entries, strict=True))
-    return sparse.csr_array((weights, (at, columns)), shape=(size, size))
+    half = order and (order + 1) // 2 - 1 + (accuracy + 1) // 2
+    first, width = np.arange(size) - half, np.full(size, 2 * half + 1)
+    if not axis.periodic:
+        width[(first < 0) | (first + width > size)] = min(size, max(width[0], order + accuracy))
+        first = first.clip(0, size - width)
+    return stencil_matrix(points, points, order, first, width, axis.length)
 
 
 def apply_along(matrix: csr_array | np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:

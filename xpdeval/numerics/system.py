@@ -46,7 +46,10 @@ def first_order_system(laws: Sequence[Law]) -> System:
 
 @lru_cache(maxsize=256)
 def _system(laws: tuple[Law, ...]) -> System:
-    orders = {law.variable: _time_order(law) for law in laws}
+    for law in laws:
+        if not isinstance(law.lhs, Jet):
+            raise Unsolvable(f"{law.lhs} is not a time derivative of whole order.")
+    orders = {law.variable: int(law.time_order) for law in laws}
     masses, rates = {}, {}
     for law in laws:
         masses[law.variable], rates[law.variable] = _solve_for_rate(law, orders[law.variable])
@@ -70,13 +73,10 @@ def _system(laws: tuple[Law, ...]) -> System:
     states += [(name, n) for name, order in orders.items() for n in range(1, order)]
     state_rates, state_masses = [], []
     for name, n in states:
-        own = rate_name(name, n)
-        if n + 1 < orders[name]:
-            state_rates.append(Sum.of(Jet(rate_name(name, n + 1))))
-            state_masses.append(Sum.of(Jet(own)))
-        else:
-            state_rates.append(_with_jets(rates[name], as_state))
-            state_masses.append(_renamed(masses[name], own))
+        last, own = n + 1 == orders[name], Sum.of(Jet(rate_name(name, n)))
+        rate = rates[name] if last else Sum.of(Jet(name, (("t", n + 1),)))
+        state_rates.append(_with_jets(rate, as_state))
+        state_masses.append(masses[name] if last else own)
     given = {jet.field for rate in rates.values() for jet in rate.jets} - set(orders)
     return System(
         variables=tuple(rate_name(*state) for state in states),
@@ -101,28 +101,19 @@ def _with_jets(expression: Sum, replacement: Callable[[Jet], Sum]) -> Sum:
     return algebra.substitute(expression, replaced)
 
 
-def _time_order(law: Law) -> int:
-    if not isinstance(law.lhs, Jet):
-        raise Unsolvable(f"{law.lhs} is not a time derivative of whole order.")
-    return law.lhs.order("t")
-
-
 def _in_space(jet: Jet) -> tuple[tuple[str, int], ...]:
     return tuple((dim, n) for dim, n in jet.orders if dim != "t")
 
 
-def _renamed(expression: Sum, field: str) -> Sum:
-    return _with_jets(expression, lambda jet: Sum.of(Jet(field, jet.orders)))
-
-
 def _solve_for_rate(law: Law, order: int) -> tuple[Sum, Sum]:
     """The law's mass, and its right-hand side less the terms that are linear in its own rate."""
-    own = Sum.of(Jet(law.variable))
+    state = rate_name(law.variable, order - 1)
+    own = Sum.of(Jet(state))
     mass, divisor, rest = own, Sum.of(1), Sum.of(0)
     for term, coefficient in law.rhs.terms:
         factor = Sum.of(term).lone_factor
         if isinstance(factor, Jet) and (factor.field, factor.order("t")) == (law.variable, order):
-            mass = mass - Sum.of(coefficient) * Sum.of(Jet(law.variable, _in_space(factor)))
+            mass = mass - Sum.of(coefficient) * Sum.of(Jet(state, _in_space(factor)))
         elif (law.lhs, 1) in term.factors:
             others = Term(tuple(pair for pair in term.factors if pair[0] != law.lhs))
             divisor = divisor - Sum.of(coefficient) * Sum.of(others)
@@ -147,7 +138,7 @@ def _without_rates(
         return (
             jet.order("t") == orders.get(jet.field)
             and rates[jet.field] is not rate
-            and masses[jet.field] == Sum.of(Jet(jet.field))
+            and masses[jet.field] == Sum.of(Jet(rate_name(jet.field, jet.order("t") - 1)))
         )
 
     def stated(jet: Jet) -> Sum:

@@ -75,17 +75,12 @@ def _on_circle(first: np.ndarray, second: np.ndarray, edges: np.ndarray, order: 
 
 def _sliced(first: np.ndarray, second: np.ndarray, grid: Grid, order: float) -> float:
     """The mean cost over projections, scaled so that a translation scores its length."""
-    from scipy.stats import wasserstein_distance as on_line
-
     first, second = _opened(np.stack([first, second]), grid)
     dims = len(grid.axes)
     points = np.stack([np.broadcast_to(c, grid.shape).ravel() for c in grid.coordinates.values()])
     first, second = first.ravel(), second.ravel()
     costs = []
     for projected in _directions(dims) @ points:
-        if order == 1:
-            costs.append(on_line(projected, projected, first, second))
-            continue
         rank = np.argsort(projected)
         steps = [
             (np.repeat(_levels(m[rank]), 2)[1:-1], np.repeat(projected[rank], 2))

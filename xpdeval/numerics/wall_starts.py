@@ -1,29 +1,19 @@
-"""Bending a start so that it meets the conditions at the walls."""
+"""Compatibility: changing an initial condition so that it meets the boundary conditions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.terms import Coordinate
-from xpdeval.numerics.conditions import (
-    Boundary,
-    Condition,
-    Constraint,
-    FromData,
-    constraints,
-    parse_value,
-)
+from xpdeval.equation import Equation
+from xpdeval.numerics.conditions import Boundary, Condition, FromData, constraints, parse_value
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.mesh import is_smooth
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
-
-if TYPE_CHECKING:
-    from xpdeval.equation import Equation
 
 # A correction fades like a Gaussian of this width, as a share of the axis.
 _REACH = 0.1
@@ -70,6 +60,7 @@ def _fitted(
         wall = axis.bounds[side]
         outward = points - wall if side else wall - points
         near = slice(-width, None) if side else slice(width)
+        at: dict[str, Any] = {**grid.coordinates, dim: np.float64(wall), "t": np.float64(t0)}
         each = constraints(condition, math.ceil(order / 2), order)
         for constraint in each:
             row = np.zeros(axis.size)
@@ -77,7 +68,8 @@ def _fitted(
                 row[near] += weight * stencil_weights(outward[near], n)
             scale = sum(abs(weight) / reach**n for n, weight in constraint.weights)
             rows.append(row / scale)
-            target = _value(constraint, grid, dim, wall, t0) / scale
+            value = parse_value(constraint.value or 0.0, grid.names)
+            target = evaluate_sum(value, lambda leaf: at[leaf.name]) / scale  # noqa: B023
             targets.append(np.broadcast_to(target, values.shape).take(0, array_axis))
         powers = sorted({n for constraint in each for n, _ in constraint.weights})
         shapes += [(outward / reach) ** n * np.exp(-((outward / reach) ** 2)) for n in powers]
@@ -87,13 +79,3 @@ def _fitted(
     misfits = np.stack(targets, axis=-1) - lines @ np.transpose(rows)
     corrections = np.linalg.pinv(np.array(shapes) @ np.transpose(rows)) @ np.array(shapes)
     return np.moveaxis(lines + misfits @ corrections, -1, array_axis)
-
-
-def _value(constraint: Constraint, grid: Grid, dim: str, wall: float, t0: float) -> np.ndarray:
-    at: dict[str, Any] = {**grid.coordinates, dim: np.float64(wall), "t": np.float64(t0)}
-
-    def lookup(coordinate: Coordinate) -> Any:
-        return at[coordinate.name]
-
-    assert constraint.value is not None
-    return evaluate_sum(parse_value(constraint.value, grid.names), lookup)

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.equation.terms import Jet, Law
+from xpdeval.equation.terms import Leaf
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.stability.linearised import linearise
+from xpdeval.numerics.stability.linearised import fourier_jacobian
 from xpdeval.numerics.system import first_order_system
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
@@ -50,18 +50,10 @@ def stiffness(case: Case) -> Result:
     waves = np.multiply.outer(shares, corners).reshape(-1, len(grid.axes))
     points = np.unique(np.linspace(0, grid.size - 1, _MOST_POINTS).astype(int))
 
-    def symbol(sides: tuple) -> np.ndarray:
-        laws = [Law(v, Jet(v), side) for v, side in zip(system.variables, sides, strict=True)]
-        unknowns = len(laws) * (1 + is_complex)
-        matrix = np.zeros((len(points), len(waves), unknowns, unknowns), complex)
-        for entry in linearise(laws, lookup, is_complex=is_complex):
-            coefficient = np.broadcast_to(entry.coefficient, (1, 1, *grid.shape)).ravel()[points]
-            wave = entry.symbol(waves, grid.names)
-            matrix[..., entry.row, entry.column] += np.outer(coefficient, wave)
-        return matrix
+    def sampled(leaf: Leaf) -> np.ndarray:
+        return np.broadcast_to(lookup(leaf), (1, 1, *grid.shape)).ravel()[points]
 
-    with np.errstate(all="ignore"):
-        jacobian = symbol(system.rates) / np.einsum("...ii->...i", symbol(system.masses))[..., None]
+    jacobian = fourier_jacobian(system, sampled, waves, grid.names, is_complex=is_complex)
     if not np.isfinite(jacobian).all():
         raise Undefined("the equation is singular at the data's start")
     rate = float(np.abs(np.linalg.eigvals(jacobian)).max())

@@ -16,8 +16,9 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint, parse_value
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.mesh import interpolation_matrix, mesh_axis, resample, restriction_matrix
+from xpdeval.numerics.mesh import mesh_axis, resample, restriction_matrix
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.stencils import interpolation_matrix
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.solvers.finite_difference.closure import Line, Walls, line_of
 from xpdeval.solvers.finite_difference.forcing import Curve, Forcing
