@@ -9,8 +9,8 @@ from scipy.ndimage import gaussian_filter
 
 from xpdeval.fields.describe import describe
 from xpdeval.fields.field import check_field
+from xpdeval.fields.periodicity import Seam
 from xpdeval.fields.probe import Probe, repeated_endpoints
-from xpdeval.fields.seam import Seam
 
 LEVELS = [0, 0.001, 0.01, 0.1, 0.2]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from xpdeval.evaluation.rows import Rows
-from xpdeval.fields.noise import thinned
 from xpdeval.numerics.conditions import Condition, Dirichlet, FromData, Neumann
 from xpdeval.numerics.edge_values import edge_values
+from xpdeval.numerics.noise.differences import thinned
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 

@@ -87,7 +87,7 @@ def _of_block(
     lookup, known = Derivatives(grid, window), {}
     with np.errstate(all="ignore"):
         for factor in _past(expression):
-            from xpdeval.numerics.nonlocal_time import TimeFractional
+            from xpdeval.numerics.fractional.time import TimeFractional
 
             operator = TimeFractional(factor, window.times)
             known[factor] = operator.advance(None, lookup(factor.operand), 0, slice(None))[1]

@@ -11,16 +11,11 @@ import numpy as np
 
 from xpdeval.fields.coherence import frames_cohere
 from xpdeval.fields.field import Field
-from xpdeval.fields.noise import (
-    differenced,
-    differenced_in_time,
-    noise_level,
-    quantisation,
-    thinned,
-)
-from xpdeval.fields.seam import Lines, Seam, judge_seam
-from xpdeval.fields.texture import measure_noise
+from xpdeval.fields.periodicity import Lines, Seam, judge_seam
 from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.noise.correlation import measure_noise
+from xpdeval.numerics.noise.differences import differenced, differenced_in_time, thinned
+from xpdeval.numerics.noise.level import noise_level, quantisation
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.window import Window

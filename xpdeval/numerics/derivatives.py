@@ -106,7 +106,7 @@ class Derivatives:
         return np.ascontiguousarray(apply_along(matrix[self.frames], values, 1))
 
     def _fractional(self, factor: Fractional) -> np.ndarray:
-        from xpdeval.numerics.nonlocal_space import fractional_in_space  # Loads SciPy.
+        from xpdeval.numerics.fractional.space import fractional_in_space  # Loads SciPy.
 
         if factor.dim == "t":
             raise ValueError(f"{factor} depends on the whole past, which a window does not hold.")

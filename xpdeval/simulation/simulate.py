@@ -18,7 +18,7 @@ from xpdeval.fields.probe import Probe
 from xpdeval.fields.tidy import as_dataset
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.starts import start_from_data, state_size
+from xpdeval.numerics.initial.from_data import start_from_data, state_size
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.simulation import start as inputs
 from xpdeval.simulation.boundary import resolve_boundary

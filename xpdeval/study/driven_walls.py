@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.fields.noise import differenced_in_time, thinned
 from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.noise.differences import differenced_in_time, thinned
 from xpdeval.numerics.scales import mean_square
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations

@@ -16,7 +16,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Coordinate
 from xpdeval.numerics.conditions import FromData
-from xpdeval.numerics.starts import Start, state_size
+from xpdeval.numerics.initial.from_data import Start, state_size
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven

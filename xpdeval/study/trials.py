@@ -9,7 +9,7 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.starts import Start, start_from_data
+from xpdeval.numerics.initial.from_data import Start, start_from_data
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import State
 from xpdeval.study.result import Undefined

@@ -6,8 +6,8 @@ from scipy.ndimage import gaussian_filter
 
 import xpdeval as xe
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.orientation import orientational_order
-from xpdeval.numerics.shells import Shells
+from xpdeval.numerics.spectra.orientation import orientational_order
+from xpdeval.numerics.spectra.radial import Shells
 
 ALL = ["spectrum_distance", "histogram_distance", "wavelength_error", "order_parameter_error"]
 KS = "u_t = -u*u_x - u_xx - u_xxxx"

@@ -14,7 +14,7 @@ from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import random_modes
 from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.field import Field
-from xpdeval.numerics.nudging import nudged
+from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.simulation.simulation import Simulation
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.solvers.settings import Solver

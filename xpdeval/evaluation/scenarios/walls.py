@@ -70,7 +70,7 @@ def fitted(starts: Starts, boundary: Boundary, study: Study) -> Starts:
         if boundary.periodic[dim] and not study.data.boundary.periodic[dim]:
             values = {name: _joined_up(array, grid, dim) for name, array in values.items()}
     if boundary.conditions:
-        from xpdeval.numerics.wall_starts import compatible_start
+        from xpdeval.numerics.initial.compatibility import compatible_start
 
         equation = study.truth or max(study.equations, key=highest_order)
         bent = compatible_start(values, grid, boundary, equation, float(study.data.field.times[0]))

@@ -15,7 +15,7 @@ import xarray as xr
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import Stream
-from xpdeval.numerics.transport import wasserstein_distance
+from xpdeval.numerics.wasserstein import wasserstein_distance
 from xpdeval.study.inputs import Compared
 from xpdeval.study.ratios import ratio
 from xpdeval.study.registry import register_metric

@@ -12,8 +12,8 @@ import numpy as np
 
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.orientation import FOLDS, orientational_order
-from xpdeval.numerics.shells import (
+from xpdeval.numerics.spectra.orientation import FOLDS, orientational_order
+from xpdeval.numerics.spectra.radial import (
     BLUR,
     blurring,
     dominant_wavenumber,

@@ -14,7 +14,7 @@ from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.metrics.patterns import scale_fit, snapshots, trajectory
 from xpdeval.metrics.patterns.ensemble import Sampling
 from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
-from xpdeval.numerics.orientation import FOLDS
+from xpdeval.numerics.spectra.orientation import FOLDS
 from xpdeval.study.case import Case
 from xpdeval.study.inputs import Input
 from xpdeval.study.registry import register_metric

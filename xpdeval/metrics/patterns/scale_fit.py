@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpdeval.fields.noise import noise_level
-from xpdeval.fields.texture import measure_noise
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.metrics.patterns.ensemble import Ensemble, Sampling, run_ensemble
 from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.correlation import measure_noise
+from xpdeval.numerics.noise.level import noise_level
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.stability.growth import growth_rates, onset
 from xpdeval.study.case import Case

@@ -12,8 +12,8 @@ from xpdeval.fields.probe import Probe
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
-from xpdeval.numerics.orientation import FOLDS, orientational_order
-from xpdeval.numerics.shells import shells_of
+from xpdeval.numerics.spectra.orientation import FOLDS, orientational_order
+from xpdeval.numerics.spectra.radial import shells_of
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations

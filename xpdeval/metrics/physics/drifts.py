@@ -52,7 +52,7 @@ def state_lookup(values: State, grid: Grid, times: np.ndarray | float) -> Lookup
             raise Undefined(f"{leaf} is not part of the state that a run gives")
         found = space_derivative(values[jet.field], grid, dict(jet.orders))
         if isinstance(leaf, Fractional):
-            from xpdeval.numerics.nonlocal_space import fractional_in_space
+            from xpdeval.numerics.fractional.space import fractional_in_space
 
             return fractional_in_space(found, grid, leaf)
         return found

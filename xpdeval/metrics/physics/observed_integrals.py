@@ -12,7 +12,7 @@ import numpy as np
 
 from xpdeval.metrics.physics.symbolic.real_model import Finding, weakest
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.noise.denoising import rough_noise
+from xpdeval.numerics.noise.level import rough_noise
 from xpdeval.study.statistics import Block, Statistic
 from xpdeval.study.study import Study
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.nudging import nudged
+from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.numerics.regrid import refined, regrid
 from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP, State

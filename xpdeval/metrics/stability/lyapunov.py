@@ -11,13 +11,13 @@ import numpy as np
 from xpdeval.equation import Equation, Law
 from xpdeval.equation.leaves import has_memory
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.nudging import nudged
+from xpdeval.numerics.initial.compatibility import compatible_start
+from xpdeval.numerics.initial.from_data import state_size
+from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.numerics.regrid import refined, regrid
-from xpdeval.numerics.starts import state_size
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
-from xpdeval.numerics.wall_starts import compatible_start
 from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP, State, is_driven
 from xpdeval.solvers.outcome import Outcome

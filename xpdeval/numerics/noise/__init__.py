@@ -1,1 +1,1 @@
-"""The noise model, and filters that use it."""
+"""The noise model, its estimation from data, and filters that use it."""

@@ -1,4 +1,4 @@
-"""Removing noise of known size from frames, mode by mode.
+"""Removing noise of known size from frames, by shrinking their modes.
 
 A frame is expanded in orthonormal modes of rising wavenumber, in which the noise is independent:
 Fourier modes on a periodic axis, and a few polynomials followed by cosines between walls, so that
@@ -31,8 +31,6 @@ _NEIGHBOURHOOD = {1: 7, 2: 5, 3: 3}
 _LONE_PEAK = 16.0
 # A mode's or a frame's noise is not known to less than this share of the mean variance.
 _QUIETEST = 0.03
-# The median of |z| for a standard normal z.
-_MEDIAN_OF_NORMAL = 0.6745
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +95,6 @@ def denoise(
         smooth, error = smooth + holds_signal * rest, np.where(holds_signal, draw, error)
         kept = kept + holds_signal * spare
     return Denoised(smooth, error, kept)
-
-
-def rough_noise(lines: np.ndarray, order: int) -> float:
-    """The standard deviation of white noise, from the median difference along the last axis."""
-    sizes = np.abs(np.diff(lines, order))
-    sizes = sizes[np.isfinite(sizes)]
-    gain = _MEDIAN_OF_NORMAL * math.sqrt(math.comb(2 * order, order))
-    return float(np.median(sizes)) / gain if sizes.size else 0.0
 
 
 def signal_band(values: np.ndarray, grid: Grid, noise: NoiseModel) -> Band:

@@ -17,9 +17,9 @@ from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.stability.coefficient_bounds import bounded_terms
 from xpdeval.numerics.stability.dispersion import Dispersion, Fault
 from xpdeval.numerics.stability.energy_bound import bounded_at, one_direction_suffices, only_slows
-from xpdeval.numerics.stability.frozen import bounded_terms
 from xpdeval.numerics.stability.linearised import linearise
 from xpdeval.numerics.stability.visited import VisitedStates
 

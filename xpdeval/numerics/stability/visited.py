@@ -12,7 +12,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Leaf
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.noise.denoising import rough_noise
+from xpdeval.numerics.noise.level import rough_noise
 from xpdeval.numerics.system import rate_name
 
 _GUESSES, _SMALL, _MOST_VALUES = 16, 1e-6, 2**16

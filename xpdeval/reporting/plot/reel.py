@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.fields.field import Field
-from xpdeval.numerics.shells import shells_of
+from xpdeval.numerics.spectra.radial import shells_of
 from xpdeval.reporting.plot.rulers import Ruler, quantity, ruler
 from xpdeval.study.study import Candidate, Study
 from xpdeval.study.trajectory import sampled_frames

@@ -158,7 +158,7 @@ class Layout:
     def _given(self, leaf: Jet | Fractional, field: str, frames: np.ndarray) -> np.ndarray:
         lead = frames.shape[: -self.rank]
         if isinstance(leaf, Fractional):
-            from xpdeval.numerics.nonlocal_space import fractional_in_space
+            from xpdeval.numerics.fractional.space import fractional_in_space
 
             each = frames.reshape(-1, *self.grid.shape)
             frames = np.nan_to_num([fractional_in_space(one, self.grid, leaf) for one in each])
@@ -191,7 +191,7 @@ class Layout:
         )
 
     def _one_sided(self, leaf: Fractional, field: str, target: str) -> Operator:
-        from xpdeval.numerics.nonlocal_space import one_sided_matrix
+        from xpdeval.numerics.fractional.space import one_sided_matrix
 
         def factor(line: Line, _: int) -> sparse.csr_array:
             matrix = line.derivative(leaf.operand.order(line.axis.name))
@@ -204,7 +204,7 @@ class Layout:
 
     def _riesz(self, leaf: Fractional, field: str, target: str) -> Apply:
         """By the Laplacian's eigenfunctions, as `(-Δ)^(order/2 - 1) Δ` to bring in the walls."""
-        from xpdeval.numerics.nonlocal_space import LaplacianPower
+        from xpdeval.numerics.fractional.space import LaplacianPower
 
         jet, free = leaf.operand, self.free[field]
         across = any(jet.order(axis.name) and not axis.periodic for axis in self.mesh.axes)

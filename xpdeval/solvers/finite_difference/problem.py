@@ -11,7 +11,7 @@ from xpdeval.equation.algebra import substitute
 from xpdeval.equation.calculus import partial
 from xpdeval.equation.leaves import has_memory, is_nonlocal, jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
-from xpdeval.numerics.memory_kernel import Kernel
+from xpdeval.numerics.fractional.kernel import Kernel
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
 from xpdeval.solvers.finite_difference.shocks import Transport, conservation_law
 

@@ -42,7 +42,7 @@ class FractionalMemory:
         factors = [leaf for leaf in table.leaves if remembers(leaf)]
         if not factors:
             return self, MemoryTerms()
-        from xpdeval.numerics.nonlocal_time import TimeFractional
+        from xpdeval.numerics.fractional.time import TimeFractional
 
         # Each further power at the start magnifies the noise of the first frames.
         powers = 3 if table.noisy else 5

@@ -11,8 +11,8 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.initial.from_data import Start
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.starts import Start
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver

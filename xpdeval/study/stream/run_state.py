@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.numerics.starts import Start, start_from_data
+from xpdeval.numerics.initial.from_data import Start, start_from_data
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xpdeval.numerics.shells import Shells, dominant_wavenumber, high_pass
+from xpdeval.numerics.spectra.radial import Shells, dominant_wavenumber, high_pass
 
 FOLDS = (2, 4, 6)
 # The band around the dominant wavenumber, as a standard deviation of ln k.

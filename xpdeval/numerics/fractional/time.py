@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.equation.terms import Fractional
-from xpdeval.numerics.memory_kernel import Kernel
+from xpdeval.numerics.fractional.kernel import Kernel
 from xpdeval.numerics.stencils import stencil_weights
 
 _TOLERANCE = 1e-8

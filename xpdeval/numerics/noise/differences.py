@@ -3,20 +3,51 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from xpdeval.fields.noise import differenced, differenced_in_time, thinned
 from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.scales import mean_square
+from xpdeval.numerics.stencils import divided_difference
 
 _MOST_RUNS = 4
 _SHORTEST_LINE, _LONGEST_LINE = 24, 2**13
 _FAINT_CORRELATION = 0.03
 _MOST_FRAME_LAGS = 16
 _LEVELS = 33
+
+
+def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -> np.ndarray:
+    """Divided differences along `axis`, scaled so that white noise keeps its variance."""
+    steps = np.diff(points)
+    if not order or np.ptp(steps) <= 1e-3 * steps.mean():
+        return np.diff(values, order, axis) / math.sqrt(math.comb(2 * order, order))
+    weights = divided_difference(sliding_window_view(points / steps.mean(), order + 1))
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    windows = sliding_window_view(np.moveaxis(values, axis, -1), order + 1, axis=-1)
+    return np.moveaxis(np.einsum("...ij,ij->...i", windows, weights), -1, axis)
+
+
+def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.ndarray:
+    """As `differenced`, for (run, frame, ...) values at (run, frame) times."""
+    if not order or np.ptp(steps := np.diff(times)) <= 1e-3 * steps.mean():
+        return differenced(runs, 1, order, times[0])
+    return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
+
+
+def thinned(values: np.ndarray, keep: Sequence[int], limit: int = 2**16) -> np.ndarray:
+    """About `limit` of the values, with the axes in `keep` left whole."""
+    while values.size > 1.5 * limit:
+        others = [axis for axis in range(values.ndim) if axis not in keep]
+        longest = max(others, key=lambda axis: values.shape[axis], default=None)
+        if longest is None or values.shape[longest] < 2:
+            break
+        values = values[(slice(None),) * longest + (slice(1, None, 2),)]
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +79,7 @@ class Sheets:
             elif in_space:
                 found = differenced(self[in_time, 0].values, -1, in_space, self.points)
             else:
-                found = (
-                    differenced_in_time(self.values, in_time, self.times)
-                    if in_time
-                    else self.values
-                )
+                found = differenced_in_time(self.values, in_time, self.times)
             self._details[orders] = Detail(found, self.values)
         return self._details[orders]
 

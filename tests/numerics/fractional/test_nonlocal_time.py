@@ -5,7 +5,7 @@ import pytest
 from scipy.special import erfc, gamma
 
 from xpdeval.equation.terms import Fractional, Jet
-from xpdeval.numerics.nonlocal_time import TimeFractional
+from xpdeval.numerics.fractional.time import TimeFractional
 
 
 def derivative(kind, order, times, values):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xpdeval.numerics.memory_kernel import Kernel
+from xpdeval.numerics.fractional.kernel import Kernel
 
 
 @pytest.mark.parametrize("order", [0.02, 0.3, 0.5, 0.8, 0.98])

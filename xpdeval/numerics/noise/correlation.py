@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.fields.detail import Detail, Sheets
+from xpdeval.numerics.noise.differences import Detail, Sheets
 from xpdeval.numerics.noise.model import NoiseModel
 
 _FEWEST_FRAMES = 9

@@ -1,4 +1,4 @@
-"""How much white noise, or else rounding, a sample of a field holds.
+"""Difference-based estimation of the white noise, or else the rounding, in a field.
 
 A difference filter of unit norm passes white noise unchanged and damps whatever is smooth, so each
 gives an upper bound on the noise. A bound that no longer falls as the order rises is the noise;
@@ -12,19 +12,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from xpdeval.numerics.stencils import divided_difference
+from xpdeval.numerics.noise.differences import differenced, differenced_in_time, thinned
 
 _ORDERS = (1, 2, 4, 8, 16)
-_VALUES_FILTERED = 2**16
-_VALUES_RANKED = 2**13
+# Values that are filtered along one axis, and that are sorted: quartiles are then good to 2%.
+_VALUES_FILTERED, _VALUES_RANKED = 2**14, 2**13
 # Quartiles of |z| for a standard normal z.
 _NORMAL_QUARTILES = np.array([0.31864, 0.67449, 1.15035])
 
 
 @dataclass(frozen=True)
-class _Bound:
+class _NoiseBound:
     """One filter's output, as the standard deviations of normal noise that would explain it."""
 
     lower: float
@@ -38,35 +37,6 @@ class _Bound:
         return self.upper < (1.35 + 4 / math.sqrt(self.count)) * self.lower
 
 
-def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -> np.ndarray:
-    """Divided differences along `axis`, scaled so that white noise keeps its variance."""
-    steps = np.diff(points)
-    if np.ptp(steps) <= 1e-3 * steps.mean():
-        return np.diff(values, order, axis) / math.sqrt(math.comb(2 * order, order))
-    weights = divided_difference(sliding_window_view(points / steps.mean(), order + 1))
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    windows = sliding_window_view(np.moveaxis(values, axis, -1), order + 1, axis=-1)
-    return np.moveaxis(np.einsum("...ij,ij->...i", windows, weights), -1, axis)
-
-
-def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.ndarray:
-    """As `differenced`, for (run, frame, ...) values at (run, frame) times."""
-    if np.ptp(steps := np.diff(times)) <= 1e-3 * steps.mean():
-        return differenced(runs, 1, order, times[0])
-    return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
-
-
-def thinned(values: np.ndarray, keep: Sequence[int], limit: int = _VALUES_FILTERED) -> np.ndarray:
-    """About `limit` of the values, with the axes in `keep` left whole."""
-    while values.size > 1.5 * limit:
-        others = [axis for axis in range(values.ndim) if axis not in keep]
-        longest = max(others, key=lambda axis: values.shape[axis], default=None)
-        if longest is None or values.shape[longest] < 2:
-            break
-        values = values[(slice(None),) * longest + (slice(1, None, 2),)]
-    return values
-
-
 def noise_level(runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]) -> float:
     """The standard deviation of the white noise in `runs`, and at least that of their rounding.
 
@@ -78,39 +48,47 @@ def noise_level(runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray
     return max(_plateau(ladders) if ladders else 0.0, _rounding(runs), quantisation(runs))
 
 
+def rough_noise(lines: np.ndarray, order: int) -> float:
+    """A quick estimate, from the median difference of one order along the last axis."""
+    sizes = np.abs(np.diff(lines, order))
+    sizes = sizes[np.isfinite(sizes)]
+    gain = _NORMAL_QUARTILES[1] * math.sqrt(math.comb(2 * order, order))
+    return float(np.median(sizes) / gain) if sizes.size else 0.0
+
+
 def _ladders(
     runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]
-) -> Iterator[list[_Bound]]:
+) -> Iterator[list[_NoiseBound]]:
     """Bounds of rising order: along each space axis, along time, and along time and space."""
     some_runs = slice(None, None, 2 if len(runs) > 4 else 1)
 
     def in_time(values: np.ndarray, order: int) -> np.ndarray:
         return differenced_in_time(values, order, times[some_runs])
 
-    def bounds(outputs: Iterator[np.ndarray]) -> list[_Bound]:
+    def bounds(outputs: Iterator[np.ndarray]) -> list[_NoiseBound]:
         return [bound for output in outputs if (bound := _bound(output))]
 
     for axis, x in enumerate(points, start=2):
-        lines = thinned(runs, [axis], _VALUES_FILTERED // 4)
+        lines = thinned(runs, [axis], _VALUES_FILTERED)
         yield bounds(differenced(lines, axis, p, x) for p in _ORDERS if 2 * p <= len(x))
     time_orders = [p for p in _ORDERS if p < runs.shape[1] and p <= 8]
-    series = thinned(runs[some_runs], [0, 1], _VALUES_FILTERED // 4)
+    series = thinned(runs[some_runs], [0, 1], _VALUES_FILTERED)
     yield bounds(in_time(series, p) for p in time_orders)
     sheets, x = thinned(runs[some_runs], [0, 1, 2]), points[0]
     yield bounds(differenced(in_time(sheets, p), 2, p, x) for p in time_orders if 2 * p <= len(x))
 
 
-def _bound(output: np.ndarray) -> _Bound | None:
+def _bound(output: np.ndarray) -> _NoiseBound | None:
     sizes = np.abs(output.ravel()[:: (output.size // (2 * _VALUES_RANKED)) | 1])
     sizes = sizes[np.isfinite(sizes)]
     if sizes.size < 12:
         return None
     ranked = np.sort(sizes[:: (sizes.size // _VALUES_RANKED) | 1])
     lower, median, upper = ranked[np.arange(1, 4) * ranked.size // 4] / _NORMAL_QUARTILES
-    return _Bound(lower, median, upper, math.sqrt(sizes @ sizes / sizes.size), ranked.size)
+    return _NoiseBound(lower, median, upper, math.sqrt(sizes @ sizes / sizes.size), ranked.size)
 
 
-def _plateau(ladders: list[list[_Bound]]) -> float:
+def _plateau(ladders: list[list[_NoiseBound]]) -> float:
     """The level at which the lowest bounds settle, or 0 if they do not."""
     bounds = [bound for ladder in ladders for bound in ladder]
     lowest = min(bounds, key=lambda bound: bound.upper)

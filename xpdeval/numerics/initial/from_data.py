@@ -14,11 +14,11 @@ from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.initial.compatibility import compatible_start
+from xpdeval.numerics.initial.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
-from xpdeval.numerics.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.system import Unsolvable, rate_name
-from xpdeval.numerics.wall_starts import compatible_start
 from xpdeval.numerics.window import Window
 
 _REFILLS = 3

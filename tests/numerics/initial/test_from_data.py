@@ -5,9 +5,9 @@ from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary, Dirichlet
 from xpdeval.numerics.gaps import bridge_gaps
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.initial.from_data import start_from_data
 from xpdeval.numerics.noise.denoising import denoise, low_pass, signal_band
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.starts import start_from_data
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 

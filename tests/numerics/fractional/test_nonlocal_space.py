@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from xpdeval.equation.terms import Fractional, Jet
+from xpdeval.numerics.fractional.space import fractional_in_space
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.nonlocal_space import fractional_in_space
 
 U = Jet("u")
 

@@ -5,7 +5,7 @@ from scipy.interpolate import make_interp_spline
 from xpdeval import Equation
 from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.wall_starts import compatible_start
+from xpdeval.numerics.initial.compatibility import compatible_start
 from xpdeval.simulation.boundary import resolve_boundary
 
 X = np.linspace(0, 2, 401)

@@ -1,0 +1,1 @@
+"""Derivatives of fractional order, in space and in time."""

@@ -1,0 +1,1 @@
+"""Initial conditions: estimated from data, made compatible with the walls, or perturbed."""

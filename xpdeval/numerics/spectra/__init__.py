@@ -1,0 +1,1 @@
+"""Statistics of a frame's Fourier spectrum."""
