@@ -14,10 +14,14 @@ from xpdeval.fields.field import Field
 from xpdeval.fields.periodicity import Lines, Seam, judge_seam
 from xpdeval.numerics.grid import Axis
 from xpdeval.numerics.noise.correlation import measure_noise
-from xpdeval.numerics.noise.differences import differenced, differenced_in_time, thinned
+from xpdeval.numerics.noise.differences import (
+    differenced,
+    differenced_in_time,
+    mean_square,
+    thinned,
+)
 from xpdeval.numerics.noise.level import noise_level, quantisation
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
-from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.window import Window
 
 # Values read per variable: as a rule, and at most (64 MB in all) where frames are large.

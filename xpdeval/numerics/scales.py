@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.numerics.noise.differences import mean_square
 from xpdeval.numerics.noise.model import NoiseModel
 
 _MOST_VALUES = 2**15
@@ -48,12 +49,3 @@ def _some_lines(sample: np.ndarray, axis: int) -> np.ndarray:
     chosen = np.random.default_rng(0).choice(count, wanted, replace=False)
     index: Any = (slice(None), *np.unravel_index(chosen, moved.shape[1:]))
     return np.ascontiguousarray(moved[index])
-
-
-def mean_square(*arrays: np.ndarray) -> float:
-    """Of the values that are not missing; NaN if there are none."""
-    total, count = 0.0, 0
-    for array in arrays:
-        present = array if np.isfinite(array.sum()) else array[np.isfinite(array)]
-        total, count = total + np.vdot(present, present).real, count + present.size
-    return total / count if count else math.nan

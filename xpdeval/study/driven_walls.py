@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.numerics.conditions import FromData
-from xpdeval.numerics.noise.differences import differenced_in_time, thinned
-from xpdeval.numerics.scales import mean_square
+from xpdeval.numerics.noise.differences import differenced_in_time, mean_square, thinned
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 

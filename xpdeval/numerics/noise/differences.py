@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.scales import mean_square
 from xpdeval.numerics.stencils import divided_difference
 
 _MOST_RUNS = 4
@@ -37,6 +36,15 @@ def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.n
     if not order or np.ptp(steps := np.diff(times)) <= 1e-3 * steps.mean():
         return differenced(runs, 1, order, times[0])
     return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
+
+
+def mean_square(*arrays: np.ndarray) -> float:
+    """Of the values that are not missing; NaN if there are none."""
+    total, count = 0.0, 0
+    for array in arrays:
+        present = array if np.isfinite(array.sum()) else array[np.isfinite(array)]
+        total, count = total + np.vdot(present, present).real, count + present.size
+    return total / count if count else math.nan
 
 
 def thinned(values: np.ndarray, keep: Sequence[int], limit: int = 2**16) -> np.ndarray:
