@@ -242,7 +242,8 @@ def _tables(scorer: Scorer, scenario: Scenario | Observed) -> list[pd.DataFrame]
     """A table per case. Only these leave the task, so that its trajectories can be released."""
     cases, model = scorer.score(scenario), scorer.model
     if model and isinstance(model.function, Surrogate) and isinstance(scenario, Scenario):
-        allow_for(model.function, scorer, cases)
+        for case in cases:
+            allow_for(model.function, scorer, case)
     return [scored.rows(scenario.kind) for scored in cases]
 
 

@@ -18,6 +18,7 @@ from xpdeval.study.case import Case, cases
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.metric import Metric
 from xpdeval.study.result import Missing
+from xpdeval.study.statistics import Comparison, Statistic
 from xpdeval.study.study import Candidate, Study
 
 
@@ -28,20 +29,23 @@ def with_patterns(metrics: Sequence[Metric], study: Study) -> list[Metric]:
     return select([*metrics, *(Metric(definition(name), named=False) for name in PATTERN_ERRORS)])
 
 
-def gather_for(study: Study, metrics: Iterable[Metric]) -> None:
-    """One pass over the data, for all that these metrics will read."""
-    requests = [
+def requests_of(study: Study, metrics: Iterable[Metric]) -> list[Statistic | Comparison]:
+    return [
         request
         for metric in metrics
         for kind in metric.definition.inputs
         for request in kind.statistics(study, metric.all_params)
     ]
-    if requests:
+
+
+def gather_for(study: Study, metrics: Iterable[Metric]) -> None:
+    """One pass over the data, for all that these metrics will read."""
+    if requests := requests_of(study, metrics):
         study.gather(requests)
 
 
 def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
-    gather_for(study, [metric for metric in metrics if _is_possible(metric, study)])
+    gather_for(study, [metric for metric in metrics if is_possible(metric, study)])
     listed = list(study.candidates)
     for place, candidate in study.unread.items():
         listed.insert(place, candidate)
@@ -61,7 +65,7 @@ def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
     return table
 
 
-def _is_possible(metric: Metric, study: Study) -> bool:
+def is_possible(metric: Metric, study: Study) -> bool:
     """Whether any candidate has what the metric needs. One asked for by name must."""
     for case in cases(study):
         if not case.lacking(metric.definition.needs):

@@ -15,7 +15,7 @@ from xpdeval.equation import Equation
 from xpdeval.equation.terms import Term
 from xpdeval.fields.field import Field
 from xpdeval.numerics.conditions import interior_points
-from xpdeval.solvers.accuracy import Accuracy, Assessment
+from xpdeval.solvers.accuracy import Accuracy, Assessment, Unscored
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
 from xpdeval.study.cells import Cells
@@ -35,7 +35,10 @@ _PERFECT = "a perfect prediction"
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """An equation, as `stated` and in the data's units, or else a `prediction` made elsewhere."""
+    """An equation, as `stated` and in the data's units, or else a `prediction` made elsewhere.
+
+    With both, the equation has been solved already and the prediction is its solution.
+    """
 
     name: str
     stated: Equation | None = None
@@ -55,7 +58,7 @@ class Candidate:
     @property
     def key(self) -> Hashable:
         """Equal equations share one run."""
-        return self if self.equation is None else self.equation
+        return self.equation if self.equation and self.prediction is None else self
 
 
 @dataclass(eq=False)
@@ -70,6 +73,8 @@ class Study:
     #: The candidates that could not be read, by their place among all that were given.
     unread: Mapping[int, Candidate] = dataclasses.field(default_factory=dict)
     keeps_frames: bool = False
+    #: Whether the data only holds starts, so that no run is held against it.
+    starts_only: bool = False
     stopwatches: dict[Hashable, Stopwatch] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -118,6 +123,8 @@ class Study:
 
     @cached_property
     def accuracy(self) -> Accuracy:
+        if self.starts_only:
+            return Unscored(self.solver)
         return self.observations.accuracy if self.observations else Accuracy(self.solver, 0.0)
 
     def stopwatch(self, equation: Equation) -> Stopwatch:
@@ -150,8 +157,8 @@ class Study:
         It is the truth's, else that of the candidate that follows the data best. On noisy data
         a run that is nothing like the data gives way to the noise alone.
         """
-        contenders = [self.true_candidate] if self.true_candidate else self.candidates
-        runs = [self.run(c) for c in contenders if c.equation is not None]
+        truth, equations = self.true_candidate, (c for c in self.candidates if c.equation)
+        runs = [self.run(candidate) for candidate in ([truth] if truth else equations)]
         sound = [run for run in runs if run and run.misfit < np.inf]
         perfect = self.runs.get(_PERFECT)
         if perfect is not None:
@@ -207,6 +214,17 @@ class Study:
         for key, run in runs.items():
             self.runs.setdefault(key, run).sums.update(run.sums)
 
+    def take_runs(self, longer: Study) -> None:
+        """Read the runs off those of a study of the same candidates, by t, on more frames."""
+        keys = {old.key: new.key for old, new in zip(longer.everyone, self.everyone, strict=True)}
+        self.compared, self.solvers = set(longer.compared), dict(longer.solvers)
+        for key, run in longer.runs.items():
+            self.runs[keys.get(key, key)] = part = run.first_frames(len(self.data.field.times))
+            for name in () if part.failure else part.variables:
+                self.data.missing[name] = int(
+                    np.sum(self.data.grid.size - part.track("count", [name]))
+                )
+
     def _settled(
         self, runs: Mapping[Hashable, Run], subjects: Mapping[Hashable, Subject], plan: PassPlan
     ) -> dict[Hashable, tuple[Run, Solver]]:
@@ -248,16 +266,16 @@ class Study:
         fields = [self.data.field]
         for candidate in self.everyone:
             if candidate.prediction is not None:
-                subjects[candidate.key] = Subject(candidate.variables, source=len(fields) - 1)
+                subjects[candidate.key] = Subject(
+                    candidate.variables,
+                    source=len(fields) - 1,
+                    twin=candidate is self.true_candidate,
+                )
                 fields.append(candidate.prediction)
             elif not self.data.no_trajectory:
                 subjects.setdefault(candidate.key, self._subject(candidate))
-        if (
-            subjects
-            and self.truth is None
-            and any(self.data.noise.values())
-            and self.data.probe.coherent
-        ):
+        noisy = any(self.data.noise.values()) and self.data.probe.coherent
+        if subjects and noisy and self.truth is None:
             scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)
             subjects[_PERFECT] = Subject(tuple(scored), floor=True)
         return subjects, fields
@@ -267,7 +285,7 @@ class Study:
         return Subject(
             candidate.variables,
             candidate.equation,
-            floor=self.truth is None,
+            floor=self.true_candidate is None,
             # The paper's protocol sets no horizon, which is all the truth's companion is for.
             companion=not (self.options.paper and candidate is self.true_candidate),
             solver=self.solvers.get(candidate.key, self.accuracy.loosest),

@@ -22,7 +22,7 @@ from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.solvers.outcome import Outcome
-from xpdeval.solvers.settings import Solver
+from xpdeval.study.study import Study
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,9 @@ class Model:
         second = positional[1]
         return second.default is second.empty or second.name in ("t", "ts", "time", "times")
 
-    def trajectories(self, scenario: Scenario, solver: Solver, seed: int) -> Trajectories:
+    def trajectories(self, scenario: Scenario, study: Study) -> Trajectories:
         own = self._field(scenario, scenario.starts)
-        twin = self._field(scenario, moved_starts(scenario, solver, seed))
+        twin = self._field(scenario, moved_starts(scenario, study))
         return Trajectories(own, twin, _outcomes(own))
 
     def _parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -17,7 +17,6 @@ from xpdeval.fields.field import Field
 from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.simulation.simulation import Simulation
 from xpdeval.solvers.outcome import Outcome
-from xpdeval.solvers.settings import Solver
 from xpdeval.study.study import Study
 
 Arrays = dict[str, np.ndarray]
@@ -32,13 +31,15 @@ class TooLarge(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """A reference, its `twin` from starts moved by the solver's tolerance, and how each fared."""
+    """A reference, its `twin` from starts moved by the solver's tolerance, and how each fared.
+
+    With no twin it only holds the starts.
+    """
 
     field: Field
     twin: Field | None = None
     outcomes: tuple[Outcome, ...] = ()
     equation: Equation | None = None  # What was solved to make it.
-    stand_in: bool = False
 
 
 def standing_still(scenario: Scenario, evolved: Container[str]) -> Trajectories:
@@ -51,7 +52,7 @@ def standing_still(scenario: Scenario, evolved: Container[str]) -> Trajectories:
         for name in starts.values
         if name in evolved
     }
-    return Trajectories(starts.field(frames, scenario.times), stand_in=True)
+    return Trajectories(starts.field(frames, scenario.times))
 
 
 def solved(scenario: Scenario, study: Study) -> Trajectories:
@@ -59,7 +60,7 @@ def solved(scenario: Scenario, study: Study) -> Trajectories:
     truth, solver = study.truth, study.accuracy.tightest
     assert truth is not None
     starts, times, grid = scenario.starts, scenario.times, scenario.grid
-    moved = moved_starts(scenario, solver, study.options.seed)
+    moved = moved_starts(scenario, study)
     inputs = (*starts.values.values(), *starts.given.values())
     dtype = np.result_type(complex if truth.is_complex else float, *(a.dtype for a in inputs))
     setting = truth, grid, scenario.boundary, solver
@@ -90,11 +91,11 @@ def solved(scenario: Scenario, study: Study) -> Trajectories:
     return Trajectories(next(fields), next(fields), tuple(outcomes), truth)
 
 
-def moved_starts(scenario: Scenario, solver: Solver, seed: int) -> Starts:
+def moved_starts(scenario: Scenario, study: Study) -> Starts:
     """The starts, moved by the solver's tolerance."""
-    pattern = random_modes(scenario.grid, np.random.default_rng([seed, 7]))
+    pattern = random_modes(scenario.grid, np.random.default_rng([study.options.seed, 7]))
     values = {
-        name: nudged(start, pattern / pattern.std(), scenario.grid, solver.rtol)
+        name: nudged(start, pattern / pattern.std(), scenario.grid, study.accuracy.tightest.rtol)
         for name, start in scenario.starts.values.items()
     }
     return replace(scenario.starts, values=values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,16 +15,16 @@ from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.scenarios.model import Model
 from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
-from xpdeval.evaluation.scenarios.studies import TWIN, by_case, derived, exact_study
+from xpdeval.evaluation.scenarios.studies import by_case, derived, exact_study
 from xpdeval.evaluation.setting import set_up
 from xpdeval.evaluation.tabulation import tabulate
 from xpdeval.evaluation.verdict.checks import THRESHOLDS
-from xpdeval.evaluation.verdict.scores import common_labels, flattery
-from xpdeval.fields.field import Field
+from xpdeval.evaluation.verdict.scores import flattery
 from xpdeval.metrics import catalogue as selection
 from xpdeval.metrics.residuals.segments import usual_frames
 from xpdeval.metrics.stability.long_run import REFERENCE_FREE
 from xpdeval.numerics.system import Unsolvable
+from xpdeval.solvers.outcome import Outcome
 from xpdeval.study.caveats import Caveat, Code, read_caveats
 from xpdeval.study.cells import Cells
 from xpdeval.study.metric import Metric
@@ -61,16 +61,8 @@ class Scored:
         member = self.per_row(numbers * flags.reshape(len(notes), -1))
         hit = rows & (member > 0)
         self.table.loc[hit, "status"] = "unresolved"
-        self.annotate([notes[number - 1] for number in member[hit]], hit, first=True)
-
-    def annotate(
-        self, notes: str | list[str], rows: Any = slice(None), first: bool = False
-    ) -> None:
-        old = self.table.loc[rows, "note"].tolist()
-        pairs = zip([notes] * len(old) if isinstance(notes, str) else notes, old, strict=True)
-        joined = ["; ".join(filter(None, pair if first else pair[::-1])) for pair in pairs]
-        if joined:
-            self.table.loc[rows, "note"] = joined
+        whys = np.where(hit, np.array(notes, object)[member - 1], "")
+        self.table["note"] = list(map(_joined, whys, self.table.note))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,33 +83,39 @@ class Scorer:
     short_runs: bool = False
 
     def score(self, scenario: Scenario | Observed) -> list[Scored]:
+        base, lacking, outcomes = self.base, "", tuple[Outcome, ...]()
         if isinstance(scenario, Observed):
-            stated = {candidate.name: candidate.stated for candidate in self.base.candidates}
-            study = set_up(
-                stated, scenario.data, truth=self.base.stated_truth, by=(), **self.options
-            )
-            study.stopwatches = self.base.stopwatches
-            tables = self.tables(derived(study), scenario.cases, self.metrics)
-            found = [self._with_short_runs(scored) for scored in tables]
-            for scored in found:
-                scored.annotate(scenario.note)
-            return [self._completed(scored, "") for scored in found]
-        reference, lacking = self._reference(scenario)
+            stated = {candidate.name: candidate.stated for candidate in base.candidates}
+            study = set_up(stated, scenario.data, truth=base.stated_truth, by=(), **self.options)
+            study.stopwatches, cases, note = base.stopwatches, scenario.cases, scenario.note
+        else:
+            reference, lacking = self._reference(scenario)
+            study, outcomes = exact_study(base, reference, scenario.boundary), reference.outcomes
+            cases, note = _on_times(scenario, reference.field.times), scenario.starts.note
         metrics = [m for m in self.metrics if not (lacking and needs_reference(m))]
-        study = exact_study(self.base, reference, scenario.boundary)
-        tables = self.tables(study, _on_times(scenario, reference.field.times), metrics)
-        found = [self._with_short_runs(scored) for scored in tables]
+        found = [self._with_short_runs(scored) for scored in self.tables(study, cases, metrics)]
         for scored in found:
-            scored.annotate(scenario.starts.note)
-            _pass_on_trouble(scored, reference)
+            scored.table["note"] = [_joined(old, note) for old in scored.table.note]
+            _pass_on_trouble(scored, outcomes)
         return [self._completed(scored, lacking) for scored in found]
 
     def tables(
         self, study: Study, cases: Mapping[str, int], metrics: Sequence[Metric]
-    ) -> Iterator[Scored]:
-        parts = by_case(study, self._cells(study.data.field), cases.values())
-        for case, part in zip(cases, parts, strict=True):
-            yield Scored(case, _with_floor(tabulate(part, metrics), part), part)
+    ) -> list[Scored]:
+        field = study.data.field
+        by = {dim: dim for dim in field.ensemble} if self.by is None else self.by
+        present = {column: dim for column, dim in by.items() if dim in field.dims}
+        cells = Cells(field, tuple(present.values()), tuple(present))
+        found = []
+        for case, part in zip(cases, by_case(study, cells, cases.values(), metrics), strict=True):
+            table = tabulate(part, metrics)
+            # The truth as a candidate was not solved again, so the twin is its companion.
+            reused = table.candidate.isin([c.name for c in part.candidates if c.prediction])
+            table.loc[reused & table.uncertainty.isna(), "uncertainty"] = abs(
+                table.value - table.expected
+            )
+            found.append(Scored(case, table, part))
+        return found
 
     def _with_short_runs(self, scored: Scored) -> Scored:
         """Chaos fails a nearly right law on `nmse` too, and only short runs tell the two apart.
@@ -133,7 +131,7 @@ class Scorer:
         if not names:
             return scored
         failing = [c for c in study.candidates if c.name in names]
-        short = derived(study, candidates=failing, true_candidate=None, whole=None)
+        short = derived(study, candidates=failing, true_candidate=None)
         frames = usual_frames(short, len(short.data.field.times) - 1, _FEWEST_SHORT_RUNS)
         rows = tabulate(
             short, [replace(selection.metric("segment_nmse", frames=frames), named=False)]
@@ -145,9 +143,7 @@ class Scorer:
         base, lacking = self.base, NO_REFERENCE
         if self.model is not None:
             if scenario.kind != "bc" or self.model.takes_walls:
-                return self.model.trajectories(
-                    scenario, base.accuracy.tightest, base.options.seed
-                ), ""
+                return self.model.trajectories(scenario, base), ""
             lacking = _OWN_WALLS
         elif base.truth is not None:
             try:
@@ -155,12 +151,6 @@ class Scorer:
             except Unsolvable as error:
                 lacking = f"the truth cannot be solved here: {error}"
         return references.standing_still(scenario, base.data.field.evolving), lacking
-
-    def _cells(self, field: Field) -> Cells:
-        if self.by is None:
-            return Cells.of(None, field)
-        present = {column: dim for column, dim in self.by.items() if dim in field.dims}
-        return Cells(field, tuple(present.values()), tuple(present))
 
     def _completed(self, scored: Scored, lacking: str) -> Scored:
         """With a skipped row for each thing that could not be scored."""
@@ -176,35 +166,17 @@ def needs_reference(metric: Metric) -> bool:
     return "data" in metric.definition.needs and metric.definition.name not in REFERENCE_FREE
 
 
-def row_keys(table: pd.DataFrame) -> pd.Series:
-    """What a row is of, whoever the candidate: a field, a metric and its parameters."""
-    return table.variable + "\n" + common_labels(table)
+def _joined(*notes: str) -> str:
+    return "; ".join(filter(None, notes))
 
 
-def _with_floor(table: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """The candidates' rows, with what the reference's twin scores as their `expected`."""
-    is_twin = (table.candidate == TWIN).to_numpy()
-    if not is_twin.any():
-        return table
-    keys = list(zip(row_keys(table), np.arange(len(table)) % study.cells.size, strict=True))
-    values = table.value.where(table.status != "diverged").to_numpy()
-    floors = {keys[row]: values[row] for row in np.flatnonzero(is_twin)}
-    floor = np.array([floors.get(key, math.nan) for key in keys])
-    expected = np.where(np.isnan(floor), table.expected, floor)
-    # The truth as a candidate was not solved again, so the twin stands in for its companion.
-    reused = table.candidate.isin([c.name for c in study.candidates if c.stated and c.prediction])
-    with np.errstate(invalid="ignore"):
-        doubt = np.fmax(table.uncertainty, np.where(reused, np.abs(values - floor), math.nan))
-    return table.assign(expected=expected, uncertainty=doubt)[~is_twin].reset_index(drop=True)
-
-
-def _pass_on_trouble(scored: Scored, reference: Trajectories) -> None:
+def _pass_on_trouble(scored: Scored, outcomes: Sequence[Outcome]) -> None:
     """Where the reference itself failed, no candidate is to blame."""
     table, times = scored.table, scored.study.data.field.times
     for status, spared in (("unresolved", ["diverged"]), ("diverged", [])):
-        ends = [o.time if o.status == status else math.inf for o in reference.outcomes]
+        ends = [o.time if o.status == status else math.inf for o in outcomes]
         if ends and min(ends) <= times[-1]:
-            notes = [f"the reference is {status} here: {o.note}" for o in reference.outcomes]
+            notes = [f"the reference is {status} here: {o.note}" for o in outcomes]
             rows = ~table.status.isin(["skipped", *spared]).to_numpy()
             scored.distrust(times >= np.array(ends)[:, None], notes, rows)
 
