@@ -27,7 +27,10 @@ _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero
 
 def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
     """Unless `in_full`, only values and statuses are sure to be there."""
-    results = _results(metric, case)
+    results, truth = _results(metric, case), case.study.true_candidate
+    if case.usage.run and truth and truth.prediction:
+        # A computed reference's twin shows the floor, which a metric can only estimate.
+        results = [replace(result, expected=None) for result in results]
     companion: dict[str, Any] | None = None
     if case.usage.run and case.equation is not None and any(r.uncertainty is None for r in results):
         companion = _values(metric, _viewed(case, "companion"))
