@@ -15,7 +15,7 @@ from xpdeval.equation.latex import typeset
 from xpdeval.equation.leaves import dims_of
 from xpdeval.equation.names import SPACE
 from xpdeval.equation.parsing.inputs import as_text
-from xpdeval.equation.parsing.reader import Reading, read_text, with_declarations
+from xpdeval.equation.parsing.reader import ParsedLaws, read_text, with_declarations
 from xpdeval.equation.parsing.scope import Context, without_rates
 from xpdeval.equation.terms import Law, Sum, inside
 
@@ -54,7 +54,7 @@ class Equation:
     True
     """
 
-    _reading: Reading
+    _reading: ParsedLaws
 
     def __init__(
         self,
@@ -74,14 +74,14 @@ class Equation:
         self.__dict__["_reading"] = _pruned(reading, threshold) if threshold else reading
 
     @classmethod
-    def _of(cls, reading: Reading) -> Equation:
+    def _of(cls, reading: ParsedLaws) -> Equation:
         equation = cls.__new__(cls)
         equation.__dict__["_reading"] = reading
         return equation
 
     @classmethod
     def from_laws(cls, laws: Iterable[Law]) -> Equation:
-        return cls._of(Reading(tuple(laws)))
+        return cls._of(ParsedLaws(tuple(laws)))
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -232,7 +232,7 @@ def _laws_key(laws: Iterable[Law]) -> Hashable:
     return frozenset((law.lhs, *((t, f"{c + 0.0:.13e}") for t, c in law.rhs.terms)) for law in laws)
 
 
-def _pruned(reading: Reading, threshold: float) -> Reading:
+def _pruned(reading: ParsedLaws, threshold: float) -> ParsedLaws:
     if not (isinstance(threshold, Real) and float(threshold) > 0):
         raise EquationError(f"threshold must be positive, not {threshold!r}.")
     if reading.unexpanded is not None:

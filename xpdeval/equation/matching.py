@@ -17,7 +17,7 @@ from xpdeval.equation.terms import Fractional, Jet, Law, Number, Sum, Term
 ORDER_TOLERANCE = 0.25
 
 
-class Pair(NamedTuple):
+class TermPair(NamedTuple):
     """One term of the law for `lhs`, with its two coefficients; 0 where a side lacks it."""
 
     lhs: Jet | Fractional
@@ -30,7 +30,7 @@ class Pair(NamedTuple):
 class Matching:
     """`orders` holds (true, found) for each fractional derivative that has a counterpart."""
 
-    pairs: tuple[Pair, ...]
+    pairs: tuple[TermPair, ...]
     orders: tuple[tuple[float, float], ...]
     note: str
 
@@ -64,7 +64,7 @@ def match_terms(
     A fractional derivative stands for one of the same kind, or for the ordinary derivative that
     it tends to, if their orders differ by at most `order_tolerance`.
     """
-    pairs: list[Pair] = []
+    pairs: list[TermPair] = []
     orders: list[tuple[float, float]] = []
     notes = []
     unpaired = {law.variable: law for law in laws}
@@ -82,10 +82,12 @@ def match_terms(
                 orders.append((truth.time_order, law.time_order))
             rhs, true = _at_common_orders(law.rhs, true, dims, order_tolerance, orders)
             found = rhs.coefficients
-        pairs += [Pair(truth.lhs, term, value, found.pop(term, 0.0)) for term, value in true.terms]
-        pairs += [Pair(truth.lhs, term, 0.0, value) for term, value in found.items()]
+        pairs += [
+            TermPair(truth.lhs, term, value, found.pop(term, 0.0)) for term, value in true.terms
+        ]
+        pairs += [TermPair(truth.lhs, term, 0.0, value) for term, value in found.items()]
     for law in unpaired.values():
-        pairs += [Pair(law.lhs, term, 0.0, value) for term, value in law.rhs.terms]
+        pairs += [TermPair(law.lhs, term, 0.0, value) for term, value in law.rhs.terms]
     notes += [f"order {b:g} is taken for {a:g}" for a, b in orders if a != b]
     return Matching(tuple(pairs), tuple(orders), "; ".join(notes))
 

@@ -33,6 +33,10 @@ def test_mappings_and_names_with_coefficients(source):
     assert Equation(source) == BURGERS
 
 
+def test_a_field_called_b_is_not_the_constant_term():
+    assert Equation({"a": {"b": 2}, "b": {"a": -1}}) == Equation("a_t = 2*b; b_t = -a")
+
+
 def test_a_row_of_coefficients_for_each_field():
     source = (["v", "u_xx", "1"], [[1, 0, 0], [0, 2, 3]])
     assert Equation(source, fields=["u", "v"]) == Equation("u_t = v; v_t = 2*u_xx + 3")

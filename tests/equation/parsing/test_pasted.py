@@ -53,6 +53,7 @@ def test_text_that_waits_for_its_dims_keeps_its_meaning(term):
         (r"u_t = \Delta_x u", "all of space or one axis"),
         (r"u_t = u_{xx} / \Delta x^2", "a step"),
         ("u_t = Δtu_xx", "a step"),
+        ("u_t = u*ΔD", "a step"),
         ("u_t = u^{(4)}", "a derivative or a power"),
         ("u_t = (D(u) u_x)_x", "a function of u"),
         ("u_t = D(x) u_xx", "a function of x"),

@@ -15,7 +15,7 @@ from xpdeval.equation.equation import Equation
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.files.records import (
     OPTIONS,
-    Entry,
+    FileEntry,
     json_entries,
     merged_options,
     toml_entries,
@@ -65,7 +65,7 @@ def _holds_equations(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (*_READERS, ".xlsx") and not aside
 
 
-def _file_entries(path: Path) -> Iterable[Entry]:
+def _file_entries(path: Path) -> Iterable[FileEntry]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

@@ -23,7 +23,7 @@ _COEFFICIENTS = ("coefficients", "coefs", "coef")
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     """What every kind of file yields: an equation's source, with its place in the file."""
 
     source: Any
@@ -32,7 +32,7 @@ class Entry:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def json_entries(text: str) -> list[Entry]:
+def json_entries(text: str) -> list[FileEntry]:
     """One JSON document, or several in a row as in JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents, position = [], 0
@@ -45,7 +45,7 @@ def json_entries(text: str) -> list[Entry]:
     return _entries(documents[0] if len(documents) == 1 else documents, {})
 
 
-def toml_entries(text: str) -> list[Entry]:
+def toml_entries(text: str) -> list[FileEntry]:
     try:
         return _entries(tomllib.loads(text), {})
     except ValueError as error:
@@ -81,11 +81,11 @@ def _source(record: Mapping[str, Any]) -> Any:
     return _first(record, EQUATION_KEYS) if mapping is None else mapping
 
 
-def _entries(document: Any, shared: Mapping[str, Any]) -> list[Entry]:
+def _entries(document: Any, shared: Mapping[str, Any]) -> list[FileEntry]:
     if isinstance(document, list):
         return [_entry(item, None, f"item {k}", shared) for k, item in enumerate(document, 1)]
     if not isinstance(document, Mapping):
-        return [Entry(document, options=shared)]
+        return [FileEntry(document, options=shared)]
     record = _by_lower_key(document)
     shared = {**shared, **_options(record)}
     if isinstance(wrapped := _first(record, _WRAPPERS), list | Mapping):
@@ -95,20 +95,20 @@ def _entries(document: Any, shared: Mapping[str, Any]) -> list[Entry]:
     if _source(record) is not None and not rivals:
         return [_entry(document, None, "", shared)]
     if named and all(type(value) in (int, float) for value in named.values()):
-        return [Entry(named, options=shared)]
+        return [FileEntry(named, options=shared)]
     return [_entry(item, name, "", shared) for name, item in named.items()]
 
 
-def _entry(item: Any, name: str | None, place: str, shared: Mapping[str, Any]) -> Entry:
+def _entry(item: Any, name: str | None, place: str, shared: Mapping[str, Any]) -> FileEntry:
     if item in ({}, []):
         raise EquationError(f"{place or repr(name)} is empty. Give it an equation, or delete it.")
     record = _by_lower_key(item) if isinstance(item, Mapping) else {}
     source = _source(record)
     if source is None:
-        return Entry(item, name, place, shared)
+        return FileEntry(item, name, place, shared)
     own = _first(record, NAME_KEYS)
     name = name or (None if own is None else str(own))
-    return Entry(source, name, place, merged_options(shared, _options(record)))
+    return FileEntry(source, name, place, merged_options(shared, _options(record)))
 
 
 def merged_options(general: Mapping[str, Any], specific: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.records import EQUATION_KEYS, NAME_KEYS, Entry
+from xpdeval.equation.files.records import EQUATION_KEYS, NAME_KEYS, FileEntry
 from xpdeval.tables.columns import Column, is_value
 from xpdeval.tables.numbers import decimal_mark, plain
 from xpdeval.tables.rows import Rows, text_table
@@ -42,7 +42,7 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def csv_entries(text: str) -> Iterator[Entry]:
+def csv_entries(text: str) -> Iterator[FileEntry]:
     # Under a lone heading, commas and semicolons belong to the equations.
     lone = re.search(rf'(?im)^"?({"|".join(EQUATION_KEYS)})s?"?\n+.*=', text[:2000])
     return table_entries(text_table(text, "\t" if lone else "\t;,|", _COMMENT).rows)
@@ -54,10 +54,10 @@ def _clean(cell: str) -> str:
     return re.sub("[\ufeff\u200b]", "", cell).strip()
 
 
-def frame_entries(frame: Any) -> Iterator[Entry]:
+def frame_entries(frame: Any) -> Iterator[FileEntry]:
     """A DataFrame's index is one more column, unless it just counts the rows."""
     if frame.attrs.get("lhs") and list(frame) == ["variable", "term", "coefficient"]:
-        return iter([Entry(frame)])
+        return iter([FileEntry(frame)])
     if frame.index.name or frame.index.dtype.kind not in "iu":
         names = [name or "" for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
@@ -90,7 +90,7 @@ def _header_index(rows: list[Row]) -> int | None:
     return max(found, key=lambda k: rows[k].width, default=None)
 
 
-def table_entries(table: Rows) -> Iterator[Entry]:
+def table_entries(table: Rows) -> Iterator[FileEntry]:
     require_computed(table.values())
     rows = [Row(number, tuple(_clean(str(c)) for c in cells)) for number, cells in table.items()]
     rows = [row for row in rows if row.width and not re.match(_COMMENT, row.cells[0])]
@@ -145,7 +145,7 @@ def _named(header: Row, body: list[Row], keys: Sequence[str] = NAME_KEYS) -> lis
     return named
 
 
-def _by_equation(header: Row, body: list[Row], column: int) -> Iterator[Entry]:
+def _by_equation(header: Row, body: list[Row], column: int) -> Iterator[FileEntry]:
     """Rows of one name are the laws of one system."""
     format, variable = _column(header, ("format",)), _column(header, _VARIABLE_KEYS)
     systems: dict[str | int, list[Row]] = {}
@@ -160,17 +160,21 @@ def _by_equation(header: Row, body: list[Row], column: int) -> Iterator[Entry]:
             if len(source) < len(rows):
                 raise EquationError(f"{key} has two laws for one field.")
         options = {"format": rows[0].cell(format) or None}
-        yield Entry(source, key if isinstance(key, str) else None, f"row {rows[0].number}", options)
+        yield FileEntry(
+            source, key if isinstance(key, str) else None, f"row {rows[0].number}", options
+        )
 
 
-def _by_coefficient(header: Row, body: list[Row], term: int | None) -> Iterator[Entry]:
+def _by_coefficient(header: Row, body: list[Row], term: int | None) -> Iterator[FileEntry]:
     """A cell for each coefficient. Its row or its heading names its term, and its candidate."""
     keys = NAME_KEYS if term is None else (*NAME_KEYS, "equation")
-    name, variable, remark = (_column(header, k) for k in (keys, _VARIABLE_KEYS, _REMARK_KEYS))
+    name, variable = _column(header, keys), _column(header, _VARIABLE_KEYS)
     lone = None if term is None else _column(header, _COEFFICIENT_KEYS)
-    others = (term, name, variable, remark)
-    columns = [k for k, title in enumerate(header.cells) if title and k not in others]
-    columns = columns if lone is None else [lone]
+    if lone is None:
+        others = (name if term is None else term, variable, _column(header, _REMARK_KEYS))
+        columns = [k for k, title in enumerate(header.cells) if title and k not in others]
+    else:
+        columns = [lone]
     if term is None and not any(is_value(row.cell(k)) for row in body for k in columns):
         raise EquationError(
             f"The columns are {', '.join(map(repr, header.cells[:8]))}. A table needs one called "
@@ -193,7 +197,7 @@ def _by_coefficient(header: Row, body: list[Row], term: int | None) -> Iterator[
                     "column called name, and fields in one called variable."
                 )
             law[label] = numbers[k][row.number]
-    return (Entry(laws, k if isinstance(k, str) else None) for k, laws in candidates.items())
+    return (FileEntry(laws, k if isinstance(k, str) else None) for k, laws in candidates.items())
 
 
 def _coefficients(header: Row, body: list[Row], columns: list[int]) -> dict[int, dict[int, Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.files.records import Entry
+from xpdeval.equation.files.records import FileEntry
 from xpdeval.equation.parsing.dialects import translate
 from xpdeval.equation.parsing.scope import NUMBER, Context, differentiated_names
 
@@ -21,14 +21,14 @@ _DISPLAYED = re.compile(
 )
 
 
-def text_entries(text: str) -> Iterator[Entry]:
+def text_entries(text: str) -> Iterator[FileEntry]:
     """Lines that follow each other are one system until a name, or a field's second law, comes."""
     if displayed := [m for m in _DISPLAYED.finditer(text) if "=" in m[0]]:
         for match in displayed:
             line = text.count("\n", 0, match.start()) + 1
-            yield Entry(match["a"] or match["b"] or match["c"], place=f"line {line}")
+            yield FileEntry(match["a"] or match["b"] or match["c"], place=f"line {line}")
         return
-    groups: list[list[Entry]] = []
+    groups: list[list[FileEntry]] = []
     evolving: set[str] = set()
     for statement in _statements(text):
         fields = _evolving(statement.source)
@@ -54,8 +54,8 @@ def _evolving(text: str) -> set[str]:
     return differentiated_names(lefts)[0] or differentiated_names(translated)[0]
 
 
-def _statements(text: str) -> list[Entry]:
-    found: list[Entry] = []
+def _statements(text: str) -> list[FileEntry]:
+    found: list[FileEntry] = []
     for number, line in enumerate(text.split("\n"), 1):
         line = line.partition("#")[0].rstrip()
         if not line.strip() or re.match(r"\s*(%|\{')", line):
@@ -71,13 +71,15 @@ def _statements(text: str) -> list[Entry]:
             continue
         named = None if _LISTED_TERM.fullmatch(line) else _NAMED.fullmatch(line)
         if heading and not re.search(r"\d.*[, ].*\d\]", line):
-            found.append(Entry("", (heading[1] or heading[2]).strip(), f"line {number}"))
+            found.append(FileEntry("", (heading[1] or heading[2]).strip(), f"line {number}"))
         elif named and not (
             named[2] and (_evolving(f"{named[2]}=") or ";" in named[3].split("=")[0])
         ):
-            found.append(Entry(named[3].strip(), (named[1] or named[2]).strip(), f"line {number}"))
+            found.append(
+                FileEntry(named[3].strip(), (named[1] or named[2]).strip(), f"line {number}")
+            )
         else:
-            found.append(Entry(line, None, f"line {number}"))
+            found.append(FileEntry(line, None, f"line {number}"))
     return found
 
 

@@ -19,11 +19,11 @@ from xpdeval.equation.parsing.notation import (
     tidy_scripts,
 )
 from xpdeval.equation.parsing.scope import NUMBER, Context
-from xpdeval.equation.parsing.source import MASKS, Source
+from xpdeval.equation.parsing.source import MASKS, SourceText
 from xpdeval.equation.parsing.sympy_latex import with_operands_bracketed
 
 
-def _pysindy(source: Source, known: Context) -> Source:
+def _pysindy(source: SourceText, known: Context) -> SourceText:
     """(u)' = 0.1 u_11 + -1.0 uu_1, where a digit counts a space axis."""
     source.refuse(
         r"\(\w+\)\[k\+1\]", "This is a map in discrete time, not a differential equation."
@@ -59,7 +59,7 @@ def _pysindy(source: Source, known: Context) -> Source:
     return source.sub(r"(?<![A-Za-z_])([A-Za-z`][\w`]{0,80})_([1-9]++)\b", derivative)
 
 
-def _epde(source: Source, known: Context) -> Source:
+def _epde(source: SourceText, known: Context) -> SourceText:
     """du/dx1{power: 1.0}, where axis 0 is time; a system is set in a brace of / | \\."""
 
     def axis(index: float, written: str) -> str:
@@ -105,7 +105,7 @@ def _epde(source: Source, known: Context) -> Source:
     return source
 
 
-def _discover(source: Source, known: Context) -> Source:
+def _discover(source: SourceText, known: Context) -> SourceText:
     """diff2(u1,x1) and mul_t(...): fields and axes count from 1."""
     source = source.sub(r"\b([A-Za-z]+\d?)_t(?=\()", r"\1")
     # A last _2 or _3 counts the data's dims, and does not change the derivative.
@@ -116,13 +116,13 @@ def _discover(source: Source, known: Context) -> Source:
     return source.sub(r"\bx(\d)\b", lambda m: known.axis(int(m[1]) - 1, m[0]))
 
 
-def _sga(source: Source, known: Context) -> Source:
+def _sga(source: SourceText, known: Context) -> SourceText:
     """(u d^2 x) is u_xx, and ( ^3 u) is u^3."""
     source = source.sub(r" d(\^2)? ([txyz])\)", lambda m: ")_" + m[2] * (2 if m[1] else 1))
     return source.sub(r"\( ?\^([23]) ", lambda m: " square(" if m[1] == "2" else " cube(")
 
 
-def _wsindy(source: Source, known: Context) -> Source:
+def _wsindy(source: SourceText, known: Context) -> SourceText:
     """u^{1,2}_{x} is (u*v^2)_x: a power for each field, then the derivative of the product."""
 
     def product(match: re.Match[str]) -> str:
@@ -136,7 +136,7 @@ def _wsindy(source: Source, known: Context) -> Source:
     return source.sub(rf"{frequency}u\^\{{(?P<powers>\d{{1,9}}(?:,\s*\d{{1,9}})*)\}}", product)
 
 
-def _pysr(source: Source, known: Context) -> Source:
+def _pysr(source: SourceText, known: Context) -> SourceText:
     """y = (x₂ * 0.1), where y is the target and x₂ the column x2."""
     source = source.sub(r"\A\s*+y\s*+=", "")
     return source.sub(
@@ -144,7 +144,7 @@ def _pysr(source: Source, known: Context) -> Source:
     )
 
 
-def _py_pde(source: Source, known: Context) -> Source:
+def _py_pde(source: SourceText, known: Context) -> SourceText:
     """Its shorthands are replaced as text, so ∇²u**2 is laplace(u)**2."""
     square = r"(?:\^\{2\}|\*\*2)"
     source = source.sub(rf"\|\s*+∇\s*+(\w++)\s*+\|{square}(?![\d.])", r" gradient_squared(\1)")
@@ -152,12 +152,12 @@ def _py_pde(source: Source, known: Context) -> Source:
     return source.sub(rf"∇{square}\s*+\(", " laplace(")
 
 
-def _pde_read(source: Source, known: Context) -> Source:
+def _pde_read(source: SourceText, known: Context) -> SourceText:
     """(D_x^2 U), as PDE-READ and PDE-LEARN print it."""
     return source if "U" in known.names else source.sub(r"\bU\b", lambda _: known.field(0))
 
 
-def _term_list(source: Source, known: Context) -> Source:
+def _term_list(source: SourceText, known: Context) -> SourceText:
     """A line of "term: coefficient" for each term, where b is the constant."""
 
     def line(match: re.Match[str]) -> str:
@@ -169,13 +169,13 @@ def _term_list(source: Source, known: Context) -> Source:
     return source.sub(r"(?m)^([^:\n]++):([^:\n]++)$", line).sub(r"\n", " ")
 
 
-def _sympy(source: Source, known: Context) -> Source:
+def _sympy(source: SourceText, known: Context) -> SourceText:
     source = source.sub(r"\A\s*+[\[(](?=Eq\()|(?<=\))\]\s*+\Z", "")
     return source if "E" in known.names else source.sub(r"(?<![\w.])E\b", "exp(1)")
 
 
 # Each format's translation, and the marks that it is recognised by.
-_DIALECTS: dict[str, tuple[Callable[[Source, Context], Source], str]] = {
+_DIALECTS: dict[str, tuple[Callable[[SourceText, Context], SourceText], str]] = {
     "epde": (_epde, r"\{power: |\A(?!(?s:.)*(?:_\{?|\\partial )t)(?s:.)*\\partial x_0[}^]"),
     "pysindy": (
         _pysindy,
@@ -199,7 +199,7 @@ _DIALECTS: dict[str, tuple[Callable[[Source, Context], Source], str]] = {
 }
 
 
-def _recognised(source: Source) -> str:
+def _recognised(source: SourceText) -> str:
     return next(
         (name for name, (_, marks) in _DIALECTS.items() if marks and source.has(marks)), "plain"
     )
@@ -224,7 +224,7 @@ _RANGE = (
 )
 
 
-def _without_trimmings(source: Source) -> Source:
+def _without_trimmings(source: SourceText) -> SourceText:
     """What a paper sets after an equation: the ranges of its coordinates, and its number."""
     source = source.sub(rf"(?<=[^\d\s])\s?[.,]{_GAP}\(\d++(?:\.\d++)?[a-z]?\)\s*+\Z", "")
     if source.has(r"[<>≤≥∈]|\\(?:in|[lg]eq?|text|mbox)\b"):
@@ -243,9 +243,9 @@ _POLYNOMIAL = re.compile(
 )
 
 
-def translate(text: str, format: str | None, known: Context) -> Source:
+def translate(text: str, format: str | None, known: Context) -> SourceText:
     """The text in the grammar's own notation."""
-    source = Source(text, text)
+    source = SourceText(text, text)
     if format is None and _POLYNOMIAL.fullmatch(text):
         return source
     source.refuse(f"[{MASKS}]", "This character has no meaning in an equation.")

@@ -12,7 +12,7 @@ from xpdeval.equation.errors import MAX_ORDER, EquationError
 from xpdeval.equation.names import FUNCTIONS, TIME
 from xpdeval.equation.parsing.operators import (
     Calculus,
-    Operator,
+    PrefixOperator,
     Value,
     add,
     divide,
@@ -90,7 +90,7 @@ def _one_sided(
     value: Value,
     order: Value,
     along: Argument | None = None,
-    side: Argument = "left",
+    side: Literal["left", "right"] = "left",
 ) -> Value:
     dim = TIME if along is None else _dim(along)
     if side not in ("left", "right") or (side == "right" and dim == TIME):
@@ -155,12 +155,12 @@ def apply_function(name: str, calculus: Calculus, arguments: Sequence[Argument])
     return function(calculus, *arguments)
 
 
-def prefix_operator(name: str, calculus: Calculus) -> Operator:
+def prefix_operator(name: str, calculus: Calculus) -> PrefixOperator:
     """∇, ∇·, Δ, ∂_x, or a function without its brackets."""
     if name.startswith("∂_"):
-        return Operator(lambda value: calculus.derivative(value, name[2:]))
+        return PrefixOperator(lambda value: calculus.derivative(value, name[2:]))
     return {
-        "∇": Operator(calculus.gradient, "nabla"),
-        "∇·": Operator(calculus.divergence, "divergence"),
-        "Δ": Operator(calculus.laplacian, laplacians=1.0),
-    }.get(name) or Operator(lambda value: apply_function(name, calculus, [value]), "function")
+        "∇": PrefixOperator(calculus.gradient, "nabla"),
+        "∇·": PrefixOperator(calculus.divergence, "divergence"),
+        "Δ": PrefixOperator(calculus.laplacian, laplacians=1.0),
+    }.get(name) or PrefixOperator(lambda value: apply_function(name, calculus, [value]), "function")

@@ -19,7 +19,7 @@ from xpdeval.equation.parsing.functions import COMPLEX_MARKS, apply_function, pr
 from xpdeval.equation.parsing.lexer import STARTS_OPERAND, Lexeme, Statement
 from xpdeval.equation.parsing.operators import (
     Calculus,
-    Operator,
+    PrefixOperator,
     Value,
     Vector,
     add,
@@ -29,7 +29,7 @@ from xpdeval.equation.parsing.operators import (
     real_number,
     scalar,
 )
-from xpdeval.equation.parsing.source import Source
+from xpdeval.equation.parsing.source import SourceText
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 
 #: The two sides of each equation; the left is None if there is no equals sign.
@@ -38,13 +38,13 @@ _CHOOSE = "Write one of those."
 
 
 def parse(
-    lines: list[Statement], source: Source, dims: tuple[str, ...] | None, complex_fields: bool
+    lines: list[Statement], source: SourceText, dims: tuple[str, ...] | None, complex_fields: bool
 ) -> tuple[Written, Calculus]:
     """Without `dims`, ∇ acts on x and any axis named. A complex number makes the fields complex."""
     lexemes = [lexeme for line in lines for lexeme, _ in line]
     dims = dims or tuple(dim for dim in SPACE if dim in "x" + "".join(map(_axes, lexemes)))
     calculus = Calculus(dims, complex_fields)
-    written = [_Parser(line, source, calculus).equation() for line in lines]
+    written = [_RecursiveDescent(line, source, calculus).equation() for line in lines]
     if calculus.assumed_real and not complex_fields and any(map(_is_complex, lexemes)):
         return parse(lines, source, dims, complex_fields=True)
     return written, calculus
@@ -62,10 +62,10 @@ def _axes(lexeme: Lexeme) -> str:
     return ""
 
 
-class _Parser:
+class _RecursiveDescent:
     """`at` indexes the next lexeme. An error underlines those from `first` up to it."""
 
-    def __init__(self, line: Statement, source: Source, calculus: Calculus) -> None:
+    def __init__(self, line: Statement, source: SourceText, calculus: Calculus) -> None:
         self.lexemes, self.spans = zip(*line, strict=True)
         self.kinds = [*(lexeme.kind for lexeme in self.lexemes), "", "", ""]
         self.source, self.calculus = source, calculus
@@ -165,7 +165,7 @@ class _Parser:
     def factor(self) -> Value:
         """An operator takes the factor after it, so ∂_x u ∂_y u is u_x*u_y."""
         first, value = self.at, self.power()
-        if not isinstance(value, Operator) or self.link() in (None, "/"):
+        if not isinstance(value, PrefixOperator) or self.link() in (None, "/"):
             return value
         name = first, self.at
         negative = self.take("LINK") and self.signs()
@@ -175,7 +175,7 @@ class _Parser:
         return multiply(value, negated(operand) if negative else operand)
 
     def refuse_doubtful_reach(
-        self, operator: Operator, operand: Value, name: tuple[int, int], start: int
+        self, operator: PrefixOperator, operand: Value, name: tuple[int, int], start: int
     ) -> None:
         first, end, link = name[0], self.at, self.link()
         if self.bracketed_power == start:

@@ -104,7 +104,8 @@ def _from_mapping(items: list[tuple[Any, Any]], context: Context) -> tuple[str, 
     """{term: coefficient}; or for a system, {field: that mapping or a right-hand side}."""
     if not items or not all(isinstance(v, Mapping) or _is_expression(v) for _, v in items):
         return _from_laws([("", items)], context)
-    if context.format is None and (doubt := re.search(_LAPLACIAN_POWER, str(items))):
+    texts = ";".join(value for _, value in items if isinstance(value, str))
+    if context.format is None and (doubt := re.search(_LAPLACIAN_POWER, texts)):
         raise EquationError(
             f"{doubt[0]} is a power of the Laplacian in py-pde, but elsewhere the Laplacian of "
             'a power.\nPass format="py-pde", or put the power in brackets after ∇².'

@@ -13,7 +13,7 @@ from xpdeval.equation.errors import MAX_NESTING, MAX_TERM_LENGTH, EquationError,
 from xpdeval.equation.names import SPACE, TIME, number_text
 from xpdeval.equation.parsing.functions import CALLABLE, PREFIXES
 from xpdeval.equation.parsing.scope import NUMBER, POWER, WORD, Piece, Scope, read_word
-from xpdeval.equation.parsing.source import Source, Span
+from xpdeval.equation.parsing.source import SourceText, Span
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 
 
@@ -48,7 +48,7 @@ _CLOSING = {"(": ")", "[": "]", "{": "}", "|": "|"}
 _CONSTANTS = {"pi": math.pi, "i": 1j, "I": 1j}
 
 
-def statements(source: Source, scope: Scope) -> list[Statement]:
+def statements(source: SourceText, scope: Scope) -> list[Statement]:
     """The equations of a system: they end at ; and at a line's end unless the next continues it."""
     lines: list[tuple[str, Statement]] = [("end", [])]
     for token in _tokens(source, scope):
@@ -79,7 +79,7 @@ def statements(source: Source, scope: Scope) -> list[Statement]:
     return joined
 
 
-def _tokens(source: Source, scope: Scope) -> Statement:
+def _tokens(source: SourceText, scope: Scope) -> Statement:
     found: Statement = []
     opened: list[int] = []  # Where each bracket that is still open stands.
     skipped = range(0)  # A field's list of coordinates.
@@ -117,7 +117,7 @@ def _tokens(source: Source, scope: Scope) -> Statement:
     return found
 
 
-def _coordinate_list(lexeme: Lexeme, word: Span, source: Source, scope: Scope) -> range | None:
+def _coordinate_list(lexeme: Lexeme, word: Span, source: SourceText, scope: Scope) -> range | None:
     """Where the (x, t) of u(x, t) stands. u(x - 1), and D(u) for a parameter, are no products."""
     text, (start, end) = source.text, word
     call = _ARGUMENT.match(text, end) if text[start:end] in scope.values else None
@@ -134,7 +134,7 @@ def _coordinate_list(lexeme: Lexeme, word: Span, source: Source, scope: Scope) -
     return range(*found.span("list")) if (found := _ARGUMENTS.match(text, end)) else None
 
 
-def _nested(kind: str, start: int, previous: str, opened: list[int], source: Source) -> str:
+def _nested(kind: str, start: int, previous: str, opened: list[int], source: SourceText) -> str:
     """Keep `opened` up to date, and return the kind with a bar known to open or to close."""
     inner = source.text[opened[-1]] if opened else ""
     if kind == "bar":
@@ -152,7 +152,7 @@ def _nested(kind: str, start: int, previous: str, opened: list[int], source: Sou
     return kind
 
 
-def _unclosed(start: int, source: Source) -> EquationError:
+def _unclosed(start: int, source: SourceText) -> EquationError:
     bracket = source.text[start]
     name = {"(": "parenthesis", "|": "bar"}.get(bracket, "bracket")
     cause = f"Unclosed {name} at {source.place(start)}."
@@ -220,7 +220,7 @@ def _piece(piece: Piece, scope: Scope) -> list[Lexeme]:
         return [Lexeme("VALUE", f"({number_text(value)})", Sum.of(value))]
     numbers = {name: v for name, v in scope.values.items() if not isinstance(v, str)}
     try:
-        inner = [x for x, _ in _tokens(Source(value, value), replace(scope, values=numbers))]
+        inner = [x for x, _ in _tokens(SourceText(value, value), replace(scope, values=numbers))]
     except EquationError as error:
         raise EquationError(f"In params[{piece!r}]: {str(error).splitlines()[0]}") from None
     if any(x.kind in _BREAKS for x in inner):

@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import GREEK, GREEK_NAMES
-from xpdeval.equation.parsing.source import MASKS, Source
+from xpdeval.equation.parsing.source import MASKS, SourceText
 
 _SYMBOLS = {
     **dict.fromkeys("−–—‐‑‒", "-"),
@@ -70,7 +70,7 @@ def balanced(opening: str, closing: str, depth: int = 6) -> str:
     return pattern
 
 
-def from_unicode(source: Source) -> Source:
+def from_unicode(source: SourceText) -> SourceText:
     if source.text.isascii():
         return source
 
@@ -96,7 +96,7 @@ def from_unicode(source: Source) -> Source:
     )
 
 
-def from_latex(source: Source) -> Source:
+def from_latex(source: SourceText) -> SourceText:
     source = source.sub(r"(?<!\\)%[^\n]*", "")
     # Wikipedia's formulas are copied in these braces.
     source = source.sub(r"(?s)\A\s*+\{\\(?:display|text)style\b(.*)\}[\s.,]*+\Z", r"\1")
@@ -125,7 +125,7 @@ def from_latex(source: Source) -> Source:
     return source.sub(rf"(?<=[A-Za-z])\^{script}_{script}", r"_\2^\1")
 
 
-def _with_plain_fractions(source: Source) -> Source:
+def _with_plain_fractions(source: SourceText) -> SourceText:
     r"""{a \over b}, \frac12 and the physics package's \pdv[2]{u}{x}, each as \frac{a}{b}."""
     group = balanced("{", "}")
     if source.has(r"\\over\b"):
@@ -153,7 +153,7 @@ def _dotted(match: re.Match[str]) -> str:
     return f" {match[2] or match[3]}_t{'t' if match[1] else ''} "
 
 
-def from_plain_typing(source: Source) -> Source:
+def from_plain_typing(source: SourceText) -> SourceText:
     """MATLAB's .* and d2u/dx2 in the grammar's notation; numbers with two readings are refused."""
     source.refuse(
         r"(?<=[\d.])[ \t]{0,9}+x[ \t]{0,9}+10[ \t]{0,9}+(?:\^|\*\*)",
@@ -172,7 +172,7 @@ def from_plain_typing(source: Source) -> Source:
     )
 
 
-def tidy_scripts(source: Source) -> Source:
+def tidy_scripts(source: SourceText) -> SourceText:
     """u_{xx} and u_{2x} as u_xx, u^* as conj(u), and ∂^2_x as ∂_x^2."""
     source.refuse(
         r"(?<=[A-Za-z}])\^\{\(\d\)\}",
@@ -189,7 +189,7 @@ def tidy_scripts(source: Source) -> Source:
     return source
 
 
-def _tidy_operators(source: Source) -> Source:
+def _tidy_operators(source: SourceText) -> SourceText:
     source.refuse(
         r"[∇Δ](?:\^\{?\d\}?)?_[txyz]+",
         "This subscript names either all of space or one axis.",
@@ -231,7 +231,7 @@ _LEIBNIZ = (
 )
 
 
-def from_leibniz(source: Source, names: Container[str]) -> Source:
+def from_leibniz(source: SourceText, names: Container[str]) -> SourceText:
     """∂²u/∂x² and its kin as (∂_xx(u)). A "dx" among the user's `names` is left alone."""
     if not source.has(r"[/{(]\s*+[∂d]\s*+[txyz]"):
         return source

@@ -21,7 +21,7 @@ class Vector:
 
 
 @dataclass(frozen=True)
-class Operator:
+class PrefixOperator:
     """Something that waits for an operand: ∂_x, ∇, (1 + Δ)^2, or sin without brackets."""
 
     apply: Callable[[Value], Value]
@@ -29,11 +29,11 @@ class Operator:
     laplacians: float | None = None  # c, if the operator is c*Δ.
 
 
-Value: TypeAlias = Sum | Vector | Operator
+Value: TypeAlias = Sum | Vector | PrefixOperator
 
 
 def scalar(value: Value) -> Sum:
-    if isinstance(value, Operator):
+    if isinstance(value, PrefixOperator):
         raise EquationError("This operator has nothing to act on.")
     if isinstance(value, Sum):
         return value
@@ -54,16 +54,16 @@ def real_number(value: Value, role: str) -> float:
 
 def each(function: Callable[[Sum], Sum], value: Value) -> Value:
     """A linear map applied to a sum, to each component of a vector, or after an operator."""
-    if isinstance(value, Operator):
-        return Operator(lambda operand: each(function, value.apply(operand)))
+    if isinstance(value, PrefixOperator):
+        return PrefixOperator(lambda operand: each(function, value.apply(operand)))
     if isinstance(value, Vector):
         return Vector(tuple(map(function, value.components)))
     return function(value)
 
 
 def add(values: list[Value]) -> Value:
-    if any(isinstance(value, Operator) for value in values):
-        return Operator(lambda operand: add([multiply(value, operand) for value in values]))
+    if any(isinstance(value, PrefixOperator) for value in values):
+        return PrefixOperator(lambda operand: add([multiply(value, operand) for value in values]))
     vectors = [value.components for value in values if isinstance(value, Vector)]
     if len(vectors) == len(values):
         return Vector(tuple(map(algebra.total, zip(*vectors, strict=True))))
@@ -74,13 +74,15 @@ def multiply(left: Value, right: Value) -> Value:
     """A product. An operator acts on what follows it, and two vectors give their dot product."""
     if isinstance(left, Sum) and isinstance(right, Sum):
         return left * right
-    if isinstance(right, Operator):
+    if isinstance(right, PrefixOperator):
         scale = left.constant if isinstance(left, Sum) else None
         multiple = (
             scale * right.laplacians if isinstance(scale, float) and right.laplacians else None
         )
-        return Operator(lambda operand: multiply(left, right.apply(operand)), laplacians=multiple)
-    if isinstance(left, Operator):
+        return PrefixOperator(
+            lambda operand: multiply(left, right.apply(operand)), laplacians=multiple
+        )
+    if isinstance(left, PrefixOperator):
         return left.apply(right)
     if isinstance(left, Vector) and isinstance(right, Vector):
         return algebra.total(a * b for a, b in zip(left.components, right.components, strict=True))
@@ -183,7 +185,7 @@ class Calculus:
         return Sum.collect(pairs)
 
     def power(self, base: Value, exponent: Value) -> Value:
-        if isinstance(base, Operator):
+        if isinstance(base, PrefixOperator):
             return self._operator_power(base, real_number(exponent, "An operator's power"))
         number = scalar(exponent).constant
         if isinstance(base, Vector) and isinstance(number, float) and number % 2 == 0:
@@ -197,12 +199,14 @@ class Calculus:
             return algebra.power(scalar(base), number)
         return algebra.call("exp", scalar(exponent) * algebra.call("log", scalar(base)))
 
-    def _operator_power(self, base: Operator, exponent: float) -> Operator:
+    def _operator_power(self, base: PrefixOperator, exponent: float) -> PrefixOperator:
         if exponent > MAX_ORDER:
             raise too_high()
         if exponent % 1 and base.laplacians is not None and base.laplacians < 0:
             scale = Sum.of(-((-base.laplacians) ** exponent))
-            return Operator(lambda v: multiply(scale, self.fractional("riesz", v, 2 * exponent)))
+            return PrefixOperator(
+                lambda v: multiply(scale, self.fractional("riesz", v, 2 * exponent))
+            )
         if exponent % 1 or exponent < 1:
             raise EquationError(
                 f"An operator to the power {number_text(exponent)} has several definitions.\n"
@@ -210,12 +214,12 @@ class Calculus:
             )
         count = int(exponent)
         if base.kind == "function":
-            return Operator(lambda v: algebra.power(scalar(base.apply(v)), count), "function")
+            return PrefixOperator(lambda v: algebra.power(scalar(base.apply(v)), count), "function")
         if base.kind == "nabla" and count % 2:
-            return Operator(lambda v: self.gradient(self.laplacian(v, count // 2)))
+            return PrefixOperator(lambda v: self.gradient(self.laplacian(v, count // 2)))
         if base.kind == "nabla":
             multiple = 1.0 if count == 2 else None
-            return Operator(lambda v: self.laplacian(v, count // 2), laplacians=multiple)
+            return PrefixOperator(lambda v: self.laplacian(v, count // 2), laplacians=multiple)
 
         def repeated(value: Value) -> Value:
             for _ in range(count):
@@ -223,4 +227,4 @@ class Calculus:
                 value = base.apply(value)
             return value
 
-        return Operator(repeated)
+        return PrefixOperator(repeated)

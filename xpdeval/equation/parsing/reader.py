@@ -23,14 +23,14 @@ from xpdeval.equation.parsing.lexer import (
     statements,
 )
 from xpdeval.equation.parsing.scope import NUMBER, WORD, Context, Scope, scope_of
-from xpdeval.equation.parsing.source import Source
+from xpdeval.equation.parsing.source import SourceText
 from xpdeval.equation.terms import Jet, Law, Sum, Term
 
 _BASE_WORK = 120_000  # Enough for (1 + u + u_x)^64, and a fraction of a second.
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedLaws:
     """`unexpanded` is text that stands on its own, if the laws depend on dims not yet known.
 
     `if_complex` gives the laws for complex fields, if expanding these took the fields as real.
@@ -39,14 +39,14 @@ class Reading:
     laws: tuple[Law, ...]
     unexpanded: str | None = None
     guesses: frozenset[str] = frozenset()
-    if_complex: Callable[[], Reading] | None = None
+    if_complex: Callable[[], ParsedLaws] | None = None
 
-    def mapped(self, change: Callable[[Law], Law]) -> Reading:
+    def mapped(self, change: Callable[[Law], Law]) -> ParsedLaws:
         later = partial(_mapped, self.if_complex, change) if self.if_complex else None
-        return Reading(tuple(map(change, self.laws)), if_complex=later)
+        return ParsedLaws(tuple(map(change, self.laws)), if_complex=later)
 
 
-def _mapped(read: Callable[[], Reading], change: Callable[[Law], Law]) -> Reading:
+def _mapped(read: Callable[[], ParsedLaws], change: Callable[[Law], Law]) -> ParsedLaws:
     return read().mapped(change)
 
 
@@ -61,14 +61,16 @@ def _limited(text: str) -> Iterator[None]:
         raise EquationError("A number in the equation is too large or too small.") from None
 
 
-def read_text(text: str, context: Context) -> Reading:
+def read_text(text: str, context: Context) -> ParsedLaws:
     source, scope = _prepared(text, context)
     with _limited(text):
         lines = statements(source, scope)
         written, calculus = parse(lines, source, scope.dims, context.complex_fields)
         equations = _with_left_sides(written, context)
         laws = solved_laws(equations)
-    reading = Reading(laws, None, frozenset(x.guess for line in lines for x, _ in line if x.guess))
+    reading = ParsedLaws(
+        laws, None, frozenset(x.guess for line in lines for x, _ in line if x.guess)
+    )
     if calculus.assumed_real and not calculus.complex_fields:
         again = partial(read_text, text, replace(context, complex_fields=True))
         reading = replace(reading, if_complex=again)
@@ -136,7 +138,7 @@ def with_declarations(text: str, laws: Sequence[Law], names: Iterable[str]) -> s
     return text
 
 
-def _prepared(text: str, context: Context) -> tuple[Source, Scope]:
+def _prepared(text: str, context: Context) -> tuple[SourceText, Scope]:
     if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise EquationError(f"The text passes the limit of {MAX_TEXT_BYTES // 1000} kB.")
     source = translate(text, context.format, context)

@@ -102,7 +102,7 @@ class Scope:
     """The symbol table. `fields` gives each spelling's field; `certain` ones have one reading."""
 
     fields: dict[str, str]
-    values: dict[str, Number | str]
+    values: Mapping[str, Number | str]
     dims: tuple[str, ...] | None
     certain: frozenset[str]
 

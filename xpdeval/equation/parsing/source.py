@@ -20,7 +20,7 @@ _compiled = cache(re.compile)
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     """Once `text` differs from `typed`, `origins` holds the span that became each character."""
 
     text: str
@@ -28,7 +28,7 @@ class Source:
     origins: Sequence[Span] = ()
     quoted: tuple[tuple[str, str], ...] = ()
 
-    def masked(self) -> Source:
+    def masked(self) -> SourceText:
         """The text with its comments removed and its quoted names masked."""
         if "`" not in self.text and "#" not in self.text:
             return self
@@ -42,7 +42,7 @@ class Source:
     def has(self, pattern: str) -> bool:
         return _compiled(pattern).search(self.text) is not None
 
-    def sub(self, pattern: str, replacement: str | Callable[[re.Match[str]], str]) -> Source:
+    def sub(self, pattern: str, replacement: str | Callable[[re.Match[str]], str]) -> SourceText:
         """Rewrite every match. A function may raise EquationError, which is then placed."""
         if _compiled(pattern).search(self.text) is None:
             return self

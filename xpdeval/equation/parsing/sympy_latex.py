@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xpdeval.equation.parsing.notation import balanced
-from xpdeval.equation.parsing.source import Source
+from xpdeval.equation.parsing.source import SourceText
 
 _ARGUMENTS = r"\{\\left\([txyz](?:,[txyz])*+ \\right\)\}"
 _MARK = r"\\frac\{(?:\\partial|d)(?:\^\{\d++\})?\}"
@@ -18,7 +18,7 @@ _NESTED = re.compile(
 )
 
 
-def with_operands_bracketed(source: Source) -> Source:
+def with_operands_bracketed(source: SourceText) -> SourceText:
     """SymPy sorts a product's derivatives last, so a plain factor after one is under it."""
     if not source.has(_ARGUMENTS):
         return source

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, Pair
+from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, TermPair
 from xpdeval.metrics.structure.matched import matched
 from xpdeval.study.case import Case
 from xpdeval.study.registry import register_metric
@@ -66,7 +66,7 @@ def coef_linf(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result
     return Result(worst, note=matching.note)
 
 
-def _tags(pairs: Sequence[Pair]) -> list[dict[str, str]]:
+def _tags(pairs: Sequence[TermPair]) -> list[dict[str, str]]:
     several = len({pair.lhs for pair in pairs}) > 1
     return [{**({"law": str(p.lhs)} if several else {}), "term": str(p.term)} for p in pairs]
 
@@ -83,7 +83,7 @@ def coef_error(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Itera
     pairs = list(matching.pairs)
     present = {(pair.lhs, pair.term) for pair in pairs}
     unused = ((law.lhs, term) for law in case.true_laws for term in case.study.dictionary or ())
-    pairs += [Pair(*key, 0.0, 0.0) for key in dict.fromkeys(unused) if key not in present]
+    pairs += [TermPair(*key, 0.0, 0.0) for key in dict.fromkeys(unused) if key not in present]
     if not pairs:
         raise Undefined("neither equation has any term")
     for pair, tags in zip(pairs, _tags(pairs), strict=True):
