@@ -14,7 +14,8 @@ from xpdeval.numerics.system import first_order_system
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy
 from xpdeval.solvers.composite import Absent, Checked, Divided, IllPosed, NoisyForcing
-from xpdeval.solvers.fronts.diffusion import densities_with_fronts
+from xpdeval.solvers.finite_difference.fronts import EMPTY, fronts
+from xpdeval.solvers.finite_difference.shocks import conservation_law
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Engine
 from xpdeval.solvers.settings import Solver
@@ -25,7 +26,7 @@ from xpdeval.solvers.stopwatch import Stopwatch
 def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool) -> Engine:
     """Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
     if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
-    have an engine of their own, and those with no start sit out."""
+    are solved by finite differences, and those with no start sit out."""
     if ivp.forcing_noise and companion:
         quiet = replace(ivp, forcing_noise={})
         noisy = replace(quiet, forcing=NoisyForcing.drawn(ivp.forcing, ivp.forcing_noise, ivp.seed))
@@ -39,42 +40,38 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     present = np.all(np.broadcast_arrays(*finite), axis=0)
     if not present.any():
         return Absent(ivp, companion)
-    kinds: list[object] = present.tolist()
+    kinds, reasons = present.astype(int), list[str | None]()
     if present.all():
-        fronts, reasons = _fronts(ivp), _ill_posed_reasons(ivp)
+        at_front = _have_fronts(ivp)
+        reasons = [
+            None if f else why for f, why in zip(at_front, _ill_posed_reasons(ivp), strict=True)
+        ]
         if ivp.teams is not None and any(reasons):
             # One ill-posed member settles its team's row, so the others need no more work than it.
             settled = {team: why for team, why in zip(ivp.teams, reasons, strict=True) if why}
             reasons = [settled.get(team) for team in ivp.teams]
-            fronts = [() if why else front for front, why in zip(fronts, reasons, strict=True)]
-        kinds = [front or bool(reason) for front, reason in zip(fronts, reasons, strict=True)]
-    alike: dict[object, list[int]] = {}
-    for member, kind in enumerate(kinds):
-        alike.setdefault(kind, []).append(member)
-    if len(alike) > 1:
-        groups = [np.array(group) for group in alike.values()]
+        kinds = np.where(list(map(bool, reasons)), -1, at_front)
+    if (kinds != kinds[0]).any():
+        groups = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
         engines = [engine_for(ivp.of(g), solver, stopwatch, companion=companion) for g in groups]
         return Divided(engines, groups)
-    if fronts[0]:
-        from xpdeval.solvers.fronts.engine import FrontEngine
-
-        return FrontEngine(ivp, fronts[0], solver, stopwatch, companion=companion)
-    if not reasons[0]:
-        return _plain_engine(ivp, solver, stopwatch, companion=companion, ill_posed=False)
-    solver = accuracy.for_ill_posed(solver)
-    engine = _plain_engine(ivp, solver, stopwatch, companion=companion, ill_posed=True)
-    return IllPosed(engine, list(filter(None, reasons)), ivp.span[0])
-
-
-def _plain_engine(
-    ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool, ill_posed: bool
-) -> Engine:
-    if not _suits_fourier_modes(ivp, solver):
+    ill_posed = any(reasons)
+    solver = accuracy.for_ill_posed(solver) if ill_posed else solver
+    if _suits_fourier_modes(ivp, solver) and (ill_posed or not at_front[0]):
+        engine = _spectral(ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed)
+    else:
+        # It needs SciPy's sparse matrices, which are slow to import.
         from xpdeval.solvers.finite_difference.engine import FiniteDifferenceEngine
 
-        return FiniteDifferenceEngine(
+        engine = FiniteDifferenceEngine(
             ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed
         )
+    return IllPosed(engine, list(filter(None, reasons)), ivp.span[0]) if ill_posed else engine
+
+
+def _spectral(
+    ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: bool, ill_posed: bool
+) -> Engine:
     if solver.dt is None or not companion or ill_posed:
         return SpectralEngine(ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed)
     moved = replace(ivp, start={**ivp.start, **(ivp.perturbed or {})})
@@ -98,18 +95,18 @@ def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:
         return False
     if max(orders) > 1 or ivp.equation.is_complex or any(map(np.iscomplexobj, ivp.start.values())):
         return True
-    from xpdeval.solvers.finite_difference.shocks import conservation_law
-
     return conservation_law(system) is None
 
 
-def _fronts(ivp: IVP) -> list[tuple[str, ...]]:
-    """For each member, the densities whose fronts Fourier modes cannot follow."""
-    equation, states = ivp.equation, ivp.first_states()
-    plain = ivp.grid.fourier and not has_memory(equation.laws) and not equation.is_complex
-    if not plain or any(map(np.iscomplexobj, states.values())):
-        return [()] * ivp.members
-    return densities_with_fronts(first_order_system(equation.laws), ivp.grid, states, ivp.span[0])
+def _have_fronts(ivp: IVP) -> list[bool]:
+    """Fourier modes ripple ahead of a porous-medium front, where the equation is ill-posed."""
+    if not ivp.grid.fourier or has_memory(ivp.equation.laws) or ivp.equation.is_complex:
+        return [False] * ivp.members
+    system = first_order_system(ivp.equation.laws)
+    order = max((jet.space_order for rate in system.rates for jet in rate.jets), default=0)
+    if order != 2 or any(map(is_nonlocal, system.rates)):
+        return [False] * ivp.members
+    return [any(front.density for front in own) for own in fronts(system, ivp, EMPTY)]
 
 
 def _ill_posed_reasons(ivp: IVP) -> list[str | None]:

@@ -41,5 +41,14 @@ def test_noise_below_zero_does_not_diffuse_backwards():
 def test_a_front_that_would_stand_still_is_unresolved():
     grid = Grid((line(-7, 7, 61),))
     start, solver = {"u": barenblatt(grid, 3)[:1]}, Solver(rtol=1e-3, refine=1)
-    engine = engine_for("u_t = ((2 + sin(x))*u^2*u_x)_x", grid, "neumann", start, 3.0, solver)
+    engine = engine_for("u_t = -(u^3*u_xxx)_x", grid, "neumann", start, 3.0, solver)
     assert engine.outcomes[0].status == "unresolved" and "front" in engine.outcomes[0].note
+
+
+def test_a_diffusivity_may_depend_on_more_than_the_field():
+    """With s = t + t²/2 for its time, this is the plain porous-medium equation."""
+    grid, times = Grid((line(-7, 7, 121),)), np.sqrt(1 + 2 * TIMES) - 1
+    exact, solver = barenblatt(grid, 3), Solver(rtol=1e-4, refine=2)
+    law = "u_t = (3*(1 + t)*u^2*u_x)_x"
+    run = engine_for(law, grid, "neumann", {"u": exact[:1]}, times[-1], solver).advance(times)
+    assert np.std(run.values["u"] - exact) < np.std(np.diff(exact, axis=1)) / 2

@@ -8,7 +8,7 @@ from xpdeval.equation import Equation, Sum, differentiate
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import first_order_system
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.given import GivenFields
+from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.linear import linear_operator
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.splitting import split
@@ -82,7 +82,7 @@ def test_fluxes_add_up_to_the_rest_in_few_transforms(text, fluxes):
 def test_powers_do_not_alias(degree, points):
     """cos^p of the last mode holds that mode and the mean by the binomial theorem, and no other."""
     basis = basis_of((points,))
-    splitting, given = splitting_of(f"u_t = u^{degree}"), GivenFields((), basis, 0.0)
+    splitting, given = splitting_of(f"u_t = u^{degree}"), GivenSpectra((), basis, 0.0, 1)
     problem = Problem(splitting, basis, (0,), np.arange(1), 1, 0.0, given)
     state, expected = np.zeros((2, 1, 1, basis.size), dtype=complex)
     state[..., -1] = 0.5

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xpdeval.numerics.window import Window
-from xpdeval.solvers.finite_difference.forcing import Forcing
+from xpdeval.solvers.finite_difference.boundary_data import Forcing
+from xpdeval.solvers.finite_difference.fronts import DIP
 from xpdeval.solvers.finite_difference.integrator import Integrator, State, StepControl
 from xpdeval.solvers.finite_difference.layout import MeshPlan
 from xpdeval.solvers.finite_difference.monitor import Stop, Work
@@ -72,6 +73,11 @@ class Output:
     values: Mapping[str, np.ndarray]
     outcomes: list[Outcome]
     evaluations: list[float] = field(default_factory=list)
+
+    def fail(self, member: int, outcome: Outcome) -> None:
+        """What a mesh does after it has lost the solution is not the equation's doing."""
+        if self.outcomes[member].status == "ok":
+            self.outcomes[member] = outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,9 +255,22 @@ class Batch:
             for copy, own in enumerate(written):
                 own[self.members[:, None], frames] = values[index[frames], :, copy].swapaxes(0, 1)
             flat = values.reshape(*values.shape[:3], -1)
+            if name in integrator.rates.densities and not self.scheme.ivp.boundary.from_data:
+                self._check_sign(output, name, instant.t, flat[:, :, 0])
             size = integrator.scales.of_field(name, flat[:, :, 0])
             gaps = np.fmax(gaps, rms(flat[:, :, 0] - flat[:, :, -1]) / size)
         return gaps
+
+    def _check_sign(self, output: Output, name: str, t: np.ndarray, values: np.ndarray) -> None:
+        """A density that falls further than noise and ripples take it has left its equation."""
+        start = self.scheme.starts[name][self.members, 0].reshape(len(self.members), -1)
+        peaks = np.maximum(start.max(axis=1), values.max(axis=2))
+        note = "at t = {} a density goes below zero, where its diffusion has vanished"
+        for at, own in np.argwhere(values.min(axis=2) < start.min(axis=1) - DIP * peaks):
+            output.fail(
+                self.members[own],
+                Outcome("unresolved", t[at], note.format(f"{t[at]:.6g}"), StopReason.SINGULAR),
+            )
 
     def _finer(self, wanted: np.ndarray, mark: Mark, time: float, gap: float) -> list[Batch]:
         plan = None if self.settled else self.scheme.finer(self.plan, wanted.tolist())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.finite_difference.batch import Batch, Mark, Output
+from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.closure import has_complex_values
-from xpdeval.solvers.finite_difference.forcing import Forcing
-from xpdeval.solvers.finite_difference.fronts import stuck_field
+from xpdeval.solvers.finite_difference.fronts import LOW, fronts, is_stuck
 from xpdeval.solvers.finite_difference.monitor import Work
 from xpdeval.solvers.finite_difference.problem import Problem
 from xpdeval.solvers.finite_difference.scheme import Scheme
@@ -25,6 +24,9 @@ from xpdeval.solvers.stopwatch import Stopwatch
 _IMPULSE_NOTE = (
     "a Riemann-Liouville law has no bounded solution from a non-zero start, so the start was taken "
     "as the initial value of the fractional integral; caputo(...) starts from the field itself"
+)
+_FRONT_NOTE = (
+    "a front borders on zero, so the error exceeds rtol and values below zero count as noise"
 )
 _EVALUATIONS_PER_FRAME = 16
 _MOST_FRAMES = 1e7
@@ -63,20 +65,19 @@ class FiniteDifferenceEngine:
             for name in names
         }
         self._window, self._driven = ivp.forcing, is_driven(equation, ivp.boundary)
+        found = [()] * ivp.members if is_complex else fronts(problem.system, ivp, LOW)
         # The first window would otherwise travel with every pickle.
         ivp = replace(
             ivp, forcing=None, start={n: v[:, 0] for n, v in starts.items()}, perturbed=None
         )
-        self._scheme = Scheme(ivp, span, solver, stopwatch, starts, ill_posed)
+        self._scheme = Scheme(ivp, span, solver, stopwatch, starts, ill_posed, found)
         self._companion, self._reached = companion, span[0]
         self._batches: list[Batch] | None = None
         self.evaluations = 0
         self._last = {
             name: start.swapaxes(0, 1)[: 1 + companion, :, None] for name, start in starts.items()
         }
-        members = ({n: v[member, 0] for n, v in starts.items()} for member in range(ivp.members))
-        with np.errstate(all="ignore"):
-            self.outcomes = [_first_outcome(problem, own, grid.names, span[0]) for own in members]
+        self.outcomes = [_first_outcome(self._scheme, member) for member in range(ivp.members)]
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         scheme, times = self._scheme, np.asarray(times, float)
@@ -119,12 +120,17 @@ class FiniteDifferenceEngine:
         ]
 
 
-def _first_outcome(
-    problem: Problem, start: Mapping[str, np.ndarray], dims: tuple[str, ...], t0: float
-) -> Outcome:
-    if name := stuck_field(problem, start, dims):
-        note = f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
-        return Outcome.after(t0, StopReason.SINGULAR, note)
+def _first_outcome(scheme: Scheme, member: int) -> Outcome:
+    problem, followed = scheme.problem, {front.field for front in scheme.fronts[member]}
+    start = {name: values[member, 0] for name, values in scheme.starts.items()}
+    for name in problem.system.fields:
+        if name not in followed and is_stuck(problem, name, start[name]):
+            note = (
+                f"{name} has a front at zero, where its diffusion vanishes, which is not followed"
+            )
+            return Outcome.after(scheme.span[0], StopReason.SINGULAR, note)
+    if followed and scheme.ivp.grid.fourier:
+        return Outcome(note=_FRONT_NOTE)
     impulses = [memory.owner for memory in problem.memories if memory.impulse != 1]
     for name in impulses:
         field, order = problem.origins[name]

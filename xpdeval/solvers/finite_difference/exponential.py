@@ -14,9 +14,9 @@ from functools import cache
 import numpy as np
 
 from xpdeval.equation.terms import Sum
-from xpdeval.solvers.finite_difference.forcing import WIDTH
 from xpdeval.solvers.finite_difference.modes import Modes
 from xpdeval.solvers.finite_difference.rates import System
+from xpdeval.solvers.forcing import WIDTH
 
 # The estimate is of a lower order than the step, so a share of it moves the companion far enough.
 _COMPANION_GAIN = 0.3

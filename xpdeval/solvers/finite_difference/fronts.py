@@ -1,109 +1,117 @@
-"""Diffusion that vanishes where the field does, as in the porous-medium equation.
+r"""Degenerate diffusion, as in the porous-medium equation, differenced in conservative form.
 
 Expanded, (u³)_xx is 3u²u_xx + 6u u_x², which is zero at every node where u is: a front would stand
-still on any mesh, and at any order. So the potential u³ is differenced instead.
+still on any mesh, and at any order. So the second derivative is taken of products instead:
+
+.. math:: (D u_x)_x = ((D u)_{xx} + D u_{xx} - u D_{xx}) / 2
+
+On a symmetric stencil that exchanges between each pair of nodes a flux with the mean of their D.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from xpdeval.equation.calculus import differentiate, partial
-from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Jet, Sum, Term
+from xpdeval.equation.leaves import is_nonlocal, jet_of
+from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.system import System
 from xpdeval.solvers.finite_difference.problem import Problem
-from xpdeval.solvers.fronts.diffusion import DIP
+from xpdeval.solvers.ivp import IVP
 
-# As shares of the field's peak: low enough to make a front, and as good as zero.
-_LOW, _NEGLIGIBLE = 0.02, 1e-3
+#: As shares of the field's peak: as good as zero, low enough to make a front, and how far noise
+#: and interpolation take a density below zero.
+EMPTY, LOW, DIP = 1e-3, 0.02, 0.05
 _FEWEST_DRY_POINTS = 3
 
 
 @dataclass(frozen=True)
-class Front:
-    """The rate of `field` holds the second derivative of `potential` along `dim`.
+class DegenerateDiffusion:
+    """The rate of `field` holds ``(diffusivity * field_dim)_dim``.
 
-    A `mirrored` one would diffuse backwards below zero, where only noise and ripples go.
+    A `density` goes below zero only by noise and ripples, so reactions see zero there.
     """
 
     field: str
     dim: str
-    potential: Sum
-    mirrored: bool
+    diffusivity: Sum
+    density: bool = False
 
     @property
     def term(self) -> Sum:
-        return differentiate(differentiate(self.potential, self.dim), self.dim)
-
-    def values(self, u: np.ndarray) -> np.ndarray:
-        if self.mirrored:
-            return np.sign(u) * _at(self.potential, np.abs(u))
-        return _at(self.potential, u)
-
-    def slopes(self, u: np.ndarray) -> np.ndarray:
-        return _at(partial(self.potential, Jet(self.field)), np.abs(u) if self.mirrored else u)
+        slope = Sum.of(Jet(self.field).differentiated(self.dim))
+        return differentiate(self.diffusivity * slope, self.dim)
 
 
-def fronts(
-    problem: Problem, start: Mapping[str, np.ndarray], dims: Sequence[str]
-) -> Iterator[Front]:
-    """Those of the fields that come near zero in this start."""
-    for field in problem.system.fields:
-        u = start[field]
-        peak = np.abs(u).max()
-        if np.iscomplexobj(u) or problem.masses or u.min() > _LOW * peak:
+def fronts(system: System, ivp: IVP, low: float) -> list[tuple[DegenerateDiffusion, ...]]:
+    """For each member, the diffusions that vanish with a field that starts `low` somewhere."""
+    grid, found = ivp.grid, [tuple[DegenerateDiffusion, ...]()] * ivp.members
+    walled = tuple(axis.name for axis in grid.axes if not axis.periodic)
+    known: dict[Any, Any] = {Coordinate(dim): line for dim, line in grid.coordinates.items()}
+    known |= {Jet(name): values for name, values in ivp.first_states().items()}
+    known[Coordinate(TIME)], space = np.float64(ivp.span[0]), grid.array_axes
+    if any(map(np.iscomplexobj, known.values())):
+        return found
+    for each in _diffusions(system, grid.names, walled):
+        if not each.diffusivity.jets <= known.keys():
             continue
+        u = known[Jet(each.field)]
+        least, peak = u.min(axis=space), np.abs(u).max(axis=space)
+        level = np.where(peak > 0, peak, 1.0).reshape(-1, *[1] * len(space)) + 0 * u
+        with np.errstate(all="ignore"):
+            below, empty, above, full = (
+                evaluate_sum(each.diffusivity, (known | {Jet(each.field): s * level}).__getitem__)
+                for s in (-EMPTY, 0.0, EMPTY, 1.0)
+            )
+        vanishes = np.abs(empty).max(axis=space) < EMPTY * np.abs(full).max(axis=space)
+        vanishes &= (above.min(axis=space) >= 0) & (least <= low * peak)
+        # Walls may take a field below zero, if its diffusion is forward there too.
+        signed = below.min(axis=space) > 0
+        density = (least >= -DIP * peak) & ~(signed & bool(walled))
+        for member in np.flatnonzero(vanishes & (density | signed)):
+            own = each.field, each.dim, each.diffusivity, bool(density[member])
+            found[member] += (DegenerateDiffusion(*own),)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _diffusions(
+    system: System, dims: tuple[str, ...], walled: tuple[str, ...]
+) -> list[DegenerateDiffusion]:
+    """Those whose diffusivity depends on the field, and on no derivative."""
+    found = []
+    if [mass.lone_factor for mass in system.masses] != list(map(Jet, system.variables)):
+        return []
+    for field, rate in zip(system.fields, system.rates, strict=False):
         for dim in dims:
-            front = _front(problem, field, dim, peak or 1.0)
-            if front and not (front.mirrored and u.min() < -DIP * peak):
-                yield front
+            slope = Jet(field).differentiated(dim)
+            diffusivity = partial(rate, slope.differentiated(dim))
+            plain = not is_nonlocal(diffusivity) and not any(j.orders for j in diffusivity.jets)
+            if plain and Jet(field) in diffusivity.jets:
+                each = DegenerateDiffusion(field, dim, diffusivity)
+                # A squared slope that is left over makes a layer at a wall that no mesh resolves.
+                if dim not in walled or not partial(partial(rate - each.term, slope), slope).terms:
+                    found.append(each)
+    return found
 
 
-def stuck_field(
-    problem: Problem, start: Mapping[str, np.ndarray], dims: Sequence[str]
-) -> str | None:
-    """A field with a front that would stand still, because its diffusion has no potential."""
-    followed = {front.field for front in fronts(problem, start, dims)}
-    for field in problem.system.fields:
-        dry = np.abs(start[field]) <= _NEGLIGIBLE * np.abs(start[field]).max()
-        highest = max((jet_of(leaf).space_order for leaf in problem.leaves_of(field)), default=0)
-        powers = [
-            dict(term.factors).get(Jet(field), 0)
-            for (name, leaf), slope in problem.slopes.items()
-            if name == jet_of(leaf).field == field and jet_of(leaf).space_order == highest > 1
-            for term, _ in slope.terms
-        ]
-        if field not in followed and min(powers, default=0) > 1 and _has_a_plateau(dry):
-            return field
-    return None
-
-
-def _has_a_plateau(dry: np.ndarray) -> bool:
+def is_stuck(problem: Problem, field: str, start: np.ndarray) -> bool:
+    """Whether, unless it is differenced as above, the field has a front that would stand still."""
+    highest = max((jet_of(leaf).space_order for leaf in problem.leaves_of(field)), default=0)
+    powers = [
+        dict(term.factors).get(Jet(field), 0)
+        for (name, leaf), slope in problem.slopes.items()
+        if name == jet_of(leaf).field == field and jet_of(leaf).space_order == highest > 1
+        for term, _ in slope.terms
+    ]
+    if min(powers, default=0) <= 1:
+        return False
     from scipy.ndimage import minimum_filter
 
+    dry = np.abs(start) <= EMPTY * np.abs(start).max()
     return bool(minimum_filter(dry, _FEWEST_DRY_POINTS).any() and not dry.all())
-
-
-def _front(problem: Problem, field: str, dim: str, peak: float) -> Front | None:
-    u = Jet(field)
-    diffusivity = problem.slopes.get((field, u.differentiated(dim, 2)), Sum())
-    powers = [dict(term.factors).get(u, 0) for term, _ in diffusivity.terms]
-    if set(diffusivity.walk()) != {u} or min(powers) <= 0:
-        return None
-    potential = Sum.collect(
-        (term * Term.of(u), value / (power + 1))
-        for (term, value), power in zip(diffusivity.terms, powers, strict=True)
-    )
-    below, above = _at(diffusivity, np.array([-_NEGLIGIBLE, _NEGLIGIBLE]) * peak)
-    front = Front(field, dim, potential, mirrored=not below > 0)
-    steepness = u.differentiated(dim)
-    left = partial(partial(problem.rates[field] - front.term, steepness), steepness)
-    return front if above > 0 and not left.terms else None
-
-
-def _at(expression: Sum, u: np.ndarray) -> np.ndarray:
-    return evaluate_sum(expression, lambda _: u)

@@ -73,7 +73,8 @@ class Jacobian:
         for front, _ in rates.fronts:
             name = front.field
             second = rates.operator(Jet(name, ((front.dim, 2),)), name)
-            yield Piece(name, name, 1.0, second, front.slopes(instant.leaf(name, Jet(name))))
+            diffusivity = rates.layout.at_unknowns(name, instant.diffusivity(front))
+            yield Piece(name, name, 1.0, second, diffusivity)
         for pull in instant.pulls():
             strength = np.zeros((*self.lead, rates.layout.count(pull.on)))
             strength[..., pull.rows] = pull.strength

@@ -20,10 +20,11 @@ from xpdeval.numerics.mesh import mesh_axis, resample, restriction_matrix
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import interpolation_matrix
 from xpdeval.numerics.system import Unsolvable
+from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.closure import Line, Walls, line_of
-from xpdeval.solvers.finite_difference.forcing import Curve, Forcing
-from xpdeval.solvers.finite_difference.fronts import Front
+from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.operators import Apply, Operator, along, by_copy
+from xpdeval.solvers.forcing import Interpolant
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class MeshPlan:
     extra_nodes: tuple[tuple[float, ...], ...]
     walls: tuple[tuple[str, tuple[Walls, ...]], ...]  # By field.
     accuracies: tuple[int, ...]  # By copy.
-    fronts: tuple[Front, ...] = ()
+    fronts: tuple[DegenerateDiffusion, ...] = ()
     shocks: bool = False
 
 
@@ -119,8 +120,8 @@ class Layout:
             key = slot if self.rank > 1 else (slot.field, slot.side, slot.constraint.order)
             if key not in forcing.curves:
                 edges = forcing.edge(slot.field, slot.position, slot.side, slot.constraint.order)
-                forcing.curves[key] = Curve(
-                    forcing.clock,
+                forcing.curves[key] = Interpolant(
+                    forcing.times,
                     edges[: self.copies],
                     lambda frames: self._as_slots(slot, self._from_data(frames)),
                 )
@@ -145,24 +146,26 @@ class Layout:
             parts.append(own)
         return np.stack(parts, axis=-1 - self.rank)
 
-    def given_value(
-        self, leaf: Jet | Fractional, field: str, t: np.ndarray, forcing: Forcing
-    ) -> np.ndarray:
-        """A derivative of a given field, at the unknowns of `field`."""
-        key = (self, leaf, field)
+    def given_value(self, leaf: Jet | Fractional, t: np.ndarray, forcing: Forcing) -> np.ndarray:
+        """A derivative of a given field, at all nodes."""
+        key = (self, leaf)
         if key not in forcing.curves:
             copies = [forcing.given(jet_of(leaf))] * self.copies
-            forcing.curves[key] = Curve(forcing.clock, copies, partial(self._given, leaf, field))
+            forcing.curves[key] = Interpolant(forcing.times, copies, partial(self._given, leaf))
         return forcing.curves[key].at(t, jet_of(leaf).order("t"))
 
-    def _given(self, leaf: Jet | Fractional, field: str, frames: np.ndarray) -> np.ndarray:
-        lead = frames.shape[: -self.rank]
+    def _given(self, leaf: Jet | Fractional, frames: np.ndarray) -> np.ndarray:
         if isinstance(leaf, Fractional):
             from xpdeval.numerics.fractional.space import fractional_in_space
 
             each = frames.reshape(-1, *self.grid.shape)
-            frames = np.nan_to_num([fractional_in_space(one, self.grid, leaf) for one in each])
-        return self._from_data(frames)[self.unknowns[field]].reshape(*lead, -1)
+            each = np.nan_to_num([fractional_in_space(one, self.grid, leaf) for one in each])
+            frames = each.reshape(frames.shape)
+        return self._from_data(frames)
+
+    def at_unknowns(self, field: str, nodal: np.ndarray) -> np.ndarray:
+        """Values at all nodes, as flat values at the field's unknowns."""
+        return nodal[self.unknowns[field]].reshape(*nodal.shape[: -self.rank], -1)
 
     def operator(self, leaf: Jet | Fractional, field: str, target: str) -> Apply:
         """From the slots of `field` to the leaf at the unknowns of `target`."""

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Sum
+from xpdeval.equation.terms import Coordinate, Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.solvers.finite_difference.forcing import Forcing
+from xpdeval.solvers.finite_difference.boundary_data import Forcing
+from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.inflow import Inflow, Pull
 from xpdeval.solvers.finite_difference.layout import Layout, Slot
 from xpdeval.solvers.finite_difference.operators import Apply, Operator
@@ -38,7 +39,7 @@ class Rates:
         self.coordinates = {field: layout.coordinates(field) for field in layout.lines}
         #: Each rate less the terms that are differenced in conservative form.
         self.expanded = dict(problem.rates)
-        self.fronts = []
+        self.fronts, self.densities = [], {f.field for f in layout.plan.fronts if f.density}
         for front in layout.plan.fronts:
             self.expanded[front.field] -= front.term
             self.fronts.append((front, layout.kept(front, partial(self._second, front))))
@@ -60,7 +61,7 @@ class Rates:
         #: What the steppers on this mesh have worked out, for those that come after them.
         self.kept: dict[object, Any] = {}
 
-    def _second(self, front: Any) -> Operator:
+    def _second(self, front: DegenerateDiffusion) -> Operator:
         """From values at all nodes, whatever the walls say, to their second derivative."""
         return self.layout.product(
             front.field,
@@ -173,12 +174,28 @@ class Instant:
         if jet.field in rates.fields:
             plain = leaf is jet and not jet.orders
             if plain and layout.free[rates.fields[jet.field]] == layout.free[field]:
-                return self.y[..., rates.parts[jet.field]]
+                values = self.y[..., rates.parts[jet.field]]
+                return np.maximum(values, 0.0) if jet.field in rates.densities else values
             return rates.operator(leaf, name)(self.slots(jet.field))
         if jet.field in rates.memories:
             memory = rates.memories[jet.field]
             return memory.kernel.weights @ self.lags(memory)
-        return layout.given_value(leaf, field, self.t, self.system.forcing)
+        return layout.at_unknowns(field, layout.given_value(leaf, self.t, self.system.forcing))
+
+    def diffusivity(self, front: DegenerateDiffusion) -> np.ndarray:
+        """At all nodes. Noise below zero diffuses forwards, as its mirror image would."""
+        layout = self.rates.layout
+
+        def at_nodes(leaf: Jet | Coordinate) -> np.ndarray:
+            if isinstance(leaf, Coordinate):
+                times = self.t.reshape(-1, 1, 1, *[1] * layout.rank)
+                return times if leaf.name == "t" else layout.mesh.coordinates[leaf.name]
+            if leaf.field not in self.rates.fields:
+                return layout.given_value(leaf, self.t, self.system.forcing)
+            values = self.nodal(leaf.field)
+            return np.abs(values) if leaf.field in self.rates.densities else values
+
+        return evaluate_sum(front.diffusivity, at_nodes)
 
     def lags(self, memory: Memory) -> np.ndarray:
         """How far each fading copy is behind the memory's operand."""
@@ -204,16 +221,18 @@ class Instant:
         for name, expression in (expressions or rates.expanded).items():
             result[..., rates.parts[name]] = self.value(name, expression)
         for front, second_derivative in rates.fronts:
-            potential = front.values(self.nodal(front.field))
-            result[..., rates.parts[front.field]] += second_derivative(potential)
+            u, d = self.nodal(front.field), self.diffusivity(front)
+            stack = np.stack([u, d, d * u])
+            u_xx, d_xx, du_xx = second_derivative(stack)
+            u, d = rates.layout.at_unknowns(front.field, stack[:2])
+            result[..., rates.parts[front.field]] += (du_xx + d * u_xx - u * d_xx) / 2
         if rates.transport:
             nodal = {name: self.nodal(name) for name in rates.fields}
             fluxes, self.system.crossings = convection(
                 rates.transport, nodal, rates.layout.mesh, self.t
             )
             for name, rate in fluxes.items():
-                rate = rate[rates.layout.unknowns[name]]
-                result[..., rates.parts[name]] += rate.reshape(*lead, -1)
+                result[..., rates.parts[name]] += rates.layout.at_unknowns(name, rate)
         for pull in self.pulls():
             result[..., rates.parts[pull.on]][..., pull.rows] += pull.strength * pull.misfit
         for name, mass in rates.problem.masses.items():

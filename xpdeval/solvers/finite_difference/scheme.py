@@ -14,15 +14,15 @@ from xpdeval.equation.terms import Coordinate, Jet, Sum
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.mesh import cell_count, is_smooth, spreads, unresolved_part
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.numerics.stencils import apply_along, derivative_matrix
+from xpdeval.solvers.finite_difference.boundary_data import Forcing, space_derivative
 from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
-from xpdeval.solvers.finite_difference.forcing import Curve, Forcing
-from xpdeval.solvers.finite_difference.fronts import fronts
+from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.integrator import State
 from xpdeval.solvers.finite_difference.layout import Layout, MeshPlan
 from xpdeval.solvers.finite_difference.problem import Problem, order_along
 from xpdeval.solvers.finite_difference.rates import Rates, System
 from xpdeval.solvers.finite_difference.scales import rms
+from xpdeval.solvers.forcing import Interpolant
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
@@ -39,6 +39,8 @@ class _Meshes:
     # Along an axis, by the number of dims; or this many times the data's.
     most_cells: tuple[int, ...] = (1024, 128, 128)
     most_times_the_data: float = 4.0
+    # Halving the cells of a plane costs a front sixteen times the work, and only halves its error.
+    times_the_data_at_fronts: float = 2.0
     most_dense_cells: int = 256
     most_nodes: int = 70_000
     # A smooth start is solved on fewer points than the data's, down to this many, while its
@@ -73,6 +75,7 @@ class Scheme:
     stopwatch: Stopwatch
     starts: Mapping[str, np.ndarray]
     ill_posed: bool
+    fronts: list[tuple[DegenerateDiffusion, ...]]  # By member.
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -143,10 +146,7 @@ class Scheme:
         alike: dict[tuple[Any, ...], list[int]] = {}
         for member in range(ivp.members):
             walls = tuple((field, walls_of(field, member)) for field in problem.system.fields)
-            start = {name: values[member] for name, values in own.items()}
-            alike.setdefault((walls, tuple(fronts(problem, start, ivp.grid.names))), []).append(
-                member
-            )
+            alike.setdefault((walls, self.fronts[member]), []).append(member)
         copies = next(iter(self.starts.values())).shape[1]
         nodes = tuple(extra_nodes(problem, axis.name) for axis in axes)
         for (walls, found), members in alike.items():
@@ -172,16 +172,11 @@ class Scheme:
             return t[0] if leaf.name == "t" else grid.coordinates[leaf.name]
         if leaf in self.problem.given:
             assert isinstance(leaf, Jet)
-            return Curve(forcing.clock, [forcing.given(leaf)], np.asarray).at(t, leaf.order("t"))[
-                0, :, 0
-            ]
+            given = Interpolant(forcing.times, [forcing.given(leaf)])
+            return given.at(t, leaf.order("t"))[0, :, 0]
         if not isinstance(leaf, Jet) or leaf.field not in start:
             return np.float64(0.0)
-        values = start[leaf.field]
-        for position, axis in enumerate(grid.axes, 1):
-            if order := leaf.order(axis.name):
-                values = apply_along(derivative_matrix(axis, order), values, position)
-        return values
+        return space_derivative(start[leaf.field], leaf, grid)
 
     def _first_cells(self, position: int, starts: list[np.ndarray], tolerance: float) -> int:
         axis, problem = self.ivp.grid.axes[position], self.problem
@@ -224,6 +219,8 @@ class Scheme:
     def _most_cells(self, axis: Axis) -> int:
         cells, rank = cell_count(axis), len(self.ivp.grid.axes)
         most = max(_MESHES.most_cells[rank - 1], _MESHES.most_times_the_data * cells)
+        if rank > 1 and any(self.fronts):
+            most = max(_MESHES.fewest_thinned[0], _MESHES.times_the_data_at_fronts * cells)
         if self.problem.dense:
             most = max(min(most, _MESHES.most_dense_cells), cells + 16)
         if self.solver.max_refine is not None:

@@ -17,7 +17,7 @@ from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.batch import Batch
-from xpdeval.solvers.spectral.given import GivenFields
+from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.launch import Job, first_batch, tail_tolerance
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.splitting import operators_in, order_of, split
@@ -66,14 +66,15 @@ class SpectralEngine:
             members=np.arange(count),
             copies=len(starts),
             t0=t0,
-            given=GivenFields(system.given, data, t0),
+            given=GivenSpectra(system.given, data, t0, len(starts)),
         )
         if np.abs(self._problem.masses).min() < 1e-12:
             raise Unsolvable(
                 "The mixed derivatives cancel the time derivative at one of this grid's "
                 "wavelengths, so the equation does not say how that wave evolves."
             )
-        self._problem.given.load(drive)
+        if drive is not None:
+            self._problem.given.load(drive)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
         self._supervisor = Supervisor(laws, grid, t0, np.arange(count) if teams is None else teams)
         self._batches: list[Batch] | None = None
@@ -90,7 +91,8 @@ class SpectralEngine:
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         problem, system = self._problem, self._problem.splitting.system
         elapsed = (np.asarray(times, dtype=float) - problem.t0).tolist()
-        problem.given.load(drive)
+        if drive is not None or times[-1] > problem.t0:
+            problem.given.load(drive)
         shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
         values = aligned_empty(shape, self._start.dtype)
         done = sum(time <= 0 for time in elapsed)
@@ -137,9 +139,6 @@ class SpectralEngine:
 
     def _launch(self, times: list[float]) -> list[Batch]:
         problem = self._problem
-        if problem.splitting.system.given and not len(problem.given.times):
-            name = problem.splitting.system.given[0]
-            raise Unsolvable(f"The equation needs the field {name}, which is not given.")
         spacings = np.diff(np.unique([0.0, *times]))
         # The whole span tells an even spacing to more digits than any one interval does.
         even = np.ptp(spacings) < 1e-3 * spacings[0]

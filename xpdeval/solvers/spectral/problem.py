@@ -13,7 +13,7 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Number, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.given import GivenFields
+from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.linear import Linear, linear_operator
 from xpdeval.solvers.spectral.splitting import Flux, Operator, Splitting, field_of, operators_in
 from xpdeval.solvers.spectral.transforms import Analysis, Synthesis, dealiased_points, synthesise
@@ -39,7 +39,7 @@ class Problem:
     members: np.ndarray
     copies: int
     t0: float
-    given: GivenFields
+    given: GivenSpectra
     frozen: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
     drift: Mapping[tuple[int, Operator], complex] = field(default_factory=dict)
     damping: float = 0.0
@@ -144,12 +144,13 @@ class _GivenRows:
     def __init__(self, problem: Problem, operator: Operator):
         jet = jet_of(operator)
         self._given, self._name = problem.given, jet.field
-        self._how = (jet.order(TIME), problem.members, problem.basis, problem.copies)
+        self._how = (problem.members, problem.basis)
+        self._order = jet.order(TIME)
         self._last: tuple[float, np.ndarray] | None = None
 
     def __call__(self, time: float) -> np.ndarray:
         if self._last is None or self._last[0] != time:
-            self._last = time, self._given.at(self._name, time, *self._how)
+            self._last = time, self._given.at(self._name, self._order, time, *self._how)
         return self._last[1]
 
 

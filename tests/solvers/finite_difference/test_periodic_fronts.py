@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.solvers.fronts.chebyshev import chebyshev_step, stages_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:In this run, a front")
 
@@ -49,8 +48,9 @@ def test_a_wrong_law_scores_its_exact_error_within_the_uncertainty(power):
 
 def test_two_dims():
     exact = barenblatt(2, T[:4], x=X[::2], y=X[::3])
-    found = xe.simulate("u_t = (u^2)_xx + (u^2)_yy", exact[0], exact.t, solver=QUICK)
-    assert error(found, exact) < 5e-3
+    row = exact.pdeval.nmse("u_t = (u^2)_xx + (u^2)_yy", solver=QUICK, bc="periodic").iloc[0]
+    assert row.status == "ok"
+    assert row.value < min(7e-3**2, row.uncertainty)
 
 
 def test_growth_does_not_start_ahead_of_a_sharp_travelling_wave():
@@ -89,17 +89,3 @@ def test_failures_say_why(term, solver, status, words):
     row = barenblatt(2).pdeval.nmse(f"u_t = (u^2)_xx {term}", solver=solver).iloc[0]
     assert row.status == status
     assert words in row.note
-
-
-def test_the_chebyshev_step_is_of_second_order_and_stable_for_its_stiffness():
-    def rates(state, time):
-        return np.array([np.cos(time) * state[0], -1e4 * state[1]])
-
-    def solved(count):
-        state, h = np.ones(2), 1 / count
-        for time in np.arange(count) * h:
-            state = chebyshev_step(rates, state, rates(state, time), time, h, stages_for(h, 1e4))[0]
-        assert abs(state[1]) < 1
-        return state[0] - np.exp(np.sin(1))
-
-    assert np.log2(solved(20) / solved(40)) == pytest.approx(2, abs=0.15)

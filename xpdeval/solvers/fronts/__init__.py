@@ -1,1 +1,0 @@
-"""Densities whose diffusion vanishes with them, on periodic grids."""
