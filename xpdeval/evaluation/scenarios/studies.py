@@ -21,6 +21,8 @@ from xpdeval.study.study import Candidate, Study
 def derived(study: Study, **changes: Any) -> Study:
     """One like this, with these changes to it or to its `Observations`, and no work done yet."""
     of_data = {f.name: changes.pop(f.name) for f in fields(study.data) if f.name in changes}
+    if "field" in of_data:
+        of_data.setdefault("cells", Cells.of(None, of_data["field"]))
     # The paper's protocol takes its step from the data, and not from a scenario's times.
     data = replace(study.data, options=replace(study.options, solver=study.solver), **of_data)
     made = replace(study, observations=data, **changes)
@@ -49,7 +51,6 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Stu
         field=field,
         probe=Probe(field, exact=True),
         boundary=boundary,
-        cells=Cells.of(None, field),
         candidates=candidates,
         true_candidate=truth,
         starts_only=reference.twin is None,
