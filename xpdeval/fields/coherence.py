@@ -1,4 +1,4 @@
-"""Whether successive frames show one evolving scene, or unrelated ones."""
+"""Whether successive frames show one evolving scene, by their cross-correlation."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-_PAIRS = 24
-_RELATED = 0.35
-_POINTS = 2**17
+# How many pairs of frames are compared, on how many points; and the correlation that relates two.
+_PAIRS, _POINTS, _RELATED = 24, 2**17, 0.35
 
 
 def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:

@@ -17,8 +17,8 @@ import numpy as np
 # By order of difference, how many times its neighbours' energy marks the seam as broken. A steep
 # but smooth front that stands on the seam stays below these.
 _BROKEN_RATIO = {1: 6.0, 2: 6.0, 4: 25.0, 6: 100.0}
-_SIDE = 12
-_FEWEST_POINTS = 8
+# Points looked at on each side of the seam, and the fewest on an axis that can be judged.
+_SIDE, _FEWEST_POINTS = 12, 8
 # Relative to the field's standard deviation: a smaller flaw moves no score.
 _NEGLIGIBLE = 1e-5
 # Likewise: if noise could hide a jump of this size, the seam is not shown to be smooth.

@@ -25,14 +25,13 @@ from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.window import Window
 
 # Values read per variable: as a rule, and at most (64 MB in all) where frames are large.
-_USUAL_VALUES = 2**17
-_MOST_VALUES = 2**23
-_RUN_LENGTH = 16
-_MOST_RUNS = 8
-_MOST_MEMBERS = 8
-_NOISY = 1e-4
+_USUAL_VALUES, _MOST_VALUES = 2**17, 2**23
+# A run holds twice the frames that a difference of order 8 in time spans.
+_RUN_LENGTH, _MOST_RUNS, _MOST_MEMBERS = 16, 8, 8
+# Shares of the field's spread: noise that moves a score, and detail that spoils a derivative.
+_NOISY, _UNRESOLVED = 1e-4, 1e-2
+# One level cannot stand for members whose noise differs by this factor.
 _UNEVEN = 3.0
-_UNRESOLVED = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +64,9 @@ class Probe:
     def sample(self) -> Window:
         """The first frames of the first members."""
         frames = self._frame_budget(2 * _USUAL_VALUES)
-        members = max(
-            1, min(self.field.n_members, _MOST_MEMBERS, frames // min(self._n_frames, 64))
-        )
-        return self.field.window(
-            slice(0, members), slice(0, min(self._n_frames, frames // members))
-        )
+        wanted = min(self.field.n_members, _MOST_MEMBERS, frames // min(self._n_frames, 64))
+        members = slice(0, max(1, wanted))
+        return self.field.window(members, slice(0, min(self._n_frames, frames // members.stop)))
 
     @cached_property
     def runs(self) -> Runs:
@@ -225,10 +221,8 @@ class Probe:
         samples = [(runs.values[name], runs.times)]
         if runs.times.shape[1] < min(_RUN_LENGTH, self._n_frames):
             # Large frames come in runs too short to show a correlation in time.
-            stretch = self.sample.values[name][:1]
-            samples.insert(
-                0, (np.where(np.isinf(stretch), np.nan, stretch), self.sample.times[None])
-            )
+            stretch, times = self.sample.values[name][:1], self.sample.times[None]
+            samples.insert(0, (np.where(np.isinf(stretch), np.nan, stretch), times))
         for values, times in samples:
             noise = measure_noise(values, times, self._points, white, spread)
             if noise.correlated or noise.hidden:

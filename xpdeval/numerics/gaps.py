@@ -11,6 +11,7 @@ from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stencils import stencil_weights
 
+# Bounds on memory: gaps bridged at once, and by dimension the most unknowns of a sparse LU.
 _BATCH = 2**15
 _LARGEST_DIRECT_SOLVE = {1: 10**7, 2: 100_000, 3: 8_000}
 

@@ -21,7 +21,9 @@ from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.system import Unsolvable, rate_name
 from xpdeval.numerics.window import Window
 
+# How often a hole is filled again from its denoised rim.
 _REFILLS = 3
+# Noise may have broken a wall's condition by up to this many of its standard deviations.
 _SLIGHT = 6.0
 _RATE_FRAMES = 2 * TIME_REACH + 1
 # A degree in time is signal if its energy passes the noise's by this many standard deviations,

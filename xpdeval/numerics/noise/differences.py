@@ -13,11 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.stencils import divided_difference
 
-_MOST_RUNS = 4
-_SHORTEST_LINE, _LONGEST_LINE = 24, 2**13
+# Bounds on the work, and the shortest line in which a correlation can be told from a signal.
+_MOST_RUNS, _LONGEST_LINE, _MOST_FRAME_LAGS, _SHORTEST_LINE = 4, 2**13, 16, 24
+# A correlation below this is taken for zero.
 _FAINT_CORRELATION = 0.03
-_MOST_FRAME_LAGS = 16
-_LEVELS = 33
 
 
 def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -> np.ndarray:
@@ -134,7 +133,7 @@ class Detail:
         # Neighbouring differences share their points, so chance alone gives many times 1 / size.
         if not unevenness - 1 > max(0.015, 25 * energy.var() / energy.size):
             return NoiseModel(1.0)
-        levels = np.linspace(heights.min() - spread, heights.max() + spread, _LEVELS)
+        levels = np.linspace(heights.min() - spread, heights.max() + spread, 33)
         variances = np.maximum(np.polyval(law, (levels - centre) / spread), 0) / fitted.mean()
         growth = tuple(levels.tolist()), tuple(variances.tolist())
         return NoiseModel(1.0, growth=growth, unevenness=unevenness)

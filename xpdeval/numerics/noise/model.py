@@ -172,7 +172,7 @@ def _white_noise(
         count = min(length, frames.stop - first) * parts * size
         if signs:
             bits = rng.bit_generator.random_raw(count // 64 + 1).view(np.uint8)
-            drawn = 2 * np.unpackbits(bits, count=count).view(np.int8) - 1
+            drawn: np.ndarray = 2 * np.unpackbits(bits, count=count).view(np.int8) - 1
         else:
             drawn = rng.standard_normal(count)
         return drawn[max(frames.start - first, 0) * parts * size :]
