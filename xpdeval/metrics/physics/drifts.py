@@ -3,153 +3,89 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.equation.algebra import call, total
-from xpdeval.equation.leaves import jet_of, remembers
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum
-from xpdeval.metrics.physics.periodic_box import Bench, State, angles, rate_field, ripple
-from xpdeval.metrics.physics.scope import read_density, real_density
-from xpdeval.metrics.physics.symbolic import conservation_laws as balance
-from xpdeval.metrics.physics.symbolic.real_model import decide
-from xpdeval.numerics.derivatives import space_derivative
-from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.pointwise import Lookup, evaluate_sum
-from xpdeval.solvers.outcome import Frames, Outcome
+from xpdeval.equation.algebra import call, power, total
+from xpdeval.equation.real_form import real_parts
+from xpdeval.equation.terms import Jet, Sum
+from xpdeval.metrics.physics.periodic_box import BoxRun, PeriodicBox, angles, box_of, failed, ripple
+from xpdeval.metrics.physics.proved_properties import read_density
+from xpdeval.metrics.physics.symbolic.conservation_laws import conservation, power_sum
+from xpdeval.metrics.physics.symbolic.real_model import decide, holds_coordinate
+from xpdeval.solvers.ivp import State
 from xpdeval.study.case import Case
+from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined
 
-Runs = Mapping[str, tuple[Frames, Outcome | None]]
+_FRAMES = 17
+_OBSERVED, _DEFAULT = "the data's start", "the default start"
 
-_simulated = register_metric(
-    question="Q2", better="lower", suites=("physics",), needs=("equation",)
-)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What one run shows. `doubt` is the error of measuring it on the grid."""
-
-    value: float
-    note: str = ""
-    doubt: float = 0.0
+_metric = register_metric(question="Q2", better="lower", suites=("physics",), needs=("equation",))
 
 
-def state_lookup(values: State, grid: Grid, times: np.ndarray | float) -> Lookup:
-    """Jets and coordinates on the frames of a run."""
+def _worst(
+    box: PeriodicBox, runs: dict[str, BoxRun], read: Callable[[State], tuple[float, float, str]]
+) -> Result:
+    """The largest reading among the runs that went well. The data's own start must not blow up.
 
-    def lookup(leaf: Leaf) -> np.ndarray:
-        if isinstance(leaf, Coordinate):
-            instants = np.reshape(times, (*np.shape(times), *[1] * len(grid.axes)))
-            return instants if leaf.name == TIME else grid.coordinates[leaf.name]
-        operand = jet_of(leaf)
-        jet = rate_field(operand)
-        if jet.field not in values or remembers(leaf):
-            raise Undefined(f"{leaf} is not part of the state that a run gives")
-        found = space_derivative(values[jet.field], grid, dict(jet.orders))
-        if isinstance(leaf, Fractional):
-            from xpdeval.numerics.fractional.space import fractional_in_space
-
-            return fractional_in_space(found, grid, leaf)
-        return found
-
-    return lookup
-
-
-def failed(outcome: Outcome, context: str, value: float = math.nan) -> Result:
-    value = math.inf if outcome.status == "diverged" else value
-    return Result(value, math.nan, None, outcome.status, f"{context}: {outcome.note}")
-
-
-def _worst(bench: Bench, runs: Runs, read: Callable[[State], Reading]) -> Result:
-    """The largest reading among the runs that went well. The data's own start must not blow up."""
-    failures = {name: outcome for name, (_, outcome) in runs.items() if outcome is not None}
-    own = failures.get(bench.origin) if bench.case.study.observations is not None else None
-    if len(failures) == len(runs) or (own is not None and own.status == "diverged"):
-        name = bench.origin if own is not None else next(iter(failures))
+    `read` gives a value, the error of measuring it on the grid, and a note.
+    """
+    failures = {name: run.failure for name, run in runs.items() if run.failure}
+    name = next(iter(failures), "")
+    if len(failures) == len(runs) or (name == _OBSERVED and failures[name].status == "diverged"):
         with np.errstate(all="ignore"):
-            return failed(failures[name], f"from {name}", read(runs[name][0].values).value)
-    readings = {
-        name: read(frames.values) for name, (frames, _) in runs.items() if name not in failures
-    }
-    name = max(readings, key=lambda name: np.nan_to_num(readings[name].value, nan=-1.0))
-    reading, frames = readings[name], runs[name][0]
-    error = abs(read(frames.companion or frames.values).value - reading.value) + reading.doubt
-    notes = [f"{reading.note} from {name}, {bench.setting}"]
-    notes += [
-        f"the run from {name} is left out ({o.status}: {o.note})" for name, o in failures.items()
-    ]
-    return Result(reading.value, error, note="; ".join(notes))
+            return failed(failures[name], f"from {name}", read(runs[name].values)[0])
+    readings = {name: read(run.values) for name, run in runs.items() if not run.failure}
+    name = max(readings, key=lambda name: np.nan_to_num(readings[name][0], nan=-1.0))
+    value, error, note = readings[name]
+    notes = [f"{note} from {name}, {box.setting}"]
+    notes += [f"the run from {n} is left out ({o.status}: {o.note})" for n, o in failures.items()]
+    return Result(value, abs(read(runs[name].companion)[0] - value) + error, note="; ".join(notes))
 
 
-def _drift_runs(bench: Bench) -> Runs:
+@memoized
+def _drift_runs(case: Case, time: float | None, length: float | None) -> dict[str, BoxRun]:
     """A start of zero mean hides a source in proportion to u, and a symmetric one hides others."""
-
-    def run() -> Runs:
-        fields = list(enumerate(bench.model.variables))
-        raised = {
-            n: bench.start[n] + bench.size(n) * (1 + 0.5 * ripple(bench.grid, i + 3))
-            for i, n in fields
-        }
-        starts = {bench.origin: bench.start, "a raised start": bench.changed(raised)}
-        if bench.case.study.observations is None:
-            lowered = {name: bench.start[name] - 0.8 for _, name in fields}
-            starts = {
-                bench.origin: bench.changed(bench.start),
-                "a lowered start": bench.changed(lowered),
-            }
-        return {name: bench.run(start, bench.times) for name, start in starts.items()}
-
-    return bench.case.cached(("drift runs", bench.span, bench.grid.axes[0].length), run)
+    box = box_of(case, time, length)
+    names = box.model.variables
+    if case.study.observations is None:
+        lowered = {name: box.start[name] - 0.8 for name in names}
+        starts = {_DEFAULT: box.changed(box.start), "a lowered start": box.changed(lowered)}
+    else:
+        ripples = {name: 1 + 0.5 * ripple(box.grid, index) for index, name in enumerate(names, 3)}
+        raised = {name: box.start[name] + box.size(name) * ripples[name] for name in names}
+        starts = {_OBSERVED: box.start, "a raised start": box.changed(raised)}
+    return {name: box.run(start, np.linspace(*box.span, _FRAMES)) for name, start in starts.items()}
 
 
-def _drift(bench: Bench, density: Sum, *, linear: bool) -> Result:
-    grid = bench.grid
+def _drift(case: Case, density: Sum, time: float | None, length: float | None) -> Result:
+    box = box_of(case, time, length)
+    model, axes = box.model, box.grid.array_axes
 
-    def read(values: State) -> Reading:
-        local = evaluate_sum(density, state_lookup(values, grid, bench.times))
-        local = np.broadcast_to(local if linear else local.real, (len(bench.times), *grid.shape))
-        series = local.mean(axis=grid.array_axes)
-        sizes = np.abs(local).mean(axis=grid.array_axes)
-        scale = sizes[0] or sizes.max() or 1.0
-        change = (series - series[0]) / scale
-        steps = np.diff(change.real)
-        trend = (
-            "it falls"
-            if (steps < 0).all()
-            else "it rises"
-            if (steps > 0).all()
-            else "it moves most"
-        )
+    def read(values: State) -> tuple[float, float, str]:
+        local = box.evaluate(density, values, np.linspace(*box.span, _FRAMES))
+        sizes, series = np.abs(local).mean(axes), local.mean(axes)
+        scale, steps = sizes[0] or sizes.max() or 1.0, np.diff(series.real)
+        trend = "falls" if all(steps < 0) else "rises" if all(steps > 0) else "moves most"
         # What the density holds at the grid's shortest waves, it holds just beyond them too.
-        spectrum = np.abs(np.fft.fftn(local, axes=grid.array_axes)) / grid.size
-        edge = max(
-            np.take(spectrum, n // 2, at).max()
-            for at, n in zip(grid.array_axes, grid.shape, strict=True)
-        )
-        return Reading(float(np.abs(change).max()), trend, float(edge / scale))
+        spectrum = np.abs(np.fft.fftn(local, axes=axes, norm="forward"))
+        edge = max(np.take(spectrum, local.shape[at] // 2, at).max() for at in axes)
+        return float(np.abs(series - series[0]).max() / scale), float(edge / scale), f"it {trend}"
 
-    result = _worst(bench, _drift_runs(bench), read)
-    leaves = {leaf for law in bench.equation.laws for leaf in (*law.rhs.walk(), *density.walk())}
-    if (
-        result.status == "ok"
-        and result.value > 1e-5
-        and any(Coordinate(d) in leaves for d in grid.names)
-    ):
-        proof = decide(
-            lambda: balance.conservation(bench.model, real_density(density, bench.model))
-        )
-        if proof.holds:
-            why = "the law conserves it: this crossed the seam, where its coefficients jump"
-            return replace(result, status="unresolved", note=f"{why}; {result.note}")
+    result = _worst(box, _drift_runs(case, time, length), read)
+    seam = box.varies_along(*model.dims) or holds_coordinate(density, *model.dims)
+    crossed = seam and result.status == "ok" and result.value > 1e-5
+    if crossed and decide(lambda: conservation(model, real_parts(density, model.complex)[0])).holds:
+        why = "the law conserves it: this crossed the seam, where its coefficients jump"
+        return replace(result, status="unresolved", note=f"{why}; {result.note}")
     return result
 
 
-@_simulated
+@_metric
 def mass_drift(case: Case, *, time: float | None = None, length: float | None = None) -> Result:
     r"""How far the integral of the field moves during a run.
 
@@ -160,10 +96,10 @@ def mass_drift(case: Case, *, time: float | None = None, length: float | None = 
     leaves it, for the data's span or `time`. With no data it has the side `length`, by default 4π,
     and the run lasts to t = 1.
     """
-    return _drift(Bench.of(case, time, length), balance.mass_density(*case.variables), linear=True)
+    return _drift(case, power_sum(case.variables), time, length)
 
 
-@_simulated
+@_metric
 def energy_drift(
     case: Case, *, energy: str | None = None, time: float | None = None, length: float | None = None
 ) -> Result | list[Result]:
@@ -174,16 +110,35 @@ def energy_drift(
     0 if it is conserved; the note says whether it falls or rises. The density is |u|^2, or the text
     `energy` in the data's units, such as ``"u_t^2 + u_x^2"``. The runs are those of `mass_drift`.
     """
-    bench = Bench.of(case, time, length)
+    model = box_of(case, time, length).model
     if energy is None:
-        squares = (call("abs", Sum.of(Jet(name))) for name in case.variables)
-        return _drift(bench, total(size * size for size in squares), linear=False)
-    if case.variables != bench.model.variables:
+        squares = (power(call("abs", Sum.of(Jet(name))), 2) for name in case.variables)
+        return _drift(case, total(squares), time, length)
+    if case.variables != model.variables:
         return []
-    return _drift(bench, read_density(energy, bench.model, "energy"), linear=False)
+    return _drift(case, call("re", read_density(energy, model, "energy")), time, length)
 
 
-@_simulated
+@memoized
+def _runs_from_zero(case: Case, time: float | None, length: float | None) -> dict[str, BoxRun]:
+    box = box_of(case, time, length)
+    label, highest = (_OBSERVED, 0.0) if case.study.observations else (_DEFAULT, math.inf)
+    floors = {name: min(box.start[name].min(), highest) for name in box.model.variables}
+    lifted = {name: box.start[name] - floor for name, floor in floors.items()}
+    starts = {label: box.start}
+    if any(floors.values()):
+        starts = {f"{label}, moved to touch zero": box.changed(lifted)}
+    bump = math.prod(np.sin(angle / 2) ** 8 for angle in angles(box.grid))
+    for name, values in lifted.items():
+        height = max(values.max(), box.size(name))
+        starts[f"a bump of {name}"] = box.changed(lifted | {name: height * bump})
+    # An undershoot may come and go long before the first of some even frames.
+    early = box.span[0] + np.ptp(box.span) * np.logspace(-4, -1.5, 6)
+    times = np.union1d(np.linspace(*box.span, _FRAMES), early)
+    return {name: box.run(start, times) for name, start in starts.items()}
+
+
+@_metric
 def negativity(case: Case, *, time: float | None = None, length: float | None = None) -> Result:
     r"""How far below zero the field goes, from starts that touch zero.
 
@@ -192,33 +147,13 @@ def negativity(case: Case, *, time: float | None = None, length: float | None = 
     0 if positivity holds. The worst over the data's start, lifted to zero if it is negative, and a
     bump on a flat zero. The box and the span are those of `mass_drift`.
     """
-    bench = Bench.of(case, time, length)
-    if bench.model.complex:
+    box = box_of(case, time, length)
+    if box.model.complex:
         raise Undefined("a complex field has no sign")
-    names = bench.model.variables
-    first, last = bench.span
-    # An undershoot may come and go long before the first of some even frames.
-    times = np.union1d(bench.times, first + (last - first) * np.logspace(-4, -1.5, 6))
 
-    def run() -> Runs:
-        floors = {name: bench.start[name].min() for name in names}
-        if case.study.observations is not None:
-            floors = {name: min(floor, 0.0) for name, floor in floors.items()}
-        lifted = {name: bench.start[name] - floors[name] for name in names}
-        label = bench.origin + ", moved to touch zero" * any(floors.values())
-        starts = {label: bench.changed(lifted) if any(floors.values()) else bench.start}
-        bump = math.prod((np.sin(angle / 2) ** 8 for angle in angles(bench.grid)), start=np.ones(1))
-        for name in names:
-            height = max(lifted[name].max(), bench.size(name))
-            starts[f"a bump of {name}"] = bench.changed(lifted | {name: height * bump})
-        return {name: bench.run(start, times) for name, start in starts.items()}
+    def read(values: State) -> tuple[float, float, str]:
+        depths = {n: -values[n].min() / (values[n][0].max() or box.size(n)) for n in case.variables}
+        depth, name = max((depth, name) for name, depth in depths.items())
+        return float(np.maximum(depth, 0.0)), 0.0, f"{name} reaches {values[name].min():.3g}"
 
-    def read(values: State) -> Reading:
-        depths = [
-            (-values[name].min() / (values[name][0].max() or bench.size(name)), name)
-            for name in case.variables
-        ]
-        depth, name = max(depths)
-        return Reading(float(np.maximum(depth, 0.0)), f"{name} reaches {values[name].min():.3g}")
-
-    return _worst(bench, case.cached(("sign runs", bench.span, length), run), read)
+    return _worst(box, _runs_from_zero(case, time, length), read)

@@ -34,7 +34,8 @@ class Activity(Comparison):
         valid = np.broadcast_to(True if pair.valid is None else pair.valid, pair.reference.shape)
         valid = valid[inner].reshape(*valid.shape[:2], -1)
         count = valid.sum(axis=-1)
-        signs = pair.shared(self, lambda: _signs(valid.shape[-1]))
+        shape = (valid.shape[-1], _SKETCHES)
+        signs = pair.shared(self, lambda: np.random.default_rng(0).choice([-1.0, 1.0], shape))
         found = {"count": count.astype(float)}
         for name, values in (("prediction", pair.prediction), ("reference", pair.reference)):
             flat = values[inner].reshape(valid.shape)
@@ -42,10 +43,6 @@ class Activity(Comparison):
             found[name] = np.vecdot(centred, centred).real
             found[f"{name} sketch"] = (flat.real + flat.imag) @ signs
         return found
-
-
-def _signs(points: int) -> np.ndarray:
-    return np.random.default_rng(0).choice([-1.0, 1.0], (points, _SKETCHES))
 
 
 class Activities(Input):
@@ -90,9 +87,8 @@ def trivial_solution(case: Case, activity: Activities) -> Result:
     with np.errstate(invalid="ignore"):
         note = xr.apply_ufunc(_evidence, structure, motion, vectorize=True, output_dtypes=[object])
     status = xr.where(least.isnull(), "undefined", "ok")
-    return Result(
-        (least < _COLLAPSED).astype(float).where(least.notnull()), status=status, note=note
-    )
+    value = (least < _COLLAPSED).astype(float).where(least.notnull())
+    return Result(value, status=status, note=note)
 
 
 def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
@@ -102,15 +98,8 @@ def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
 def _evidence(structure: float, motion: float) -> str:
     if np.isnan(structure) and np.isnan(motion):
         return "the data itself has no structure or motion above its noise"
-    shares = (("late structure", structure), ("motion", motion))
-    sizes = " and ".join(
-        f"{np.sqrt(share):.2g} of its {name}" for name, share in shares if share == share
-    )
-    verdict = (
-        "it goes flat: "
-        if structure < _COLLAPSED
-        else "it stands still: "
-        if motion < _COLLAPSED
-        else ""
-    )
-    return f"{verdict}against the data, it keeps {sizes}"
+    shares = {"late structure": structure, "motion": motion}
+    sizes = (f"{np.sqrt(s):.2g} of its {name}" for name, s in shares.items() if not np.isnan(s))
+    still = "it stands still: " if motion < _COLLAPSED else ""
+    verdict = "it goes flat: " if structure < _COLLAPSED else still
+    return f"{verdict}against the data, it keeps {' and '.join(sizes)}"

@@ -9,7 +9,7 @@ from typing import Any
 from xpdeval.equation import Law, Sum
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
 from xpdeval.equation.tree import Node, expression_tree
-from xpdeval.metrics.physics.scope import complex_data
+from xpdeval.metrics.physics.proved_properties import complex_data
 from xpdeval.metrics.physics.symbolic.real_model import Finding, decide, weakest
 from xpdeval.metrics.structure.equivalence import same_form
 from xpdeval.metrics.structure.matched import matched, require_true_law

@@ -1,19 +1,21 @@
-"""The rate of change of an integral, term by term, and whether it is a divergence."""
+"""Conservation laws: ∫ρ is constant if ρ_t is a divergence, which the Euler operator decides."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
-from xpdeval.equation.algebra import substitute
+import numpy as np
+
+from xpdeval.equation.algebra import call, substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
-from xpdeval.equation.leaves import is_nonlocal
+from xpdeval.equation.leaves import dims_of, is_nonlocal
 from xpdeval.equation.signs import never_negative
-from xpdeval.equation.terms import TIME, Coordinate, Jet, Leaf, Sum, Term
+from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Jet, Leaf, Sum, Term, inside
 from xpdeval.equation.variational import (
     base,
     derive,
@@ -24,182 +26,151 @@ from xpdeval.equation.variational import (
     obstruction,
     ordered,
     product,
+    single,
     slope,
 )
-from xpdeval.metrics.physics.symbolic.counterexamples import find_witness
-from xpdeval.metrics.physics.symbolic.forcing import integrates_to_zero, net_share
+from xpdeval.metrics.physics.symbolic.counterexamples import counterexample
 from xpdeval.metrics.physics.symbolic.identities import vanishes
-from xpdeval.metrics.physics.symbolic.quadratic_forms import Quadratic, is_plain
+from xpdeval.metrics.physics.symbolic.quadratic_forms import hermitian_symbols, is_plain, of_degree
 from xpdeval.metrics.physics.symbolic.real_model import (
     Finding,
-    Model,
-    Source,
+    RealModel,
+    Shares,
     at_fault,
+    holds_coordinate,
+    named,
     show,
     through,
+    where,
 )
-from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.pointwise import evaluate_sum, evaluate_term
+
+# The ends of an axis may have been stored in single precision.
+_PRECISION = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
-class Rate:
-    """The integrand of d/dt ∫density, up to a divergence, and the share that each term adds."""
-
-    total: Sum
-    shares: Mapping[Source, Sum]
+def power_sum(fields: Iterable[str], power: int = 1) -> Sum:
+    """The density of the fields' mass or, with the power 2, of their squared L2 norm."""
+    return net(single(Term.of(Jet(name), power)) for name in fields)
 
 
-def mass_density(*fields: str) -> Sum:
-    return net(Sum.of(Jet(name)) for name in fields)
-
-
-def l2_density(model: Model, *fields: str) -> Sum:
-    return net(Sum.of(Term.of(Jet(name), 2)) for name in model.parts(*fields))
-
-
-def rate_of(model: Model, density: Sum) -> Rate:
+def rate_of(model: RealModel, density: Sum) -> Shares:
+    """The integrand of d/dt ∫density, up to a divergence."""
     density = model.on_solutions(density)
     if model.has_memory and (density.degree != 1 or not all(map(is_plain, density.coefficients))):
         raise Undecided("a fractional time derivative has no chain rule, so no energy balance")
-    if any(has_kink(t) and any(j.space_order for j in t.jets) for t, _ in density.terms):
+    if any(has_kink(term) and has_gradient(term) for term in density.coefficients):
         raise Undecided("a density with a kink in its derivatives has no classical rate")
-    own = [slope(density, Coordinate(TIME))]
-    multipliers = {}
+    own, multipliers = [slope(density, Coordinate(TIME))], dict.fromkeys(model.unknowns, Sum())
     for state in ordered({base(jet) for jet in density.jets}):
         gradient, following = euler(density, state), state.differentiated(TIME)
-        lhs = model.lhs.get(state.field)
+        name, lhs = state.field, model.lhs.get(state.field)
         if lhs is None or (isinstance(lhs, Jet) and lhs != following):
             own.append(product(gradient, Sum.of(following)))
-            continue
-        multipliers[state.field] = gradient
-        if model.is_implicit(model.rhs[state.field]):
+        elif model.is_implicit(model.rhs[name]):
             # Beside u_xxt, the energy u^2 + u_x^2 goes with the multiplier 2*u.
-            underived = (p for p in gradient.terms if not any(j.space_order for j in p[0].jets))
-            multipliers[state.field] = Sum(tuple(underived))
-            own.append(product(gradient - multipliers[state.field], Sum.of(lhs)))
-    shares = {
-        source: net(
-            product(multipliers[n], add) for n, add in source.adds.items() if n in multipliers
-        )
-        for source in model.sources
-    }
-    return Rate(net([*own, *shares.values()]), shares)
+            own.append(product(where(gradient, has_gradient), Sum.of(lhs)))
+            multipliers[name] = gradient - where(gradient, has_gradient)
+        else:
+            multipliers[name] = gradient
+    return {"": net(own)} | model.shares(lambda name, part: product(multipliers[name], part))
 
 
-def explicit_part(model: Model, rate: Sum) -> Sum | None:
+def has_gradient(term: Term | Sum) -> bool:
+    return any(jet.space_order for jet in term.jets)
+
+
+def explicit_part(model: RealModel, rate: Sum) -> Sum | None:
     """The rate without its terms in u_xxt and the like; None unless they form a divergence."""
-    implicit = Sum(tuple(pair for pair in rate.terms if model.is_implicit(Sum((pair,)))))
+    implicit = where(rate, model.is_implicit)
     return rate - implicit if vanishes(obstruction(implicit)) else None
 
 
-def local_part(rate: Sum, dims: tuple[str, ...]) -> Sum:
+def local_part(rate: Sum, dims: Sequence[str]) -> Sum:
     """The rate without fractional terms that integrate to zero on a periodic domain."""
-    spatial = [p for p in rate.terms if is_nonlocal(p[0]) and is_plain(p[0])]
-    linear = Sum(tuple(pair for pair in spatial if pair[0].degree == 1))
-    square = Sum(tuple(pair for pair in spatial if pair[0].degree == 2))
-    return rate - linear - (square if square.terms and Quadratic(square, dims).is_zero() else Sum())
+    linear, square = (of_degree(where(rate, is_nonlocal), degree) for degree in (1, 2))
+    return rate - linear - (Sum() if any(hermitian_symbols(square, dims)) else square)
 
 
-def conservation(model: Model, density: Sum, grid: Grid | None = None) -> Finding:
+def conservation(model: RealModel, density: Sum, grid: Grid | None = None) -> Finding:
     """Whether ∫density is constant on a periodic domain, or but for what crosses the boundary."""
-    rate = rate_of(model, density)
-    explicit = explicit_part(model, rate.total)
+    shares = rate_of(model, density)
+    rate = net(shares.values())
+    explicit = explicit_part(model, rate)
     local = None if explicit is None else local_part(explicit, model.dims)
-    if local is None or is_nonlocal(local):
-        return _by_witness(model, rate)
-    remainder = obstruction(local, model.unknowns)
-    if not vanishes(remainder):
-        return _with_source(model, rate, remainder)
-    # The Euler operator passes u*abs(u_x), whose source sits at the kinks.
-    if has_kink(Sum(tuple(p for p in local.terms if p[0].jets))) and not _smooth_flux(local, model):
-        return _by_witness(model, rate)
-    # It is blind as well to what does not hold the fields, such as a constant forcing.
-    forcing = _at_rest(model, local)
-    if not vanishes(forcing):
-        forced = _forced(model, rate, forcing, grid)
-        if forced is not None:
-            return forced
-    if local != explicit:
-        return Finding(True, "the fractional terms integrate to zero, and the rest is a divergence")
-    exact = rate.total
-    if any(jet.space_order for jet in density.jets):
-        exact = model.on_solutions(derive(density, TIME))
-    flux = _flux_text(exact, model)
-    return Finding(True, flux or "the rate is a divergence, by the Euler operator")
+    if local is not None and not is_nonlocal(local):
+        if not vanishes(remainder := obstruction(local, model.unknowns)):
+            return _with_source(model, shares, remainder)
+        # The Euler operator passes u*abs(u_x), whose source sits at the kinks.
+        moving = where(local, lambda term: term.jets)
+        if not has_kink(moving) or continuous_flux(moving, model.dims):
+            # It is blind as well to what does not hold the fields, such as a constant forcing.
+            if forced := _forced(model, shares, _at_rest(model, local), grid):
+                return forced
+            if local != explicit:
+                note = "the fractional terms integrate to zero, and the rest is a divergence"
+                return Finding(True, note)
+            exact = model.on_solutions(derive(density, TIME)) if has_gradient(density) else rate
+            flux = _flux_text(exact, model)
+            return Finding(True, flux or "the rate is a divergence, by the Euler operator")
+    if found := counterexample(model, rate, shares, either_sign=True):
+        return Finding(False, f"it changes{found}")
+    return Finding(None, "no flux was found, and no state in which the integral changes")
 
 
-def second_order_mass(model: Model, fields: tuple[str, ...], grid: Grid | None) -> Finding:
+def second_order_mass(model: RealModel, fields: Sequence[str], grid: Grid | None) -> Finding:
     """With u_tt on the left, the integral of u drifts at whatever rate it is given at the start."""
-    speeds = net(Sum.of(Jet(name, ((TIME, 1),))) for name in fields)
-    rate = rate_of(model, speeds).total
-    undamped = Sum(tuple(p for p in rate.terms if Sum.of(p[0]).lone_factor not in speeds.jets))
-    local = local_part(undamped, model.dims)
-    if (
-        len(fields) > 1
-        or is_nonlocal(local)
-        or (vanishes(obstruction(local)) and vanishes(_at_rest(model, local)))
-    ):
-        return Finding(
-            None,
-            f"it depends on the start: the mass stays constant only if ∫{show(speeds)} = 0 there",
-        )
+    speeds = derive(power_sum(fields), TIME)
+    rate = net(rate_of(model, speeds).values())
+    local = local_part(where(rate, lambda term: term not in speeds.coefficients), model.dims)
+    if len(fields) > 1 or is_nonlocal(local) or is_divergence(model, local):
+        note = f"it depends on the start: the mass stays constant only if ∫{show(speeds)} = 0 there"
+        return Finding(None, note)
     found = conservation(model, speeds, grid)
-    return Finding(
-        False if found.holds is False else None, f"for its rate ∫{show(speeds)}: {found.note}"
-    )
+    holds = False if found.holds is False else None
+    return Finding(holds, f"for its rate ∫{show(speeds)}: {found.note}")
 
 
-def _by_witness(model: Model, rate: Rate) -> Finding:
-    witness = find_witness(model, rate.total, rate.shares, either_sign=True)
-    if witness is None:
-        return Finding(None, "no flux was found, and no state in which the integral changes")
-    cause = f" through {through(witness.guilty)}" if witness.guilty else ""
-    return Finding(False, f"it changes{cause}, from {witness.state}")
+def is_divergence(model: RealModel, rate: Sum) -> bool:
+    """For a local rate with no kink."""
+    return vanishes(obstruction(rate)) and vanishes(_at_rest(model, rate))
 
 
-def _smooth_flux(rate: Sum, model: Model) -> bool:
-    flux = undo_divergence(Sum(tuple(p for p in rate.terms if p[0].jets)), model.dims)
-    return flux is not None and not any(has_jump(part) for part in flux.values())
+def continuous_flux(divergence: Sum, dims: Sequence[str]) -> dict[str, Sum] | None:
+    flux = undo_divergence(divergence, dims)
+    return None if flux is None or any(map(has_jump, flux.values())) else flux
 
 
-def _with_source(model: Model, rate: Rate, remainder: Sum) -> Finding:
-    images = {
-        source: obstruction(local_part(share, model.dims), model.unknowns)
-        for source, share in rate.shares.items()
-        if not is_nonlocal(local_part(share, model.dims))
-    }
+def _flux_text(rate: Sum, model: RealModel) -> str:
+    parts = ", ".join(map(show, (undo_divergence(-rate, model.dims) or {}).values()))
+    return parts and (f"flux = ({parts})" if len(model.dims) > 1 else f"flux = {parts}")
+
+
+def _with_source(model: RealModel, shares: Shares, remainder: Sum) -> Finding:
+    local = {name: local_part(share, model.dims) for name, share in shares.items()}
+    images = {n: obstruction(s, model.unknowns) for n, s in local.items() if not is_nonlocal(s)}
     guilty = at_fault(images, remainder)
-    if _given_could_cancel(model, remainder):
-        return Finding(None, f"it depends on the given field in {through(guilty)}")
-    guilty += [
-        s
-        for s, share in rate.shares.items()
-        if s not in guilty and any(not t.jets for t, _ in share.terms)
-    ]
-    source = net(rate.shares[s] for s in guilty) if guilty else rate.total
-    note = f"source = {show(source)}"
-    if guilty and [show(rate.shares[s]) for s in guilty] != [s.label for s in guilty]:
-        note = f"it changes through {through(guilty)}"
-    rest = net((rate.total, source), (1.0, -1.0))
+    # Given fields could cancel the remainder if one multiplies each of its powers of the unknowns.
+    own = {
+        term: tuple(pair for pair in term.factors if not model.has_given(Term((pair,))))
+        for term in remainder.coefficients
+    }
+    if set(own.values()) <= {powers for term, powers in own.items() if model.has_given(term)}:
+        return Finding(None, f"it depends on the given field in {named(guilty)}")
+    forcings = [n for n, share in shares.items() if n and any(not t.jets for t, _ in share.terms)]
+    guilty = list(dict.fromkeys(guilty + forcings))
+    note = f"source = {show(net(shares[name] for name in guilty or shares))}"
+    if any(show(shares[name]) != name for name in guilty):
+        note = f"it changes{through(guilty)}"
+    rest = net(share for name, share in shares.items() if guilty and name not in guilty)
     if rest.terms and not is_nonlocal(rest) and vanishes(obstruction(rest)):
-        note += f"; the other terms are a divergence{_beside(_flux_text(rest, model))}"
+        flux = _flux_text(rest, model)
+        note += "; the other terms are a divergence" + (flux and f", with {flux}")
     return Finding(False, note)
 
 
-def _beside(text: str | None) -> str:
-    return f", with {text}" if text else ""
-
-
-def _given_could_cancel(model: Model, remainder: Sum) -> bool:
-    """Whether each power of the unknowns in the remainder has a given field among its factors."""
-    with_given: dict[Term, bool] = {}
-    for term, _ in remainder.terms:
-        own = tuple(p for p in term.factors if not model.has_given(Sum.of(p[0])))
-        with_given[Term(own)] = with_given.get(Term(own), False) or own != term.factors
-    return all(with_given.values())
-
-
-def _at_rest(model: Model, rate: Sum) -> Sum:
+def _at_rest(model: RealModel, rate: Sum) -> Sum:
     """The rate in a uniform state, which differs from it by a divergence if Euler's test passed."""
 
     def uniform(level: float, leaf: Leaf) -> Sum:
@@ -207,47 +178,98 @@ def _at_rest(model: Model, rate: Sum) -> Sum:
             return Sum.of(0.0 if leaf.orders else level)
         return Sum.of(leaf)
 
-    with suppress(EquationError):
-        return substitute(rate, partial(uniform, 0.0))
-    free = Sum(tuple(pair for pair in rate.terms if not pair[0].jets))
-    if undo_divergence(rate - free, model.dims) is not None:
-        return free
-    for level in (0.5, 2.0):
+    for level in (0.0, 0.5, 2.0):
         with suppress(EquationError):
             return substitute(rate, partial(uniform, level))
+        moving = where(rate, lambda term: term.jets)
+        if undo_divergence(moving, model.dims) is not None:
+            return rate - moving
     raise Undecided("the equation is singular in every uniform state")
 
 
-def _forced(model: Model, rate: Rate, forcing: Sum, grid: Grid | None) -> Finding | None:
-    """What a forcing does to the integral; None if it is the divergence of given fields."""
-    guilty = [
-        s
-        for s, share in rate.shares.items()
-        if any(t in forcing.coefficients for t, _ in share.terms)
-    ]
-    source = f"source = {show(forcing)}" + (
-        f", from {through(guilty)}" if len(model.stated) > 1 else ""
-    )
+def _forced(model: RealModel, shares: Shares, forcing: Sum, grid: Grid | None) -> Finding | None:
+    """What a forcing does to the integral; None if it is zero, or a divergence of given fields."""
+    if vanishes(forcing):
+        return None
+    source = f"source = {show(forcing)}"
+    source += f", from {named(at_fault(shares, forcing))}" * (len(model.stated) > 1)
     if forcing.jets:
-        if vanishes(obstruction(forcing)) and all(term.jets for term, _ in forcing.terms):
+        if vanishes(obstruction(forcing)) and all(term.jets for term in forcing.coefficients):
             return None
         return Finding(None, f"{source}, whose integral depends on the given field")
-    in_space = any(Coordinate(dim) in set(forcing.walk()) for dim in model.dims)
-    if not in_space or never_negative(forcing) or never_negative(-forcing):
+    one_signed = never_negative(forcing) or never_negative(-forcing)
+    if one_signed or not holds_coordinate(forcing, *model.dims):
         return Finding(False, source)
     if grid is None:
         return Finding(None, f"{source}, whose integral depends on the domain: pass data=")
-    share = net_share(forcing, grid)
-    if share < 1e-6 and integrates_to_zero(forcing, grid):
-        return Finding(True, f"the forcing {show(forcing)} integrates to zero on this domain")
-    if share > 1e-3:
-        return Finding(False, f"{source}, which does not integrate to zero on this domain")
+    with np.errstate(all="ignore"):
+        if _net_share(forcing, grid) > 1e-3:
+            return Finding(False, f"{source}, which does not integrate to zero on this domain")
+        waves = _as_waves(forcing)
+        left = where(waves, lambda term: not _integrates_to_zero(single(term), grid))
+        if _integrates_to_zero(left, grid):
+            return Finding(True, f"the forcing {show(forcing)} integrates to zero on this domain")
     return Finding(None, f"{source}, whose integral on this domain is small but not proved zero")
 
 
-def _flux_text(rate: Sum, model: Model) -> str | None:
-    flux = undo_divergence(-rate, model.dims)
-    if flux is None:
-        return None
-    parts = [show(part) for part in flux.values()]
-    return f"flux = {parts[0]}" if len(parts) == 1 else f"flux = ({', '.join(parts)})"
+def _net_share(forcing: Sum, grid: Grid) -> float:
+    """The integral as a share of that of the magnitude, by Gauss quadrature at a few times."""
+    nodes, weights = np.polynomial.legendre.leggauss({1: 256, 2: 96}.get(len(grid.axes), 40))
+    lines = (axis.bounds[0] + axis.length * (nodes + 1) / 2 for axis in grid.axes)
+    points = np.ix_(np.array([0.0, 0.37, 1.9, 11.3]), *lines)
+    known = dict(zip(map(Coordinate, (TIME, *grid.names)), points, strict=True))
+    values = evaluate_sum(forcing, known.get) * math.prod(np.ix_(*[weights] * len(grid.axes)))
+    return np.max(abs(values.sum(grid.array_axes)) / (abs(values).sum(grid.array_axes) + 1e-300))
+
+
+def _as_waves(forcing: Sum) -> Sum:
+    """With each product of sines and cosines written as a sum of them."""
+    parts = []
+    for term, value in forcing.terms:
+        whole = [f for f, n in term.factors if isinstance(n, int) for _ in range(n)]
+        waves = [f for f in whole if isinstance(f, Call) and f.function in ("sin", "cos")]
+        if len(waves) < 2:
+            parts.append(single(term, value))
+            continue
+        second, first = sorted(waves[:2], key=lambda wave: wave.function)
+        name = "cos" if first.function == second.function else "sin"
+        ahead, behind = (call(name, first.argument + second.argument * sign) for sign in (1, -1))
+        pair = behind - ahead if second.function == "sin" else behind + ahead
+        rest = single(term * Term.of(first, -1) * Term.of(second, -1), value / 2)
+        parts.append(_as_waves(product(rest, pair)))
+    return net(parts)
+
+
+def _integrates_to_zero(forcing: Sum, grid: Grid) -> bool:
+    """Whether it is proved to at all times, by a primitive that is the same at opposite ends."""
+    for axis in grid.axes:
+        primitive = continuous_flux(forcing, [axis.name])
+        if primitive and _same_at_both_ends(primitive[axis.name], axis):
+            return True
+    return False
+
+
+def _same_at_both_ends(primitive: Sum, axis: Axis) -> bool:
+    changes, sizes = [], []
+    for term, value in primitive.terms:
+        along = Term(tuple(p for p in term.factors if axis.name in dims_of(Term((p,)))))
+        if all(_is_periodic(factor, axis) for factor, _ in along.factors):
+            continue
+        if dims_of(along) != {axis.name}:
+            return False
+        values = value * evaluate_term(along, lambda _: np.linspace(*axis.bounds, 65))
+        others = Term(tuple(pair for pair in term.factors if pair not in along.factors))
+        changes.append(single(others, values[-1] - values[0]))
+        sizes.append(single(others, np.abs(values).max()))
+    size = net(sizes).coefficients
+    return all(abs(change) <= _PRECISION * abs(size[t]) for t, change in net(changes).terms)
+
+
+def _is_periodic(factor: Factor, axis: Axis) -> bool:
+    if isinstance(factor, Call) and factor.function in ("sin", "cos"):
+        wavenumber = slope(factor.argument, Coordinate(axis.name)).constant
+        if wavenumber is not None:
+            turns = wavenumber.real * axis.length / (2 * math.pi)
+            return math.isclose(turns, round(turns), rel_tol=_PRECISION)
+    inner = (f for term, _ in (inside(factor) or Sum()).terms for f, _ in term.factors)
+    return factor != Coordinate(axis.name) and all(_is_periodic(f, axis) for f in inner)

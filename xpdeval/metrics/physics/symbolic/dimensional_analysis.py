@@ -1,114 +1,167 @@
-"""Scaling symmetry: exponents under which all the terms of a law grow alike."""
+"""Dimensional analysis: the units of each coefficient, and scaling symmetry.
+
+Both rest on a term's weight, the power of each coordinate and field that it goes with: u*u_x has
+the weight u² x⁻¹. The exponents of a scaling are the null space of the differences of weights.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from xpdeval.equation import parse_term
+from xpdeval.equation.flux import relations
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import TIME, Call, Coordinate, Fractional, Jet, Term, inside
-from xpdeval.equation.variational import single
-from xpdeval.metrics.physics.symbolic.real_model import Finding, Model, named, show
+from xpdeval.equation.terms import (
+    TIME,
+    Call,
+    Coordinate,
+    Factor,
+    Fractional,
+    Jet,
+    Sum,
+    Term,
+    inside,
+)
+from xpdeval.equation.variational import CANCELS, single
+from xpdeval.fields.errors import FieldError
+from xpdeval.fields.units import difference, duration, quantity, registry
+from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, show
 
-HOMOGENEOUS = ("abs", "conj", "re", "im")
+if TYPE_CHECKING:
+    from pint import Quantity
+
+Weight = Mapping[str, float]
+_Place = tuple[str, Term]
+_HOMOGENEOUS = ("abs", "conj", "re", "im")
 
 
-def weight(term: Term, names: tuple[str, ...], space: str) -> np.ndarray:
-    """The power of each of `names` that the term goes with. `space` stands for all space dims."""
-    total = np.zeros(len(names))
-    for factor, exponent in term.factors:
+def _weight(term: Term, space: str, per: Term | None = None) -> Weight:
+    """The weight of `term`, or of `term` / `per`. The dim `space` stands for all in riesz()."""
+    total: dict[str, float] = defaultdict(float)
+    for factor, power in (*term.factors, *((f, -n) for f, n in (per or Term()).factors)):
         if isinstance(factor, Coordinate):
-            total[names.index(factor.name)] += exponent
+            total[factor.name] += power
         elif isinstance(factor, Jet | Fractional):
-            jet = jet_of(factor)
-            total[names.index(jet.field)] += exponent
-            for dim, order in jet.orders:
-                total[names.index(dim)] -= exponent * order
+            total[jet_of(factor).field] += power
+            for dim, order in jet_of(factor).orders:
+                total[dim] -= power * order
             if isinstance(factor, Fractional):
-                total[names.index(factor.dim or space)] -= exponent * factor.order
-        elif not isinstance(factor, Call) or factor.function in HOMOGENEOUS:
-            body = factor.argument if isinstance(factor, Call) else factor.body
-            total += exponent * weight(body.terms[0][0], names, space)
+                total[factor.dim or space] -= power * factor.order
+        elif not isinstance(factor, Call) or factor.function in _HOMOGENEOUS:
+            for name, inner in _weight((inside(factor) or Sum()).terms[0][0], space).items():
+                total[name] += power * inner
     return total
 
 
-def _conditions(term: Term, names: tuple[str, ...], dims: tuple[str, ...]) -> Iterator[np.ndarray]:
-    """What must weigh nothing for the term to scale at all: the argument of a sine, for one."""
+def _inner_weights(term: Term, space: str) -> Iterator[tuple[Factor, Term, Weight]]:
+    """Those of the numbers inside a function or a denominator, whose terms must be alike."""
     for factor in term.walk():
-        if isinstance(factor, Fractional) and factor.dim is None:
-            unit = np.eye(len(names))
-            yield from (unit[names.index(dims[0])] - unit[names.index(dim)] for dim in dims[1:])
         if (body := inside(factor)) is not None:
-            weights = [weight(inner, names, dims[0]) for inner, _ in body.terms]
-            free = not isinstance(factor, Call) or factor.function in (*HOMOGENEOUS, "sign")
-            yield from (each - (weights[0] if free else 0) for each in weights)
+            free = not isinstance(factor, Call) or factor.function in (*_HOMOGENEOUS, "sign")
+            whole = body.terms[0][0] if free else Term()
+            yield from ((factor, inner, _weight(whole, space, inner)) for inner, _ in body.terms)
 
 
-def _solutions(rows: list[np.ndarray], count: int) -> np.ndarray:
-    """The null space in reduced echelon form, so that its first vector moves the first name."""
-    _, singular, vectors = np.linalg.svd(np.array([np.zeros(count), *rows]))
-    basis = vectors[int((singular > 1e-10).sum()) :].copy()
-    row = 0
-    for column in range(count):
-        if row < len(basis) and np.abs(basis[row:, column]).max() > 1e-9:
-            best = row + np.abs(basis[row:, column]).argmax()
-            basis[[row, best]] = basis[[best, row]]
-            pivot = basis[row] / basis[row, column]
-            basis -= np.outer(basis[:, column], pivot)
-            basis[row] = pivot
-            row += 1
-    return np.where(np.abs(basis) > 1e-9, basis, 0.0)
-
-
-def scaling(model: Model) -> Finding:
+def scaling(model: RealModel) -> Finding:
     """A symmetry that stretches space or time. Scaling only the fields is linearity, and is not."""
-    leaves = [leaf for law in model.stated for leaf in law.rhs.walk()]
-    jets = {jet for law in model.stated for jet in law.rhs.jets}
-    used = {dim for jet in jets for dim, _ in jet.orders} | {
-        f.name for f in leaves if isinstance(f, Coordinate)
-    }
-    for leaf in leaves:
-        if isinstance(leaf, Fractional):
-            used |= {leaf.dim} if leaf.dim else set(model.dims)
-    dims = tuple(dim for dim in model.dims if dim in used)
-    fields = tuple(dict.fromkeys([*model.variables, *sorted(jet.field for jet in jets)]))
-    names, stretched = (*dims, TIME, *fields), len(dims) + 1
-    space = dims or (TIME,)
-
-    rows: dict[str, list[np.ndarray]] = {}
+    space, factors = model.dims[0], [f for law in model.stated for f in law.rhs.walk()]
+    needs: dict[str, list[Weight]] = defaultdict(list)
     for law in model.stated:
-        left = weight(Term.of(law.lhs), names, space[0])
         for term, value in law.rhs.terms:
-            needs = [weight(term, names, space[0]) - left, *_conditions(term, names, space)]
-            rows.setdefault(show(single(term, value)), []).extend(needs)
+            rows = needs[show(single(term, value))]
+            rows.append(_weight(Term.of(law.lhs), space, term))
+            rows += [weight for _, _, weight in _inner_weights(term, space)]
+            if any(isinstance(f, Fractional) and f.dim is None for f in term.walk()):
+                rows += [{space: 1.0, dim: -1.0} for dim in model.dims[1:]]
+    used = {name for rows in needs.values() for row in rows for name in row}
+    names = [*(dim for dim in model.dims if dim in used), TIME, *model.fields][::-1]
 
-    def stretches(kept: list[np.ndarray]) -> list[np.ndarray]:
-        return [v for v in _solutions(kept, len(names)) if v[:stretched].any()]
+    def stretches(labels: Iterable[str]) -> list[str]:
+        """A basis of the null space in echelon form, without what scales the fields alone."""
+        rows = {Term.of(Jet(str(i))): r for i, r in enumerate(r for t in labels for r in needs[t])}
+        columns = ([(key, row.get(name, 0.0)) for key, row in rows.items()] for name in names)
+        basis = relations([Sum.collect(p for p in c if abs(p[1]) > CANCELS) for c in columns])
+        return [
+            ", ".join(_stretch(names[i], exponents[i]) for i in sorted(exponents, reverse=True))
+            for exponents in basis[::-1]
+            if max(exponents) >= len(model.fields)
+        ]
 
-    every = [row for needs in rows.values() for row in needs]
-    if found := stretches(every):
-        text = "; and by ".join(_text(names, vector) for vector in found)
-        return Finding(True, f"unchanged by {text}")
-    if any(isinstance(leaf, Call) and leaf.function == "log" for leaf in leaves):
-        return Finding(
-            None, "logarithms turn a scale into a shift, which exponents alone do not follow"
-        )
-    lone = [
-        label
-        for label in (rows if len(rows) <= 12 else ())
-        if stretches([row for other, needs in rows.items() if other != label for row in needs])
-    ]
+    if found := stretches(needs):
+        return Finding(True, f"unchanged by {'; and by '.join(found)}")
+    if any(isinstance(factor, Call) and factor.function == "log" for factor in factors):
+        return Finding(None, "logarithms turn a scale into a shift, which exponents do not follow")
+    lone = [t for t in needs if len(needs) <= 12 and stretches(needs.keys() - {t})]
     hint = f"; there would be without any one of {named(lone)}" if lone else ""
-    return Finding(False, f"there are no exponents under which {named(rows)} scale alike{hint}")
+    return Finding(False, f"there are no exponents under which {named(needs)} scale alike{hint}")
 
 
-def _text(names: tuple[str, ...], exponents: np.ndarray) -> str:
-    def factor(exponent: float) -> str:
-        ratio = Fraction(exponent).limit_denominator(24)
-        text = str(ratio) if abs(ratio - exponent) < 1e-9 else f"{exponent:.9g}"
-        return "λ" if text == "1" else f"λ^{text}" if text.isdigit() else f"λ^({text})"
+def _stretch(name: str, exponent: float) -> str:
+    ratio = Fraction(exponent).limit_denominator(24)
+    text = str(ratio) if abs(ratio - exponent) < 1e-9 else f"{exponent:.9g}"
+    power = "" if text == "1" else f"^{text}" if text.isdigit() else f"^({text})"
+    return f"{name} → λ{power}*{name}"
 
-    pairs = zip(names, exponents.tolist(), strict=True)
-    return ", ".join(f"{name} → {factor(exponent)}*{name}" for name, exponent in pairs if exponent)
+
+def read_unit(text: object, of: str) -> Quantity:
+    """A temperature enters an equation by its differences."""
+    try:
+        return (of == TIME and duration(text)) or difference(quantity(text))
+    except FieldError as error:
+        shown = repr(str(text)[:100])
+        raise ValueError(f"The units of {of}, {shown}, cannot be read: {error}.") from None
+
+
+def read_coefficients(units: Mapping[str, object], model: RealModel) -> dict[_Place, Quantity]:
+    """From keys such as "u_xx", or "v: u_xx" for one law's."""
+    stated, laws = {}, model.variables
+    for key, unit in units.items():
+        law, _, text = (part.strip() for part in str(key).rpartition(":"))
+        if law not in ("", *laws):
+            raise ValueError(f"{key!r} names no law: there are laws for {', '.join(laws)}.")
+        term = parse_term(text, model.fields, model.dims)
+        for name in [law] if law else laws:
+            stated[name, term] = read_unit(unit, f"the coefficient of {text}")
+    return stated
+
+
+def consistency(
+    model: RealModel, units: Mapping[str, Quantity], stated: Mapping[_Place, Quantity]
+) -> Finding:
+    """`units` has those of every coordinate and field, `stated` those of some coefficients."""
+
+    def unit_of(weight: Weight) -> Quantity:
+        powers = (units[name] ** round(n, 9) for name, n in weight.items() if round(n, 9))
+        return math.prod(powers, start=registry().Quantity(1.0))
+
+    faults, checked, inferred = [], [], []
+    for law in model.stated:
+        for term, value in law.rhs.terms:
+            needed = unit_of(_weight(Term.of(law.lhs), model.dims[0], term))
+            name = str(term) + f" in {law.lhs}" * (len(model.stated) > 1)
+            if (given := stated.get((law.variable, term))) is None:
+                inferred.append(f"[{_text(needed)}] for {name}")
+            elif excess := (given / needed).dimensionality:
+                faults.append(
+                    f"the coefficient of {name} is in {_text(given)}, not {_text(needed)}, "
+                    f"so {show(single(term, value))} is off by {excess}"
+                )
+            else:
+                ratio = (given / needed).m_as("")
+                convert = f" (multiply it by {ratio:.6g} for {_text(needed)})"
+                checked.append(name + convert * (abs(ratio - 1) > 1e-9))
+            for factor, inner, weight in _inner_weights(term, model.dims[0]):
+                if not (unit := unit_of(weight)).dimensionless:
+                    inferred.append(f"[{_text(unit)}] for {inner} inside {factor}")
+    parts = [f"the given units fit for {named(checked)}"] if checked else []
+    parts += [f"coefficients must be in {', '.join(dict.fromkeys(inferred))}"] if inferred else []
+    return Finding(not faults, "; ".join(faults or parts) or "there is no term to check")
+
+
+def _text(unit: Quantity) -> str:
+    name = f"{unit.units:~C}".replace("**", "^")
+    return name or "1" if unit.magnitude == 1 else f"{unit.magnitude:g} {name}".strip()

@@ -1,18 +1,18 @@
-"""Whether a sum is zero for every value of what it holds."""
+"""Identity testing: random points show that a sum is not zero, and rewriting proves that it is."""
 
 from __future__ import annotations
 
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from xpdeval.equation.algebra import power
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.flux import relations
-from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term, inside
+from xpdeval.equation.terms import Call, Factor, Group, Leaf, Power, Sum, Term, inside
 from xpdeval.equation.variational import net, product, single
 from xpdeval.numerics.pointwise import evaluate_term
 
@@ -22,14 +22,14 @@ _SQUARES = {"sin": ("cos", 1.0, -1.0), "sinh": ("cosh", -1.0, 1.0)}
 _MOST_FOR_SYMPY = 24
 
 
-def is_monomial(term: Term) -> bool:
+def _only_monomials(expression: Sum) -> bool:
     """Distinct monomials are independent, so a sum of them is zero only if it is empty."""
-    return all(inside(factor) is None for factor, _ in term.factors)
+    return not any(map(inside, expression.walk()))
 
 
 def vanishes(expression: Sum) -> bool:
     """True with a proof, False with a point where the sum is not zero; else `Undecided`."""
-    if all(is_monomial(term) for term, _ in expression.terms):
+    if _only_monomials(expression):
         return not expression.terms
     values = samples(expression)
     if (np.abs(values.sum(axis=0)) > 1e-9 * np.abs(values).sum(axis=0)).any():
@@ -37,7 +37,7 @@ def vanishes(expression: Sum) -> bool:
     if np.isnan(values.sum(axis=0)).all():
         raise Undecided("its terms are not all real in any one state, as with u^0.5 and (-u)^0.5")
     reduced = _reduced(expression)
-    if all(is_monomial(term) for term, _ in reduced.terms):
+    if _only_monomials(reduced):
         return not reduced.terms
     if _sympy_proves_zero(reduced):
         return True
@@ -48,7 +48,7 @@ def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
     """As `relations`, but `Undecided` if an identity between functions may hide another."""
     columns = [Sum() if vanishes(column) else column for column in columns]
     found = relations(columns)
-    if not all(is_monomial(term) for column in columns for term, _ in column.terms):
+    if not all(map(_only_monomials, columns)):
         matrix = np.array([samples(column).sum(axis=0) for column in columns])
         matrix = matrix[:, np.isfinite(matrix).all(axis=0)]
         for axis in (1, 0):
@@ -60,14 +60,12 @@ def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
 
 def samples(expression: Sum) -> np.ndarray:
     """Each term at fixed random points of several sizes, half of them with all values positive."""
-    drawn: dict[Any, np.ndarray] = {}
 
-    def lookup(leaf: Any) -> np.ndarray:
-        if leaf not in drawn:
-            rng = np.random.default_rng(zlib.crc32(str(leaf).encode()))
-            values = rng.uniform(-1, 1, _POINTS) * np.resize([0.3, 1.0, 4.0], _POINTS)
-            drawn[leaf] = np.where(np.arange(_POINTS) % 2, values, np.abs(values))
-        return drawn[leaf]
+    @cache
+    def lookup(leaf: Leaf) -> np.ndarray:
+        rng = np.random.default_rng(zlib.crc32(str(leaf).encode()))
+        values = rng.uniform(-1, 1, _POINTS) * np.resize([0.3, 1.0, 4.0], _POINTS)
+        return np.where(np.arange(_POINTS) % 2, values, np.abs(values))
 
     with np.errstate(all="ignore"):
         rows = [c * evaluate_term(t, lookup) * np.ones(_POINTS) for t, c in expression.terms]
@@ -97,17 +95,14 @@ def _rewritten(factor: Factor, exponent: Power) -> Sum:
     if isinstance(factor, Group) and whole > 0:
         spend(math.comb(len(factor.body.terms) + whole, whole))
         return power(factor.body, whole) * single(Term.of(factor, exponent - whole))
-    if (
-        isinstance(factor, Call)
-        and factor.function == "abs"
-        and (whole > 0 or factor.argument.lone_factor)
-    ):
-        rest = Term.from_powers({factor: exponent - whole, Call("sign", factor.argument): whole})
-        return power(factor.argument, whole) * single(rest)
-    if isinstance(factor, Call) and factor.function in _SQUARES and whole >= 2:
-        other, constant, sign = _SQUARES[factor.function]
-        square = single(Term.of(Call(other, factor.argument), 2), sign) + constant
-        return power(square, whole // 2) * single(Term.of(factor, exponent - whole // 2 * 2))
+    match factor:
+        case Call("abs", argument) if whole > 0 or argument.lone_factor:
+            rest = Term.from_powers({factor: exponent - whole, Call("sign", argument): whole})
+            return power(argument, whole) * single(rest)
+        case Call(function, argument) if function in _SQUARES and whole >= 2:
+            other, constant, sign = _SQUARES[function]
+            square = single(Term.of(Call(other, argument), 2), sign) + constant
+            return power(square, whole // 2) * single(Term.of(factor, exponent - whole // 2 * 2))
     return single(Term.of(factor, exponent))
 
 
@@ -120,17 +115,12 @@ def _without_squared_signs(term: Term) -> Term:
 def _sympy_proves_zero(expression: Sum) -> bool:
     """Trigonometric and hyperbolic identities, by writing all as exponentials."""
     powers = [abs(p) for term, _ in expression.terms for f, p in term.factors if inside(f)]
-    if (
-        len(powers) > 2 * _MOST_FOR_SYMPY
-        or len(expression.terms) > _MOST_FOR_SYMPY
-        or max(powers) > 6
-    ):
+    if max(len(powers) / 2, len(expression.terms)) > _MOST_FOR_SYMPY or max(powers) > 6:
         return False
     import sympy
 
     from xpdeval.equation.symbolic import to_sympy
 
-    exponential = to_sympy(expression, digits=13).rewrite(
-        [sympy.sin, sympy.cos, sympy.tan, sympy.sinh, sympy.cosh, sympy.tanh], sympy.exp
-    )
+    functions = [sympy.sin, sympy.cos, sympy.tan, sympy.sinh, sympy.cosh, sympy.tanh]
+    exponential = to_sympy(expression, digits=13).rewrite(functions, sympy.exp)
     return bool(sympy.expand(exponential.as_numer_denom()[0]) == 0)

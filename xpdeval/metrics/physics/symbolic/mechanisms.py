@@ -1,25 +1,22 @@
-"""What each term of a law does, in a physicist's words."""
+"""The mechanism of each term, read from its dispersion relation: c ∂ⁿu gives λ(k) = c (ik)ⁿ."""
 
 from __future__ import annotations
 
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
-from xpdeval.equation.variational import single
+from xpdeval.equation.variational import CANCELS, single
 from xpdeval.metrics.physics.symbolic.real_model import plain
 
 
-def role(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) -> str:
+def mechanism(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) -> str:
     """The mechanism, then a colon and what it does."""
     jets = [jet for jet in term.jets if jet.field in unknowns]
     if not jets:
         return "forcing: a source that does not depend on the state"
     leaves = [f for f in term.walk() if isinstance(f, Fractional) and f.operand.field in unknowns]
-    top: Jet | Fractional = (
-        leaves[0]
-        if leaves
-        else max(jets, key=lambda j: (j.total_order, j.field == law.variable, j.key))
-    )
+    highest = max(jets, key=lambda j: (j.total_order, j.field == law.variable, j.key))
+    top: Jet | Fractional = leaves[0] if leaves else highest
     jet = jet_of(top)
     if isinstance(top, Jet) and not jet.orders:
         return _reaction(law, term, value, jets)
@@ -90,23 +87,17 @@ def _transport(law: Law, jet: Jet, rest: Term, value: Number, unknowns: tuple[st
 
 def _linear(law: Law, order: float, symbol: complex, rest: Term, *, fractional: bool) -> str:
     """`symbol` is what the term does to a wave of wavenumber 1, apart from the factor `rest`."""
-    damping = abs(symbol.real) > 1e-12 * abs(symbol)
-    if not damping:
+    if abs(symbol.real) <= CANCELS * abs(symbol):
         return "dispersion: waves of different lengths travel at different speeds"
-    if law.time_order >= 2:
-        name = "wave propagation" if order == 2 else "dispersion"
-        text = (
-            f"{name}: a restoring force" if symbol.real < 0 else "instability: it amplifies bends"
-        )
+    if law.time_order < 2:
+        prefix, effect = ("", "damps") if symbol.real < 0 else ("anti-", "amplifies")
+        text = f"{prefix}{'hyper' * (order > 2)}diffusion: it {effect} short waves like k^{order:g}"
     elif symbol.real < 0:
-        name = "hyperdiffusion" if order > 2 else "diffusion"
-        text = f"{name}: it damps short waves like k^{order:g}"
+        text = f"{'wave propagation' if order == 2 else 'dispersion'}: a restoring force"
     else:
-        name = "anti-hyperdiffusion" if order > 2 else "anti-diffusion"
-        text = f"{name}: it amplifies short waves like k^{order:g}"
-    text += " (fractional)" * fractional + ", with dispersion" * (
-        abs(symbol.imag) > 1e-12 * abs(symbol)
-    )
+        text = "instability: it amplifies bends"
+    dispersive = abs(symbol.imag) > CANCELS * abs(symbol)
+    text += " (fractional)" * fractional + ", with dispersion" * dispersive
     if never_negative(single(rest)):
         return text + (f", in proportion to {rest}" if rest.factors else "")
     return f"{text} where {rest} > 0, and does the opposite where it is negative"

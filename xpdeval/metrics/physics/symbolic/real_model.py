@@ -1,9 +1,13 @@
-"""An equation as the checks see it: real laws, with each term traced to the one that was typed."""
+"""An equation as the proofs see it: real laws, with each term traced to the one that was stated.
+
+Most checks are linear in the right-hand side: a property holds if some image of the laws vanishes.
+The share that each stated term adds to that image then names the terms at fault.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,11 +17,14 @@ from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import has_memory, with_field
 from xpdeval.equation.real_form import complex_fields, part_names, real_parts
-from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Leaf, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum, Term
 from xpdeval.equation.variational import derive, net, single, steps, without_signs
 
-_MOST_NAMED = 8
-_MOST_SHOWN = 40
+# How many names, and how many terms of a sum, a note shows.
+_MOST_NAMED, _MOST_SHOWN = 8, 40
+
+#: The parts of a sum, by the stated term that each comes from. Under "" is what comes from none.
+Shares = dict[str, Sum]
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,19 @@ def weakest(findings: Iterable[Finding]) -> Finding:
     return min(findings, key=lambda finding: (False, None, True).index(finding.holds))
 
 
+def decide(check: Callable[[], Finding]) -> Finding:
+    """Run a check within the work budget."""
+    try:
+        with work_budget():
+            return check()
+    except Undecided as reason:
+        return Finding(None, str(reason))
+    except (EquationError, OverflowError) as limit:
+        return Finding(None, f"the algebra met a limit: {limit}")
+
+
 @dataclass(frozen=True, eq=False)
-class Source:
-    """One typed term, and what it adds to the right-hand side of each real field's law."""
-
-    label: str
-    adds: Mapping[str, Sum]
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
+class RealModel:
     """`stated` on the space `dims`. `known_complex` names the data's complex fields."""
 
     stated: tuple[Law, ...]
@@ -62,110 +72,112 @@ class Model:
         return tuple(law.variable for law in self.stated)
 
     @cached_property
+    def fields(self) -> tuple[str, ...]:
+        """The variables, then the given fields, as they are named in the stated laws."""
+        used = {jet.field for law in self.stated for jet in law.rhs.jets}
+        return (*self.variables, *sorted(used - set(self.variables)))
+
+    @cached_property
     def unknowns(self) -> tuple[str, ...]:
         return self.parts(*self.variables)
 
     @cached_property
     def given(self) -> tuple[str, ...]:
-        used = {jet.field for law in self.stated for jet in law.rhs.jets}
-        return self.parts(*sorted(used - set(self.variables)))
+        return self.parts(*self.fields[len(self.stated) :])
 
     @cached_property
     def lhs(self) -> dict[str, Jet | Fractional]:
         return {p: with_field(law.lhs, p) for law in self.stated for p in self.parts(law.variable)}
 
     @cached_property
-    def sources(self) -> tuple[Source, ...]:
-        found = []
-        for law in self.stated:
-            for term, value in law.rhs.terms:
-                typed = single(term, value)
-                label = show(typed) + (f" in {law.lhs}" if len(self.stated) > 1 else "")
-                parts = real_parts(without_signs(typed), self.complex)
-                found.append(
-                    Source(label, dict(zip(self.parts(law.variable), parts, strict=False)))
-                )
-        # One law may use another's time derivative, which is then not free to take any value.
-        rates = _rates(self.unknowns, found)
-        return tuple(
-            Source(
-                s.label, {name: _on_solutions(add, self.lhs, rates) for name, add in s.adds.items()}
-            )
-            for s in found
-        )
+    def rhs(self) -> dict[str, Sum]:
+        return {name: self.on_solutions(rhs) for name, rhs in self._stated_rhs.items()}
 
     @cached_property
-    def rhs(self) -> dict[str, Sum]:
-        return _rates(self.unknowns, self.sources)
+    def _terms(self) -> dict[str, dict[str, Sum]]:
+        """What each stated term adds to the right-hand side of each real law."""
+        found = {}
+        for law in self.stated:
+            for pair in law.rhs.terms:
+                label = show(single(*pair)) + f" in {law.lhs}" * (len(self.stated) > 1)
+                parts = real_parts(without_signs(single(*pair)), self.complex)
+                found[label] = dict(zip(self.parts(law.variable), parts, strict=False))
+        return found
+
+    @cached_property
+    def _stated_rhs(self) -> dict[str, Sum]:
+        return {n: net(adds[n] for adds in self._terms.values() if n in adds) for n in self.lhs}
+
+    def shares(self, image: Callable[[str, Sum], Sum]) -> Shares:
+        """`image(name, part)` of each stated term, added over the real laws that it is part of."""
+        return {
+            label: net(image(name, self.on_solutions(part)) for name, part in adds.items())
+            for label, adds in self._terms.items()
+        }
 
     def on_solutions(self, expression: Sum) -> Sum:
         """The expression with each time derivative that an explicit law gives replaced by it."""
-        return _on_solutions(expression, self.lhs, self.rhs)
 
-    def is_implicit(self, expression: Sum) -> bool:
+        def is_given(jet: Jet) -> bool:
+            return self._fixes(jet) and not any(
+                j.field == jet.field and self._fixes(j) for j in self._stated_rhs[jet.field].jets
+            )
+
+        def replaced(leaf: Leaf) -> Sum:
+            if isinstance(leaf, Jet) and is_given(leaf):
+                beyond = leaf.differentiated(TIME, -self._time_orders[leaf.field])
+                return derive(self._stated_rhs[leaf.field], *steps(beyond, time=True))
+            return Sum.of(leaf)
+
+        for _ in range(2 * len(self.lhs) + 2):
+            if not any(map(is_given, expression.jets)):
+                return expression
+            expression = net(substitute(single(*pair), replaced) for pair in expression.terms)
+        raise Undecided("the laws give their time derivatives in terms of one another")
+
+    @cached_property
+    def _time_orders(self) -> dict[str, int]:
+        return {name: lhs.order(TIME) for name, lhs in self.lhs.items() if isinstance(lhs, Jet)}
+
+    def _fixes(self, jet: Jet) -> bool:
+        return jet.field in self._time_orders and jet.order(TIME) >= self._time_orders[jet.field]
+
+    def is_implicit(self, expression: Sum | Term) -> bool:
         """Whether it holds a time derivative that the laws fix, such as u_xxt beside u_t."""
-        return any(_determined(jet, self.lhs) for jet in expression.jets)
+        return any(map(self._fixes, expression.jets))
 
-    def has_given(self, expression: Sum) -> bool:
+    def has_given(self, expression: Sum | Term) -> bool:
         return any(jet.field in self.given for jet in expression.jets)
 
     @property
     def has_memory(self) -> bool:
         return has_memory(self.stated)
 
-
-def _rates(unknowns: Sequence[str], sources: Sequence[Source]) -> dict[str, Sum]:
-    return {name: net(s.adds[name] for s in sources if name in s.adds) for name in unknowns}
-
-
-def _determined(jet: Jet, lhs: Mapping[str, Jet | Fractional]) -> bool:
-    own = lhs.get(jet.field)
-    return isinstance(own, Jet) and jet.order(TIME) >= own.order(TIME)
+    def refuted(self, guilty: list[str], note: str) -> Finding:
+        """A 0 with the note, unless the values of given fields could clear all terms at fault."""
+        if guilty and all(any(map(self.has_given, self._terms[g].values())) for g in guilty):
+            return Finding(None, f"it depends on the given field in {named(guilty)}")
+        return Finding(False, note)
 
 
-def _on_solutions(
-    expression: Sum, lhs: Mapping[str, Jet | Fractional], rhs: Mapping[str, Sum]
-) -> Sum:
-    def usable(jet: Jet) -> bool:
-        if not _determined(jet, lhs):
-            return False
-        return not any(j.field == jet.field and _determined(j, lhs) for j in rhs[jet.field].jets)
-
-    def replace(leaf: Leaf) -> Sum:
-        if not (isinstance(leaf, Jet) and usable(leaf)):
-            return Sum.of(leaf)
-        own = lhs[leaf.field]
-        assert isinstance(own, Jet)
-        beyond = leaf.differentiated(TIME, -own.order(TIME))
-        return derive(rhs[leaf.field], *steps(beyond, time=True))
-
-    for _ in range(2 * len(lhs) + 2):
-        if not any(usable(jet) for jet in expression.jets):
-            return expression
-        expression = net(substitute(single(*pair), replace) for pair in expression.terms)
-    raise Undecided("the laws give their time derivatives in terms of one another")
+def at_fault(shares: Shares, remainder: Sum | None = None) -> list[str]:
+    """The terms whose share of the total, or of the remainder, nothing else cancels."""
+    left = (remainder or net(shares.values())).coefficients
+    return [name for name, part in shares.items() if name and left.keys() & part.coefficients]
 
 
-def decide(check: Callable[[], Finding]) -> Finding:
-    """Run a check within the work budget."""
-    try:
-        with work_budget():
-            return check()
-    except Undecided as reason:
-        return Finding(None, str(reason))
-    except (EquationError, OverflowError) as limit:
-        return Finding(None, f"the algebra met a limit: {limit}")
+def where(expression: Sum, keep: Callable[[Term], object]) -> Sum:
+    return Sum(tuple(pair for pair in expression.terms if keep(pair[0])))
+
+
+def holds_coordinate(expression: Sum | Term, *dims: str) -> bool:
+    return any(isinstance(f, Coordinate) and f.name in dims for f in expression.walk())
 
 
 def show(expression: Sum) -> str:
     """The sum to twelve digits, which hides the rounding of the algebra that led to it."""
-
-    def rounded(value: float) -> float:
-        return float(f"{value:.12g}")
-
-    terms = expression.terms[:_MOST_SHOWN]
-    tidy = Sum.collect((t, complex(rounded(c.real), rounded(c.imag))) for t, c in terms)
-    return plain(str(tidy)) + " + ..." * (len(expression.terms) > len(terms))
+    tidy = Sum.collect((t, complex(f"{c:.12g}")) for t, c in expression.terms[:_MOST_SHOWN])
+    return plain(str(tidy)) + " + ..." * (len(expression.terms) > _MOST_SHOWN)
 
 
 def plain(text: str) -> str:
@@ -177,11 +189,5 @@ def named(names: Iterable[str]) -> str:
     return first_few(dict.fromkeys(names), _MOST_NAMED)
 
 
-def at_fault(images: Mapping[Source, Sum], remainder: Sum) -> list[Source]:
-    """The terms whose share of a remainder nothing else cancels."""
-    left = remainder.coefficients
-    return [source for source, image in images.items() if any(t in left for t, _ in image.terms)]
-
-
-def through(sources: Collection[Source]) -> str:
-    return named(source.label for source in sources)
+def through(guilty: list[str]) -> str:
+    return f" through {named(guilty)}" if guilty else ""
