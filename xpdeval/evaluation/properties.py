@@ -41,6 +41,7 @@ def properties(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x, t = np.linspace(0, 2 * np.pi, 64, endpoint=False), np.linspace(0, 1, 11)
     >>> u = xr.DataArray(1 + np.exp(-t)[:, None] * np.sin(x), coords={"t": t, "x": x})
     >>> properties(u).set_index("property").value[["conserves_mass", "conserves_l2"]].tolist()

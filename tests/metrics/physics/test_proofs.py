@@ -33,6 +33,7 @@ def test_a_narrow_or_distant_band_of_growth_is_never_passed(row, equation):
         "u_t = riesz(u, 1.5) - riesz(u, 0.5) - u",
         "u_t = rl(u, 1.5, x) + riesz(u, 0.7) + u_yy",
         "u_t = -1.25*u + u^2 - u^3 - 2*u_xx - u_xxxx",
+        "u_t = u_xx + u_yy - (u^2*u_xy)_xy",
     ],
 )
 def test_rates_that_touch_zero_or_mix_signs_are_proved(row, equation):
@@ -47,6 +48,7 @@ def test_rates_that_touch_zero_or_mix_signs_are_proved(row, equation):
         ("sin(x)^3", True),
         ("(x - pi)*t", True),
         ("sin(x) + 1e-9", False),
+        ("1/(x - pi)", False),
         ("x*t*(t - 0.37)*(t - 1.9)*(t - 11.3)", False),
     ],
 )

@@ -171,6 +171,7 @@ def test_a_density_of_ones_own(row, equation, density, holds):
     [
         (CAHN_HILLIARD, "u^4/4 - u^2/2 + u_x^2/2", 1),
         (CAHN_HILLIARD, "u_x^2", 0),
+        ("u_t = ∇²(u^3 - u - u_xx - u_yy)", "u^4/4 - u^2/2 + u_x^2/2 + u_y^2/2", 1),
         ("u_t = u_xx + u - u^3", "u^4/4 - u^2/2 + u_x^2/2", 1),
         ("u_tt = u_xx - 0.1*u_t", "u_t^2 + u_x^2", 1),
         ("u_tt = u_xx + 0.1*u_t", "u_t^2 + u_x^2", 0),

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.study.case import Case
-from xpdeval.study.inputs import Input
+from xpdeval.study.inputs import Compared
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result
 from xpdeval.study.statistics import Comparison, Pair
@@ -45,20 +45,14 @@ class Activity(Comparison):
         return found
 
 
-class Activities(Input):
-    needs = ("data",)
-
+class Activities(Compared):
     @classmethod
-    def statistics(cls, study: Study, params: Mapping[str, Any]) -> tuple[Comparison]:
-        return (Activity(),)
-
-    @classmethod
-    def of(cls, case: Case, params: Mapping[str, Any]) -> xr.Dataset:
-        return case.sums(Activity())
+    def comparison(cls, study: Study, params: Mapping[str, Any]) -> Activity:
+        return Activity()
 
 
 @register_metric(question="Q2", better="lower", suites=("physics",))
-def trivial_solution(case: Case, activity: Activities) -> Result:
+def trivial_solution(case: Case, sums: Activities) -> Result:
     r"""Whether the solution goes flat or stands still while the data keeps going.
 
     .. math:: \operatorname{Var} \hat u < 0.01 \operatorname{Var} u
@@ -67,7 +61,6 @@ def trivial_solution(case: Case, activity: Activities) -> Result:
     most laws (Figure 4 of the paper). Otherwise 0. It is judged on the later half of the frames in
     which the data stands above its noise, and works on predicted fields too.
     """
-    sums: Any = activity
     noise = max(case.data.noise[name] for name in case.variables) ** 2 * sums["count"]
     signal = sums["reference"] - noise
     alive = (signal > _ALIVE * signal.max("t")) & (signal > noise) & (sums["count"] > 0)

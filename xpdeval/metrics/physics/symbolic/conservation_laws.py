@@ -203,11 +203,10 @@ def _forced(model: RealModel, shares: Shares, forcing: Sum, grid: Grid | None) -
     if grid is None:
         return Finding(None, f"{source}, whose integral depends on the domain: pass data=")
     with np.errstate(all="ignore"):
-        if _net_share(forcing, grid) > 1e-3:
+        if (share := _net_share(forcing, grid)) > 1e-3:
             return Finding(False, f"{source}, which does not integrate to zero on this domain")
-        waves = _as_waves(forcing)
-        left = where(waves, lambda term: not _integrates_to_zero(single(term), grid))
-        if _integrates_to_zero(left, grid):
+        left = where(_as_waves(forcing), lambda term: not _integrates_to_zero(single(term), grid))
+        if share < _PRECISION and _integrates_to_zero(left, grid):
             return Finding(True, f"the forcing {show(forcing)} integrates to zero on this domain")
     return Finding(None, f"{source}, whose integral on this domain is small but not proved zero")
 
@@ -255,9 +254,9 @@ def _same_at_both_ends(primitive: Sum, axis: Axis) -> bool:
         along = Term(tuple(p for p in term.factors if axis.name in dims_of(Term((p,)))))
         if all(_is_periodic(factor, axis) for factor, _ in along.factors):
             continue
-        if dims_of(along) != {axis.name}:
-            return False
         values = value * evaluate_term(along, lambda _: np.linspace(*axis.bounds, 65))
+        if dims_of(along) != {axis.name} or not np.isfinite(values).all():
+            return False
         others = Term(tuple(pair for pair in term.factors if pair not in along.factors))
         changes.append(single(others, values[-1] - values[0]))
         sizes.append(single(others, np.abs(values).max()))

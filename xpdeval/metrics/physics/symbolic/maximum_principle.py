@@ -107,6 +107,6 @@ def _pushing_down(model: RealModel, name: str, rate: Sum) -> str:
 
     with np.errstate(all="ignore"):
         size = sum(np.abs(evaluate_sum(single(*pair), lookup)) for pair in rate.terms)
-        falling = evaluate_sum(rate, lookup) < -1e-9 * size
+        falling = np.atleast_1d(evaluate_sum(rate, lookup) < -1e-9 * size)
         shares = model.shares(lambda law, part: _at_contact(part, name) if law == name else Sum())
         return named(n for n, s in shares.items() if any(falling & (evaluate_sum(s, lookup) < 0)))
