@@ -121,6 +121,34 @@ def test_junk_is_refused_quickly(right):
     assert read_quickly(f"u_t = {right}") is None
 
 
+def test_a_memoised_term_means_what_it_does_when_it_is_read_afresh():
+    rng = random.Random(2)
+    pieces = [
+        *"+-*/^() ",
+        "**",
+        "u",
+        "2*u",
+        " - 3*u_x",
+        "*u^2",
+        "1e-2",
+        "e",
+        "x",
+        "sin",
+        "D_x",
+        "j",
+    ]
+
+    def outcome(text, dims):
+        with suppress(EquationError):
+            return Equation(text, params={"e": 5}, dims=dims)
+
+    texts = ["u_t = " + "".join(rng.choices(pieces, k=rng.randint(1, 5))) for _ in range(1500)]
+    texts += ["u^-2*u_x", "u/-2*u_x", "2*u*1e-3", "2*u^-1", "∂_x^+2*u*u", "2*i*u + (|u|)_x"]
+    found = [outcome(text, "x") for text in texts]
+    assert found == [outcome(text, None) for text in texts]
+    assert sum(equation is not None for equation in found) > 100
+
+
 def test_text_that_skips_translation_means_the_same():
     rng = random.Random(1)
     operands = [

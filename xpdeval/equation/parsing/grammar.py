@@ -11,12 +11,14 @@ atom     = number | value | operator | "(" sum ")" | "|" sum "|" | "frac" atom a
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.names import SPACE
 from xpdeval.equation.parsing.functions import COMPLEX_MARKS, apply_function, prefix_operator
-from xpdeval.equation.parsing.lexer import STARTS_OPERAND, Lexeme, Statement
+from xpdeval.equation.parsing.lexer import STARTS_OPERAND, Lexeme, Statement, statements
 from xpdeval.equation.parsing.operators import (
     Calculus,
     PrefixOperator,
@@ -29,6 +31,7 @@ from xpdeval.equation.parsing.operators import (
     real_number,
     scalar,
 )
+from xpdeval.equation.parsing.scope import Scope
 from xpdeval.equation.parsing.source import SourceText
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 
@@ -48,6 +51,20 @@ def parse(
     if calculus.assumed_real and not complex_fields and any(map(_is_complex, lexemes)):
         return parse(lines, source, dims, complex_fields=True)
     return written, calculus
+
+
+@lru_cache(maxsize=8192)
+def monomial(text: str, scope: Scope) -> Lexeme | None:
+    """The lexer's memo: a search meets the same few terms under ever new coefficients."""
+    source = SourceText(text, text)
+    with suppress(EquationError):
+        (line,) = statements(source, scope)
+        if all(
+            x.kind in ("VALUE", "NUMBER", "LINK", "CARET") and not _is_complex(x) for x, _ in line
+        ):
+            value = _RecursiveDescent(line, source, Calculus(())).equation()[1]
+            return Lexeme("VALUE", text, value, tuple(word for x, _ in line for word in x.guesses))
+    return None
 
 
 def _is_complex(lexeme: Lexeme) -> bool:

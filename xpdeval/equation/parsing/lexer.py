@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,10 +24,12 @@ class Lexeme(NamedTuple):
     kind: str
     text: str
     value: Any = None
-    guess: str = ""  # The word, if it would have meant something else as a field's name.
+    guesses: tuple[str, ...] = ()  # Words that would have meant something else as a field's name.
 
 
 Statement = list[tuple[Lexeme, Span]]
+#: Gives the value of a text such as u*u_x^2 as one lexeme, or None if it has none on its own.
+Memo = Callable[[str, Scope], Lexeme | None]
 STARTS_OPERAND = {"NUMBER", "VALUE", "OPERATOR", "CALL", "FRAC", "OPEN", "BAR_OPEN"}
 ENDS_OPERAND = {"NUMBER", "VALUE", "CLOSE", "BAR_CLOSE", "SUBSCRIPT"}
 _BREAKS = {"end", "newline", "separator"}
@@ -38,6 +41,7 @@ _PATTERN = re.compile(
     r"|(?P<OPERATOR>∂\s*+_?[txyz]++|∇\s*+[*.]|[∇Δ])|(?P<COMMA>,)|(?P<OPEN>[(\[{])|(?P<bar>\|)"
     r"|(?P<CLOSE>[)\]}])|(?P<end>;|\.(?=\s*+(?:\n|\Z)))|(?P<newline>\n\s*+)|(?P<other>.))"
 )
+_MONOMIAL = re.compile(r"\*([A-Za-z][\w*^]*+)(?<![\d.][eE])(?= *+(?:[-+;]|\Z))")
 _COORDINATES = r"\(\s*+[txyz](?:\s*+,\s*+[txyz])*+\s*+\)"
 _ARGUMENTS = re.compile(
     rf"{POWER}(?P<list>\s*+\{{\s*+{_COORDINATES}\s*+\}}|(?:\s*+(?=\(\s*+\w\s*+,))?{_COORDINATES})"
@@ -48,10 +52,10 @@ _CLOSING = {"(": ")", "[": "]", "{": "}", "|": "|"}
 _CONSTANTS = {"pi": math.pi, "i": 1j, "I": 1j}
 
 
-def statements(source: SourceText, scope: Scope) -> list[Statement]:
+def statements(source: SourceText, scope: Scope, memo: Memo | None = None) -> list[Statement]:
     """The equations of a system: they end at ; and at a line's end unless the next continues it."""
     lines: list[tuple[str, Statement]] = [("end", [])]
-    for token in _tokens(source, scope):
+    for token in _tokens(source, scope, memo):
         if token[0].kind not in _BREAKS:
             lines[-1][1].append(token)
         elif lines[-1][1]:
@@ -79,13 +83,13 @@ def statements(source: SourceText, scope: Scope) -> list[Statement]:
     return joined
 
 
-def _tokens(source: SourceText, scope: Scope) -> Statement:
+def _tokens(source: SourceText, scope: Scope, memo: Memo | None = None) -> Statement:
     found: Statement = []
     opened: list[int] = []  # Where each bracket that is still open stands.
     skipped = range(0)  # A field's list of coordinates.
-    term_start = 0
-    for match in _PATTERN.finditer(source.text.rstrip()):
-        kind = match.lastgroup or ""
+    term_start = position = 0
+    while match := _PATTERN.match(source.text, position):
+        kind, position = match.lastgroup or "", match.end()
         text, span = match[kind], match.span(kind)
         if span[0] in skipped or (opened and kind == "newline"):
             continue
@@ -98,8 +102,16 @@ def _tokens(source: SourceText, scope: Scope) -> Statement:
         try:
             if len(found) - term_start > MAX_TERM_LENGTH:
                 raise EquationError(f"This term passes the limit of {MAX_TERM_LENGTH:,} symbols.")
+            if kind == "NUMBER":
+                number = _number(text, scope)
+                rest = _MONOMIAL.match(source.text, position) if _opens_summand(found) else None
+                if memo and rest and (known := memo(rest[1], scope)):
+                    number = Lexeme("VALUE", text, number.value * known.value, known.guesses)
+                    position = rest.end()
+                found.append((number, (span[0], position)))
+                continue
             if kind != "word":
-                found.append(((_number if kind == "NUMBER" else _symbol)(kind, text, scope), span))
+                found.append((_symbol(kind, text, scope), span))
                 continue
             called = match["bracket"] is not None
             if text == "gamma":  # As a letter, or apart from its bracket, it is a constant.
@@ -115,6 +127,13 @@ def _tokens(source: SourceText, scope: Scope) -> Statement:
     if opened:
         raise _unclosed(opened[-1], source)
     return found
+
+
+def _opens_summand(found: Statement) -> bool:
+    """Whether a number that comes next is a coefficient, unlike the 2 of u^-2 or u/-2."""
+    if not found or found[-1][0].kind != "SIGN":
+        return not found or found[-1][0].kind == "EQUALS"
+    return len(found) == 1 or found[-2][0].kind in ENDS_OPERAND or found[-2][0].kind == "EQUALS"
 
 
 def _coordinate_list(lexeme: Lexeme, word: Span, source: SourceText, scope: Scope) -> range | None:
@@ -159,13 +178,13 @@ def _unclosed(start: int, source: SourceText) -> EquationError:
     return source.error(start, start + 1, cause, f"Add the missing '{_CLOSING[bracket]}'.")
 
 
-def _number(kind: str, text: str, scope: Scope) -> Lexeme:
+def _number(text: str, scope: Scope) -> Lexeme:
     value = float(text.removesuffix("j"))
     if value == math.inf or (value == 0 and re.match(r"[0.]*[1-9]", text)):
         raise EquationError("This number is beyond the finite range of a float.")
     if text[-1] == "j" and scope.knows("j"):
         raise EquationError(f"{text} is both an imaginary number and {text[:-1]}*j.")
-    return Lexeme(kind, text, Sum.of(value * 1j if text[-1] == "j" else value))
+    return Lexeme("NUMBER", text, Sum.of(value * 1j if text[-1] == "j" else value))
 
 
 @lru_cache(maxsize=1024)
@@ -186,7 +205,7 @@ def _symbol(kind: str, text: str, scope: Scope) -> Lexeme:
 @lru_cache(maxsize=8192)
 def _word(word: str, called: bool, following: str, scope: Scope) -> list[Lexeme] | None:
     """What a word means before a bracket or the `following` symbol; None if it is unknown."""
-    guess = "" if scope.knows(word) else word
+    guess = () if scope.knows(word) else (word,)
     if guess:
         if called and (word in CALLABLE or word == "frac"):
             return [Lexeme("FRAC" if word == "frac" else "CALL", word)]
@@ -195,16 +214,16 @@ def _word(word: str, called: bool, following: str, scope: Scope) -> list[Lexeme]
         if word in ("left", "right") and following == ")":
             return [Lexeme("SIDE", word)]
         if word == "e" and following in ("^", "**"):
-            return [Lexeme("VALUE", word, Sum.of(math.e), guess)]
+            return [Lexeme("VALUE", word, Sum.of(math.e), (word,))]
         operator = re.fullmatch("[Dd]_([txyz]+)", word) and word[0] not in scope.fields
         if operator and following[:1] not in "-+*/=),":
             return [_symbol("OPERATOR", "∂" + word[1:], scope)]
-    pieces = ("I",) if guess == "I" else read_word(word, scope)
+    pieces = ("I",) if guess == ("I",) else read_word(word, scope)
     if pieces and len(pieces) > 1 and following[:1] == "*" and "_" not in word:
         # Beside a parameter D, the Dv of Dv*v_xx is a parameter with no value, not D*v.
         pieces = None if any(piece in scope.values for piece in pieces) else pieces
     if pieces is not None:
-        return [x._replace(guess=x.guess or guess) for p in pieces for x in _piece(p, scope)]
+        return [x._replace(guesses=guess or x.guesses) for p in pieces for x in _piece(p, scope)]
     for name in (name for name in PREFIXES if called and word.endswith(name)):
         if before := read_word(word.removesuffix(name), scope):
             return [*(x for piece in before for x in _piece(piece, scope)), Lexeme("CALL", name)]

@@ -13,7 +13,7 @@ from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, too_deep
 from xpdeval.equation.names import TIME, name_text
 from xpdeval.equation.parsing.dialects import translate
-from xpdeval.equation.parsing.grammar import Written, parse
+from xpdeval.equation.parsing.grammar import Written, monomial, parse
 from xpdeval.equation.parsing.laws import check_limits, solved_laws, time_order
 from xpdeval.equation.parsing.lexer import (
     ENDS_OPERAND,
@@ -64,12 +64,13 @@ def _limited(text: str) -> Iterator[None]:
 def read_text(text: str, context: Context) -> ParsedLaws:
     source, scope = _prepared(text, context)
     with _limited(text):
-        lines = statements(source, scope)
+        # Without dims the lexemes may have to be printed, so each is needed.
+        lines = statements(source, scope, monomial if scope.dims else None)
         written, calculus = parse(lines, source, scope.dims, context.complex_fields)
         equations = _with_left_sides(written, context)
         laws = solved_laws(equations)
     reading = ParsedLaws(
-        laws, None, frozenset(x.guess for line in lines for x, _ in line if x.guess)
+        laws, None, frozenset(w for line in lines for x, _ in line for w in x.guesses)
     )
     if calculus.assumed_real and not calculus.complex_fields:
         again = partial(read_text, text, replace(context, complex_fields=True))
