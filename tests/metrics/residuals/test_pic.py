@@ -63,13 +63,13 @@ def test_a_barely_trained_network_is_seeded_and_says_that_it_is_poor(kit, kind):
 def test_the_networks_derivatives_are_in_the_datas_units(kit):
     pytest.importorskip("torch")
     from xpdeval.evaluation.setting import set_up
-    from xpdeval.metrics.pic.network import Network, least_squares
-    from xpdeval.metrics.pic.observations import observe
+    from xpdeval.metrics.pic.network import SineNetwork, least_squares
+    from xpdeval.metrics.pic.sample import TrainingSample
 
     t, x = kit.axes(t=np.linspace(0, 200, 41), x=kit.ring(32, 2e-3 * np.pi))
     study = set_up("u_t = u_x + u_xx", 300 + 5 * np.exp(-t / 100) * np.sin(1e3 * x - t / 50))
-    network = Network.fitted(observe(study, 0), steps=500, seed=0, device="cpu")
-    table = network.table(study.equations[0].laws[0], network.data.inner)
+    network = SineNetwork(TrainingSample(study.data, 0), steps=500, seed=0, device="cpu")
+    table = network.table(study.equations[0].laws[0])
     assert least_squares(table) == pytest.approx([-2e-5, 1e-8], rel=0.05, abs=0)
 
 
