@@ -32,7 +32,6 @@ FAMILIES = (
     "physics.drifts",
     "physics.equivariance",
     "physics.trivial_solution",
-    "structure.tradeoff",
     "stability.convergence",
     "stability.lyapunov",
     "stability.cost",

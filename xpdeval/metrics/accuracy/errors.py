@@ -11,6 +11,7 @@ import xarray as xr
 
 from xpdeval.study.error_sums import (
     AbsoluteErrors,
+    ErrorSums,
     LargestErrors,
     PointSums,
     RelativeAbsoluteErrors,
@@ -18,7 +19,7 @@ from xpdeval.study.error_sums import (
     point_count,
 )
 from xpdeval.study.inputs import Compared
-from xpdeval.study.ratios import ratio
+from xpdeval.study.ratios import ratio, share
 from xpdeval.study.registry import register_metric
 from xpdeval.study.statistics import Comparison, Pair
 from xpdeval.study.study import Study
@@ -97,11 +98,9 @@ def max_error(errors: LargestErrors) -> xr.DataArray:
 @dataclass(frozen=True)
 class _Centred(PointSums):
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        def by_point() -> np.ndarray:
-            centred = pair.centred_reference()
-            return pair.dot(centred, centred)
-
-        return {"variation": pair.shared(self, by_point) if pair.kept else pair.frame_variation}
+        if not pair.kept:
+            return {"variation": pair.frame_variation}
+        return {"variation": pair.dot(centred := pair.centred_reference(), centred)}
 
 
 class CentredErrors(SquaredErrors):
@@ -119,10 +118,8 @@ def nmse_centered(errors: CentredErrors) -> xr.DataArray:
     """
     variation = errors.case.sum(_Centred(), "variation")
     # What is left of a uniform frame after its mean is taken away is rounding.
-    variation.values = variation.values * (
-        variation.values > 1e-28 * errors.reference_squared.values
-    )
-    return ratio(errors.squared, variation)
+    rounding = variation.values <= 1e-28 * errors.reference_squared.values
+    return ratio(errors.squared, variation.copy(data=np.where(rounding, 0, variation.values)))
 
 
 @dataclass(frozen=True)
@@ -132,21 +129,19 @@ class _Integrals(PointSums):
         if pair.valid is None and not pair.kept and pair.grid.fourier:
             frames = np.ones_like(pair.frame_error)
             return {"squared": pair.frame_error * weights.flat[0], "frames": frames}
-        share = np.broadcast_to(weights / weights.sum(), pair.reference.shape)
+        volume = np.broadcast_to(weights / weights.sum(), pair.reference.shape)
         return {
             "squared": pair.dot(pair.error, pair.error * weights),
-            "frames": pair.total(share if pair.valid is None else share * pair.valid),
+            "frames": pair.total(volume if pair.valid is None else volume * pair.valid),
         }
 
 
-class Integrals(Compared):
-    @classmethod
-    def comparison(cls, study: Study, params: Mapping[str, Any]) -> Comparison:
-        return _Integrals()
+class IntegratedErrors(ErrorSums):
+    gathered = (_Integrals(),)
 
 
 @register_metric(question="Q1", also=("Q2", "Q4"), better="lower", suites=("paper",))
-def rollout(integrals: Integrals) -> xr.DataArray:
+def rollout(errors: IntegratedErrors) -> xr.DataArray:
     r"""The squared L2 error of a frame, averaged over the frames.
 
     .. math:: \frac{1}{N_T} \sum_i \int_\Omega |\hat u(t_i) - u(t_i)|^2 \, dx
@@ -155,11 +150,11 @@ def rollout(integrals: Integrals) -> xr.DataArray:
     the true law. With ``by="t"`` each frame has its own error, whose running mean is the paper's
     curve. A masked frame is scaled up to the whole domain. Equations 24 and 39 of the paper.
     """
-    return ratio(integrals["squared"], integrals["frames"])
+    return ratio(*(errors.case.sum(_Integrals(), name) for name in ("squared", "frames")))
 
 
 @dataclass(frozen=True)
-class _Moments(PointSums):
+class _Products(PointSums):
     """`offsets` are taken off first, where a mean is so large that it would swamp the variance."""
 
     offsets: tuple[tuple[str, complex], ...]
@@ -178,15 +173,15 @@ class _Moments(PointSums):
         return dict(zip(("p", "r", "pp", "rr", "pr"), sums, strict=True), count=point_count(pair))
 
 
-class Moments(Compared):
+class CrossMoments(Compared):
     @classmethod
     def comparison(cls, study: Study, params: Mapping[str, Any]) -> Comparison:
         mean, spread = study.data.probe.mean, study.data.probe.std
-        return _Moments(tuple((n, mean[n]) for n in mean if abs(mean[n]) > 10 * spread[n]))
+        return _Products(tuple((n, mean[n]) for n in mean if abs(mean[n]) > 10 * spread[n]))
 
 
 @register_metric(question="Q1", better="higher", worst=-1.0)
-def correlation(moments: Moments) -> xr.DataArray:
+def correlation(moments: CrossMoments) -> xr.DataArray:
     r"""Pearson's correlation between the solution and the reference, over all points.
 
     .. math:: \mathrm{cov}(\hat u, u) \big/ \sqrt{\mathrm{var}\, \hat u \; \mathrm{var}\, u}
@@ -194,19 +189,12 @@ def correlation(moments: Moments) -> xr.DataArray:
     From -1 to 1, which is perfect. It is blind to a wrong amplitude or mean, and `undefined` for
     a constant field. A system's fields are each centred on their own mean.
     """
-    parts = [_central(moments.of_field(name)) for name in moments.case.variables]
-    predicted, reference, cross = (sum(part[i] for part in parts) for i in range(3))
-    dims = moments["count"].dims
-    spread = xr.DataArray(np.sqrt(predicted * reference), dims=dims)
-    value = ratio(xr.DataArray(cross, dims=dims), spread)
-    return value.copy(data=np.clip(value.values, -1, 1))
-
-
-def _central(moments: Compared) -> tuple[np.ndarray, ...]:
-    p, r, pp, rr, pr, count = (moments[n].values for n in ("p", "r", "pp", "rr", "pr", "count"))
-    count = np.maximum(count, 1)
-    variances = [
-        (square - np.abs(total) ** 2 / count, square) for square, total in ((pp, p), (rr, r))
-    ]
-    kept = [np.where(variance > 1e-13 * square, variance, 0) for variance, square in variances]
-    return (*kept, pr - (p.conj() * r).real / count)
+    predicted, reference, cross = np.zeros((3, *moments["count"].shape))
+    for field in map(moments.of_field, moments.case.variables):
+        p, r, pp, rr, pr, count = (field[n].values for n in ("p", "r", "pp", "rr", "pr", "count"))
+        own, seen = (squares - abs(t) ** 2 / count.clip(1) for squares, t in ((pp, p), (rr, r)))
+        # What is left of a constant field's variance is rounding.
+        predicted += np.where(own > 1e-13 * pp, own, 0)
+        reference += np.where(seen > 1e-13 * rr, seen, 0)
+        cross += pr - (p.conj() * r).real / count.clip(1)
+    return moments["count"].copy(data=np.clip(share(cross, np.sqrt(predicted * reference)), -1, 1))

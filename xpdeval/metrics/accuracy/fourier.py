@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.grid import Grid
 from xpdeval.study.inputs import Compared
 from xpdeval.study.ratios import ratio
 from xpdeval.study.registry import register_metric
@@ -22,64 +22,38 @@ from xpdeval.study.study import Study
 # In multiples of the lowest wavenumber, after PDEBench (Takamoto et al. 2022).
 _BANDS = {None: (0, math.inf), "low": (0, 4), "mid": (4, 12), "high": (12, math.inf)}
 _PAPER_K_MAX = 5.0
+# Up to so many modes a matrix product beats an FFT: by a quarter of the running example's time.
 _FEW_MODES = 24
 
 
-def wavenumbers(grid: Grid, *, real: bool) -> np.ndarray:
-    """The size of each wave vector of `transform`."""
-    halved = _halved_axis(grid) if real else None
-    along = []
-    for axis in grid.axes:
-        if not axis.periodic:
-            along.append(np.pi * np.arange(axis.size) / axis.length)
-        else:
-            cycles = (np.fft.rfftfreq if axis is halved else np.fft.fftfreq)(axis.size)
-            along.append(2 * np.pi * cycles * axis.size / axis.length)
-    return np.sqrt(sum(k**2 for k in np.ix_(*along)))
-
-
-def transform(values: np.ndarray, grid: Grid) -> np.ndarray:
+def _transform(values: np.ndarray, grid: Grid) -> np.ndarray:
     """The unnormalised DFT over space. A walled axis is mirrored, to give a cosine series."""
     from scipy import fft
 
-    for axis, position in zip(grid.axes, grid.array_axes, strict=True):
+    for axis, at in zip(grid.axes, grid.array_axes, strict=True):
         if not axis.uniform:
-            values = _evenly_sampled(values, axis, position)
+            from scipy.interpolate import make_interp_spline
+
+            spline = make_interp_spline(axis.points, values, k=min(3, axis.size - 1), axis=at)
+            values = spline(np.linspace(axis.points[0], axis.points[-1], axis.size))
         if not axis.periodic:
-            values = fft.dct(values, type=2 if axis.cell_centred else 1, axis=position) / 2
-    periodic = [p for axis, p in zip(grid.axes, grid.array_axes, strict=True) if axis.periodic]
-    if not periodic:
-        return values
-    return (fft.fftn if np.iscomplexobj(values) else fft.rfftn)(values, axes=periodic)
-
-
-def _halved_axis(grid: Grid) -> Axis | None:
-    return next((axis for axis in reversed(grid.axes) if axis.periodic), None)
-
-
-def _evenly_sampled(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
-    from scipy.interpolate import make_interp_spline
-
-    spline = make_interp_spline(axis.points, values, k=min(3, axis.size - 1), axis=position)
-    return spline(np.linspace(axis.points[0], axis.points[-1], axis.size))
+            values = fft.dct(values, type=2 if axis.cell_centred else 1, axis=at) / 2
+    periodic = [at for axis, at in zip(grid.axes, grid.array_axes, strict=True) if axis.periodic]
+    transform = fft.rfftn if len(grid.axes) == 1 and np.isrealobj(values) else fft.fftn
+    return transform(values, axes=periodic) if periodic else values
 
 
 @lru_cache(maxsize=8)
 def _mode_weights(grid: Grid, k_max: float | None, band: str | None, real: bool) -> np.ndarray:
-    """Each mode's share in the mean; all zero if there are none."""
-    k = wavenumbers(grid, real=real)
-    if not k.any():
-        return k
-    number = k / k[k > 0].min() * (1 - 1e-12)
-    low, high = _BANDS[band]
-    weights = ((number > low) & (number <= high)).astype(float)
-    if k_max is not None and (k >= k_max).any():
-        weights[k > k[k >= k_max * (1 - 1e-12)].min() * (1 + 1e-12)] = 0
-    halved = _halved_axis(grid)
-    if real and halved is not None and len(grid.axes) > 1:
-        # The real transform leaves out the mirror image of each of these modes.
-        np.moveaxis(weights, grid.axes.index(halved), 0)[1 : (halved.size + 1) // 2] *= 2
-    return weights / max(weights.sum(), 1)
+    """The share of each mode of `_transform` in the mean; all zero if there are none."""
+    cycles = np.fft.rfftfreq if real and len(grid.axes) == 1 else np.fft.fftfreq
+    turns = (cycles(a.size) * a.size if a.periodic else np.arange(a.size) / 2 for a in grid.axes)
+    along = (2 * np.pi * n / axis.length for n, axis in zip(turns, grid.axes, strict=True))
+    k = np.sqrt(sum(part**2 for part in np.ix_(*along)))
+    number, (low, high) = k / k[k > 0].min(initial=np.inf) * (1 - 1e-12), _BANDS[band]
+    last = k[k >= (k_max or math.inf) * (1 - 1e-12)].min(initial=np.inf)
+    counted = (number > low) & (number <= high) & (k <= last * (1 + 1e-12))
+    return counted / max(counted.sum(), 1)
 
 
 @lru_cache(maxsize=8)
@@ -100,11 +74,11 @@ class _ModeErrors(Comparison):
     pointwise = True
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        error, grid, real = pair.error, pair.grid, not np.iscomplexobj(pair.error)
+        error, grid, real = pair.error, pair.grid, np.isrealobj(pair.error)
         if real and (waves := _few_waves(grid, self.k_max, self.band)) is not None:
             modes = weighted = error @ waves
         else:
-            modes = transform(error, grid)
+            modes = _transform(error, grid)
             weighted = modes * _mode_weights(grid, self.k_max, self.band, real)
         return {"squared": frame_dot(modes, weighted).real, "frames": pair.frame_count / grid.size}
 

@@ -35,23 +35,19 @@ class _DerivativeNorms(Comparison):
     pointwise = True
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        share = pair.grid.weights / pair.grid.weights.sum()
-        covered = np.broadcast_to(share, pair.error.shape) * (
-            1 if pair.valid is None else pair.valid
-        )
+        valid, grid = pair.valid, pair.grid
+        covered = np.broadcast_to(grid.weights * (1 if valid is None else valid), pair.error.shape)
         return {
-            "error": self.squared_norm(pair.error, pair.valid, pair.grid),
-            "reference": pair.shared(
-                self, lambda: self.squared_norm(pair.reference, pair.valid, pair.grid)
-            ),
-            "frames": frame_sum(covered),
+            "error": self.squared_norm(pair.error, valid, grid),
+            "reference": pair.shared(self, lambda: self.squared_norm(pair.reference, valid, grid)),
+            "frames": frame_sum(covered) / grid.weights.sum(),
         }
 
     def squared_norm(self, values: np.ndarray, valid: np.ndarray | None, grid: Grid) -> np.ndarray:
         """A derivative is left out wherever its stencil reaches a masked point."""
-        if not self.is_local:
-            return self._norm_of_modes(values, valid, grid)
         values = values if valid is None else np.where(valid, values, np.nan)
+        if self.order < 0 or self.order % 1:
+            return self._norm_of_modes(values, grid)
         total = np.zeros(values.shape[:2])
         for orders in itertools.product(range(int(self.order) + 1), repeat=len(grid.axes)):
             if sum(orders) == self.order or (sum(orders) < self.order and not self.seminorm):
@@ -59,19 +55,8 @@ class _DerivativeNorms(Comparison):
                 total += frame_sum(np.nan_to_num(np.abs(derivative) ** 2) * grid.weights)
         return total
 
-    @property
-    def is_local(self) -> bool:
-        return self.order >= 0 and self.order % 1 == 0
-
-    def _norm_of_modes(
-        self, values: np.ndarray, valid: np.ndarray | None, grid: Grid
-    ) -> np.ndarray:
+    def _norm_of_modes(self, values: np.ndarray, grid: Grid) -> np.ndarray:
         """The field is mirrored in each wall. A frame with a hole has no such norm."""
-        holed: Any = False
-        if valid is not None:
-            valid = np.broadcast_to(valid, values.shape)
-            values = np.where(valid, values, 0)
-            holed = valid.any(axis=grid.array_axes) & ~valid.all(axis=grid.array_axes)
         squares = np.zeros(())
         for axis, position in zip(grid.axes, grid.array_axes, strict=True):
             if not axis.periodic:
@@ -84,7 +69,7 @@ class _DerivativeNorms(Comparison):
         weights = np.power(base, self.order, out=np.zeros_like(base), where=base > 0)
         modes = np.fft.fftn(values, axes=grid.array_axes, norm="forward")
         total = frame_sum(weights * np.abs(modes) ** 2) * grid.weights.sum()
-        return np.where(holed, np.nan, total)
+        return np.where(np.isnan(values).all(axis=grid.array_axes), 0.0, total)
 
 
 class DerivativeNorms(Compared):
@@ -114,35 +99,25 @@ def sobolev(
     or by |wavenumber|^2k in the seminorm. It needs even spacing and frames with no holes and,
     since the field is mirrored in any walls, k below 1.5 there.
     """
-    if isinstance(norms.made, _DerivativeNorms) and not norms.made.is_local:
-        grid = norms.case.data.grid
+    data, grid, names = norms.case.data, norms.case.data.grid, norms.case.variables
+    if order < 0 or order % 1:
         if not all(axis.uniform for axis in grid.axes) or (order >= 1.5 and not grid.periodic):
             raise Undefined("this order needs evenly spaced points and, from 1.5 on, no walls")
         if norms["error"].isnull().all():
             raise Undefined("a fractional or negative order needs frames with no missing values")
     value = ratio(norms["error"], norms["reference" if relative else "frames"]) ** 0.5
-    share = ratio(norms["frames"] * _noise_norm(norms), norms["reference"])
-    drowned = share > _MOSTLY_NOISE
+    # The squared norm of one frame of the data's noise.
+    noise, frames = 0.0, np.zeros((1, 16 if grid.size < 4096 else 1, *grid.shape))
+    for model in (data.noise_models[name] for name in names if data.noise[name]):
+        drawn = replace(model, growth=()).draw(frames, (data.options.seed, Stream.FLOOR))
+        noise += _DerivativeNorms(order, seminorm).squared_norm(drawn, None, grid).mean() / len(
+            names
+        )
+    drowned = ratio(norms["frames"] * noise, norms["reference"]) > _MOSTLY_NOISE
     why = "the data's derivatives of this order are mostly noise: lower the order or denoise"
     return Result(
-        value, status=xr.where(drowned, "unresolved", "ok"), note=xr.where(drowned, why, "")
+        value, None, None, xr.where(drowned, "unresolved", "ok"), xr.where(drowned, why, "")
     )
-
-
-def _noise_norm(norms: DerivativeNorms) -> float:
-    """The squared norm of one frame of the data's noise."""
-    study, made = norms.case.study, norms.made
-    assert isinstance(made, _DerivativeNorms)
-    names = [name for name in norms.case.variables if study.data.noise[name]]
-    if not names:
-        return 0.0
-    data = study.data
-    frames = np.zeros((1, 16 if data.grid.size < 4096 else 1, *data.grid.shape))
-    key = data.options.seed, Stream.FLOOR
-    models = (replace(data.noise_models[name], growth=()) for name in names)
-    noises = np.concatenate([model.draw(frames, key) for model in models])
-    total = made.squared_norm(noises, None, study.data.grid).mean(axis=1).sum()
-    return float(total) / len(norms.case.variables)
 
 
 @dataclass(frozen=True)
@@ -151,43 +126,26 @@ class _Transport(Comparison):
     pointwise = True
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        grid, shape = pair.grid, pair.error.shape[:2]
-        predicted, reference = (
-            _signed_masses(part, grid) for part in (pair.prediction, pair.reference)
+        grid, sides = pair.grid, (pair.prediction, pair.reference)
+
+        def normalised(masses: np.ndarray) -> np.ndarray:
+            size = np.abs(masses).sum(grid.array_axes, keepdims=True)
+            return masses / np.where(size > 0, size, 1)
+
+        ours, theirs = (
+            normalised((abs(v) if np.iscomplexobj(v) else v) * grid.weights) for v in sides
         )
         # What one field lacks below zero counts as mass of the other (Mainini 2012).
-        sources = predicted.clip(min=0) - reference.clip(max=0)
-        targets = reference.clip(min=0) - predicted.clip(max=0)
-        counted = _total(np.abs(reference)) > 0
-        movable = (
-            counted
-            & (_total(np.abs(predicted)) > 0)
-            & (_total(sources) > 0)
-            & (_total(targets) > 0)
-        )
-        distances = counted * _diameter(grid)
+        sources = normalised(ours.clip(min=0) - theirs.clip(max=0))
+        targets = normalised(theirs.clip(min=0) - ours.clip(max=0))
+        present = [frame_sum(np.abs(masses)) > 0 for masses in (theirs, ours, sources, targets)]
+        diameter = math.hypot(*(axis.length / (2 if axis.periodic else 1) for axis in grid.axes))
+        found, movable = present[0] * diameter, np.all(present, axis=0)
         if movable.any():
-            first, second = (_normalised(masses[movable]) for masses in (sources, targets))
-            distances[movable] = wasserstein_distance(first, second, grid, self.order)
-        return {"distance": distances.reshape(shape), "frames": counted.reshape(shape)}
-
-
-def _signed_masses(values: np.ndarray, grid: Grid) -> np.ndarray:
-    values = np.abs(values) if np.iscomplexobj(values) else values
-    return _normalised(values.reshape(-1, *grid.shape) * grid.weights)
-
-
-def _total(masses: np.ndarray) -> np.ndarray:
-    return masses.reshape(len(masses), -1).sum(axis=1)
-
-
-def _normalised(masses: np.ndarray) -> np.ndarray:
-    size = _total(np.abs(masses))
-    return masses / np.where(size > 0, size, 1).reshape(-1, *[1] * (masses.ndim - 1))
-
-
-def _diameter(grid: Grid) -> float:
-    return math.hypot(*(axis.length / (2 if axis.periodic else 1) for axis in grid.axes))
+            found[movable] = wasserstein_distance(
+                sources[movable], targets[movable], grid, self.order
+            )
+        return {"distance": found, "frames": present[0]}
 
 
 class Transport(Compared):

@@ -12,10 +12,12 @@ from typing import Any
 from xpdeval.metrics.judge.endpoint import Endpoint, NoReply
 from xpdeval.metrics.judge.local import LocalModel
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
-from xpdeval.metrics.structure.matched import require_true_law
+from xpdeval.metrics.structure.recovery import require_true_law
 from xpdeval.study.case import Case
+from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Missing, Result
+from xpdeval.study.study import Study
 
 KEY_VARIABLE = "XPDEVAL_LLM_API_KEY"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -120,10 +122,16 @@ def llm_equivalent(
             return _Judge(served, retries)
         if api_key:
             raise ValueError("api_key is for a served model: pass endpoint= too.")
-        local = LocalModel(os.fspath(model), str(device), max_tokens)
-        local.load()
-        return _Judge(local, 0)
+        return _Judge(LocalModel(os.fspath(model), str(device), max_tokens), 0)
 
     identity = id(model) if callable(model) else str(model)
-    key = ("judge", identity, endpoint, api_key, timeout, retries, max_tokens, str(device))
-    return case.study.cached(key, judge).answer(question(case.laws, case.true_laws))
+    key = (identity, endpoint, api_key, timeout, retries, max_tokens, str(device))
+    if key not in (judges := _judges(case.study)):
+        judges[key] = judge()
+    return judges[key].answer(question(case.laws, case.true_laws))
+
+
+@memoized
+def _judges(study: Study) -> dict[tuple, _Judge]:
+    """By their settings. A user's function is known by its identity, since it may have no hash."""
+    return {}

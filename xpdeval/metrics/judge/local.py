@@ -19,11 +19,11 @@ class LocalModel:
     device: str
     max_tokens: int
 
-    def load(self) -> tuple[Any, Any]:
-        return _loaded(self.name, self.device)
+    def __post_init__(self) -> None:
+        _loaded(self.name, self.device)  # A wrong name is the user's error, not a failed question.
 
     def __call__(self, prompt: str) -> str:
-        tokenizer, network = self.load()
+        tokenizer, network = _loaded(self.name, self.device)
         templated = bool(getattr(tokenizer, "chat_template", None))
         if templated:
             messages = [{"role": "user", "content": prompt}]

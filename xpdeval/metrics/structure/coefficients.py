@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, TermPair
-from xpdeval.metrics.structure.matched import matched
+from xpdeval.metrics.structure.recovery import matched
 from xpdeval.study.case import Case
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined

@@ -1,18 +1,66 @@
-"""How simple is the candidate?"""
+"""How simple is the candidate, and how much accuracy does its complexity buy?"""
 
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+
+import numpy as np
 
 from xpdeval._text import first_few
-from xpdeval.equation import Factor, Fractional, Jet, Sum, Term
+from xpdeval.equation import Fractional, Jet, Term
 from xpdeval.equation.tree import expression_tree
-from xpdeval.study.case import Case
+from xpdeval.metrics.accuracy.errors import nmae
+from xpdeval.study.case import Case, cases
+from xpdeval.study.error_sums import RelativeAbsoluteErrors
+from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
-from xpdeval.study.result import Result
+from xpdeval.study.result import Result, Undefined
 
 _NEEDS = ("equation",)
+
+
+@register_metric(
+    question="Q3", also=("Q1",), better="higher", suites=("paper",), needs=_NEEDS, per_field=False
+)
+def score(errors: RelativeAbsoluteErrors, *, baseline: str | None = None) -> Result:
+    r"""The drop in log error for each node added, against a simpler candidate.
+
+    .. math:: -\frac{\ln \mathrm{nMAE} - \ln \mathrm{nMAE}_0}{C - C_0}
+
+    C is `tree_size`, and the subscript marks `baseline`, the name of another candidate: by default
+    the next simpler one, and of several such the most accurate. Positive means that the added
+    terms help. It is `undefined` for the simplest candidate. Equation 29 of the paper, after
+    Cranmer et al. 2020.
+    """
+    case, everyone = errors.case, cases(errors.case.study)
+    fields = set(case.candidate.variables)
+    rivals = [c for c in everyone if c.equation is not None and set(c.variables) == fields]
+    if baseline is None:
+        if not (rivals := [other for other in rivals if _size(other) < _size(case)]):
+            raise Undefined("there is no simpler candidate to compare with")
+    elif baseline not in (names := [other.name for other in everyone]):
+        listed = ", ".join(map(repr, names))
+        raise ValueError(f"baseline={baseline!r} is not among the candidates: {listed}.")
+    elif not (rivals := [other for other in rivals if other.name == baseline]):
+        raise Undefined(f"the baseline, {baseline}, is not an equation for the same fields")
+    other = case.peer(min(rivals, key=lambda c: (_misfit(c) == math.inf, -_size(c), _misfit(c))))
+    if not (added := _size(case) - _size(other)):
+        raise Undefined(f"it has the same size as the baseline, {other.name}")
+    if _misfit(other) == math.inf:
+        raise Undefined(f"the baseline, {other.name}, has no finite error")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gain = -np.log(nmae(errors) / nmae(RelativeAbsoluteErrors(other))) / added
+    return Result(gain, expected=math.nan, note=f"against {other.name}")
+
+
+@memoized
+def _size(case: Case) -> int:
+    return sum(expression_tree(law.rhs).size for law in case.stated.laws)
+
+
+def _misfit(case: Case) -> float:
+    run = case.study.run(case.candidate)
+    return run.misfit if run is not None and run.misfit < math.inf else math.inf
 
 
 @register_metric(question="Q3", better="lower", suites=("default",), needs=_NEEDS)
@@ -35,7 +83,7 @@ def sparsity(case: Case, dictionary: tuple[Term, ...]) -> Result:
     Up to 1, and infinite for a candidate with no terms; the paper's (27). A larger dictionary
     flatters every candidate. Terms from outside it are added to it, and the note lists them.
     """
-    library = case.study.cached("dictionary terms", lambda: frozenset(dictionary))
+    library = frozenset(dictionary)
     used = [term for law in case.laws for term, _ in law.rhs.terms]
     if not used:
         return Result(math.inf, note="the candidate has no terms")
@@ -80,28 +128,16 @@ def weighted_complexity(
     fractional derivative reaches across all of space or of the past, and is charged
     `nonlocal_weight` more. The left side is charged for what it has beyond u_t.
     """
-
-    def charge(order: float, fractional: int) -> float:
-        return order_weight * order + nonlocal_weight * fractional
-
     total = 0.0
     for law in case.laws:
-        total += len(law.rhs.terms) != 1  # The node of the sum, or of a lone zero.
-        for size, order, fractional in (_term_cost(term) for term, _ in law.rhs.terms):
-            total += size + charge(order, fractional)
-        total += charge(max(law.time_order - 1, 0), isinstance(law.lhs, Fractional))
+        total += expression_tree(law.rhs, unit_coefficients=True).size
+        total += order_weight * max(law.time_order - 1, 0)
+        total += nonlocal_weight * isinstance(law.lhs, Fractional)
+        for factor in law.rhs.walk():
+            if isinstance(factor, Fractional):
+                total += (
+                    order_weight * (factor.order + factor.operand.total_order) + nonlocal_weight
+                )
+            elif isinstance(factor, Jet):
+                total += order_weight * factor.total_order
     return total
-
-
-@lru_cache(maxsize=4096)
-def _term_cost(term: Term) -> tuple[int, float, int]:
-    """A term's nodes, its summed orders of derivative, and its number of fractional ones."""
-    factors = list(term.walk())
-    size = expression_tree(Sum.of(term), unit_coefficients=True).size
-    return size, sum(map(_order, factors)), sum(isinstance(f, Fractional) for f in factors)
-
-
-def _order(factor: Factor) -> float:
-    if isinstance(factor, Fractional):
-        return factor.order + factor.operand.total_order
-    return factor.total_order if isinstance(factor, Jet) else 0

@@ -7,14 +7,14 @@ from functools import lru_cache, partial
 from typing import Any
 
 from xpdeval.equation import Law, Sum
-from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors
+from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors, match_terms
 from xpdeval.equation.tree import Node, expression_tree
 from xpdeval.metrics.physics.proved_properties import complex_data
 from xpdeval.metrics.physics.symbolic.real_model import Finding, decide, weakest
 from xpdeval.metrics.structure.equivalence import same_form
-from xpdeval.metrics.structure.matched import matched, require_true_law
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.result import Result, Undefined
 
@@ -23,15 +23,35 @@ _NEEDS = ("equation", "truth")
 _MOST_NODE_PAIRS = 250_000
 
 
-def _counts(matching: Matching) -> tuple[int, int, int]:
-    """The numbers of terms that are shared, spurious and missed."""
-    spurious, missed = len(matching.extra), len(matching.missing)
-    return len(matching.pairs) - spurious - missed, spurious, missed
+def require_true_law(case: Case) -> None:
+    if not case.true_laws:
+        raise Undefined(f"the truth has no law for {', '.join(case.variables)}")
 
 
-def _share(part: int, whole: int, matching: Matching) -> Result:
+def matched(case: Case, order_tolerance: float) -> Matching:
+    """The terms of the fields in scope beside the truth's."""
+    if not order_tolerance >= 0:
+        raise ValueError(f"order_tolerance cannot be negative, but it is {order_tolerance}.")
+    return _matched(case, case.variables, order_tolerance)
+
+
+@memoized
+def _matched(case: Case, _scope: tuple[str, ...], order_tolerance: float) -> Matching:
+    require_true_law(case)
+    assert case.study.stated_truth is not None
+    named = sorted({*case.stated.dims, *case.study.stated_truth.dims}) or ["x"]
+    dims = case.data.field.space if case.study.observations else named
+    return match_terms(case.laws, case.true_laws, dims, order_tolerance)
+
+
+def _tversky(matching: Matching, spurious: float, missed: float) -> Result:
+    """Tversky's index, TP / (TP + a FP + b FN), with these two weights."""
+    shared = len(matching.pairs) - len(matching.extra) - len(matching.missing)
+    whole = shared + spurious * len(matching.extra) + missed * len(matching.missing)
+    if matching.pairs and not whole:
+        raise Undefined(f"the {'candidate' if spurious else 'truth'} has no terms")
     caveats = (Caveat(Code.ORDER_DIFFERS),) * any(a != b for a, b in matching.orders)
-    return Result(part / whole if whole else 1.0, note=matching.differences, caveats=caveats)
+    return Result(shared / whole if whole else 1.0, note=matching.differences, caveats=caveats)
 
 
 @register_metric(
@@ -47,8 +67,7 @@ def tpr(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
     or the ordinary derivative that it tends to, whose order is within `order_tolerance`; so it is
     for every recovery metric. Laws of different order in time have no term in common.
     """
-    matching = matched(case, order_tolerance)
-    return _share(_counts(matching)[0], len(matching.pairs), matching)
+    return _tversky(matched(case, order_tolerance), 1, 1)
 
 
 @register_metric(
@@ -61,11 +80,7 @@ def precision(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result
 
     From 0 to 1; the paper's (5). It is undefined for a candidate with no terms.
     """
-    matching = matched(case, order_tolerance)
-    shared, spurious, missed = _counts(matching)
-    if missed and not shared + spurious:
-        raise Undefined("the candidate has no terms")
-    return _share(shared, shared + spurious, matching)
+    return _tversky(matched(case, order_tolerance), 1, 0)
 
 
 @register_metric(question="Q5", better="higher", suites=("paper",), needs=_NEEDS, worst=0)
@@ -76,11 +91,7 @@ def recall(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
 
     From 0 to 1; the paper's (6). A candidate that keeps the whole library scores 1.
     """
-    matching = matched(case, order_tolerance)
-    shared, spurious, missed = _counts(matching)
-    if spurious and not shared + missed:
-        raise Undefined("the truth has no terms")
-    return _share(shared, shared + missed, matching)
+    return _tversky(matched(case, order_tolerance), 0, 1)
 
 
 @register_metric(question="Q5", better="higher", needs=_NEEDS, worst=0)
@@ -91,9 +102,7 @@ def f1(case: Case, *, order_tolerance: float = ORDER_TOLERANCE) -> Result:
 
     From 0 to 1. It orders candidates just as `tpr` does.
     """
-    matching = matched(case, order_tolerance)
-    shared, spurious, missed = _counts(matching)
-    return _share(2 * shared, 2 * shared + spurious + missed, matching)
+    return _tversky(matched(case, order_tolerance), 0.5, 0.5)
 
 
 @register_metric(question="Q5", better="higher", needs=_NEEDS, worst=0)
