@@ -11,6 +11,7 @@ import pytest
 
 import xpdeval as xe
 from xpdeval._text import one_line
+from xpdeval.reporting.escaping import for_latex
 
 
 def table_of(names, values, statuses="ok", better="lower", uncertainty=0.0):
@@ -68,6 +69,7 @@ def test_latex_compiles(awkward, heat, tmp_path):
     awkward.to_latex(tmp_path / "awkward.tex")
     body = r"\input{awkward}" + "\n\n" + xe.compare(real).to_latex()
     assert r"\toprule" in body and r"\textbf{" in body
+    body += "\n\n" + " ".join(for_latex(chr(code)) for code in range(0x2300))
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "paper.tex").write_text(start + body + r"\end{document}", "utf-8")
     command = [
@@ -92,3 +94,18 @@ def test_fields_scenarios_and_a_choice_of_metrics():
     assert len(xe.compare(rows, "Q4").lines) == 1
     with pytest.raises(ValueError, match="no 'nmae'"):
         xe.compare(rows, ["nmse", "nmae"])
+
+
+def test_a_candidate_may_be_named_as_a_column_is():
+    wide = xe.compare(table_of(["metric", "expected"], [1.0, 2.0]))
+    assert re.findall(r"<th\b[^>]*>(.*?)</th>", wide.to_html())[1:5] == [
+        *["metric"] * 2,
+        *["expected"] * 2,
+    ]
+    assert r"& \textbf{1} & 2 &" in wide.to_latex()
+
+
+def test_of_the_convergence_rows_only_the_answer_is_yes_or_no(heat):
+    table = heat.pdeval.evaluate({"A": "u_t = 0.5*u_xx - u*u_x"}, metrics="conv_t")
+    wide = xe.compare(table).to_frame()
+    assert wide.metric[wide.A.isin(["yes", "no"])].tolist() == ["conv_t[of=converges]"]

@@ -15,9 +15,8 @@ import xpdeval as xe
 from xpdeval import examples
 from xpdeval.evaluation.scenarios import references
 from xpdeval.evaluation.setting import set_up
-from xpdeval.reporting import report as module
-from xpdeval.reporting.page import dossier, trial
-from xpdeval.reporting.plot import pictures
+from xpdeval.reporting.page import contents, rendering
+from xpdeval.reporting.plot import fields, scenario_runs
 from xpdeval.study.stream import run_state
 
 TRUTH = "u_t = 0.5*u_xx"
@@ -41,7 +40,7 @@ def figures_of(path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(module, "exhibits", lambda dossier: [])
+    monkeypatch.setattr(rendering, "figures", lambda *_: [])
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +61,7 @@ def test_the_verdict_comes_first_and_every_question_has_figures(full):
     assert [name for name, _ in sections] == order
     assert all("<figure>" in body for _, body in sections[1:6])
     assert len(figures_of(full)) == 12 and "The figure “" not in page
+    assert not re.search(r"</strong>\s*(Past a dotted|</figcaption>)", page)
     assert "A modest trial was made" in page and "needs an equation" in sections[6][1]
     for picture in re.findall(r'data:image/svg\+xml;base64,([^"]*)', page):
         assert not minidom.parseString(base64.b64decode(picture)).getElementsByTagName("script")
@@ -115,7 +115,7 @@ def test_generalize_is_chosen_left_out_or_found_too_long(heat, tmp_path, no_figu
 
     assert "scenario" not in table_of(made(generalize=False))
     assert set(table_of(made(generalize={"ics": ["cos(x)"]})).case.dropna()) == {"cos(x)"}
-    monkeypatch.setattr(trial, "_MOST_WORK", 1)
+    monkeypatch.setattr(contents, "_MOST_WORK", 1)
     assert "it would take long here" in text_of(made())
 
 
@@ -137,13 +137,13 @@ def test_a_shock_is_not_refined_unasked(tmp_path, no_figures):
 
 def test_the_trial_is_made_for_the_running_example_but_not_for_solitons(shared):
     example = set_up(examples.CANDIDATES, examples.running_example(), truth=examples.TRUTH)
-    assert not trial.why_no_trial(example)
+    assert not contents.why_no_trial(example)
     solitons = set_up("u_t = -6*u*u_x - u_xxx", xe.open_field(shared / "corpus" / "kdv.mat"))
-    assert "take long" in trial.why_no_trial(solitons)
+    assert "take long" in contents.why_no_trial(solitons)
 
 
 def test_a_bug_of_ours_is_raised_and_not_listed_as_an_omission(heat, tmp_path, monkeypatch):
-    for owner, name in ((pictures, "errors"), (dossier, "run_trial")):
+    for owner, name in ((fields, "errors"), (scenario_runs, "scored_cases")):
         with monkeypatch.context() as patch, pytest.raises(ValueError, match="broadcast"):
             patch.setattr(owner, name, lambda *_, **__: np.ones(2) + np.ones(3))
             xe.report(TRUTH, heat[::4], tmp_path / "r.html", metrics="nmse")
@@ -163,7 +163,7 @@ def test_a_refused_figure_is_named_and_the_others_stay(heat, tmp_path, monkeypat
     def refuse(*_, **__):
         raise xe.FieldError("too few frames")
 
-    monkeypatch.setattr(pictures, "errors", refuse)
+    monkeypatch.setattr(fields, "errors", refuse)
     path = xe.report(
         TRUTH, heat[::4].chunk(t=2), tmp_path / "r.html", metrics="nmse", generalize=False
     )
@@ -216,7 +216,7 @@ def test_an_interrupted_report_leaves_the_old_page(heat, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pictures, "solutions", interrupt)
+    monkeypatch.setattr(fields, "solutions", interrupt)
     (path := tmp_path / "r.html").write_text("old")
     with pytest.raises(KeyboardInterrupt):
         xe.report(TRUTH, heat, path, metrics="nmse", generalize=False)

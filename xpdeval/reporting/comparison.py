@@ -5,56 +5,66 @@ from __future__ import annotations
 import html
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from xpdeval._files import replacing
 from xpdeval._text import number, one_line
 from xpdeval.evaluation.verdict.scores import Score, known, scores, tidy
-from xpdeval.reporting.escaping import for_latex, for_markdown
+from xpdeval.reporting.escaping import for_latex, for_markdown, latex_number
 from xpdeval.reporting.spreadsheet import csv_text
+from xpdeval.study.caveats import Code
 
 Destination = str | os.PathLike[str] | None
 
-_ARROWS = {"lower": "↓", "higher": "↑", "neither": ""}
-
 
 @dataclass(frozen=True)
-class Line:
+class ComparisonLine:
     """One label, with a cell for each candidate: None where the table has no such row."""
 
-    question: str
     label: str
-    better: str
     cells: tuple[Score | None, ...]
-    yes_or_no: bool = False
+
+    @property
+    def first(self) -> Score:
+        return next(filter(None, self.cells))
+
+    @property
+    def trusted(self) -> list[Score]:
+        return [cell for cell in self.cells if cell and cell.ok and not math.isnan(cell.value)]
 
     @property
     def best(self) -> tuple[bool, ...]:
-        """The best trusted value, and those within twice their uncertainty of it.
-
-        None is marked where all would be, since that tells the candidates nothing apart.
-        """
-        sign = {"lower": 1, "higher": -1}.get(self.better, 0)
-        trusted = [cell for cell in self.cells if cell and cell.ok and not math.isnan(cell.value)]
-        if not sign or not trusted:
-            return (False,) * len(self.cells)
-        first = min(trusted, key=lambda cell: sign * cell.value)
+        """The best trusted value and those within twice their uncertainty of it, unless all are."""
+        sign = {"lower": 1, "higher": -1}.get(self.first.better, 0)
+        top = min(self.trusted, key=lambda cell: sign * cell.value, default=self.first)
 
         def ties(cell: Score) -> bool:
-            slack = 2 * math.hypot(known(cell.uncertainty), known(first.uncertainty))
-            return math.isclose(cell.value, first.value, rel_tol=1e-12, abs_tol=slack)
+            slack = 2 * math.hypot(known(cell.uncertainty), known(top.uncertainty))
+            return math.isclose(cell.value, top.value, rel_tol=1e-12, abs_tol=slack)
 
-        marks = tuple(cell is not None and cell in trusted and ties(cell) for cell in self.cells)
-        rivals = sum(bool(cell and cell.status in ("ok", "diverged")) for cell in self.cells)
-        return marks if sum(marks) < rivals else (False,) * len(marks)
+        best = {cell.candidate for cell in self.trusted if sign and ties(cell)}
+        rivals = sum(cell.status in ("ok", "diverged") for cell in filter(None, self.cells))
+        return tuple(bool(c and c.candidate in best and len(best) < rivals) for c in self.cells)
 
     @property
     def expected(self) -> float:
-        cells = sorted(filter(None, self.cells), key=lambda cell: not cell.ok)
+        cells = [*self.trusted, *filter(None, self.cells)]
         return next((cell.expected for cell in cells if not math.isnan(cell.expected)), math.nan)
+
+    @property
+    def yes_or_no(self) -> bool:
+        first = self.first
+        if first.metric in ("conv_x", "conv_t"):
+            # Of their rows, only the answer is 0 with this caveat and 1 without it.
+            cells = filter(None, self.cells)
+            return all(c.value == (Code.NOT_CONVERGENT not in c.caveats) for c in cells)
+        exact = all(cell.value in (0, 1) and not cell.uncertainty > 0 for cell in self.trusted)
+        is_property = exact and (first.question, first.better) == ("Q2", "neither")
+        return is_property or first.metric in ("well_posed", "blow_up")
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,28 +72,44 @@ class Comparison:
     """What `compare` returns. Each `to_` method gives text, or writes it if given a path."""
 
     names: tuple[str, ...]
-    lines: tuple[Line, ...]
+    lines: tuple[ComparisonLine, ...]
     digits: int = 3
+
+    @property
+    def has_expected(self) -> bool:
+        return any(not math.isnan(line.expected) for line in self.lines)
 
     def to_frame(self) -> pd.DataFrame:
         """The cells as text, with a star on the best."""
-        header, *rows = self._grid(one_line, "{} *")
-        return pd.DataFrame(rows, columns=header)
+        return self._cells(one_line, "{} *")
 
     def to_markdown(self, path: Destination = None) -> str | None:
-        header, *rows = self._grid(for_markdown, "**{}**")
-        rule = [":--", ":--", *["--:"] * (len(header) - 2)]
-        return _given("".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)), path)
+        cells = self._cells(for_markdown, "**{}**")
+        rows = [cells.columns, [":--"] * 2 + ["--:"] * (cells.shape[1] - 2), *cells.to_numpy()]
+        return _given("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
 
     def to_latex(self, path: Destination = None) -> str | None:
         r"""A `tabular`, for a document that has ``\usepackage{booktabs}``."""
-        header, *rows = self._grid(for_latex, r"\textbf{{{}}}", _latex_number)
-        text = [rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}", r"\toprule"]
-        for index, row in enumerate([header, *rows]):
-            opens = index == 1 or (index > 1 and row[0] != rows[index - 2][0])
-            text += [r"\midrule"] * opens
-            text.append(" & ".join([row[0] * opens, *row[1:]]).strip() + r" \\")
-        return _given("\n".join([*text, r"\bottomrule", r"\end{tabular}", ""]), path)
+        cells = self._cells(for_latex, r"\textbf{{{}}}", latex_number)
+        questions = cells.iloc[:, 0]
+        cells.iloc[:, 0] = questions.where(questions == questions[0], "\\midrule\n" + questions)
+        columns = "ll" + "r" * (cells.shape[1] - 2)
+        text = _styler(cells).to_latex(column_format=columns, hrules=True, multirow_align="naive")
+        return _given(text, path)
+
+    def to_html(self, path: Destination = None, *, questions: bool = True) -> str | None:
+        """A `table` element. A cell's note shows when the pointer rests on it."""
+        cells = self._cells(_html, "<strong>{}</strong>")
+        for row, line in enumerate(self.lines):
+            for at, cell in enumerate(line.cells, 2):
+                if cell:
+                    span = f'<span class="{_html(cell.status)}" title="{_html(cell.note)}">'
+                    cells.iat[row, at] = f"{span}{cells.iat[row, at]}</span>"
+        styler = _styler(cells) if questions else _styler(cells).hide(level=0)
+        text = styler.to_html(exclude_styles=True)
+        # The last two classes keep MathJax in Jupyter from reading a name's $ as maths.
+        opening = '<table class="comparison tex2jax_ignore mathjax_ignore">'
+        return _given(text.replace("<table>", opening, 1), path)
 
     def to_csv(self, path: Destination = None) -> str | None:
         """Numbers at full precision, each candidate's beside its status, which may be "best"."""
@@ -91,58 +117,38 @@ class Comparison:
         header += [part for name in self.names for part in (name, f"{name} status")]
         rows = []
         for line in self.lines:
-            row = [line.question, line.label, line.better, line.expected]
+            row = [line.first.question, line.label, line.first.better, line.expected]
             for cell, best in zip(line.cells, line.best, strict=True):
                 row += [cell.value, "best" if best else cell.status] if cell else [math.nan, ""]
             rows.append(row)
         return _given(csv_text(pd.DataFrame(rows, columns=header)), path)
 
-    def to_html(self, path: Destination = None, *, questions: bool = True) -> str | None:
-        """A `table` element. A cell's note shows when the pointer rests on it."""
-        header, *rows = self._grid(_html, "<strong>{}</strong>")
-        start = 0 if questions else 1
-        heads = "".join(f'<th scope="col">{cell}</th>' for cell in header[start:])
-        # These classes keep MathJax in Jupyter from reading a name's $ as maths.
-        text = ['<table class="comparison tex2jax_ignore mathjax_ignore">']
-        text.append(f"<thead><tr>{heads}</tr></thead><tbody>")
-        for line, row in zip(self.lines, rows, strict=True):
-            cells = [f'<th scope="row" style="text-align:left">{c}</th>' for c in row[start:2]]
-            for cell, best, shown in zip(line.cells, line.best, row[2:], strict=False):
-                note = f' title="{_html(cell.note)}"' if cell and cell.note else ""
-                kind = "best" if best else _html(cell.status) if cell else "absent"
-                cells.append(f'<td class="{kind}"{note}>{shown}</td>')
-            cells += [f'<td class="expected">{c}</td>' for c in row[2 + len(self.names) :]]
-            text.append(f"<tr>{''.join(cells)}</tr>")
-        return _given("\n".join([*text, "</tbody></table>\n"]), path)
-
-    def _repr_html_(self) -> str | None:
-        return self.to_html()
+    _repr_html_ = to_html
 
     def __repr__(self) -> str:
         return str(self.to_frame().to_string(index=False))
 
-    def _grid(
+    def _cells(
         self, escape: Callable[[str], str], bold: str, styled: Callable[[str], str] = str
-    ) -> list[list[str]]:
-        def shown(line: Line, value: float) -> str:
-            if line.yes_or_no and value in (0, 1):
+    ) -> pd.DataFrame:
+        def shown(line: ComparisonLine, value: float) -> str:
+            if value in (0, 1) and line.yes_or_no:
                 return "yes" if value else "no"
             return "" if math.isnan(value) else styled(number(value, self.digits))
 
-        floors = any(not math.isnan(line.expected) for line in self.lines)
-        grid = [["", "metric", *map(escape, self.names), *["expected"] * floors]]
+        rows = []
         for line in self.lines:
-            arrow = "" if line.yes_or_no else _ARROWS.get(line.better, "")
-            row = [escape(line.question), escape(f"{line.label} {arrow}".strip())]
+            arrow = {"lower": " ↓", "higher": " ↑"}.get(line.first.better, "")
+            row = [escape(line.first.question), escape(line.label + arrow * (not line.yes_or_no))]
             for cell, best in zip(line.cells, line.best, strict=True):
                 value = shown(line, cell.value) if cell else ""
-                if cell and cell.status == "unresolved" and value:
-                    value += " (unresolved)"
-                elif cell and not cell.ok:
-                    value = escape(cell.status)
+                if cell and not cell.ok:
+                    unresolved = cell.status == "unresolved" and value
+                    value = f"{value} (unresolved)" if unresolved else escape(cell.status)
                 row.append(bold.format(value) if best else value)
-            grid.append(row + [shown(line, line.expected)] * floors)
-        return grid
+            rows.append([*row, shown(line, line.expected)])
+        cells = pd.DataFrame(rows, columns=["", "metric", *map(escape, self.names), "expected"])
+        return cells if self.has_expected else cells.iloc[:, :-1].copy()
 
 
 def compare(
@@ -170,9 +176,8 @@ def compare(
         wanted = [metrics] if isinstance(metrics, str) else list(metrics)
         keys = rows[["metric", "label", "question"]]
         if absent := [name for name in wanted if not (keys == name).any(axis=None)]:
-            raise ValueError(
-                f"The table has no {absent[0]!r}. It has {', '.join(rows.metric.unique())}."
-            )
+            present = ", ".join(rows.metric.unique())
+            raise ValueError(f"The table has no {absent[0]!r}. It has {present}.")
         rows = rows[keys.isin(wanted).any(axis=1)]
     several = rows.variable.nunique() > 1
     # Grouped by metric, so that a label which the first candidate lacks is not put last.
@@ -182,34 +187,19 @@ def compare(
         label = score.label + (f" ({text})" if (text := ", ".join(filter(None, within))) else "")
         group = (score.question, score.scenario, score.case, score.metric)
         groups.setdefault(group, {}).setdefault(label, {})[score.candidate] = score
-    lines = [
-        _line(question, label, [cells.get(name) for name in names])
-        for (question, *_), labels in groups.items()
-        for label, cells in labels.items()
-    ]
-    return Comparison(names, tuple(sorted(lines, key=lambda line: line.question)), digits)
+    labelled = (pair for labels in groups.values() for pair in labels.items())
+    lines = [ComparisonLine(label, tuple(map(cells.get, names))) for label, cells in labelled]
+    return Comparison(names, tuple(sorted(lines, key=lambda line: line.first.question)), digits)
 
 
-def _line(question: str, label: str, cells: Sequence[Score | None]) -> Line:
-    present = list(filter(None, cells))
-    first = present[0]
-    line = Line(question, label, first.better, tuple(cells))
-    answers = first.metric in ("well_posed", "blow_up") or "of=converges" in first.label
-    exact = all(f.value in (0, 1) and not f.uncertainty > 0 for f in present if f.ok)
-    return replace(
-        line, yes_or_no=answers or (question, first.better, exact) == ("Q2", "neither", True)
-    )
+def _styler(cells: pd.DataFrame) -> Any:
+    """Of cells that are escaped already, with the question and the metric as the index."""
+    index = pd.MultiIndex.from_frame(cells.iloc[:, :2], names=[None, None])
+    return cells.iloc[:, 2:].set_axis(index).rename_axis(columns="metric").style.format(str)
 
 
 def _html(text: str) -> str:
     return html.escape(one_line(text))
-
-
-def _latex_number(text: str) -> str:
-    """In text mode, so that it can be made bold."""
-    mantissa, _, exponent = text.replace("-", "$-$").replace("inf", r"$\infty$").partition("e")
-    mantissa = mantissa.replace("$$", "")
-    return rf"{mantissa}$\cdot$10\textsuperscript{{{exponent}}}" if exponent else mantissa
 
 
 def _given(text: str, path: Destination) -> str | None:

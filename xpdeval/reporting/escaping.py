@@ -8,25 +8,12 @@ import unicodedata
 from xpdeval._text import one_line
 from xpdeval.equation.names import GREEK
 
+_SYMBOLS = "Delta nabla partial cdot times downarrow uparrow to pm infty approx leq geq surd"
 _MATHS = {
     **{letter: rf"\{name}" for letter, name in GREEK.items()},
     **{letter: letter for letter in "<>|"},
-    "Δ": r"\Delta",
-    "∇": r"\nabla",
-    "∂": r"\partial",
-    "·": r"\cdot",
-    "×": r"\times",
-    "↓": r"\downarrow",
-    "↑": r"\uparrow",
-    "→": r"\to",
+    **{s: rf"\{name}" for s, name in zip("Δ∇∂·×↓↑→±∞≈≤≥√", _SYMBOLS.split(), strict=True)},
     "−": "-",
-    "±": r"\pm",
-    "∞": r"\infty",
-    "≈": r"\approx",
-    "≤": r"\leq",
-    "≥": r"\geq",
-    "°": r"^\circ",
-    "√": r"\surd",
     **{raised: f"^{digit}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
     **{lowered: f"_{digit}" for digit, lowered in enumerate("₀₁₂₃₄₅₆₇₈₉")},
 }
@@ -38,41 +25,32 @@ _LATEX = {
     "^": r"\textasciicircum{}",
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
-    "-": "{-}",
-    "[": "{[}",
-    "]": "{]}",
-    "–": "--",
-    "—": "---",
-    "’": "'",
-    "…": r"\dots{}",
-    **{letter: letter for letter in "ßæÆøØœŒłŁ"},
+    **{letter: f"{{{letter}}}" for letter in "-[]"},
 }
-# Grave, acute, circumflex, tilde, breve, dot, diaeresis, ring, double acute, caron, cedilla.
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~u.\"rHvc",
-        strict=True,
-    )
-)
+# What pdflatex reads as UTF-8 and can print in its default fonts.
+_PRINTABLE = re.compile(r"(?![ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])[ -~À-ž–—’…°]")
 
 
 def for_latex(text: str) -> str:
     r"""It compiles under pdflatex with no package. A letter that it lacks shows as its code point.
 
     >>> print(for_latex("5% ν_é"))
-    5\% \ensuremath{\nu}\_\'{e}
+    5\% \ensuremath{\nu}\_é
     """
     return "".join(map(_latex_letter, unicodedata.normalize("NFC", one_line(text))))
 
 
 def _latex_letter(letter: str) -> str:
-    if letter in _LATEX or letter.isascii():
+    if letter in _LATEX or _PRINTABLE.match(letter):
         return _LATEX.get(letter, letter)
-    base, *marks = list(unicodedata.normalize("NFD", letter))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return " " if letter.isspace() else f"{{[U+{ord(letter):04X}]}}"
+
+
+def latex_number(text: str) -> str:
+    """In text mode, so that it can be made bold."""
+    mantissa, _, exponent = text.replace("-", "$-$").replace("inf", r"$\infty$").partition("e")
+    mantissa = mantissa.replace("$$", "")
+    return rf"{mantissa}$\cdot$10\textsuperscript{{{exponent}}}" if exponent else mantissa
 
 
 def for_markdown(text: str) -> str:

@@ -12,11 +12,10 @@ import xarray as xr
 
 from xpdeval._files import check_destination, replacing, sources_of
 from xpdeval._threads import one_blas_thread
+from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.catalogue import items_of
-from xpdeval.reporting.page.dossier import Request, compile_dossier
-from xpdeval.reporting.page.exhibits import exhibits
-from xpdeval.reporting.page.sections import page
-from xpdeval.solvers.settings import Solver
+from xpdeval.reporting.page.contents import ReportData, evaluate_into
+from xpdeval.reporting.page.rendering import render
 from xpdeval.study.metric import Metric
 
 
@@ -26,21 +25,12 @@ def report(
     data: xr.DataArray | xr.Dataset | None,
     path: str | os.PathLike[str],
     *,
-    truth: Any = None,
     metrics: str | Metric | Iterable[str | Metric] = "default",
-    by: str | Iterable[str] | None = None,
-    bc: Any = "auto",
-    solver: Solver | None = None,
-    dictionary: Any = None,
-    protocol: str | None = None,
-    train: Mapping[str, Any] | None = None,
-    scales: Mapping[str, float | str] | str | None = None,
-    seed: int = 0,
-    time_unit: Any = None,
     expect: Mapping[str, bool] | None = None,
     thresholds: Mapping[str, tuple[float, float]] | None = None,
     generalize: bool | Literal["auto"] | Mapping[str, Any] = "auto",
     title: str = "Evaluation of discovered equations",
+    **options: Any,
 ) -> Path:
     """Write the verdict, the ranking and each question's evidence and figures as one HTML file.
 
@@ -48,9 +38,9 @@ def report(
 
     Parameters
     ----------
-    candidates, data, truth, metrics, by, bc, solver, dictionary, protocol, train, scales, seed
-        As for `evaluate`, and so is `time_unit`. On frames that are no trajectory, the default
-        metrics gain the pattern statistics.
+    candidates, data, metrics, options
+        As for `evaluate`, whose every option it takes. On frames that are no trajectory, the
+        default metrics gain the pattern statistics.
     path
         The file to write. One that is there already is replaced only by a finished page.
     expect, thresholds
@@ -62,32 +52,25 @@ def report(
     title
         The page's heading.
     """
-    target = _destination(path, data)
-    if not (isinstance(generalize, bool | Mapping) or generalize == "auto"):
-        raise ValueError(
-            'generalize= takes "auto", True, False or a dict of the options of generalize, '
-            f'such as {{"horizons": [100]}}, not {generalize!r}.'
-        )
-    options = {"truth": truth, "by": by, "bc": bc, "solver": solver, "dictionary": dictionary}
-    options |= {"protocol": protocol, "train": train, "scales": scales, "seed": seed}
-    options |= {"time_unit": time_unit}
-    # Each is read more than once.
-    options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
-    chosen = items_of(metrics)
-    judging = {"expect": expect, "thresholds": thresholds}
-    dossier = compile_dossier(candidates, Request(data, chosen, options, judging, generalize))
-    text = page(dossier, exhibits(dossier), str(title))
-    with replacing(target) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace")
-    for alert in dossier.alerts:
-        warnings.warn(alert, UserWarning, stacklevel=2)
-    return target
-
-
-def _destination(path: str | os.PathLike[str], data: Any) -> Path:
     target = check_destination(path, sources_of(data))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"A report is an HTML page, so its name must end in .html: {path}.")
+    if not (isinstance(generalize, bool | Mapping) or generalize == "auto"):
+        raise ValueError(
+            'generalize= takes "auto", True, False or a dict of the options of generalize, '
+            f'such as {{"horizons": [100]}}, not {generalize!r}.'
+        )
+    # Each is read more than once.
+    options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
+    judging = {"expect": expect, "thresholds": thresholds}
+    study = set_up(candidates, data, **options)
+    contents = ReportData(study, data, list(items_of(metrics)), options, judging, generalize)
+    evaluate_into(contents)
+    text = render(contents, str(title))
+    with replacing(target) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
+    for alert in contents.alerts:
+        warnings.warn(alert, UserWarning, stacklevel=2)
     return target

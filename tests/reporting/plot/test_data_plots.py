@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import xpdeval as xe
 from xpdeval.examples import running_example
-from xpdeval.reporting.plot import reel
+from xpdeval.reporting.plot import samples, view
 
 TRUTH, FAST = "u_t = 0.5*u_xx", "u_t = u_xx"
 
@@ -179,10 +179,10 @@ def test_an_animation_plays_every_frame(plane, tmp_path):
 
 def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeypatch):
     monkeypatch.setattr("xpdeval.study.stream.plan._BLOCK_POINTS", 4 * 32)
-    monkeypatch.setitem(reel._MOST_FRAMES, 1, 11)
+    monkeypatch.setattr(view, "_MOST_FRAMES_1D", 11)
     chunked = heat.chunk(t=3)
-    scene = chunked.pdeval.plot._scene(FAST, {})
-    assert scene.reel.study.reference_run  # The probe and the pass are not measured here.
+    shown = chunked.pdeval.plot._view(FAST, {})
+    assert shown.study.reference_run  # The probe and the pass are not measured here.
     sizes = []
 
     def counting(graph, keys, **options):
@@ -191,7 +191,7 @@ def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeyp
         return results
 
     with dask.config.set(scheduler=counting):
-        errors = scene.films[0].tracks["u"].errors
+        errors = samples.sampled(shown, "u")[1].errors
     assert len(sizes) == 3 and max(sizes) <= 16 * 32
     np.testing.assert_allclose(errors, np.abs(wave(heat, 1) - heat.values)[::2], atol=1e-5)
     residual = pictures(chunked.pdeval.plot.residuals(FAST))[0]

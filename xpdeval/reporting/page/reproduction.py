@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import hashlib
-import inspect
 import math
 import platform
 from collections.abc import Mapping
@@ -16,43 +15,22 @@ import numpy as np
 
 from xpdeval._version import __version__
 from xpdeval.equation import Equation
-from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.fields.field import Field
 from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
-from xpdeval.reporting.page.dossier import Dossier
+from xpdeval.reporting.page.contents import ReportData
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.metric import Metric
 
 _LIBRARIES = ("numpy", "scipy", "sympy", "xarray", "pandas", "dask")
-_BLOCK_POINTS = 2**20
 
 
-def script(dossier: Dossier) -> str:
-    """Python that gives the report's table. What cannot be written out is left as `...`."""
-    study, request = dossier.study, dossier.request
-    lines = ["import pandas as pd", "import xpdeval as xe", ""]
-    lines += [
-        "data = None" if study.observations is None else "data = ...  # the field described above"
-    ]
-    lines += ["candidates = {"]
-    for candidate in study.candidates:
-        value = f"{str(candidate.stated)!r}," if candidate.stated else "...,  # a predicted field"
-        lines.append(f"    {candidate.name!r}: {value}")
-    usual = inspect.signature(evaluate).parameters
-    options = {**request.options, "truth": study.stated_truth and str(study.stated_truth)}
-    options["dictionary"] = study.dictionary and [str(term) for term in study.dictionary]
-    written = {name: literal(value) for name, value in options.items()}
-    written = {k: v for k, v in written.items() if k == "seed" or v != literal(usual[k].default)}
-    own = "".join(f", {name}={written.pop(name)}" for name in ("by", "train") if name in written)
-    lines += ["}", "options = {", *(f"    {k!r}: {v}," for k, v in written.items()), "}"]
-    lines.append(f"metrics = {literal(dossier.metrics)}")
-    lines.append(f"table = xe.evaluate(candidates, data, metrics=metrics{own}, **options)")
-    if dossier.trial is not None:
-        lines.append(f"trial = {literal(dossier.trial)}")
-        lines.append("further = xe.generalize(candidates, data, **options | trial)")
-        lines.append("table = pd.concat([table, further], ignore_index=True)")
-    judging = "".join(f", {k}={literal(v)}" for k, v in request.judging.items() if v)
-    return "\n".join([*lines, f"answers = xe.verdict(table{judging})", "ranking = xe.rank(table)"])
+def written_options(report: ReportData) -> dict[str, Any]:
+    """Those that were given, and the seed. Equations and terms are written as they were read."""
+    study = report.study
+    read: dict[str, Any] = {"truth": study.stated_truth and str(study.stated_truth)}
+    read["dictionary"] = study.dictionary and [str(term) for term in study.dictionary]
+    given = {**report.options, **read, "seed": study.options.seed}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def literal(value: Any) -> str:
@@ -81,11 +59,9 @@ def literal(value: Any) -> str:
     if isinstance(value, Equation):
         return f"xe.Equation({str(value)!r})"
     if isinstance(value, Metric):
-        pairs = (
-            f", {k}={literal(v) if k in value.shown_params else '...'}"
-            for k, v in value.params.items()
-        )
-        return f"xe.metric({value.definition.name!r}{''.join(pairs)})"
+        params = {k: v if k in value.shown_params else ... for k, v in value.params.items()}
+        pairs = "".join(f", {name}={literal(given)}" for name, given in params.items())
+        return f"xe.metric({value.definition.name!r}{pairs})"
     kind = type(value).__name__
     if isinstance(value, Solver):
         return f"xe.{value!r}"
@@ -97,16 +73,13 @@ def literal(value: Any) -> str:
 
 def checksum(field: Field) -> str:
     """Of the values as float64 or complex128, in the order (member, frame, variable, space)."""
-    digest, count = hashlib.sha256(), len(field.times)
-    points = math.prod(field.data.sizes[dim] for dim in field.space)
-    step = max(1, _BLOCK_POINTS // points)
+    digest = hashlib.sha256()
     # Data on disk is not read through once more just for this.
     for member in range(1 if field.chunked else field.n_members):
-        for first in range(0, 1 if field.chunked else count, step):
-            frames = slice(first, first + (1 if field.chunked else step))
-            values = field.window(slice(member, member + 1), frames).values.values()
-            digest.update(np.stack(list(values), axis=2).tobytes())
-    return digest.hexdigest() + " (of the first frame)" * field.chunked
+        frames = slice(0, 1 if field.chunked else len(field.times))
+        values = field.window(slice(member, member + 1), frames).values
+        digest.update(np.stack(list(values.values()), axis=2).tobytes())
+    return digest.hexdigest()
 
 
 def versions() -> str:

@@ -3,7 +3,13 @@
 Each takes `ax=`, and returns its Axes, or its Figure if it has several panels.
 """
 
-from xpdeval.reporting.plot.dots import coefficients, curves, scenarios
-from xpdeval.reporting.plot.tables import convergence, front, scorecard
+from xpdeval.reporting.plot.tables import (
+    coefficients,
+    convergence,
+    curves,
+    front,
+    scenarios,
+    scorecard,
+)
 
 __all__ = ["coefficients", "convergence", "curves", "front", "scenarios", "scorecard"]

@@ -11,11 +11,9 @@ from matplotlib.figure import Figure
 
 from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.evaluation.setting import set_up
-from xpdeval.reporting.plot import dots, lines, pictures, tables
-from xpdeval.reporting.plot.reel import Reel
-from xpdeval.reporting.plot.scene import Scene
-
-_VIEW = ("member", "variable", "part")
+from xpdeval.reporting.plot import fields, lines, tables
+from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
+from xpdeval.reporting.plot.view import PlotView
 
 
 class DataPlots:
@@ -37,64 +35,62 @@ class DataPlots:
 
         A 1-D field is a map of time and space, unless it has few frames or `at` names times.
         """
-        return solutions(self._scene(candidates, options), ax, at)
+        return fields.solutions(self._view(candidates, options), ax, at)
 
     def frames(self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any) -> Figure:
         """Strips of the frames near the times `at`, of the data and each run; in 1-D, curves."""
-        scene = self._scene(candidates, options)
-        return (lines.profiles if len(scene.reel.space) == 1 else pictures.solutions)(scene, ax, at)
+        view = self._view(candidates, options)
+        return (lines.profiles if view.one_dimensional else fields.solutions)(view, ax, at)
 
     def animation(
         self, candidates: Any, *, interval: float = 100.0, ax: Any = None, **options: Any
     ) -> FuncAnimation:
         """2-D fields in motion, `interval` ms a frame. Show it with `.to_jshtml()` or `.save()`."""
-        return pictures.animation(self._scene(candidates, options), ax, interval)
+        return fields.animation(self._view(candidates, options), ax, interval)
 
     def errors(self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any) -> Figure:
         """The absolute error at each point; in 1-D with the running mean of `rollout`, dashed."""
-        return pictures.errors(self._scene(candidates, options), ax, at)
+        return fields.errors(self._view(candidates, options), ax, at)
 
     def residuals(
         self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any
     ) -> Figure:
         """The absolute pointwise residual, which on noisy data is mostly noise."""
-        return pictures.residuals(self._scene(candidates, options), ax, at)
+        return fields.residuals(self._view(candidates, options), ax, at)
 
     def fourier_error(
         self, candidates: Any, *, k_max: float | None = None, ax: Any = None, **options: Any
     ) -> Figure:
         """How each frame's mean squared error is shared among wavenumbers, up to `k_max`."""
-        return pictures.fourier_error(self._scene(candidates, options), ax, k_max)
+        return fields.fourier_error(self._view(candidates, options), ax, k_max)
 
     def rollout(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes:
         """Each frame's error against time, pale from where the true law would miss too."""
-        return lines.rollout(self._scene(candidates, options), ax)
+        return lines.rollout(self._view(candidates, options), ax)
 
     def spectra(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes | Figure:
         """The mean radial power spectrum of the data and of each run, a panel for each field."""
-        return lines.spectra(self._scene(candidates, options), ax)
+        return lines.spectra(self._view(candidates, options), ax)
 
     def starts(self, candidates: Any, ics: Any = None, *, ax: Any = None, **options: Any) -> Figure:
         """Runs from other starts, beside the truth's if given. `ics` is as for `generalize`."""
-        ics = ["fourier", "gaussian"] if ics is None else ics
-        scene = self._scene(candidates, options)
-        return pictures.cases(scene.elsewhere(self._data, options.get("bc", "auto"), ics=ics), ax)
+        view, ics = self._view(candidates, options), USUAL_STARTS if ics is None else ics
+        return fields.scenarios(scenario_views(view, self._data, options, ics=ics), ax)
 
     def horizon(
         self, candidates: Any, end: Any = None, *, ax: Any = None, **options: Any
     ) -> Figure:
         """Runs until `end`, by default four times the data's span, beside the truth's if given."""
-        scene = self._scene(candidates, options)
-        first, last = scene.reel.study.data.field.times[[0, -1]]
-        ends = [first + 4 * (last - first) if end is None else end]
-        scenes = scene.elsewhere(self._data, options.get("bc", "auto"), horizons=ends)
-        return pictures.cases(scenes, ax, with_rollout=True)
+        view = self._view(candidates, options)
+        ends = [usual_end(view.study) if end is None else end]
+        views = scenario_views(view, self._data, options, horizons=ends)
+        return fields.scenarios(views, ax, rollout=True)
 
     def coefficients(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes:
         """Each term's coefficient beside that of `truth`."""
         study = set_up(candidates, self._data, **options)
         stated = {candidate.name: candidate.stated for candidate in study.candidates}
-        return dots.coefficients_of(stated, study.stated_truth, ax)
+        return tables.coefficients_of(stated, study.stated_truth, ax)
 
     def convergence(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes | Figure:
         """The change of each solution as the grid and the time step are refined."""
@@ -128,16 +124,7 @@ class DataPlots:
         table = evaluate(candidates, self._data, **options)
         return tables.scorecard(table, expect=expect, thresholds=thresholds, ax=ax)
 
-    def _scene(self, candidates: Any, options: dict[str, Any]) -> Scene:
-        study = set_up(
-            candidates, self._data, **{k: v for k, v in options.items() if k not in _VIEW}
-        )
-        reel = Reel.of(study, **{k: v for k, v in options.items() if k in _VIEW})
-        return Scene(reel, study.candidates)
-
-
-def solutions(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
-    as_curves = len(scene.reel.kept) <= lines.FEW_FRAMES or at is not None
-    if len(scene.reel.space) == 1 and as_curves:
-        return lines.profiles(scene, ax, at)
-    return pictures.solutions(scene, ax, at)
+    def _view(self, candidates: Any, options: dict[str, Any]) -> PlotView:
+        """It takes the view's own out of `options`, which leaves those of `evaluate`."""
+        own = {k: options.pop(k) for k in ("member", "variable", "part") if k in options}
+        return PlotView.of(set_up(candidates, self._data, **options), **own)

@@ -9,138 +9,112 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from xpdeval.reporting.plot.canvas import FAINT, INK, dress, legend, panels, remark, whole, wrapped
-from xpdeval.reporting.plot.pictures import chosen_frames, wavenumber_ruler
-from xpdeval.reporting.plot.reel import Film
-from xpdeval.reporting.plot.rulers import quantity, ruler, squared, with_unit
-from xpdeval.reporting.plot.scene import Scene
+from xpdeval.reporting.plot import layout
+from xpdeval.reporting.plot.layout import FAINT, INK, NO_LINE, Style
+from xpdeval.reporting.plot.samples import sampled, sampled_runs
+from xpdeval.reporting.plot.view import PlotView, squared, with_unit
 
-#: Up to this many frames in 1-D, curves say more than a heatmap does.
-FEW_FRAMES = 8
-_SIZE = (7.5, 3.0)
+_DATA: Style = {"color": INK, "lw": 3.5, "alpha": 0.35}
+_TRUTH: Style = {"color": INK, "lw": 1.0, "ls": "--"}
 _MOST_DOTS = 96
 
 
-def profiles(scene: Scene, ax: Any = None, at: Any = None) -> Figure:
+def profiles(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
     """Each candidate's lines over the data's dots, a colour for each time."""
-    reel, films = scene.reel, scene.films
-    few = len(reel.kept) <= FEW_FRAMES
-    frames = chosen_frames(scene, at, len(reel.kept) if few else 5)
+    frames = view.frames_at(at, len(view.kept) if view.few_frames else 5)
     colours = colormaps["viridis"](np.linspace(0, 0.88, len(frames)))
-    columns = math.ceil(len(films) / (lines := math.ceil(len(films) / 3)))
-    rows = lines * len(reel.variables)
-    axes = panels(ax, rows, columns, (min(4.5, 7.6 / columns) * columns + 1.8, 2.7 * rows + 0.3))
-    x = reel.space[0]
+    lines = math.ceil(len(view.shown) / 3)
+    rows, columns = lines * len(view.variables), math.ceil(len(view.shown) / lines)
+    axes = layout.panels(ax, rows, columns, size=(min(4.5 * columns, 7.6) + 1.8, 2.7 * rows + 0.3))
+    x = view.space[0]
     dots = slice(None, None, math.ceil(len(x.points) / _MOST_DOTS))
-    for name, own in zip(reel.variables, axes.reshape(len(reel.variables), -1), strict=True):
-        seen = np.array(scene.data.tracks[name].values)
-        known = seen[np.isfinite(seen)] if np.isfinite(seen).any() else np.zeros(1)
-        margin = 0.06 * np.ptp(known) or 1.0
+    for name, own in zip(view.variables, axes.reshape(len(view.variables), -1), strict=True):
+        data, *runs = sampled(view, name)
+        low, high = _range([data.values])
+        margin = 0.06 * (high - low) or 1.0
         # A run may widen the scale, but not so far that the data is flattened.
-        runs = [np.array(f.tracks[name].values)[frames] for f in films if name in f.tracks]
-        drawn = np.concatenate([known, *(run[np.isfinite(run)] for run in runs)])
-        drawn = np.clip(drawn, known.min() - 8 * margin, known.max() + 8 * margin)
-        for spare in own[len(films) :]:
+        limits = _range([data.values, *(run.values[frames] for run in runs if run.solved)])
+        limits = np.clip(limits, low - 8 * margin, high + 8 * margin) + np.array([-margin, margin])
+        for spare in own[len(runs) :]:
             spare.set_axis_off()
-        for index, (one, film) in enumerate(zip(own, films, strict=False)):
+        for index, (one, run) in enumerate(zip(own, runs, strict=False)):
             for frame, colour in zip(frames, colours, strict=True):
-                one.plot(x.points[dots], seen[frame, dots], "o", color=colour, ms=2.6, mew=0)
-                if name in film.tracks:
-                    values = np.clip(film.tracks[name].values[frame], -1e100, 1e100)
-                    one.plot(x.points, values, color=colour, linewidth=1.3)
-            one.set_ylim(drawn.min() - margin, drawn.max() + margin)
-            up = with_unit(*reel.named(name)) * (index % columns == 0)
-            dress(one, x.label, up, "\n".join(map(wrapped, filter(None, [film.name, reel.where]))))
+                one.plot(x.points[dots], data.values[frame, dots], "o", c=colour, ms=2.6, mew=0)
+                if run.solved:
+                    one.plot(x.points, np.clip(run.values[frame], -1e100, 1e100), c=colour, lw=1.3)
+            one.set_ylim(limits)
+            title = "\n".join(map(layout.wrapped, filter(None, [run.name, view.where])))
+            layout.label(one, x.label, view.label(name) * (index % columns == 0), title)
             one.tick_params(labelleft=index % columns == 0)
-            remark(one, film.remark or f"has no law for {name}" * (name not in film.tracks))
-    entries = [(Line2D([], [], color=INK, marker="o", ms=3, linestyle=""), "data")]
-    for frame, colour in zip(frames, colours, strict=True):
-        entries.append((Line2D([], [], color=colour), reel.time.reading(reel.time.points[frame])))
-    legend(axes[0, -1], entries)
-    return whole(axes)
+            layout.remark(one, run.remark)
+    times = [(view.time.reading(f), {"color": c}) for f, c in zip(frames, colours, strict=True)]
+    layout.legend(axes[0, -1], [("data", {"color": INK, "marker": ".", "ls": ""}), *times])
+    return layout.root_figure(axes)
 
 
-def rollout(scene: Scene, ax: Any = None) -> Axes:
-    scene.need_trajectory()
-    reel, ax = scene.reel, panels(ax, 1, 1, _SIZE)[0, 0]
-    time, entries, peak, parted = ruler(reel.study.data.field, "t"), [], 0.0, False
-    truth = [scene.truth] if scene.truth else []
-    for film in [*scene.films, *truth]:
-        if not film.tracks:
-            entries.append((Line2D([], [], linestyle=""), f"{film.name} (not solved)"))
+def rollout(view: PlotView, ax: Any = None) -> Axes:
+    view.need_trajectory()
+    ax, study, time = layout.panels(ax, size=(7.5, 3.0)).item(), view.study, view.axis("t")
+    styles, entries, parted = layout.line_styles(c.name for c in study.candidates), [], False
+    for candidate in filter(None, [*view.shown, study.true_candidate]):
+        fields = sampled_runs(view)[candidate]
+        shares = [s.mse / view.spread(name) ** 2 for name, s in fields.items() if s.solved]
+        if not shares:
+            entries.append((f"{candidate.name} (not solved)", NO_LINE))
             continue
-        shares = [np.divide(t.squared, reel.spread(n) ** 2) for n, t in film.tracks.items()]
+        run = next(sample for sample in fields.values() if sample.solved)
         error = np.minimum(np.sqrt(np.mean(shares, axis=0)), 1e9)
         # At the start a run is the data, and its error mere rounding.
         error[(error == 0) | ((np.arange(len(error)) == 0) & (error < 1e-6))] = np.nan
-        style = _style(scene, film, len(error))
-        late = time.points >= scene.horizon(film)
-        (line,) = ax.plot(time.points, np.where(late, np.nan, error), **style)
-        pale = late | np.r_[late[1:], False]
-        ax.plot(time.points[pale], error[pale], **style, alpha=0.3)
-        entries.append((line, f"{film.name} ({film.remark})" if film.remark else film.name))
-        peak, parted = max(peak, np.nanmax(error, initial=0)), parted or bool(late.any())
-    if 0 < peak < 10 * ax.dataLim.ymin:
+        style = _TRUTH if candidate is study.true_candidate else styles[run.name]
+        layout.curve(ax, time.points, error, style, time.points < run.horizon)
+        entries.append((run.legend, style))
+        parted |= run.horizon <= time.points[-1]
+    if not (peak := ax.dataLim.y1) > 0:
+        layout.remark(ax, "no error to show", middle=True)
+    elif peak < 10 * ax.dataLim.y0:
         ax.set_ylim(bottom=0)
-    elif peak > 0:
+    else:
         ax.set_yscale("log")
         ax.set_ylim(top=min(2 * peak, 30) if ax.get_ylim()[0] < 10 else None)
-    else:
-        remark(ax, "no error to show", middle=True)
-    if parted:
-        entries.append((Line2D([], [], color=FAINT, alpha=0.4), "pale: past the horizon"))
-    dress(ax, time.label, "RMS error / std of the data", reel.where)
-    ax.grid(alpha=0.2)
-    legend(ax, entries)
+    entries += [("pale: past the horizon", {"color": FAINT, "alpha": 0.4})] * bool(parted)
+    layout.label(ax, time.label, "RMS error / std of the data", view.where)
+    layout.legend(ax, entries)
     return ax
 
 
-def spectra(scene: Scene, ax: Any = None) -> Axes | Figure:
-    reel, count = scene.reel, len(scene.reel.variables)
-    axes = panels(ax, count, 1, (_SIZE[0], _SIZE[1] * count))
-    for one, name in zip(axes.flat, reel.variables, strict=True):
-        entries, peaks, reach = [], [], []
-        for film in scene.with_data:
-            track = film.tracks.get(name)
-            failed = film.remark.startswith("diverged")
-            if failed or track is None or not track.frames or len(track.wavenumbers) < 2:
-                why = film.remark or "none"
-                entries.append((Line2D([], [], linestyle=""), f"{film.name} ({why})"))
+def spectra(view: PlotView, ax: Any = None) -> Axes | Figure:
+    axes = layout.panels(ax, len(view.variables), size=(7.5, 3.0 * len(view.variables)))
+    styles, x = layout.line_styles(c.name for c in view.study.candidates), view.space[0]
+    for one, name in zip(axes.flat, view.variables, strict=True):
+        entries, sound = [], []
+        for index, sample in enumerate(sampled(view, name)):
+            if len(sample.power) < 2:
+                entries.append((f"{sample.name} ({sample.remark or 'none'})", NO_LINE))
                 continue
-            k = wavenumber_ruler(scene, track.wavenumbers)
-            density = np.minimum(track.power / track.frames / np.diff(k.edges), 1e200)
-            (line,) = one.plot(k.points, density, **_style(scene, film, len(density)))
-            entries.append((line, f"{film.name} ({film.remark})" if film.remark else film.name))
-            if not film.remark and density.max() > 0:
-                peaks.append(density.max())
-                reach.append((k.points, density))
-        if peaks:
-            one.set(xscale="log", yscale="log")
-            low = max(1e-12 * peaks[0], min(reach[0][1].min(), 1e-3 * peaks[0]) / 30)
-            one.set_ylim(low, 4 * min(max(peaks), 1e4 * peaks[0]))
-            last = max(k[density > low].max(initial=k[1]) for k, density in reach)
-            one.set_xlim(reach[0][0][0] / 1.2, 1.3 * last)
-            if last < 300 * reach[0][0][0]:
-                one.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                one.xaxis.set_major_formatter("{x:g}")
-            one.xaxis.set_minor_formatter(NullFormatter())
-        shown, unit = quantity(reel.study.data.field, name)
-        per = reel.space[0].unit
-        up = with_unit(
-            f"power density of {shown}", f"{squared(unit)} {per}" if unit and per else ""
-        )
-        dress(one, wavenumber_ruler(scene, np.ones(1)).label, up, reel.where)
-        one.grid(alpha=0.2)
-        legend(one, entries)
-    return axes[0, 0] if count == 1 else whole(axes)
+            k = x.reciprocal(sample.wavenumbers)
+            density = np.minimum(sample.power / np.diff(k.edges), 1e200)
+            entries.append((sample.legend, styles[sample.name] if index else _DATA))
+            layout.curve(one, k.points, density, entries[-1][1])
+            sound += [(k.points, density)] * bool(not sample.remark and density.max() > 0)
+        if sound:
+            # The data sets the range: down to its own least, or to rounding.
+            (points, density), peak = sound[0], sound[0][1].max()
+            low = max(1e-12 * peak, min(density.min(), 1e-3 * peak) / 30)
+            high = 4 * min(max(d.max() for _, d in sound), 1e4 * peak)
+            last = max(k[d > low].max(initial=k[1]) for k, d in sound)
+            one.loglog()
+            one.set(xlim=(points[0] / 1.2, 1.3 * last), ylim=(low, high))
+            one.locator_params("x", subs=(1, 2, 5) if last < 300 * points[0] else (1,))
+            one.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+        shown, unit = view.quantity(name)
+        up = with_unit(f"power density of {shown}", unit and x.unit and f"{squared(unit)} {x.unit}")
+        layout.label(one, x.reciprocal(np.ones(1)).label, up, view.where)
+        layout.legend(one, entries)
+    return axes.item() if axes.size == 1 else layout.root_figure(axes)
 
 
-def _style(scene: Scene, film: Film, points: int) -> dict[str, Any]:
-    if film is scene.data:
-        return {"color": INK, "linewidth": 3.5, "alpha": 0.35}
-    if film is scene.truth:
-        return {"color": INK, "linewidth": 1.0, "linestyle": "--"}
-    return {**scene.looks[film.name], "linewidth": 1.4, "ms": 4, "markevery": max(1, points // 9)}
+def _range(arrays: list[np.ndarray]) -> tuple[float, float]:
+    finite = np.concatenate([array[np.isfinite(array)] for array in arrays])
+    return (finite.min(), finite.max()) if finite.size else (0.0, 0.0)

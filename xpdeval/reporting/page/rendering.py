@@ -1,0 +1,81 @@
+"""The report as HTML. The template escapes every value that is not marked `safe`."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+
+import jinja2
+
+from xpdeval._text import counted, listed, number
+from xpdeval.evaluation.verdict.scores import Score, scores, tidy
+from xpdeval.reporting.comparison import Comparison, compare
+from xpdeval.reporting.page import reproduction
+from xpdeval.reporting.page.contents import ReportData
+from xpdeval.reporting.page.figures import figures
+from xpdeval.reporting.page.mathml import mathml_terms
+from xpdeval.reporting.plot.tables import GRADES, TOPICS
+from xpdeval.reporting.plot.view import PlotView, with_unit
+from xpdeval.reporting.spreadsheet import csv_text
+from xpdeval.study.registry import QUESTIONS
+
+_MOST_ROWS_ATTACHED = 50_000
+
+
+def render(report: ReportData, title: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"counted": counted, "listed": listed, "number": number}
+    environment.filters |= {"literal": reproduction.literal, "base64": _base64}
+    environment.globals.update(TOPICS=TOPICS, GRADES=GRADES, QUESTIONS=QUESTIONS)
+    environment.globals.update(mathml_terms=mathml_terms, with_unit=with_unit, by_case=_by_case)
+    study, table = report.study, report.table
+    view = PlotView.of(study) if study.observations else None
+    untrusted: dict[tuple[str, str], list[Score]] = {}
+    for score in (s for own in scores(tidy(table)).values() for s in own if not s.ok):
+        untrusted.setdefault((score.status, score.note), []).append(score)
+    return environment.get_template("report.html.jinja").render(
+        title=title,
+        report=report,
+        study=study,
+        data=study.observations,
+        view=view,
+        stated={candidate.name: candidate.stated for candidate in study.candidates},
+        ranking=list(report.ranking.itertuples()),
+        answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
+        comparisons={question: _comparison(report, question) for question in TOPICS},
+        figures=figures(report, view),
+        untrusted=list(untrusted.items()),
+        reproduction=reproduction,
+        csv=len(table) <= _MOST_ROWS_ATTACHED and csv_text(table),
+    )
+
+
+def _comparison(report: ReportData, question: str) -> Comparison | None:
+    """The question's labels that have a value, with the candidates in the order of their rank."""
+    table = report.table[report.table.question == question]
+    valued = table.status.isin(["ok", "unresolved", "diverged"])
+    table = table[table.label.isin(table.label[valued])]
+    places = {name: place for place, name in enumerate(report.ranking.candidate)}
+    table = table.sort_values("candidate", key=lambda names: names.map(places), kind="stable")
+    return None if table.empty else compare(table)
+
+
+def _by_case(group: Sequence[Score]) -> str:
+    """As in "nmse, nmae; nmse (fourier, gaussian)"."""
+    cases: dict[str, list[str]] = {}
+    for case in dict.fromkeys(score.case for score in group):
+        metrics = ", ".join(dict.fromkeys(score.metric for score in group if score.case == case))
+        cases.setdefault(metrics, []).append(case or "the data")
+    return "; ".join(
+        metrics + f" ({', '.join(own)})" * (own != ["the data"]) for metrics, own in cases.items()
+    )
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode("utf-8", "replace")).decode()
