@@ -14,7 +14,7 @@ from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.scenarios.calibration import allow_for
-from xpdeval.evaluation.scenarios.model import Model
+from xpdeval.evaluation.scenarios.model import CallableReference
 from xpdeval.evaluation.scenarios.planning import Labelled, Planner
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.scoring import NO_REFERENCE, Scorer, needs_reference
@@ -24,7 +24,6 @@ from xpdeval.evaluation.tabulation import tabulate
 from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.catalogue import items_of, select
 from xpdeval.metrics.stability.long_run import REFERENCE_FREE
-from xpdeval.simulation.surrogate import Surrogate
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.metric import Metric
 from xpdeval.study.result import Missing
@@ -112,25 +111,20 @@ def generalize(
     """
     if data is None:
         raise FieldError("generalize needs data, for the grid, the times and the size of starts.")
-    if (
-        isinstance(draws, bool)
-        or not isinstance(draws, numbers.Integral)
-        or not 0 < draws <= _MOST_DRAWS
-    ):
+    whole = isinstance(draws, numbers.Integral) and not isinstance(draws, bool)
+    if not (whole and 0 < draws <= _MOST_DRAWS):
         raise ValueError(f"draws must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws!r}.")
     truth, model, observed = _references(truth, reference)
-    metrics = items_of(metrics)
-    chosen = _metrics(metrics)[0]
     options = {"bc": bc, "solver": solver, "dictionary": dictionary, "protocol": protocol}
     options |= {"scales": scales, "seed": seed, "time_unit": time_unit}
     study = set_up(candidates, data, truth=truth, by=(), **options)
-    base = of_equations(study)
-    scenarios = Planner(base, data, bc, model, observed, draws).plan(ics, bcs, horizons)
+    scorer = scorer_of(study, options, None, metrics, model)
+    scenarios = Planner(scorer.base, data, bc, model, observed, draws).plan(ics, bcs, horizons)
     if truth is None and model is None and not any(isinstance(s, Observed) for s in scenarios):
-        for metric in filter(needs_reference, chosen):
+        for metric in filter(needs_reference, scorer.metrics):
             if metric.named:
                 raise Missing(f"{metric.definition.name} {NO_REFERENCE}.")
-    scorer = scorer_of(study, options, _columns(by, base, scenarios), metrics, model)
+    scorer = replace(scorer, by=_columns(by, study, scenarios))
     return joined(_on_dask(scorer, scenarios), study)
 
 
@@ -139,55 +133,16 @@ def scorer_of(
     options: Mapping[str, Any],
     columns: Mapping[str, str] | None,
     metrics: str | Metric | Iterable[str | Metric] = "default",
-    model: Model | None = None,
+    model: CallableReference | None = None,
 ) -> Scorer:
-    chosen, reported = _metrics(metrics)
-    fields = tuple(c for c in study.candidates if c.equation is None)
-    # A surrogate's own error in short runs is not calibrated.
-    usual = any(m.definition.name == "nmse" and not m.named for m in chosen)
-    short_runs = usual and not (model and isinstance(model.function, Surrogate))
-    base = of_equations(study)
-    return Scorer(base, fields, model, chosen, reported, columns, options, short_runs)
-
-
-def _references(truth: Any, reference: Any) -> tuple[Any, Model | None, dict[str, Labelled]]:
-    """The true equation, the callable and the observations, under whichever name they came."""
-    if reference is None and (callable(truth) or isinstance(truth, Labelled)):
-        truth, reference = None, truth
-    if reference is None:
-        return truth, None, {}
-    if callable(reference):
-        if truth is not None:
-            raise ValueError("truth= and a callable reference= are two references. Pass only one.")
-        return None, Model(reference, batched=isinstance(reference, Surrogate)), {}
-    observed = (
-        {"held out": reference}
-        if isinstance(reference, Labelled)
-        else named(reference, "observation")
-    )
-    if not all(isinstance(item, Labelled) for item in observed.values()):
-        raise TypeError(
-            "reference= takes observed fields, a Surrogate or a callable. "
-            "An equation goes in truth=."
-        )
-    return truth, None, observed
-
-
-def _metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[list[Metric], list[Metric]]:
-    """Those to compute, and those whose absence is worth a row."""
-    items = items_of(metrics)
-    usual = [replace(metric, named=False) for metric in select(_DEFAULT_METRICS)]
+    items, usual = items_of(metrics), [replace(m, named=False) for m in select(_DEFAULT_METRICS)]
+    # Of the default metrics, only the first is worth a row where it cannot be computed.
     chosen, reported = (
         select([metric for item in items for metric in (default if item == "default" else [item])])
         for default in (usual, usual[:1])
     )
-    return chosen, reported
-
-
-def of_equations(study: Study) -> Study:
-    """Without the predicted fields, if what is left can be run on new starts."""
-    study = replace(study, candidates=tuple(c for c in study.candidates if c.equation is not None))
-    if not study.candidates:
+    base = replace(study, candidates=tuple(c for c in study.candidates if c.equation is not None))
+    if not base.candidates:
         raise Missing(
             "generalize needs an equation: a predicted field cannot be run on new starts."
         )
@@ -197,7 +152,30 @@ def of_equations(study: Study) -> Study:
         )
     if len(study.data.field.times) < 2:
         raise FieldError("generalize needs at least two frames of data, to set the span of time.")
-    return study
+    fields = tuple(c for c in study.candidates if c.equation is None)
+    return Scorer(base, fields, model, chosen, reported, columns, options)
+
+
+def _references(
+    truth: Any, reference: Any
+) -> tuple[Any, CallableReference | None, dict[str, Labelled]]:
+    """The true equation, the callable and the observations, under whichever name they came."""
+    if reference is None and (callable(truth) or isinstance(truth, Labelled)):
+        truth, reference = None, truth
+    if reference is None:
+        return truth, None, {}
+    if callable(reference):
+        if truth is not None:
+            raise ValueError("truth= and a callable reference= are two references. Pass only one.")
+        return None, CallableReference(reference), {}
+    lone = isinstance(reference, Labelled)
+    observed = {"held out": reference} if lone else named(reference, "observation")
+    if not all(isinstance(item, Labelled) for item in observed.values()):
+        raise TypeError(
+            "reference= takes observed fields, a Surrogate or a callable. "
+            "An equation goes in truth=."
+        )
+    return truth, None, observed
 
 
 def _columns(
@@ -241,9 +219,9 @@ def _on_dask(scorer: Scorer, scenarios: Sequence[Scenario | Observed]) -> list[p
 def _tables(scorer: Scorer, scenario: Scenario | Observed) -> list[pd.DataFrame]:
     """A table per case. Only these leave the task, so that its trajectories can be released."""
     cases, model = scorer.score(scenario), scorer.model
-    if model and isinstance(model.function, Surrogate) and isinstance(scenario, Scenario):
+    if model and model.surrogate and isinstance(scenario, Scenario):
         for case in cases:
-            allow_for(model.function, scorer, case)
+            allow_for(model.surrogate, scorer, case)
     return [scored.rows(scenario.kind) for scored in cases]
 
 

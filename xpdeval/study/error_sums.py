@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -27,53 +27,37 @@ def point_count(pair: Pair) -> np.ndarray:
     return pair.shared("count", lambda: pair.total(valid))
 
 
-@dataclass(frozen=True)
-class _Squares(PointSums):
-    errors = ("squared",)
-
-    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        if pair.kept:
-            squared, energy = (pair.dot(part, part) for part in (pair.error, pair.reference))
-        else:
-            squared, energy = pair.frame_error, pair.frame_energy
-        return {"squared": squared, "reference_squared": energy, "count": point_count(pair)}
+_SUMS: dict[str, Callable[[Pair], np.ndarray]] = {
+    "count": point_count,
+    "squared": lambda p: p.dot(p.error, p.error) if p.kept else p.frame_error,
+    "reference_squared": lambda p: p.dot(p.reference, p.reference) if p.kept else p.frame_energy,
+    "absolute": lambda p: p.total(np.abs(p.error)),
+    "reference_absolute": lambda p: p.shared("absolute", lambda: p.total(np.abs(p.reference))),
+    "largest": lambda p: np.abs(p.error).max(axis=p.summed_axes),
+}
 
 
 @dataclass(frozen=True)
-class _Magnitudes(PointSums):
-    errors = ("absolute",)
-
-    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"absolute": pair.total(np.abs(pair.error)), "count": point_count(pair)}
-
-
-@dataclass(frozen=True)
-class _ReferenceMagnitudes(PointSums):
-    def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"absolute": pair.shared(self, lambda: pair.total(np.abs(pair.reference)))}
-
-
-@dataclass(frozen=True)
-class _Largest(PointSums):
+class _Sum(PointSums):
+    name: str
+    errors = ("squared", "absolute")
     largest = frozenset({"largest"})
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        largest = np.abs(pair.error).max(axis=pair.summed_axes)
-        return {"largest": largest, "count": point_count(pair)}
+        return {self.name: _SUMS[self.name](pair)}
 
 
 @dataclass(frozen=True)
 class ErrorSums(Input):
-    """Sums over the scored points of each cell of the `by` dims, as DataArrays."""
+    """Sums over the scored points of each cell of the `by` dims, as DataArrays.
+
+    They are `count`, `squared`, `absolute` and `largest`, and `reference_squared` and
+    `reference_absolute`.
+    """
 
     case: Case
     needs = ("data",)
-    gathered: ClassVar[tuple[Comparison, ...]] = (
-        _Squares(),
-        _Magnitudes(),
-        _ReferenceMagnitudes(),
-        _Largest(),
-    )
+    gathered: ClassVar[tuple[Comparison, ...]] = tuple(map(_Sum, _SUMS))
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Comparison]:
@@ -83,43 +67,24 @@ class ErrorSums(Input):
     def of(cls, case: Case, params: Mapping[str, Any]) -> ErrorSums:
         return cls(case)
 
-    @property
-    def count(self) -> xr.DataArray:
-        return self.case.sum(self.gathered[0], "count")
-
-    @property
-    def squared(self) -> xr.DataArray:
-        return self.case.sum(_Squares(), "squared")
-
-    @property
-    def reference_squared(self) -> xr.DataArray:
-        return self.case.sum(_Squares(), "reference_squared")
-
-    @property
-    def absolute(self) -> xr.DataArray:
-        return self.case.sum(_Magnitudes(), "absolute")
-
-    @property
-    def reference_absolute(self) -> xr.DataArray:
-        return self.case.sum(_ReferenceMagnitudes(), "absolute")
-
-    @property
-    def largest(self) -> xr.DataArray:
-        return self.case.sum(_Largest(), "largest")
+    def __getattr__(self, name: str) -> xr.DataArray:
+        if name not in _SUMS:
+            raise AttributeError(f"There is no sum {name!r}, only {', '.join(_SUMS)}.")
+        return self.case.sum(_Sum(name), name)
 
 
 # Narrower requests, so that asking for one metric does not pay for the sums of the others.
 class SquaredErrors(ErrorSums):
-    gathered: ClassVar[tuple[Comparison, ...]] = (_Squares(),)
+    gathered = tuple[Comparison, ...](map(_Sum, ("count", "squared", "reference_squared")))
 
 
 class AbsoluteErrors(ErrorSums):
-    gathered = (_Magnitudes(),)
+    gathered = (_Sum("count"), _Sum("absolute"))
 
 
 class RelativeAbsoluteErrors(ErrorSums):
-    gathered = (_Magnitudes(), _ReferenceMagnitudes())
+    gathered = (*AbsoluteErrors.gathered, _Sum("reference_absolute"))
 
 
 class LargestErrors(ErrorSums):
-    gathered = (_Largest(),)
+    gathered = (_Sum("count"), _Sum("largest"))

@@ -252,7 +252,7 @@ class Study:
         plan = dataclasses.replace(
             self.plan, comparisons=(TRACK,), subjects=(subject,), keeps_frames=True
         )
-        return _runs({None: subject}, run_pass([self.data.field], plan))[None]
+        return _runs([None], run_pass([self.data.field], plan))[None]
 
     @cached_property
     def plan(self) -> PassPlan:
@@ -293,10 +293,5 @@ class Study:
         )
 
 
-def _runs(
-    subjects: Mapping[Hashable, Subject], results: list[PartialResult]
-) -> dict[Hashable, Run]:
-    return {
-        key: Run.joined([result.runs[index] for result in results])
-        for index, key in enumerate(subjects)
-    }
+def _runs(keys: Iterable[Hashable], results: list[PartialResult]) -> dict[Hashable, Run]:
+    return {key: Run.joined([r.runs[index] for r in results]) for index, key in enumerate(keys)}

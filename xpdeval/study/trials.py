@@ -9,9 +9,9 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.initial.from_data import Start, start_from_data
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import State
+from xpdeval.study.memo import memoized
 from xpdeval.study.result import Undefined
 from xpdeval.study.statistics import HALO
 from xpdeval.study.stream.run_state import have_start
@@ -49,28 +49,16 @@ def wall_tags(study: Study) -> dict[str, str]:
     return {"bc": "data"} if study.data.boundary.from_data else {}
 
 
+@memoized
 def first_frames(study: Study, members: int = 1) -> Window:
     """The first few frames of the first members that have a start: as many as there are."""
-    key = ("first frames with a start", members)
-    return study.cached(key, lambda: _window(study, members, slice(2 * HALO + 1)))
+    return _window(study, members, slice(2 * HALO + 1))
 
 
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
     """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
-    return dict(cleaned_start(study, equation, first_frames(study, members)).values)
-
-
-def cleaned_start(study: Study, equation: Equation, window: Window) -> Start:
-    """The equation's state at the window's first frame, as `evaluate` estimates it."""
-    data = study.data
-    return start_from_data(
-        window,
-        0,
-        equation,
-        data.grid,
-        data.noise_models,
-        seed=data.options.seed,
-        boundary=data.boundary,
+    return dict(
+        study.plan.start(first_frames(study, members), 0, equation, study.options.seed).values
     )
 
 
@@ -95,7 +83,7 @@ def energy(arrays: Iterable[np.ndarray], grid: Grid) -> np.ndarray:
 
 
 def _window(study: Study, members: int, frames: slice) -> Window:
-    chosen = study.cached(("members with a start", members), lambda: _with_a_start(study, members))
+    chosen = _with_a_start(study, members)
     if chosen[-1] - chosen[0] < len(chosen):
         return study.data.field.window(slice(chosen[0], chosen[-1] + 1), frames)
     parts = [study.data.field.window(slice(member, member + 1), frames) for member in chosen]
@@ -103,6 +91,7 @@ def _window(study: Study, members: int, frames: slice) -> Window:
     return Window(parts[0].times, values)
 
 
+@memoized
 def _with_a_start(study: Study, count: int) -> list[int]:
     """Up to `count` members whose first frame holds every field that an equation evolves."""
     field = study.data.field

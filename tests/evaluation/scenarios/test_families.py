@@ -11,7 +11,7 @@ RANDOM = ["gaussian", "sinusoidal", "fourier"]
 
 
 def draw(name, start, grid=LINE, draws=3, seed=0):
-    return draw_family(name, {"u": start}, {"u": start}, grid, draws=draws, seed=seed).values["u"]
+    return draw_family(name, {"u": start}, {"u": start}, grid, draws=draws, seed=seed)[1]["u"]
 
 
 @pytest.mark.parametrize("name", RANDOM)

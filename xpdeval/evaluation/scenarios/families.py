@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,13 +15,8 @@ _HIGHEST_MODE = 5
 # Values no further below zero than this share of the peak are a density's noise.
 _NOISE = 0.1
 
-
-@dataclass(frozen=True, eq=False)
-class Family:
-    """Starts of shape (draw, *space) per field, and a label for each draw."""
-
-    labels: list[int] | list[str]
-    values: dict[str, np.ndarray]
+#: A label for each draw, and starts of shape (draw, *space) by field.
+Family = tuple[list[int] | list[str], dict[str, np.ndarray]]
 
 
 def draw_family(
@@ -40,7 +34,7 @@ def draw_family(
             variable: np.stack([_amplified(start, factor) for factor in FACTORS])
             for variable, start in own.items()
         }
-        return Family([f"x{factor:g}" for factor in FACTORS], values)
+        return [f"x{factor:g}" for factor in FACTORS], values
     if name == "mean":
         return _shifted(own, seen)
     values = {variable: np.empty((draws, *grid.shape), own[variable].dtype) for variable in own}
@@ -51,7 +45,7 @@ def draw_family(
             array[draw] = _stretched(_SHAPES[name](grid, rng), seen[variable].real)
             if np.iscomplexobj(array):
                 array[draw] += 1j * _stretched(_SHAPES[name](grid, rng), seen[variable].imag)
-    return Family(list(range(draws)), values)
+    return list(range(draws)), values
 
 
 def _amplified(start: np.ndarray, factor: float) -> np.ndarray:
@@ -71,7 +65,7 @@ def _shifted(own: Mapping[str, np.ndarray], seen: Mapping[str, np.ndarray]) -> F
         variable: np.stack([own[variable] + shift * (high - low) for shift in shifts])
         for variable, (low, high) in ranges.items()
     }
-    return Family([f"{shift:+.0%}" for shift in shifts], values)
+    return [f"{shift:+.0%}" for shift in shifts], values
 
 
 def _range(seen: np.ndarray) -> tuple[float, float]:

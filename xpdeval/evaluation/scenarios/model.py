@@ -21,19 +21,23 @@ from xpdeval.evaluation.scenarios.scenario import Scenario, Starts
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
+from xpdeval.simulation.surrogate import Surrogate
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.study.study import Study
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class CallableReference:
     """A callable of a start, and of the times and `bc` if it has such parameters.
 
-    Only a `batched` one is given a whole ensemble at once.
+    Only a surrogate is given a whole ensemble at once.
     """
 
     function: Callable[..., Any]
-    batched: bool = False
+
+    @property
+    def surrogate(self) -> Surrogate | None:
+        return self.function if isinstance(self.function, Surrogate) else None
 
     @property
     def takes_walls(self) -> bool:
@@ -54,7 +58,7 @@ class Model:
     def trajectories(self, scenario: Scenario, study: Study) -> Trajectories:
         own = self._field(scenario, scenario.starts)
         twin = self._field(scenario, moved_starts(scenario, study))
-        return Trajectories(own, twin, _outcomes(own))
+        return Trajectories(own, twin, tuple(_outcome(own, m) for m in range(own.n_members)))
 
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         try:
@@ -63,9 +67,8 @@ class Model:
             return {}
 
     def _field(self, scenario: Scenario, starts: Starts) -> Field:
-        if self.batched:
-            values, times = self._called(scenario, starts)
-            return starts.field(values, times)
+        if self.surrogate:
+            return starts.field(*self._called(scenario, starts))
         runs: Arrays = {}
         for member in range(starts.members):
             alone = replace(
@@ -86,7 +89,7 @@ class Model:
         static = {name: array for name, array in starts.given.items() if array.shape[1] == 1}
         states = {name: array[:, None].copy() for name, array in starts.values.items()}
         start = source.restore(starts.dataset({**states, **static}, times).drop_vars("t"))
-        labels = source.clock.label(times) if source.clock and not self.batched else times.copy()
+        labels = source.clock.label(times) if source.clock and not self.surrogate else times.copy()
         options = {"bc": scenario.bc} if self.takes_walls else {}
         returned = self.function(start, *([labels] if self.takes_times else []), **options)
         try:
@@ -119,18 +122,11 @@ def _labelled(values: np.ndarray, start: xr.DataArray, times: np.ndarray) -> xr.
     return xr.DataArray(values, {**start.coords, "t": times}, ("t", *start.dims))
 
 
-def _outcomes(field: Field) -> tuple[Outcome, ...]:
+def _outcome(field: Field, member: int) -> Outcome:
     """A trajectory that turns wholly non-finite, and stays so, has blown up."""
-    outcomes = []
-    for member in range(field.n_members):
-        arrays = field.arrays(slice(member, member + 1))
-        present = [
-            np.isfinite(arrays[n][0]).reshape(len(field.times), -1).any(1) for n in field.evolving
-        ]
-        lasted = len(np.trim_zeros(np.all(present, axis=0), "b"))
-        if lasted == len(field.times):
-            outcomes.append(Outcome())
-        else:
-            time = float(field.times[lasted])
-            outcomes.append(Outcome("diverged", time, f"it is not finite from t = {time:.6g}"))
-    return tuple(outcomes)
+    arrays = field.arrays(slice(member, member + 1))
+    present = [np.isfinite(arrays[n]).reshape(len(field.times), -1).any(1) for n in field.evolving]
+    lost = field.times[len(np.trim_zeros(np.all(present, axis=0), "b")) :].tolist()
+    if not lost:
+        return Outcome()
+    return Outcome("diverged", lost[0], f"it is not finite from t = {lost[0]:.6g}")

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.equation import Equation
 from xpdeval.evaluation.scenarios.families import FAMILIES
-from xpdeval.evaluation.scenarios.model import Model
+from xpdeval.evaluation.scenarios.model import CallableReference
 from xpdeval.evaluation.scenarios.scenario import Kind, Observed, Scenario, Starts
 from xpdeval.evaluation.scenarios.starts import StartReader, named
 from xpdeval.evaluation.scenarios.walls import default_walls, fitted, read_walls
@@ -21,12 +20,11 @@ from xpdeval.fields.align import in_units_of
 from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import check_field
-from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.system import rate_name
 from xpdeval.study.guessed_walls import stated_walls
 from xpdeval.study.study import Study
 
-_SPANS: tuple[int, ...] = (2, 4)
+_SPANS = (2, 4)
 _MOST_FRAMES = 20_000
 _MOST_SPANS = 1e4
 _SLACK = 1e-3  # Of a step.
@@ -41,7 +39,7 @@ class Planner:
     study: Study
     data: Labelled
     bc: Any
-    model: Model | None
+    model: CallableReference | None
     observed: Mapping[str, Labelled]
     draws: int
 
@@ -68,26 +66,21 @@ class Planner:
         return planned
 
     @cached_property
-    def evolved(self) -> tuple[str, ...]:
-        """The fields that the reference evolves, or with none, that the candidates do."""
-        study = self.study
-        if self.model is not None:
-            rates = {rate_name(name, 1) for name in study.data.field.variables}
-            return tuple(name for name in study.data.field.evolving if name not in rates)
-        given = {name for equation in self._starters for name in equation.given}
-        names = dict.fromkeys(name for equation in self._starters for name in equation.variables)
-        return tuple(name for name in names if name not in given)
-
-    @property
-    def _starters(self) -> tuple[Equation, ...]:
-        """The equations whose state a start must give. With a reference, rates come from it."""
-        if self.model is not None:
-            return ()
-        return (self.study.truth,) if self.study.truth else self.study.equations
-
-    @cached_property
     def _reader(self) -> StartReader:
-        return StartReader(self.study, self.evolved, self._starters, self.draws)
+        """For the fields that the reference evolves, or with none, that the candidates do."""
+        study, field = self.study, self.study.data.field
+        if self.model is not None:
+            # Any rates are the reference's own business.
+            rates = {rate_name(name, 1) for name in field.variables}
+            return StartReader(
+                study, tuple(n for n in field.evolving if n not in rates), (), self.draws
+            )
+        equations = (study.truth,) if study.truth else study.equations
+        given = {name for equation in equations for name in equation.given}
+        names = dict.fromkeys(
+            n for equation in equations for n in equation.variables if n not in given
+        )
+        return StartReader(study, tuple(names), equations, self.draws)
 
     def _new_starts(self, items: Mapping[str, Any]) -> Iterator[Scenario | Observed]:
         times = self.study.data.field.times
@@ -137,7 +130,7 @@ class Planner:
             yield replace(scenario, times=times[: max(cases.values())])
 
     def _under_own_walls(self, kind: Kind, cases: dict[str, int], starts: Starts) -> Scenario:
-        study, boundary = self.study, self._own_walls
+        study, boundary = self.study, stated_walls(self.study)
         if kind == "ic":
             starts = fitted(starts, boundary, study)
         if self.model is not None and not (self.model.takes_walls and self.bc != "auto"):
@@ -146,10 +139,6 @@ class Planner:
         bc = "periodic" if self.bc == "auto" and all(boundary.periodic.values()) else self.bc
         return Scenario(kind, cases, starts, boundary, study.data.field.times, bc)
 
-    @cached_property
-    def _own_walls(self) -> Boundary:
-        return stated_walls(self.study)
-
     @property
     def _changing_given(self) -> list[str]:
         return [name for name, array in self._reader.own.given.items() if array.shape[1] > 1]
@@ -157,8 +146,8 @@ class Planner:
     def _default_walls(self) -> dict[str, Any]:
         if self.model is not None and not self.model.takes_walls:
             return {}
-        walls = read_walls(default_walls(self._reader.own, self.evolved), self.study)
-        own = self._own_walls.conditions
+        walls = read_walls(default_walls(self._reader.own, self._reader.evolved), self.study)
+        own = stated_walls(self.study).conditions
         return {
             name: bc
             for name, (bc, boundary) in walls.items()
@@ -167,10 +156,8 @@ class Planner:
 
     def _default_horizons(self) -> np.ndarray:
         first, last = self.study.data.field.times[[0, -1]]
-        spans = _SPANS
-        if self._changing_given or (self.model is not None and not self.model.takes_times):
-            spans = ()
-        return first + (last - first) * np.array(spans)
+        fixed = self._changing_given or (self.model is not None and not self.model.takes_times)
+        return first + (last - first) * np.array(() if fixed else _SPANS)
 
     def _ends(self, horizons: Any) -> dict[str, float]:
         field = self.study.data.field
@@ -180,9 +167,7 @@ class Planner:
             return {}
         try:
             dated = field.clock is not None and np.asarray(given).dtype.kind not in "iuf"
-            ends = (
-                field.to_times(given) if dated else np.atleast_1d(np.asarray(given, float))
-            ).ravel()
+            ends = np.ravel(field.to_times(given) if dated else np.asarray(given, float))
         except (TypeError, ValueError):
             raise ValueError(
                 f"horizons= takes end times, such as [{2 * last:g}], not {horizons!r}."

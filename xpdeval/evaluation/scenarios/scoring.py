@@ -12,7 +12,7 @@ import pandas as pd
 
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.scenarios import references
-from xpdeval.evaluation.scenarios.model import Model
+from xpdeval.evaluation.scenarios.model import CallableReference
 from xpdeval.evaluation.scenarios.references import Trajectories
 from xpdeval.evaluation.scenarios.scenario import Observed, Scenario
 from xpdeval.evaluation.scenarios.studies import by_case, derived, exact_study
@@ -70,17 +70,16 @@ class Scorer:
     """`base` holds the candidates that are equations, and `fields` those that are not.
 
     `reported` are the metrics that get a skipped row where they cannot be computed. `options` are
-    those of `evaluate`, for observations. With `short_runs`, a failing `nmse` is followed up.
+    those of `evaluate`, for observations.
     """
 
     base: Study
     fields: tuple[Candidate, ...]
-    model: Model | None
+    model: CallableReference | None
     metrics: Sequence[Metric]
     reported: Sequence[Metric]
     by: Mapping[str, str] | None
     options: Mapping[str, Any]
-    short_runs: bool = False
 
     def score(self, scenario: Scenario | Observed) -> list[Scored]:
         base, lacking, outcomes = self.base, "", tuple[Outcome, ...]()
@@ -123,7 +122,10 @@ class Scorer:
         They cost a second solve, so they are made for no other candidate or case.
         """
         table, study = scored.table, scored.study
-        if not self.short_runs or (table.metric == "segment_nmse").any():
+        usual = any(m.definition.name == "nmse" and not m.named for m in self.metrics)
+        # A surrogate's own error in short runs is not calibrated.
+        learned = self.model and self.model.surrogate
+        if not usual or learned or (table.metric == "segment_nmse").any():
             return scored
         errors = table[(table.metric == "nmse") & (table.status == "ok")]
         sizes = errors.value * errors.caveats.map(read_caveats).map(flattery).astype(float)

@@ -26,7 +26,6 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.study.statistics import HALO
 from xpdeval.study.stream.run_state import have_start
 from xpdeval.study.study import Study
-from xpdeval.study.trials import cleaned_start
 
 DRAW = "draw"
 _FORMS = (
@@ -62,7 +61,9 @@ class StartReader:
     def own(self) -> Starts:
         """The data's own starts, cleaned as `evaluate` cleans them."""
         study, field = self.study, self.study.data.field
-        window, given = field.window(frames=slice(2 * HALO + 1)), self._given()
+        window = field.window(frames=slice(2 * HALO + 1))
+        frames = {name: slice(None if name in field.evolving else 1) for name in self._given_names}
+        given = {name: field.arrays(frames=part)[name] for name, part in frames.items()}
         ensemble = {dim: field.data[dim].values for dim in field.ensemble}
         present, left_out = have_start(window, self.evolved), ""
         if not present.any():
@@ -74,7 +75,7 @@ class StartReader:
         values: dict[str, np.ndarray] = {}
         notes: dict[str, None] = {}
         for equation in self.equations:
-            start = cleaned_start(study, equation, window)
+            start = study.plan.start(window, 0, equation, study.options.seed)
             fresh = {n: v for n, v in start.values.items() if n not in self._given_names}
             values, notes[start.note] = fresh | values, None
         for name in self.evolved:
@@ -99,13 +100,6 @@ class StartReader:
             name for name in self.study.data.field.variables if name in used - set(self.evolved)
         ]
 
-    def _given(self) -> dict[str, Any]:
-        field = self.study.data.field
-        return {
-            name: field.arrays(slice(None), slice(None if name in field.evolving else 1))[name]
-            for name in self._given_names
-        }
-
     @property
     def _first_given(self) -> dict[str, Any]:
         return {name: array[:1] for name, array in self.own.given.items()}
@@ -115,14 +109,13 @@ class StartReader:
         first = {variable: values[0] for variable, values in self.own.values.items()}
         own = {variable: first[variable] for variable in self.evolved}
         seen = {variable: study.data.probe.runs.values[variable] for variable in own}
-        family = draw_family(
+        labels, values = draw_family(
             name, own, seen, study.data.grid, draws=self.draws, seed=study.options.seed
         )
         # The data's own start keeps its rates, in proportion; a new shape starts at rest.
-        factors = FACTORS if name == "amplitude" else [float(name == "mean")] * len(family.labels)
+        factors = FACTORS if name == "amplitude" else [float(name == "mean")] * len(labels)
         rates = {v: np.multiply.outer(factors, rate) for v, rate in first.items() if v not in own}
-        labels = {DRAW: np.array(family.labels)}
-        return Starts(study.data.field, labels, family.values | rates, self._first_given)
+        return Starts(study.data.field, {DRAW: np.array(labels)}, values | rates, self._first_given)
 
     def _stated(self, item: Any) -> Starts:
         parts = self._by_variable(item)

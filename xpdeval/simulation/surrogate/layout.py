@@ -15,7 +15,7 @@ _LEAST_POINTS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ChannelLayout:
     """Fields become channels (two if complex) of zero mean and unit variance.
 
     The network works on `shape`, which is coarser than the grid along periodic axes that
@@ -30,7 +30,7 @@ class Layout:
     scale: np.ndarray
 
     @classmethod
-    def of(cls, values: Mapping[str, np.ndarray], grid: Grid) -> Layout:
+    def of(cls, values: Mapping[str, np.ndarray], grid: Grid) -> ChannelLayout:
         is_complex = tuple(np.iscomplexobj(array) for array in values.values())
         channels = _channels(values, tuple(values), is_complex)
         pooled = (0, 1, *grid.array_axes)

@@ -20,8 +20,8 @@ from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.surrogate import samples, storage
 from xpdeval.simulation.surrogate.coverage import Coverage
-from xpdeval.simulation.surrogate.layout import Layout
-from xpdeval.simulation.surrogate.network import Architecture, Network, typical_increment
+from xpdeval.simulation.surrogate.layout import ChannelLayout
+from xpdeval.simulation.surrogate.network import Architecture, FourierOperator, typical_increment
 
 _MOST_STEPS = 100_000
 _MOST_BYTES = 2**31
@@ -35,9 +35,9 @@ class Surrogate:
     It needs the ``surrogate`` extra.
     """
 
-    _network: Network
-    _check: Network
-    _layout: Layout
+    _network: FourierOperator
+    _check: FourierOperator
+    _layout: ChannelLayout
     _coverage: Coverage
     _held_out: Window
     _step: float
@@ -80,7 +80,14 @@ class Surrogate:
             A PyTorch device, such as ``"cuda"``.
         """
         require("neuralop", extra="surrogate")
-        _check_counts(steps=steps, modes=modes, width=width, layers=layers)
+        for name, count in {
+            "steps": steps,
+            "modes": modes,
+            "width": width,
+            "layers": layers,
+        }.items():
+            if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+                raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
         if not 0 < held_out < 1:
             raise ValueError(f"held_out is a share between 0 and 1, not {held_out!r}.")
         field = check_field(data)
@@ -89,7 +96,7 @@ class Surrogate:
         training, kept = samples.split(field, held_out, seed)
         seams = Probe(field).seams
         grid = field.grid({d: seams[d].periodic if periodic is None else periodic for d in seams})
-        layout = Layout.of(training.values, grid)
+        layout = ChannelLayout.of(training.values, grid)
         encoded = layout.encode(training.values)
         stride = samples.longest_stride(encoded)
         trajectories = samples.strided(encoded, stride)
@@ -101,7 +108,9 @@ class Surrogate:
             layers=int(layers),
             increment=typical_increment(trajectories),
         )
-        network, check = (Network(architecture, seed=seed + n, device=device) for n in (0, 1))
+        network, check = (
+            FourierOperator(architecture, seed=seed + n, device=device) for n in (0, 1)
+        )
         network.train(trajectories, steps=steps, seed=seed)
         check.train(samples.strided(encoded[::2], stride), steps=steps, seed=seed + 1)
         step = stride * float(np.diff(field.times).mean())
@@ -220,13 +229,15 @@ class Surrogate:
             names = tuple(description["variables"])
             values = {n: real[n] + 1j * imag[n] if n in imag else real[n] for n in names}
             shape, is_complex = tuple(description["shape"]), tuple(n in imag for n in names)
-            layout = Layout(names, is_complex, Grid(axes), shape, arrays["mean"], arrays["scale"])
+            layout = ChannelLayout(
+                names, is_complex, Grid(axes), shape, arrays["mean"], arrays["scale"]
+            )
             coverage = Coverage(arrays["coverage"], arrays["spectrum"])
             held_out = Window(arrays["times"], values)
             step = float(description["step"])
         except (KeyError, TypeError, ValueError) as error:
             raise storage.damaged(path, f"its description is incomplete ({error})") from None
-        network, check = (Network(design, seed=0, device=device) for _ in range(2))
+        network, check = (FourierOperator(design, seed=0, device=device) for _ in range(2))
         try:
             network.set_weights(group("weights/"))
             check.set_weights(group("check/"))
@@ -298,9 +309,3 @@ def second_opinion(surrogate: Surrogate, field: Field) -> Field:
     runs = check_field(other(starts, field.times)).data
     made = {name: field.data[name].copy(data=runs[name].values) for name in field.evolving}
     return replace(field, data=field.data.assign(made))
-
-
-def _check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")

@@ -6,8 +6,7 @@ Arrays are (member, frame, channel, *space), scaled to unit variance.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +35,7 @@ class Architecture:
     increment: float  # The typical change in one step, so that the output is of order one.
 
 
-class Network:
+class FourierOperator:
     """The operator on a device."""
 
     def __init__(self, architecture: Architecture, *, seed: int, device: Any) -> None:
@@ -46,7 +45,9 @@ class Network:
         self._device = usable_device(device, extra="surrogate")
         walls = not all(architecture.periodic)
         padding = [0.0 if periodic else _WALL_PADDING for periodic in architecture.periodic]
-        with self._seeded(seed):
+        # The user's own random state stays as it was.
+        with self._torch.random.fork_rng(devices=[]):
+            self._torch.default_generator.manual_seed(seed)
             self._operator = models.FNO(
                 n_modes=architecture.modes,
                 in_channels=architecture.channels,
@@ -120,13 +121,6 @@ class Network:
 
     def _tensor(self, values: np.ndarray) -> Any:
         return self._torch.tensor(values, dtype=self._torch.float32, device=self._device)
-
-    @contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        """Draw from a seeded generator and leave the user's own random state as it was."""
-        with self._torch.random.fork_rng(devices=[]):
-            self._torch.default_generator.manual_seed(seed)
-            yield
 
 
 def typical_increment(trajectories: np.ndarray) -> float:

@@ -74,7 +74,7 @@ class Comparer:
                 continue
             second, other = _sums(data.predicted(companion[tile]), plan.comparisons, interior)
             for comparison, arrays in () if signed else other.items():
-                for name in comparison.errors:
+                for name in arrays.keys() & comparison.errors:
                     arrays[name] = own[comparison][name] + abs(arrays[name] - own[comparison][name])
             # The companion's reference is the run's, and long records make these sums large.
             enter("companion", other | {TRACK: {n: other[TRACK][n] for n in ("squared", "failed")}})
@@ -90,7 +90,7 @@ class Comparer:
     def missing(self, variable: str) -> int:
         """How many of the points that would be scored have no value."""
         scored = np.broadcast_to(self._block.scored, self._own(variable).shape)
-        total = scored.size if self._block.scored.all() else np.count_nonzero(scored)
+        total = scored.size if self._block.scored.all() else int(np.count_nonzero(scored))
         return total - int(
             sum(self._reference(variable, at).frame_count.sum() for at in self._tiles)
         )

@@ -11,7 +11,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.initial.from_data import Start
+from xpdeval.numerics.initial.from_data import Start, start_from_data
 from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
@@ -74,6 +74,11 @@ class PassPlan:
         fitting, total = _BLOCK_POINTS // (members * self.grid.size), len(self.times)
         step = max(fitting, 8 if fitting else 2)
         return [slice(at, min(at + step, total)) for at in range(first, total, step)]
+
+    def start(self, window: Window, frame: int, equation: Equation, seed: int) -> Start:
+        """The equation's state at this frame, cleaned of noise."""
+        setting = equation, self.grid, self.noise
+        return start_from_data(window, frame, *setting, seed=seed, boundary=self.boundary)
 
     def ivp(
         self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.numerics.initial.from_data import Start, start_from_data
+from xpdeval.numerics.initial.from_data import Start
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import is_driven
@@ -92,16 +92,10 @@ def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.n
 
 def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, seed: int) -> Start:
     """Every member gets the same draws, so its rows do not depend on which share its batch."""
-
-    def of(members: Window) -> Start:
-        return start_from_data(
-            members, frame, equation, plan.grid, plan.noise, seed=seed, boundary=plan.boundary
-        )
-
     present = have_start(window, equation.variables, frame)
     if present.all():
-        return of(window)
-    absent = Start.absent(equation, plan.grid)
-    return Start.stacked(
-        [of(window.members(np.array([m]))) if has else absent for m, has in enumerate(present)]
-    )
+        return plan.start(window, frame, equation, seed)
+    starts = [Start.absent(equation, plan.grid)] * len(present)
+    for member in np.flatnonzero(present):
+        starts[member] = plan.start(window.members(np.array([member])), frame, equation, seed)
+    return Start.stacked(starts)
