@@ -199,6 +199,7 @@ def test_separate_spots_are_judged_by_their_patterns(tmp_path):
         (".", {}, IsADirectoryError),
         ("data.nc", {}, ValueError),
         ("r.html", {"generalize": "yes"}, ValueError),
+        ("r.html", {"thruth": TRUTH}, TypeError),
         ("r.html", {"expect": {"conserves_mas": True}}, ValueError),
         ("r.html", {"truth": "u_t = nu*u_xx"}, xe.EquationError),
     ],

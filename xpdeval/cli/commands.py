@@ -16,7 +16,7 @@ from xpdeval.fields.tidy import CHUNK_BYTES, EAGER_BYTES
 
 def evaluate(arguments: Namespace) -> None:
     """Score candidate equations against data, a true equation, or both."""
-    from xpdeval.reporting.spreadsheet import csv_text, write_csv
+    from xpdeval.reporting.escaping import csv_text, write_csv
 
     if arguments.output not in (None, "-"):
         inputs.check_output(arguments, (".csv", ".tsv"))

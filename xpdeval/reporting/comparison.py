@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import html
 import math
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from xpdeval._files import replacing
 from xpdeval._text import number, one_line
 from xpdeval.evaluation.verdict.scores import Score, known, scores, tidy
-from xpdeval.reporting.escaping import for_latex, for_markdown, latex_number
-from xpdeval.reporting.spreadsheet import csv_text
+from xpdeval.reporting import escaping
+from xpdeval.reporting.escaping import Destination, csv_text, written
 from xpdeval.study.caveats import Code
-
-Destination = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -84,18 +80,18 @@ class Comparison:
         return self._cells(one_line, "{} *")
 
     def to_markdown(self, path: Destination = None) -> str | None:
-        cells = self._cells(for_markdown, "**{}**")
+        cells = self._cells(escaping.for_markdown, "**{}**")
         rows = [cells.columns, [":--"] * 2 + ["--:"] * (cells.shape[1] - 2), *cells.to_numpy()]
-        return _given("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
+        return written("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
 
     def to_latex(self, path: Destination = None) -> str | None:
         r"""A `tabular`, for a document that has ``\usepackage{booktabs}``."""
-        cells = self._cells(for_latex, r"\textbf{{{}}}", latex_number)
+        cells = self._cells(escaping.for_latex, r"\textbf{{{}}}", escaping.latex_number)
         questions = cells.iloc[:, 0]
         cells.iloc[:, 0] = questions.where(questions == questions[0], "\\midrule\n" + questions)
         columns = "ll" + "r" * (cells.shape[1] - 2)
         text = _styler(cells).to_latex(column_format=columns, hrules=True, multirow_align="naive")
-        return _given(text, path)
+        return written(text, path)
 
     def to_html(self, path: Destination = None, *, questions: bool = True) -> str | None:
         """A `table` element. A cell's note shows when the pointer rests on it."""
@@ -109,7 +105,7 @@ class Comparison:
         text = styler.to_html(exclude_styles=True)
         # The last two classes keep MathJax in Jupyter from reading a name's $ as maths.
         opening = '<table class="comparison tex2jax_ignore mathjax_ignore">'
-        return _given(text.replace("<table>", opening, 1), path)
+        return written(text.replace("<table>", opening, 1), path)
 
     def to_csv(self, path: Destination = None) -> str | None:
         """Numbers at full precision, each candidate's beside its status, which may be "best"."""
@@ -121,7 +117,7 @@ class Comparison:
             for cell, best in zip(line.cells, line.best, strict=True):
                 row += [cell.value, "best" if best else cell.status] if cell else [math.nan, ""]
             rows.append(row)
-        return _given(csv_text(pd.DataFrame(rows, columns=header)), path)
+        return written(csv_text(pd.DataFrame(rows, columns=header)), path)
 
     _repr_html_ = to_html
 
@@ -200,11 +196,3 @@ def _styler(cells: pd.DataFrame) -> Any:
 
 def _html(text: str) -> str:
     return html.escape(one_line(text))
-
-
-def _given(text: str, path: Destination) -> str | None:
-    if path is None:
-        return text
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
-    return None

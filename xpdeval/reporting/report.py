@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from xpdeval._files import check_destination, replacing, sources_of
+from xpdeval._files import check_destination, sources_of
 from xpdeval._threads import one_blas_thread
 from xpdeval.evaluation.setting import set_up
 from xpdeval.metrics.catalogue import items_of
+from xpdeval.reporting.escaping import written
 from xpdeval.reporting.page.contents import ReportData, evaluate_into
 from xpdeval.reporting.page.rendering import render
 from xpdeval.study.metric import Metric
@@ -68,9 +69,7 @@ def report(
     study = set_up(candidates, data, **options)
     contents = ReportData(study, data, list(items_of(metrics)), options, judging, generalize)
     evaluate_into(contents)
-    text = render(contents, str(title))
-    with replacing(target) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace")
+    written(render(contents, str(title)), target)
     for alert in contents.alerts:
         warnings.warn(alert, UserWarning, stacklevel=2)
     return target

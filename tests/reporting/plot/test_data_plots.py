@@ -69,7 +69,7 @@ def test_other_starts_and_horizons_are_solved_beside_the_truth(heat):
 def test_a_blow_up_is_named_and_leaves_the_scale_alone(heat):
     figure = heat.pdeval.plot.solutions({"boom": "u_t = u^2"})
     assert any(text.startswith("diverged from t = ") for text in words(figure))
-    assert np.isnan(pictures(figure)[1][-1]).all()
+    assert np.isnan(pictures(figure)[1][-1]).all() and not figure.axes[1].lines
     assert figure.axes[1].images[0].get_clim() == pytest.approx((-1, 1), abs=0.03)
 
 

@@ -51,6 +51,9 @@ def _rendered(question: str, title: str, draw: Callable[..., Any]) -> PageFigure
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, file = Figure(), io.StringIO()
         draw(ax=figure)
+        # Left to `savefig`, the layout would cost a second rendering of every image.
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        figure.set_layout_engine(None)
         figure.savefig(file, format="svg", dpi=110, metadata=dict.fromkeys(("Date", "Creator")))
     horizon = any(line.get_gid() == "horizon" for ax in figure.axes for line in ax.lines)
     return PageFigure(question, title, file.getvalue(), figure.get_size_inches(), horizon)

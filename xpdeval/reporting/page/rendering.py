@@ -10,13 +10,13 @@ import jinja2
 from xpdeval._text import counted, listed, number
 from xpdeval.evaluation.verdict.scores import Score, scores, tidy
 from xpdeval.reporting.comparison import Comparison, compare
+from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import reproduction
 from xpdeval.reporting.page.contents import ReportData
 from xpdeval.reporting.page.figures import figures
 from xpdeval.reporting.page.mathml import mathml_terms
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.plot.view import PlotView, with_unit
-from xpdeval.reporting.spreadsheet import csv_text
 from xpdeval.study.registry import QUESTIONS
 
 _MOST_ROWS_ATTACHED = 50_000

@@ -62,7 +62,8 @@ def sampled(view: PlotView, variable: str) -> list[FieldSample]:
 def sampled_runs(view: PlotView) -> dict[Candidate | None, dict[str, FieldSample]]:
     """By candidate, the truth among them, and by field. The reference's key is None."""
     study, blocks = view.study, defaultdict(list)
-    runs = [c for c in study.everyone if c in view.shown or c is study.true_candidate]
+    truth = None if view.case else study.true_candidate
+    runs = [c for c in study.everyone if c in view.shown or c is truth]
     for block in sampled_frames(study, runs, view.member):
         kept = np.isin(block.indices, view.kept)
         for who, state in zip((None, *runs), (block.data, *block.runs), strict=True):

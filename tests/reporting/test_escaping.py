@@ -1,6 +1,6 @@
 import pandas as pd
 
-from xpdeval.reporting.spreadsheet import write_csv
+from xpdeval.reporting.escaping import write_csv
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
