@@ -148,7 +148,7 @@ class _Transport(Comparison):
         return {"distance": found, "frames": present[0]}
 
 
-class Transport(Compared):
+class TransportDistances(Compared):
     @classmethod
     def comparison(cls, study: Study, params: Mapping[str, Any]) -> Comparison:
         order = params["order"]
@@ -158,7 +158,7 @@ class Transport(Compared):
 
 
 @register_metric(question="Q1", better="lower")
-def wasserstein(transport: Transport, *, order: float = 1) -> xr.DataArray:
+def wasserstein(transport: TransportDistances, *, order: float = 1) -> xr.DataArray:
     r"""How far the solution's mass must move to match the reference's, in units of length.
 
     .. math:: \frac{1}{N_T} \sum_i W_p(\hat u_+ + u_-, \; u_+ + \hat u_-)

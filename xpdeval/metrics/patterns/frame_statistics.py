@@ -130,7 +130,7 @@ class PatternScore(NamedTuple):
 def mean_score(scores: Sequence[PatternScore]) -> PatternScore:
     """With the status and the note of the first of the worst."""
     worst = min(scores, key=lambda s: ("diverged", "unresolved", "undefined", "ok").index(s.status))
-    value, uncertainty, floor = (sum(s[part] for s in scores) / len(scores) for part in range(3))
+    value, uncertainty, floor = np.mean([score[:3] for score in scores], axis=0)
     return worst._replace(value=value, uncertainty=uncertainty, floor=floor)
 
 

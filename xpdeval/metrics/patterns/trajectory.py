@@ -41,7 +41,7 @@ class _FrameSums(Comparison):
         """(member, frame, bin). The last bin is 1, and all are 0 if the frame has no statistic."""
         shape, setting = frames.shape[:2], dict(self.settings).get(name, 0.0)
         shells = shells_of(grid, not np.iscomplexobj(frames))
-        counted = np.ones(shape, bool) if valid is None else valid.any(grid.array_axes)
+        counted: Any = np.ones(shape, bool) if valid is None else valid.any(grid.array_axes)
         if self.part == "power":
             found = shells.power(frames, valid)
         elif self.part == "quantiles":
@@ -100,8 +100,8 @@ def _limits(data: Observations) -> dict[str, tuple[float, float]]:
 @memoized
 def observed(data: Observations, part: fs.Part, variable: str) -> _DataSums:
     scored = data.training.scored(slice(None), slice(None), len(data.field.space))
-    scored = scored.any(axis=(0, *data.grid.array_axes))
-    frames = np.flatnonzero(np.broadcast_to(scored, data.field.times.shape))
+    by_frame = scored.any(axis=(0, *data.grid.array_axes))
+    frames = np.flatnonzero(np.broadcast_to(by_frame, data.field.times.shape))
     span = (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (0, 1)
     sums = _frame_sums(data, part, data.noise)
     return _DataSums(sums, variable, None if "t" in data.by else span)

@@ -52,7 +52,7 @@ def conv_x(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     an ill-posed equation could pass; one known to be ill-posed fails in any case. `horizon` is the
     duration, by default three of the data's turnover times, so that chaos does not hide the order.
     """
-    runs, solver = _Refinement(case, horizon), case.study.accuracy.tightest
+    runs, solver = _RefinementStudy(case, horizon), case.study.accuracy.tightest
     floor, loose = _FLOOR_IN_SPACE * solver.rtol, sufficient(solver, "convergence in space")
     if not case.data.grid.fourier or case.study.solver.stated:
         loose = solver
@@ -74,7 +74,11 @@ def conv_t(case: Case, *, horizon: float | None = None) -> Iterator[Result]:
     until the order is steady. Converging does not mean converged: read d at the step that you use.
     `horizon` is as for `conv_x`.
     """
-    runs, solver, grid = _Refinement(case, horizon), case.study.accuracy.tightest, case.data.grid
+    runs, solver, grid = (
+        _RefinementStudy(case, horizon),
+        case.study.accuracy.tightest,
+        case.data.grid,
+    )
     floor, work = _FLOOR_IN_TIME * solver.rtol, 0.0
     longest = 2 * solver.dt if solver.dt else runs.duration / _FIRST_STEPS
     for halvings in range(_MOST_HALVINGS + 1):
@@ -111,7 +115,7 @@ class _Level(NamedTuple):
         return "unresolved" if gave_up else "diverged"
 
 
-class _Refinement:
+class _RefinementStudy:
     """Runs of a candidate from the data's first start, over `duration`."""
 
     def __init__(self, case: Case, duration: float | None) -> None:
