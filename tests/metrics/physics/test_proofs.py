@@ -34,6 +34,7 @@ def test_a_narrow_or_distant_band_of_growth_is_never_passed(row, equation):
         "u_t = rl(u, 1.5, x) + riesz(u, 0.7) + u_yy",
         "u_t = -1.25*u + u^2 - u^3 - 2*u_xx - u_xxxx",
         "u_t = u_xx + u_yy - (u^2*u_xy)_xy",
+        "u_t = -(u_x^2*u_xy)_xy - u*u_xy^2",
     ],
 )
 def test_rates_that_touch_zero_or_mix_signs_are_proved(row, equation):

@@ -131,7 +131,7 @@ def _runs_from_zero(case: Case, time: float | None, length: float | None) -> dic
     bump = math.prod(np.sin(angle / 2) ** 8 for angle in angles(box.grid))
     for name, values in lifted.items():
         height = max(values.max(), box.size(name))
-        starts[f"a bump of {name}"] = box.changed(lifted | {name: height * bump})
+        starts[f"a bump of {name}"] = box.changed(lifted | {name: np.asarray(height * bump)})
     # An undershoot may come and go long before the first of some even frames.
     early = box.span[0] + np.ptp(box.span) * np.logspace(-4, -1.5, 6)
     times = np.union1d(np.linspace(*box.span, _FRAMES), early)

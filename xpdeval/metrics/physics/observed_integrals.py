@@ -113,7 +113,7 @@ def integral_properties(
             found[name] = Finding(None, f"{moves} by {measured}, which is too close to call")
     found["positivity"] = sign
     if sign.holds is False and smooth:
-        demands["positivity"] = _positivity(data, moments, slice(1)).holds
+        demands["positivity"] = _positivity(data, moments, slice(1)).holds is True
     return found, {name: found[name] for name in demands if demands[name]}
 
 

@@ -21,7 +21,6 @@ from xpdeval.metrics.physics.proved_properties import model_of
 from xpdeval.metrics.physics.symbolic.real_model import RealModel, holds_coordinate
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.derivatives import space_derivative
-from xpdeval.numerics.fractional.space import fractional_in_space
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import first_order_system, rate_name
@@ -107,6 +106,8 @@ class PeriodicBox:
 
     def evaluate(self, expression: Sum, values: State, times: np.ndarray | float) -> np.ndarray:
         """On the frames of a run, or on one state."""
+        from xpdeval.numerics.fractional.space import fractional_in_space  # Loads SciPy.
+
         instants = np.reshape(times, (*np.shape(times), *[1] * len(self.grid.axes)))
 
         def lookup(leaf: Leaf) -> np.ndarray:

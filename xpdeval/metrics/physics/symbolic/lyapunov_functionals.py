@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpdeval.equation.flux import relations
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
@@ -104,35 +103,42 @@ def _growth_by_degree(model: RealModel, rate: Sum, shares: Shares) -> str | None
 
 
 def _as_squares(model: RealModel, density: Sum, rate: Sum, shares: Shares) -> str | None:
-    """Whether the rate is minus a sum of squares, up to a divergence.
+    """Whether the rate is minus a sum of squares up to a divergence, by nonnegative least squares.
 
-    They may be its own negative terms; u_xy² for a stated u*u_xxyy; or μ² and |∇μ|² with
-    μ = δE/δu, as in the energy's gradient flows in L2 and in H⁻¹.
+    They may be its own terms; u_xy² for a stated u*u_xxyy; or μ² and |∇μ|² with μ = δE/δu, as in
+    the energy's gradient flows in L2 and in H⁻¹.
     """
     if is_nonlocal(rate) or has_kink(rate):
         return None
-    falling = Sum(tuple(pair for pair in rate.terms if never_negative(-single(*pair))))
-    if is_divergence(model, rate - falling):
-        return _rate_text(falling)
-    squares = {}
+    if is_divergence(model, rate):
+        return _rate_text(Sum())
+    from scipy.optimize import nnls
+
+    terms = []
     for term in net(shares.values()).coefficients:
         top = max(term.jets, key=lambda jet: jet.key, default=Jet(""))
         half = Jet(top.field, tuple((dim, n // 2) for dim, n in top.orders if n > 1))
-        square = term * Term.of(top, -1) * Term.of(base(top), -1) * Term.of(half, 2)
-        if is_plain(square) and never_negative(single(square)):
-            squares[str(square)] = single(square)
+        terms.append(term * Term.of(top, -1) * Term.of(base(top), -1) * Term.of(half, 2))
+    offered = map(single, filter(is_plain, (*terms, *rate.coefficients)))
+    squares = {show(square): square for square in offered if never_negative(square)}
     for field in ordered({base(jet) for jet in density.jets}):
         potential = euler(density, field)
         slopes = [derive(potential, dim) for dim in model.dims]
         squares[f"(δE/δ{field})^2"] = product(potential, potential)
         squares[f"|∇ δE/δ{field}|^2"] = net(product(each, each) for each in slopes)
-    names, sums = list(squares), [*squares.values(), rate]
-    for weights in relations([obstruction(each) for each in sums]):
-        rest = net((sums[index] for index in weights), weights.values())
-        if len(names) in weights and min(weights.values()) > 0 and is_divergence(model, rest):
-            text = " + ".join(f"{w:.12g}*{names[i]}" for i, w in weights.items() if i < len(names))
-            return f"its rate is -∫({text}) ≤ 0".replace("(1*", "(").replace(" 1*", " ")
-    return None
+    images = [obstruction(each).coefficients for each in (*squares.values(), -rate)]
+    rows = dict.fromkeys(term for image in images for term in image)
+    matrix = np.array([[image.get(term, 0.0).real for image in images] for term in rows])
+    if not squares or not rows:
+        return None
+    matrix /= np.abs(matrix).max(axis=1, keepdims=True)
+    scales = np.maximum(np.abs(matrix).max(axis=0), 1e-300)
+    scaled = nnls(matrix[:, :-1] / scales[:-1], matrix[:, -1])[0]
+    weights = (scaled * (scaled > 1e-13 * scales[-1]) / scales[:-1]).tolist()
+    if not is_divergence(model, net([rate, *squares.values()], [1.0, *weights])):
+        return None
+    text = " + ".join(f"{w:.12g}*{name}" for name, w in zip(squares, weights, strict=True) if w)
+    return f"its rate is -∫({text}) ≤ 0".replace("(1*", "(").replace(" 1*", " ")
 
 
 def _by_flux(model: RealModel, density: Sum) -> str | None:
