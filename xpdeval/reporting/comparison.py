@@ -64,7 +64,7 @@ class ComparisonLine:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class ComparisonTable:
     """What `compare` returns. Each `to_` method gives text, or writes it if given a path."""
 
     names: tuple[str, ...]
@@ -149,7 +149,7 @@ class Comparison:
 
 def compare(
     table: pd.DataFrame, metrics: str | Iterable[str] | None = None, *, digits: int = 3
-) -> Comparison:
+) -> ComparisonTable:
     """A line for each metric and a column for each candidate, to show or to export.
 
     It shows itself in Jupyter, and has `to_latex`, `to_markdown`, `to_csv` and `to_html`. The best
@@ -185,7 +185,8 @@ def compare(
         groups.setdefault(group, {}).setdefault(label, {})[score.candidate] = score
     labelled = (pair for labels in groups.values() for pair in labels.items())
     lines = [ComparisonLine(label, tuple(map(cells.get, names))) for label, cells in labelled]
-    return Comparison(names, tuple(sorted(lines, key=lambda line: line.first.question)), digits)
+    lines.sort(key=lambda line: line.first.question)
+    return ComparisonTable(names, tuple(lines), digits)
 
 
 def _styler(cells: pd.DataFrame) -> Any:

@@ -9,7 +9,7 @@ import jinja2
 
 from xpdeval._text import counted, listed, number
 from xpdeval.evaluation.verdict.scores import Score, scores, tidy
-from xpdeval.reporting.comparison import Comparison, compare
+from xpdeval.reporting.comparison import ComparisonTable, compare
 from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import reproduction
 from xpdeval.reporting.page.contents import ReportData
@@ -56,7 +56,7 @@ def render(report: ReportData, title: str) -> str:
     )
 
 
-def _comparison(report: ReportData, question: str) -> Comparison | None:
+def _comparison(report: ReportData, question: str) -> ComparisonTable | None:
     """The question's labels that have a value, with the candidates in the order of their rank."""
     table = report.table[report.table.question == question]
     valued = table.status.isin(["ok", "unresolved", "diverged"])
