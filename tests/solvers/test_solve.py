@@ -149,7 +149,7 @@ def test_an_unstable_fixed_step_is_not_charged_to_the_equation():
 
 
 def test_fixed_steps_are_the_same_whether_or_not_each_is_a_frame():
-    """Modes are added on the way, in the middle of a burst of steps."""
+    """Modes are added on the way."""
     times, solver = np.linspace(0, 2, 201), Solver("etd1", dt=0.01)
     every, some = (started(BURGERS, SINE, solver=solver, companion=False) for _ in range(2))
     dense, sparse = every.advance(times).values["u"], some.advance(times[::20]).values["u"]

@@ -33,10 +33,23 @@ def phi_of_numbers(z: np.ndarray, count: int) -> np.ndarray:
 
 
 def phi_of_matrices(z: np.ndarray, count: int) -> np.ndarray:
-    """The same for matrices (row, column, mode), by scaling and squaring.
+    """The same for matrices (row, column, mode); for pairs by their eigenvalues, where distinct."""
+    if len(z) != 2:
+        return phi_of_numbers(z, count) if len(z) == 1 else _by_squaring(z, count)
+    mean = (z[0, 0] + z[1, 1]) / 2
+    half = np.sqrt((z[0, 0] - mean) ** 2 + z[0, 1] * z[1, 0] + 0j)
+    close = np.abs(half) < 0.01 * np.maximum(np.abs(mean), 1)
+    high, low = (phi_of_numbers(mean + sign * half, count) for sign in (1, -1))
+    level, slope = (high + low) / 2, (high - low) / np.where(close, 1, 2 * half)
+    table = slope[:, None, None] * (z - mean * np.eye(2)[:, :, None])
+    np.einsum("jvvk->jvk", table)[:] += level[:, None]
+    if close.any():
+        table[..., close] = _by_squaring(z[..., close], count)
+    return table if np.iscomplexobj(z) else table.real
 
-    Unlike eigenvectors, that serves a wave equation's mean too.
-    """
+
+def _by_squaring(z: np.ndarray, count: int) -> np.ndarray:
+    """Scaling and squaring, which unlike eigenvectors serves a wave equation's mean too."""
     # Powers gauge the size better than entries do: a wave's [[0, 1], [-k², 0]] acts like k.
     size = math.sqrt(np.abs(_product(z, z)).sum(axis=1).max())
     halvings = math.ceil(math.log2(max(1.0, 2 * size)))

@@ -9,7 +9,6 @@ import xpdeval as xe
 from tests.solvers.manufactured import PI, engine_for, errors, line, sampled
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.window import Window
-from xpdeval.solvers.finite_difference.modes import _phi_of_pairs
 from xpdeval.solvers.finite_difference.rates import Instant
 from xpdeval.solvers.phi import phi_of_matrices, phi_of_numbers
 
@@ -70,13 +69,14 @@ def test_the_phi_functions_are_blocks_of_a_matrix_exponential():
     rng = np.random.default_rng(0)
     z = rng.standard_normal((2, 2, 12)) * np.geomspace(1e-3, 10, 12)
     z[..., 0] = [[0, 1], [0, 0]]
-    for table in (phi_of_matrices(z, 4), _phi_of_pairs(z, 4)):
+    triples = np.pad(z, ((0, 1), (0, 1), (0, 0)))
+    for table in (phi_of_matrices(z, 4), phi_of_matrices(triples, 4)[:, :2, :2]):
         for mode in range(12):
             augmented = np.kron(np.eye(5, k=1), np.eye(2))
             augmented[:2, :2] = z[..., mode]
             exact = expm(augmented)[:2].reshape(2, 5, 2).swapaxes(0, 1)
             np.testing.assert_allclose(table[..., mode], exact, atol=1e-11 * abs(exact).max())
-    numbers = phi_of_matrices(z[:1, :1], 4)[:, 0, 0]
+    numbers = phi_of_matrices(triples * np.eye(3)[:, :, None], 4)[:, 0, 0]
     np.testing.assert_allclose(phi_of_numbers(z[0, 0], 4), numbers, rtol=1e-10)
 
 

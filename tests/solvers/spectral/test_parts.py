@@ -9,7 +9,7 @@ from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.system import first_order_system
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
-from xpdeval.solvers.spectral.linear import linear_operator
+from xpdeval.solvers.spectral.linear import LinearPart
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.transforms import analyse, synthesise
@@ -43,13 +43,13 @@ def phi_by_expm(matrix, count):
 
 @pytest.mark.parametrize("z", [0, 1e-9, -0.3, 2.4, -2.6, 2.6j, -1 + 7j, -40, -1e4])
 def test_phi_of_a_number(z):
-    table = linear_operator(np.full((1, 1, 1), z, dtype=complex), 1).phi(1.0, 9)
+    table = LinearPart(np.full((1, 1, 1), z, dtype=complex)).phi(1.0, 9)
     np.testing.assert_allclose(table.ravel(), phi_by_expm([[z]], 9).ravel(), rtol=1e-11, atol=1e-17)
 
 
 def test_phi_of_coupled_modes_includes_a_defective_one():
     matrices = np.array([[[0, 1], [-(k**2), -0.1 * k]] for k in (0, 1, 30)], dtype=complex)
-    table = linear_operator(matrices.transpose(1, 2, 0), 1).phi(0.7, 5)
+    table = LinearPart(matrices.transpose(1, 2, 0)).phi(0.7, 5)
     for mode, matrix in enumerate(matrices):
         np.testing.assert_allclose(table[..., mode], phi_by_expm(0.7 * matrix, 5), atol=1e-12)
 

@@ -9,16 +9,23 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xpdeval.numerics.window import Window
+from xpdeval.solvers.blow_up import BLOW_UP_NOTE, COMPANION_NOTE, NOT_FINITE_NOTE
+from xpdeval.solvers.budget import BUDGET_NOTE, WorkBudget
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.fronts import DIP
 from xpdeval.solvers.finite_difference.integrator import Integrator, State, StepControl
 from xpdeval.solvers.finite_difference.layout import MeshPlan
-from xpdeval.solvers.finite_difference.monitor import Stop, Work
+from xpdeval.solvers.finite_difference.monitor import Stop, relative, unresolved_shares
 from xpdeval.solvers.finite_difference.rates import Instant, System
-from xpdeval.solvers.finite_difference.scales import rms
 from xpdeval.solvers.finite_difference.scheme import Scheme
 from xpdeval.solvers.outcome import Outcome, StopReason
 
+_NOTES = {
+    StopReason.BLOW_UP: BLOW_UP_NOTE,
+    StopReason.BUDGET: BUDGET_NOTE,
+    StopReason.RESOLUTION: "the mesh loses the solution at t = {}",
+    StopReason.BREAKDOWN: "the solution cannot be continued past t = {}",
+}
 _SHOCK = Outcome(
     note="shocks and kinks are captured at second order, so the error exceeds rtol",
     reason=StopReason.SHOCK,
@@ -100,7 +107,7 @@ class Batch:
     members: np.ndarray
     plan: MeshPlan
     mark: Mark
-    work: Work
+    work: WorkBudget
     trusts_gap: bool
     settled: bool = False
     refinement: _Refinement | None = None
@@ -144,8 +151,7 @@ class Batch:
         # The last states at which the copies agreed closely, and at all.
         sound, last = self.mark, integrator.state
         for member in self.members if self.plan.shocks else ():
-            if output.outcomes[member].status == "ok":
-                output.outcomes[member] = _SHOCK
+            output.fail(member, _SHOCK)
         for times in self._checkpoints(last, output.times):
             states, stop = integrator.to(times)
             if len(states):
@@ -176,7 +182,7 @@ class Batch:
         over = worst > _AIMS.allowed_gap[scheme.is_thinned(self.plan)] * tolerance
         if not over.any() or self.plan.shocks:
             return []
-        rough = integrator.scales.roughness(instant)
+        rough = unresolved_shares(instant, integrator.scales)
         roughest = rough.max(axis=(1, 2))
         least = tolerance * (_AIMS.least_roughness if self.trusts_gap else 1.0)
         least = max(least, scheme.inherited_roughness(self.plan, self.trusts_gap))
@@ -209,7 +215,7 @@ class Batch:
         scheme, solver, span = self.scheme, self.scheme.solver, self.scheme.span
         rates, end = scheme.rates(self.plan), float(output.times[-1])
         if self.mark.state is None:
-            state = scheme.start(rates, self.members, forcing)
+            state = scheme.start(rates, self.members, forcing, end)
         else:
             state = scheme.carried(self.mark.state, self.mark.plan, self.plan)
         longest, spacing = math.inf, (end - state.t) / int(np.count_nonzero(output.times > state.t))
@@ -250,15 +256,16 @@ class Batch:
         layout, gaps = integrator.rates.layout, np.zeros(instant.y.shape[:2])
         index = instant.t.searchsorted(output.times).clip(max=len(instant.t) - 1)
         frames = np.flatnonzero(instant.t[index] == output.times)
-        for name, written in output.values.items():
+        for (name, written), peak in zip(
+            output.values.items(), integrator.scales.peaks, strict=False
+        ):
             values = layout.to_data(name, instant.slots(name))
             for copy, own in enumerate(written):
                 own[self.members[:, None], frames] = values[index[frames], :, copy].swapaxes(0, 1)
             flat = values.reshape(*values.shape[:3], -1)
             if name in integrator.rates.densities and not self.scheme.ivp.boundary.from_data:
                 self._check_sign(output, name, instant.t, flat[:, :, 0])
-            size = integrator.scales.of_field(name, flat[:, :, 0])
-            gaps = np.fmax(gaps, rms(flat[:, :, 0] - flat[:, :, -1]) / size)
+            gaps = np.fmax(gaps, relative(flat[:, :, 0] - flat[:, :, -1], flat[:, :, 0], peak))
         return gaps
 
     def _check_sign(self, output: Output, name: str, t: np.ndarray, values: np.ndarray) -> None:
@@ -288,7 +295,7 @@ class Batch:
     def _part(self, chosen: np.ndarray, state: State) -> Batch:
         # Some members are not to pay for all that the others have cost.
         work = replace(self.work, spent=self.work.spent / (2 - chosen.all()))
-        mark = Mark(self.plan, replace(state, step=math.inf).of(chosen))
+        mark = Mark(self.plan, state.of(chosen))
         return replace(self, members=self.members[chosen], mark=mark, work=work, refinement=None)
 
     def _doubt(
@@ -299,12 +306,12 @@ class Batch:
         widest = 0.0 if scheme.problem.steepens else _AIMS.lost_gap
         least = max(_AIMS.lost_roughness, 3 * scheme.tolerance, scheme.noise)
         lost = (gaps > widest) & (rough > least)
-        for position in np.flatnonzero(lost.any(axis=0)):
-            member, time = self.members[position], float(times[lost[:, position].argmax()])
-            if output.outcomes[member].status == "ok":
-                nodes = "×".join(map(str, scheme.rates(self.plan).layout.mesh.shape))
-                note = f"{nodes} points do not resolve the solution from t = {time:.4g}"
-                output.outcomes[member] = Outcome("unresolved", time, note, StopReason.RESOLUTION)
+        for at, own in np.argwhere(lost):
+            nodes = "×".join(map(str, scheme.rates(self.plan).layout.mesh.shape))
+            note = f"{nodes} points do not resolve the solution from t = {times[at]:.4g}"
+            output.fail(
+                self.members[own], Outcome("unresolved", times[at], note, StopReason.RESOLUTION)
+            )
         if self._teams(np.asarray(lost.any(axis=0))).all():
             rest = _AIMS.budget_when_lost * scheme.solver.max_evaluations
             self.work.allowed, self.settled = min(self.work.allowed, self.work.spent + rest), True
@@ -323,26 +330,30 @@ class Batch:
         """The batches that go on: on another mesh if this one was at fault, or else the others."""
         scheme, refinement, (sound, last) = self.scheme, self.refinement, earlier
         meshed = np.array(self.plan.cells) > 0
-        if refinement and stop.cause == "budget" and refinement.gap == math.inf:
-            stop = replace(stop, cause="stall") if stop.time < refinement.time else stop
-        elif refinement and stop.cause == "budget":
+        if refinement and stop.reason is StopReason.BUDGET and refinement.gap == math.inf:
+            stop = (
+                replace(stop, reason=StopReason.BREAKDOWN) if stop.time < refinement.time else stop
+            )
+        elif refinement and stop.reason is StopReason.BUDGET:
             # The answer on the coarser mesh stands, with its uncertainty.
             self.work.spent *= 1 - _AIMS.refund
             return [replace(refinement.coarser, settled=True)]
-        if stop.cause in ("ragged", "stall") and meshed.any() and not self.plan.shocks:
+        if (
+            stop.reason in (StopReason.RESOLUTION, StopReason.BREAKDOWN)
+            and meshed.any()
+            and not self.plan.shocks
+        ):
             if parts := self._with_shocks(stop.members, last):
                 return parts
             if refinement and stop.time - refinement.time < 0.02 * (stop.time - scheme.span[0]):
                 # It fails no later on a finer mesh, so no mesh will do.
-                stop = replace(stop, cause="stall")
+                stop = replace(stop, reason=StopReason.BREAKDOWN)
             elif finer := self._finer(meshed, sound, stop.time, math.inf):
                 return finer
         lost, outcome = self._teams(stop.members), _outcome(stop, bool(meshed.any()))
         for member in self.members[lost]:
-            # What a mesh does after it has lost the solution is not the equation's doing.
-            if output.outcomes[member].status == "ok" or (
-                scheme.ill_posed and stop.cause == "blow-up"
-            ):
+            output.fail(member, outcome)
+            if scheme.ill_posed and stop.reason is StopReason.BLOW_UP:
                 output.outcomes[member] = outcome
         for written in output.values.values():
             written[:, self.members[lost], output.times.searchsorted(last.t, "right") :] = np.nan
@@ -354,23 +365,10 @@ def _state(integrator: Integrator, instant: Instant, index: int) -> State:
 
 
 def _outcome(stop: Stop, meshed: bool) -> Outcome:
-    when = f"t = {stop.time:.4g}"
-    if stop.cause == "blow-up":
-        return Outcome.after(stop.time, StopReason.BLOW_UP, f"the solution blows up at {when}")
-    if stop.cause == "budget":
-        note = f"the work budget ran out at {when}; raise max_evaluations or rtol in the Solver"
-        return Outcome.after(stop.time, StopReason.BUDGET, note)
-    if stop.cause == "ragged" and meshed:
-        return Outcome.after(
-            stop.time, StopReason.RESOLUTION, f"the mesh loses the solution at {when}"
-        )
-    if stop.cause == "ragged":
-        note = f"a start within its own error of this one blows up at {when}"
-        return Outcome.after(stop.time, StopReason.SINGULAR, note)
-    if meshed:
-        return Outcome.after(
-            stop.time, StopReason.BREAKDOWN, f"the solution cannot be continued past {when}"
-        )
-    return Outcome.after(
-        stop.time, StopReason.BLOW_UP, f"the right-hand side stops being finite at {when}"
-    )
+    reason, note = stop.reason, _NOTES[stop.reason]
+    # Where each point goes its own way, no mesh is at fault.
+    if not meshed and reason is StopReason.RESOLUTION:
+        reason, note = StopReason.SINGULAR, COMPANION_NOTE
+    elif not meshed and reason is StopReason.BREAKDOWN:
+        reason, note = StopReason.BLOW_UP, NOT_FINITE_NOTE
+    return Outcome.after(stop.time, reason, note.format(f"{stop.time:.4g}"))

@@ -9,11 +9,11 @@ import numpy as np
 
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
+from xpdeval.solvers.budget import WorkBudget, frame_allowance
 from xpdeval.solvers.finite_difference.batch import Batch, Mark, Output
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.closure import has_complex_values
 from xpdeval.solvers.finite_difference.fronts import LOW, fronts, is_stuck
-from xpdeval.solvers.finite_difference.monitor import Work
 from xpdeval.solvers.finite_difference.problem import Problem
 from xpdeval.solvers.finite_difference.scheme import Scheme
 from xpdeval.solvers.ivp import IVP, is_driven
@@ -28,8 +28,6 @@ _IMPULSE_NOTE = (
 _FRONT_NOTE = (
     "a front borders on zero, so the error exceeds rtol and values below zero count as noise"
 )
-_EVALUATIONS_PER_FRAME = 16
-_MOST_FRAMES = 1e7
 # Large data may take longer than small data.
 _PLAIN_POINTS = 10_000
 
@@ -107,16 +105,15 @@ class FiniteDifferenceEngine:
 
     def _first_batches(self, times: np.ndarray) -> list[Batch]:
         scheme, ivp, (first, last) = self._scheme, self._scheme.ivp, self._scheme.span
-        frames = min(len(times) * (last - first) / (times[-1] - first), _MOST_FRAMES)
         # An ill-posed run owes nobody its frames.
-        allowed = scheme.solver.max_evaluations + _EVALUATIONS_PER_FRAME * frames * (
-            not scheme.ill_posed
-        )
+        frames = 0 if scheme.ill_posed else len(times) * (last - first) / (times[-1] - first)
+        allowed = scheme.solver.max_evaluations + frame_allowance(frames)
         allowed *= max(1.0, ivp.grid.size / _PLAIN_POINTS) ** 0.5
         plans = scheme.first_plans(Forcing(self._window, ivp.grid, ivp.boundary))
         trusts_gap = scheme.noise < scheme.tolerance
         return [
-            Batch(scheme, own, plan, Mark(plan), Work(allowed), trusts_gap) for plan, own in plans
+            Batch(scheme, own, plan, Mark(plan), WorkBudget(allowed), trusts_gap)
+            for plan, own in plans
         ]
 
 

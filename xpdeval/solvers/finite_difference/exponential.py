@@ -8,13 +8,12 @@ polynomials in time over each step. N has the fourth-order stages of Krogstad, J
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 
-from xpdeval.equation.terms import Sum
-from xpdeval.solvers.finite_difference.modes import Modes
+from xpdeval.solvers.finite_difference.jacobian import Tally
+from xpdeval.solvers.finite_difference.modes import Modes, without
 from xpdeval.solvers.finite_difference.rates import System
 from xpdeval.solvers.forcing import WIDTH
 
@@ -29,10 +28,9 @@ class Exponential:
 
     tolerance_share, dense = 0.1, False
 
-    def __init__(
-        self, system: System, modes: Modes, rest: Mapping[str, Sum], t: float, y: np.ndarray
-    ) -> None:
-        self.system, self.modes, self.rest, self.t, self.y = system, modes, rest, t, y
+    def __init__(self, system: System, modes: Modes, t: float, y: np.ndarray, tally: Tally) -> None:
+        self.system, self.modes, self.t, self.y, self._tally = system, modes, t, y, tally
+        self.rest = rest = without(system.rates, modes.taken)
         rates = system.rates
         self.linear = not any(each.terms for each in rest.values()) and not (
             rates.inflows or rates.fronts or rates.transport or rates.problem.masses
@@ -42,7 +40,6 @@ class Exponential:
         self._stated = any(slot.values and not slot.steady for slot in slots)
         #: Whether any step is exact, so that `leap` may be used.
         self.exact = self.linear and not self._stated
-        self.evaluations = 0.0
         self._state = modes.to_modes(y)
         self._rate = self._rest(t, y)
         self._weights: tuple[np.ndarray, ...] = ()
@@ -61,7 +58,7 @@ class Exponential:
         for index, state in enumerate(states):
             state += self.modes.apply(phi[0, index % phi.shape[1]], self._state[0])
             self._state = state[None]
-        self.evaluations += len(times)
+        self._tally.evaluations += len(times)
         y = self.modes.to_nodes(states)
         self.t, self.y = float(times[-1]), y[-1:]
         return y
@@ -103,7 +100,7 @@ class Exponential:
         return self.y.repeat(len(times), axis=0)
 
     def _rest(self, t: float, y: np.ndarray) -> np.ndarray:
-        self.evaluations += 1
+        self._tally.evaluations += 1
         return y if self.linear else self.modes.to_modes(self.system.at(t, y).derivative(self.rest))
 
     def _table(self, h: float) -> tuple[np.ndarray, ...]:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from xpdeval.equation.terms import Fractional, Jet
+from xpdeval.numerics.mesh import spreads
+from xpdeval.solvers.blow_up import BlowUpDetector
+from xpdeval.solvers.budget import WorkBudget
 from xpdeval.solvers.finite_difference.exponential import Exponential
+from xpdeval.solvers.finite_difference.jacobian import Tally
 from xpdeval.solvers.finite_difference.modes import Modes, constant_terms, without
-from xpdeval.solvers.finite_difference.monitor import Monitor, Stop, Work
+from xpdeval.solvers.finite_difference.monitor import Monitor, Stop, rms
 from xpdeval.solvers.finite_difference.radau import Radau
-from xpdeval.solvers.finite_difference.rates import System
-from xpdeval.solvers.finite_difference.scales import Scales, rms
+from xpdeval.solvers.finite_difference.rates import Instant, System
+from xpdeval.solvers.outcome import StopReason
+from xpdeval.solvers.scales import ErrorScales, without_zeros
+from xpdeval.solvers.spectral.splitting import operators_in, order_of
 from xpdeval.solvers.stopwatch import Stopwatch
 
 
@@ -31,8 +37,6 @@ class _Steps:
     # The stepper is reviewed after this many steps, and then after twice as many each time.
     first_review: int = 2
     rarest_review: int = 128
-    # On a line a step of Radau costs about this many exponential ones, and may span frames.
-    frames_worth_spanning: float = 2.5
     # An ill-posed law gets this many explicit steps to show its growth, which Radau would damp.
     to_grow: int = 64
     # The tolerance of Newton's iteration in a fixed step.
@@ -42,6 +46,7 @@ class _Steps:
     plain_terms: int = 4
     loosest_timing: float = 3e-3
     values_in_a_leap: int = 2**17
+    rounding: float = 1e-12
 
 
 _STEPS = _Steps()
@@ -49,19 +54,44 @@ _STEPS = _Steps()
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A batch at one time, with its next step, its `Scales.peaks`, and whether it needs Radau."""
+    """A batch at one time, with its next step, its `first` peaks, and whether it needs Radau."""
 
     t: float
     y: np.ndarray
     baselines: Mapping[str, np.ndarray]
+    scales: ErrorScales
+    first: np.ndarray
     step: float = math.inf
-    peaks: np.ndarray | None = None
     implicit: bool = False
 
     def of(self, members: np.ndarray) -> State:
         baselines = {n: b[:, members] if b.shape[1] > 1 else b for n, b in self.baselines.items()}
-        peaks = None if self.peaks is None else self.peaks[members]
-        return replace(self, y=self.y[:, members], baselines=baselines, peaks=peaks)
+        sizes = self.scales.selected(members), self.first[members]
+        return State(self.t, self.y[:, members], baselines, *sizes, implicit=self.implicit)
+
+
+def first_sizes(now: Instant, later: Instant, duration: float) -> tuple[ErrorScales, np.ndarray]:
+    """A variable that starts at zero goes by its walls `later` on, or else by its rate."""
+    rates, members, forcing = now.rates, now.y.shape[1], now.system.forcing
+    impulses = {memory.owner: memory.impulse for memory in rates.memories.values()}
+    walls = {name: later.nodal(name)[0, :, 0].reshape(members, -1) for name in rates.fields}
+    for slot in (s for slots in rates.layout.slots.values() for s in slots if s.weak):
+        value = rates.layout.wall_value(slot, later.t, 0, forcing)[0, :, 0]
+        value = np.broadcast_to(value.reshape(len(value), -1), (members, value[0].size))
+        walls[slot.field] = np.hstack([walls[slot.field], value * (not slot.constraint.order)])
+    sizes: dict[str, np.ndarray] = {}
+    for name, (field, order) in rates.problem.origins.items():
+        size = spreads(now.y[0, :, 0, rates.parts[name]]) / impulses.get(name, 1.0)
+        size, seen = np.where(size > 0, size, rms(walls[name])), forcing.size(name)
+        # What is zero but for rounding, beside the data that drives it, is not worth resolving.
+        sizes[name] = np.where(size < _STEPS.rounding * seen, seen, size)
+        sizes[name] = np.maximum(sizes[name], sizes[field] / duration**order)
+    found, drift = np.array(list(sizes.values())), np.zeros((1, members))
+    if not found.any(axis=0).all() and not rates.memories:
+        drift = duration * rms(later.derivative()[:, :, 0])
+    found = without_zeros(found, without_zeros(drift, 1.0))
+    first = np.max([*found, *(np.abs(values).max(axis=1) for values in walls.values())], axis=0)
+    return ErrorScales(found, found), first
 
 
 @dataclass(frozen=True)
@@ -81,41 +111,47 @@ class Integrator:
     """Steps from `state` and never past `end`, and reads off the states at increasing times."""
 
     def __init__(
-        self, system: System, state: State, end: float, control: StepControl, work: Work
+        self, system: System, state: State, end: float, control: StepControl, work: WorkBudget
     ) -> None:
         self.system, self.rates, self.end = system, system.rates, end
         self.control, self._work, self._step = control, work, state.step
-        rates, (first, last) = self.rates, control.span
-        self._weight = max(
-            1.0, (rates.unknowns + (rates.size - rates.unknowns) / 8) / _STEPS.plain_unknowns
-        )
-        terms = max(len(rate.terms) for rate in rates.problem.system.rates)
-        self._weight *= max(1.0, terms / _STEPS.plain_terms)
-        if state.peaks is None:
-            times = state.t, state.t + 0.618 * (end - state.t)
-            now, later = (system.at(t, state.y) for t in times)
-            self.scales = Scales.at_start(now, later, last - first)
-        else:
-            self.scales = Scales(rates, state.peaks)
-        self._sizes = self.scales.of_unknowns(state.y)
-        watched = rates, (state.t, state.y), self.scales.peaks[:, -1], control.span, work
-        self._monitor = Monitor(
-            *watched,
-            tolerance=min(control.tolerance, _STEPS.loosest_timing),
-            ill_posed=control.ill_posed,
-        )
-        self._counted, self._steps, self._review_at = 0.0, 0, _STEPS.first_review
-        self._stable = self._stable_aside = math.inf
-        self._explicit: Exponential | None = None  # Set aside while Radau only spans frames.
+        rates, problem = self.rates, self.rates.problem
+        size = rates.unknowns + (rates.size - rates.unknowns) / 8
+        terms = max(len(rate.terms) for rate in problem.system.rates)
+        self._weight = max(1.0, size / _STEPS.plain_unknowns) * max(1.0, terms / _STEPS.plain_terms)
+        self.scales, self._tally = state.scales, Tally()
+        self._measure(state.y)
+        plain = rates.layout.dtype is float and not (rates.memories or problem.masses)
+        foresees = plain and not (control.fixed or control.ill_posed)
+        laws = problem.system.rates if foresees else ()
+        detector = BlowUpDetector(state.first, control.ill_posed, laws)
+        timing = min(control.tolerance, _STEPS.loosest_timing)
+        self._monitor = Monitor(system.at(state.t, state.y), detector, control.span, work, timing)
+        self._steps, self._review_at, self._stable = 0, _STEPS.first_review, math.inf
         self.stepper = self._chosen(state)
         self._crossings = system.crossings
 
     @property
     def state(self) -> State:
-        own, peaks = self.stepper, self.scales.peaks
-        return State(
-            own.t, own.y, self.system.baselines, self._step, peaks, own.dense and not self._explicit
-        )
+        own, sizes = self.stepper, (self.scales, self._monitor.detector.first)
+        return State(own.t, own.y, self.system.baselines, *sizes, self._step, own.dense)
+
+    def _measure(self, y: np.ndarray) -> None:
+        """Update the scales, and spread them over the unknowns."""
+        rates, own, before = self.rates, y[0, :, 0], self.scales
+        variation = np.array([spreads(own[:, rates.parts[name]]) for name in rates.fields])
+        if any(memory.impulse != 1 for memory in rates.memories.values()):
+            # The height of an impulse says nothing of the solution that follows it.
+            sizes = np.fmax(variation, before.after(0 * variation).sizes)
+        else:
+            self.scales = before.after(variation)
+            sizes = self.scales.sizes
+        found = dict(zip(rates.fields, sizes, strict=True))
+        for name, memory in rates.memories.items():
+            copies = own[:, rates.parts[name]].reshape(len(own), len(memory.kernel.rates), -1)
+            found[name] = np.maximum(found[memory.owner], rms(copies[:, -1]))
+        counts = [part.stop - part.start for part in rates.parts.values()]
+        self._sizes = np.transpose(list(found.values())).repeat(counts, axis=1)[:, None]
 
     def to(self, times: np.ndarray) -> tuple[np.ndarray, Stop | None]:
         """The states at `times`, or at those before some members had to stop."""
@@ -146,17 +182,17 @@ class Integrator:
         count = int(lost.any(axis=1).argmax()) if lost.any() else len(stops)
         wanted = states[:count][np.isin(stops[:count], times)]
         if count == len(stops):
-            self._sizes = self.scales.of_unknowns(stepper.y)
+            self._measure(stepper.y)
             return wanted, None
         stepper.t, stepper.y = (stops[count - 1], states[count - 1, None]) if count else before
-        return wanted, Stop("blow-up", stepper.t, lost[count])
+        return wanted, Stop(StopReason.BLOW_UP, stepper.t, lost[count])
 
-    def _attempt(self, target: float) -> Stop | None:
-        """Try one step towards `target`."""
+    def _attempt(self, due: float) -> Stop | None:
+        """Try one step towards the time at which the next state is `due`."""
         stepper, control, t = self.stepper, self.control, self.stepper.t
         # The first step ends by the first frame, since it may leap over a stiff transient.
         free = stepper.dense and self._steps and not control.fixed
-        target, h = self.end if free else target, min(self._step, self._stable, control.longest)
+        target, h = self.end if free else due, min(self._step, self._stable, control.longest)
         if not stepper.dense:
             frames = self.system.forcing.times
             after = frames.searchsorted(t + 1e-9 * (target - t), "right")
@@ -177,15 +213,11 @@ class Integrator:
             self._crossings = self.system.crossings
             stepper.t = target if count == 1 else stepper.t
             self._step = h if stepper.dense and 0.95 < factor < 1.4 else h * factor
-            self._steps, self._sizes = self._steps + 1, self.scales.of_unknowns(stepper.y)
-            if stop := self._monitor.after_step(stepper.t, stepper.y):
+            self._steps += 1
+            self._measure(stepper.y)
+            if stop := self._monitor.after_step(stepper.t, stepper.y, due):
                 return stop
-            if self._explicit and self._step < min(control.spacing, self._stable_aside) / 2:
-                # Steps that are short anyway, as before a blow-up, cost far less explicitly.
-                old, self._explicit = self._explicit, None
-                self._switch(Exponential(self.system, old.modes, old.rest, stepper.t, stepper.y))
-                self._stable = self._stable_aside
-            elif self._steps >= self._review_at:
+            if self._steps >= self._review_at:
                 self._review()
         elif control.fixed:
             return self._monitor.collapse(t, errors)
@@ -194,57 +226,50 @@ class Integrator:
         return self._monitor.after_attempt(stepper.t, stepper.y, self._step, errors)
 
     def _charge(self) -> None:
-        evaluations = self.stepper.evaluations - self._counted
-        self._counted += evaluations
-        self._work.evaluations += evaluations
-        self._work.spent += evaluations * self._weight
+        self._work.charge(self._tally.evaluations, self._weight)
+        self._tally.evaluations = 0.0
 
     def _chosen(self, state: State) -> Exponential | Radau:
-        rates = self.rates
-        if self.control.fixed or rates.memories or state.implicit:
-            return Radau(self.system, state.t, state.y)
-        tolerance = self.control.tolerance / 100
-        if ("modes", tolerance) not in rates.kept:
-            terms = {} if rates.problem.masses else constant_terms(rates)
-            rates.kept["modes", tolerance] = Modes(rates, terms, tolerance)
-        modes = rates.kept["modes", tolerance]
-        stepper = Exponential(self.system, modes, without(rates, modes.taken), state.t, state.y)
-        orders = [_order(leaf) for rate in stepper.rest.values() for leaf in rate.walk()]
-        self._inviscid = rates.transport is not None and rates.transport.inviscid
+        rates, control = self.rates, self.control
+        implicit = partial(Radau, self.system, state.t, state.y, self._tally)
+        terms = {} if rates.problem.masses else constant_terms(rates)
+        linear = not rates.fronts and not any(s.terms for s in without(rates, terms).values())
+        # On a line a step of Radau costs under three exponential ones, and may span frames.
+        banded = rates.layout.rank == 1 and rates.problem.damped and not rates.transport
+        if control.fixed or rates.memories or state.implicit:
+            return implicit()
+        if banded and not (linear or control.ill_posed):
+            return implicit()
+        key = "modes", control.tolerance
+        if key not in rates.kept:
+            rates.kept[key] = Modes(rates, terms, control.tolerance / 100)
+        stepper = Exponential(self.system, rates.kept[key], state.t, state.y, self._tally)
+        order = max(map(order_of, operators_in(*stepper.rest.values())), default=0)
+        self._never_stiff = stepper.linear or bool(rates.transport and rates.transport.inviscid)
         # Derivatives of a lower order than those among the modes are damped by them.
-        self._damped = rates.problem.damped and max(orders, default=0) < modes.order
-        self._damped &= not rates.fronts
-        if not (stepper.linear or self._damped or self._inviscid):
+        self._damped = rates.problem.damped and order < stepper.modes.order and not rates.fronts
+        if not (self._never_stiff or self._damped):
             stable = self._stable_step(stepper)
-            if self._is_stiff(stable, state.t) and not self.control.ill_posed:
-                return Radau(self.system, state.t, state.y)
+            if self._is_stiff(stable, state.t) and not control.ill_posed:
+                return implicit()
             self._stable = stable
         return stepper
 
     def _review(self) -> None:
-        """Go over to Radau where explicit steps are held back, by stability or by the frames."""
-        stepper, control, steps = self.stepper, self.control, self._steps
+        """Method switching: go over to Radau where stability holds explicit steps back."""
+        stepper, steps = self.stepper, self._steps
         self._review_at = steps + min(steps, _STEPS.rarest_review)
-        if not isinstance(stepper, Exponential) or stepper.linear or self._inviscid:
+        if not isinstance(stepper, Exponential) or self._never_stiff:
             return
-        if control.ill_posed and steps < _STEPS.to_grow:
+        if self.control.ill_posed and steps < _STEPS.to_grow:
             return
-        spanned = min(self._step, control.longest) / min(control.spacing, self._stable)
-        switch = self.rates.layout.rank == 1 and spanned > _STEPS.frames_worth_spanning
-        switch &= not self.rates.problem.wavelike or self._stable > control.spacing
-        self._explicit, self._stable_aside = stepper if switch else None, self._stable
         slow = self._is_stiff(min(self._step, self._stable), stepper.t)
-        if not switch and steps >= (_STEPS.power_iterations if slow else _STEPS.rarest_review):
+        if steps >= (_STEPS.power_iterations if slow else _STEPS.rarest_review):
             stable = self._stable_step(stepper)
             self._stable = math.inf if self._damped else stable
-            switch = slow and self._step > stable / 3
-        if switch:
-            self._switch(Radau(self.system, stepper.t, stepper.y))
-
-    def _switch(self, stepper: Exponential | Radau) -> None:
-        self._charge()
-        self.stepper, self._stable, self._counted, self._steps = stepper, math.inf, 0.0, 0
-        self._review_at = 4 * self._review_at
+            if slow and self._step > stable / 3:
+                self.stepper = Radau(self.system, stepper.t, stepper.y, self._tally)
+                self._stable, self._steps = math.inf, 0
 
     def _is_stiff(self, step: float, t: float) -> bool:
         """Whether explicit steps of this size would be too many."""
@@ -260,7 +285,7 @@ class Integrator:
     def _stable_step(self, stepper: Exponential) -> float:
         """From the spectral radius of the explicit part's Jacobian, by power iteration."""
         t, y, nudge = stepper.t, stepper.y, 1e-6 * self._sizes
-        stepper.evaluations += _STEPS.power_iterations
+        self._tally.evaluations += _STEPS.power_iterations
         rate = self.system.at(t, y).derivative(stepper.rest)
         vector = np.random.default_rng(0).standard_normal(y.shape[-1])
         growth = []
@@ -271,9 +296,3 @@ class Integrator:
             vector /= np.where(growth[-1] > 0, growth[-1], 1.0)
         radius = math.sqrt((growth[-1] * growth[-2]).max())
         return _STEPS.stable / radius if 0 < radius < math.inf else math.inf
-
-
-def _order(leaf: object) -> float:
-    if isinstance(leaf, Fractional):
-        return leaf.order + leaf.operand.space_order
-    return leaf.space_order if isinstance(leaf, Jet) else 0

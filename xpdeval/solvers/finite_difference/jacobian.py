@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, reduce
-from typing import Any, Protocol
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Jet
-from xpdeval.solvers.finite_difference.banded import Band, Piece
+from xpdeval.solvers.finite_difference.assembly import Assembly, MatrixTerm, Solve
 from xpdeval.solvers.finite_difference.modes import Modes
 from xpdeval.solvers.finite_difference.operators import Operator
 from xpdeval.solvers.finite_difference.rates import Instant
-
-Solve = Callable[[np.ndarray], np.ndarray]
 
 _KRYLOV_TOLERANCE = 0.01
 _STEPS_BEFORE_FACTORISING = 40
@@ -27,34 +26,33 @@ _DIRECT_LIMITS = {2: 80_000, 3: 6_000}
 _ROUGH_MODES = 1e-3
 
 
-class Payer(Protocol):
-    """The stepper that pays for the linear algebra, and remembers what was tried."""
+@dataclass
+class Tally:
+    """An implicit method's work, and whether iterating has proved slower than factorising."""
 
-    evaluations: float
-    direct: bool
+    evaluations: float = 0.0
+    direct: bool = False
 
 
 class Jacobian:
     """Holds `mass * y' = f` linearised; the memories' copies are eliminated from each solve."""
 
-    def __init__(self, instant: Instant, payer: Payer) -> None:
-        self.instant, self.rates, self.payer = instant, instant.rates, payer
+    def __init__(self, instant: Instant, tally: Tally) -> None:
+        self.instant, self.rates, self.tally = instant, instant.rates, tally
         rates, self.lead = self.rates, instant.y.shape[:-1]
-        self.pieces = list(self._pieces())
-        masses = {name: rates.problem.masses.get(name) for name in rates.fields}
+        self.terms = list(self._terms())
         self.mass = [
-            Piece(name, name, coefficient, rates.operator(jet, name))
-            for name, mass in masses.items()
-            for jet, coefficient in (
-                [(next(iter(t.jets)), c) for t, c in mass.terms] if mass else [(Jet(name), 1.0)]
-            )
+            MatrixTerm(name, name, coefficient, rates.operator(jet, name))
+            for name, mass in zip(rates.problem.rates, rates.problem.system.masses, strict=True)
+            for term, coefficient in mass.terms
+            for jet in term.jets
         ]
         #: For each memory, how it moves its owner's rate and how the unknowns move its operand.
         self.memories = [
             (
                 memory,
                 self._slope(memory.owner, Jet(memory.name)),
-                Piece(memory.owner, jet.field, 1.0, rates.operator(jet, memory.owner))
+                MatrixTerm(memory.owner, jet.field, 1.0, rates.operator(jet, memory.owner))
                 if (jet := memory.operand).field in rates.fields
                 else None,
             )
@@ -65,62 +63,42 @@ class Jacobian:
         slope = self.instant.slope(name, leaf)
         return np.where(np.isfinite(slope), slope, 0.0)
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _terms(self) -> Iterator[MatrixTerm]:
         rates, instant = self.rates, self.instant
         for name, leaf in rates.slopes:
             if (source := jet_of(leaf).field) in rates.fields:
-                yield Piece(name, source, self._slope(name, leaf), rates.operator(leaf, name))
+                yield MatrixTerm(name, source, self._slope(name, leaf), rates.operator(leaf, name))
         for front, _ in rates.fronts:
             name = front.field
             second = rates.operator(Jet(name, ((front.dim, 2),)), name)
             diffusivity = rates.layout.at_unknowns(name, instant.diffusivity(front))
-            yield Piece(name, name, 1.0, second, diffusivity)
+            yield MatrixTerm(name, name, diffusivity, second, inside=True)
         for pull in instant.pulls():
             strength = np.zeros((*self.lead, rates.layout.count(pull.on)))
             strength[..., pull.rows] = pull.strength
-            yield Piece(pull.on, pull.by, strength, pull.operator)
+            yield MatrixTerm(pull.on, pull.by, strength, pull.operator)
 
-    def _product(self, pieces: list[Piece], x: np.ndarray) -> np.ndarray:
+    def _product(self, terms: list[MatrixTerm], x: np.ndarray) -> np.ndarray:
         rates, layout = self.rates, self.rates.layout
         result = np.zeros_like(x)
-        for piece in pieces:
-            field = rates.fields[piece.source]
-            own = x[..., rates.parts[piece.source]] * (1.0 if piece.right is None else piece.right)
+        for term in terms:
+            field, own = rates.fields[term.source], x[..., rates.parts[term.source]]
+            own = own * term.factor if term.inside else own
             slots = np.zeros((*self.lead, *layout.mesh.shape), x.dtype)
             slots[layout.unknowns[field]] = own.reshape(*self.lead, *layout.shapes[field])
-            result[..., rates.parts[piece.target]] += piece.left * piece.operator(slots)
+            own = term.operator(slots)
+            result[..., rates.parts[term.target]] += own if term.inside else term.factor * own
         return result
-
-    @cached_property
-    def _groups(self) -> list[list[Piece]]:
-        """The mass, the Jacobian and each memory's part, which a shift only weighs differently."""
-        memories = ([cause.times(effect)] for _, effect, cause in self.memories if cause)
-        return [self.mass, self.pieces, *memories]
-
-    @cached_property
-    def _bands(self) -> list[np.ndarray]:
-        kept, groups, members = self.rates.kept, self._groups, self.lead[1]
-        if "band" not in kept:
-            kept["band"] = Band(self.rates, [piece for group in groups for piece in group])
-            kept["mass"] = kept["band"].summed(self.mass, 0, 1)
-        firsts = np.cumsum([len(group) for group in groups])
-        others = zip(groups[1:], firsts, strict=False)
-        return [kept["mass"], *(kept["band"].summed(group, at, members) for group, at in others)]
 
     def solver(self, shift: complex) -> Solve:
         """A function that solves `(shift - J) x = b`, where J is the whole system's Jacobian."""
         rates, size = self.rates, self.rates.unknowns
-        weights = [shift, -1.0]
-        for memory, _, cause in self.memories:
+        terms = [term._replace(factor=shift * term.factor) for term in self.mass]
+        terms += [term._replace(factor=-term.factor) for term in self.terms]
+        for memory, effect, cause in self.memories:
             gain = memory.kernel.weights @ (shift / (shift + memory.kernel.rates))
-            weights += [-gain] if cause else []
-        if rates.layout.rank == 1:
-            self.payer.evaluations += 2
-            bands = reduce(np.add, map(np.multiply, weights, self._bands))
-            reduced = rates.kept["band"].factorised(bands)
-        else:
-            pairs = zip(weights, self._groups, strict=True)
-            reduced = self._iterated([p.times(w) for w, group in pairs for p in group], shift)
+            terms += [cause._replace(factor=-gain * effect)] if cause else []
+        reduced = self._direct(terms) if rates.layout.rank == 1 else self._iterated(terms, shift)
         if not self.memories and not rates.problem.masses:
             return reduced
 
@@ -155,17 +133,17 @@ class Jacobian:
                 terms[name, leaf] = 1.0
         return Modes(rates, terms, _ROUGH_MODES)
 
-    def _iterated(self, pieces: list[Piece], shift: complex) -> Solve:
+    def _iterated(self, terms: list[MatrixTerm], shift: complex) -> Solve:
         """In 2-D and 3-D: by BiCGSTAB, preconditioned in the basis of modes, until that is slow."""
         from scipy.sparse.linalg import LinearOperator, bicgstab
 
-        rates, payer = self.rates, self.payer
+        rates, tally = self.rates, self.tally
         shape, kind = (*self.lead, rates.unknowns), np.result_type(shift, rates.layout.dtype)
         affordable = rates.unknowns <= _DIRECT_LIMITS[rates.layout.rank]
-        direct = affordable and all(isinstance(piece.operator, Operator) for piece in pieces)
-        factorised = cache(lambda: self._sparse(pieces))
+        direct = affordable and all(isinstance(term.operator, Operator) for term in terms)
+        factorised = cache(lambda: self._direct(terms))
         plain = not self.memories and not rates.problem.masses
-        if direct and (payer.direct or not plain):
+        if direct and (tally.direct or not plain):
             return factorised()
 
         def operator(apply: Solve) -> LinearOperator:
@@ -175,14 +153,16 @@ class Jacobian:
             )
 
         def guess(b: np.ndarray) -> np.ndarray:
-            x = self._modes.from_modes(self._modes.apply(resolvent, self._modes.to_modes(b)))
+            x = self._modes.to_modes(
+                self._modes.apply(resolvent, self._modes.to_modes(b)), back=True
+            )
             return x if kind.kind == "c" else x.real
 
         def charge(_: object) -> None:
-            payer.evaluations += 3
+            tally.evaluations += 3
 
         resolvent: Any = self._modes.resolvent(shift) if plain else None
-        shifted = operator(lambda x: self._product(pieces, x))
+        shifted = operator(lambda x: self._product(terms, x))
         options = {"rtol": _KRYLOV_TOLERANCE, "M": operator(guess) if plain else None}
         options |= {"maxiter": _STEPS_BEFORE_FACTORISING if direct else _KRYLOV_STEPS}
 
@@ -190,35 +170,21 @@ class Jacobian:
             norms = np.linalg.norm(b, axis=-1, keepdims=True)
             if not np.isfinite(norms).all() or not norms.any():
                 return b
-            if not (direct and payer.direct):
+            if not (direct and tally.direct):
                 charge(None)
                 scaled = (b / np.where(norms > 0, norms, 1)).ravel().astype(kind)
                 x, failed = bicgstab(shifted, scaled, callback=charge, **options)
                 if not failed or not direct:
                     return x.reshape(shape) * (np.nan if failed else norms)
-                payer.direct = True
+                tally.direct = True
             return factorised()(b)
 
         return solve
 
-    def _sparse(self, pieces: list[Piece]) -> Solve:
-        from scipy import sparse
-        from scipy.sparse.linalg import splu
-
-        size, solvers = self.rates.unknowns, []
+    def _direct(self, terms: list[MatrixTerm]) -> Solve:
+        rates = self.rates
         # A factorisation costs about this many evaluations of the rates.
-        self.payer.evaluations += 10 * math.sqrt(size) * (self.rates.layout.rank - 1) ** 2
-        for row in np.ndindex(self.lead):
-            entries = zip(*(piece.entries(self.rates, row) for piece in pieces), strict=True)
-            rows, columns, values = map(np.concatenate, entries)
-            matrix = sparse.csc_array((values, (rows, columns)), (size, size))
-            try:
-                solvers.append(splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01).solve)
-            except RuntimeError:  # Exactly singular: the stepper will try another step.
-                solvers.append(lambda b: b * np.nan)
-
-        def solve(b: np.ndarray) -> np.ndarray:
-            pairs = zip(solvers, b.reshape(-1, size), strict=True)
-            return np.reshape([each(own) for each, own in pairs], b.shape)
-
-        return solve
+        self.tally.evaluations += 2 + 10 * math.sqrt(rates.unknowns) * (rates.layout.rank - 1) ** 2
+        if "assembly" not in rates.kept:
+            rates.kept["assembly"] = Assembly(rates, terms)
+        return rates.kept["assembly"].factorised(terms, self.lead[1])

@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache, reduce
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpdeval.equation.terms import Jet, Sum, Term
 from xpdeval.solvers.finite_difference.closure import Line
 from xpdeval.solvers.finite_difference.rates import Rates, System
-from xpdeval.solvers.phi import phi_of_matrices, phi_of_numbers
+from xpdeval.solvers.phi import phi_of_matrices
 
 #: Constant coefficients, by the variable whose rate has the term and the derivative in it.
 Terms = Mapping[tuple[str, Jet], complex]
@@ -30,89 +29,70 @@ _MOST_NODES = {1: 340, 2: 1100, 3: 1100}
 _KEPT_VALUES = 2**21
 
 
-@dataclass(frozen=True, eq=False)
-class _Basis:
+class _Eigenbasis(NamedTuple):
     """`walls` takes the walls' slots to the modes' rates. `error` is that of a solve by modes."""
 
-    values: np.ndarray
-    vectors: np.ndarray
     inverse: np.ndarray
+    vectors: np.ndarray
+    values: np.ndarray
     walls: np.ndarray
-    error: float
-
-
-@dataclass(frozen=True, eq=False)
-class _Axis:
-    """How one axis couples a field's variables, and its matrices stacked by copy.
-
-    `changes` lead to the modes and back.
-    """
-
-    coupling: np.ndarray
-    changes: tuple[np.ndarray, np.ndarray]
-    walls: np.ndarray
-
-    @classmethod
-    def of(cls, coupling: np.ndarray, bases: list[_Basis]) -> _Axis:
-        inverse, vectors, walls = map(
-            np.array, zip(*((b.inverse, b.vectors, b.walls) for b in bases), strict=True)
-        )
-        return cls(coupling, (inverse, vectors), walls)
-
-
-@dataclass(frozen=True, eq=False)
-class _Block:
-    """One field's variables, and its `axes` with modes by their position from the end."""
-
-    names: list[str]
-    shape: tuple[int, ...]
-    axes: dict[int, _Axis]
-    matrices: np.ndarray  # (variable, variable, copy, mode)
+    error: np.ndarray
 
 
 class Modes:
     """Those of the `terms` that can be diagonalised to `tolerance`; `taken` names them.
 
     Functions of the operator are arrays (..., variable, copy, unknown), in which each unknown has
-    the weight of each of its field's variables. States keep their shape in the basis of modes.
+    the weight of each of its field's variables, its own first. States keep their shape in the basis
+    of modes.
     """
 
     def __init__(self, rates: Rates, terms: Terms, tolerance: float) -> None:
-        self._rates, self._tolerance = rates, tolerance
+        self._rates, layout, every = rates, rates.layout, np.arange(rates.size)
         self.taken: dict[tuple[str, Jet], complex] = {}
-        self._blocks = [self._block(field, terms) for field in rates.layout.lines]
-        self._block_of = {name: block for block in self._blocks for name in block.names}
-        self._widest = max(len(block.names) for block in self._blocks)
+        self._names = {f: [n for n, own in rates.fields.items() if own == f] for f in layout.lines}
+        # By field and position from the end: how its variables are coupled, and the copies' bases.
+        self._axes: dict[str, dict[int, tuple[np.ndarray, _Eigenbasis]]] = {}
+        widest = max(map(len, self._names.values()))
+        matrices = np.zeros((widest, widest, layout.copies, rates.size), complex)
+        self._sources = np.tile(every, (widest, 1))
+        for field, names in self._names.items():
+            block, count = self._diagonalised(field, terms, tolerance), len(names)
+            for first, name in enumerate(names):
+                order, part = np.roll(np.arange(count), -first), rates.parts[name]
+                matrices[:count, :count, :, part] = block[np.ix_(order, order)]
+                self._sources[:count, part] = [every[rates.parts[names[n]]] for n in order]
+        self._matrices = matrices if matrices.imag.any() else matrices.real
         self._tables: dict[object, np.ndarray] = {}
-        parts = [axis.changes[0] for block in self._blocks for axis in block.axes.values()]
-        self.dtype = np.result_type(rates.layout.dtype, *parts, *(b.matrices for b in self._blocks))
+        changes = [basis.inverse for axes in self._axes.values() for _, basis in axes.values()]
+        self.dtype = np.result_type(layout.dtype, self._matrices, *changes)
 
-    def _block(self, field: str, terms: Terms) -> _Block:
-        rates, layout = self._rates, self._rates.layout
-        names = [name for name, own in rates.fields.items() if own == field]
+    def _diagonalised(self, field: str, terms: Terms, tolerance: float) -> np.ndarray:
+        """The field's part of the operator: (variable, variable, copy, mode)."""
+        layout, names, self._axes[field] = self._rates.layout, self._names[field], {}
         own = {key: c for key, c in terms.items() if key[0] in names and key[1].field in names}
-        axes, shape = {}, layout.shapes[field]
-        parts = [self._coupling(names, {k: c for k, c in own.items() if not k[1].orders})]
-        parts[0] = parts[0].reshape(len(names), len(names), 1, *[1] * layout.rank)
-        for position, dim in enumerate(layout.grid.names):
-            pure = {k: c for k, c in own.items() if 0 < k[1].order(dim) == k[1].space_order}
+        coupling = self._coupling(names, {key: c for key, c in own.items() if not key[1].orders})
+        total = np.multiply.outer(coupling, np.ones((layout.copies, *layout.shapes[field])))
+        for position, dim in enumerate(layout.grid.names, -layout.rank):
+            pure = {key: c for key, c in own.items() if 0 < key[1].order(dim) == key[1].space_order}
             lines = [each[position] for each in layout.lines[field]]
             for kept, form in (
                 _forms(pure) if lines[0].axis.size <= _MOST_NODES[layout.rank] else ()
             ):
-                bases = [_basis(line, form) for line in lines]
-                if max(basis.error for basis in bases) < self._tolerance:
+                bases = zip(*(_eigenbasis(line, form) for line in lines), strict=True)
+                basis = _Eigenbasis(*map(np.array, bases))
+                if basis.error.max() < tolerance:
                     self.taken |= kept
-                    leading = {k: c for k, c in kept.items() if k[1].space_order == form[0][0]}
+                    leading = {
+                        key: c for key, c in kept.items() if key[1].space_order == form[0][0]
+                    }
                     coupling = self._coupling(names, leading)
-                    axes[position - layout.rank] = _Axis.of(coupling, bases)
-                    lengths = [-1 if at == position else 1 for at in range(layout.rank)]
-                    values = np.reshape([basis.values for basis in bases], (len(bases), *lengths))
-                    parts.append(np.multiply.outer(coupling, values))
+                    self._axes[field][position] = coupling, basis
+                    lengths = [-1 if at == position else 1 for at in range(-layout.rank, 0)]
+                    values = basis.values.reshape(len(lines), *lengths)
+                    total = total + np.multiply.outer(coupling, values)
                     break
-        size = (len(names), len(names), layout.copies)
-        matrices = np.broadcast_to(reduce(np.add, parts), (*size, *shape)).reshape(*size, -1)
-        return _Block(names, shape, axes, matrices)
+        return total.reshape(*total.shape[:3], -1)
 
     def _coupling(self, names: list[str], terms: Terms) -> np.ndarray:
         self.taken |= terms
@@ -125,93 +105,48 @@ class Modes:
     def order(self) -> int:
         """The highest order of derivative that every field has among the modes."""
         return min(
-            max((jet.space_order for name, jet in self.taken if name in block.names), default=0)
-            for block in self._blocks
+            max((jet.space_order for name, jet in self.taken if name in names), default=0)
+            for names in self._names.values()
         )
 
-    def to_modes(self, y: np.ndarray) -> np.ndarray:
-        return self._changed(y, 0)
-
-    def from_modes(self, y: np.ndarray) -> np.ndarray:
-        return self._changed(y, 1)
+    def to_modes(self, y: np.ndarray, *, back: bool = False) -> np.ndarray:
+        rates, parts = self._rates, []
+        for name, part in rates.parts.items():
+            field = rates.fields[name]
+            own = y[..., part].reshape(-1, y.shape[-2], *rates.layout.shapes[field]).swapaxes(0, 1)
+            for position, (_, basis) in self._axes[field].items():
+                own = _along(basis.vectors if back else basis.inverse, own, position)
+            parts.append(own.swapaxes(0, 1).reshape(*y.shape[:-1], -1))
+        return np.concatenate(parts, axis=-1)
 
     def to_nodes(self, y: np.ndarray) -> np.ndarray:
-        """As `from_modes`, for a state that is as real as the fields."""
-        y = self.from_modes(y)
+        """For a state that is as real as the fields."""
+        y = self.to_modes(y, back=True)
         return y.real if self._rates.layout.dtype is float else y
-
-    def _changed(self, y: np.ndarray, which: int) -> np.ndarray:
-        copies, parts = y.shape[-2], []
-        for name, part in self._rates.parts.items():
-            block, own = self._block_of[name], y[..., part]
-            if block.axes:
-                own = own.reshape(-1, copies, *block.shape).swapaxes(0, 1)
-                for position, axis in block.axes.items():
-                    own = _along(axis.changes[which], own, position)
-                own = own.swapaxes(0, 1).reshape(*y.shape[:-1], -1)
-            parts.append(own)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def phi(self, steps: np.ndarray, count: int) -> np.ndarray:
         """phi_0 to phi_count of each step times the operator: (function, step, ...)."""
         # Steps that differ only by the rounding of the times share their table.
         key = (count, *(f"{step:.10e}" for step in steps))
-        table = self._tables.get(key)
-        if table is None:
-            table = self._phi(steps, count)
+        if key not in self._tables:
+            z = self._matrices[:, :, None] * steps[:, None, None]
+            table = phi_of_matrices(z.reshape(*z.shape[:2], -1), count)[:, 0]
             if len(self._tables) * table.size > _KEPT_VALUES:
                 self._tables = {}
-            self._tables[key] = table
-        return table
-
-    def _phi(self, steps: np.ndarray, count: int) -> np.ndarray:
-        tables = []
-        for block in self._blocks:
-            z = np.multiply.outer(steps, block.matrices)
-            if len(block.names) == 1:
-                tables.append(phi_of_numbers(z, count))
-            else:
-                z = np.moveaxis(z, 0, 2)
-                table = (_phi_of_pairs if len(z) == 2 else phi_of_matrices)(
-                    z.reshape(*z.shape[:2], -1), count
-                )
-                tables.append(np.moveaxis(table.reshape(-1, *z.shape), 3, 1))
-        return self._as_function(tables)
+            self._tables[key] = table.reshape(-1, *z.shape[1:]).swapaxes(1, 2).copy()
+        return self._tables[key]
 
     def resolvent(self, shift: complex) -> np.ndarray:
         """The function `1/(shift - L)`."""
-        tables = []
-        for block in self._blocks:
-            shifted = shift * np.eye(len(block.names)) - block.matrices.T
-            tables.append((1 / shifted if len(block.names) == 1 else np.linalg.inv(shifted)).T)
-        return self._as_function(tables)
-
-    def _as_function(self, tables: list[np.ndarray]) -> np.ndarray:
-        shape = (*tables[0].shape[:-4], self._widest, tables[0].shape[-2], self._rates.size)
-        function = np.zeros(shape, np.result_type(*tables))
-        for block, table in zip(self._blocks, tables, strict=True):
-            for row, name in enumerate(block.names):
-                function[..., : len(block.names), :, self._rates.parts[name]] = table[
-                    ..., row, :, :, :
-                ]
-        return function
+        shifted = shift * np.eye(len(self._matrices)) - self._matrices.T
+        return (1 / shifted if len(self._matrices) == 1 else np.linalg.inv(shifted)).T[0]
 
     def apply(self, function: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Any leading axes of the function are those of `y` before the members."""
-        if self._widest == 1:
-            return function * y
-        parts = self._rates.parts
-        rates = [
-            reduce(
-                np.add,
-                (
-                    function[..., at : at + 1, :, part] * y[..., parts[source]]
-                    for at, source in enumerate(self._block_of[name].names)
-                ),
-            )
-            for name, part in parts.items()
-        ]
-        return np.concatenate(rates, axis=-1)
+        total = function[..., :1, :, :] * y
+        for at in range(1, len(self._sources)):
+            total += function[..., at : at + 1, :, :] * y.take(self._sources[at], axis=-1)
+        return total
 
     def from_walls(
         self, system: System, times: np.ndarray, weights: np.ndarray, members: int
@@ -222,12 +157,13 @@ class Modes:
         """
         rates, layout, total = self._rates, self._rates.layout, None
         lead = (times.size, members, layout.copies)
-        for source, block in self._block_of.items():
-            for position, axis in block.axes.items():
-                couplings = axis.coupling[:, block.names.index(source)]
+        for source, field in rates.fields.items():
+            names, axes = self._names[field], self._axes[field]
+            for position, (matrix, axis) in axes.items():
+                couplings = matrix[:, names.index(source)]
                 if not (axis.walls.size and couplings.any()):
                     continue
-                free, shape = list(layout.free[rates.fields[source]]), list(block.shape)
+                free, shape = list(layout.free[field]), list(layout.shapes[field])
                 free[position], shape[position] = slice(None), axis.walls.shape[-1]
                 on_wall: Any = (..., *free)
                 slab: np.ndarray = np.empty((*lead, *shape), layout.dtype)
@@ -236,32 +172,16 @@ class Modes:
                         slab[slot.index] = values[on_wall]
                 slab = (weights @ slab.reshape(*times.shape, -1)).swapaxes(0, 1)
                 own = slab.reshape(-1, layout.copies, *shape).swapaxes(0, 1)
-                for at, other in block.axes.items():
-                    own = own if at == position else _along(other.changes[0], own, at)
+                for at, (_, other) in axes.items():
+                    own = own if at == position else _along(other.inverse, own, at)
                 own = _along(axis.walls, own, position).swapaxes(0, 1)
                 own = own.reshape(len(weights), len(times), *lead[1:], -1)
                 if total is None:
                     total = np.zeros((*own.shape[:-1], rates.size), self.dtype)
-                for name, coupling in zip(block.names, couplings, strict=True):
+                for name, coupling in zip(names, couplings, strict=True):
                     if coupling:
                         total[..., rates.parts[name]] += coupling * own
         return total
-
-
-def _phi_of_pairs(z: np.ndarray, count: int) -> np.ndarray:
-    """As `phi_of_matrices`, but by their two eigenvalues wherever those are well apart."""
-    mean = (z[0, 0] + z[1, 1]) / 2
-    half = np.sqrt((z[0, 0] - mean) ** 2 + z[0, 1] * z[1, 0] + 0j)
-    close = np.abs(half) < 0.01 * np.maximum(np.abs(mean), 1)
-    high, low = (phi_of_numbers(mean + sign * half, count) for sign in (1, -1))
-    level, slope = (high + low) / 2, (high - low) / np.where(close, 1, 2 * half)
-    if z.dtype.kind != "c":
-        level, slope = level.real, slope.real
-    table = slope[:, None, None] * (z - mean * np.eye(2)[:, :, None])
-    np.einsum("jvvk->jvk", table)[:] += level[:, None]
-    if close.any():
-        table[..., close] = phi_of_matrices(z[..., close], count)
-    return table
 
 
 def _along(matrices: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
@@ -310,7 +230,7 @@ def _forms(terms: Terms) -> Iterator[tuple[dict[tuple[str, Jet], complex], Shape
 
 
 @lru_cache(maxsize=16)
-def _basis(line: Line, form: Shape) -> _Basis:
+def _eigenbasis(line: Line, form: Shape) -> _Eigenbasis:
     whole = np.sum([c * line.derivative(order).toarray() for order, c in form], axis=0)[line.free]
     matrix, held = whole[:, line.free], np.delete(np.arange(line.axis.size), line.free)
     if line.axis.periodic and np.allclose(matrix, matrix.conj().T, 0, 1e-10 * np.abs(matrix).max()):
@@ -325,4 +245,4 @@ def _basis(line: Line, form: Shape) -> _Basis:
     exact = np.linalg.solve(matrix - shift * np.eye(len(matrix)), loads)
     found = vectors @ (inverse @ loads / (values - shift)[:, None])
     error = (np.linalg.norm(found - exact, axis=0) / np.linalg.norm(exact, axis=0)).max()
-    return _Basis(values, vectors, inverse, inverse @ whole[:, held], float(error))
+    return _Eigenbasis(inverse, vectors, values, inverse @ whole[:, held], error)

@@ -1,39 +1,33 @@
-"""When a member has to stop: it blows up, the mesh loses it, or its budget runs out."""
+"""Watching a batch on its mesh: how well it is resolved, and when a member has to stop."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
 import numpy as np
 
-from xpdeval.solvers.finite_difference.rates import Rates
-
-Cause = Literal["blow-up", "ragged", "stall", "budget"]
+from xpdeval.equation.terms import Sum
+from xpdeval.numerics.mesh import spreads, unresolved_part
+from xpdeval.solvers.blow_up import LIMITS, BlowUpDetector, Snapshot, has_collapsed
+from xpdeval.solvers.budget import WorkBudget
+from xpdeval.solvers.finite_difference.rates import Instant, System
+from xpdeval.solvers.outcome import StopReason
+from xpdeval.solvers.scales import ErrorScales
 
 
 @dataclass(frozen=True)
 class _Signs:
-    overflow: float = 1e100
-    # An ill-posed run that grows this much has blown up, and so has any that is a sawtooth by then.
-    suspect_growth: float = 1e4
+    # What has grown as much as an ill-posed run may, and is this much of a sawtooth, is lost.
     sawtooth: float = 0.3
-    # A step this small beside the time gone means a singularity; the second after a great growth.
-    collapsed_step: tuple[float, float] = (1e-12, 1e-8)
-    great_growth: float = 1e6
-    # A collapse after this growth is a blow-up. Under exp(u) a field gets no further than about 25.
-    grown: float = 8.0
     # A change is at the mesh's own scale if its fourth differences are this share of a sawtooth's:
     # that is a wave of seven cells, or a spike at a wall.
     mesh_scale: float = 0.03
     # The growth up to which a state serves as the calm one that a doubling is compared with.
     calm: float = 1.3
     attempts_in_a_lap: int = 8
-    laps_in_a_budget: int = 25
-    # A run whose pace has not improved by the first factor stops if it needs the second in budgets.
-    easing: float = 1.3
-    slack: float = 1.0
+    # A mesh need not follow what is left of a wave that has gone out of the box.
+    faintest: float = 0.03
 
 
 _SIGNS = _Signs()
@@ -43,64 +37,37 @@ _SIGNS = _Signs()
 class Stop:
     """These `members` cannot go on from `time`."""
 
-    cause: Cause
+    reason: StopReason
     time: float
     members: np.ndarray
 
 
-@dataclass
-class Work:
-    """Evaluations of the rates for one member; `spent` counts those on large meshes for more."""
-
-    allowed: float
-    spent: float = 0.0
-    evaluations: float = 0.0
-    lap: tuple[float, float, float] | None = None  # What was spent, when, and the pace before.
-
-    def is_hopeless(self, time: float, horizon: float) -> bool:
-        """Whether at the present pace the budget is far too short."""
-        spent_then, time_then, before = self.lap = self.lap or (self.spent, time, 0.0)
-        if self.spent - spent_then < self.allowed / _SIGNS.laps_in_a_budget:
-            return False
-        pace = (time - time_then) / (self.spent - spent_then)
-        self.lap = self.spent, time, pace
-        # Stiff starts ease off, so while the pace improves, the outlook must be far worse.
-        slack = self.allowed / self.spent if pace > _SIGNS.easing * before else _SIGNS.slack
-        return horizon - time > slack * self.allowed * pace
-
-
 class Monitor:
-    """Watches a batch whose members began no larger than `first`.
-
-    A blow-up is the equation's only if it began smoothly. Growth at the mesh's own scale is not.
-    """
+    """A blow-up is the equation's only if it began smoothly. Growth at the mesh's scale is not."""
 
     def __init__(
         self,
-        rates: Rates,
-        start: tuple[float, np.ndarray],
-        first: np.ndarray,
+        start: Instant,
+        detector: BlowUpDetector,
         span: tuple[float, float],
-        work: Work,
-        *,
+        work: WorkBudget,
         tolerance: float,
-        ill_posed: bool,
     ) -> None:
-        self._rates, self._first, self._span, self._work = rates, first, span, work
-        self._tolerance, self._ill_posed, (t, y) = tolerance, ill_posed, start
-        most = _SIGNS.suspect_growth if ill_posed else math.inf
-        self._ceilings = np.minimum(most * first, _SIGNS.overflow)
+        self._system, self._rates, self._span, self._work = start.system, start.rates, span, work
+        self.detector, self._tolerance, y = detector, tolerance, start.y
         self._calm, self._growth = y, self._growths(y)
-        self._doubled, self._ragged = self._growth.max(axis=1) > 2, np.zeros(len(first), bool)
-        self._attempts, self._lap = 0, (t, y, work.spent, 0.0)
+        self._doubled, self._ragged = self._growth.max(axis=1) > 2, np.zeros(y.shape[1], bool)
+        self._attempts, self._lap = 0, (float(start.t[0]), y, work.spent, 0.0)
         work.lap = None
 
     def overflowed(self, states: np.ndarray) -> np.ndarray:
         """By time and member."""
-        return ~(np.abs(states[..., : self._rates.unknowns]).max(axis=(2, 3)) < self._ceilings)
+        peaks = np.abs(states[..., : self._rates.unknowns]).max(axis=(2, 3))
+        return ~(peaks < self.detector.ceilings)
 
-    def after_step(self, t: float, y: np.ndarray) -> Stop | None:
-        self._growth = self._growths(y)
+    def after_step(self, t: float, y: np.ndarray, due: float) -> Stop | None:
+        """A blow-up that is certain to come before the next frame is `due` is not followed."""
+        self._growth, first = self._growths(y), self._span[0]
         growth = self._growth.max(axis=1)
         if growth.max() < _SIGNS.calm:
             self._calm = y
@@ -108,54 +75,57 @@ class Monitor:
         self._calm = np.where((growth < _SIGNS.calm)[:, None, None], y, self._calm)
         if (doubling := (growth > 2) & ~self._doubled).any():
             self._doubled |= doubling
-            self._ragged |= doubling & (self._fineness(y - self._calm) > _SIGNS.mesh_scale)
-        lost = ~(growth * self._first < self._ceilings)
-        if (suspect := growth > _SIGNS.suspect_growth).any():
+            fine = self._fineness(y - self._calm) > _SIGNS.mesh_scale
+            self._ragged |= doubling & fine & (not self.detector.ill_posed)
+        lost = self.overflowed(y)[0]
+        if (suspect := growth > LIMITS.ill_posed_growth).any():
             lost |= suspect & (self._fineness(y) > _SIGNS.sawtooth)
-        return self._runaway(t, lost) if lost.any() else None
+        if lost.any():
+            return self._runaway(t, lost)
+        look = partial(_snapshot, self._system, t, y)
+        ends = first + self.detector.ends(t - first, self._growth[:, 0] * ~self._ragged, look)
+        return (
+            Stop(StopReason.BLOW_UP, ends.min(), ends == ends.min()) if ends.min() < due else None
+        )
 
     def after_attempt(
         self, t: float, y: np.ndarray, step: float, errors: np.ndarray
     ) -> Stop | None:
         """`step` is the next to be tried, and `errors` are each member's in the last."""
-        first, last = self._span
+        (first, last), work = self._span, self._work
         elapsed = max(t - first, 1e-9 * (last - first))
-        growth, collapsed = self._growth.max(), _SIGNS.collapsed_step[0]
-        if growth > _SIGNS.grown:
-            # The time of a blow-up need be no more exact than the run is.
-            collapsed = max(
-                _SIGNS.collapsed_step[int(growth > _SIGNS.great_growth)], self._tolerance**2
-            )
-        if step < collapsed * elapsed or t + step == t:
+        # The time of a blow-up need be no more exact than the run is.
+        if has_collapsed(step, elapsed, self._growth.max(), self._tolerance**2) or t + step == t:
             return self.collapse(t, errors)
-        blowing_up = self._doubled & (self._ill_posed | ~self._ragged)
-        hopeless = self._work.is_hopeless(t, last) and not (blowing_up & _limiting(errors)).any()
-        if hopeless or self._work.spent > self._work.allowed:
-            return Stop("budget", t, _limiting(errors))
+        blowing_up = self._doubled & ~self._ragged
+        hopeless = work.is_hopeless(t, last) and not (blowing_up & _limiting(errors)).any()
+        if hopeless or work.spent > work.allowed:
+            return Stop(StopReason.BUDGET, t, _limiting(errors))
         self._attempts += 1
         if self._attempts % _SIGNS.attempts_in_a_lap:
             return None
         # Ripples on the mesh can bring the steps ever nearer to a standstill, without reaching it.
-        (then, before, spent, stride), work = self._lap, self._work
+        then, before, spent, stride = self._lap
         self._lap = t, y, work.spent, t - then
         if t - then > stride or (work.spent - spent) * (last - t) < work.allowed * (t - then):
             return None
         lost = _limiting(errors) & ~blowing_up & (self._fineness(y - before) > _SIGNS.mesh_scale)
-        return Stop("ragged", t, lost) if lost.any() else None
+        return Stop(StopReason.RESOLUTION, t, lost) if lost.any() else None
 
     def collapse(self, t: float, errors: np.ndarray) -> Stop:
         members = _limiting(errors)
-        grown = members & (self._growth.max(axis=1) > _SIGNS.grown)
-        return self._runaway(t, grown) if grown.any() else Stop("stall", t, members)
+        grown = members & (self._growth.max(axis=1) > LIMITS.grown)
+        return self._runaway(t, grown) if grown.any() else Stop(StopReason.BREAKDOWN, t, members)
 
     def _runaway(self, t: float, members: np.ndarray) -> Stop:
         # It may be the companion alone that runs away.
-        sure = members & (self._ill_posed | ~self._ragged) & (self._growth[:, 0] > _SIGNS.grown / 2)
-        return Stop("blow-up", t, sure) if sure.any() else Stop("ragged", t, members)
+        if (sure := members & ~self._ragged & (self._growth[:, 0] > LIMITS.grown / 2)).any():
+            return Stop(StopReason.BLOW_UP, t, sure)
+        return Stop(StopReason.RESOLUTION, t, members)
 
     def _growths(self, y: np.ndarray) -> np.ndarray:
         """By member and copy, how many times its first size the largest value is."""
-        return np.abs(y[0, ..., : self._rates.unknowns]).max(axis=-1) / self._first[:, None]
+        return np.abs(y[0, ..., : self._rates.unknowns]).max(axis=-1) / self.detector.first[:, None]
 
     def _fineness(self, y: np.ndarray) -> np.ndarray:
         """By member: 1 for a sawtooth anywhere, and near 0 for what the mesh resolves."""
@@ -168,6 +138,39 @@ class Monitor:
                 largest = np.abs(own).reshape(members, -1).max(axis=1)
                 found = np.fmax(found, np.abs(fourth).max(axis=1) / 16 / largest)
         return found
+
+
+def relative(part: np.ndarray, values: np.ndarray, peak: np.ndarray) -> np.ndarray:
+    """By time and member, the size of a part of a field whose variation has been up to `peak`."""
+    part, values = (each.reshape(*each.shape[:2], -1) for each in (part, values))
+    return rms(part) / np.maximum(spreads(values), _SIGNS.faintest * peak)
+
+
+def unresolved_shares(instant: Instant, scales: ErrorScales) -> np.ndarray:
+    """By time, member and axis, the share of the fields that the mesh does not resolve."""
+    layout = instant.rates.layout
+    shares = np.zeros((*instant.y.shape[:2], layout.rank))
+    for field, peak in zip(layout.lines, scales.peaks, strict=False):
+        nodal = instant.nodal(field)[:, :, 0]
+        for at in np.flatnonzero(layout.plan.cells).tolist():
+            part = unresolved_part(nodal, layout.mesh.axes[at], 2 + at)
+            shares[..., at] = np.fmax(shares[..., at], relative(part, nodal, peak))
+    return shares
+
+
+def rms(values: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
+    return np.sqrt(np.vecdot(values, values).real / values.shape[-1])
+
+
+def _snapshot(system: System, t: float, y: np.ndarray) -> Snapshot:
+    instant, parts = system.at(t, y), list(system.rates.parts.items())
+
+    def part(number: int, terms: Sum) -> np.ndarray:
+        name, own = parts[number]
+        return np.broadcast_to(instant.value(name, terms), y[..., own].shape)[0, :, 0]
+
+    return Snapshot(y[0, :, 0], instant.derivative()[0, :, 0], part)
 
 
 def _limiting(errors: np.ndarray) -> np.ndarray:

@@ -51,11 +51,7 @@ class Operator:
     @cached_property
     def _of_all_copies(self) -> sparse.csr_array:
         """Block-diagonal. On a line the number of calls matters, and their work does not."""
-        blocks, (rows, columns) = self.matrices, self.matrices[0].shape
-        data = np.concatenate([block.data for block in blocks])
-        indices = np.concatenate([block.indices + n * columns for n, block in enumerate(blocks)])
-        ends = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
-        return sparse.csr_array((data, indices, ends), (len(blocks) * rows, len(blocks) * columns))
+        return sparse.block_diag(self.matrices, format="csr")
 
     @cached_property
     def _steps(self) -> list[tuple[list[slice], dict[int, np.ndarray | sparse.csr_array]]]:

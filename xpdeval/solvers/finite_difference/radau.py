@@ -10,7 +10,8 @@ import math
 
 import numpy as np
 
-from xpdeval.solvers.finite_difference.jacobian import Jacobian, Solve
+from xpdeval.solvers.finite_difference.assembly import Solve
+from xpdeval.solvers.finite_difference.jacobian import Jacobian, Tally
 from xpdeval.solvers.finite_difference.rates import System
 
 _NODES = np.array([0.4 - math.sqrt(0.06), 0.4 + math.sqrt(0.06), 1.0])
@@ -35,14 +36,12 @@ _COST_OF_A_JACOBIAN = 3.0
 class Radau:
     tolerance_share, dense = 0.5, True
 
-    def __init__(self, system: System, t: float, y: np.ndarray) -> None:
+    def __init__(self, system: System, t: float, y: np.ndarray, tally: Tally) -> None:
         self.system, self.t, self.y = system, t, y
-        self.evaluations = 1.0
+        self._tally = tally
         self._slope = system.at(t, y).derivative()
         self._jacobian: Jacobian | None = None
         self._fresh = False
-        #: Whether iterating on the linear systems has proved slower than factorising them.
-        self.direct = False
         self._solvers: tuple[float, list[Solve]] = (0.0, [])
         self._last: tuple[float, np.ndarray, np.ndarray] | None = None
         self._contraction, self._attempts = 1.0, 0
@@ -90,7 +89,7 @@ class Radau:
             stages = _mixed((1 + h / self._last[0] * _NODES[:, None]) ** _POWERS - 1, self._last[1])
         before, contraction = math.inf, min(2 * self._contraction**0.8, 1.0)
         for count in range(_MOST_ITERATIONS):
-            self.evaluations += 3
+            self._tally.evaluations += 3
             rates = self.system.at(times, self.y + stages).derivative()
             parts = _mixed(_INVERSE[: len(solvers)], rates - _mixed(_SLOPES / h, stages))
             if len(solvers) == 2:
@@ -120,8 +119,8 @@ class Radau:
 
     def _factorised(self, h: float) -> list[Solve]:
         if self._jacobian is None:
-            self.evaluations += _COST_OF_A_JACOBIAN
-            self._jacobian = Jacobian(self.system.at(self.t, self.y), self)
+            self._tally.evaluations += _COST_OF_A_JACOBIAN
+            self._jacobian = Jacobian(self.system.at(self.t, self.y), self._tally)
             self._fresh, self._solvers = True, (0.0, [])
         if abs(h - self._solvers[0]) > 1e-6 * h:
             shifts = [_SHIFTS[0].real, *_SHIFTS[1 : 2 if self.y.dtype == float else 3]]

@@ -17,11 +17,11 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.finite_difference.boundary_data import Forcing, space_derivative
 from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
-from xpdeval.solvers.finite_difference.integrator import State
+from xpdeval.solvers.finite_difference.integrator import State, first_sizes
 from xpdeval.solvers.finite_difference.layout import Layout, MeshPlan
+from xpdeval.solvers.finite_difference.monitor import rms
 from xpdeval.solvers.finite_difference.problem import Problem, order_along
 from xpdeval.solvers.finite_difference.rates import Rates, System
-from xpdeval.solvers.finite_difference.scales import rms
 from xpdeval.solvers.forcing import Interpolant
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
@@ -97,7 +97,7 @@ class Scheme:
             self._made[plan] = _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
         return self._made[plan]
 
-    def start(self, rates: Rates, members: np.ndarray, forcing: Forcing) -> State:
+    def start(self, rates: Rates, members: np.ndarray, forcing: Forcing, end: float) -> State:
         layout = rates.layout
         y: np.ndarray = np.zeros((1, len(members), layout.copies, rates.size), layout.dtype)
         for name, field in rates.fields.items():
@@ -113,7 +113,10 @@ class Scheme:
         }
         for memory in rates.memories.values():
             y[..., rates.parts[memory.owner]] *= memory.impulse
-        return State(self.span[0], y, baselines)
+        system, (first, last) = System(rates, forcing, baselines), self.span
+        # At an odd share of the way, where no periodic wall is likely to be zero again.
+        now, later = system.at(first, y), system.at(first + 0.618 * (end - first), y)
+        return State(first, y, baselines, *first_sizes(now, later, last - first))
 
     def carried(self, state: State, source: MeshPlan, target: MeshPlan) -> State:
         """The state on another mesh."""
@@ -124,7 +127,7 @@ class Scheme:
         baselines = {
             name: old.carried(values, name, new) for name, values in state.baselines.items()
         }
-        return State(state.t, np.concatenate(parts, axis=-1), baselines, peaks=state.peaks)
+        return State(state.t, np.concatenate(parts, axis=-1), baselines, state.scales, state.first)
 
     def first_plans(self, forcing: Forcing) -> Iterator[tuple[MeshPlan, np.ndarray]]:
         """The meshes to begin on, each with the members that are alike in walls and fronts."""

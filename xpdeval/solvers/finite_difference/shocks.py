@@ -24,7 +24,6 @@ from xpdeval.numerics.system import System
 # By copy: a slope is at most this many times the difference on either side.
 _STEEPEST = np.array([2.0, 1.0])
 _MOST_GAUSS_POINTS = 3
-_CACHED_VALUES = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,21 +96,6 @@ def convection(
 ) -> tuple[dict[str, np.ndarray], float]:
     """The part of each field's rate that its fluxes give, and how many cells a wave crosses in
     unit time."""
-    some = nodal[law.fields[0]]
-    step = max(1, _CACHED_VALUES // some[:, 0].size)
-    parts = [
-        _convection(law, {name: v[:, first : first + step] for name, v in nodal.items()}, mesh, t)
-        for first in range(0, some.shape[1], step)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    rates = {name: np.concatenate([part[0][name] for part in parts], axis=1) for name in nodal}
-    return rates, max(part[1] for part in parts)
-
-
-def _convection(
-    law: Transport, nodal: Mapping[str, np.ndarray], mesh: Grid, t: np.ndarray
-) -> tuple[dict[str, np.ndarray], float]:
     crossings = 0.0
     rates: dict[str, Any] = dict.fromkeys(law.fields, 0.0)
     rank, (shares, weights) = len(mesh.axes), _gauss(law.gauss_points)

@@ -6,34 +6,35 @@ import copy
 import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from xpdeval.solvers.spectral import resolution, runaway
+from xpdeval.solvers.blow_up import BlowUpDetector, has_collapsed
+from xpdeval.solvers.budget import WorkBudget
+from xpdeval.solvers.scales import ErrorScales
+from xpdeval.solvers.spectral import resolution
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.budget import Budget, refinement
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.race import Race
-from xpdeval.solvers.spectral.runge_kutta import FixedSteps
-from xpdeval.solvers.spectral.scales import Scales
 from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
 from xpdeval.solvers.spectral.stiffness import fastest_rate, with_frozen
 
 # In evaluations of the right-hand side.
 _REVIEW_INTERVAL = 128
 _REVIEWS_BEFORE_SHRINKING = 3
-# A step this small beside the time gone means a singularity.
-_COLLAPSE = 1e-13
-_COLLAPSE_WHEN_GROWN = 1e-9
-_RUNAWAY_GROWTH = 1e3
+#: A wave's peak is about this many times the norm of its coefficients.
+PEAK_OVER_NORM = 2.0
+# Errors count against a field's variation, unless that is under this share of its mean.
+_SHARE_OF_MEAN = 0.05
+# An evaluation on more modes than this counts for more in the budget.
+_PLAIN_MODES = 512
 # Companions are pushed off by this many times each step's error.
 _COMPANION_GAIN = 3.0
 # A companion's own error limits the step only so far as to keep it stable.
 _COMPANION_SLACK = 30.0
-_HELD_COEFFICIENTS = 2**19
-# Up to so many coefficients, fixed steps are taken so many at a time between checks.
-_SMALL, _BURST = 1000, 24
+_HELD_VALUES = 2**17
 # The most that the tolerances are eased by on a fine grid, and to towards a blow-up.
 _RESERVE = 100.0
 _LOOSEST_CLIMB = 1e-5
@@ -52,7 +53,7 @@ class Plan:
     """What a run aims at. Tolerances are relative, and times count from its start.
 
     `finest` is None where the modes are fixed. `lost_tail` is how much of the solution may lie in
-    the margin when no more modes are to be had. `ceiling` is the growth that counts as blow-up.
+    the margin when no more modes are to be had.
     `capped` says that `finest` is an economy, and the error that it leaves is for the companion.
     Stiff dispersion is met with fewer modes if it would take more evaluations than `affordable`.
     """
@@ -63,7 +64,6 @@ class Plan:
     tail_tolerance: float
     lost_tail: float
     finest: tuple[int, ...] | None
-    ceiling: float = math.inf
     capped: bool = False
     affordable: float = math.inf
 
@@ -77,12 +77,23 @@ class Halt(NamedTuple):
     ends: np.ndarray | None = None
 
 
+def variation(state: np.ndarray, basis: Basis) -> np.ndarray:
+    means = np.abs(state[..., basis.mean_index]) ** 2
+    return np.sqrt(np.maximum(squared_norms(state) - (1 - _SHARE_OF_MEAN**2) * means, 0))
+
+
 class Batch:
     def __init__(
-        self, stepper: Stepper, plan: Plan, scales: Scales, budget: Budget, race: Race | None
+        self,
+        stepper: Stepper,
+        plan: Plan,
+        scales: ErrorScales,
+        detector: BlowUpDetector,
+        budget: WorkBudget,
+        race: Race | None,
     ):
         self.stepper, self.plan, self.scales, self.budget = stepper, plan, scales, budget
-        self._race = race
+        self.detector, self._race = detector, race
         problem = stepper.problem
         is_own = np.arange(problem.rows) < len(problem.members)
         self.watched = is_own & bool(problem.splitting.fluxes)
@@ -93,9 +104,6 @@ class Batch:
         self._review_at = 8
         self._needs: list[tuple[int, ...]] = []
         self._errors = np.ones(problem.rows)
-        self._climbs = [runaway.Climb()] * problem.rows
-        adapts = plan.finest is not None and stepper.estimates_error
-        self._foresees = adapts and runaway.can_foresee(problem)
         self._weigh()
 
     @property
@@ -107,8 +115,8 @@ class Batch:
         stepper, basis, stacks = self.stepper, self.problem.basis, list[np.ndarray]()
         count, paired = len(self.problem.members), self.problem.copies > 1
         mirrored = basis.real and len(basis.reach) > 1
-        burst = not (stepper.estimates_error or mirrored) and stepper.state.size < _SMALL
-        done, wanted = 0, min(len(times), 1 + _HELD_COEFFICIENTS // stepper.state.size)
+        size = stepper.state.size // basis.size * max(basis.size, self.plan.data.size)
+        done, wanted = 0, min(len(times), 1 + _HELD_VALUES // size)
         while done < wanted:
             if times[done] <= stepper.time:
                 reached = bisect_right(times, stepper.time, done, wanted)
@@ -117,11 +125,6 @@ class Batch:
                 continue
             if stepper.evaluations >= self._review_at:
                 return stacks, Halt("review")
-            if burst:
-                states = self._burst(times[done : min(done + _BURST, wanted)])
-                stacks += [states] if len(states) else []
-                done, burst = done + len(states), len(states) == _BURST
-                continue
             state, error = stepper.attempt(times[done], limit)
             worst = 0.0
             if error is not None:
@@ -129,7 +132,7 @@ class Batch:
                 worst = math.sqrt(self._errors.max())
                 if not worst <= 1:
                     stepper.reject(worst)
-                    if stepper.step < _COLLAPSE * max(stepper.time, 1e-20 * times[done]):
+                    if has_collapsed(stepper.step, max(stepper.time, 1e-20 * times[done]), 1.0):
                         return stacks, Halt("blow-up", self._limiting_rows())
                     continue
                 if paired:
@@ -142,37 +145,27 @@ class Batch:
             stepper.accept(state, worst)
         return stacks, None
 
-    def _burst(self, times: list[float]) -> np.ndarray:
-        """Fixed steps from frame to frame, kept up to any alarm: to check each costs as much."""
-        stepper = self.stepper
-        assert isinstance(stepper, FixedSteps)
-        before, states = stepper.evaluations, stepper.preview(times)
-        quiet = squared_norms(states.view(float) * self._watch).sum(axis=(1, 2)) <= 1
-        count = len(states) if quiet.all() else int(quiet.argmin())
-        stepper.evaluations = before + (stepper.evaluations - before) * count // max(len(states), 1)
-        if count:
-            stepper.state, stepper.time = states[count - 1], times[count - 1]
-        return states[:count]
-
     def foreseen(self, due: float) -> Halt | None:
         """The rows that are certain to blow up before the next frame is `due`, if any."""
-        if not self._foresees:
-            return None
         state, time = self.stepper.state, self.stepper.time
-        self._climbs = runaway.followed(self._climbs, self.problem, state, time, self.scales.first)
-        ends = np.array([climb.end for climb in self._climbs])
+        growth = 2 * np.abs(state).sum(axis=-1).max(axis=0) / self.detector.first
+        ends = self.detector.ends(time, growth, partial(self.problem.snapshot, state, time))
         return Halt("blow-up", ends < due, ends=ends) if ends.min() < due else None
 
     def review(self) -> Halt | None:
         """Keep the scales, the modes and the frozen coefficients up with the solution."""
         stepper, problem = self.stepper, self.problem
         self._review_at = stepper.evaluations + min(stepper.evaluations, _REVIEW_INTERVAL)
-        grown = (self.scales.sizes > _RUNAWAY_GROWTH * self.scales.first).any()
-        if stepper.step < (_COLLAPSE_WHEN_GROWN if grown else _COLLAPSE) * stepper.time:
+        growth = PEAK_OVER_NORM * (self.scales.sizes / self.detector.first).max()
+        if has_collapsed(stepper.step, stepper.time, growth):
             return Halt("blow-up", self._limiting_rows())
-        if self.budget.is_spent(stepper, self.plan.horizon, self.plan.data):
+        # Large data may take longer than small data; a run refined far past its data may not.
+        weight = math.sqrt(max(1, problem.basis.size / _PLAIN_MODES) * self._refinement())
+        budget = self.budget
+        budget.charge(stepper.evaluations - budget.evaluations, stepper.cost * weight)
+        if budget.is_hopeless(stepper.time, self.plan.horizon) or budget.spent > budget.allowed:
             return Halt("budget", self._limiting_rows())
-        self.scales = self.scales.after(stepper.state, problem.basis)
+        self.scales = self.scales.after(variation(stepper.state, problem.basis))
         if self.plan.finest is not None and problem.splitting.fluxes:
             self._review_modes()
             self._shed_modes()
@@ -188,7 +181,7 @@ class Batch:
     def make_room(self, trial: np.ndarray) -> bool:
         """Take on modes for a step that reached the margin; False if there are no more."""
         problem, finest = self.problem, self.plan.finest
-        self.scales = self.scales.after(trial, problem.basis)
+        self.scales = self.scales.after(variation(trial, problem.basis))
         self._weigh()
         if self.spills(trial).sum() <= 0.5:
             return True
@@ -224,7 +217,7 @@ class Batch:
 
     def restart(self) -> None:
         """Forget the modes, tiny steps and cost that members who have left brought about."""
-        self.budget.forgive()
+        self.budget.spent, self.budget.lap = 0.0, None
         if self.plan.finest is not None and self.problem.splitting.fluxes:
             self._needs = [(0,) * len(self.plan.finest)] * _REVIEWS_BEFORE_SHRINKING
             self._review_modes()
@@ -239,7 +232,7 @@ class Batch:
         problem = replace(self.problem, members=members)
         batch.stepper.change(problem, lambda states: states.take(rows, axis=-2))
         batch.scales, batch.watched = self.scales.selected(rows), self.watched[rows]
-        batch._errors, batch._climbs = np.ones(len(rows)), [self._climbs[row] for row in rows]
+        batch._errors, batch.detector = np.ones(len(rows)), self.detector.selected(rows)
         batch._weigh()
         return batch
 
@@ -256,7 +249,7 @@ class Batch:
         tail = plan.lost_tail if self._lenient else self._slack() * plan.tail_tolerance
         margin = (self.watched / (tail * sizes))[..., None] * self.problem.margin.repeat(2)
         self._push = _COMPANION_GAIN * ~self.problem.margin + 0j
-        self._watch = margin + 1 / self.scales.ceilings(plan.ceiling)[..., None]
+        self._watch = margin + PEAK_OVER_NORM / self.detector.ceilings[:, None]
 
     def _slack(self) -> np.ndarray | float:
         """The tolerances keep digits in reserve, which a run refined far past its data spends.
@@ -265,12 +258,19 @@ class Batch:
         """
         if self.plan.finest is None:
             return 1.0
-        spent = min(refinement(self.problem.basis, self.plan.data) ** 3, _RESERVE)
+        spent = min(self._refinement() ** 3, _RESERVE)
         most = max(1.0, _LOOSEST_CLIMB / self.plan.step_tolerance)
-        return np.maximum(spent, [min(climb.amplification, most) for climb in self._climbs])
+        return np.maximum(spent, np.minimum(self.detector.amplification, most))
+
+    def _refinement(self) -> float:
+        """How many times larger the basis is than those that are ordinary for this data."""
+        data = self.plan.data
+        return max(
+            1.0, self.problem.basis.size / max(2 ** len(data.reach) * data.size, _PLAIN_MODES)
+        )
 
     def _alarm(self, state: np.ndarray) -> Halt:
-        heights = squared_norms(state / self.scales.ceilings(self.plan.ceiling)[..., None])
+        heights = squared_norms(PEAK_OVER_NORM * state / self.detector.ceilings[:, None])
         blown = ~(heights.sum(axis=0) < 0.1 / state.shape[1])
         return Halt("blow-up", blown) if blown.any() else Halt("spill", trial=state)
 

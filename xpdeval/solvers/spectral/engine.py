@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpdeval._memory import aligned_empty
 from xpdeval.equation.terms import Sum, inside
 from xpdeval.numerics.system import Unsolvable, first_order_system
 from xpdeval.numerics.window import Window
@@ -23,7 +22,7 @@ from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.splitting import operators_in, order_of, split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
 from xpdeval.solvers.spectral.supervisor import Supervisor, groups
-from xpdeval.solvers.spectral.transforms import analyse, sample_into
+from xpdeval.solvers.spectral.transforms import analyse, synthesise
 from xpdeval.solvers.stopwatch import Stopwatch
 
 _SINGULAR_BUDGET_SHARE = 50
@@ -94,7 +93,7 @@ class SpectralEngine:
         if drive is not None or times[-1] > problem.t0:
             problem.given.load(drive)
         shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
-        values = aligned_empty(shape, self._start.dtype)
+        values = np.empty(shape, self._start.dtype)
         done = sum(time <= 0 for time in elapsed)
         if done:
             values[:, :, :done] = self._start[: len(system.fields), :, None]
@@ -125,8 +124,9 @@ class SpectralEngine:
             if stacks:
                 states = np.concatenate(stacks)
                 rows = self._rows(batch.problem.members)
-                frames = values[:, :, done : done + len(states)]
-                sample_into(frames, rows, batch.problem.basis, states)
+                fields = states[:, : len(values)].transpose(1, 2, 0, 3)
+                frames = synthesise(batch.problem.basis, fields, self._job.shape)
+                values[:, rows, done : done + len(states)] = frames
                 filled[rows] = done = done + len(states)
             following = [batch]
             if halt is not None:

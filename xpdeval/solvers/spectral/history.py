@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpdeval._memory import aligned_empty
 from xpdeval.numerics.stencils import divided_difference
-
-_SPARE_COEFFICIENTS = 2**14
 
 
 class History:
     """Keeps at least `depth` arrays side by side in memory, so that sums over them are quick."""
 
     def __init__(self, arrays: np.ndarray, depth: int):
-        spare = min(max(_SPARE_COEFFICIENTS // arrays[0].size, depth), 64)
-        self._buffer = aligned_empty((depth + spare, *arrays.shape[1:]), np.dtype(complex))
+        self._buffer = np.empty((2 * depth, *arrays.shape[1:]), complex)
         self._buffer[: len(arrays)] = arrays
         self._depth, self._end = depth, len(arrays)
 

@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.solvers.accuracy import is_first_look
+from xpdeval.solvers.blow_up import BlowUpDetector
+from xpdeval.solvers.budget import WorkBudget, frame_allowance
+from xpdeval.solvers.scales import SMALLEST, ErrorScales, without_zeros
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral import resolution
 from xpdeval.solvers.spectral.adams import Adams
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.batch import Batch, Plan
-from xpdeval.solvers.spectral.budget import Budget
+from xpdeval.solvers.spectral.batch import PEAK_OVER_NORM, Batch, Plan, variation
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.race import Race
 from xpdeval.solvers.spectral.runge_kutta import DoubledSteps, FixedSteps
-from xpdeval.solvers.spectral.scales import Scales
 from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
 from xpdeval.solvers.spectral.stiffness import fastest_rate, with_drift, with_frozen
 
@@ -32,8 +33,6 @@ _BULK_TAIL = 0.2
 # About what a smooth law takes over a record of the usual length.
 _AFFORDABLE = 800
 _ROUGH_TOLERANCE = 1e-3
-_ILL_POSED_CEILING = 1e4
-_EVALUATIONS_PER_FRAME = 16
 _STEPS_THROUGH_A_FORCING = 100
 # Whoever fixes the step has chosen the cost, and is stopped only when it is absurd.
 _FIXED_STEP_ALLOWANCE = 25
@@ -59,7 +58,10 @@ def tail_tolerance(solver: Solver) -> float:
 def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
     """`problem` and `state` are on the data's own modes."""
     solver, data = job.solver, job.data
-    scales = Scales.of(state, data, _drift(job, problem, state))
+    norms = np.sqrt(squared_norms(state))
+    first = norms if norms.all() else np.where(norms > 0, norms, _drift(job, problem, state))
+    first = np.maximum(without_zeros(first, 0.0), SMALLEST)
+    scales = ErrorScales(first, np.where(norms > 0, 0, first)).after(variation(state, data))
     finest = resolution.finest_reach(data, solver.max_refine)
     capped = finest != resolution.finest_reach(data) and not solver.fixed_resolution
     # Where it is the slope that jumps, the solution's own tail is smaller by the wavenumber.
@@ -73,7 +75,6 @@ def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
         finest=None if solver.fixed_resolution else finest,
         capped=capped,
         affordable=_affordable(solver, problem),
-        ceiling=_ILL_POSED_CEILING if job.ill_posed else math.inf,
     )
     if plan.finest is None:
         reach = tuple((solver.points(n) or n) // 2 for n in job.shape)
@@ -91,7 +92,12 @@ def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
     allowed = solver.max_evaluations * (_FIXED_STEP_ALLOWANCE if solver.dt else 1)
     stepper = _stepper(job, problem, state)
     race = Race(job.spacing, _longest_step(job, problem)) if isinstance(stepper, Adams) else None
-    return Batch(stepper, plan, scales, _budget(job, problem, allowed), race)
+    # A phase, or a mass, may turn the growth where no term shows it.
+    plain = data.real and bool((problem.masses == 1).all())
+    foresees = plain and plan.finest is not None and stepper.estimates_error
+    laws = problem.splitting.system.rates if foresees else ()
+    detector = BlowUpDetector(PEAK_OVER_NORM * first.max(axis=0), job.ill_posed, laws)
+    return Batch(stepper, plan, scales, detector, _budget(job, problem, allowed), race)
 
 
 def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
@@ -107,17 +113,14 @@ def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
     state = problem.adopt(batch.stepper.state, source)
     if not ill_posed:
         problem = replace(problem, damping=fastest_rate(problem, state, time))
-    ceiling = _ILL_POSED_CEILING if ill_posed else math.inf
-    plan = replace(
-        batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, ceiling=ceiling, capped=False
-    )
-    stepper, race = (
+    plan = replace(batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, capped=False)
+    stepper, detector = (
         _adams(job, problem, state, time),
-        Race(job.spacing, _longest_step(job, problem)),
+        BlowUpDetector(batch.detector.first, ill_posed),
     )
-    rough = Batch(
-        stepper, plan, batch.scales, _budget(job, problem, job.solver.max_evaluations / 8), race
-    )
+    budget = _budget(job, problem, job.solver.max_evaluations / 8)
+    race = Race(job.spacing, _longest_step(job, problem))
+    rough = Batch(stepper, plan, batch.scales, detector, budget, race)
     rough.stop_watching(np.ones(problem.rows, dtype=bool))
     return rough
 
@@ -129,27 +132,22 @@ def _affordable(solver: Solver, problem: Problem) -> float:
     return _AFFORDABLE if is_first_look(solver) else solver.max_evaluations / 3
 
 
-def _budget(job: Job, problem: Problem, allowed: float) -> Budget:
-    frames = min(job.horizon / job.spacing, 1e7)
+def _budget(job: Job, problem: Problem, allowed: float) -> WorkBudget:
+    frames = frame_allowance(job.horizon / job.spacing)
     if is_first_look(job.solver):
-        return Budget(
-            allowed / problem.splitting.cost
-            + _EVALUATIONS_PER_FRAME * frames * problem.splitting.driven
-        )
-    return Budget(allowed + _EVALUATIONS_PER_FRAME * frames)
+        allowed, frames = allowed / problem.splitting.cost, frames * problem.splitting.driven
+    return WorkBudget(allowed + frames, patient=True)
 
 
 def _drift(job: Job, problem: Problem, state: np.ndarray) -> np.ndarray:
     """About how far from zero forcing will take each variable."""
-    if (squared_norms(state) > 0).all():
-        return np.zeros(state.shape[:2])
     last = problem.given.times[-1] if problem.splitting.system.given else job.horizon
     rates = [problem.rest(state, time) for time in np.linspace(0, 0.97 * last, 8)]
     return job.spacing * np.nan_to_num(np.sqrt(squared_norms(np.array(rates)))).max(axis=0)
 
 
 def _first_need(
-    job: Job, plan: Plan, problem: Problem, state: np.ndarray, scales: Scales
+    job: Job, plan: Plan, problem: Problem, state: np.ndarray, scales: ErrorScales
 ) -> resolution.Need:
     splitting = problem.splitting
     # A linear equation is solved exactly, and its modes cost next to nothing.

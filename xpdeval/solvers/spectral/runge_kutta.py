@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpdeval.solvers.spectral.linear import Linear
+from xpdeval.solvers.spectral.linear import LinearPart
 from xpdeval.solvers.spectral.problem import Problem
 from xpdeval.solvers.spectral.stepper import Conversion, Stepper, on_ladder
 
@@ -22,7 +22,7 @@ _STEPS_REMEMBERED = 16
 _SLACK = 1e-3
 
 
-def _etd1_weights(linear: Linear, h: float) -> _Weights:
+def _etd1_weights(linear: LinearPart, h: float) -> _Weights:
     exp, phi1 = linear.phi(h, 1)
     return exp, h * phi1
 
@@ -34,7 +34,7 @@ def _etd1(problem: Problem, weights: _Weights, u: np.ndarray, t: float, h: float
     return new
 
 
-def _etdrk2_weights(linear: Linear, h: float) -> _Weights:
+def _etdrk2_weights(linear: LinearPart, h: float) -> _Weights:
     exp, phi1, phi2 = linear.phi(h, 2)
     return exp, h * phi1, h * phi2
 
@@ -46,7 +46,7 @@ def _etdrk2(problem: Problem, weights: _Weights, u: np.ndarray, t: float, h: flo
     return guess + apply(second, problem.rest(guess, t + h) - rate)
 
 
-def _etdrk4_weights(linear: Linear, h: float) -> _Weights:
+def _etdrk4_weights(linear: LinearPart, h: float) -> _Weights:
     half, (exp, phi1, phi2, phi3) = linear.phi(h / 2, 2), linear.phi(h, 3)
     middle, last = 2 * h * (phi2 - 2 * phi3), h * (4 * phi3 - phi2)
     return half[0], h / 2 * half[1], h * half[2], exp, h * phi1, 2 * h * phi2, middle, last
@@ -69,7 +69,7 @@ class _Scheme:
     """Each of these evaluates the rest as many times a step as its order."""
 
     order: int
-    weights: Callable[[Linear, float], _Weights]
+    weights: Callable[[LinearPart, float], _Weights]
     step: Callable[[Problem, _Weights, np.ndarray, float, float], np.ndarray]
 
 
@@ -99,16 +99,6 @@ class FixedSteps(Stepper):
         h = remaining / count
         self._end = target if count == 1 else self.time + h
         return self._stepped(self.state, self.time, h), None
-
-    def preview(self, times: list[float]) -> np.ndarray:
-        """The states at as many of these times as lie one step apart, without taking the steps."""
-        state, time, longest, states = self.state, self.time, self.step * (1 + _SLACK), []
-        for target in times:
-            if not 0 < target - time <= longest:
-                break
-            state, time = self._stepped(state, time, target - time), target
-            states.append(state)
-        return np.array(states, dtype=complex).reshape(-1, *state.shape)
 
     def accept(self, state: np.ndarray, error: float) -> None:
         self.state, self.time = state, self._end

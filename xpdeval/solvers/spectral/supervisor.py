@@ -10,15 +10,15 @@ import numpy as np
 from xpdeval.equation.terms import Law
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stability.posedness import ill_posed_reason
+from xpdeval.solvers.blow_up import BLOW_UP_NOTE, COMPANION_NOTE, LIMITS, NOT_FINITE_NOTE
+from xpdeval.solvers.budget import BUDGET_NOTE
 from xpdeval.solvers.outcome import Outcome, StopReason
 from xpdeval.solvers.spectral.batch import Batch, Halt
 from xpdeval.solvers.spectral.launch import Job, rough_batch
-from xpdeval.solvers.spectral.runaway import RUNAWAY, peaks
 from xpdeval.solvers.spectral.transforms import synthesise
 
 # Past this many coefficients a batch falls out of the cache, and sharing steps saves nothing.
 _LARGEST_BATCH = 2**13
-_GROWN = 20.0
 _STEPS_TO_TIME_A_BLOW_UP = 200
 
 
@@ -56,8 +56,9 @@ class Supervisor:
         assert halt.rows is not None
         if halt.cause == "blow-up":
             return self._blown_up(job, batch, halt.rows, halt.ends)
-        note = "the work budget ran out at t = {}; raise max_evaluations or rtol in the Solver"
-        return self._given_up(job, batch, _by_member(batch, halt.rows), StopReason.BUDGET, note)
+        return self._given_up(
+            job, batch, _by_member(batch, halt.rows), StopReason.BUDGET, BUDGET_NOTE
+        )
 
     def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
         if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
@@ -90,11 +91,9 @@ class Supervisor:
         for position in np.flatnonzero(either).tolist():
             end = None if ends is None else ends[position if own[position] else position + count]
             if not own[position]:
-                note = "a start within its own error of this one blows up at t = {}"
-                self._record(batch, position, StopReason.SINGULAR, note, end)
+                self._record(batch, position, StopReason.SINGULAR, COMPANION_NOTE, end)
             elif batch.problem.members[position] not in self._excused:
-                note = self._blow_up_note(job, batch, position, foreseen=end is not None)
-                self._record(batch, position, StopReason.BLOW_UP, note, end)
+                self._record_blow_up(job, batch, position, end)
         if own.all():
             return []
         kept = np.flatnonzero(~own)
@@ -115,23 +114,20 @@ class Supervisor:
             following.append(_of_members(batch, np.flatnonzero(~lost)))
             following[0].restart()
         can_go_on = batch.watched.any() and job.solver.dt is None and not job.ill_posed
+        growths = _growth(batch)
         rough: dict[bool, list[int]] = {}
         for position in np.flatnonzero(lost).tolist():
             member = batch.problem.members[position]
-            growth, runaway = _growth(batch, position)
-            reason = None if job.ill_posed else self._ill_posed_reason(batch, position)
-            if growth > _GROWN and (runaway or job.ill_posed) and member not in self._excused:
-                self._record(
-                    batch, position, StopReason.BLOW_UP, self._blow_up_note(job, batch, position)
-                )
+            growth, runaway = (each[position] for each in growths)
+            if growth > LIMITS.grown and (runaway or job.ill_posed) and member not in self._excused:
+                self._record_blow_up(job, batch, position, None)
                 continue
-            if reason:
-                self._record(
-                    batch, position, StopReason.ILL_POSED, f"by t = {{}} the equation is {reason}"
-                )
+            if reason := None if job.ill_posed else self._ill_posed_reason(batch, position):
+                note_of_reason = f"by t = {{}} the equation is {reason}"
+                self._record(batch, position, StopReason.ILL_POSED, note_of_reason)
             else:
                 self._record(batch, position, why, note)
-                if growth < _GROWN:
+                if growth < LIMITS.grown:
                     self._excused.add(member)
             if can_go_on:
                 rough.setdefault(bool(reason), []).append(position)
@@ -140,20 +136,23 @@ class Supervisor:
             following.append(rough_batch(job, part, ill_posed=ill_posed))
         return following
 
-    def _blow_up_note(
-        self, job: Job, batch: Batch, position: int, *, foreseen: bool = False
-    ) -> str:
-        note = "the solution blows up at t = {}"
-        if job.ill_posed or job.solver.dt is not None:
-            return note
-        stepper = batch.stepper
-        if not foreseen and _growth(batch, position)[0] < _GROWN and batch.problem.splitting.fluxes:
-            note = "the right-hand side stops being finite at t = {}"
-        earlier = [o.note for o in self._histories[batch.problem.members[position]]]
-        if reasons := [text for text in earlier if "ill-posed" in text]:
-            return f"{note}; {reasons[0]}"
-        reason = self._ill_posed_reason(batch, position) if stepper.time > 0 else None
-        return f"{note}, where the equation is {reason}" if reason else note
+    def _record_blow_up(self, job: Job, batch: Batch, position: int, end: float | None) -> None:
+        """It is now, unless its `end` is foreseen."""
+        history, note, ill_posed = (
+            self._histories[batch.problem.members[position]],
+            BLOW_UP_NOTE,
+            False,
+        )
+        if not job.ill_posed and job.solver.dt is None:
+            nonlinear = bool(batch.problem.splitting.fluxes)
+            if end is None and nonlinear and _growth(batch)[0][position] < LIMITS.grown:
+                note = NOT_FINITE_NOTE
+            if earlier := [outcome.note for outcome in history if outcome.ill_posed]:
+                note, ill_posed = f"{note}; {earlier[0]}", True
+            elif batch.stepper.time > 0 and (reason := self._ill_posed_reason(batch, position)):
+                note, ill_posed = f"{note}, where the equation is {reason}", True
+        time = self._t0 + (batch.stepper.time if end is None else end)
+        history.append(Outcome.after(time, StopReason.BLOW_UP, note, ill_posed=ill_posed))
 
     def _ill_posed_reason(self, batch: Batch, position: int) -> str | None:
         """An equation that starts well-posed can cease to be, as u_t = u*u_xx - 1 does."""
@@ -167,9 +166,9 @@ class Supervisor:
     ) -> None:
         """The first trouble stands, unless a blow-up follows it."""
         history = self._histories[batch.problem.members[position]]
-        if why == StopReason.BLOW_UP or not history:
+        if not history:
             time = self._t0 + (batch.stepper.time if end is None else end)
-            history.append(Outcome.after(time, why, note, ill_posed="ill-posed" in note))
+            history.append(Outcome.after(time, why, note))
 
 
 def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
@@ -181,8 +180,8 @@ def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
     return batch.selected(np.concatenate([positions + copy * count for copy in range(copies)]))
 
 
-def _growth(batch: Batch, position: int) -> tuple[float, bool]:
-    """How many times its first size a member's peak is, and whether that is running away."""
-    problem, state, time = batch.problem, batch.stepper.state, batch.stepper.time
-    (peak,), (folding,) = peaks(problem, state, time, [position])
-    return peak / batch.scales.first[:, position].max(), 0 <= folding < RUNAWAY * time
+def _growth(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """How many times its first size each row's peak is, and whether that is running away."""
+    time = batch.stepper.time
+    peaks, foldings = batch.problem.snapshot(batch.stepper.state, time).peaks()
+    return peaks / batch.detector.first, (foldings >= 0) & (foldings < LIMITS.runaway * time)
