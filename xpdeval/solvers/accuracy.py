@@ -64,6 +64,10 @@ class _Rule:
 
 
 _RULE = _Rule()
+# At a shock, four times the work would only halve the error.
+_FINAL = {StopReason.ILL_POSED, StopReason.TIME, StopReason.SHOCK, StopReason.BREAKDOWN}
+_EXHAUSTED = {StopReason.BUDGET, StopReason.RESOLUTION, StopReason.BREAKDOWN}
+_BLOWN_UP = {StopReason.BLOW_UP, StopReason.SINGULAR}
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +144,7 @@ class Accuracy:
 
     def _next(self, solver: Solver, run: Assessment) -> Solver | None:
         """The solver to try after this one, if any."""
-        # At a shock, four times the work would only halve the error.
-        if run.effort.reasons & {
-            StopReason.ILL_POSED,
-            StopReason.TIME,
-            StopReason.SHOCK,
-            StopReason.BREAKDOWN,
-        }:
+        if run.effort.reasons & _FINAL:
             return None
         return self._resumed(solver, run) if _stopped(run) else self._tightened(solver, run)
 
@@ -175,7 +173,7 @@ class Accuracy:
             )
             more = StopReason.RESOLUTION in reasons and last.max_refine != solver.max_refine
             return last if followed and more else None
-        if reasons & {StopReason.BLOW_UP, StopReason.SINGULAR}:
+        if reasons & _BLOWN_UP:
             return replace(finer, rtol=max(solver.rtol / 10, tightest.rtol))
         return (
             finer if StopReason.BUDGET in reasons or finer.max_refine != solver.max_refine else None
@@ -274,23 +272,11 @@ def for_checking(solver: Solver, duration: float) -> Solver:
 
 
 def _stopped(run: Assessment) -> bool:
-    return bool(
-        run.effort.reasons
-        & {
-            StopReason.BUDGET,
-            StopReason.RESOLUTION,
-            StopReason.BLOW_UP,
-            StopReason.SINGULAR,
-            StopReason.BREAKDOWN,
-        }
-    )
+    return bool(run.effort.reasons & (_EXHAUSTED | _BLOWN_UP))
 
 
 def _gave_out(run: Assessment) -> bool:
-    return bool(
-        run.effort.reasons
-        & {StopReason.BUDGET, StopReason.RESOLUTION, StopReason.TIME, StopReason.BREAKDOWN}
-    )
+    return bool(run.effort.reasons & {*_EXHAUSTED, StopReason.TIME})
 
 
 def _rounded(rtol: float, limits: tuple[float, float]) -> float:

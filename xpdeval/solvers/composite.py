@@ -33,61 +33,40 @@ class Absent:
 
 
 @dataclass(frozen=True)
-class NoisyForcing:
-    """Noise in a given field moves a run as noise in its start does, so the companion feels it."""
+class Paired:
+    """A run whose companion comes from the `other` engine, which feels `noise` in its forcing.
+
+    With no noise, the other is an adaptive run that checks a fixed step. That also tells a blow-up
+    of the solution from one of the scheme.
+    """
 
     run: Engine
     other: Engine
     noise: Mapping[str, float]
-    seed: int
+    seed: int = 0
 
     @property
     def outcomes(self) -> Sequence[Outcome]:
-        return self.run.outcomes
+        outcomes = self.run.outcomes
+        return outcomes if self.noise else list(map(_judged, outcomes, self.other.outcomes))
 
     @property
     def evaluations(self) -> int:
         return self.run.evaluations
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
-        other = self.other.advance(times, self.drawn(drive, self.noise, self.seed))
-        return Frames(self.run.advance(times, drive).values, other.companion)
-
-    @staticmethod
-    def drawn(forcing: Window | None, noise: Mapping[str, float], seed: int) -> Window | None:
-        """Each frame's draw follows from its time, so windows that overlap agree."""
-        if forcing is None:
-            return None
-        values = dict(forcing.values)
-        stamps = np.array(forcing.times, float).view(np.uint64).tolist()
-        for number, (name, level) in enumerate(noise.items()):
-            model, frame = NoiseModel(level), values[name][:, :1]
-            draws = [model.draw(frame, (seed, Stream.FORCING, number, stamp)) for stamp in stamps]
-            values[name] = values[name] + np.concatenate(draws, axis=1)
-        return Window(forcing.times, values)
+        other = self.other.advance(times, drive and with_noise(drive, self.noise, self.seed))
+        return Frames(self.run.advance(times, drive).values, other.companion or other.values)
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A run with a fixed step, whose companion is a run that controls its error.
-
-    That also tells a blow-up of the solution from one of the scheme.
-    """
-
-    fixed: Engine
-    check: Engine
-
-    @property
-    def outcomes(self) -> Sequence[Outcome]:
-        return list(map(_judged, self.fixed.outcomes, self.check.outcomes))
-
-    @property
-    def evaluations(self) -> int:
-        return self.fixed.evaluations
-
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
-        values = self.fixed.advance(times, drive).values
-        return Frames(values, self.check.advance(times, drive).values)
+def with_noise(forcing: Window, noise: Mapping[str, float], seed: int) -> Window:
+    """Each frame's draw follows from its time, so windows that overlap agree."""
+    values, stamps = dict(forcing.values), np.array(forcing.times, float).view(np.uint64).tolist()
+    for number, (name, level) in enumerate(noise.items()):
+        model, frame = NoiseModel(level), values[name][:, :1]
+        draws = [model.draw(frame, (seed, Stream.FORCING, number, stamp)) for stamp in stamps]
+        values[name] = values[name] + np.concatenate(draws, axis=1)
+    return Window(forcing.times, values)
 
 
 def _judged(fixed: Outcome, check: Outcome) -> Outcome:
@@ -151,13 +130,8 @@ class Divided:
             engine.advance(times, drive and drive.members(members))
             for engine, members in zip(self.engines, self.members, strict=True)
         ]
-        companions = [part.companion for part in parts if part.companion is not None]
-        values = self._joined([part.values for part in parts])
-        return Frames(values, self._joined(companions) if companions else None)
+        return Frames.joined(parts, 0, self._order)
 
     @property
     def _order(self) -> np.ndarray:
         return np.argsort(np.concatenate(self.members))
-
-    def _joined(self, parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        return {name: np.concatenate([p[name] for p in parts])[self._order] for name in parts[0]}

@@ -52,6 +52,10 @@ class IVP:
     def members(self) -> int:
         return len(self.start[self.equation.variables[0]])
 
+    @property
+    def companion_start(self) -> State:
+        return {**self.start, **(self.perturbed or {})}
+
     def first_states(self) -> dict[str, np.ndarray]:
         """The start, and the given fields at its time."""
         if self.forcing is None:

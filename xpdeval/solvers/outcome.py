@@ -87,6 +87,18 @@ class Frames:
     values: Mapping[str, np.ndarray]
     companion: Mapping[str, np.ndarray] | None
 
+    @classmethod
+    def joined(cls, parts: Sequence[Frames], axis: int, taken: np.ndarray) -> Frames:
+        """The parts side by side along members (0) or frames (1), and of those the `taken`."""
+
+        def join(each: list[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+            return {
+                n: np.concatenate([e[n] for e in each], axis).take(taken, axis) for n in each[0]
+            }
+
+        companions = [part.companion for part in parts if part.companion is not None]
+        return cls(join([part.values for part in parts]), join(companions) if companions else None)
+
 
 class Engine(Protocol):
     """A batch of members on its way through time. It can be pickled and copied between calls."""

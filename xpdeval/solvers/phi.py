@@ -6,12 +6,43 @@ These are :math:`\varphi_0(z) = e^z` and :math:`\varphi_{j+1}(z) = (\varphi_j(z)
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 _TAYLOR_TERMS = 24
 _TAYLOR_RADIUS = 2.5
 _INVERSE_FACTORIALS = np.array([1 / math.factorial(n) for n in range(_TAYLOR_TERMS + 16)])
+
+
+class KrogstadWeights(NamedTuple):
+    """ETDRK4 with the stages of Krogstad, J. Comput. Phys. 203 (2005), which suit stiff modes."""
+
+    half_exp: np.ndarray
+    half_first: np.ndarray
+    half_second: np.ndarray
+    exp: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    middle: np.ndarray
+    last: np.ndarray
+
+    @classmethod
+    def of(cls, half: np.ndarray, whole: np.ndarray, h: float) -> KrogstadWeights:
+        """From the phi functions of half a step and of a whole one."""
+        one, two, three = h * whole[1:4]
+        ends = 2 * two - 4 * three, 4 * three - two
+        return cls(half[0], h / 2 * half[1], h * half[2], whole[0], one, two, *ends)
+
+    def stages(
+        self, apply: Callable, change: Callable, halfway: np.ndarray, euler: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the ETD1 states: the new state, and N's `change` midway and at the end."""
+        a = change(halfway, 0.5)
+        b = change(halfway + apply(self.half_second, a), 0.5)
+        c = change(euler + apply(self.second, 2 * b), 1.0)
+        return euler + apply(self.middle, a + b) + apply(self.last, c), (a + b) / 2, c
 
 
 def phi_of_numbers(z: np.ndarray, count: int) -> np.ndarray:

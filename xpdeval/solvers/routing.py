@@ -13,7 +13,7 @@ from xpdeval.numerics.stability.posedness import ill_posed_reason, objection
 from xpdeval.numerics.system import first_order_system
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy
-from xpdeval.solvers.composite import Absent, Checked, Divided, IllPosed, NoisyForcing
+from xpdeval.solvers.composite import Absent, Divided, IllPosed, Paired, with_noise
 from xpdeval.solvers.finite_difference.fronts import EMPTY, fronts
 from xpdeval.solvers.finite_difference.shocks import conservation_law
 from xpdeval.solvers.ivp import IVP
@@ -28,14 +28,11 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
     are solved by finite differences, and those with no start sit out."""
     if ivp.forcing_noise and companion:
-        quiet = replace(ivp, forcing_noise={})
-        noisy = replace(quiet, forcing=NoisyForcing.drawn(ivp.forcing, ivp.forcing_noise, ivp.seed))
-        return NoisyForcing(
-            engine_for(quiet, solver, stopwatch, companion=False),
-            engine_for(noisy, solver, stopwatch, companion=True),
-            ivp.forcing_noise,
-            ivp.seed,
-        )
+        # Noise in a given field moves a run as noise in its start does, so the companion feels it.
+        quiet, noise = replace(ivp, forcing_noise={}), (ivp.forcing_noise, ivp.seed)
+        noisy = replace(quiet, forcing=ivp.forcing and with_noise(ivp.forcing, *noise))
+        run = engine_for(quiet, solver, stopwatch, companion=False)
+        return Paired(run, engine_for(noisy, solver, stopwatch, companion=True), *noise)
     finite = (np.isfinite(values).all(ivp.grid.array_axes) for values in ivp.start.values())
     present = np.all(np.broadcast_arrays(*finite), axis=0)
     if not present.any():
@@ -74,12 +71,10 @@ def _spectral(
 ) -> Engine:
     if solver.dt is None or not companion or ill_posed:
         return SpectralEngine(ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed)
-    moved = replace(ivp, start={**ivp.start, **(ivp.perturbed or {})})
+    moved = replace(ivp, start=ivp.companion_start)
     adaptive = accuracy.for_checking(solver, ivp.span[1] - ivp.span[0])
-    return Checked(
-        SpectralEngine(ivp, solver, stopwatch, companion=False),
-        SpectralEngine(moved, adaptive, stopwatch, companion=False),
-    )
+    run = SpectralEngine(ivp, solver, stopwatch, companion=False)
+    return Paired(run, SpectralEngine(moved, adaptive, stopwatch, companion=False), {})
 
 
 def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xpdeval.equation.leaves import has_memory
-from xpdeval.numerics.system import Unsolvable, first_order_system
+from xpdeval.numerics.system import Unsolvable, first_order_system, rate_name
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.composite import Absent
 from xpdeval.solvers.ivp import IVP, Record, is_driven
@@ -34,8 +35,11 @@ def solve(
     """
     equation, t0 = ivp.equation, ivp.span[0]
     solver.check_size(ivp.grid.shape)
-    needed = equation.variables if has_memory(equation.laws) else None
-    for name in needed or first_order_system(equation.laws).variables:
+    orders = {law.variable: math.ceil(law.time_order) for law in equation.laws}
+    needed = [rate_name(field, n) for field, order in orders.items() for n in range(order)]
+    for name in (
+        needed if has_memory(equation.laws) else first_order_system(equation.laws).variables
+    ):
         if name not in ivp.start:
             raise Unsolvable(f"The start has no {name}. Add it as a variable of a Dataset.")
     record = record if is_driven(equation, ivp.boundary) else None
@@ -89,15 +93,12 @@ class Integration:
             return self._advanced(times, forcing)
         stops = self.record.stops
         stops = stops[(stops > self.reached) & (stops < times[-1])]
-        pieces, parts = [], np.split(times, np.searchsorted(times, stops, "right"))
-        for stop, wanted in zip([*stops, times[-1]], parts, strict=True):
-            frames = self._advanced(np.union1d(wanted, [stop]), self.record(self.reached, stop))
-            pieces.append((frames, len(wanted)))
-        if len(pieces) == 1:
-            return pieces[0][0]
-        companions = [(f.companion, n) for f, n in pieces if f.companion is not None]
-        values = _joined([(frames.values, n) for frames, n in pieces])
-        return Frames(values, _joined(companions) if companions else None)
+        parts, reached = [], []
+        wanted = np.split(times, np.searchsorted(times, stops, "right"))
+        for stop, own in zip([*stops, times[-1]], wanted, strict=True):
+            reached.append(np.union1d(own, [stop]))
+            parts.append(self._advanced(reached[-1], self.record(self.reached, stop)))
+        return Frames.joined(parts, 1, np.concatenate(reached).searchsorted(times))
 
     def _advanced(self, times: np.ndarray, forcing: Window | None) -> Frames:
         before = list(self.outcomes)
@@ -112,10 +113,3 @@ class Integration:
             frames = self.engine.advance(times, forcing)
         self.reached = float(times[-1])
         return frames
-
-
-def _joined(pieces: list[tuple[Mapping[str, np.ndarray], int]]) -> dict[str, np.ndarray]:
-    return {
-        name: np.concatenate([values[name][:, :count] for values, count in pieces], axis=1)
-        for name in pieces[0][0]
-    }

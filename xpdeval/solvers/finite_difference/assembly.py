@@ -53,7 +53,7 @@ class Assembly:
             self._counts.append(count)
         rows, columns, factors, weights = map(np.concatenate, zip(*found, strict=True))
         if layout.rank == 1:
-            # The band is narrow if unknowns go by their place, or on a ring by their distance from 0.
+            # The band is narrow if unknowns go by their place; on a ring, by distance from 0.
             (axis,) = layout.mesh.axes
             places = np.concatenate([layout.embedding(field) for field in rates.fields.values()])
             places = np.minimum(places, axis.size - 0.5 - places) if axis.periodic else places

@@ -121,10 +121,6 @@ class Batch:
             if batch.mark.state is not None and batch.mark.state.t >= output.times[-1]:
                 done.append(replace(batch, refinement=None))
                 continue
-            if failed := batch._failed_teams(output):
-                for member, outcome in failed.items():
-                    output.outcomes[member] = outcome
-                continue
             if forcing is None or members is not batch.members:
                 members = batch.members
                 own = window if len(members) == ivp.members else window and window.members(members)
@@ -132,18 +128,6 @@ class Batch:
             waiting += batch._attempt(output, forcing)
             output.evaluations.append(batch.work.evaluations)
         return done
-
-    def _failed_teams(self, output: Output) -> dict[int, Outcome]:
-        """What has befallen each member's team in other batches, if it has befallen all."""
-        teams = self.scheme.ivp.teams
-        if teams is None or self.mark.state is not None:
-            return {}
-        failed = {t: o for t, o in zip(teams, output.outcomes, strict=True) if o.status != "ok"}
-        if not all(team in failed for team in teams[self.members]):
-            return {}
-        for written in output.values.values():
-            written[:, self.members] = np.nan
-        return {member: failed[teams[member]] for member in self.members}
 
     def _attempt(self, output: Output, forcing: Forcing) -> list[Batch]:
         """Go on this mesh until the end, or until the batch has to change."""

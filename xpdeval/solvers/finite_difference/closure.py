@@ -125,13 +125,10 @@ _nodal_derivative = lru_cache(maxsize=128)(derivative_matrix)
 
 
 def _identity_but(size: int, rows: dict[int, np.ndarray]) -> sparse.csr_array:
-    kept = np.setdiff1d(np.arange(size), list(rows))
-    entries = [(np.ones(len(kept)), kept, kept)]
+    matrix = sparse.eye_array(size, format="lil")
     for index, row in rows.items():
-        columns = np.flatnonzero(row)
-        entries.append((row[columns], np.full(len(columns), index), columns))
-    weights, at, columns = map(np.concatenate, zip(*entries, strict=True))
-    return sparse.csr_array((weights, (at, columns)), shape=(size, size))
+        matrix[[index]] = row
+    return matrix.tocsr()
 
 
 def choose_walls(

@@ -48,13 +48,11 @@ class FiniteDifferenceEngine:
         span = float(t0), float(horizon if horizon > t0 else t0 + 1.0)
         problem = Problem.of(equation.laws, span[1] - span[0], solver.rtol)
         names = problem.system.variables
-        if missing := [name for name in names if name not in ivp.start]:
-            raise Unsolvable(f"The start has no values for {', '.join(missing)}.")
         with np.errstate(all="ignore"):
             is_complex = equation.is_complex or has_complex_values(ivp.boundary, grid.names)
         is_complex |= any(map(np.iscomplexobj, ivp.first_states().values()))
         # Without a companion, a second copy is still needed to tell when to refine, or of a shock.
-        copies = [ivp.start, {**ivp.start, **(ivp.perturbed or {})} if companion else ivp.start]
+        copies = [ivp.start, ivp.companion_start if companion else ivp.start]
         copies = copies[: 1 + (companion or not solver.fixed_resolution or problem.steepens)]
         starts = {
             name: np.stack(

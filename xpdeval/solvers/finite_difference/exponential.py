@@ -1,8 +1,8 @@
 """Exponential time differencing for u' = Lu + walls(t) + N(u, t).
 
 L is diagonal in the basis of `Modes`. It is integrated exactly, and so are the walls, as
-polynomials in time over each step. N has the fourth-order stages of Krogstad, J. Comput. Phys. 203
-(2005). With no L that is the classical Runge-Kutta method, and with no N there is no error at all.
+polynomials in time over each step. N is stepped by ETDRK4. With no L that is the classical
+Runge-Kutta method, and with no N there is no error at all.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from xpdeval.solvers.finite_difference.jacobian import Tally
 from xpdeval.solvers.finite_difference.modes import Modes, without
 from xpdeval.solvers.finite_difference.rates import System
 from xpdeval.solvers.forcing import WIDTH
+from xpdeval.solvers.phi import KrogstadWeights
 
 # The estimate is of a lower order than the step, so a share of it moves the companion far enough.
 _COMPANION_GAIN = 0.3
@@ -42,7 +43,6 @@ class Exponential:
         self.exact = self.linear and not self._stated
         self._state = modes.to_modes(y)
         self._rate = self._rest(t, y)
-        self._weights: tuple[np.ndarray, ...] = ()
         self._before: tuple[float, np.ndarray] | None = None
 
     def leap(self, times: np.ndarray) -> np.ndarray:
@@ -66,27 +66,29 @@ class Exponential:
     def attempt(self, h: float, scale: np.ndarray) -> np.ndarray:
         """The error of a step, in units of `scale`. The modes are of unit length."""
         modes, apply, t, u, rate = self.modes, self.modes.apply, self.t, self._state, self._rate
-        phi, half_first, half_second, first, second, middle, last = self._table(h)
+        phi = modes.phi(np.array([h / 2, h]), max(3, self._nodes))
+        weights = KrogstadWeights.of(phi[:, 0], phi[:, 1], h)
+
+        def change(state: np.ndarray, share: float) -> np.ndarray:
+            return self._rest(t + share * h, modes.to_nodes(state)) - rate
+
         ends, error = self._from_walls(np.array([t, t]), np.array([h / 2, h]), phi)
         ends = ends + apply(phi[0], u)
         new, self._middle = ends[1:], rate
         if not self.linear:
-            halfway, new = ends[:1] + apply(half_first, rate), new + apply(first, rate)
-            a = self._rest(t + h / 2, modes.to_nodes(halfway)) - rate
-            b = self._rest(t + h / 2, modes.to_nodes(halfway + apply(half_second, a))) - rate
-            c = self._rest(t + h, modes.to_nodes(new + apply(second, b))) - rate
-            new += apply(middle, a + b) + apply(last, c)
+            guesses = ends[:1] + apply(weights.half_first, rate), new + apply(weights.first, rate)
+            new, mid, c = weights.stages(apply, change, *guesses)
         y = modes.to_nodes(new)
         self._tried = t + h, new, y, self._rest(t + h, y)
         if not self.linear:
-            end, mid = self._tried[3] - rate, (a + b) / 2
-            error = error + apply(last, end - c)
+            end = self._tried[3] - rate
+            error = error + apply(weights.last, end - c)
             if self._before is not None:
                 # Both of those rates are for one time, so they cannot see a forcing's error.
                 lag, earlier = (t - self._before[0]) / h, self._before[1] - rate
                 cubic = 2 * end / (1 + lag) - 4 * mid / (0.5 + lag)
                 cubic -= earlier / (lag * (0.5 + lag) * (1 + lag))
-                error += apply(middle, _QUADRATURE * cubic)
+                error += apply(weights.middle, _QUADRATURE * cubic)
             self._middle = rate + mid
         self._error = error + np.zeros_like(new)
         return self._error / scale
@@ -102,14 +104,6 @@ class Exponential:
     def _rest(self, t: float, y: np.ndarray) -> np.ndarray:
         self._tally.evaluations += 1
         return y if self.linear else self.modes.to_modes(self.system.at(t, y).derivative(self.rest))
-
-    def _table(self, h: float) -> tuple[np.ndarray, ...]:
-        phi = self.modes.phi(np.array([h / 2, h]), max(3, self._nodes))
-        if not self._weights or self._weights[0] is not phi:
-            half, (_, one, two, three) = phi[:, 0], phi[:4, 1]
-            weights = half[1] / 2, half[2], one, 2 * two, 2 * two - 4 * three, 4 * three - two
-            self._weights = phi, *(h * weight for weight in weights)
-        return self._weights
 
     def _from_walls(
         self, begins: np.ndarray, steps: np.ndarray, phi: np.ndarray

@@ -37,15 +37,13 @@ class Pull(NamedTuple):
     operator: Operator
 
 
-class State(Protocol):
+class _Sampled(Protocol):
     """What is read of an `Instant`."""
 
     t: np.ndarray
-    y: np.ndarray
     system: Any
 
     def slots(self, name: str) -> np.ndarray: ...
-
     def leaf(self, name: str, leaf: Any) -> Any: ...
 
 
@@ -78,7 +76,7 @@ class Inflow:
 
         return self.layout.product(field, field, factor)
 
-    def terms(self, state: State) -> Iterator[Pull]:
+    def terms(self, state: _Sampled) -> Iterator[Pull]:
         problem, rows, fields = state.system.rates.problem, self.rows, self.fields
         slopes = [[problem.slopes.get((f, jet), Sum()) for jet in self.jets] for f in fields]
         if self.damping:
@@ -106,7 +104,7 @@ class Inflow:
                 strength = -self.crossing * entering[..., i, j]
                 yield Pull(field, other, rows, strength, misfits[other], self.constraints[other])
 
-    def _misfit(self, field: str, state: State) -> np.ndarray:
+    def _misfit(self, field: str, state: _Sampled) -> np.ndarray:
         """How far the wall's nodes are from the values that would meet its constraint."""
         misfit = self.constraints[field](state.slots(field))[..., self.rows]
         half, lines = len(self.rows) // 2, self.layout.lines[field]

@@ -12,6 +12,7 @@ import numpy as np
 from xpdeval.numerics.mesh import spreads
 from xpdeval.solvers.blow_up import BlowUpDetector
 from xpdeval.solvers.budget import WorkBudget
+from xpdeval.solvers.derivatives import operators_in, order_of
 from xpdeval.solvers.finite_difference.exponential import Exponential
 from xpdeval.solvers.finite_difference.jacobian import Tally
 from xpdeval.solvers.finite_difference.modes import Modes, constant_terms, without
@@ -20,7 +21,6 @@ from xpdeval.solvers.finite_difference.radau import Radau
 from xpdeval.solvers.finite_difference.rates import Instant, System
 from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.scales import ErrorScales, without_zeros
-from xpdeval.solvers.spectral.splitting import operators_in, order_of
 from xpdeval.solvers.stopwatch import Stopwatch
 
 

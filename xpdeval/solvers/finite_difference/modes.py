@@ -7,7 +7,6 @@ costs a small dense product per axis, in any number of dims.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 
 from xpdeval.equation.terms import Jet, Sum, Term
 from xpdeval.solvers.finite_difference.closure import Line
+from xpdeval.solvers.finite_difference.operators import along
 from xpdeval.solvers.finite_difference.rates import Rates, System
 from xpdeval.solvers.phi import phi_of_matrices
 
@@ -115,7 +115,7 @@ class Modes:
             field = rates.fields[name]
             own = y[..., part].reshape(-1, y.shape[-2], *rates.layout.shapes[field]).swapaxes(0, 1)
             for position, (_, basis) in self._axes[field].items():
-                own = _along(basis.vectors if back else basis.inverse, own, position)
+                own = along(basis.vectors if back else basis.inverse, own, position)
             parts.append(own.swapaxes(0, 1).reshape(*y.shape[:-1], -1))
         return np.concatenate(parts, axis=-1)
 
@@ -173,8 +173,8 @@ class Modes:
                 slab = (weights @ slab.reshape(*times.shape, -1)).swapaxes(0, 1)
                 own = slab.reshape(-1, layout.copies, *shape).swapaxes(0, 1)
                 for at, (_, other) in axes.items():
-                    own = own if at == position else _along(other.inverse, own, at)
-                own = _along(axis.walls, own, position).swapaxes(0, 1)
+                    own = own if at == position else along(other.inverse, own, at)
+                own = along(axis.walls, own, position).swapaxes(0, 1)
                 own = own.reshape(len(weights), len(times), *lead[1:], -1)
                 if total is None:
                     total = np.zeros((*own.shape[:-1], rates.size), self.dtype)
@@ -182,16 +182,6 @@ class Modes:
                     if coupling:
                         total[..., rates.parts[name]] += coupling * own
         return total
-
-
-def _along(matrices: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
-    """Each copy's matrix times its values (copy, ...), along an axis counted from the end."""
-    size, after = values.shape[position], values.shape[position:][1:]
-    if after:
-        product = matrices[:, None] @ values.reshape(len(values), -1, size, math.prod(after))
-    else:
-        product = values.reshape(len(values), -1, size) @ matrices.swapaxes(1, 2)
-    return product.reshape(*values.shape[:position], -1, *after)
 
 
 def constant_terms(rates: Rates) -> dict[tuple[str, Jet], complex]:

@@ -36,9 +36,8 @@ class Operator:
             product = self._of_all_copies @ (rows[0] if len(rows) == 1 else rows.T)
             return product.T.reshape(*values.shape[:-1], -1)
         parts = []
-        for (cuts, matrices), own in zip(self._steps, by_copy(values, self._rank), strict=True):
-            own = own[..., *cuts]
-            for position, matrix in matrices.items():
+        for matrices, own in zip(self._quickest, by_copy(values, self._rank), strict=True):
+            for position, matrix in enumerate(matrices, -self._rank):
                 own = along(matrix, own, position)
             parts.append(own.reshape(*own.shape[: -self._rank], -1))
         return np.stack(parts, axis=-2)
@@ -54,19 +53,8 @@ class Operator:
         return sparse.block_diag(self.matrices, format="csr")
 
     @cached_property
-    def _steps(self) -> list[tuple[list[slice], dict[int, np.ndarray | sparse.csr_array]]]:
-        steps = []
-        for factors in self._copies:
-            cuts = [_cut(factor) for factor in factors]
-            matrices = {
-                position: factor.toarray() if factor.shape[1] <= _MOST_DENSE else factor
-                for position, (factor, cut) in enumerate(
-                    zip(factors, cuts, strict=True), -len(cuts)
-                )
-                if cut is None
-            }
-            steps.append(([cut or slice(None) for cut in cuts], matrices))
-        return steps
+    def _quickest(self) -> list[list[np.ndarray | sparse.csr_array]]:
+        return [[m.toarray() if m.shape[1] <= _MOST_DENSE else m for m in f] for f in self._copies]
 
 
 def by_copy(values: np.ndarray, rank: int) -> np.ndarray:
@@ -75,22 +63,13 @@ def by_copy(values: np.ndarray, rank: int) -> np.ndarray:
 
 
 def along(matrix: np.ndarray | sparse.csr_array, values: np.ndarray, position: int) -> np.ndarray:
-    """The matrix times every line along an axis, which is counted from the end."""
+    """A matrix times each line along an axis from the end; of a stack, each for its own values."""
     if not isinstance(matrix, np.ndarray):
         return apply_along(matrix, values, position)
     size, after = values.shape[position], values.shape[position:][1:]
+    stack = matrix.shape[:-2]
     if after:
-        product = matrix @ values.reshape(-1, size, math.prod(after))
+        product = matrix[..., None, :, :] @ values.reshape(*stack, -1, size, math.prod(after))
     else:
-        product = values.reshape(-1, size) @ matrix.T
-    return product.reshape(*values.shape[:position], len(matrix), *after)
-
-
-def _cut(matrix: sparse.csr_array) -> slice | None:
-    """The slice of a vector that the matrix takes, if that is all it does."""
-    rows = matrix.shape[0]
-    if not rows or matrix.nnz != rows or (matrix.data != 1).any():
-        return None
-    first = int(matrix.indices[0])
-    in_order = (matrix.indices == first + matrix.indptr[:-1]).all()
-    return slice(first, first + rows) if in_order and (np.diff(matrix.indptr) == 1).all() else None
+        product = values.reshape(*stack, -1, size) @ matrix.swapaxes(-1, -2)
+    return product.reshape(*values.shape[:position], matrix.shape[-2], *after)

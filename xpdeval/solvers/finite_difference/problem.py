@@ -13,6 +13,7 @@ from xpdeval.equation.leaves import has_memory, is_nonlocal, jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.fractional.kernel import Kernel
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
+from xpdeval.solvers.derivatives import operators_in, order_of
 from xpdeval.solvers.finite_difference.shocks import Transport, conservation_law
 
 Leaf = Jet | Fractional
@@ -73,9 +74,8 @@ class Problem:
     def leaves(self) -> frozenset[Leaf]:
         """Every derivative of a field, given fields too, that the rates and masses take."""
         sums = (*self.system.rates, *self.system.masses)
-        found = {f for each in sums for f in each.walk() if isinstance(f, Jet | Fractional)}
+        found = {*operators_in(*sums), *(memory.operand for memory in self.memories)}
         names = {memory.name for memory in self.memories}
-        found |= {memory.operand for memory in self.memories}
         return frozenset(leaf for leaf in found if jet_of(leaf).field not in names)
 
     @cached_property
@@ -148,9 +148,7 @@ class Problem:
         for field in self.system.fields:
             in_time = sum(origin == field for origin, _ in self.origins.values())
             for leaf in self.leaves_of(field):
-                jet = jet_of(leaf)
-                in_space = jet.space_order + (leaf.order if isinstance(leaf, Fractional) else 0)
-                if in_space + self.origins[jet.field][1] > in_time:
+                if order_of(leaf) + self.origins[jet_of(leaf).field][1] > in_time:
                     return False
         return True
 

@@ -77,25 +77,14 @@ class Scheme:
     ill_posed: bool
     fronts: list[tuple[DegenerateDiffusion, ...]]  # By member.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    @cached_property
+    @property
     def problem(self) -> Problem:
         return Problem.of(self.ivp.equation.laws, self.span[1] - self.span[0], self.solver.rtol)
 
-    @cached_property
-    def _made(self) -> dict[MeshPlan, Rates]:
-        return {}
-
     def rates(self, plan: MeshPlan) -> Rates:
-        if plan not in self._made:
-            time_order = 1 + max(order for _, order in self.problem.origins.values())
-            dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
-            if len(self._made) > 1:
-                del self._made[next(iter(self._made))]
-            self._made[plan] = _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
-        return self._made[plan]
+        time_order = 1 + max(order for _, order in self.problem.origins.values())
+        dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
+        return _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
 
     def start(self, rates: Rates, members: np.ndarray, forcing: Forcing, end: float) -> State:
         layout = rates.layout
@@ -243,10 +232,8 @@ class Scheme:
             start = self.starts[name].reshape(*self.starts[name].shape[:2], -1)
             walls = (wall for key, pair in conditions.items() if key[0] == name for wall in pair)
             at_walls = max((getattr(wall, "noise", 0.0) for wall in walls), default=0.0)
-            noise, sizes = (
-                np.maximum(rms(start[:, 0] - start[:, -1]), at_walls),
-                spreads(start[:, 0]),
-            )
+            noise = np.maximum(rms(start[:, 0] - start[:, -1]), at_walls)
+            sizes = spreads(start[:, 0])
             if order:
                 # A rate's error counts by how far it takes the field in a tenth of the run.
                 own = self.starts[field][:, 0].reshape(len(start), -1)
@@ -288,19 +275,13 @@ class Scheme:
         nodes = math.prod(n or size for n, size in zip(cells, grid.shape, strict=True))
         crowded = len(cells) > 1 and nodes > max(_MESHES.most_nodes, 1.1 * grid.size)
         grows = any(new > 1.1 * old for new, old in zip(cells, plan.cells, strict=True))
-        return (
-            replace(plan, cells=cells)
-            if grows and not (crowded or self.solver.fixed_resolution)
-            else None
-        )
+        allowed = grows and not (crowded or self.solver.fixed_resolution)
+        return replace(plan, cells=cells) if allowed else None
 
     def for_shocks(self, plan: MeshPlan) -> MeshPlan | None:
         """The finest mesh, with the scheme that captures shocks; None if the law has no flux."""
-        if (
-            self.problem.transport is None
-            or self.ill_posed
-            or any(map(np.iscomplexobj, self.starts.values()))
-        ):
+        is_complex = any(map(np.iscomplexobj, self.starts.values()))
+        if self.problem.transport is None or self.ill_posed or is_complex:
             return None
         while finer := self.finer(plan, [n > 0 for n in plan.cells]):
             plan = finer
@@ -318,12 +299,12 @@ def roughness(fields: list[np.ndarray], axis: Axis, position: int) -> float:
     for values in fields:
         part = unresolved_part(values, axis, position).reshape(len(values), -1)
         sizes = spreads(values.reshape(len(values), -1))
-        shares.append(np.sqrt((np.abs(part) ** 2).mean(axis=1)) / np.where(sizes > 0, sizes, 1.0))
+        shares.append(rms(part) / np.where(sizes > 0, sizes, 1.0))
     return float(np.max(shares))
 
 
 # A candidate's restarts come back to the same mesh, and all candidates to the same layouts.
-_rates = lru_cache(maxsize=2)(Rates)
+_rates = lru_cache(maxsize=4)(Rates)
 
 
 @lru_cache(maxsize=12)

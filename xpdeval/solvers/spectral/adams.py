@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from xpdeval.numerics.stencils import divided_difference
-from xpdeval.solvers.spectral.history import (
+from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.stepper import (
+    Conversion,
     History,
+    Stepper,
     interpolation,
     mixed,
     nodes_of,
+    on_ladder,
+    squared_norms,
 )
-from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
 
 _HIGHEST_ORDER = 8
 _KEPT = _HIGHEST_ORDER + 1

@@ -11,6 +11,7 @@ import numpy as np
 from xpdeval.equation.terms import Sum, inside
 from xpdeval.numerics.system import Unsolvable, first_order_system
 from xpdeval.numerics.window import Window
+from xpdeval.solvers.derivatives import operators_in, order_of
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
@@ -19,7 +20,7 @@ from xpdeval.solvers.spectral.batch import Batch
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.launch import Job, first_batch, tail_tolerance
 from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.splitting import operators_in, order_of, split
+from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
 from xpdeval.solvers.spectral.supervisor import Supervisor, groups
 from xpdeval.solvers.spectral.transforms import analyse, synthesise
@@ -40,14 +41,11 @@ class SpectralEngine:
         companion: bool,
         ill_posed: bool = False,
     ):
-        laws, grid, start, drive = ivp.equation.laws, ivp.grid, ivp.start, ivp.forcing
-        (t0, horizon), teams, self._stopwatch = ivp.span, ivp.teams, stopwatch
-        system = first_order_system(laws)
-        starts = [start, {**start, **(ivp.perturbed or {})}][: 1 + companion]
+        laws, grid, (t0, horizon), drive = ivp.equation.laws, ivp.grid, ivp.span, ivp.forcing
+        system, self._stopwatch = first_order_system(laws), stopwatch
+        starts = [ivp.start, ivp.companion_start][: 1 + companion]
         self._start = np.array([np.concatenate([s[v] for s in starts]) for v in system.variables])
-        given = (
-            [array for name, array in drive.values.items() if name in system.given] if drive else []
-        )
+        given = [v for name, v in (drive.values if drive else {}).items() if name in system.given]
         splitting, laws_real = split(system), all(map(_is_real, (*system.rates, *system.masses)))
         real = laws_real and not any(map(np.iscomplexobj, [self._start, *given]))
         self._start = self._start.astype(float if real else complex, copy=False)
@@ -57,16 +55,9 @@ class SpectralEngine:
             stray = np.sqrt(np.mean(own.imag**2, axis=grid.array_axes))
             slight = tail_tolerance(solver) * own.real.std(axis=grid.array_axes)
             real = bool((stray <= (slight if splitting.fluxes else 0)).all())
-        data, count = Basis.of(grid, real=real), len(start[system.variables[0]])
-        self._problem = Problem(
-            splitting=splitting,
-            basis=data,
-            band=(0,) * len(grid.shape),
-            members=np.arange(count),
-            copies=len(starts),
-            t0=t0,
-            given=GivenSpectra(system.given, data, t0, len(starts)),
-        )
+        data, members = Basis.of(grid, real=real), np.arange(ivp.members)
+        spectra, band = GivenSpectra(system.given, data, t0, len(starts)), (0,) * len(grid.shape)
+        self._problem = Problem(splitting, data, band, members, len(starts), t0, spectra)
         if np.abs(self._problem.masses).min() < 1e-12:
             raise Unsolvable(
                 "The mixed derivatives cancel the time derivative at one of this grid's "
@@ -75,17 +66,13 @@ class SpectralEngine:
         if drive is not None:
             self._problem.given.load(drive)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
-        self._supervisor = Supervisor(laws, grid, t0, np.arange(count) if teams is None else teams)
+        self._supervisor = Supervisor(laws, grid, t0, members if ivp.teams is None else ivp.teams)
         self._batches: list[Batch] | None = None
-        self._reached, self._evaluations = 0.0, 0
+        self._reached, self.evaluations = 0.0, 0
 
     @property
     def outcomes(self) -> Sequence[Outcome]:
         return self._supervisor.outcomes(self._problem.t0 + self._reached)
-
-    @property
-    def evaluations(self) -> int:
-        return self._evaluations
 
     def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
         problem, system = self._problem, self._problem.splitting.system
@@ -120,10 +107,10 @@ class SpectralEngine:
                 self._batches.append(batch)
                 continue
             stacks, halt = batch.run(times[done:], limit)
-            self._evaluations = max(self._evaluations, batch.stepper.evaluations)
+            self.evaluations = max(self.evaluations, batch.stepper.evaluations)
             if stacks:
                 states = np.concatenate(stacks)
-                rows = self._rows(batch.problem.members)
+                rows = self._problem.rows_of(batch.problem.members)
                 fields = states[:, : len(values)].transpose(1, 2, 0, 3)
                 frames = synthesise(batch.problem.basis, fields, self._job.shape)
                 values[:, rows, done : done + len(states)] = frames
@@ -157,15 +144,10 @@ class SpectralEngine:
         if divides_by_zero(problem, state):
             # Unless it cancels, as in sin(u)/u, no amount of work gets past that.
             allowed = max(1, self._job.solver.max_evaluations // _SINGULAR_BUDGET_SHARE)
-            self._job = replace(
-                self._job, solver=replace(self._job.solver, max_evaluations=allowed)
-            )
+            solver = replace(self._job.solver, max_evaluations=allowed)
+            self._job = replace(self._job, solver=solver)
         whole = first_batch(self._job, problem, state)
         return groups(whole, problem.members)
-
-    def _rows(self, members: np.ndarray) -> np.ndarray:
-        count = len(self._problem.members)
-        return np.concatenate([members + copy * count for copy in range(self._problem.copies)])
 
 
 def _is_real(expression: Sum) -> bool:

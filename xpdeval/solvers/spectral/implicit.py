@@ -13,9 +13,16 @@ from functools import lru_cache
 import numpy as np
 
 from xpdeval.numerics.stencils import stencil_weights
-from xpdeval.solvers.spectral.history import interpolation, mixed, nodes_of
 from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.stepper import Conversion, Stepper, on_ladder, squared_norms
+from xpdeval.solvers.spectral.stepper import (
+    Conversion,
+    Stepper,
+    interpolation,
+    mixed,
+    nodes_of,
+    on_ladder,
+    squared_norms,
+)
 
 _HIGHEST_ORDER = 5
 _MOST_ITERATIONS = 40

@@ -13,10 +13,11 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.blow_up import Snapshot
+from xpdeval.solvers.derivatives import Operator, operators_in
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.linear import LinearPart
-from xpdeval.solvers.spectral.splitting import Operator, Splitting, field_of, operators_in
+from xpdeval.solvers.spectral.splitting import Splitting, field_of
 from xpdeval.solvers.spectral.transforms import analyse, dealiased_points, synthesise
 
 _TIME = Coordinate(TIME)
@@ -47,6 +48,9 @@ class Problem:
     @property
     def rows(self) -> int:
         return self.copies * len(self.members)
+
+    def rows_of(self, positions: np.ndarray) -> np.ndarray:
+        return np.concatenate([positions + n * len(self.members) for n in range(self.copies)])
 
     @cached_property
     def points(self) -> tuple[int, ...]:
@@ -161,10 +165,9 @@ class _GridValues:
             given = [problem.given.at(*each, time, problem.members, basis) for each in self._given]
             state = np.concatenate([state, given])
         values = synthesise(basis, state.take(self._sources, 0) * self._symbols, problem.points)
-        return {
-            **dict(zip(self._operators, values, strict=True)),
-            _TIME: np.float64(problem.t0 + time),
-        }
+        known: dict[Any, Any] = dict(zip(self._operators, values, strict=True))
+        known[_TIME] = np.float64(problem.t0 + time)
+        return known
 
 
 class _Rest:
@@ -206,10 +209,9 @@ class _Rest:
         rates = np.zeros(state.shape, complex) if self._shift is None else -self._shift * state
         known = self._values(state, time) if self._fluxes else {}
         for expression, factors in self._fluxes:
-            values, *other = [
-                evaluate_sum(expression, (known | at).__getitem__) for at in self._nodes
-            ]
-            values = sum(other, values)
+            values = evaluate_sum(expression, (known | self._nodes[0]).__getitem__)
+            for other in self._nodes[1:]:
+                values = values + evaluate_sum(expression, (known | other).__getitem__)
             if values.shape != self._shape:
                 values = np.broadcast_to(values, self._shape)
             coefficients = analyse(self._basis, values)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Number, Sum, Term
+from xpdeval.equation.terms import TIME, Coordinate, Jet, Number, Sum, Term
 from xpdeval.equation.variational import peeled, single, steps
 from xpdeval.numerics.system import System
-
-Operator: TypeAlias = Jet | Fractional
+from xpdeval.solvers.derivatives import Operator, operators_in, order_of
 
 # No grid dealiases exp(u), and a resolved spectrum leaves little to alias at a high power.
 _DEGREE_OF_FUNCTIONS = 3
@@ -116,17 +115,6 @@ def split(system: System) -> Splitting:
 
 def field_of(operator: Operator) -> str:
     return jet_of(operator).field
-
-
-def order_of(operator: Operator) -> float:
-    if isinstance(operator, Jet):
-        return operator.space_order
-    return operator.order + operator.operand.space_order
-
-
-def operators_in(*expressions: Sum) -> list[Operator]:
-    found = {f for expression in expressions for f in expression.walk() if isinstance(f, Operator)}
-    return sorted(found, key=lambda operator: operator.key)
 
 
 def _degree(term: Term) -> int:

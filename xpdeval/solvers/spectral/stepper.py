@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xpdeval.numerics.stencils import divided_difference
 from xpdeval.solvers.spectral.problem import Problem
 
 Conversion = Callable[[np.ndarray], np.ndarray]
@@ -35,9 +36,9 @@ class Stepper(ABC):
     def accept(self, state: np.ndarray, error: float) -> None:
         """Take the attempted step, whose error was this multiple of the tolerance."""
 
-    @abstractmethod
     def reject(self, error: float) -> None:
-        """Make the next attempt more careful."""
+        """Make the next attempt more careful; only for those that estimate their error."""
+        raise NotImplementedError
 
     @abstractmethod
     def restart(self) -> None:
@@ -61,3 +62,51 @@ def on_ladder(step: float) -> float:
     """The step rounded down to 4, 5, 6 or 7 times a power of two, so that steps recur."""
     fraction, exponent = math.frexp(step)
     return math.ldexp(math.floor(8 * fraction), exponent - 3)
+
+
+class History:
+    """Keeps at least `depth` arrays side by side in memory, so that sums over them are quick."""
+
+    def __init__(self, arrays: np.ndarray, depth: int):
+        self._buffer = np.empty((2 * depth, *arrays.shape[1:]), complex)
+        self._buffer[: len(arrays)] = arrays
+        self._depth, self._end = depth, len(arrays)
+
+    def last(self, count: int | None = None) -> np.ndarray:
+        """A view of the latest arrays in order of time, until the next is added."""
+        return self._buffer[max(0, self._end - (count or self._depth)) : self._end]
+
+    def with_next(self, count: int, array: np.ndarray) -> np.ndarray:
+        """The `last(count)` and then this one, which is not added."""
+        self._buffer[self._end] = array
+        return self._buffer[self._end - count : self._end + 1]
+
+    def add(self, array: np.ndarray) -> None:
+        self._buffer[self._end] = array
+        self._end += 1
+        if self._end == len(self._buffer):
+            self._buffer[: self._depth] = self._buffer[-self._depth :]
+            self._end = self._depth
+
+    def __reduce__(self) -> tuple:
+        return History, (self.last(), self._depth)
+
+
+def mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    """Sums of the arrays in a stack, with real weights."""
+    sums = weights.dot(stack.reshape(len(stack), -1).view(float)).view(stack.dtype)
+    return sums.reshape(weights.shape[:-1] + stack.shape[1:])
+
+
+def nodes_of(steps: tuple[float, ...]) -> np.ndarray:
+    """The times around these steps, in order and counted from the last."""
+    return -np.cumsum((0, *steps[::-1]))[::-1]
+
+
+def interpolation(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """For each point, the weights of values at the nodes in the polynomial through them."""
+    gaps = points[:, None] - nodes
+    # In the barycentric form, a point on a node needs only to be very near it.
+    gaps[gaps == 0] = 1e-100 * (nodes[-1] - nodes[0])
+    weights = divided_difference(nodes) / gaps
+    return weights / weights.sum(axis=1, keepdims=True)

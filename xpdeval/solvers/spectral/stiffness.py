@@ -10,14 +10,9 @@ import numpy as np
 
 from xpdeval.equation.terms import Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.solvers.derivatives import Operator, operators_in, order_of
 from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.splitting import (
-    Operator,
-    Splitting,
-    field_of,
-    operators_in,
-    order_of,
-)
+from xpdeval.solvers.spectral.splitting import Splitting, field_of
 
 _NUDGE = 1e-6
 _MARGIN = 0.5

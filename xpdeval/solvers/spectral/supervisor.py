@@ -176,8 +176,7 @@ def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
 
 
 def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
-    count, copies = len(batch.problem.members), batch.problem.copies
-    return batch.selected(np.concatenate([positions + copy * count for copy in range(copies)]))
+    return batch.selected(batch.problem.rows_of(positions))
 
 
 def _growth(batch: Batch) -> tuple[np.ndarray, np.ndarray]:

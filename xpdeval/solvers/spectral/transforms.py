@@ -9,8 +9,9 @@ from xpdeval.solvers.spectral.basis import Basis
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
     """The coefficients of values on a grid of at least twice the basis's reach."""
-    count = len(basis.reach)
-    spectrum = values
+    count, spectrum = len(basis.reach), values
+    if _is_roomy_line(basis, values.shape[-1]):
+        return np.fft.rfft(values, norm="forward")[..., : basis.size].copy()
     for axis in reversed(range(count)):
         m, n, at = basis.reach[axis], values.shape[axis - count], axis - count
         if basis.is_halved(axis):
@@ -30,6 +31,8 @@ def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
 
 def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) -> np.ndarray:
     """The values on a grid of any number of points; a coarse one samples a finer one."""
+    if _is_roomy_line(basis, points[0]):
+        return np.fft.irfft(coefficients, points[0], norm="forward")
     values = basis.boxed(coefficients)
     for axis, (m, wanted) in enumerate(zip(basis.reach, points, strict=True)):
         at, stride = axis - len(points), 2 * m // wanted + 1
@@ -52,6 +55,11 @@ def dealiased_points(basis: Basis, degree: int) -> tuple[int, ...]:
     from scipy.fft import next_fast_len
 
     return tuple(2 * next_fast_len((max(degree, 2) + 1) * m // 2 + 1, True) for m in basis.reach)
+
+
+def _is_roomy_line(basis: Basis, points: int) -> bool:
+    """The commonest case, in which the general loops would cost more than the FFT."""
+    return basis.real and len(basis.reach) == 1 and 2 * basis.reach[0] < points
 
 
 def _along(axis: int, start: int, stop: int | None, step: int = 1) -> tuple:
