@@ -10,7 +10,7 @@ import xpdeval as xe
 from xpdeval import Solver, examples
 from xpdeval.solvers.accuracy import Accuracy, Assessment
 from xpdeval.solvers.outcome import Effort
-from xpdeval.solvers.spectral.batch import Batch
+from xpdeval.solvers.spectral.batch import SpectralBatch
 from xpdeval.solvers.spectral.engine import SpectralEngine
 
 X = np.arange(64) * 2 * np.pi / 64
@@ -149,7 +149,7 @@ def test_an_error_in_an_engine_is_raised(smooth, monkeypatch):
     def broken(*_):
         raise ValueError("ours")
 
-    monkeypatch.setattr(Batch, "run", broken)
+    monkeypatch.setattr(SpectralBatch, "run", broken)
     with pytest.raises(ValueError, match="ours"):
         scored(BURGERS, smooth)
 

@@ -168,7 +168,7 @@ def test_at_the_cap_on_modes_a_run_goes_on_and_its_companion_shows_the_error():
     engine = started(text, SINE, solver=Solver(max_refine=2))
     frames, exact = engine.advance(TIMES), ran(text, SINE)[0]
     assert engine.outcomes[0].status == "ok"
-    assert engine.engine._batches[0].problem.basis.reach == (64,)
+    assert engine.engine._batches[0].problem.basis.cutoff == (64,)
     error, shown = (np.linalg.norm(frames.values["u"] - u) for u in (exact, frames.companion["u"]))
     assert 1e-4 < error < shown < 30 * error
 

@@ -46,7 +46,7 @@ class _Limits:
 LIMITS = _Limits()
 
 
-class Snapshot(NamedTuple):
+class GridSnapshot(NamedTuple):
     """Arrays (row, point): all variables, their rates, and a part of the rate of one, by number."""
 
     values: np.ndarray
@@ -59,7 +59,7 @@ class Snapshot(NamedTuple):
         return np.abs(self.values[at]), 1 / (self.rates[at] / self.values[at]).real
 
 
-class _Sample(NamedTuple):
+class _PeakSample(NamedTuple):
     """A peak's e-folding time, and each term's size beside the largest in its law."""
 
     time: float
@@ -78,7 +78,7 @@ class BlowUpDetector:
     ill_posed: bool
     rates: tuple[Sum, ...] = ()
     # By row: the growth that is worth a further look, and the samples since growth last slowed.
-    _seen: dict[int, tuple[float, tuple[_Sample, ...]]] = field(default_factory=dict)
+    _seen: dict[int, tuple[float, tuple[_PeakSample, ...]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         terms = (term for rate in self.rates for term, _ in rate.terms if term.degree is None)
@@ -99,7 +99,7 @@ class BlowUpDetector:
             found[row] = samples[0].folding / samples[-1].folding if samples else 1.0
         return found
 
-    def ends(self, time: float, growth: np.ndarray, look: Callable[[], Snapshot]) -> np.ndarray:
+    def ends(self, time: float, growth: np.ndarray, look: Callable[[], GridSnapshot]) -> np.ndarray:
         """Take in the rows' growth at a time. Gives each one's end where certain, or infinity."""
         ends, snapshot = np.full(len(growth), math.inf), None
         for row in range(len(growth)) if self.rates else ():
@@ -109,7 +109,9 @@ class BlowUpDetector:
                     snapshot = look()
                     foldings, shares = snapshot.peaks()[1], self._shares(snapshot)
                 quickens = 0 < foldings[row] < (samples[-1].folding if samples else time)
-                samples = (*samples, _Sample(time, foldings[row], shares[row])) if quickens else ()
+                samples = (
+                    (*samples, _PeakSample(time, foldings[row], shares[row])) if quickens else ()
+                )
                 self._seen[row] = LIMITS.rise * growth[row], samples
             ends[row] = _certain_end(samples)
         return ends
@@ -118,7 +120,7 @@ class BlowUpDetector:
         seen = {new: self._seen[old] for new, old in enumerate(rows) if old in self._seen}
         return replace(self, first=self.first[rows], _seen=seen)
 
-    def _shares(self, snapshot: Snapshot) -> np.ndarray:
+    def _shares(self, snapshot: GridSnapshot) -> np.ndarray:
         shares = []
         for number, rate in enumerate(self.rates):
             sizes = [np.abs(snapshot.part(number, Sum((t,)))).max(axis=1) for t in rate.terms]
@@ -132,7 +134,7 @@ def has_collapsed(step: float, elapsed: float, growth: float, timing: float = 0.
     return step < max(least, timing * (growth > LIMITS.grown)) * elapsed
 
 
-def _certain_end(samples: tuple[_Sample, ...]) -> float:
+def _certain_end(samples: tuple[_PeakSample, ...]) -> float:
     chain = list(samples[-1:])
     for sample in reversed(samples):
         if sample.folding > 2 * chain[-1].folding:
@@ -146,7 +148,7 @@ def _certain_end(samples: tuple[_Sample, ...]) -> float:
     return end if agreed and (last.shares <= steady).all() else math.inf
 
 
-def _extrapolated(earlier: _Sample, later: _Sample) -> float:
+def _extrapolated(earlier: _PeakSample, later: _PeakSample) -> float:
     slope = (earlier.folding - later.folding) / (later.time - earlier.time)
     return later.time + later.folding / slope
 

@@ -26,7 +26,7 @@ class Absent:
         ] * ivp.members
         self.evaluations = 0
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
         shape = (len(self.outcomes), len(times), *self._shape)
         values = {name: np.full(shape, np.nan, dtype) for name, dtype in self._dtypes.items()}
         return Frames(values, values if self._companion else None)
@@ -54,9 +54,9 @@ class Paired:
     def evaluations(self) -> int:
         return self.run.evaluations
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
-        other = self.other.advance(times, drive and with_noise(drive, self.noise, self.seed))
-        return Frames(self.run.advance(times, drive).values, other.companion or other.values)
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
+        other = self.other.advance(times, forcing and with_noise(forcing, self.noise, self.seed))
+        return Frames(self.run.advance(times, forcing).values, other.companion or other.values)
 
 
 def with_noise(forcing: Window, noise: Mapping[str, float], seed: int) -> Window:
@@ -105,8 +105,8 @@ class IllPosed:
     def evaluations(self) -> int:
         return self.engine.evaluations
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
-        return self.engine.advance(times, drive)
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
+        return self.engine.advance(times, forcing)
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,9 @@ class Divided:
     def evaluations(self) -> int:
         return max(engine.evaluations for engine in self.engines)
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
         parts = [
-            engine.advance(times, drive and drive.members(members))
+            engine.advance(times, forcing and forcing.members(members))
             for engine, members in zip(self.engines, self.members, strict=True)
         ]
         return Frames.joined(parts, 0, self._order)

@@ -111,9 +111,9 @@ class Engine(Protocol):
     def evaluations(self) -> int:
         """How often the right-hand side has been evaluated for one member."""
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
         """The solution at `times`, which increase from the last time reached, or repeat it.
 
-        `drive` holds the data that given fields and data-driven walls are taken from. It covers
+        `forcing` holds the data that given fields and data-driven walls are taken from. It covers
         the last time reached through `times[-1]`, with a few frames more where the data has them.
         """

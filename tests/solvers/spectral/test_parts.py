@@ -10,7 +10,7 @@ from xpdeval.numerics.system import first_order_system
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.linear import LinearPart
-from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.problem import SpectralSystem
 from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.transforms import analyse, synthesise
 
@@ -65,15 +65,15 @@ def test_phi_of_coupled_modes_includes_a_defective_one():
 )
 def test_fluxes_add_up_to_the_rest_in_few_transforms(text, fluxes):
     splitting = splitting_of(text)
-    totals = [Sum() for _ in splitting.rest]
+    totals = [Sum() for _ in splitting.nonlinear]
     for flux in splitting.fluxes:
         for target, coefficient, derivative in flux.entries:
             part = coefficient * flux.expression
             for dim in derivative.subscript:
                 part = differentiate(part, dim)
             totals[target] += part
-    for total, rest in zip(totals, splitting.rest, strict=True):
-        assert total.coefficients == pytest.approx(rest.coefficients)
+    for total, nonlinear in zip(totals, splitting.nonlinear, strict=True):
+        assert total.coefficients == pytest.approx(nonlinear.coefficients)
     assert len(splitting.fluxes) == fluxes
 
 
@@ -83,8 +83,8 @@ def test_powers_do_not_alias(degree, points):
     """cos^p of the last mode holds that mode and the mean by the binomial theorem, and no other."""
     basis = basis_of((points,))
     splitting, given = splitting_of(f"u_t = u^{degree}"), GivenSpectra((), basis, 0.0, 1)
-    problem = Problem(splitting, basis, (0,), np.arange(1), 1, 0.0, given)
+    problem = SpectralSystem(splitting, basis, (0,), np.arange(1), 1, 0.0, given)
     state, expected = np.zeros((2, 1, 1, basis.size), dtype=complex)
     state[..., -1] = 0.5
     expected[..., -(degree % 2)] = math.comb(degree, degree // 2) / 2**degree
-    np.testing.assert_allclose(problem.rest(state, 0.0), expected, atol=1e-14)
+    np.testing.assert_allclose(problem.nonlinear(state, 0.0), expected, atol=1e-14)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import get_lapack_funcs
 
-from xpdeval.solvers.finite_difference.operators import Apply, Operator
+from xpdeval.solvers.finite_difference.operators import Apply, KroneckerProduct
 from xpdeval.solvers.finite_difference.rates import Rates
 
 Solve = Callable[[np.ndarray], np.ndarray]
@@ -36,7 +36,7 @@ class Assembly:
         self._layout, self._size, self._counts = layout, layout.copies * size, list[int]()
         found, offset = [], 0
         for term in terms:
-            assert isinstance(term.operator, Operator)
+            assert isinstance(term.operator, KroneckerProduct)
             embedding, unknown = (
                 layout.embedding(rates.fields[term.source]),
                 np.full(layout.mesh.size, -1),

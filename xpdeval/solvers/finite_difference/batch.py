@@ -13,11 +13,11 @@ from xpdeval.solvers.blow_up import BLOW_UP_NOTE, COMPANION_NOTE, NOT_FINITE_NOT
 from xpdeval.solvers.budget import BUDGET_NOTE, WorkBudget
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.fronts import DIP
-from xpdeval.solvers.finite_difference.integrator import Integrator, State, StepControl
 from xpdeval.solvers.finite_difference.layout import MeshPlan
 from xpdeval.solvers.finite_difference.monitor import Stop, relative, unresolved_shares
-from xpdeval.solvers.finite_difference.rates import Instant, System
-from xpdeval.solvers.finite_difference.scheme import Scheme
+from xpdeval.solvers.finite_difference.rates import Instant, ODESystem
+from xpdeval.solvers.finite_difference.scheme import Discretisation
+from xpdeval.solvers.finite_difference.step_control import MeshState, StepController, StepSettings
 from xpdeval.solvers.outcome import Outcome, StopReason
 
 _NOTES = {
@@ -69,7 +69,7 @@ class Mark:
     """Where a batch can go on from: its state on a mesh, or none at the start."""
 
     plan: MeshPlan
-    state: State | None = None
+    state: MeshState | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,31 +88,31 @@ class Output:
 
 
 @dataclass(frozen=True, eq=False)
-class _Refinement:
+class _Coarser:
     """The batch before it was refined, and the time and the gap at which it was."""
 
-    coarser: Batch
+    coarser: MeshBatch
     time: float
     gap: float
 
 
 @dataclass(eq=False)
-class Batch:
+class MeshBatch:
     """`plan` is the mesh to go on with from `mark`, and a `settled` batch keeps it.
 
     Once a gap has proved to be the data's doing, or chaos's, only roughness calls for a finer mesh.
     """
 
-    scheme: Scheme
+    scheme: Discretisation
     members: np.ndarray
     plan: MeshPlan
     mark: Mark
     work: WorkBudget
     trusts_gap: bool
     settled: bool = False
-    refinement: _Refinement | None = None
+    refinement: _Coarser | None = None
 
-    def advance(self, output: Output, window: Window | None) -> list[Batch]:
+    def advance(self, output: Output, window: Window | None) -> list[MeshBatch]:
         """Write this batch's frames. Gives what has become of it by the last time."""
         waiting, done, ivp = [self], [], self.scheme.ivp
         members, forcing = None, None
@@ -129,35 +129,35 @@ class Batch:
             output.evaluations.append(batch.work.evaluations)
         return done
 
-    def _attempt(self, output: Output, forcing: Forcing) -> list[Batch]:
+    def _attempt(self, output: Output, forcing: Forcing) -> list[MeshBatch]:
         """Go on this mesh until the end, or until the batch has to change."""
-        integrator = self._integrator(forcing, output)
+        controller = self._controller(forcing, output)
         # The last states at which the copies agreed closely, and at all.
-        sound, last = self.mark, integrator.state
+        sound, last = self.mark, controller.state
         for member in self.members if self.plan.shocks else ():
             output.fail(member, _SHOCK)
         for times in self._checkpoints(last, output.times):
-            states, stop = integrator.to(times)
+            states, stop = controller.to(times)
             if len(states):
-                instant = integrator.system.at(times[: len(states)], states)
-                gaps = self._written(output, integrator, instant)
-                if changed := self._reviewed(output, integrator, instant, gaps, (sound, last)):
+                instant = controller.system.at(times[: len(states)], states)
+                gaps = self._written(output, controller, instant)
+                if changed := self._reviewed(output, controller, instant, gaps, (sound, last)):
                     return changed
-                last = _state(integrator, instant, -1)
+                last = _state(controller, instant, -1)
                 if gaps[-1].max() <= _AIMS.handover_gap * self.scheme.tolerance:
                     sound = Mark(self.plan, last)
             if stop is not None:
-                return self._stopped(stop, output, integrator, (sound, last))
-        return [replace(self, mark=Mark(self.plan, integrator.state))]
+                return self._stopped(stop, output, controller, (sound, last))
+        return [replace(self, mark=Mark(self.plan, controller.state))]
 
     def _reviewed(
         self,
         output: Output,
-        integrator: Integrator,
+        controller: StepController,
         instant: Instant,
         gaps: np.ndarray,
-        earlier: tuple[Mark, State],
-    ) -> list[Batch]:
+        earlier: tuple[Mark, MeshState],
+    ) -> list[MeshBatch]:
         """The batch on better meshes, if these states call for that and there are any."""
         scheme, tolerance, worst = self.scheme, self.scheme.tolerance, gaps.max(axis=1)
         if self.refinement and earlier[1].t < self.refinement.time <= instant.t[-1]:
@@ -166,14 +166,14 @@ class Batch:
         over = worst > _AIMS.allowed_gap[scheme.is_thinned(self.plan)] * tolerance
         if not over.any() or self.plan.shocks:
             return []
-        rough = unresolved_shares(instant, integrator.scales)
+        rough = unresolved_shares(instant, controller.scales)
         roughest = rough.max(axis=(1, 2))
         least = tolerance * (_AIMS.least_roughness if self.trusts_gap else 1.0)
         least = max(least, scheme.inherited_roughness(self.plan, self.trusts_gap))
         for index in np.flatnonzero(over & (roughest > least))[:1]:
             close = np.flatnonzero(worst[:index] <= _AIMS.handover_gap * tolerance)
             mark = (
-                Mark(self.plan, _state(integrator, instant, close[-1]))
+                Mark(self.plan, _state(controller, instant, close[-1]))
                 if len(close)
                 else earlier[0]
             )
@@ -186,16 +186,16 @@ class Batch:
         sharp = rough.max(axis=2) > max(tolerance, least)
         sharp &= gaps > _AIMS.allowed_gap[0] * tolerance
         for index in np.flatnonzero(sharp.any(axis=1))[:1]:
-            state = _state(integrator, instant, index - 1) if index else earlier[1]
+            state = _state(controller, instant, index - 1) if index else earlier[1]
             if parts := self._with_shocks(sharp[index:].any(axis=0), state):
                 return parts
         self._doubt(output, instant.t, gaps, rough.max(axis=2))
         loose: float = min(_AIMS.loosest_steps, 0.01 * worst.max(), roughest.max())
-        control = integrator.control
-        integrator.control = replace(control, tolerance=max(control.tolerance, loose))
+        control = controller.control
+        controller.control = replace(control, tolerance=max(control.tolerance, loose))
         return []
 
-    def _integrator(self, forcing: Forcing, output: Output) -> Integrator:
+    def _controller(self, forcing: Forcing, output: Output) -> StepController:
         scheme, solver, span = self.scheme, self.scheme.solver, self.scheme.span
         rates, end = scheme.rates(self.plan), float(output.times[-1])
         if self.mark.state is None:
@@ -210,7 +210,7 @@ class Batch:
             between = float(np.diff(forcing.times).mean())
             longest, spacing = min(longest, _AIMS.frames_in_a_step * between), min(spacing, between)
         tolerance = max(solver.rtol, min(scheme.tolerance, _AIMS.loosest_steps))
-        control = StepControl(
+        control = StepSettings(
             span,
             max(tolerance, _AIMS.steps_at_shocks) if self.plan.shocks else tolerance,
             spacing,
@@ -219,9 +219,11 @@ class Batch:
             fixed=solver.dt is not None,
             ill_posed=scheme.ill_posed,
         )
-        return Integrator(System(rates, forcing, state.baselines), state, end, control, self.work)
+        return StepController(
+            ODESystem(rates, forcing, state.baselines), state, end, control, self.work
+        )
 
-    def _checkpoints(self, state: State, times: np.ndarray) -> Iterator[np.ndarray]:
+    def _checkpoints(self, state: MeshState, times: np.ndarray) -> Iterator[np.ndarray]:
         """The times still to come in groups, with more where they are far apart."""
         solver, (first, last) = self.scheme.solver, self.scheme.span
         times = np.unique(times[times > state.t])
@@ -235,19 +237,19 @@ class Batch:
         for group in np.split(times, times.searchsorted(checks, "right")):
             yield from (group[at : at + most] for at in range(0, len(group), most))
 
-    def _written(self, output: Output, integrator: Integrator, instant: Instant) -> np.ndarray:
+    def _written(self, output: Output, controller: StepController, instant: Instant) -> np.ndarray:
         """Write out the frames among these. Gives the copies' relative gap, by time and member."""
-        layout, gaps = integrator.rates.layout, np.zeros(instant.y.shape[:2])
+        layout, gaps = controller.rates.layout, np.zeros(instant.y.shape[:2])
         index = instant.t.searchsorted(output.times).clip(max=len(instant.t) - 1)
         frames = np.flatnonzero(instant.t[index] == output.times)
         for (name, written), peak in zip(
-            output.values.items(), integrator.scales.peaks, strict=False
+            output.values.items(), controller.scales.peaks, strict=False
         ):
             values = layout.to_data(name, instant.slots(name))
             for copy, own in enumerate(written):
                 own[self.members[:, None], frames] = values[index[frames], :, copy].swapaxes(0, 1)
             flat = values.reshape(*values.shape[:3], -1)
-            if name in integrator.rates.densities and not self.scheme.ivp.boundary.from_data:
+            if name in controller.rates.densities and not self.scheme.ivp.boundary.from_data:
                 self._check_sign(output, name, instant.t, flat[:, :, 0])
             gaps = np.fmax(gaps, relative(flat[:, :, 0] - flat[:, :, -1], flat[:, :, 0], peak))
         return gaps
@@ -263,12 +265,12 @@ class Batch:
                 Outcome("unresolved", t[at], note.format(f"{t[at]:.6g}"), StopReason.SINGULAR),
             )
 
-    def _finer(self, wanted: np.ndarray, mark: Mark, time: float, gap: float) -> list[Batch]:
+    def _finer(self, wanted: np.ndarray, mark: Mark, time: float, gap: float) -> list[MeshBatch]:
         plan = None if self.settled else self.scheme.finer(self.plan, wanted.tolist())
-        refinement = _Refinement(replace(self, mark=mark, refinement=None), time, gap)
+        refinement = _Coarser(replace(self, mark=mark, refinement=None), time, gap)
         return [replace(self, plan=plan, mark=mark, refinement=refinement)] if plan else []
 
-    def _with_shocks(self, sharp: np.ndarray, state: State) -> list[Batch]:
+    def _with_shocks(self, sharp: np.ndarray, state: MeshState) -> list[MeshBatch]:
         """The sharp members with their shocks captured, and the others as accurate as before."""
         plan, sharp = self.scheme.for_shocks(self.plan), self._teams(sharp)
         if plan is None:
@@ -276,7 +278,7 @@ class Batch:
         parts = [replace(self._part(sharp, state), plan=plan)]
         return parts if sharp.all() else [*parts, self._part(~sharp, state)]
 
-    def _part(self, chosen: np.ndarray, state: State) -> Batch:
+    def _part(self, chosen: np.ndarray, state: MeshState) -> MeshBatch:
         # Some members are not to pay for all that the others have cost.
         work = replace(self.work, spent=self.work.spent / (2 - chosen.all()))
         mark = Mark(self.plan, state.of(chosen))
@@ -309,8 +311,12 @@ class Batch:
         )
 
     def _stopped(
-        self, stop: Stop, output: Output, integrator: Integrator, earlier: tuple[Mark, State]
-    ) -> list[Batch]:
+        self,
+        stop: Stop,
+        output: Output,
+        controller: StepController,
+        earlier: tuple[Mark, MeshState],
+    ) -> list[MeshBatch]:
         """The batches that go on: on another mesh if this one was at fault, or else the others."""
         scheme, refinement, (sound, last) = self.scheme, self.refinement, earlier
         meshed = np.array(self.plan.cells) > 0
@@ -341,11 +347,11 @@ class Batch:
                 output.outcomes[member] = outcome
         for written in output.values.values():
             written[:, self.members[lost], output.times.searchsorted(last.t, "right") :] = np.nan
-        return [] if lost.all() else [self._part(~lost, integrator.state)]
+        return [] if lost.all() else [self._part(~lost, controller.state)]
 
 
-def _state(integrator: Integrator, instant: Instant, index: int) -> State:
-    return replace(integrator.state, t=float(instant.t[index]), y=instant.y[index][None])
+def _state(controller: StepController, instant: Instant, index: int) -> MeshState:
+    return replace(controller.state, t=float(instant.t[index]), y=instant.y[index][None])
 
 
 def _outcome(stop: Stop, meshed: bool) -> Outcome:

@@ -22,7 +22,7 @@ from xpdeval.numerics.grid import Axis
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import derivative_matrix, stencil_weights
 from xpdeval.numerics.system import Unsolvable
-from xpdeval.solvers.finite_difference.problem import Problem, order_along
+from xpdeval.solvers.finite_difference.problem import PreparedEquation, order_along
 
 # Chosen by computing the spectra of advection, waves, dispersion and beams under each condition,
 # at accuracies 6 and 8; tests/solvers/finite_difference/test_closure.py repeats the computation.
@@ -132,7 +132,7 @@ def _identity_but(size: int, rows: dict[int, np.ndarray]) -> sparse.csr_array:
 
 
 def choose_walls(
-    problem: Problem,
+    problem: PreparedEquation,
     boundary: Boundary,
     field: str,
     axis: Axis,
@@ -169,7 +169,7 @@ def choose_walls(
     return Walls((first, second), weak=order == 1 and not along)
 
 
-def extra_nodes(problem: Problem, dim: str) -> tuple[float, ...]:
+def extra_nodes(problem: PreparedEquation, dim: str) -> tuple[float, ...]:
     """The nodes that keep the differences stable at this axis's walls, and their spectrum real."""
     unknowns = [leaf for leaf in problem.leaves if jet_of(leaf).field in problem.origins]
     orders = {order_along(leaf, dim) for leaf in unknowns} - {0}

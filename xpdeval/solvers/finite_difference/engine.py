@@ -10,12 +10,12 @@ import numpy as np
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.budget import WorkBudget, frame_allowance
-from xpdeval.solvers.finite_difference.batch import Batch, Mark, Output
+from xpdeval.solvers.finite_difference.batch import Mark, MeshBatch, Output
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.closure import has_complex_values
 from xpdeval.solvers.finite_difference.fronts import LOW, fronts, is_stuck
-from xpdeval.solvers.finite_difference.problem import Problem
-from xpdeval.solvers.finite_difference.scheme import Scheme
+from xpdeval.solvers.finite_difference.problem import PreparedEquation
+from xpdeval.solvers.finite_difference.scheme import Discretisation
 from xpdeval.solvers.ivp import IVP, is_driven
 from xpdeval.solvers.outcome import Frames, Outcome, StopReason
 from xpdeval.solvers.settings import Solver
@@ -46,7 +46,7 @@ class FiniteDifferenceEngine:
     ) -> None:
         (t0, horizon), equation, grid = ivp.span, ivp.equation, ivp.grid
         span = float(t0), float(horizon if horizon > t0 else t0 + 1.0)
-        problem = Problem.of(equation.laws, span[1] - span[0], solver.rtol)
+        problem = PreparedEquation.of(equation.laws, span[1] - span[0], solver.rtol)
         names = problem.system.variables
         with np.errstate(all="ignore"):
             is_complex = equation.is_complex or has_complex_values(ivp.boundary, grid.names)
@@ -61,25 +61,25 @@ class FiniteDifferenceEngine:
             for name in names
         }
         self._window, self._driven = ivp.forcing, is_driven(equation, ivp.boundary)
-        found = [()] * ivp.members if is_complex else fronts(problem.system, ivp, LOW)
+        found = [() if is_complex else own for own in fronts(problem.system, ivp, LOW)]
         # The first window would otherwise travel with every pickle.
         ivp = replace(
             ivp, forcing=None, start={n: v[:, 0] for n, v in starts.items()}, perturbed=None
         )
-        self._scheme = Scheme(ivp, span, solver, stopwatch, starts, ill_posed, found)
+        self._scheme = Discretisation(ivp, span, solver, stopwatch, starts, ill_posed, found)
         self._companion, self._reached = companion, span[0]
-        self._batches: list[Batch] | None = None
+        self._batches: list[MeshBatch] | None = None
         self.evaluations = 0
         self._last = {
             name: start.swapaxes(0, 1)[: 1 + companion, :, None] for name, start in starts.items()
         }
         self.outcomes = [_first_outcome(self._scheme, member) for member in range(ivp.members)]
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
         scheme, times = self._scheme, np.asarray(times, float)
         if len(times) and (times[0] < self._reached or (np.diff(times) < 0).any()):
             raise ValueError(f"The times must increase from {self._reached:g}, the last reached.")
-        self._window = (drive or self._window) if self._driven else None
+        self._window = (forcing or self._window) if self._driven else None
         values = {}
         for name in scheme.problem.system.fields:
             last = self._last[name]
@@ -101,7 +101,7 @@ class FiniteDifferenceEngine:
             own, {n: frames[1] for n, frames in values.items()} if self._companion else None
         )
 
-    def _first_batches(self, times: np.ndarray) -> list[Batch]:
+    def _first_batches(self, times: np.ndarray) -> list[MeshBatch]:
         scheme, ivp, (first, last) = self._scheme, self._scheme.ivp, self._scheme.span
         # An ill-posed run owes nobody its frames.
         frames = 0 if scheme.ill_posed else len(times) * (last - first) / (times[-1] - first)
@@ -110,12 +110,12 @@ class FiniteDifferenceEngine:
         plans = scheme.first_plans(Forcing(self._window, ivp.grid, ivp.boundary))
         trusts_gap = scheme.noise < scheme.tolerance
         return [
-            Batch(scheme, own, plan, Mark(plan), WorkBudget(allowed), trusts_gap)
+            MeshBatch(scheme, own, plan, Mark(plan), WorkBudget(allowed), trusts_gap)
             for plan, own in plans
         ]
 
 
-def _first_outcome(scheme: Scheme, member: int) -> Outcome:
+def _first_outcome(scheme: Discretisation, member: int) -> Outcome:
     problem, followed = scheme.problem, {front.field for front in scheme.fronts[member]}
     start = {name: values[member, 0] for name, values in scheme.starts.items()}
     for name in problem.system.fields:

@@ -14,7 +14,7 @@ import numpy as np
 
 from xpdeval.solvers.finite_difference.jacobian import Tally
 from xpdeval.solvers.finite_difference.modes import Modes, without
-from xpdeval.solvers.finite_difference.rates import System
+from xpdeval.solvers.finite_difference.rates import ODESystem
 from xpdeval.solvers.forcing import WIDTH
 from xpdeval.solvers.phi import KrogstadWeights
 
@@ -24,16 +24,18 @@ _COMPANION_GAIN = 0.3
 _QUADRATURE = 0.05
 
 
-class Exponential:
+class ModalETD:
     """Its steps end on every output time and on every frame of the forcing."""
 
     tolerance_share, dense = 0.1, False
 
-    def __init__(self, system: System, modes: Modes, t: float, y: np.ndarray, tally: Tally) -> None:
+    def __init__(
+        self, system: ODESystem, modes: Modes, t: float, y: np.ndarray, tally: Tally
+    ) -> None:
         self.system, self.modes, self.t, self.y, self._tally = system, modes, t, y, tally
-        self.rest = rest = without(system.rates, modes.taken)
+        self.nonlinear = nonlinear = without(system.rates, modes.taken)
         rates = system.rates
-        self.linear = not any(each.terms for each in rest.values()) and not (
+        self.linear = not any(each.terms for each in nonlinear.values()) and not (
             rates.inflows or rates.fronts or rates.transport or rates.problem.masses
         )
         slots = [slot for each in rates.layout.slots.values() for slot in each if not slot.weak]
@@ -42,7 +44,7 @@ class Exponential:
         #: Whether any step is exact, so that `leap` may be used.
         self.exact = self.linear and not self._stated
         self._state = modes.to_modes(y)
-        self._rate = self._rest(t, y)
+        self._rate = self._nonlinear(t, y)
         self._before: tuple[float, np.ndarray] | None = None
 
     def leap(self, times: np.ndarray) -> np.ndarray:
@@ -70,7 +72,7 @@ class Exponential:
         weights = KrogstadWeights.of(phi[:, 0], phi[:, 1], h)
 
         def change(state: np.ndarray, share: float) -> np.ndarray:
-            return self._rest(t + share * h, modes.to_nodes(state)) - rate
+            return self._nonlinear(t + share * h, modes.to_nodes(state)) - rate
 
         ends, error = self._from_walls(np.array([t, t]), np.array([h / 2, h]), phi)
         ends = ends + apply(phi[0], u)
@@ -79,7 +81,7 @@ class Exponential:
             guesses = ends[:1] + apply(weights.half_first, rate), new + apply(weights.first, rate)
             new, mid, c = weights.stages(apply, change, *guesses)
         y = modes.to_nodes(new)
-        self._tried = t + h, new, y, self._rest(t + h, y)
+        self._tried = t + h, new, y, self._nonlinear(t + h, y)
         if not self.linear:
             end = self._tried[3] - rate
             error = error + apply(weights.last, end - c)
@@ -101,9 +103,13 @@ class Exponential:
     def at(self, times: np.ndarray) -> np.ndarray:
         return self.y.repeat(len(times), axis=0)
 
-    def _rest(self, t: float, y: np.ndarray) -> np.ndarray:
+    def _nonlinear(self, t: float, y: np.ndarray) -> np.ndarray:
         self._tally.evaluations += 1
-        return y if self.linear else self.modes.to_modes(self.system.at(t, y).derivative(self.rest))
+        return (
+            y
+            if self.linear
+            else self.modes.to_modes(self.system.at(t, y).derivative(self.nonlinear))
+        )
 
     def _from_walls(
         self, begins: np.ndarray, steps: np.ndarray, phi: np.ndarray

@@ -21,7 +21,7 @@ from xpdeval.equation.leaves import is_nonlocal, jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import System
-from xpdeval.solvers.finite_difference.problem import Problem
+from xpdeval.solvers.finite_difference.problem import PreparedEquation
 from xpdeval.solvers.ivp import IVP
 
 #: As shares of the field's peak: as good as zero, low enough to make a front, and how far noise
@@ -100,7 +100,7 @@ def _diffusions(
     return found
 
 
-def is_stuck(problem: Problem, field: str, start: np.ndarray) -> bool:
+def is_stuck(problem: PreparedEquation, field: str, start: np.ndarray) -> bool:
     """Whether, unless it is differenced as above, the field has a front that would stand still."""
     highest = max((jet_of(leaf).space_order for leaf in problem.leaves_of(field)), default=0)
     powers = [

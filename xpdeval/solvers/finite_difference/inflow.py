@@ -20,7 +20,7 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.solvers.finite_difference.closure import Line
 from xpdeval.solvers.finite_difference.layout import Layout
-from xpdeval.solvers.finite_difference.operators import Operator
+from xpdeval.solvers.finite_difference.operators import KroneckerProduct
 from xpdeval.solvers.finite_difference.shocks import wave_speed
 
 _DAMPING = 2.0
@@ -34,7 +34,7 @@ class Pull(NamedTuple):
     rows: np.ndarray | slice
     strength: Any
     misfit: np.ndarray
-    operator: Operator
+    operator: KroneckerProduct
 
 
 class _Sampled(Protocol):
@@ -70,7 +70,7 @@ class Inflow:
             half, -1
         )
 
-    def _across(self, field: str, matrix: Any) -> Operator:
+    def _across(self, field: str, matrix: Any) -> KroneckerProduct:
         def factor(line: Line, at: int) -> sparse.csr_array:
             return matrix(line) if at == self.position else line.to_nodes
 

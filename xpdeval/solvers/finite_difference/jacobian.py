@@ -14,7 +14,7 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Jet
 from xpdeval.solvers.finite_difference.assembly import Assembly, MatrixTerm, Solve
 from xpdeval.solvers.finite_difference.modes import Modes
-from xpdeval.solvers.finite_difference.operators import Operator
+from xpdeval.solvers.finite_difference.operators import KroneckerProduct
 from xpdeval.solvers.finite_difference.rates import Instant
 
 _KRYLOV_TOLERANCE = 0.01
@@ -140,7 +140,7 @@ class Jacobian:
         rates, tally = self.rates, self.tally
         shape, kind = (*self.lead, rates.unknowns), np.result_type(shift, rates.layout.dtype)
         affordable = rates.unknowns <= _DIRECT_LIMITS[rates.layout.rank]
-        direct = affordable and all(isinstance(term.operator, Operator) for term in terms)
+        direct = affordable and all(isinstance(term.operator, KroneckerProduct) for term in terms)
         factorised = cache(lambda: self._direct(terms))
         plain = not self.memories and not rates.problem.masses
         if direct and (tally.direct or not plain):

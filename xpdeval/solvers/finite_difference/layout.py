@@ -23,7 +23,7 @@ from xpdeval.numerics.system import Unsolvable
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.closure import Line, Walls, line_of
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
-from xpdeval.solvers.finite_difference.operators import Apply, Operator, along, by_copy
+from xpdeval.solvers.finite_difference.operators import Apply, KroneckerProduct, along, by_copy
 from xpdeval.solvers.forcing import Interpolant
 
 
@@ -181,9 +181,9 @@ class Layout:
 
     def product(
         self, field: str, target: str | None, factor: Callable[[Line, int], Any]
-    ) -> Operator:
+    ) -> KroneckerProduct:
         """The `factor` of each line and its position, at the unknowns of `target` or everywhere."""
-        return Operator(
+        return KroneckerProduct(
             [
                 [
                     factor(line, at) if target is None else factor(line, at)[self.free[target][at]]
@@ -193,7 +193,7 @@ class Layout:
             ]
         )
 
-    def _one_sided(self, leaf: Fractional, field: str, target: str) -> Operator:
+    def _one_sided(self, leaf: Fractional, field: str, target: str) -> KroneckerProduct:
         from xpdeval.numerics.fractional.space import one_sided_matrix
 
         def factor(line: Line, _: int) -> sparse.csr_array:
@@ -225,7 +225,9 @@ class Layout:
         ]
         if self.rank == 1:
             pairs = zip(powers, parts[0].matrices, strict=True)
-            return Operator([[sparse.csr_array(power(m.toarray().T).T)] for power, m in pairs])
+            return KroneckerProduct(
+                [[sparse.csr_array(power(m.toarray().T).T)] for power, m in pairs]
+            )
 
         def apply(slots: np.ndarray) -> np.ndarray:
             laplacian: np.ndarray = reduce(np.add, (part(slots) for part in parts))
@@ -258,13 +260,13 @@ class Layout:
         return values
 
     def to_data(self, field: str, slots: np.ndarray) -> np.ndarray:
-        def make() -> Operator:
+        def make() -> KroneckerProduct:
             pairs = list(zip(self.mesh.axes, self.grid.axes, strict=True))
             if not self.plan.shocks:
                 matrices = [interpolation_matrix(nodes, a.exact_points) for nodes, a in pairs]
                 return self.product(field, None, lambda line, at: matrices[at] @ line.to_nodes)
             # The companion is smeared by a further cell, or its shocks would be almost as thin.
-            return Operator(
+            return KroneckerProduct(
                 [
                     [
                         _smeared(*pair, copy) @ line.to_nodes

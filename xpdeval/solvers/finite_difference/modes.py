@@ -1,7 +1,7 @@
-"""The linear part of the rates, diagonalised by the eigenvectors along each axis.
+"""Fast diagonalisation: the linear part of the rates in the eigenvectors along each axis.
 
 An operator that is a sum of one matrix per axis has the products of their eigenvectors as its own
-(the fast diagonalisation of Lynch, Rice and Thomas, Numer. Math. 6, 1964). So a change of basis
+(Lynch, Rice and Thomas, Numer. Math. 6, 1964). So a change of basis
 costs a small dense product per axis, in any number of dims.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 from xpdeval.equation.terms import Jet, Sum, Term
 from xpdeval.solvers.finite_difference.closure import Line
 from xpdeval.solvers.finite_difference.operators import along
-from xpdeval.solvers.finite_difference.rates import Rates, System
+from xpdeval.solvers.finite_difference.rates import ODESystem, Rates
 from xpdeval.solvers.phi import phi_of_matrices
 
 #: Constant coefficients, by the variable whose rate has the term and the derivative in it.
@@ -24,7 +24,7 @@ Terms = Mapping[tuple[str, Jet], complex]
 #: A sum of derivatives along one axis, as pairs of order and weight.
 Shape = tuple[tuple[int, complex], ...]
 
-# By the number of dims. Eigenvectors cost the cube of this, where a line's other stepper is linear.
+# By the number of dims. Eigenvectors cost the cube of this, where Radau on a line is linear.
 _MOST_NODES = {1: 340, 2: 1100, 3: 1100}
 _KEPT_VALUES = 2**21
 
@@ -149,7 +149,7 @@ class Modes:
         return total
 
     def from_walls(
-        self, system: System, times: np.ndarray, weights: np.ndarray, members: int
+        self, system: ODESystem, times: np.ndarray, weights: np.ndarray, members: int
     ) -> np.ndarray | None:
         """The rates that any walls give at `times` (step, node), summed by each row of `weights`.
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from xpdeval.equation.terms import Sum
 from xpdeval.numerics.mesh import spreads, unresolved_part
-from xpdeval.solvers.blow_up import LIMITS, BlowUpDetector, Snapshot, has_collapsed
+from xpdeval.solvers.blow_up import LIMITS, BlowUpDetector, GridSnapshot, has_collapsed
 from xpdeval.solvers.budget import WorkBudget
-from xpdeval.solvers.finite_difference.rates import Instant, System
+from xpdeval.solvers.finite_difference.rates import Instant, ODESystem
 from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.scales import ErrorScales
 
@@ -163,14 +163,14 @@ def rms(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.vecdot(values, values).real / values.shape[-1])
 
 
-def _snapshot(system: System, t: float, y: np.ndarray) -> Snapshot:
+def _snapshot(system: ODESystem, t: float, y: np.ndarray) -> GridSnapshot:
     instant, parts = system.at(t, y), list(system.rates.parts.items())
 
     def part(number: int, terms: Sum) -> np.ndarray:
         name, own = parts[number]
         return np.broadcast_to(instant.value(name, terms), y[..., own].shape)[0, :, 0]
 
-    return Snapshot(y[0, :, 0], instant.derivative()[0, :, 0], part)
+    return GridSnapshot(y[0, :, 0], instant.derivative()[0, :, 0], part)
 
 
 def _limiting(errors: np.ndarray) -> np.ndarray:

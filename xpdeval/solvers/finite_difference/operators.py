@@ -19,7 +19,7 @@ Apply = Callable[[np.ndarray], np.ndarray]
 _MOST_DENSE = 200
 
 
-class Operator:
+class KroneckerProduct:
     """An `Apply` that can also be assembled.
 
     >>> twice, first = sparse.eye_array(2, format="csr") * 2, sparse.eye_array(1, 3, format="csr")

@@ -14,7 +14,7 @@ from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.fractional.kernel import Kernel
 from xpdeval.numerics.system import System, Unsolvable, first_order_system, rate_name
 from xpdeval.solvers.derivatives import operators_in, order_of
-from xpdeval.solvers.finite_difference.shocks import Transport, conservation_law
+from xpdeval.solvers.finite_difference.shocks import ConservationLaw, conservation_law
 
 Leaf = Jet | Fractional
 
@@ -39,19 +39,19 @@ class Memory:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PreparedEquation:
     system: System
     memories: tuple[Memory, ...]
     origins: dict[str, tuple[str, int]]  # State variable -> (field, order in time).
 
     @classmethod
-    def of(cls, laws: Sequence[Law], duration: float, tolerance: float) -> Problem:
+    def of(cls, laws: Sequence[Law], duration: float, tolerance: float) -> PreparedEquation:
         """Only the kernels of memories depend on the run's `duration` and `tolerance`."""
         return cls._of(tuple(laws), *((duration, tolerance) if has_memory(laws) else (1.0, 1.0)))
 
     @classmethod
     @lru_cache(maxsize=64)
-    def _of(cls, laws: tuple[Law, ...], duration: float, tolerance: float) -> Problem:
+    def _of(cls, laws: tuple[Law, ...], duration: float, tolerance: float) -> PreparedEquation:
         orders = {law.variable: math.ceil(law.time_order) for law in laws}
         memories: list[Memory] = []
         whole = [_with_memories(law, orders, memories, duration, tolerance) for law in laws]
@@ -133,7 +133,7 @@ class Problem:
         return max(orders.values(), default=0) == 1 and any(j.field in self.origins for j in jets)
 
     @cached_property
-    def transport(self) -> Transport | None:
+    def transport(self) -> ConservationLaw | None:
         """The fluxes, if this is a conservation law whose shocks can be captured."""
         return None if self.memories or self.dense else conservation_law(self.system)
 

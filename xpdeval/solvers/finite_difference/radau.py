@@ -12,7 +12,7 @@ import numpy as np
 
 from xpdeval.solvers.finite_difference.assembly import Solve
 from xpdeval.solvers.finite_difference.jacobian import Jacobian, Tally
-from xpdeval.solvers.finite_difference.rates import System
+from xpdeval.solvers.finite_difference.rates import ODESystem
 
 _NODES = np.array([0.4 - math.sqrt(0.06), 0.4 + math.sqrt(0.06), 1.0])
 _POWERS = np.arange(1, 4)
@@ -36,7 +36,7 @@ _COST_OF_A_JACOBIAN = 3.0
 class Radau:
     tolerance_share, dense = 0.5, True
 
-    def __init__(self, system: System, t: float, y: np.ndarray, tally: Tally) -> None:
+    def __init__(self, system: ODESystem, t: float, y: np.ndarray, tally: Tally) -> None:
         self.system, self.t, self.y = system, t, y
         self._tally = tally
         self._slope = system.at(t, y).derivative()

@@ -20,13 +20,13 @@ from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.inflow import Inflow, Pull
 from xpdeval.solvers.finite_difference.layout import Layout, Slot
-from xpdeval.solvers.finite_difference.operators import Apply, Operator
-from xpdeval.solvers.finite_difference.problem import Leaf, Memory, Problem
+from xpdeval.solvers.finite_difference.operators import Apply, KroneckerProduct
+from xpdeval.solvers.finite_difference.problem import Leaf, Memory, PreparedEquation
 from xpdeval.solvers.finite_difference.shocks import convection
 
 
 class Rates:
-    def __init__(self, problem: Problem, layout: Layout) -> None:
+    def __init__(self, problem: PreparedEquation, layout: Layout) -> None:
         self.problem, self.layout = problem, layout
         self.fields = {name: field for name, (field, _) in problem.origins.items()}
         self.memories = {memory.name: memory for memory in problem.memories}
@@ -58,10 +58,10 @@ class Rates:
                 for group in groups.values()
             ]
         self._operators: dict[tuple[str, Leaf], Apply] = {}
-        #: What the steppers on this mesh have worked out, for those that come after them.
+        #: What the integrators on this mesh have worked out, for those that come after them.
         self.kept: dict[object, Any] = {}
 
-    def _second(self, front: DegenerateDiffusion) -> Operator:
+    def _second(self, front: DegenerateDiffusion) -> KroneckerProduct:
         """From values at all nodes, whatever the walls say, to their second derivative."""
         return self.layout.product(
             front.field,
@@ -103,7 +103,7 @@ class Rates:
 
 
 @dataclass(eq=False)
-class System:
+class ODESystem:
     """The rates for some members. `baselines` are what each memory measures its operand from."""
 
     rates: Rates
@@ -140,7 +140,7 @@ class System:
 class Instant:
     """The rates at some states and their times, with each quantity that they need computed once."""
 
-    def __init__(self, system: System, t: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, system: ODESystem, t: np.ndarray, y: np.ndarray) -> None:
         self.system, self.rates, self.t, self.y = system, system.rates, t, y
         self._slots: dict[str, np.ndarray] = {}
         self._leaves: dict[tuple[str, object], Any] = {}

@@ -17,11 +17,11 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.finite_difference.boundary_data import Forcing, space_derivative
 from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
-from xpdeval.solvers.finite_difference.integrator import State, first_sizes
 from xpdeval.solvers.finite_difference.layout import Layout, MeshPlan
 from xpdeval.solvers.finite_difference.monitor import rms
-from xpdeval.solvers.finite_difference.problem import Problem, order_along
-from xpdeval.solvers.finite_difference.rates import Rates, System
+from xpdeval.solvers.finite_difference.problem import PreparedEquation, order_along
+from xpdeval.solvers.finite_difference.rates import ODESystem, Rates
+from xpdeval.solvers.finite_difference.step_control import MeshState, first_sizes
 from xpdeval.solvers.forcing import Interpolant
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
@@ -66,7 +66,7 @@ _MESHES = _Meshes()
 
 
 @dataclass(frozen=True, eq=False)
-class Scheme:
+class Discretisation:
     """`starts` holds an array (member, copy, *space) for each variable."""
 
     ivp: IVP
@@ -78,15 +78,17 @@ class Scheme:
     fronts: list[tuple[DegenerateDiffusion, ...]]  # By member.
 
     @property
-    def problem(self) -> Problem:
-        return Problem.of(self.ivp.equation.laws, self.span[1] - self.span[0], self.solver.rtol)
+    def problem(self) -> PreparedEquation:
+        return PreparedEquation.of(
+            self.ivp.equation.laws, self.span[1] - self.span[0], self.solver.rtol
+        )
 
     def rates(self, plan: MeshPlan) -> Rates:
         time_order = 1 + max(order for _, order in self.problem.origins.values())
         dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
         return _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
 
-    def start(self, rates: Rates, members: np.ndarray, forcing: Forcing, end: float) -> State:
+    def start(self, rates: Rates, members: np.ndarray, forcing: Forcing, end: float) -> MeshState:
         layout = rates.layout
         y: np.ndarray = np.zeros((1, len(members), layout.copies, rates.size), layout.dtype)
         for name, field in rates.fields.items():
@@ -95,19 +97,19 @@ class Scheme:
                 nodal = layout.from_start(self.starts[name][members, copy], crudely=crudely)
                 own = nodal[:, *layout.free[field]]
                 y[0, :, copy, rates.parts[name]] = own.reshape(len(members), -1)
-        instant = System(rates, forcing, {}).at(self.span[0], y)
+        instant = ODESystem(rates, forcing, {}).at(self.span[0], y)
         baselines = {
             name: instant.leaf(memory.owner, memory.operand) * memory.caputo
             for name, memory in rates.memories.items()
         }
         for memory in rates.memories.values():
             y[..., rates.parts[memory.owner]] *= memory.impulse
-        system, (first, last) = System(rates, forcing, baselines), self.span
+        system, (first, last) = ODESystem(rates, forcing, baselines), self.span
         # At an odd share of the way, where no periodic wall is likely to be zero again.
         now, later = system.at(first, y), system.at(first + 0.618 * (end - first), y)
-        return State(first, y, baselines, *first_sizes(now, later, last - first))
+        return MeshState(first, y, baselines, *first_sizes(now, later, last - first))
 
-    def carried(self, state: State, source: MeshPlan, target: MeshPlan) -> State:
+    def carried(self, state: MeshState, source: MeshPlan, target: MeshPlan) -> MeshState:
         """The state on another mesh."""
         if source == target:
             return state
@@ -116,7 +118,9 @@ class Scheme:
         baselines = {
             name: old.carried(values, name, new) for name, values in state.baselines.items()
         }
-        return State(state.t, np.concatenate(parts, axis=-1), baselines, state.scales, state.first)
+        return MeshState(
+            state.t, np.concatenate(parts, axis=-1), baselines, state.scales, state.first
+        )
 
     def first_plans(self, forcing: Forcing) -> Iterator[tuple[MeshPlan, np.ndarray]]:
         """The meshes to begin on, each with the members that are alike in walls and fronts."""

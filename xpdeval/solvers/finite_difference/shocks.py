@@ -27,7 +27,7 @@ _MOST_GAUSS_POINTS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Transport:
+class ConservationLaw:
     """Rates as `speeds[dim][i][j]` times the derivative of field j, plus their `remainders`."""
 
     fields: tuple[str, ...]
@@ -45,7 +45,7 @@ class Transport:
         )
 
 
-def conservation_law(system: System) -> Transport | None:
+def conservation_law(system: System) -> ConservationLaw | None:
     """None unless its waves steepen, it has a flux, and all else is a source or plain diffusion."""
     fields = system.fields
     unknowns = {jet for rate in system.rates for jet in rate.jets if jet.field in fields}
@@ -79,7 +79,9 @@ def conservation_law(system: System) -> Transport | None:
         for e in entries
         for t, _ in e.terms
     ]
-    return Transport(fields, speeds, remainders, min(max(degrees) // 2 + 1, _MOST_GAUSS_POINTS))
+    return ConservationLaw(
+        fields, speeds, remainders, min(max(degrees) // 2 + 1, _MOST_GAUSS_POINTS)
+    )
 
 
 def wave_speed(matrix: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -92,7 +94,7 @@ def wave_speed(matrix: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
 
 
 def convection(
-    law: Transport, nodal: Mapping[str, np.ndarray], mesh: Grid, t: np.ndarray
+    law: ConservationLaw, nodal: Mapping[str, np.ndarray], mesh: Grid, t: np.ndarray
 ) -> tuple[dict[str, np.ndarray], float]:
     """The part of each field's rate that its fluxes give, and how many cells a wave crosses in
     unit time."""

@@ -1,8 +1,8 @@
-"""An exponential Adams predictor-corrector, of variable step and order.
+"""Exponential Adams predictor-corrector for u' = Lu + N(u, t), of variable step and order.
 
-The rest of the rates is replaced by the polynomial through its last few values, and that linear
-equation is solved exactly (Hochbruck and Ostermann, Acta Numerica 19, 2010, section 2.5). So a
-step costs two evaluations whatever its order, and times inside a step cost none.
+N is replaced by the polynomial through its last few values, and that linear equation is solved
+exactly (Hochbruck and Ostermann, Acta Numerica 19, 2010, section 2.5). So a step costs two
+evaluations whatever its order, and times inside a step cost none.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from xpdeval.numerics.stencils import divided_difference
-from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.stepper import (
+from xpdeval.solvers.spectral.integrator import (
     Conversion,
-    History,
-    Stepper,
+    Integrator,
+    StepHistory,
     interpolation,
     mixed,
     nodes_of,
     on_ladder,
     squared_norms,
 )
+from xpdeval.solvers.spectral.problem import SpectralSystem
 
 _HIGHEST_ORDER = 8
 _KEPT = _HIGHEST_ORDER + 1
@@ -57,11 +57,11 @@ class _Weights(NamedTuple):
     extrapolation: np.ndarray
 
 
-class Adams(Stepper):
+class ExponentialAdams(Integrator):
     """Steps are simple fractions of `unit`, the frames' spacing, so that their weights recur."""
 
     def __init__(
-        self, problem: Problem, state: np.ndarray, time: float, unit: float, longest: float
+        self, problem: SpectralSystem, state: np.ndarray, time: float, unit: float, longest: float
     ):
         super().__init__(problem, state, time)
         self._unit, self._longest = unit, longest / unit
@@ -72,7 +72,7 @@ class Adams(Stepper):
         self._starting, self._failures = True, 0
         self._steps: tuple[float, ...] = ()
         self._set(_FIRST_STEP, 1)
-        self._store(self.state[None], self.problem.rest(self.state, self.time)[None])
+        self._store(self.state[None], self.problem.nonlinear(self.state, self.time)[None])
 
     def attempt(self, target: float, limit: float) -> tuple[np.ndarray, np.ndarray | None]:
         h, order = self._h, self.order
@@ -83,14 +83,18 @@ class Adams(Stepper):
         self._tried = steps = (*self._steps[len(self._steps) - order + 1 :], h)
         self._tried_time = time
         weights = self._cache.get(steps) or self._weigh(steps)
-        linear, rest, past = self.problem.linear, self.problem.rest, self._rates.last(order)
+        linear, nonlinear, past = (
+            self.problem.linear,
+            self.problem.nonlinear,
+            self._rates.last(order),
+        )
 
         state = linear.combine(weights.predictor, past)
         state += linear.apply(weights.exp, self.state)
-        guess = rest(state, time)
+        guess = nonlinear(state, time)
         surprise = guess - mixed(weights.extrapolation, past)
         state += linear.apply(weights.corrector, surprise)
-        self._rate = rest(state, time)
+        self._rate = nonlinear(state, time)
         error = linear.apply(weights.corrector, self._rate - guess)
         state += error
         error += linear.apply(weights.excess, surprise)
@@ -133,7 +137,7 @@ class Adams(Stepper):
             return states[:-1]
         return np.array([self._exactly(before) for before in befores])
 
-    def change(self, problem: Problem, convert: Conversion) -> None:
+    def change(self, problem: SpectralSystem, convert: Conversion) -> None:
         super().change(problem, convert)
         self._store(convert(self._states.last()), convert(self._rates.last()))
 
@@ -141,7 +145,7 @@ class Adams(Stepper):
         return vars(self) | {"_cache": {}, "_inner": {}, "_tables": {}}
 
     def _store(self, states: np.ndarray, rates: np.ndarray) -> None:
-        self._states, self._rates = History(states, _KEPT + 1), History(rates, _KEPT)
+        self._states, self._rates = StepHistory(states, _KEPT + 1), StepHistory(rates, _KEPT)
         self._cache: dict[tuple[float, ...], _Weights] = {}
         self._inner: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
         self._tables: dict[float, tuple[np.ndarray, np.ndarray]] = {}

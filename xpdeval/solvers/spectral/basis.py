@@ -15,7 +15,7 @@ from xpdeval.numerics.symbols import multiplier
 
 @dataclass(frozen=True)
 class Basis:
-    """The modes -reach..reach along each axis; real fields keep only 0..reach along the last.
+    """The modes -cutoff..cutoff along each axis; real fields keep only 0..cutoff along the last.
 
     Coefficients are flattened into the last axis of an array. They are amplitudes, so they do
     not change with the number of modes or of points.
@@ -24,7 +24,7 @@ class Basis:
     names: tuple[str, ...]
     origins: tuple[float, ...]
     lengths: tuple[float, ...]
-    reach: tuple[int, ...]
+    cutoff: tuple[int, ...]
     real: bool
 
     @classmethod
@@ -34,17 +34,17 @@ class Basis:
         lengths = tuple(axis.length for axis in grid.axes)
         return cls(grid.names, origins, lengths, tuple(n // 2 for n in grid.shape), real)
 
-    def reaching(self, reach: tuple[int, ...]) -> Basis:
-        return self if reach == self.reach else replace(self, reach=reach)
+    def with_cutoff(self, cutoff: tuple[int, ...]) -> Basis:
+        return self if cutoff == self.cutoff else replace(self, cutoff=cutoff)
 
     def is_halved(self, axis: int) -> bool:
-        return self.real and axis == len(self.reach) - 1
+        return self.real and axis == len(self.cutoff) - 1
 
     @cached_property
     def numbers(self) -> tuple[np.ndarray, ...]:
         """The mode numbers along each axis, shaped to broadcast against each other."""
-        lows = [0 if self.is_halved(axis) else -m for axis, m in enumerate(self.reach)]
-        return np.ix_(*(np.arange(low, m + 1) for low, m in zip(lows, self.reach, strict=True)))
+        lows = [0 if self.is_halved(axis) else -m for axis, m in enumerate(self.cutoff)]
+        return np.ix_(*(np.arange(low, m + 1) for low, m in zip(lows, self.cutoff, strict=True)))
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -56,7 +56,7 @@ class Basis:
 
     @property
     def mean_index(self) -> int:
-        centre = [0 if self.is_halved(axis) else m for axis, m in enumerate(self.reach)]
+        centre = [0 if self.is_halved(axis) else m for axis, m in enumerate(self.cutoff)]
         return int(np.ravel_multi_index(centre, self.shape))
 
     def boxed(self, coefficients: np.ndarray) -> np.ndarray:
@@ -70,10 +70,10 @@ class Basis:
         plane = coefficients[..., :: self.shape[-1]]
         plane[:] = (plane + plane[..., ::-1].conj()) / 2
 
-    def beyond(self, reach: tuple[int, ...]) -> np.ndarray:
+    def beyond(self, cutoff: tuple[int, ...]) -> np.ndarray:
         """Which modes lie outside a smaller box."""
         outside = np.zeros(self.shape, dtype=bool)
-        for numbers, m in zip(self.numbers, reach, strict=True):
+        for numbers, m in zip(self.numbers, cutoff, strict=True):
             outside |= np.abs(numbers) > m
         return outside.ravel()
 
@@ -91,23 +91,23 @@ class Basis:
     def adopt(self, coefficients: np.ndarray, source: Basis) -> np.ndarray:
         """Coefficients in `source`, cut or padded with zeros to fit this basis."""
         result = np.zeros((*coefficients.shape[:-1], self.size), dtype=complex)
-        shared = tuple(map(min, self.reach, source.reach))
+        shared = tuple(map(min, self.cutoff, source.cutoff))
         kept = source.boxed(coefficients)[source._inner(shared)]
         self.boxed(result)[self._inner(shared)] = kept
         return result
 
-    def _inner(self, reach: tuple[int, ...]) -> tuple:
+    def _inner(self, cutoff: tuple[int, ...]) -> tuple:
         slices = [
             slice(0, m + 1) if self.is_halved(axis) else slice(own - m, own + m + 1)
-            for axis, (own, m) in enumerate(zip(self.reach, reach, strict=True))
+            for axis, (own, m) in enumerate(zip(self.cutoff, cutoff, strict=True))
         ]
         return (..., *slices)
 
     def spectra(self, power: np.ndarray) -> list[np.ndarray]:
-        """For each axis, `power` summed into its mode numbers 0..reach."""
-        boxed, count = self.boxed(power), len(self.reach)
+        """For each axis, `power` summed into its mode numbers 0..cutoff."""
+        boxed, count = self.boxed(power), len(self.cutoff)
         spectra = []
-        for axis, m in enumerate(self.reach):
+        for axis, m in enumerate(self.cutoff):
             others = tuple(other - count for other in range(count) if other != axis)
             line = boxed.sum(axis=others)
             if not self.is_halved(axis):

@@ -16,10 +16,10 @@ from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Frames, Outcome
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.batch import Batch
+from xpdeval.solvers.spectral.batch import SpectralBatch
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.launch import Job, first_batch, tail_tolerance
-from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.problem import SpectralSystem
 from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
 from xpdeval.solvers.spectral.supervisor import Supervisor, groups
@@ -41,11 +41,13 @@ class SpectralEngine:
         companion: bool,
         ill_posed: bool = False,
     ):
-        laws, grid, (t0, horizon), drive = ivp.equation.laws, ivp.grid, ivp.span, ivp.forcing
+        laws, grid, (t0, horizon), forcing = ivp.equation.laws, ivp.grid, ivp.span, ivp.forcing
         system, self._stopwatch = first_order_system(laws), stopwatch
         starts = [ivp.start, ivp.companion_start][: 1 + companion]
         self._start = np.array([np.concatenate([s[v] for s in starts]) for v in system.variables])
-        given = [v for name, v in (drive.values if drive else {}).items() if name in system.given]
+        given = [
+            v for name, v in (forcing.values if forcing else {}).items() if name in system.given
+        ]
         splitting, laws_real = split(system), all(map(_is_real, (*system.rates, *system.masses)))
         real = laws_real and not any(map(np.iscomplexobj, [self._start, *given]))
         self._start = self._start.astype(float if real else complex, copy=False)
@@ -57,28 +59,28 @@ class SpectralEngine:
             real = bool((stray <= (slight if splitting.fluxes else 0)).all())
         data, members = Basis.of(grid, real=real), np.arange(ivp.members)
         spectra, band = GivenSpectra(system.given, data, t0, len(starts)), (0,) * len(grid.shape)
-        self._problem = Problem(splitting, data, band, members, len(starts), t0, spectra)
+        self._problem = SpectralSystem(splitting, data, band, members, len(starts), t0, spectra)
         if np.abs(self._problem.masses).min() < 1e-12:
             raise Unsolvable(
                 "The mixed derivatives cancel the time derivative at one of this grid's "
                 "wavelengths, so the equation does not say how that wave evolves."
             )
-        if drive is not None:
-            self._problem.given.load(drive)
+        if forcing is not None:
+            self._problem.given.load(forcing)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)
         self._supervisor = Supervisor(laws, grid, t0, members if ivp.teams is None else ivp.teams)
-        self._batches: list[Batch] | None = None
+        self._batches: list[SpectralBatch] | None = None
         self._reached, self.evaluations = 0.0, 0
 
     @property
     def outcomes(self) -> Sequence[Outcome]:
         return self._supervisor.outcomes(self._problem.t0 + self._reached)
 
-    def advance(self, times: np.ndarray, drive: Window | None = None) -> Frames:
+    def advance(self, times: np.ndarray, forcing: Window | None = None) -> Frames:
         problem, system = self._problem, self._problem.splitting.system
         elapsed = (np.asarray(times, dtype=float) - problem.t0).tolist()
-        if drive is not None or times[-1] > problem.t0:
-            problem.given.load(drive)
+        if forcing is not None or times[-1] > problem.t0:
+            problem.given.load(forcing)
         shape = (len(system.fields), problem.rows, len(elapsed), *self._job.shape)
         values = np.empty(shape, self._start.dtype)
         done = sum(time <= 0 for time in elapsed)
@@ -107,7 +109,7 @@ class SpectralEngine:
                 self._batches.append(batch)
                 continue
             stacks, halt = batch.run(times[done:], limit)
-            self.evaluations = max(self.evaluations, batch.stepper.evaluations)
+            self.evaluations = max(self.evaluations, batch.integrator.evaluations)
             if stacks:
                 states = np.concatenate(stacks)
                 rows = self._problem.rows_of(batch.problem.members)
@@ -124,7 +126,7 @@ class SpectralEngine:
             values[:, row, filled[row] :] = np.nan
         self._reached = times[-1]
 
-    def _launch(self, times: list[float]) -> list[Batch]:
+    def _launch(self, times: list[float]) -> list[SpectralBatch]:
         problem = self._problem
         spacings = np.diff(np.unique([0.0, *times]))
         # The whole span tells an even spacing to more digits than any one interval does.

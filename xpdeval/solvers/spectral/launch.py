@@ -13,14 +13,14 @@ from xpdeval.solvers.budget import WorkBudget, frame_allowance
 from xpdeval.solvers.scales import SMALLEST, ErrorScales, without_zeros
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral import resolution
-from xpdeval.solvers.spectral.adams import Adams
+from xpdeval.solvers.spectral.adams import ExponentialAdams
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.batch import PEAK_OVER_NORM, Batch, Plan, variation
-from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.race import Race
-from xpdeval.solvers.spectral.runge_kutta import DoubledSteps, FixedSteps
-from xpdeval.solvers.spectral.stepper import Stepper, squared_norms
+from xpdeval.solvers.spectral.batch import PEAK_OVER_NORM, RunPlan, SpectralBatch, variation
+from xpdeval.solvers.spectral.integrator import Integrator, squared_norms
+from xpdeval.solvers.spectral.problem import SpectralSystem
+from xpdeval.solvers.spectral.runge_kutta import ETDRungeKutta, StepDoubling
 from xpdeval.solvers.spectral.stiffness import fastest_rate, with_drift, with_frozen
+from xpdeval.solvers.spectral.switching import MethodSwitching
 
 # Errors add up over steps and modes, so each gets a share of rtol.
 _STEP_SHARE = 0.005
@@ -55,18 +55,18 @@ def tail_tolerance(solver: Solver) -> float:
     return max(_TAIL_SHARE * solver.rtol, _ROUNDING)
 
 
-def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
+def first_batch(job: Job, problem: SpectralSystem, state: np.ndarray) -> SpectralBatch:
     """`problem` and `state` are on the data's own modes."""
     solver, data = job.solver, job.data
     norms = np.sqrt(squared_norms(state))
     first = norms if norms.all() else np.where(norms > 0, norms, _drift(job, problem, state))
     first = np.maximum(without_zeros(first, 0.0), SMALLEST)
     scales = ErrorScales(first, np.where(norms > 0, 0, first)).after(variation(state, data))
-    finest = resolution.finest_reach(data, solver.max_refine)
-    capped = finest != resolution.finest_reach(data) and not solver.fixed_resolution
+    finest = resolution.finest_cutoff(data, solver.max_refine)
+    capped = finest != resolution.finest_cutoff(data) and not solver.fixed_resolution
     # Where it is the slope that jumps, the solution's own tail is smaller by the wavenumber.
     lost = _LOST_TAIL_AT_THE_CAP / (max(finest) if problem.splitting.shocks_in_slopes else 1)
-    plan = Plan(
+    plan = RunPlan(
         data=data,
         horizon=job.horizon,
         step_tolerance=max(_STEP_SHARE * solver.rtol, _ROUNDING),
@@ -77,77 +77,83 @@ def first_batch(job: Job, problem: Problem, state: np.ndarray) -> Batch:
         affordable=_affordable(solver, problem),
     )
     if plan.finest is None:
-        reach = tuple((solver.points(n) or n) // 2 for n in job.shape)
-        band = resolution.usual_band(reach)
+        cutoff = tuple((solver.points(n) or n) // 2 for n in job.shape)
+        band = resolution.usual_band(cutoff)
     else:
         need = _first_need(job, plan, problem, state, scales)
-        reach = tuple(map(min, need.reach, plan.finest))
-        band = need.band_within(reach)
-    problem = replace(problem, basis=data.reaching(reach), band=band)
+        cutoff = tuple(map(min, need.cutoff, plan.finest))
+        band = need.band_within(cutoff)
+    problem = replace(problem, basis=data.with_cutoff(cutoff), band=band)
     state = problem.basis.adopt(state, data)
     if plan.finest is None:
-        rough = np.sqrt(squared_norms(state * problem.margin)) / scales.sizes
+        rough = np.sqrt(squared_norms(state * problem.tail)) / scales.sizes
         plan = replace(plan, lost_tail=max(_LOST_TAIL_OF_FIXED_MODES, 2 * np.linalg.norm(rough)))
-        state[:, len(problem.members) :] *= ~problem.margin
+        state[:, len(problem.members) :] *= ~problem.tail
     allowed = solver.max_evaluations * (_FIXED_STEP_ALLOWANCE if solver.dt else 1)
-    stepper = _stepper(job, problem, state)
-    race = Race(job.spacing, _longest_step(job, problem)) if isinstance(stepper, Adams) else None
+    integrator = _integrator(job, problem, state)
+    switching = (
+        MethodSwitching(job.spacing, _longest_step(job, problem))
+        if isinstance(integrator, ExponentialAdams)
+        else None
+    )
     # A phase, or a mass, may turn the growth where no term shows it.
     plain = data.real and bool((problem.masses == 1).all())
-    foresees = plain and plan.finest is not None and stepper.estimates_error
+    foresees = plain and plan.finest is not None and integrator.estimates_error
     laws = problem.splitting.system.rates if foresees else ()
     detector = BlowUpDetector(PEAK_OVER_NORM * first.max(axis=0), job.ill_posed, laws)
-    return Batch(stepper, plan, scales, detector, _budget(job, problem, allowed), race)
+    return SpectralBatch(
+        integrator, plan, scales, detector, _budget(job, problem, allowed), switching
+    )
 
 
-def rough_batch(job: Job, batch: Batch, *, ill_posed: bool) -> Batch:
+def rough_batch(job: Job, batch: SpectralBatch, *, ill_posed: bool) -> SpectralBatch:
     """The batch on no more than the data's modes, with viscosity enough to carry on cheaply."""
-    source, time = batch.problem.basis, batch.stepper.time
-    reach = tuple(map(min, source.reach, job.data.reach))
+    source, time = batch.problem.basis, batch.integrator.time
+    cutoff = tuple(map(min, source.cutoff, job.data.cutoff))
     if batch.plan.capped:
         weights = (_BULK_TAIL * batch.scales.sizes) ** -2.0
-        power = resolution.weighted_power(batch.stepper.state, weights)
-        reach = tuple(map(min, reach, resolution.bulk_reach(source, power)))
-    basis, band = source.reaching(reach), resolution.usual_band(reach)
+        power = resolution.weighted_power(batch.integrator.state, weights)
+        cutoff = tuple(map(min, cutoff, resolution.bulk_cutoff(source, power)))
+    basis, band = source.with_cutoff(cutoff), resolution.usual_band(cutoff)
     problem = replace(batch.problem, basis=basis, band=band, frozen={})
-    state = problem.adopt(batch.stepper.state, source)
+    state = problem.adopt(batch.integrator.state, source)
     if not ill_posed:
         problem = replace(problem, damping=fastest_rate(problem, state, time))
     plan = replace(batch.plan, step_tolerance=_ROUGH_TOLERANCE, finest=None, capped=False)
-    stepper, detector = (
+    integrator, detector = (
         _adams(job, problem, state, time),
         BlowUpDetector(batch.detector.first, ill_posed),
     )
     budget = _budget(job, problem, job.solver.max_evaluations / 8)
-    race = Race(job.spacing, _longest_step(job, problem))
-    rough = Batch(stepper, plan, batch.scales, detector, budget, race)
+    switching = MethodSwitching(job.spacing, _longest_step(job, problem))
+    rough = SpectralBatch(integrator, plan, batch.scales, detector, budget, switching)
     rough.stop_watching(np.ones(problem.rows, dtype=bool))
     return rough
 
 
-def _affordable(solver: Solver, problem: Problem) -> float:
+def _affordable(solver: Solver, problem: SpectralSystem) -> float:
     """Modes are shed only where a companion shows the loss, and the solver allows for one."""
     if solver.max_refine is None or problem.copies == 1:
         return math.inf
     return _AFFORDABLE if is_first_look(solver) else solver.max_evaluations / 3
 
 
-def _budget(job: Job, problem: Problem, allowed: float) -> WorkBudget:
+def _budget(job: Job, problem: SpectralSystem, allowed: float) -> WorkBudget:
     frames = frame_allowance(job.horizon / job.spacing)
     if is_first_look(job.solver):
         allowed, frames = allowed / problem.splitting.cost, frames * problem.splitting.driven
     return WorkBudget(allowed + frames, patient=True)
 
 
-def _drift(job: Job, problem: Problem, state: np.ndarray) -> np.ndarray:
+def _drift(job: Job, problem: SpectralSystem, state: np.ndarray) -> np.ndarray:
     """About how far from zero forcing will take each variable."""
     last = problem.given.times[-1] if problem.splitting.system.given else job.horizon
-    rates = [problem.rest(state, time) for time in np.linspace(0, 0.97 * last, 8)]
+    rates = [problem.nonlinear(state, time) for time in np.linspace(0, 0.97 * last, 8)]
     return job.spacing * np.nan_to_num(np.sqrt(squared_norms(np.array(rates)))).max(axis=0)
 
 
 def _first_need(
-    job: Job, plan: Plan, problem: Problem, state: np.ndarray, scales: ErrorScales
+    job: Job, plan: RunPlan, problem: SpectralSystem, state: np.ndarray, scales: ErrorScales
 ) -> resolution.Need:
     splitting = problem.splitting
     # A linear equation is solved exactly, and its modes cost next to nothing.
@@ -160,30 +166,30 @@ def _first_need(
         few = 32 // len(live) ** 2
         live = tuple(max(m, min(8 * m, few)) for m in live)
     if not splitting.homogeneous:
-        forced = resolution.forced_reach(problem, state, weights, job.data, 0.0, job.horizon)
+        forced = resolution.forced_cutoff(problem, state, weights, job.data, 0.0, job.horizon)
         live = tuple(map(max, live, forced))
     return need._replace(live=live)
 
 
-def _stepper(job: Job, problem: Problem, state: np.ndarray) -> Stepper:
+def _integrator(job: Job, problem: SpectralSystem, state: np.ndarray) -> Integrator:
     scheme, dt = job.solver.scheme, job.solver.dt
     if not problem.splitting.fluxes:
-        return FixedSteps(problem, state, 0.0, "etd1", math.inf)
+        return ETDRungeKutta(problem, state, 0.0, "etd1", math.inf)
     if scheme == "auto" and dt is None:
         return _adams(
             job, problem if problem.splitting.driven else with_drift(problem, state), state, 0.0
         )
     problem = with_frozen(problem, state, 0.0)
     if dt is not None:
-        return FixedSteps(problem, state, 0.0, "etdrk4" if scheme == "auto" else scheme, dt)
-    return DoubledSteps(problem, state, 0.0, scheme, _longest_step(job, problem))
+        return ETDRungeKutta(problem, state, 0.0, "etdrk4" if scheme == "auto" else scheme, dt)
+    return StepDoubling(problem, state, 0.0, scheme, _longest_step(job, problem))
 
 
-def _adams(job: Job, problem: Problem, state: np.ndarray, time: float) -> Adams:
-    return Adams(problem, state, time, job.spacing, _longest_step(job, problem))
+def _adams(job: Job, problem: SpectralSystem, state: np.ndarray, time: float) -> ExponentialAdams:
+    return ExponentialAdams(problem, state, time, job.spacing, _longest_step(job, problem))
 
 
-def _longest_step(job: Job, problem: Problem) -> float:
+def _longest_step(job: Job, problem: SpectralSystem) -> float:
     """A quiet solution would let the steps grow until they leap over a pulse in the forcing."""
     if not problem.splitting.driven:
         return job.horizon

@@ -1,4 +1,4 @@
-"""A system on one basis, as ``state' = linear(state) + rest(state, time)``."""
+"""A system on one Fourier basis, as u' = Lu + N(u, t), with N evaluated on a grid."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.solvers.blow_up import Snapshot
+from xpdeval.solvers.blow_up import GridSnapshot
 from xpdeval.solvers.derivatives import Operator, operators_in
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
@@ -24,12 +24,12 @@ _TIME = Coordinate(TIME)
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class SpectralSystem:
     """States have the shape (variable, row, mode): a row per member, then one per companion.
 
-    Times count from `t0`. The outer `band` of modes along each axis is a margin that should stay
+    Times count from `t0`. The outer `band` of modes along each axis is a tail that should stay
     empty; companions do without it. `frozen` holds constant stand-ins for the coefficients of
-    derivatives in the rest, by variable and operator: they move into the linear part, where
+    derivatives in N, by variable and operator: they move into the linear part, where
     their stiffness does no harm. `drift` does the same for transport by a large mean, and never
     changes. `damping` is the rate of an artificial viscosity at the last mode.
     """
@@ -57,9 +57,9 @@ class Problem:
         return dealiased_points(self.basis, self.splitting.degree)
 
     @cached_property
-    def margin(self) -> np.ndarray:
+    def tail(self) -> np.ndarray:
         """Which modes are in the band."""
-        inner = tuple(m - width for m, width in zip(self.basis.reach, self.band, strict=True))
+        inner = tuple(m - width for m, width in zip(self.basis.cutoff, self.band, strict=True))
         return self.basis.beyond(inner)
 
     @cached_property
@@ -82,14 +82,14 @@ class Problem:
             matrices[target, source] += coefficient * self.basis.symbol(operator)
         matrices /= self.masses[:, None]
         if self.damping:
-            axes = zip(self.basis.numbers, self.basis.reach, strict=True)
+            axes = zip(self.basis.numbers, self.basis.cutoff, strict=True)
             shares = np.ravel(sum((numbers / m) ** 4 for numbers, m in axes))
             np.einsum("vvk->vk", matrices)[:] -= self.damping * shares
         return matrices
 
     @cached_property
     def shift(self) -> np.ndarray | None:
-        """What `frozen` and `drift` move from the rest to the linear part: (variable, 1, mode)."""
+        """What `frozen` and `drift` move from N to the linear part: (variable, 1, mode)."""
         if not self.frozen and not self.drift:
             return None
         shift = np.zeros(self.masses.shape, dtype=complex)
@@ -105,19 +105,19 @@ class Problem:
         return LinearPart(matrices)
 
     @cached_property
-    def rest(self) -> _Rest:
-        """``rest(state, time)`` is a new array."""
-        return _Rest(self)
+    def nonlinear(self) -> _NonlinearTerm:
+        """``nonlinear(state, time)`` is a new array."""
+        return _NonlinearTerm(self)
 
     def adopt(self, states: np.ndarray, source: Basis) -> np.ndarray:
-        """States on another basis, as new ones on this, with the companions' margin empty."""
+        """States on another basis, as new ones on this, with the companions' tail empty."""
         states = self.basis.adopt(states, source)
-        states[..., len(self.members) :, :] *= ~self.margin
+        states[..., len(self.members) :, :] *= ~self.tail
         return states
 
     def rates(self, state: np.ndarray, time: float) -> np.ndarray:
         """The whole of the equation's right-hand side."""
-        rates = self.rest(state, time)
+        rates = self.nonlinear(state, time)
         rates += np.einsum("vwk,wrk->vrk", self.matrices, state)
         if self.shift is not None:
             rates += self.shift * state
@@ -126,11 +126,11 @@ class Problem:
     def pointwise(
         self, state: np.ndarray, time: float, expressions: tuple[Sum, ...] | None = None
     ) -> dict[Any, Any]:
-        """The values on the grid of all that these expressions, or else the rest, are made of."""
-        values = _GridValues(self, expressions or self.splitting.rest)(state, time)
+        """The values on the grid of all that these expressions, or else N, are made of."""
+        values = _GridValues(self, expressions or self.splitting.nonlinear)(state, time)
         return values | _coordinates(self.basis, self.points)
 
-    def snapshot(self, state: np.ndarray, time: float) -> Snapshot:
+    def snapshot(self, state: np.ndarray, time: float) -> GridSnapshot:
         both = synthesise(self.basis, np.stack([state, self.rates(state, time)]), self.points)
         values = self.pointwise(state, time, self.splitting.system.rates)
 
@@ -139,7 +139,7 @@ class Problem:
             return np.broadcast_to(found, both.shape[2:]).reshape(self.rows, -1)
 
         own, rates = both.swapaxes(1, 2).reshape(2, self.rows, -1)
-        return Snapshot(own, rates, part)
+        return GridSnapshot(own, rates, part)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -149,7 +149,7 @@ class _GridValues:
     """The derivatives that some expressions are made of, with `phases` on their modes."""
 
     def __init__(
-        self, problem: Problem, expressions: Sequence[Sum], phases: np.ndarray | float = 1.0
+        self, problem: SpectralSystem, expressions: Sequence[Sum], phases: np.ndarray | float = 1.0
     ):
         self._problem, self._operators = problem, operators_in(*expressions)
         own = [(name, 0) for name in problem.splitting.system.variables]
@@ -170,14 +170,14 @@ class _GridValues:
         return known
 
 
-class _Rest:
+class _NonlinearTerm:
     """The nonlinear term, evaluated pseudospectrally. A coefficient that jumps aliases on any grid.
 
     So companions take the midpoints, by phases on their modes, which shows that error. A jump at
     the seam counts as the mean of its two sides, which are two sets of nodes.
     """
 
-    def __init__(self, problem: Problem):
+    def __init__(self, problem: SpectralSystem):
         basis, points, splitting = problem.basis, problem.points, problem.splitting
         self._basis, self._shift, self._shape = basis, problem.shift, (problem.rows, *points)
         is_companion = np.arange(problem.rows) >= len(problem.members)
@@ -195,7 +195,7 @@ class _Rest:
                 right[name] = left[name] + length * (left[name] == line.min())
             self._nodes = [left, right] if _jumps(splitting, left, right) else [left]
         self._values = _GridValues(problem, [flux.expression for flux in splitting.fluxes], phases)
-        kept = ~np.outer(is_companion, problem.margin) / phases / len(self._nodes)
+        kept = ~np.outer(is_companion, problem.tail) / phases / len(self._nodes)
         # For each flux, what its coefficients are multiplied by in the rates that it enters.
         self._fluxes = []
         for flux in splitting.fluxes:
@@ -221,10 +221,12 @@ class _Rest:
 
 
 def _jumps(splitting: Splitting, left: dict[Any, Any], right: dict[Any, Any]) -> bool:
-    """Whether the rest differs between two sets of nodes, at some ordinary state and time."""
-    leaves = {leaf: np.float64(0.7) for rest in splitting.rest for leaf in rest.walk()}
+    """Whether N differs between two sets of nodes, at some ordinary state and time."""
+    leaves = {
+        leaf: np.float64(0.7) for nonlinear in splitting.nonlinear for leaf in nonlinear.walk()
+    }
     sides = (
-        [evaluate_sum(rest, (leaves | at).__getitem__) for rest in splitting.rest]
+        [evaluate_sum(nonlinear, (leaves | at).__getitem__) for nonlinear in splitting.nonlinear]
         for at in (left, right)
     )
     return any(np.abs(a - b).max() > 1e-12 * np.abs(a).max() for a, b in zip(*sides, strict=True))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpdeval.solvers.spectral.basis import Basis
-from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.problem import SpectralSystem
 from xpdeval.solvers.spectral.stiffness import with_frozen
 
 # By the number of dims: the most modes to refine to, and the most as a multiple of the data's.
@@ -25,40 +25,40 @@ _SAMPLED_TIMES = np.array([0.0, 0.382, 0.931])
 
 
 class Need(NamedTuple):
-    """Along each axis, the modes that matter and the width of a margin to watch beyond them."""
+    """Along each axis, the modes that matter and the width of a tail to watch beyond them."""
 
     live: tuple[int, ...]
     band: tuple[int, ...]
 
     @property
-    def reach(self) -> tuple[int, ...]:
+    def cutoff(self) -> tuple[int, ...]:
         return tuple(live + band for live, band in zip(self.live, self.band, strict=True))
 
-    def band_within(self, reach: tuple[int, ...]) -> tuple[int, ...]:
-        """The margin, narrowed where this reach has no room for it."""
-        axes = zip(self.live, self.band, reach, usual_band(reach), strict=True)
+    def band_within(self, cutoff: tuple[int, ...]) -> tuple[int, ...]:
+        """The tail, narrowed where this cutoff has no room for it."""
+        axes = zip(self.live, self.band, cutoff, usual_band(cutoff), strict=True)
         return tuple(max(usual, min(band, m - live)) for live, band, m, usual in axes)
 
 
-def finest_reach(data: Basis, max_refine: float | None = None) -> tuple[int, ...]:
-    (least, factor), few = _FINEST[len(data.reach)], _FEW[len(data.reach)]
+def finest_cutoff(data: Basis, max_refine: float | None = None) -> tuple[int, ...]:
+    (least, factor), few = _FINEST[len(data.cutoff)], _FEW[len(data.cutoff)]
     cap = max(max_refine or math.inf, 1)
-    return tuple(math.ceil(min(max(least, factor * m), cap * max(m, few))) for m in data.reach)
+    return tuple(math.ceil(min(max(least, factor * m), cap * max(m, few))) for m in data.cutoff)
 
 
-def bulk_reach(basis: Basis, power: np.ndarray) -> tuple[int, ...]:
+def bulk_cutoff(basis: Basis, power: np.ndarray) -> tuple[int, ...]:
     """Room for all but 1 of `power`, under a viscosity that damps the upper modes."""
-    return tuple(max(_FEW[len(basis.reach)], 3 * live) for live in need(basis, power, 1).live)
+    return tuple(max(_FEW[len(basis.cutoff)], 3 * live) for live in need(basis, power, 1).live)
 
 
-def with_wide_margin(need: Need) -> Need:
-    """A margin of a third of the modes, and no fewer in all than cost nothing."""
+def with_wide_tail(need: Need) -> Need:
+    """A tail of a third of the modes, and no fewer in all than cost nothing."""
     live = tuple(max(m, 2 * _FEW[len(need.live)] // 3) for m in need.live)
     return Need(live, tuple(max(w, m // 2) for w, m in zip(need.band, live, strict=True)))
 
 
-def usual_band(reach: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(min(max(_NARROWEST_BAND, m // _BAND_SHARE), m // 2) for m in reach)
+def usual_band(cutoff: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(min(max(_NARROWEST_BAND, m // _BAND_SHARE), m // 2) for m in cutoff)
 
 
 def weighted_power(state: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ def need(basis: Basis, power: np.ndarray, degree: int) -> Need:
         live = int(np.count_nonzero(tail[1:] > 1))
         live = max(live, 1)
         lives.append(live)
-        # A spectrum of separate lines spreads by leaps, so the margin must span one.
+        # A spectrum of separate lines spreads by leaps, so the tail must span one.
         lines = 1 + np.flatnonzero(spectrum[1 : live + 1] > 1e-4 * tail[1 : live + 1])
         leaps = np.diff(lines, prepend=0)
         leaps[:1] *= max(degree - 1, 1)
@@ -83,22 +83,22 @@ def need(basis: Basis, power: np.ndarray, degree: int) -> Need:
     return Need(tuple(lives), tuple(bands))
 
 
-def widened(problem: Problem, need: Need, finest: tuple[int, ...]) -> tuple[int, ...]:
-    """The reach after a spill: longer along the axes that are full, or else along the fullest."""
-    old = problem.basis.reach
+def widened(problem: SpectralSystem, need: Need, finest: tuple[int, ...]) -> tuple[int, ...]:
+    """The cutoff after a spill: longer along the axes that are full, or else along the fullest."""
+    old = problem.basis.cutoff
     growth = 1.3 if len(old) == 1 else 1.12
     axes = zip(need.live, old, problem.band, strict=True)
     shares = [(live + 1) / (m - band + 1) for live, m, band in axes]
     return tuple(
         min(cap, max(wanted, math.ceil(growth * m) + 1)) if share >= min(1, max(shares)) else m
-        for m, wanted, cap, share in zip(old, need.reach, finest, shares, strict=True)
+        for m, wanted, cap, share in zip(old, need.cutoff, finest, shares, strict=True)
     )
 
 
 def is_kinked(basis: Basis, power: np.ndarray, data: Basis) -> bool:
     """Whether, well past the data's modes, the spectrum still falls only as a low power."""
-    least = _FINEST[len(data.reach)][0] // 8
-    for spectra, m, own in zip(basis.spectra(power), basis.reach, data.reach, strict=True):
+    least = _FINEST[len(data.cutoff)][0] // 8
+    for spectra, m, own in zip(basis.spectra(power), basis.cutoff, data.cutoff, strict=True):
         spectrum = spectra.sum(axis=(0, 1))
         octave_gain = spectrum[3 * m // 8 : m // 2].sum() / spectrum[3 * m // 4 :].sum()
         if m >= max(2 * own, least) and octave_gain < _SLOW_DECAY**2:
@@ -106,14 +106,19 @@ def is_kinked(basis: Basis, power: np.ndarray, data: Basis) -> bool:
     return False
 
 
-def forced_reach(
-    problem: Problem, state: np.ndarray, weights: np.ndarray, data: Basis, now: float, until: float
+def forced_cutoff(
+    problem: SpectralSystem,
+    state: np.ndarray,
+    weights: np.ndarray,
+    data: Basis,
+    now: float,
+    until: float,
 ) -> tuple[int, ...]:
     """The modes that forcing and coefficients excite in the time ahead, wherever they lie."""
-    least = _LEAST_SEARCHED // len(data.reach) ** 2
-    pairs = zip(problem.basis.reach, data.reach, strict=True)
-    reach = tuple(max(m + m // 2, n, least) for m, n in pairs)
-    fine = replace(problem, basis=data.reaching(reach), band=(0,) * len(reach), frozen={})
+    least = _LEAST_SEARCHED // len(data.cutoff) ** 2
+    pairs = zip(problem.basis.cutoff, data.cutoff, strict=True)
+    cutoff = tuple(max(m + m // 2, n, least) for m, n in pairs)
+    fine = replace(problem, basis=data.with_cutoff(cutoff), band=(0,) * len(cutoff), frozen={})
     state = fine.basis.adopt(state, problem.basis)
     shift = with_frozen(fine, state, now).shift
     speeds = np.abs(np.einsum("vvk->vk", fine.matrices)[:, None] + (0 if shift is None else shift))
@@ -121,5 +126,5 @@ def forced_reach(
     if problem.splitting.system.given:
         until = max(now, min(until, problem.given.times[-1]))
     times = now + (until - now) * _SAMPLED_TIMES[: None if problem.splitting.driven else 1]
-    rates = np.max([np.abs(fine.rest(state, time)) for time in times], axis=0)
+    rates = np.max([np.abs(fine.nonlinear(state, time)) for time in times], axis=0)
     return need(fine.basis, weighted_power(np.nan_to_num(durations * rates), weights), 1).live

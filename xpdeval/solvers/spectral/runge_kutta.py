@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from xpdeval.solvers.phi import KrogstadWeights
-from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.stepper import Conversion, Stepper, on_ladder
+from xpdeval.solvers.spectral.integrator import Conversion, Integrator, on_ladder
+from xpdeval.solvers.spectral.problem import SpectralSystem
 
 # Each scheme evaluates the nonlinear term as many times a step as its order.
 _ORDERS = {"etd1": 1, "etdrk2": 2, "etdrk4": 4}
@@ -20,13 +20,15 @@ _STEPS_REMEMBERED = 16
 _SLACK = 1e-3
 
 
-class FixedSteps(Stepper):
+class ETDRungeKutta(Integrator):
     """Equal steps of at most `dt` from each target to the next."""
 
     cost = 0.6
     estimates_error = False
 
-    def __init__(self, problem: Problem, state: np.ndarray, time: float, scheme: str, dt: float):
+    def __init__(
+        self, problem: SpectralSystem, state: np.ndarray, time: float, scheme: str, dt: float
+    ):
         super().__init__(problem, state, time)
         self._order, self._longest, self.step = _ORDERS[scheme], dt, dt
         self._weights: dict[float, KrogstadWeights] = {}
@@ -45,30 +47,32 @@ class FixedSteps(Stepper):
     def restart(self) -> None:
         self.step = self._longest
 
-    def change(self, problem: Problem, convert: Conversion) -> None:
+    def change(self, problem: SpectralSystem, convert: Conversion) -> None:
         super().change(problem, convert)
         self._weights, self._last = {}, math.inf
 
     def _stepped(self, u: np.ndarray, t: float, h: float) -> np.ndarray:
-        linear, rest = self.problem.linear, self.problem.rest
+        linear, nonlinear = self.problem.linear, self.problem.nonlinear
         # Steps that differ only by the rounding of the times share their weights.
         self._last = self._last if abs(h - self._last) <= 1e-15 * (t + h) else h
         if self._last not in self._weights:
             if len(self._weights) > _STEPS_REMEMBERED:
                 self._weights.clear()
             self._weights[h] = KrogstadWeights.of(linear.phi(h / 2, 2), linear.phi(h, 3), h)
-        weights, apply, rate = self._weights[self._last], linear.apply, rest(u, t)
+        weights, apply, rate = self._weights[self._last], linear.apply, nonlinear(u, t)
         self.evaluations += self._order
         euler = apply(weights.exp, u) + apply(weights.first, rate)
         if self._order == 1:
             return euler
         if self._order == 2:
-            return euler + apply(weights.second, rest(euler, t + h) - rate)
+            return euler + apply(weights.second, nonlinear(euler, t + h) - rate)
         halfway = apply(weights.half_exp, u) + apply(weights.half_first, rate)
-        return weights.stages(apply, lambda v, at: rest(v, t + at * h) - rate, halfway, euler)[0]
+        return weights.stages(apply, lambda v, at: nonlinear(v, t + at * h) - rate, halfway, euler)[
+            0
+        ]
 
 
-class DoubledSteps(FixedSteps):
+class StepDoubling(ETDRungeKutta):
     """Adaptive steps: each is taken whole and in two halves, which tells its error."""
 
     estimates_error = True

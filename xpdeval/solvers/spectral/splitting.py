@@ -1,4 +1,4 @@
-"""A system split into its linear part, solved exactly, and the rest, in its cheapest form."""
+"""A system split as u' = Lu + N(u, t), with N in the form that takes the fewest transforms."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _HIGHEST_DEGREE = 8
 _MOST_TERMS_TO_INTEGRATE = 200
 
 
-class Entry(NamedTuple):
+class LinearEntry(NamedTuple):
     """`coefficient` times `operator`, in the rate of the variable numbered `target`."""
 
     target: int
@@ -32,16 +32,16 @@ class Flux:
     """A pointwise expression, of which the `entries` take derivatives."""
 
     expression: Sum
-    entries: tuple[Entry, ...]
+    entries: tuple[LinearEntry, ...]
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """`rest` is what `linear` leaves of each rate, and `fluxes` add up to the same."""
+    """`nonlinear` is what `linear` leaves of each rate, and `fluxes` add up to the same."""
 
     system: System
-    linear: tuple[Entry, ...]
-    rest: tuple[Sum, ...]
+    linear: tuple[LinearEntry, ...]
+    nonlinear: tuple[Sum, ...]
     fluxes: tuple[Flux, ...]
     degree: int
     coordinates: frozenset[str]
@@ -57,8 +57,8 @@ class Splitting:
 
     @cached_property
     def dispersion(self) -> int:
-        """The order of the highest derivative in the rest, if it is dispersive; otherwise 0."""
-        order = max(map(order_of, operators_in(*self.rest)), default=0)
+        """The order of the highest derivative in N, if it is dispersive; otherwise 0."""
+        order = max(map(order_of, operators_in(*self.nonlinear)), default=0)
         return int(order) if order > 1 and order % 2 == 1 else 0
 
     @cached_property
@@ -71,15 +71,22 @@ class Splitting:
         """Whether a kink is a shock, as under u_t = u_x^2: Fourier modes miss its dissipation."""
         if any(order_of(operator) > 1 for operator in operators_in(*self.system.rates)):
             return False
-        return any(self._bends_slopes(term) for rate in self.rest for term, _ in rate.terms)
+        return any(self._bends_slopes(term) for rate in self.nonlinear for term, _ in rate.terms)
 
     @cached_property
     def steepens(self) -> bool:
         """Whether one field's speed depends on its value, and nothing holds off the shock."""
         orders = {order_of(op) for op in operators_in(*self.system.rates, *self.system.masses)}
-        if len(self.rest) > 1 or self.system.given or orders != {0, 1} or self.shocks_in_slopes:
+        if (
+            len(self.nonlinear) > 1
+            or self.system.given
+            or orders != {0, 1}
+            or self.shocks_in_slopes
+        ):
             return False
-        return any({j.space_order for j in term.jets} == {0, 1} for term, _ in self.rest[0].terms)
+        return any(
+            {j.space_order for j in term.jets} == {0, 1} for term, _ in self.nonlinear[0].terms
+        )
 
     def _bends_slopes(self, term: Term) -> bool:
         slopes = {
@@ -90,26 +97,28 @@ class Splitting:
 
 @lru_cache(maxsize=256)
 def split(system: System) -> Splitting:
-    linear, rest = [], []
+    linear, nonlinear = [], []
     for target, rate in enumerate(system.rates):
         others = []
         for term, coefficient in rate.terms:
             factor = Sum.of(term).lone_factor
             if isinstance(factor, Operator) and field_of(factor) in system.variables:
-                linear.append(Entry(target, coefficient, factor))
+                linear.append(LinearEntry(target, coefficient, factor))
             else:
                 others.append((term, coefficient))
-        rest.append(Sum.collect(others))
-    forms = [_fluxes(rest, by_parts=False)]
-    if sum(len(rate.terms) for rate in rest) <= _MOST_TERMS_TO_INTEGRATE:
-        forms.append(_fluxes(rest, by_parts=True))
+        nonlinear.append(Sum.collect(others))
+    forms = [_fluxes(nonlinear, by_parts=False)]
+    if sum(len(rate.terms) for rate in nonlinear) <= _MOST_TERMS_TO_INTEGRATE:
+        forms.append(_fluxes(nonlinear, by_parts=True))
     return Splitting(
         system=system,
         linear=tuple(linear),
-        rest=tuple(rest),
+        nonlinear=tuple(nonlinear),
         fluxes=min(reversed(forms), key=_transforms_needed),
-        degree=max((_degree(term) for rate in rest for term, _ in rate.terms), default=0),
-        coordinates=frozenset(f.name for s in rest for f in s.walk() if isinstance(f, Coordinate)),
+        degree=max((_degree(term) for rate in nonlinear for term, _ in rate.terms), default=0),
+        coordinates=frozenset(
+            f.name for s in nonlinear for f in s.walk() if isinstance(f, Coordinate)
+        ),
     )
 
 
@@ -127,16 +136,16 @@ def _transforms_needed(fluxes: tuple[Flux, ...]) -> int:
     return len(fluxes) + len(operators_in(*(flux.expression for flux in fluxes)))
 
 
-def _fluxes(rest: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
+def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
     """Expressions that differ only by a factor share one transform."""
-    entries: dict[Sum, list[Entry]] = {}
-    for target, rate in enumerate(rest):
+    entries: dict[Sum, list[LinearEntry]] = {}
+    for target, rate in enumerate(nonlinear):
         parts = _integrated(rate, Jet("")) if by_parts else {Jet(""): rate}
         for derivative, part in parts.items():
             if part.terms:
                 lead = part.terms[0][1]
                 shape = Sum.collect((term, value / lead) for term, value in part.terms)
-                entries.setdefault(shape, []).append(Entry(target, lead, derivative))
+                entries.setdefault(shape, []).append(LinearEntry(target, lead, derivative))
     return tuple(Flux(shape, tuple(found)) for shape, found in entries.items())
 
 

@@ -13,7 +13,7 @@ from xpdeval.numerics.stability.posedness import ill_posed_reason
 from xpdeval.solvers.blow_up import BLOW_UP_NOTE, COMPANION_NOTE, LIMITS, NOT_FINITE_NOTE
 from xpdeval.solvers.budget import BUDGET_NOTE
 from xpdeval.solvers.outcome import Outcome, StopReason
-from xpdeval.solvers.spectral.batch import Batch, Halt
+from xpdeval.solvers.spectral.batch import Halt, SpectralBatch
 from xpdeval.solvers.spectral.launch import Job, rough_batch
 from xpdeval.solvers.spectral.transforms import synthesise
 
@@ -22,9 +22,9 @@ _LARGEST_BATCH = 2**13
 _STEPS_TO_TIME_A_BLOW_UP = 200
 
 
-def groups(batch: Batch, priority: np.ndarray) -> list[Batch]:
+def groups(batch: SpectralBatch, priority: np.ndarray) -> list[SpectralBatch]:
     """The batch, cut up if it is large; members of like `priority` stay together."""
-    count = min(len(priority), -(-batch.stepper.state.size // _LARGEST_BATCH))
+    count = min(len(priority), -(-batch.integrator.state.size // _LARGEST_BATCH))
     if count == 1:
         return [batch]
     parts = np.array_split(np.argsort(priority), count)
@@ -47,7 +47,7 @@ class Supervisor:
             for history in self._histories
         ]
 
-    def respond(self, job: Job, batch: Batch, halt: Halt) -> list[Batch]:
+    def respond(self, job: Job, batch: SpectralBatch, halt: Halt) -> list[SpectralBatch]:
         if halt.cause == "review":
             trouble = batch.review()
             return [batch] if trouble is None else self.respond(job, batch, trouble)
@@ -60,14 +60,14 @@ class Supervisor:
             job, batch, _by_member(batch, halt.rows), StopReason.BUDGET, BUDGET_NOTE
         )
 
-    def _spilled(self, job: Job, batch: Batch, trial: np.ndarray) -> list[Batch]:
+    def _spilled(self, job: Job, batch: SpectralBatch, trial: np.ndarray) -> list[SpectralBatch]:
         if len(parts := groups(batch, _by_member(batch, batch.spills(trial)))) > 1:
             return parts
         if batch.make_room(trial):
             return [batch]
         spills = _by_member(batch, batch.spills(trial))
         lost = spills > 0.3 * spills.max()
-        points = " × ".join(str(2 * m) for m in batch.problem.basis.reach)
+        points = " × ".join(str(2 * m) for m in batch.problem.basis.cutoff)
         note = f"from t = {{}} the solution is too sharp for {points} points"
         if batch.plan.finest is not None and job.solver.dt is None:
             why: StopReason = (
@@ -80,11 +80,11 @@ class Supervisor:
         return [batch]
 
     def _blown_up(
-        self, job: Job, batch: Batch, rows: np.ndarray, ends: np.ndarray | None
-    ) -> list[Batch]:
-        if math.isinf(batch.stepper.step):
+        self, job: Job, batch: SpectralBatch, rows: np.ndarray, ends: np.ndarray | None
+    ) -> list[SpectralBatch]:
+        if math.isinf(batch.integrator.step):
             # A linear equation leaps from frame to frame, which is too far to time a blow-up.
-            batch.stepper.step = job.spacing / _STEPS_TO_TIME_A_BLOW_UP
+            batch.integrator.step = job.spacing / _STEPS_TO_TIME_A_BLOW_UP
             return [batch]
         count = len(batch.problem.members)
         own, either = rows[:count], _by_member(batch, rows)
@@ -104,8 +104,8 @@ class Supervisor:
         return [survivors]
 
     def _given_up(
-        self, job: Job, batch: Batch, lost: np.ndarray, why: StopReason, note: str
-    ) -> list[Batch]:
+        self, job: Job, batch: SpectralBatch, lost: np.ndarray, why: StopReason, note: str
+    ) -> list[SpectralBatch]:
         """The lost members go on roughly, unless they already do or are plainly blowing up."""
         # Each of a team would otherwise prove itself hopeless in turn, on a budget of its own.
         teams = self._teams[batch.problem.members]
@@ -136,7 +136,9 @@ class Supervisor:
             following.append(rough_batch(job, part, ill_posed=ill_posed))
         return following
 
-    def _record_blow_up(self, job: Job, batch: Batch, position: int, end: float | None) -> None:
+    def _record_blow_up(
+        self, job: Job, batch: SpectralBatch, position: int, end: float | None
+    ) -> None:
         """It is now, unless its `end` is foreseen."""
         history, note, ill_posed = (
             self._histories[batch.problem.members[position]],
@@ -149,38 +151,43 @@ class Supervisor:
                 note = NOT_FINITE_NOTE
             if earlier := [outcome.note for outcome in history if outcome.ill_posed]:
                 note, ill_posed = f"{note}; {earlier[0]}", True
-            elif batch.stepper.time > 0 and (reason := self._ill_posed_reason(batch, position)):
+            elif batch.integrator.time > 0 and (reason := self._ill_posed_reason(batch, position)):
                 note, ill_posed = f"{note}, where the equation is {reason}", True
-        time = self._t0 + (batch.stepper.time if end is None else end)
+        time = self._t0 + (batch.integrator.time if end is None else end)
         history.append(Outcome.after(time, StopReason.BLOW_UP, note, ill_posed=ill_posed))
 
-    def _ill_posed_reason(self, batch: Batch, position: int) -> str | None:
+    def _ill_posed_reason(self, batch: SpectralBatch, position: int) -> str | None:
         """An equation that starts well-posed can cease to be, as u_t = u*u_xx - 1 does."""
         problem = batch.problem
-        values = synthesise(problem.basis, batch.stepper.state[:, position], self._grid.shape)
+        values = synthesise(problem.basis, batch.integrator.state[:, position], self._grid.shape)
         states = dict(zip(problem.splitting.system.variables, values, strict=True))
         return ill_posed_reason(self._laws, self._grid.names, states, self._grid)
 
     def _record(
-        self, batch: Batch, position: int, why: StopReason, note: str, end: float | None = None
+        self,
+        batch: SpectralBatch,
+        position: int,
+        why: StopReason,
+        note: str,
+        end: float | None = None,
     ) -> None:
         """The first trouble stands, unless a blow-up follows it."""
         history = self._histories[batch.problem.members[position]]
         if not history:
-            time = self._t0 + (batch.stepper.time if end is None else end)
+            time = self._t0 + (batch.integrator.time if end is None else end)
             history.append(Outcome.after(time, why, note))
 
 
-def _by_member(batch: Batch, rows: np.ndarray) -> np.ndarray:
+def _by_member(batch: SpectralBatch, rows: np.ndarray) -> np.ndarray:
     return rows.reshape(batch.problem.copies, -1).max(axis=0)
 
 
-def _of_members(batch: Batch, positions: np.ndarray) -> Batch:
+def _of_members(batch: SpectralBatch, positions: np.ndarray) -> SpectralBatch:
     return batch.selected(batch.problem.rows_of(positions))
 
 
-def _growth(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+def _growth(batch: SpectralBatch) -> tuple[np.ndarray, np.ndarray]:
     """How many times its first size each row's peak is, and whether that is running away."""
-    time = batch.stepper.time
-    peaks, foldings = batch.problem.snapshot(batch.stepper.state, time).peaks()
+    time = batch.integrator.time
+    peaks, foldings = batch.problem.snapshot(batch.integrator.state, time).peaks()
     return peaks / batch.detector.first, (foldings >= 0) & (foldings < LIMITS.runaway * time)

@@ -8,12 +8,12 @@ from xpdeval.solvers.spectral.basis import Basis
 
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
-    """The coefficients of values on a grid of at least twice the basis's reach."""
-    count, spectrum = len(basis.reach), values
+    """The coefficients of values on a grid of at least twice the basis's cutoff."""
+    count, spectrum = len(basis.cutoff), values
     if _is_roomy_line(basis, values.shape[-1]):
         return np.fft.rfft(values, norm="forward")[..., : basis.size].copy()
     for axis in reversed(range(count)):
-        m, n, at = basis.reach[axis], values.shape[axis - count], axis - count
+        m, n, at = basis.cutoff[axis], values.shape[axis - count], axis - count
         if basis.is_halved(axis):
             spectrum = np.fft.rfft(spectrum, norm="forward")[..., : m + 1]
         else:
@@ -25,7 +25,7 @@ def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
             spectrum[_along(at, -1, None)] /= 2
             if not basis.is_halved(axis):
                 spectrum[_along(at, 0, 1)] /= 2
-    # An FFT keeps its input's memory order, and the steppers view coefficients as pairs of floats.
+    # An FFT keeps its input's memory order, and integrators view coefficients as pairs of floats.
     return np.ascontiguousarray(spectrum).reshape(*values.shape[:-count], basis.size)
 
 
@@ -34,7 +34,7 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
     if _is_roomy_line(basis, points[0]):
         return np.fft.irfft(coefficients, points[0], norm="forward")
     values = basis.boxed(coefficients)
-    for axis, (m, wanted) in enumerate(zip(basis.reach, points, strict=True)):
+    for axis, (m, wanted) in enumerate(zip(basis.cutoff, points, strict=True)):
         at, stride = axis - len(points), 2 * m // wanted + 1
         n, shape = stride * wanted, list(values.shape)
         shape[at] = n // 2 + 1 if basis.is_halved(axis) else n
@@ -54,12 +54,12 @@ def dealiased_points(basis: Basis, degree: int) -> tuple[int, ...]:
     """A grid on which products of `degree` factors do not alias into the basis."""
     from scipy.fft import next_fast_len
 
-    return tuple(2 * next_fast_len((max(degree, 2) + 1) * m // 2 + 1, True) for m in basis.reach)
+    return tuple(2 * next_fast_len((max(degree, 2) + 1) * m // 2 + 1, True) for m in basis.cutoff)
 
 
 def _is_roomy_line(basis: Basis, points: int) -> bool:
     """The commonest case, in which the general loops would cost more than the FFT."""
-    return basis.real and len(basis.reach) == 1 and 2 * basis.reach[0] < points
+    return basis.real and len(basis.cutoff) == 1 and 2 * basis.cutoff[0] < points
 
 
 def _along(axis: int, start: int, stop: int | None, step: int = 1) -> tuple:

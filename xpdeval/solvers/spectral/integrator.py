@@ -1,4 +1,4 @@
-"""What the ways of stepping through time share."""
+"""What the time integrators share: their interface, and the tools of multistep methods."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from collections.abc import Callable
 import numpy as np
 
 from xpdeval.numerics.stencils import divided_difference
-from xpdeval.solvers.spectral.problem import Problem
+from xpdeval.solvers.spectral.problem import SpectralSystem
 
 Conversion = Callable[[np.ndarray], np.ndarray]
 
 
-class Stepper(ABC):
+class Integrator(ABC):
     """A state at a time, and a way to move it on. Arrays that it hands out are never changed."""
 
     # What an evaluation costs with all that goes with it, beside one in an Adams step.
     cost = 1.0
     estimates_error = True
 
-    def __init__(self, problem: Problem, state: np.ndarray, time: float):
+    def __init__(self, problem: SpectralSystem, state: np.ndarray, time: float):
         self.problem, self.state, self.time = problem, state, time
         self.step = math.inf
         self.evaluations = 0
@@ -48,7 +48,7 @@ class Stepper(ABC):
         """The states, stacked, at the targets that the last step reached."""
         return self.state[None] if len(times) == 1 else np.array([self.state] * len(times))
 
-    def change(self, problem: Problem, convert: Conversion) -> None:
+    def change(self, problem: SpectralSystem, convert: Conversion) -> None:
         """Go on with other modes or rows, into which `convert` turns any stack of states."""
         self.problem, self.state = problem, convert(self.state)
 
@@ -64,7 +64,7 @@ def on_ladder(step: float) -> float:
     return math.ldexp(math.floor(8 * fraction), exponent - 3)
 
 
-class History:
+class StepHistory:
     """Keeps at least `depth` arrays side by side in memory, so that sums over them are quick."""
 
     def __init__(self, arrays: np.ndarray, depth: int):
@@ -89,7 +89,7 @@ class History:
             self._end = self._depth
 
     def __reduce__(self) -> tuple:
-        return History, (self.last(), self._depth)
+        return StepHistory, (self.last(), self._depth)
 
 
 def mixed(weights: np.ndarray, stack: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A batch's way through time on one mesh: the choice of stepper, and step control."""
+"""Step control and method switching, for a batch on one mesh."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from xpdeval.numerics.mesh import spreads
 from xpdeval.solvers.blow_up import BlowUpDetector
 from xpdeval.solvers.budget import WorkBudget
 from xpdeval.solvers.derivatives import operators_in, order_of
-from xpdeval.solvers.finite_difference.exponential import Exponential
+from xpdeval.solvers.finite_difference.exponential import ModalETD
 from xpdeval.solvers.finite_difference.jacobian import Tally
 from xpdeval.solvers.finite_difference.modes import Modes, constant_terms, without
 from xpdeval.solvers.finite_difference.monitor import Monitor, Stop, rms
 from xpdeval.solvers.finite_difference.radau import Radau
-from xpdeval.solvers.finite_difference.rates import Instant, System
+from xpdeval.solvers.finite_difference.rates import Instant, ODESystem
 from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.scales import ErrorScales, without_zeros
 from xpdeval.solvers.stopwatch import Stopwatch
@@ -34,7 +34,7 @@ class _Steps:
     stable: float = 2.4
     power_iterations: int = 8
     courant_number: float = 0.9
-    # The stepper is reviewed after this many steps, and then after twice as many each time.
+    # The integrator is reviewed after this many steps, and then after twice as many each time.
     first_review: int = 2
     rarest_review: int = 128
     # An ill-posed law gets this many explicit steps to show its growth, which Radau would damp.
@@ -53,7 +53,7 @@ _STEPS = _Steps()
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class MeshState:
     """A batch at one time, with its next step, its `first` peaks, and whether it needs Radau."""
 
     t: float
@@ -64,10 +64,10 @@ class State:
     step: float = math.inf
     implicit: bool = False
 
-    def of(self, members: np.ndarray) -> State:
+    def of(self, members: np.ndarray) -> MeshState:
         baselines = {n: b[:, members] if b.shape[1] > 1 else b for n, b in self.baselines.items()}
         sizes = self.scales.selected(members), self.first[members]
-        return State(self.t, self.y[:, members], baselines, *sizes, implicit=self.implicit)
+        return MeshState(self.t, self.y[:, members], baselines, *sizes, implicit=self.implicit)
 
 
 def first_sizes(now: Instant, later: Instant, duration: float) -> tuple[ErrorScales, np.ndarray]:
@@ -95,7 +95,7 @@ def first_sizes(now: Instant, later: Instant, duration: float) -> tuple[ErrorSca
 
 
 @dataclass(frozen=True)
-class StepControl:
+class StepSettings:
     """How a run over `span` steps. Its frames are about `spacing` apart."""
 
     span: tuple[float, float]
@@ -107,11 +107,16 @@ class StepControl:
     ill_posed: bool
 
 
-class Integrator:
+class StepController:
     """Steps from `state` and never past `end`, and reads off the states at increasing times."""
 
     def __init__(
-        self, system: System, state: State, end: float, control: StepControl, work: WorkBudget
+        self,
+        system: ODESystem,
+        state: MeshState,
+        end: float,
+        control: StepSettings,
+        work: WorkBudget,
     ) -> None:
         self.system, self.rates, self.end = system, system.rates, end
         self.control, self._work, self._step = control, work, state.step
@@ -128,13 +133,13 @@ class Integrator:
         timing = min(control.tolerance, _STEPS.loosest_timing)
         self._monitor = Monitor(system.at(state.t, state.y), detector, control.span, work, timing)
         self._steps, self._review_at, self._stable = 0, _STEPS.first_review, math.inf
-        self.stepper = self._chosen(state)
+        self.integrator = self._chosen(state)
         self._crossings = system.crossings
 
     @property
-    def state(self) -> State:
-        own, sizes = self.stepper, (self.scales, self._monitor.detector.first)
-        return State(own.t, own.y, self.system.baselines, *sizes, self._step, own.dense)
+    def state(self) -> MeshState:
+        own, sizes = self.integrator, (self.scales, self._monitor.detector.first)
+        return MeshState(own.t, own.y, self.system.baselines, *sizes, self._step, own.dense)
 
     def _measure(self, y: np.ndarray) -> None:
         """Update the scales, and spread them over the unknowns."""
@@ -155,16 +160,16 @@ class Integrator:
 
     def to(self, times: np.ndarray) -> tuple[np.ndarray, Stop | None]:
         """The states at `times`, or at those before some members had to stop."""
-        states, done, stop = [self.stepper.y[:0]], 0, None
+        states, done, stop = [self.integrator.y[:0]], 0, None
         while done < len(times):
-            stepper = self.stepper
+            integrator = self.integrator
             self.control.stopwatch.check()
-            if reached := int(times[done:].searchsorted(stepper.t, "right")):
-                states.append(stepper.at(times[done : done + reached]))
+            if reached := int(times[done:].searchsorted(integrator.t, "right")):
+                states.append(integrator.at(times[done : done + reached]))
             elif stop is not None:
                 break
-            elif isinstance(stepper, Exponential) and stepper.exact:
-                found, stop = self._leap(stepper, times[done:])
+            elif isinstance(integrator, ModalETD) and integrator.exact:
+                found, stop = self._leap(integrator, times[done:])
                 states.append(found)
                 reached = len(found)
             else:
@@ -172,28 +177,30 @@ class Integrator:
             done += reached
         return np.concatenate(states), stop
 
-    def _leap(self, stepper: Exponential, times: np.ndarray) -> tuple[np.ndarray, Stop | None]:
-        frames, before = self.system.forcing.times, (stepper.t, stepper.y)
-        stops = np.union1d(times, frames[(frames > stepper.t) & (frames < times[-1])])
-        stops = stops[: max(1, _STEPS.values_in_a_leap // stepper.y.size)]
-        states = stepper.leap(stops)
+    def _leap(self, integrator: ModalETD, times: np.ndarray) -> tuple[np.ndarray, Stop | None]:
+        frames, before = self.system.forcing.times, (integrator.t, integrator.y)
+        stops = np.union1d(times, frames[(frames > integrator.t) & (frames < times[-1])])
+        stops = stops[: max(1, _STEPS.values_in_a_leap // integrator.y.size)]
+        states = integrator.leap(stops)
         self._charge()
         lost = self._monitor.overflowed(states)
         count = int(lost.any(axis=1).argmax()) if lost.any() else len(stops)
         wanted = states[:count][np.isin(stops[:count], times)]
         if count == len(stops):
-            self._measure(stepper.y)
+            self._measure(integrator.y)
             return wanted, None
-        stepper.t, stepper.y = (stops[count - 1], states[count - 1, None]) if count else before
-        return wanted, Stop(StopReason.BLOW_UP, stepper.t, lost[count])
+        integrator.t, integrator.y = (
+            (stops[count - 1], states[count - 1, None]) if count else before
+        )
+        return wanted, Stop(StopReason.BLOW_UP, integrator.t, lost[count])
 
     def _attempt(self, due: float) -> Stop | None:
         """Try one step towards the time at which the next state is `due`."""
-        stepper, control, t = self.stepper, self.control, self.stepper.t
+        integrator, control, t = self.integrator, self.control, self.integrator.t
         # The first step ends by the first frame, since it may leap over a stiff transient.
-        free = stepper.dense and self._steps and not control.fixed
+        free = integrator.dense and self._steps and not control.fixed
         target, h = self.end if free else due, min(self._step, self._stable, control.longest)
-        if not stepper.dense:
+        if not integrator.dense:
             frames = self.system.forcing.times
             after = frames.searchsorted(t + 1e-9 * (target - t), "right")
             target = min([target, *frames[after : after + 1].tolist()])
@@ -202,20 +209,20 @@ class Integrator:
         # Equal steps up to the target, so that their weights and factors serve again.
         count = max(1, math.ceil((target - t) / h - 1e-3))
         h = (target - t) / count if count < 4 or not free else h
-        tolerance = stepper.tolerance_share * control.tolerance
+        tolerance = integrator.tolerance_share * control.tolerance
         tolerance = _STEPS.fixed_tolerance if control.fixed else tolerance
-        errors = rms(stepper.attempt(h, tolerance * self._sizes)).max(axis=(0, 2))
+        errors = rms(integrator.attempt(h, tolerance * self._sizes)).max(axis=(0, 2))
         worst = errors.max()
         factor = min(0.9 * max(worst, 1e-10) ** -0.25, 5.0) if worst < math.inf else 0.3
         self._charge()
         if worst <= 1 or (control.fixed and worst < math.inf):
-            stepper.accept()
+            integrator.accept()
             self._crossings = self.system.crossings
-            stepper.t = target if count == 1 else stepper.t
-            self._step = h if stepper.dense and 0.95 < factor < 1.4 else h * factor
+            integrator.t = target if count == 1 else integrator.t
+            self._step = h if integrator.dense and 0.95 < factor < 1.4 else h * factor
             self._steps += 1
-            self._measure(stepper.y)
-            if stop := self._monitor.after_step(stepper.t, stepper.y, due):
+            self._measure(integrator.y)
+            if stop := self._monitor.after_step(integrator.t, integrator.y, due):
                 return stop
             if self._steps >= self._review_at:
                 self._review()
@@ -223,13 +230,13 @@ class Integrator:
             return self._monitor.collapse(t, errors)
         else:
             self._step = h * max(min(factor, 0.8), 0.1)
-        return self._monitor.after_attempt(stepper.t, stepper.y, self._step, errors)
+        return self._monitor.after_attempt(integrator.t, integrator.y, self._step, errors)
 
     def _charge(self) -> None:
         self._work.charge(self._tally.evaluations, self._weight)
         self._tally.evaluations = 0.0
 
-    def _chosen(self, state: State) -> Exponential | Radau:
+    def _chosen(self, state: MeshState) -> ModalETD | Radau:
         rates, control = self.rates, self.control
         implicit = partial(Radau, self.system, state.t, state.y, self._tally)
         terms = {} if rates.problem.masses else constant_terms(rates)
@@ -243,32 +250,32 @@ class Integrator:
         key = "modes", control.tolerance
         if key not in rates.kept:
             rates.kept[key] = Modes(rates, terms, control.tolerance / 100)
-        stepper = Exponential(self.system, rates.kept[key], state.t, state.y, self._tally)
-        order = max(map(order_of, operators_in(*stepper.rest.values())), default=0)
-        self._never_stiff = stepper.linear or bool(rates.transport and rates.transport.inviscid)
+        integrator = ModalETD(self.system, rates.kept[key], state.t, state.y, self._tally)
+        order = max(map(order_of, operators_in(*integrator.nonlinear.values())), default=0)
+        self._never_stiff = integrator.linear or bool(rates.transport and rates.transport.inviscid)
         # Derivatives of a lower order than those among the modes are damped by them.
-        self._damped = rates.problem.damped and order < stepper.modes.order and not rates.fronts
+        self._damped = rates.problem.damped and order < integrator.modes.order and not rates.fronts
         if not (self._never_stiff or self._damped):
-            stable = self._stable_step(stepper)
+            stable = self._stable_step(integrator)
             if self._is_stiff(stable, state.t) and not control.ill_posed:
                 return implicit()
             self._stable = stable
-        return stepper
+        return integrator
 
     def _review(self) -> None:
         """Method switching: go over to Radau where stability holds explicit steps back."""
-        stepper, steps = self.stepper, self._steps
+        integrator, steps = self.integrator, self._steps
         self._review_at = steps + min(steps, _STEPS.rarest_review)
-        if not isinstance(stepper, Exponential) or self._never_stiff:
+        if not isinstance(integrator, ModalETD) or self._never_stiff:
             return
         if self.control.ill_posed and steps < _STEPS.to_grow:
             return
-        slow = self._is_stiff(min(self._step, self._stable), stepper.t)
+        slow = self._is_stiff(min(self._step, self._stable), integrator.t)
         if steps >= (_STEPS.power_iterations if slow else _STEPS.rarest_review):
-            stable = self._stable_step(stepper)
+            stable = self._stable_step(integrator)
             self._stable = math.inf if self._damped else stable
             if slow and self._step > stable / 3:
-                self.stepper = Radau(self.system, stepper.t, stepper.y, self._tally)
+                self.integrator = Radau(self.system, integrator.t, integrator.y, self._tally)
                 self._stable, self._steps = math.inf, 0
 
     def _is_stiff(self, step: float, t: float) -> bool:
@@ -282,15 +289,17 @@ class Integrator:
         # A step for each frame is needed in any case.
         return (control.span[1] - t) * (1 / step - 1 / control.spacing) > limit
 
-    def _stable_step(self, stepper: Exponential) -> float:
+    def _stable_step(self, integrator: ModalETD) -> float:
         """From the spectral radius of the explicit part's Jacobian, by power iteration."""
-        t, y, nudge = stepper.t, stepper.y, 1e-6 * self._sizes
+        t, y, nudge = integrator.t, integrator.y, 1e-6 * self._sizes
         self._tally.evaluations += _STEPS.power_iterations
-        rate = self.system.at(t, y).derivative(stepper.rest)
+        rate = self.system.at(t, y).derivative(integrator.nonlinear)
         vector = np.random.default_rng(0).standard_normal(y.shape[-1])
         growth = []
         for _ in range(_STEPS.power_iterations):
-            vector = (self.system.at(t, y + nudge * vector).derivative(stepper.rest) - rate) / nudge
+            vector = (
+                self.system.at(t, y + nudge * vector).derivative(integrator.nonlinear) - rate
+            ) / nudge
             vector[~np.isfinite(vector)] = 0.0
             growth.append(rms(vector)[..., None])
             vector /= np.where(growth[-1] > 0, growth[-1], 1.0)

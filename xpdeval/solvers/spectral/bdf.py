@@ -13,16 +13,16 @@ from functools import lru_cache
 import numpy as np
 
 from xpdeval.numerics.stencils import stencil_weights
-from xpdeval.solvers.spectral.problem import Problem
-from xpdeval.solvers.spectral.stepper import (
+from xpdeval.solvers.spectral.integrator import (
     Conversion,
-    Stepper,
+    Integrator,
     interpolation,
     mixed,
     nodes_of,
     on_ladder,
     squared_norms,
 )
+from xpdeval.solvers.spectral.problem import SpectralSystem
 
 _HIGHEST_ORDER = 5
 _MOST_ITERATIONS = 40
@@ -34,11 +34,11 @@ _AIM = 0.3
 _GREATEST_CONTRAST = 100.0
 
 
-class BackwardSteps(Stepper):
+class BDF(Integrator):
     cost = 1.5
 
     def __init__(
-        self, problem: Problem, state: np.ndarray, time: float, first: float, longest: float
+        self, problem: SpectralSystem, state: np.ndarray, time: float, first: float, longest: float
     ):
         super().__init__(problem, state, time)
         self._first, self._longest = first, longest
@@ -82,7 +82,7 @@ class BackwardSteps(Stepper):
         nodes = nodes_of(self._steps[-self.order - 1 :])
         return mixed(interpolation(nodes, np.array(times) - self.time), self._states[-len(nodes) :])
 
-    def change(self, problem: Problem, convert: Conversion) -> None:
+    def change(self, problem: SpectralSystem, convert: Conversion) -> None:
         self._states, self._inverse = convert(self._states), None
         self.problem, self.state = problem, self._states[-1]
 
@@ -127,8 +127,8 @@ class BackwardSteps(Stepper):
                 # A row that has converged has nothing more to learn from.
                 length[length < 1e-3 * _CONVERGED / self._contrast] = np.inf
                 changes[count - 1], moves[count - 1] = change / length, move / length
-                reach = squared_norms(moves[count - 1] * scale).sum(axis=0).max()
-                self._contrast = min(max(self._contrast, math.sqrt(reach)), _GREATEST_CONTRAST)
+                cutoff = squared_norms(moves[count - 1] * scale).sum(axis=0).max()
+                self._contrast = min(max(self._contrast, math.sqrt(cutoff)), _GREATEST_CONTRAST)
                 shares = np.einsum("mvrk,vrk->mr", changes[:count], residual)
                 state -= np.einsum("mr,mvrk->vrk", shares, moves[:count], order="C").view(complex)
             before = now
