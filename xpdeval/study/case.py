@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -20,8 +20,6 @@ from xpdeval.study.stream.accumulator import SumKey, View, fold
 from xpdeval.study.stream.run import Run
 from xpdeval.study.study import Candidate, Study
 from xpdeval.study.trajectory import trajectories
-
-Value = TypeVar("Value")
 
 
 @dataclass(eq=False)
@@ -86,12 +84,6 @@ class Case:
         whole = self.variables == self.candidate.variables
         laws = () if truth is None else truth.laws
         return tuple(law for law in laws if whole or law.variable in self.variables)
-
-    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Computed once per candidate, whatever the fields in scope and the view."""
-        if key not in self.candidate.cache:
-            self.candidate.cache[key] = compute()
-        return self.candidate.cache[key]
 
     def total(self, statistic: Statistic) -> Any:
         self.usage.data = True

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +27,6 @@ from xpdeval.study.stream.driver import run_pass
 from xpdeval.study.stream.member_batch import PartialResult
 from xpdeval.study.stream.plan import PassPlan, Subject
 from xpdeval.study.stream.run import Run
-
-Value = TypeVar("Value")
 
 _PERFECT = "a perfect prediction"
 
@@ -130,11 +128,6 @@ class Study:
     def stopwatch(self, equation: Equation) -> Stopwatch:
         """All the runs made for one equation share the solver's `max_seconds`."""
         return self.stopwatches.setdefault(equation, Stopwatch(self.solver.max_seconds))
-
-    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        if key not in self.memo:
-            self.memo[key] = compute()
-        return self.memo[key]
 
     def total(self, statistic: Statistic) -> Any:
         if statistic not in self._store(statistic):
