@@ -50,7 +50,7 @@ class Field:
     trimmed: tuple[str, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         return tuple(str(name) for name in self.data.data_vars)
 
@@ -58,11 +58,11 @@ class Field:
     def dims(self) -> tuple[str, ...]:
         return (*self.ensemble, "t", *self.space)
 
-    @property
+    @cached_property
     def ensemble_shape(self) -> tuple[int, ...]:
         return tuple(self.data.sizes[dim] for dim in self.ensemble)
 
-    @property
+    @cached_property
     def n_members(self) -> int:
         return math.prod(self.ensemble_shape)
 

@@ -131,6 +131,19 @@ def differencing_error(levels: Iterable[np.ndarray], most: float = 1.0) -> np.nd
     return last * np.minimum(2 * ratio / np.maximum(1 - ratio, 1e-3), most)
 
 
+def noise_concentration(jet: Jet, grid: Grid, times: np.ndarray) -> float:
+    """mean(v²) / mean(v)² for the variance v of white noise's derivative: 1 if it is even.
+
+    One-sided differences magnify noise, so a few points at the ends can hold most of it.
+    """
+    along = [(axis, jet.order(axis.name)) for axis in grid.axes if not axis.periodic]
+    rules = [_stencil(axis, n, _STENCIL_ACCURACY) for axis, n in along if 0 < n < axis.size]
+    if 0 < jet.order("t") < min(len(times), TIME_REACH + 1):
+        rules.append(_time_matrix(times.astype(float).tobytes(), jet.order("t"), 0))
+    variances = (rule.power(2).sum(axis=1) for rule in rules)
+    return math.prod(float(np.mean((v / v.mean()) ** 2)) for v in variances)
+
+
 @lru_cache(maxsize=16)
 def _time_matrix(stored: bytes, order: int, coarsening: int) -> Any:
     times = np.frombuffer(stored)

@@ -83,6 +83,10 @@ class Observations:
         return any(array.dtype.kind == "c" for array in self.field.data.data_vars.values())
 
     @cached_property
+    def shortest_step(self) -> float:
+        return float(np.diff(self.field.times).min())
+
+    @cached_property
     def grid(self) -> Grid:
         return self.field.grid(self.boundary.periodic)
 

@@ -95,6 +95,8 @@ def extended(earlier: tuple[TableMoments, ...], new: Sequence[TableMoments], kee
 
 def tamed(perturbations: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Zero where a point does not count, or a perturbation has left a term's domain."""
+    if valid.all() and abs(np.vdot(perturbations, perturbations)) < _LARGEST**2:
+        return perturbations
     return np.where(valid & (abs(perturbations) < _LARGEST), perturbations, 0)
 
 

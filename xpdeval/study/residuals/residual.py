@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xpdeval.equation import Equation
-from xpdeval.equation.terms import Law, Sum
-from xpdeval.numerics.noise.model import NoiseModel
+from xpdeval.equation.terms import Jet, Law, Sum
+from xpdeval.numerics.derivatives import noise_concentration
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.inputs import Input
 from xpdeval.study.memo import memoized
+from xpdeval.study.observations import Observations
 from xpdeval.study.ratios import share
 from xpdeval.study.residuals.gathering import moments_of, requests_for
 from xpdeval.study.residuals.tables import (
@@ -58,8 +59,8 @@ class LawResidual:
     variation: np.ndarray
     noise: np.ndarray
     error: np.ndarray
-    draws: int
-    noise_model: NoiseModel
+    #: How far `noise` may be from what this data's own noise put in.
+    scatter: np.ndarray
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -68,12 +69,12 @@ class LawResidual:
     @cached_property
     def misfit(self) -> np.ndarray:
         """The part of the residual that is surely the equation's own."""
-        return np.maximum(self.squared - self.floor - 2 * self._floor_scatter, 0)
+        return np.maximum(self.squared - self.floor - 2 * self.scatter, 0)
 
     @cached_property
     def spread(self) -> np.ndarray:
         """The uncertainty of `squared`, as measured against the floor."""
-        random = np.hypot(self._floor_scatter, 2 * np.sqrt(self.misfit * self.noise / self.size))
+        random = np.hypot(self.scatter, 2 * np.sqrt(self.misfit * self.noise / self.size))
         return random + self.error + 2 * np.sqrt(self.misfit * self.error)
 
     @cached_property
@@ -88,11 +89,6 @@ class LawResidual:
         shrinkage = self.size * self.noise / squared * np.fmin(share(self.noise, self.energy), 1)
         systematic = 2 * self.size * np.log1p(np.sqrt(self.error / squared))
         return np.hypot(random, 2.0 * (self.noise > 0)) + shrinkage / 2 + systematic
-
-    @cached_property
-    def _floor_scatter(self) -> np.ndarray:
-        chance = 2 * (1 + 1 / max(self.draws, 1)) * self.noise_model.unevenness / self.size
-        return self.noise * np.sqrt(chance + self.noise_model.doubt**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,13 +130,13 @@ class Residuals(Input):
 
     def total(self, name: str) -> np.ndarray:
         """One of the sums of a `LawResidual`, over the laws in scope."""
-        return sum((getattr(law, name) for law in self.laws[1:]), getattr(self.laws[0], name))
+        return reduce(np.add, (getattr(law, name) for law in self.laws))
 
     def stands_still(self, fit: LawResidual) -> bool:
         """Whether the left-hand side is no more than the rounding of a constant."""
         study = self.case.study
-        step = np.diff(study.data.field.times).min()
-        rounding = 1e-14 * study.data.probe.rms[fit.law.variable] / step**fit.law.time_order
+        size, step = study.data.probe.rms[fit.law.variable], study.data.shortest_step
+        rounding = 1e-14 * size / step**fit.law.time_order
         return bool(fit.energy.sum() <= fit.count.sum() * rounding**2)
 
     def result(
@@ -203,9 +199,9 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         raise Undefined(
             f"{law.lhs} needs more than the data's {len(study.data.field.times)} frame(s)"
         )
+    walled = (axis for axis in study.data.grid.axes if not axis.periodic)
+    sizes = {"t": len(study.data.field.times)} | {axis.name: axis.size for axis in walled}
     for jet in law.rhs.jets:
-        walled = (axis for axis in study.data.grid.axes if not axis.periodic)
-        sizes = {"t": len(study.data.field.times)} | {axis.name: axis.size for axis in walled}
         if any(order >= sizes.get(dim, order + 1) for dim, order in jet.orders):
             raise Undefined(f"the data has too few points for {jet}")
     columns, values = combination(table, response, less=law.rhs)
@@ -237,14 +233,25 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
-    if energies.shape[-1] and (squared > _OUTRUN**2 * energy).any():
+    coarse = energies.shape[-1] and not study.data.probe.time_resolved
+    if coarse and (squared > _OUTRUN**2 * energy).any():
         error = np.where(
             _outruns_frames(study, law, squared - noise, energy, count), squared, error
         )
     model = table.noise_models[law.variable]
-    return LawResidual(
-        law, count, size, squared, energy, variation, noise, error, table.draws, model
-    )
+    uneven = model.unevenness
+    if table.form == "strong":
+        uneven *= max(
+            _concentration(study.data, j)
+            for j in (Jet(law.variable), *law.rhs.jets, *response.jets)
+        )
+    scatter = noise * np.sqrt(2 * (1 + 1 / max(table.draws, 1)) * uneven / size + model.doubt**2)
+    return LawResidual(law, count, size, squared, energy, variation, noise, error, scatter)
+
+
+@memoized
+def _concentration(data: Observations, jet: Jet) -> float:
+    return noise_concentration(jet, data.grid, data.field.times)
 
 
 def _outruns_frames(
@@ -254,10 +261,8 @@ def _outruns_frames(
     beyond = np.sqrt(np.maximum(misfit, 0)) - _OUTRUN * np.sqrt(energy)
     times = study.data.field.times
     step = (times[-1] - times[0]) / (len(times) - 1)
-    hidden = beyond * step**law.time_order > _HIDDEN * study.data.probe.std[law.variable] * np.sqrt(
-        count
-    )
-    return hidden & (hidden.any() and not study.data.probe.time_resolved)
+    spread = study.data.probe.std[law.variable]
+    return beyond * step**law.time_order > _HIDDEN * spread * np.sqrt(count)
 
 
 def response_of(study: Study, table: TermTable, law: Law) -> Sum:
