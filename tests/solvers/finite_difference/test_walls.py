@@ -293,6 +293,18 @@ def test_each_member_blows_up_at_its_own_time():
     assert u[1, :, 3] == pytest.approx(1 / (10 - times), rel=RTOL)
 
 
+@pytest.mark.parametrize(("brake", "status"), [("", "diverged"), ("- 1e-6*u^3", "ok")])
+def test_a_blow_up_is_timed_unless_a_term_is_gaining_on_it(brake, status):
+    grid, start = Grid((line(0, 1, 20),)), {"u": np.ones((1, 20))}
+    engine = engine_for(f"u_t = u_xx + u^2 {brake}", grid, "neumann", start, 1.01)
+    last = engine.advance(np.array([1.01])).values["u"]
+    assert engine.outcomes[0].status == status
+    if brake:
+        np.testing.assert_allclose(last, 1e6, rtol=RTOL)
+    else:
+        assert engine.outcomes[0].time == pytest.approx(1, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("text", "solver", "status"),
     [
