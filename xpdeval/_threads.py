@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 # The limit is the whole process's, so the first caller sets it and the last one lifts it.
 _lock, _limit = threading.Lock(), ExitStack()
@@ -19,19 +19,21 @@ _callers = 0
 
 
 @functools.cache
-def _libraries() -> ThreadpoolController:
+def _libraries() -> list[LibController]:
     """Finding them takes longer than scoring a candidate."""
     import scipy.linalg  # noqa: F401  SciPy has its own BLAS, and only a loaded one is limited.
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     global _callers
     with _lock:
-        if not _callers:
-            _limit.enter_context(_libraries().limit(limits=1))
+        for library in () if _callers else _libraries():
+            if (threads := library.get_num_threads()) != 1:
+                _limit.callback(library.set_num_threads, threads)
+                library.set_num_threads(1)
         _callers += 1
     try:
         yield

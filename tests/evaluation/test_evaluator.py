@@ -82,7 +82,7 @@ def test_a_long_search_forgets_old_columns_and_stays_right(monkeypatch):
     first = evaluator.loss(LAW)
     evaluator.loss([f"u_t = sin({k}*u)" for k in range(1, 25)])
     assert gathering._recent(evaluator._setting.observations).currsize <= 20_000
-    assert evaluator.loss(LAW) == first
+    assert evaluator.loss(LAW) == pytest.approx(first, rel=1e-12)
 
 
 @pytest.mark.parametrize("refit", [False, True])

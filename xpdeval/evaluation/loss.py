@@ -70,7 +70,7 @@ class Loss:
             raise ValueError(f"It cannot be refitted: {reason}.") from None
 
     def _study(self, item: Any, errors: str) -> Study:
-        study = self._setting.study([item], errors)
+        study = self._setting.study_of(item, errors)
         return (
             study if self._needs_truth or not study.truth else replace(study, true_candidate=None)
         )

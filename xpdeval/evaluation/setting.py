@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -55,9 +55,18 @@ class Setting:
 
     def study(self, candidates: Any, errors: str = "raise") -> Study:
         """Every candidate is read before any long work begins."""
-        data, reader = self.observations, CandidateReader(self.observations, errors)
         candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
-        found = reader.candidates(candidates)
+        return self._study(lambda reader: reader.candidates(candidates), errors)
+
+    def study_of(self, item: Any, errors: str) -> Study:
+        """Of one candidate, whose name nobody will read."""
+        return self._study(lambda reader: (reader.listed(item, "the candidate"),), errors)
+
+    def _study(
+        self, read: Callable[[CandidateReader], tuple[Candidate, ...]], errors: str
+    ) -> Study:
+        data, reader = self.observations, CandidateReader(self.observations, errors)
+        found = read(reader)
         # A copy, since a candidate keeps what was worked out for it in one study.
         truth = self.truth and replace(self.truth, cache={})
         everyone = (*found, truth) if truth else found
@@ -68,7 +77,7 @@ class Setting:
                 self._narrowed[named] = Observations.of(self._whole, self.options, named)
             trimmed, data = data.field.trimmed, self._narrowed[named]
             if data.field.trimmed != trimmed:
-                found = CandidateReader(data, errors).candidates(candidates)
+                found = read(CandidateReader(data, errors))
         terms = reader.dictionary(self._dictionary, everyone)
         readable = tuple(candidate for candidate in found if not candidate.unreadable)
         unread = {at: candidate for at, candidate in enumerate(found) if candidate.unreadable}

@@ -43,6 +43,10 @@ def requests_for(study: Study, table: TermTable) -> list[TermTable]:
     return [request] if request else []
 
 
+def keeps_columns(table: WeakTable, data: Observations) -> bool:
+    return table.column_size * len(table.terms) * data.field.n_members <= _ONE_TABLE
+
+
 @memoized
 def moments_of(study: Study, table: TermTable) -> TableMoments:
     """With an axis per ensemble dim, then time and space; of length 1 where not a `by` dim."""
@@ -61,11 +65,9 @@ def moments_of(study: Study, table: TermTable) -> TableMoments:
 @memoized
 def _holdings(study: Study, table: TermTable) -> _Holdings:
     data, recent = study.data, _recent(study.data)
-    if table.key in recent:
-        return _Holdings(moments=recent[table.key])
-    if not isinstance(table, WeakTable) or (
-        table.column_size * len(table.terms) * data.field.n_members > _ONE_TABLE
-    ):
+    if (moments := recent.get(table.key)) is not None:
+        return _Holdings(moments=moments)
+    if not (isinstance(table, WeakTable) and keeps_columns(table, data)):
         return _Holdings(table)
     kind = _kind_of_column(data, table)
     known = {term: recent[kind, term] for term in table.terms if (kind, term) in recent}

@@ -25,6 +25,7 @@ from xpdeval.numerics.window import Window
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.basis import choose_basis
+from xpdeval.study.residuals.gathering import keeps_columns
 from xpdeval.study.residuals.moments import TableMoments
 from xpdeval.study.residuals.strong import StrongTable
 from xpdeval.study.residuals.term_table import (
@@ -46,6 +47,8 @@ _TRIAL_FRAMES = 16
 # Independent values of noise from which a floor is known to within about 7%.
 _FLOOR_VALUES = 400
 _MOST_DRAWS = 8
+# Past this, factorising a table again for a new term costs as much as the term does.
+_MOST_SHARED = 64
 # Noise below this share of the data's size is lost in the floor that its accuracy sets.
 _FAINT = 1e-11
 
@@ -81,6 +84,30 @@ def _strong_table(study: Study, peers: _Peers | None) -> StrongTable:
 
 @memoized
 def _weak_table(study: Study, peers: _Peers | None, width: float, draws: int | None) -> WeakTable:
+    """One table serves batch after batch, and grows by their terms, while it costs none points."""
+    shared = {} if peers or study.data.has_holes else _shared_tables(study.data)
+    last, terms = shared.get((width, draws)), _terms(all_laws(study))
+    if last and terms <= last.columns.keys():
+        return last
+    table = _own_weak_table(study, peers, width, draws)
+    if costly(table.leaves, study.data) or table.is_complex != study.data.is_complex:
+        return table
+    terms |= set(last.terms if last else ())
+    wider = dataclasses.replace(table, terms=tuple(sorted(terms, key=lambda term: term.key)))
+    if len(terms) > _MOST_SHARED or not keeps_columns(wider, study.data):
+        return table
+    shared[width, draws] = wider
+    return wider
+
+
+@memoized
+def _shared_tables(data: Observations) -> dict[tuple[float, int | None], WeakTable]:
+    return {}
+
+
+def _own_weak_table(
+    study: Study, peers: _Peers | None, width: float, draws: int | None
+) -> WeakTable:
     common, probe = _common(study, peers), study.data.probe
     # Only a field's holes bear on the test functions.
     fields = {jet.field for term in common["terms"] for jet in term.jets if probe.missing}
