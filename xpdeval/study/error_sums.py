@@ -38,7 +38,7 @@ _SUMS: dict[str, Callable[[Pair], np.ndarray]] = {
 
 
 @dataclass(frozen=True)
-class _Sum(PointSums):
+class _ErrorSum(PointSums):
     name: str
     errors = ("squared", "absolute")
     largest = frozenset({"largest"})
@@ -57,7 +57,7 @@ class ErrorSums(Input):
 
     case: Case
     needs = ("data",)
-    gathered: ClassVar[tuple[Comparison, ...]] = tuple(map(_Sum, _SUMS))
+    gathered: ClassVar[tuple[Comparison, ...]] = tuple(map(_ErrorSum, _SUMS))
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Comparison]:
@@ -70,21 +70,21 @@ class ErrorSums(Input):
     def __getattr__(self, name: str) -> xr.DataArray:
         if name not in _SUMS:
             raise AttributeError(f"There is no sum {name!r}, only {', '.join(_SUMS)}.")
-        return self.case.sum(_Sum(name), name)
+        return self.case.sum(_ErrorSum(name), name)
 
 
 # Narrower requests, so that asking for one metric does not pay for the sums of the others.
 class SquaredErrors(ErrorSums):
-    gathered = tuple[Comparison, ...](map(_Sum, ("count", "squared", "reference_squared")))
+    gathered = tuple[Comparison, ...](map(_ErrorSum, ("count", "squared", "reference_squared")))
 
 
 class AbsoluteErrors(ErrorSums):
-    gathered = (_Sum("count"), _Sum("absolute"))
+    gathered = (_ErrorSum("count"), _ErrorSum("absolute"))
 
 
 class RelativeAbsoluteErrors(ErrorSums):
-    gathered = (*AbsoluteErrors.gathered, _Sum("reference_absolute"))
+    gathered = (*AbsoluteErrors.gathered, _ErrorSum("reference_absolute"))
 
 
 class LargestErrors(ErrorSums):
-    gathered = (_Sum("count"), _Sum("largest"))
+    gathered = (_ErrorSum("count"), _ErrorSum("largest"))

@@ -62,13 +62,13 @@ class Compared(Input):
         return replace(self, case=replace(self.case, variables=(variable,)))
 
 
-class _Case(Input):
+class _CaseInput(Input):
     @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Any:
         return case
 
 
-class _Equation(Input):
+class _EquationInput(Input):
     needs = ("equation",)
 
     @classmethod
@@ -76,7 +76,7 @@ class _Equation(Input):
         return case.stated
 
 
-class _Truth(Input):
+class _TruthInput(Input):
     needs = ("truth",)
 
     @classmethod
@@ -84,7 +84,7 @@ class _Truth(Input):
         return case.study.stated_truth
 
 
-class _Dictionary(Input):
+class _DictionaryInput(Input):
     needs = ("dictionary",)
 
     @classmethod
@@ -116,10 +116,10 @@ class _ReferenceField(WholeField):
 
 
 BY_NAME: dict[str, type[Input]] = {
-    "case": _Case,
-    "equation": _Equation,
-    "truth": _Truth,
-    "dictionary": _Dictionary,
+    "case": _CaseInput,
+    "equation": _EquationInput,
+    "truth": _TruthInput,
+    "dictionary": _DictionaryInput,
     "prediction": _Prediction,
     "reference": _ReferenceField,
 }

@@ -25,7 +25,7 @@ APART = "Open each field with variable= and its own x=, and bring them together 
 
 
 @dataclass(frozen=True, eq=False)
-class _Coordinate:
+class _AxisArray:
     """An axis's points, or only its step. A mesh also tells which axis of its shape it is."""
 
     source: str | None = None
@@ -78,7 +78,7 @@ def from_arrays(named: Mapping[str, Array], hints: Hints) -> xr.Dataset:
 
 
 def _from_points(
-    arrays: Arrays, fields: Sequence[str], axes: Mapping[str, _Coordinate], hints: Hints
+    arrays: Arrays, fields: Sequence[str], axes: Mapping[str, _AxisArray], hints: Hints
 ) -> xr.Dataset | None:
     """A list of points, as a PINN is given: a vector for each axis, or a column of one matrix."""
     columns = {a: c.points for a, c in axes.items() if c.points is not None and len(c.points) > 1}
@@ -104,7 +104,7 @@ def _from_points(
 
 
 def _require_one_grid(
-    main: str, arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints
+    main: str, arrays: Arrays, axes: Mapping[str, _AxisArray], hints: Hints
 ) -> None:
     """Bare arrays cannot say which field lies at the centres of a staggered grid."""
     if sum(a.shape == arrays[main].shape and not axis_of(n) for n, a in arrays.items()) < 2:
@@ -146,9 +146,9 @@ def _shape(array: xr.Variable, rank: int | None = None) -> tuple[int, ...]:
     return array.shape if array.ndim == rank else tuple(n for n in array.shape if n > 1)
 
 
-def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _Coordinate | None:
+def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _AxisArray | None:
     if hints.gives_points(axis):
-        return _Coordinate(points=hints.values_of(axis), step=getattr(hints, f"d{axis}"))
+        return _AxisArray(points=hints.values_of(axis), step=getattr(hints, f"d{axis}"))
     taken = hints.named_axes(arrays)
     if name := taken.get(axis):
         if found := _as_coordinate(name, arrays[name]):
@@ -169,24 +169,24 @@ def _coordinate(axis: str, arrays: Arrays, hints: Hints) -> _Coordinate | None:
         return replace(best[0], mesh=next(meshes, None))
     for name, array in arrays.items():
         if leaf(name) == f"d{axis}" and not _shape(array):
-            return _Coordinate(name, step=float(array.values.real.item()), attrs=array.attrs)
+            return _AxisArray(name, step=float(array.values.real.item()), attrs=array.attrs)
     return best[0] if best and axis == "t" else None
 
 
-def _as_coordinate(name: str, array: xr.Variable) -> _Coordinate | None:
+def _as_coordinate(name: str, array: xr.Variable) -> _AxisArray | None:
     attrs = stated(name, array)
     if len(_shape(array)) < 2:
-        return _Coordinate(name, array.values.ravel().real, attrs=attrs)
+        return _AxisArray(name, array.values.ravel().real, attrs=attrs)
     # The lines through one corner rule out most fields, before the whole array is compared.
     long = [dim for dim, size in array.sizes.items() if size > 1]
     lines = [array.isel({d: 0 for d in array.dims if d != dim}).compute() for dim in long]
     varying = [i for i, line in enumerate(lines) if (line != line[0]).any()]
     if len(varying) != 1 or (as_variable(array, array.dims) != lines[varying[0]]).any():
         return None
-    return _Coordinate(name, lines[varying[0]].values, None, (_shape(array), varying[0]), attrs)
+    return _AxisArray(name, lines[varying[0]].values, None, (_shape(array), varying[0]), attrs)
 
 
-def _fields(arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints) -> list[str]:
+def _fields(arrays: Arrays, axes: Mapping[str, _AxisArray], hints: Hints) -> list[str]:
     """The arrays that could lie on all of the axes."""
     lengths = [len(c.points) for c in axes.values() if c.points is not None and len(c.points) > 1]
     shapes = {
@@ -210,7 +210,7 @@ def _fields(arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints) -> li
 
 
 def _layout(
-    name: str, arrays: Arrays, axes: Mapping[str, _Coordinate], hints: Hints
+    name: str, arrays: Arrays, axes: Mapping[str, _AxisArray], hints: Hints
 ) -> tuple[str, ...]:
     """The name of each axis of the array `name`."""
     shape = _shape(arrays[name], len(hints.dims) or None)

@@ -68,7 +68,7 @@ def _few_waves(grid: Grid, k_max: float | None, band: str | None) -> np.ndarray 
 
 
 @dataclass(frozen=True)
-class _ModeErrors(Comparison):
+class _ModeSums(Comparison):
     k_max: float | None
     band: str | None
     pointwise = True
@@ -91,7 +91,7 @@ class ModeErrors(Compared):
             raise ValueError(f'band must be "low", "mid", "high" or None, not {band!r}.')
         if k_max is not None and not k_max > 0:
             raise ValueError(f"k_max must be a positive wavenumber, not {k_max!r}.")
-        return _ModeErrors(_PAPER_K_MAX if k_max is None and study.options.paper else k_max, band)
+        return _ModeSums(_PAPER_K_MAX if k_max is None and study.options.paper else k_max, band)
 
 
 @register_metric(question="Q1", also=("Q2", "Q4"), better="lower", suites=("paper",))
@@ -107,7 +107,7 @@ def fmse(modes: ModeErrors, *, k_max: float | None = None, band: str | None = No
     make no jump. Equations 22 and 23 of the paper.
     """
     made, grid = modes.made, modes.case.data.grid
-    assert isinstance(made, _ModeErrors)
+    assert isinstance(made, _ModeSums)
     if not _mode_weights(grid, made.k_max, band, True).any():
         raise Undefined("the grid has no modes in this band below k_max")
     return ratio(modes["squared"], modes["frames"])

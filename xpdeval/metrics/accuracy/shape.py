@@ -29,7 +29,7 @@ _MOSTLY_NOISE = 0.5
 
 
 @dataclass(frozen=True)
-class _DerivativeNorms(Comparison):
+class _DerivativeSums(Comparison):
     order: float
     seminorm: bool
     pointwise = True
@@ -78,7 +78,7 @@ class DerivativeNorms(Compared):
         order = params["order"]
         if not (isinstance(order, numbers.Real) and abs(float(order)) <= _HIGHEST_ORDER):
             raise ValueError(f"order must be a number within ±{_HIGHEST_ORDER}, not {order!r}.")
-        return _DerivativeNorms(float(order), bool(params["seminorm"]))
+        return _DerivativeSums(float(order), bool(params["seminorm"]))
 
 
 @register_metric(question="Q1", also=("Q2",), better="lower")
@@ -110,7 +110,7 @@ def sobolev(
     noise, frames = 0.0, np.zeros((1, 16 if grid.size < 4096 else 1, *grid.shape))
     for model in (data.noise_models[name] for name in names if data.noise[name]):
         drawn = replace(model, growth=()).draw(frames, (data.options.seed, Stream.FLOOR))
-        noise += _DerivativeNorms(order, seminorm).squared_norm(drawn, None, grid).mean() / len(
+        noise += _DerivativeSums(order, seminorm).squared_norm(drawn, None, grid).mean() / len(
             names
         )
     drowned = ratio(norms["frames"] * noise, norms["reference"]) > _MOSTLY_NOISE
