@@ -1,12 +1,17 @@
 PYTHON ?= python3
 
-.PHONY: demo test benchmarks clean
+.PHONY: demo test docs benchmarks clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/xpdeval demo
 
 test: .venv/installed
 	.venv/bin/python -m pytest -n auto --dist loadfile
+
+docs: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable ".[docs]"
+	.venv/bin/python docs/make_reference.py
+	.venv/bin/mkdocs build --strict
 
 benchmarks: .venv/installed
 	.venv/bin/python -m pip install --quiet --editable ".[peers]"
@@ -23,4 +28,4 @@ benchmarks: .venv/installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-demo
+	rm -rf .venv .venv-demo site

@@ -144,7 +144,7 @@ def test_a_report_takes_expectations(run):
 
 
 def test_the_documented_commands_run(run):
-    lines = (ROOT / "docs" / "command-line.md").read_text("utf-8").splitlines()
+    lines = (ROOT / "docs" / "guides" / "command-line.md").read_text("utf-8").splitlines()
     for line in [line for line in lines if line.startswith("xpdeval ")]:
         assert run(line.removeprefix("xpdeval "))
     assert {"table.csv", "a.nc", "heat.nc"} <= set(os.listdir())

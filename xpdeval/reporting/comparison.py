@@ -80,6 +80,7 @@ class ComparisonTable:
         return self._cells(one_line, "{} *")
 
     def to_markdown(self, path: Destination = None) -> str | None:
+        """A Markdown table, with the best in bold."""
         cells = self._cells(escaping.for_markdown, "**{}**")
         rows = [cells.columns, [":--"] * 2 + ["--:"] * (cells.shape[1] - 2), *cells.to_numpy()]
         return written("".join(f"| {' | '.join(row)} |\n" for row in rows), path)

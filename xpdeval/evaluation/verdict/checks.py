@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xpdeval.evaluation.verdict.scores import Score, flattery, known, remark
 from xpdeval.study.caveats import Code
 
-#: By metric, the limit for a pass and the limit past which it fails. docs/verdict.md says of what.
+#: By metric, the limit for a pass and that past which it fails: see docs/reference/verdict.md.
 THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "nmse": (1e-3, 0.1),
     "nmse_centered": (1e-3, 0.1),

@@ -1,6 +1,7 @@
 """A surrogate's file: arrays and a JSON description in the safetensors format, with no pickle.
 
-docs/surrogate.md gives the layout. A change to it takes a new version, and a reader for the old.
+docs/reference/learned.md gives the layout. A change to it takes a new version, and a reader for
+the old.
 """
 
 from __future__ import annotations
