@@ -48,9 +48,8 @@ def test_a_wrong_law_scores_its_exact_error_within_the_uncertainty(power):
 
 def test_two_dims():
     exact = barenblatt(2, T[:4], x=X[::2], y=X[::3])
-    row = exact.pdeval.nmse("u_t = (u^2)_xx + (u^2)_yy", solver=QUICK, bc="periodic").iloc[0]
-    assert row.status == "ok"
-    assert row.value < min(7e-3**2, row.uncertainty)
+    found = xe.simulate("u_t = (u^2)_xx + (u^2)_yy", exact[0], exact.t, solver=QUICK)
+    assert error(found, exact) < 5e-3
 
 
 def test_growth_does_not_start_ahead_of_a_sharp_travelling_wave():

@@ -19,6 +19,8 @@ import numpy as np
 from xpdeval.equation.calculus import differentiate, partial
 from xpdeval.equation.leaves import is_nonlocal, jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
+from xpdeval.numerics.grid import Axis
+from xpdeval.numerics.mesh import is_smooth, resample
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import System
 from xpdeval.solvers.finite_difference.problem import PreparedEquation
@@ -46,6 +48,27 @@ class DegenerateDiffusion:
     def term(self) -> Sum:
         slope = Sum.of(Jet(self.field).differentiated(self.dim))
         return differentiate(self.diffusivity * slope, self.dim)
+
+    def resample(self, u: np.ndarray, axis: Axis, targets: np.ndarray, at: int) -> np.ndarray:
+        """A density at other points, by way of its pressure u^m if the diffusivity goes as u^m.
+
+        The pressure meets zero in a straight line. Continued to the first empty point, that
+        places the front within its cell, where interpolating u would fill the cell and add mass.
+        """
+        plain = resample(u, axis, targets, at)
+        if plain is u or is_smooth(u, axis, at):
+            return plain
+        powers = (dict(term.factors).get(Jet(self.field), 0) for term, _ in self.diffusivity.terms)
+        power = min((each for each in powers if each > 0), default=1)
+        pressure = np.maximum(u, 0) ** power
+        continued, points = pressure, np.arange(axis.size)
+        mode: Any = "wrap" if axis.periodic else "clip"
+        for side in (-1, 1):
+            near, far = (pressure.take(points + n * side, at, mode=mode) for n in (1, 2))
+            front = (pressure == 0) & (near > 0)
+            continued = np.where(front, np.minimum(continued, 2 * near - far), continued)
+        density = np.maximum(resample(continued, axis, targets, at), 0) ** (1 / power)
+        return np.where(plain > 0, density, plain)
 
 
 def fronts(system: System, ivp: IVP, low: float) -> list[tuple[DegenerateDiffusion, ...]]:

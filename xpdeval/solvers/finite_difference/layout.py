@@ -253,9 +253,12 @@ class Layout:
             parts.append(own)
         return np.stack(parts, axis=-1 - self.rank)
 
-    def from_start(self, values: np.ndarray, *, crudely: bool) -> np.ndarray:
+    def from_start(self, field: str, values: np.ndarray, *, crudely: bool) -> np.ndarray:
+        fronts = {f.dim: f for f in self.plan.fronts if f.field == field and f.density}
         for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True), 1):
-            if nodes is not axis:
+            if axis.name in fronts and not crudely:
+                values = fronts[axis.name].resample(values, axis, nodes.points, at)
+            elif nodes is not axis:
                 values = resample(values, axis, nodes.points, at, crudely)
         return values
 

@@ -94,7 +94,7 @@ class Discretisation:
         for name, field in rates.fields.items():
             for copy in range(layout.copies):
                 crudely = copy > 0 and layout.plan.accuracies[copy] <= 2
-                nodal = layout.from_start(self.starts[name][members, copy], crudely=crudely)
+                nodal = layout.from_start(field, self.starts[name][members, copy], crudely=crudely)
                 own = nodal[:, *layout.free[field]]
                 y[0, :, copy, rates.parts[name]] = own.reshape(len(members), -1)
         instant = ODESystem(rates, forcing, {}).at(self.span[0], y)
