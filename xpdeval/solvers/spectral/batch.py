@@ -115,7 +115,7 @@ class SpectralBatch:
         integrator, basis, stacks = self.integrator, self.problem.basis, list[np.ndarray]()
         count, paired = len(self.problem.members), self.problem.copies > 1
         mirrored = basis.real and len(basis.cutoff) > 1
-        size = integrator.state.size // basis.size * max(basis.size, self.plan.data.size)
+        size = max(integrator.state.size, self.plan.data.size)
         done, wanted = 0, min(len(times), 1 + _HELD_VALUES // size)
         while done < wanted:
             if times[done] <= integrator.time:

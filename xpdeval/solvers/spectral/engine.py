@@ -23,7 +23,7 @@ from xpdeval.solvers.spectral.problem import SpectralSystem
 from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
 from xpdeval.solvers.spectral.supervisor import Supervisor, groups
-from xpdeval.solvers.spectral.transforms import analyse, synthesise
+from xpdeval.solvers.spectral.transforms import analyse, synthesise_into
 from xpdeval.solvers.stopwatch import Stopwatch
 
 _SINGULAR_BUDGET_SHARE = 50
@@ -113,9 +113,8 @@ class SpectralEngine:
             if stacks:
                 states = np.concatenate(stacks)
                 rows = self._problem.rows_of(batch.problem.members)
-                fields = states[:, : len(values)].transpose(1, 2, 0, 3)
-                frames = synthesise(batch.problem.basis, fields, self._job.shape)
-                values[:, rows, done : done + len(states)] = frames
+                frames = values[:, :, done : done + len(states)]
+                synthesise_into(frames, rows, batch.problem.basis, states)
                 filled[rows] = done = done + len(states)
             following = [batch]
             if halt is not None:

@@ -16,9 +16,10 @@ from xpdeval.solvers.blow_up import GridSnapshot
 from xpdeval.solvers.derivatives import Operator, operators_in
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
+from xpdeval.solvers.spectral.horner import horner, horner_form
 from xpdeval.solvers.spectral.linear import LinearPart
 from xpdeval.solvers.spectral.splitting import Splitting, field_of
-from xpdeval.solvers.spectral.transforms import analyse, dealiased_points, synthesise
+from xpdeval.solvers.spectral.transforms import dealiased_points, synthesise, transforms
 
 _TIME = Coordinate(TIME)
 
@@ -127,8 +128,8 @@ class SpectralSystem:
         self, state: np.ndarray, time: float, expressions: tuple[Sum, ...] | None = None
     ) -> dict[Any, Any]:
         """The values on the grid of all that these expressions, or else N, are made of."""
-        values = _GridValues(self, expressions or self.splitting.nonlinear)(state, time)
-        return values | _coordinates(self.basis, self.points)
+        values = _GridValues(self, expressions or self.splitting.nonlinear)
+        return values.named(values(state, time), time) | _coordinates(self.basis, self.points)
 
     def snapshot(self, state: np.ndarray, time: float) -> GridSnapshot:
         both = synthesise(self.basis, np.stack([state, self.rates(state, time)]), self.points)
@@ -151,22 +152,27 @@ class _GridValues:
     def __init__(
         self, problem: SpectralSystem, expressions: Sequence[Sum], phases: np.ndarray | float = 1.0
     ):
-        self._problem, self._operators = problem, operators_in(*expressions)
+        self._problem, self.operators = problem, operators_in(*expressions)
         own = [(name, 0) for name in problem.splitting.system.variables]
-        wanted = [(jet.field, jet.order(TIME)) for jet in map(jet_of, self._operators)]
+        wanted = [(jet.field, jet.order(TIME)) for jet in map(jet_of, self.operators)]
         self._given = sorted(set(wanted) - set(own))
         self._sources = np.array([[*own, *self._given].index(each) for each in wanted], int)
-        symbols = np.array([problem.basis.symbol(operator) for operator in self._operators])
+        symbols = np.array([problem.basis.symbol(operator) for operator in self.operators])
         self._symbols = symbols.reshape(-1, 1, problem.basis.size) * phases
+        self._synthesise, _ = transforms(problem.basis, problem.points, problem.rows)
 
-    def __call__(self, state: np.ndarray, time: float) -> dict[Any, Any]:
-        problem, basis = self._problem, self._problem.basis
+    def __call__(self, state: np.ndarray, time: float) -> np.ndarray:
+        """Stacked as (operator, row, *space)."""
         if self._given:
+            problem, basis = self._problem, self._problem.basis
             given = [problem.given.at(*each, time, problem.members, basis) for each in self._given]
             state = np.concatenate([state, given])
-        values = synthesise(basis, state.take(self._sources, 0) * self._symbols, problem.points)
-        known: dict[Any, Any] = dict(zip(self._operators, values, strict=True))
-        known[_TIME] = np.float64(problem.t0 + time)
+        sources = state if len(state) == 1 else state.take(self._sources, 0)
+        return self._synthesise(sources * self._symbols)
+
+    def named(self, stack: np.ndarray, time: float) -> dict[Any, Any]:
+        known: dict[Any, Any] = dict(zip(self.operators, stack, strict=True))
+        known[_TIME] = np.float64(self._problem.t0 + time)
         return known
 
 
@@ -179,7 +185,8 @@ class _NonlinearTerm:
 
     def __init__(self, problem: SpectralSystem):
         basis, points, splitting = problem.basis, problem.points, problem.splitting
-        self._basis, self._shift, self._shape = basis, problem.shift, (problem.rows, *points)
+        self._shift, self._shape = problem.shift, (problem.rows, *points)
+        _, self._analyse = transforms(basis, points, problem.rows)
         is_companion = np.arange(problem.rows) >= len(problem.members)
         self._nodes: list[dict[Any, Any]] = [{}]
         phases = np.ones((1, 1))
@@ -195,7 +202,7 @@ class _NonlinearTerm:
                 right[name] = left[name] + length * (left[name] == line.min())
             self._nodes = [left, right] if _jumps(splitting, left, right) else [left]
         self._values = _GridValues(problem, [flux.expression for flux in splitting.fluxes], phases)
-        kept = ~np.outer(is_companion, problem.tail) / phases / len(self._nodes)
+        kept = ~np.outer(is_companion, problem.tail) / phases
         # For each flux, what its coefficients are multiplied by in the rates that it enters.
         self._fluxes = []
         for flux in splitting.fluxes:
@@ -203,21 +210,28 @@ class _NonlinearTerm:
             for target, coefficient, derivative in flux.entries:
                 factor = coefficient * basis.symbol(derivative) / problem.masses[target] * kept
                 factors[target] = factors.get(target, 0) + factor
-            self._fluxes.append((flux.expression, factors))
+            self._fluxes.append((*horner_form(flux.expression, self._values.operators), factors))
+        self._alone = len(splitting.system.variables) == 1 and bool(self._fluxes)
 
     def __call__(self, state: np.ndarray, time: float) -> np.ndarray:
-        rates = np.zeros(state.shape, complex) if self._shift is None else -self._shift * state
-        known = self._values(state, time) if self._fluxes else {}
-        for expression, factors in self._fluxes:
-            values = evaluate_sum(expression, (known | self._nodes[0]).__getitem__)
-            for other in self._nodes[1:]:
-                values = values + evaluate_sum(expression, (known | other).__getitem__)
-            if values.shape != self._shape:
-                values = np.broadcast_to(values, self._shape)
-            coefficients = analyse(self._basis, values)
+        rates: Any = None if self._alone else np.zeros(state.shape, complex)
+        stack = self._values(state, time) if self._fluxes else state
+        for polynomial, others, factors in self._fluxes:
+            values = horner(polynomial, stack)
+            if others.terms:
+                known = self._values.named(stack, time)
+                sides = [evaluate_sum(others, (known | at).__getitem__) for at in self._nodes]
+                mean = sides[0] if len(sides) == 1 else (sides[0] + sides[1]) / 2
+                values = mean if values is None else values + mean
+                if values.shape != self._shape:
+                    values = np.broadcast_to(values, self._shape)
+            coefficients = self._analyse(values)
             for target, factor in factors.items():
-                rates[target] += factor * coefficients
-        return rates
+                if rates is None:
+                    rates = (factor * coefficients)[None]
+                else:
+                    rates[target] += factor * coefficients
+        return rates if self._shift is None else rates - self._shift * state
 
 
 def _jumps(splitting: Splitting, left: dict[Any, Any], right: dict[Any, Any]) -> bool:

@@ -1,10 +1,21 @@
-"""Between Fourier coefficients and values on an even grid."""
+"""Between Fourier coefficients and values on an even grid, by FFTs or dense DFT matrices."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
 from xpdeval.solvers.spectral.basis import Basis
+
+Transform = Callable[[np.ndarray], np.ndarray]
+
+# Measured: an FFT costs as much as a matrix product over so many modes, and calling it as much as
+# so many multiplications. A matrix of more entries than the last falls out of the cache.
+_FEW_MODES = 48
+_CALL_IN_PRODUCTS = 80_000
+_LARGEST_MATRIX = 2**16
 
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
@@ -50,6 +61,26 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
     return values
 
 
+def transforms(basis: Basis, points: tuple[int, ...], rows: int) -> tuple[Transform, Transform]:
+    """`synthesise` and `analyse` in their quickest forms, for many calls on so many rows."""
+    if not _matrix_is_quicker(basis, points, rows):
+        return partial(synthesise, basis, points=points), partial(analyse, basis)
+    inverse, forward = _dft_matrices(basis.size, points[0])
+    return lambda modes: modes.view(float) @ inverse, lambda v: v.dot(forward).view(complex)
+
+
+def synthesise_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.ndarray) -> None:
+    """Write states (frame, variable, row, mode) into rows of (field, row, frame, *space)."""
+    points = frames.shape[3:]
+    dense = np.isrealobj(frames) and _matrix_is_quicker(basis, points, len(states))
+    for field, coefficients in zip(frames, states.transpose(1, 2, 0, 3), strict=False):
+        for row, own in zip(rows, coefficients, strict=True):
+            if dense:
+                np.matmul(own.view(float), _dft_matrices(basis.size, *points)[0], out=field[row])
+            else:
+                field[row] = synthesise(basis, own, points)
+
+
 def dealiased_points(basis: Basis, degree: int) -> tuple[int, ...]:
     """A grid on which products of `degree` factors do not alias into the basis."""
     from scipy.fft import next_fast_len
@@ -60,6 +91,21 @@ def dealiased_points(basis: Basis, degree: int) -> tuple[int, ...]:
 def _is_roomy_line(basis: Basis, points: int) -> bool:
     """The commonest case, in which the general loops would cost more than the FFT."""
     return basis.real and len(basis.cutoff) == 1 and 2 * basis.cutoff[0] < points
+
+
+def _matrix_is_quicker(basis: Basis, points: tuple[int, ...], rows: int) -> bool:
+    entries, fft = basis.size * points[0], _CALL_IN_PRODUCTS + _FEW_MODES * points[0] * rows
+    return basis.real and len(points) == 1 and entries < min(fft / (rows + 2), _LARGEST_MATRIX)
+
+
+@lru_cache(maxsize=16)
+def _dft_matrices(modes: int, points: int) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse and the forward real DFT, on coefficients viewed as pairs of floats."""
+    turns = np.outer(np.arange(points), np.arange(modes)) % points
+    waves = np.exp(-2j * np.pi * np.arange(points) / points)[turns].view(float)
+    inverse = waves.T.copy()
+    inverse[2:] *= 2
+    return inverse, waves / points
 
 
 def _along(axis: int, start: int, stop: int | None, step: int = 1) -> tuple:
