@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.evaluation import pairing
 from xpdeval.evaluation.circumstances import add_circumstances
 from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
+from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
+from xpdeval.metrics.catalogue import metric as metric_named
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code
@@ -22,6 +25,10 @@ from xpdeval.study.result import NoValue, Result
 from xpdeval.study.stream.accumulator import View
 from xpdeval.study.study import Study
 
+# A verdict's margin allows for so much doubt about the noise's variance.
+_USUAL_DOUBT = 0.07
+# More than any error of ours, and what a coefficient a fifth off leaves.
+_MISFIT = 0.03
 _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
 
 
@@ -31,16 +38,13 @@ def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
     if case.usage.run and truth and truth.prediction:
         # A computed reference's twin shows the floor, which a metric can only estimate.
         results = [replace(result, expected=None) for result in results]
-    companion: dict[str, Any] | None = None
-    if case.usage.run and case.equation is not None and any(r.uncertainty is None for r in results):
-        companion = _values(metric, _viewed(case, "companion"))
-    found = [_rows(metric, case, result, companion) for result in results]
+    found = [_rows(metric, case, result) for result in results]
     for rows in found if in_full else ():
         add_circumstances(rows, case)
     return found
 
 
-def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] | None) -> Rows:
+def _rows(metric: Metric, case: Case, result: Result) -> Rows:
     definition, study, spread = metric.definition, case.study, case.study.cells.spread
     key, tags = metric.label(result.tags), result.tags
     if case.usage.run and case.equation is not None and study.data.boundary.from_data:
@@ -57,17 +61,20 @@ def _rows(metric: Metric, case: Case, result: Result, companion: dict[str, Any] 
         note=spread(result.note),
         tags=tags,
     )
-    if result.uncertainty is not None:
-        rows.uncertainty = spread(result.uncertainty)
-    elif companion is not None:
-        with np.errstate(invalid="ignore"):
-            rows.uncertainty = np.abs(companion.get(key, math.nan) - rows.value)
-    else:
-        rows.uncertainty = 0.0
     if result.expected is not None:
         rows.expected = spread(result.expected)
+    elif study.true_candidate is None:
+        rows.expected = _floor(metric, case, result)
     else:
-        rows.expected = _expected(metric, case).get(key, math.nan)
+        rows.expected, misfit = _of_truth(study, metric, case.variables).get(key, (math.nan, None))
+        if misfit:
+            rows.add_caveat(misfit)
+    if result.uncertainty is not None:
+        rows.uncertainty = spread(result.uncertainty)
+    elif case.usage.run and case.equation is not None:
+        _add_uncertainty(rows, metric, case, key)
+    else:
+        rows.uncertainty = 0.0
     _settle_status(rows, case, definition.worst)
     if tags.get("bc") == "data":
         rows.add_caveat(Caveat(Code.DRIVEN_WALLS))
@@ -121,44 +128,86 @@ def _number(value: Any, metric: Metric) -> float:
     return float(value)
 
 
-def _viewed(case: Case, view: View) -> Case:
-    return replace(case, view=view, usage=Usage())
-
-
-def _values(metric: Metric, case: Case) -> dict[str, Any]:
-    spread = case.study.cells.spread
-    return {metric.label(result.tags): spread(result.value) for result in _results(metric, case)}
-
-
-def _expected(metric: Metric, case: Case) -> dict[str, Any]:
-    """By label, what the true law scores, or else what noise and chaos alone would."""
-    if case.study.true_candidate is not None:
-        return _of_truth(case.study, metric, case.variables)
-    if not case.usage.run:
-        return {}
-    floors = _floors(case.study, metric)
-    if case.variables not in floors:
-        floors[case.variables] = _values(metric, _viewed(case, "floor"))
-    return floors[case.variables]
+def _values(metric: Metric, case: Case, view: View) -> dict[str, Any]:
+    return _in_view(case, metric, case.variables, view)
 
 
 @memoized
-def _floors(study: Study, metric: Metric) -> dict[tuple[str, ...], dict[str, Any]]:
-    """By the fields in scope. They come from the reference run, and so serve every candidate."""
-    return {}
+def _in_view(case: Case, metric: Metric, variables: tuple[str, ...], view: View) -> dict[str, Any]:
+    """By label."""
+    results = _results(metric, replace(case, view=view, usage=Usage()))
+    return {metric.label(r.tags): case.study.cells.spread(r.value) for r in results}
+
+
+@np.errstate(invalid="ignore")
+def _add_uncertainty(rows: Rows, metric: Metric, case: Case, key: str) -> None:
+    """The solver's error, and the scatter under draws of the start's error and of the noise."""
+    rows.uncertainty = own = np.abs(
+        _values(metric, case, "companion").get(key, np.nan) - rows.value
+    )
+    run = case.study.run(case.candidate)
+    if not (run and run.draws and case.usage.pointwise):
+        return
+    size = case.study.cells.size
+    values = (_values(metric, case, draw).get(key, math.nan) for draw in range(run.draws))
+    draws = np.array([np.broadcast_to(value, size) for value in values], float)
+    if not np.isfinite(draws).any():
+        return
+    doubt = max(case.data.noise_models[name].doubt for name in case.variables) - _USUAL_DOUBT
+    level = max(doubt, 0) * np.nan_to_num(rows.expected) * (rows.better == "lower")
+    moves = (draws - draws.mean(axis=0)) / math.sqrt(len(draws))
+    parts = np.stack(np.broadcast_arrays(*moves, level, own), axis=-1)
+    rows.uncertainty = np.linalg.norm(parts, axis=-1)
+    rows.add_codes(pairing.tokens(parts))
+
+
+def _floor(metric: Metric, case: Case, result: Result) -> Any:
+    """What the candidate would score if it were true."""
+    if result.floor is not None:
+        return case.study.cells.spread(result.floor)
+    floors = _values(metric, case, "floor") if case.usage.run else {}
+    return floors.get(metric.label(result.tags), math.nan)
 
 
 @memoized
-def _of_truth(study: Study, metric: Metric, variables: tuple[str, ...]) -> dict[str, Any]:
-    truth, values = study.true_candidate, {}
+def _of_truth(
+    study: Study, metric: Metric, variables: tuple[str, ...]
+) -> dict[str, tuple[Any, Caveat | None]]:
+    """By label, the truth's score; or its floor and a caveat, if it misses the data."""
+    truth, found = study.true_candidate, {}
     if truth is None or not set(variables) <= set(truth.variables):
         return {}
     case = Case(truth, study, variables)
     for result in _results(metric, case):
-        rows = _rows(metric, case, replace(result, expected=math.nan), None)
-        diverged = rows.status == "diverged"
-        values[metric.label(result.tags)] = np.where(diverged, math.nan, rows.value)
-    return values
+        rows = _rows(metric, case, replace(result, expected=math.nan))
+        value = np.where(rows.status == "diverged", math.nan, rows.value)
+        if _misses(case, rows, metric, result):
+            misfit = Caveat(Code.TRUTH_MISFIT, float(np.nanmean(value)))
+            found[metric.label(result.tags)] = _floor(metric, case, result), misfit
+        else:
+            found[metric.label(result.tags)] = value, None
+    return found
+
+
+def _misses(case: Case, rows: Rows, metric: Metric, result: Result) -> bool:
+    """Chaos makes much of a small error, so the residual must confirm that of a run."""
+    judged = rows.metric in (*RELATIVE_ERRORS, *RESIDUALS)
+    if not judged or case.candidate.prediction is not None or case.study.options.paper:
+        return False
+    excess = _excess(rows, _floor(metric, case, result)) ** (2 if rows.metric == "nmae" else 1)
+    if not excess > _MISFIT or rows.metric in RESIDUALS:
+        return excess > _MISFIT
+    weak, other = metric_named("weak_residual"), replace(case, usage=Usage())
+    (found,) = _results(weak, other)
+    residual = _rows(weak, other, replace(found, expected=math.nan))
+    return _excess(residual, _floor(weak, other, found)) > _MISFIT / 10
+
+
+def _excess(rows: Rows, floor: Any) -> float:
+    """The mean over the trusted cells of what neither floor nor uncertainty explains."""
+    excess = rows.value - 1.1 * np.nan_to_num(floor) - 2 * np.nan_to_num(rows.uncertainty)
+    trusted = np.broadcast_to(rows.status == "ok", np.shape(excess))
+    return max(float(np.mean(excess, where=trusted)), 0.0) if trusted.any() else 0.0
 
 
 def _settle_status(rows: Rows, case: Case, worst: float) -> None:

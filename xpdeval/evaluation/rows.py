@@ -57,6 +57,10 @@ class Rows:
             self.caveats = _joined_each(self.caveats, np.where(where, caveat.token, ""), " ")
             self.add_note(np.where(where, str(caveat), ""))
 
+    def add_codes(self, tokens: np.ndarray) -> None:
+        """Entries in `caveats`, by cell, that say nothing to a person."""
+        self.caveats = _joined_each(self.caveats, tokens, " ")
+
     def add_note(self, note: Any) -> None:
         if isinstance(note, str) and isinstance(self.note, str):
             self.note = _joined(self.note, note)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
-from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.caveats import Caveat, Code, sensitivity
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
 from xpdeval.study.horizon import past_horizon
 from xpdeval.study.memo import memoized
@@ -48,11 +48,22 @@ def apply_run_status(rows: Rows, case: Case, worst: float) -> None:
     if case.data.boundary.from_data and case.equation is not None:
         _blame_walls(rows, run, case)
     if case.usage.pointwise and case.equation is not None and not case.study.options.paper:
+        for caveat in _sensitivity(run, case):
+            rows.add_caveat(caveat, rows.status == "ok")
         late = _builds_up(case, run, case.variables)
         if np.any(late):
             rows.add_caveat(Caveat(Code.BUILDS_UP), late & (rows.status == "ok"))
     if case.study.options.paper and case.usage.pointwise and past_horizon(run).any():
         rows.add_note("the protocol's fixed step is far from converged here: see the uncertainty")
+
+
+def _sensitivity(run: Run, case: Case) -> tuple[Caveat, ...]:
+    if not run.has("companion"):
+        return ()
+    names = case.variables
+    apart = sum(run.separation(name, "mean").sum() for name in names)
+    variation = sum((run.track("count", [name]) * run.fluctuation(name)).sum() for name in names)
+    return sensitivity(apart, variation)
 
 
 @memoized

@@ -35,9 +35,9 @@ class Usage:
 class Case:
     """A candidate, the fields in scope, and which of its runs is being read.
 
-    A simulated metric is called on the "main" view for its value, on the "companion" view for its
-    uncertainty, and on the "floor" view for what noise and chaos alone would score. `cell`
-    narrows whole fields to one cell of the `by` dims.
+    A simulated metric is called on the "main" view for its value, on the "companion" view and on
+    each draw for its uncertainty, and on the "floor" view for what it would score if it were true.
+    `cell` narrows whole fields to one cell of the `by` dims.
     """
 
     candidate: Candidate
@@ -95,7 +95,7 @@ class Case:
         self.usage.pointwise |= comparison.pointwise
         run = self.study.run(self.candidate, comparison)
         if self.view == "floor":
-            run = self.study.reference_run
+            run = self.study.floor_run(self.candidate)
         if run is None:
             raise Undefined(self.study.data.no_trajectory, Code.NO_TRAJECTORY)
         if run.failure:
@@ -124,7 +124,7 @@ class Case:
         """The whole predicted field: lazy if the data is."""
         run = self.run()
         self.usage.pointwise = True
-        if self.view == "floor":
+        if self.view not in ("main", "companion"):
             raise Undefined("whole fields have no floor")
         if self.candidate.prediction is not None:
             return self.candidate.prediction.data

@@ -8,6 +8,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+# A floor that holds this share of the variance could hide a solution that is 30% off.
+_SENSITIVE = 0.02
+
 
 class Code(enum.StrEnum):
     """The codes of the `caveats` column. Users keep tables, so a code never changes its meaning."""
@@ -26,6 +31,10 @@ class Code(enum.StrEnum):
     BUILDS_UP = enum.auto()
     NOT_CONVERGENT = enum.auto()
     ORDER_DIFFERS = enum.auto()
+    SENSITIVE = enum.auto()
+    TRUTH_MISFIT = enum.auto()
+    DRAWS = enum.auto()
+    FORMAT_1 = enum.auto()
 
 
 #: A code with no sentence stands beside a note that says more than a fixed one could.
@@ -51,6 +60,13 @@ SENTENCES: Mapping[Code, str] = {
     Code.PAST_HORIZON: (
         "past the horizon, t = {:.4g}, that the noise or the precision allows: equally good "
         "solutions part there, so read valid_time, spectrum_distance and histogram_distance"
+    ),
+    Code.SENSITIVE: (
+        "it magnifies the doubt in its start to {:.0%} of the data's variance, so its floor is high"
+    ),
+    Code.TRUTH_MISFIT: (
+        "the stated truth does not fit the data itself (it scores {:.3g}), which usually means "
+        "swapped axes or a wrong scale"
     ),
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "
@@ -82,6 +98,12 @@ class Caveat:
         return SENTENCES.get(self.code, "").format(self.number)
 
 
+def sensitivity(apart: np.ndarray, variation: np.ndarray) -> tuple[Caveat, ...]:
+    """From the squared distance between equally good runs, and the data's squared variation."""
+    share = float(np.nansum(apart) / (np.nansum(variation) or math.inf))
+    return (Caveat(Code.SENSITIVE, share),) if share > _SENSITIVE else ()
+
+
 @functools.lru_cache(maxsize=1024)
 def read_caveats(column: str) -> Mapping[Code, Caveat]:
     """One row's caveats. A code from a later release is passed over."""
@@ -89,5 +111,5 @@ def read_caveats(column: str) -> Mapping[Code, Caveat]:
     return {
         Code(name): Caveat(Code(name), float(number or "nan"))
         for name, _, number in parts
-        if name in set(Code)
+        if name in set(Code) and name != Code.DRAWS
     }

@@ -34,6 +34,6 @@ def past_horizon(run: Run) -> np.ndarray:
         # Once both have outgrown the data, the law is wrong whichever of them is right.
         other = run.relative(run.track("squared", [name], "companion"), name)
         allowed = THRESHOLD**2 * np.maximum(error / _SATURATED, 1)
-        distance = run.relative(run.separation(name), name)
+        distance = run.relative(run.separation(name, "mean"), name)
         apart |= (np.minimum(error, other) <= _SATURATED) & (distance > allowed)
     return np.logical_or.accumulate(apart, axis=1)

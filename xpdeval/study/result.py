@@ -16,10 +16,10 @@ from xpdeval.study.caveats import Caveat, Code
 class Result:
     """One label's worth of rows. Each part is a scalar, or a DataArray over some `by` dims.
 
-    An `uncertainty` of None is derived: 0, or for a simulated value its change under the
-    companion run. An `expected` of None is what the true law scores, or else the floor that noise
-    and chaos set. `tags` enter the label, as in ``coef_error[term=u_xx]``. `better` is for
-    a row that reads the other way from the rest of its metric.
+    An `uncertainty` of None is derived: 0, or for a simulated value its change under the perturbed
+    runs. An `expected` of None is the truth's score, or else the `floor`: what this candidate would
+    score if it were true, which for a simulated value is derived too. `tags` enter the label, as in
+    ``coef_error[term=u_xx]``. `better` is for a row that reads the other way from its metric.
     """
 
     value: float | np.ndarray | xr.DataArray
@@ -30,6 +30,7 @@ class Result:
     tags: Mapping[str, object] = field(default_factory=dict)
     better: str | None = None
     caveats: tuple[Caveat, ...] = ()
+    floor: float | xr.DataArray | None = None
 
 
 class NoValue(Exception):

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
 from xpdeval.numerics.window import Window
 
 #: A block holds as many frames on each side as a time derivative at its ends reads.
@@ -93,6 +94,11 @@ class Pair:
     variable: str
     kept: tuple[str, ...] = ()
     of_reference: dict[Hashable, Any] = field(default_factory=dict)
+    noise: NoiseModel = NO_NOISE
+
+    def with_error(self, error: np.ndarray) -> Pair:
+        """The prediction that has this error."""
+        return self.predicted(self.reference + error)
 
     def predicted(self, values: np.ndarray) -> Pair:
         """Another prediction of the same reference."""

@@ -143,25 +143,13 @@ class Study:
             self.gather([comparison])
         return self.runs.get(candidate.key)
 
-    @cached_property
-    def reference_run(self) -> Run | None:
-        """The run that stands for the true law, and so sets the floor and the horizon.
-
-        It is the truth's, else that of the candidate that follows the data best. On noisy data
-        a run that is nothing like the data gives way to the noise alone.
-        """
-        truth, equations = self.true_candidate, (c for c in self.candidates if c.equation)
-        runs = [self.run(candidate) for candidate in ([truth] if truth else equations)]
-        sound = [run for run in runs if run and run.misfit < np.inf]
-        perfect = self.runs.get(_PERFECT)
-        if perfect is not None:
-            # A pattern that grows out of the noise may come early or late, even under the true law.
-            sound = [run for run in sound if past_horizon(run).any() or run.resembles_data]
-        # A law for only some of the fields would leave the others without a floor.
-        return min(sound, key=lambda run: (-len(run.variables), run.misfit), default=perfect)
+    def floor_run(self, candidate: Candidate) -> Run | None:
+        """Its own, which shows what it would score if it were true; or else the noise alone."""
+        run = self.run(candidate)
+        return run if run and run.sound and run.has("floor") else self.runs.get(_PERFECT)
 
     def past_horizon(self, candidate: Candidate) -> np.ndarray:
-        """By member and frame: past the horizon of its own run, or of the reference run.
+        """By member and frame: past the horizon of its own run, or of the truth's.
 
         The paper's protocol sets none. The candidate must have a run that did not fail.
         """
@@ -170,9 +158,8 @@ class Study:
         late = past_horizon(run)
         if self.options.paper:
             return np.zeros_like(late)
-        if candidate.equation is None or self.reference_run is None:
-            return late
-        return late | past_horizon(self.reference_run)
+        true_run = candidate.equation and self.true_candidate and self.run(self.true_candidate)
+        return late | past_horizon(true_run) if true_run and true_run.sound else late
 
     def horizon(self, candidate: Candidate) -> np.ndarray:
         """By member, the first time that is `past_horizon`; infinite if there is none."""
@@ -268,7 +255,7 @@ class Study:
             elif not self.data.no_trajectory:
                 subjects.setdefault(candidate.key, self._subject(candidate))
         noisy = any(self.data.noise.values()) and self.data.probe.coherent
-        if subjects and noisy and self.truth is None:
+        if subjects and noisy:
             scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)
             subjects[_PERFECT] = Subject(tuple(scored), floor=True)
         return subjects, fields
@@ -278,7 +265,7 @@ class Study:
         return Subject(
             candidate.variables,
             candidate.equation,
-            floor=self.true_candidate is None,
+            floor=self.truth is None or candidate.equation == self.truth,
             # The paper's protocol sets no horizon, which is all the truth's companion is for.
             companion=not (self.options.paper and candidate is self.true_candidate),
             solver=self.solvers.get(candidate.key, self.accuracy.loosest),

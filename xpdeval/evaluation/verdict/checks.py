@@ -56,10 +56,11 @@ class Check:
 
 @dataclass(frozen=True)
 class Standards:
-    """`floors` is False when the `expected` column comes from a truth that does not fit."""
+    """Whether `expected` holds sound `floors` and `properties`: not a false truth's."""
 
     thresholds: Mapping[str, tuple[float, float]]
     floors: bool = True
+    properties: bool = True
 
     def grade(self, metric: str, value: float) -> Grade:
         passing, failing = self.thresholds[metric]
@@ -93,9 +94,11 @@ class Standards:
         return _allowing_for_noise(Check(grade, words, size), score)
 
     def too_uncertain(self, score: Score) -> bool:
-        """Whether an error that fails could hide in this one's uncertainty."""
+        """Whether an error that fails could hide in this one's uncertainty, or in its floor."""
         if not score.ok or score.metric not in self.thresholds or score.better != "lower":
             return False
+        if Code.SENSITIVE in score.caveats:
+            return True
         uncertainty = flattery(score.caveats) * known(score.uncertainty)
         return _UNCERTAINTIES * uncertainty > self.thresholds[score.metric][1]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from xpdeval.evaluation.pairing import shared_parts
 from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS, flattery
 from xpdeval.study.caveats import Code, read_caveats
 
@@ -25,10 +26,12 @@ _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
         ("bic", "ubic", "aicc", "aic", "pic"),
         ("sobolev", "wasserstein", "fmse", "max_error", "correlation"),
     ),
-    (("tpr", "f1", "ndcg_terms"), ("coef_l2", "coef_l1", "coef_linf")),
+    (("tpr", "f1", "ndcg_terms"), ("coef_linf", "coef_l2", "coef_l1")),
 )
 # A difference of this many uncertainties is taken as real.
 _SIGNIFICANT = 2.0
+# Our guesses have a bias that no draw shows, so this share of an uncertainty never cancels.
+_UNPAIRED = 0.25
 _CERTAIN = 8.0
 _RESAMPLES = 400
 #: How many pairs to compare at a time.
@@ -39,12 +42,16 @@ _FINEST_SQUARED_ERROR = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class LabelScores:
-    """One label's trusted values, (candidate, cell), signed so that lower is better."""
+    """One label's trusted values, (candidate, cell), signed so that lower is better.
+
+    `shared` is (candidate, cell, draw): the parts of each uncertainty that rivals have in common.
+    """
 
     label: str
     sign: int
     values: np.ndarray
     uncertainties: np.ndarray
+    shared: np.ndarray
 
     def mean(self, candidate: int, beside: int) -> float:
         """As in the table, over the cells that both candidates have."""
@@ -57,7 +64,11 @@ class LabelScores:
             gaps = self.values[second] - self.values[first]
             shared = ~np.isnan(gaps)
             gaps = np.where(shared, gaps, 0)
-            variances = (self.uncertainties[second] ** 2 + self.uncertainties[first] ** 2) * shared
+            variances = self.uncertainties[second] ** 2 + self.uncertainties[first] ** 2
+            if self.shared.size:
+                paired = variances - 2 * np.vecdot(self.shared[second], self.shared[first])
+                variances = np.maximum(paired, _UNPAIRED**2 * variances)
+            variances = variances * shared
             sizes = self._sizes[second] + self._sizes[first]
             spread = np.sqrt(variances.sum(axis=-1)) + 1e-12 * sizes + 1e-300
             advantage = np.clip(gaps.sum(axis=-1) / spread, -_CERTAIN, _CERTAIN)
@@ -181,7 +192,10 @@ def _evidence(
     for (scenario, case), rows in trusted[trusted.metric.isin(kind)].groupby(
         ["scenario", "case"], sort=False
     ):
-        metric = min(set(rows.metric), key=kind.index)
+        metrics = set(rows.metric)
+        # Tables of format 1 were ranked by this, although it depends on the units.
+        earlier = "coef_l2" in metrics and Code.FORMAT_1 in read_caveats(rows.caveats.iloc[0])
+        metric = "coef_l2" if earlier else min(metrics, key=kind.index)
         rows = rows[(rows.metric == metric) & (rows.better != "neither")]
         if (rows.variable != "all").any():
             rows = rows[rows.variable != "all"]
@@ -195,6 +209,10 @@ def _evidence(
             sign = 1 if own.better.iloc[0] == "lower" else -1
             values[at] = sign * own.value.to_numpy()
             uncertainties[at] = np.nan_to_num(own.uncertainty.to_numpy(), posinf=0.0)
+            parts = [shared_parts(caveats) for caveats in own.caveats]
+            shared = np.zeros((*values.shape, max(map(len, parts))))
+            for candidate, place, part in zip(*at, parts, strict=True):
+                shared[candidate, place, : len(part)] = part * uncertainties[candidate, place]
             if metric in (*RESIDUALS, *RELATIVE_ERRORS):
                 finest = _FINEST_SQUARED_ERROR ** (0.5 if metric == "nmae" else 1)
                 uncertainties = np.maximum(
@@ -202,4 +220,4 @@ def _evidence(
                 )
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
-            yield LabelScores(f"{label}{of}{where}", sign, values, uncertainties)
+            yield LabelScores(f"{label}{of}{where}", sign, values, uncertainties, shared)

@@ -21,6 +21,7 @@ from xpdeval.evaluation.verdict.scores import (
 from xpdeval.study.caveats import Code
 
 _ACCURACY = (*RELATIVE_ERRORS, "valid_time", *PATTERN_ERRORS)
+_SHARES = ("coef_linf", "coef_rel_error")
 _NOT_PROPERTIES = ("mechanisms",)
 #: What any law must satisfy, whatever the physics, and the value that says it does.
 _REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
@@ -69,7 +70,8 @@ def is_predicted_field(found: Iterable[Score]) -> bool:
 def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
     own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
     checks = _error_checks(own, standards)
-    if any(f.metric == "nmse" and f.status == "unresolved" for f in own):
+    whole = [f for f in own if f.metric == "nmse"]
+    if any(f.status == "unresolved" or Code.SENSITIVE in f.caveats for f in whole):
         # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
         checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
     if not checks:
@@ -118,7 +120,8 @@ def _vagueness(found: Sequence[Score], standards: Standards) -> str:
     vague = next((f for f in found if f.metric in _ACCURACY and standards.too_uncertain(f)), None)
     if vague is None:
         return ""
-    return f"{vague.name} is {vague.value:.3g} ± {vague.uncertainty:.3g}, too uncertain to pass"
+    words = f"{vague.name} is {vague.value:.3g} ± {vague.uncertainty:.3g}, too uncertain to pass"
+    return ": ".join(filter(None, [words, remark([vague], Code.SENSITIVE)]))
 
 
 def _residual_checks(found: Sequence[Score], standards: Standards) -> list[Check]:
@@ -147,7 +150,7 @@ def _untested(found: Sequence[Score], advice: str) -> Answer:
 def consistency(found: Sequence[Score], standards: Standards, expect: Mapping[str, bool]) -> Answer:
     own = [f for f in found if not f.scenario]
     physical = [f for f in own if f.question == "Q2"]
-    expectations = list(_expectation_checks(physical, expect, use_column=standards.floors))
+    expectations = list(_expectation_checks(physical, expect, use_column=standards.properties))
     basics = [
         Check(Grade.FAIL, f.note or f"{f.name} is {f.value:g}")
         for f in physical
@@ -304,15 +307,18 @@ def recovery(found: Sequence[Score], standards: Standards) -> Answer:
         grade = Grade.PASS if terms.value == 1 else Grade.FAIL
         checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
     sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
+    if any(f.metric in _SHARES for f in sizes):
+        # It adds up coefficients that have different units.
+        sizes = [f for f in sizes if f.metric != "coef_l2" or Code.FORMAT_1 in f.caveats]
     checks += [
         Check(standards.grade(f.metric, f.value), f"{f.name} is {f.value:.3g}") for f in sizes
     ]
     if not checks:
-        return _untested(own, "Ask for tpr and coef_l2")
+        return _untested(own, "Ask for tpr and coef_linf")
     if terms is not None and Code.ORDER_DIFFERS in terms.caveats and not pooled(own, "order_error"):
         checks.append(Check(Grade.WARN, f"{checks[0].words}: ask for order_error to grade that"))
     if terms is None or not sizes:
-        unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_l2"
+        unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_linf"
         checks.append(
             Check(Grade.WARN, f"{checks[0].words}, but nothing here compares the {unseen}")
         )

@@ -17,7 +17,7 @@ from xpdeval.numerics.noise.denoising import FEWEST_POINTS
 from xpdeval.solvers.accuracy import Assessment
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.case import Case
-from xpdeval.study.caveats import Code
+from xpdeval.study.caveats import Code, sensitivity
 from xpdeval.study.driven_walls import TOO_COARSE, blamed_on_walls, wall_variance
 from xpdeval.study.inputs import Input
 from xpdeval.study.memo import memoized
@@ -112,13 +112,11 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     Noise in the data adds its variance for every equation: compare with `expected`, not with 0.
     It says nothing of long-run behaviour.
     """
-    case, study, sums = runs.case, runs.case.study, runs.sums
+    study, sums = runs.case.study, runs.sums
     squared, energy = sums["squared"], sums["energy"]
-    reference = _best(study, runs.restarts, case.variables)
-    reference = sums if reference is None else reference
-    # They are in the frames and in the starts alike, unless the best equation shows less.
-    stairs = np.fmin(sums["stairs"], np.maximum(reference["squared"] - sums["noise"], 0))
-    floor = sums["noise"] + reference["apart"] + stairs
+    # Rounding is in the frames and in the starts alike, unless this equation shows less.
+    stairs = np.fmin(sums["stairs"], np.maximum(squared - sums["noise"], 0))
+    floor = sums["noise"] + sums["apart"] + stairs
     floor = floor + study.accuracy.tightest.rtol**2 * sums["variation"]
 
     spread = _spread(runs)
@@ -127,10 +125,13 @@ def segment_nmse(runs: Restarted, *, frames: int | None = None) -> Result:
     return Result(
         labelled(study, np.where(diverged, np.inf, share(squared, energy))),
         labelled(study, np.where(diverged, np.nan, share(spread, energy))),
-        labelled(study, share(floor, energy)) if study.truth is None else None,
-        labelled(study, status),
-        labelled(study, note),
-        wall_tags(study),
+        status=labelled(study, status),
+        note=labelled(study, note),
+        tags=wall_tags(study),
+        caveats=sensitivity(sums["apart"], sums["variation"]),
+        floor=labelled(
+            study, np.where(diverged, share(sums["noise"], energy), share(floor, energy))
+        ),
     )
 
 
@@ -168,19 +169,6 @@ def _sums(study: Study, record: RestartSums, variables: tuple[str, ...]) -> dict
     for key, levels in sizes.items():
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
     return sums
-
-
-@memoized
-def _best(
-    study: Study, restarts: Restarts, variables: tuple[str, ...]
-) -> dict[str, np.ndarray] | None:
-    """The sums of the equation that follows the data best, which stands in for the true law."""
-    sound = [
-        _sums(study, record, variables)
-        for record in _settled(study, restarts).values()
-        if not record.failure and not record.notes and set(variables) <= set(record.variables)
-    ]
-    return min(sound, key=lambda sums: sums["squared"].sum(), default=None)
 
 
 @memoized

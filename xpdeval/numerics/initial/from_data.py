@@ -16,7 +16,7 @@ from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.compatibility import compatible_start
 from xpdeval.numerics.initial.positivity import sign_of, with_sign_kept
-from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise
+from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise, draw_signs
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.system import Unsolvable, rate_name
 from xpdeval.numerics.window import Window
@@ -89,12 +89,15 @@ def start_from_data(
     *,
     seed: int = 0,
     boundary: Boundary | None = None,
+    draws: np.ndarray | int = 0,
 ) -> Start:
     """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
 
     Each member is treated on its own, so the result does not depend on how they are grouped.
     With a `boundary`, a noisy start is bent to meet its conditions, which the noise has broken.
+    `draws` says which draw of its error moves each member's `perturbed` state.
     """
+    members = len(next(iter(window.values.values())))
     parts: dict[str, Denoised] = {}
     notes: dict[str, None] = {}
     for law in equation.laws:
@@ -104,12 +107,13 @@ def start_from_data(
             model, own_seed = noise.get(source, NO_NOISE), seed + 100 * len(parts)
             if source != name:
                 known = window.times - window.times[frame], source, order, grid, model, own_seed
-                rates = np.stack([_rate(member, *known) for member in window.values[source]], 1)
+                each = zip(window.values[source], np.broadcast_to(draws, members), strict=True)
+                rates = np.stack([_rate(member, *known, draw) for member, draw in each], 1)
                 parts[name] = Denoised(rates[0], rates[1])
                 notes[f"{name} estimated from the neighbouring frames"] = None
                 continue
             values = window.values[name][:, frame]
-            parts[name] = _clean(values, name, grid, model, own_seed)
+            parts[name] = _clean(values, name, grid, model, own_seed, draws)
             if not np.isfinite(values).all():
                 notes["gaps filled"] = None
             if model:
@@ -164,15 +168,17 @@ def _on_walls(
     return bent
 
 
-def _clean(frames: np.ndarray, name: str, grid: Grid, noise: NoiseModel, seed: int) -> Denoised:
+def _clean(
+    frames: np.ndarray, name: str, grid: Grid, noise: NoiseModel, seed: int, draws: np.ndarray | int
+) -> Denoised:
     present = np.isfinite(frames)
     if not present.any(axis=grid.array_axes).all():
         raise Unsolvable(
             f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
         )
     filled, doubt = _filled(frames, grid, noise.level)
-    clean = denoise(filled, grid, noise, seed)
-    clean = Denoised(clean.values, clean.error + doubt)
+    clean = denoise(filled, grid, noise, seed, draws=draws)
+    clean = Denoised(clean.values, clean.error + draw_signs(draws, grid) * doubt)
     return clean if np.iscomplexobj(frames) else with_sign_kept(clean, frames, grid)
 
 
@@ -205,6 +211,7 @@ def _rate(
     grid: Grid,
     noise: NoiseModel,
     seed: int,
+    draw: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One member's, and its error, from the polynomial in time of the highest degree that shows."""
     # What is denoised is a blend of frames, whose values say nothing of the noise's size.
@@ -223,7 +230,7 @@ def _rate(
     raw = np.tensordot(basis.T, filled, 1)
     # A mode that moves keeps its higher degrees too: without them a one-sided slope is biased.
     parts = [
-        denoise(part, grid, noise, seed + degree, guide=raw[order])
+        denoise(part, grid, noise, seed + degree, guide=raw[order], draws=draw)
         for degree, part in enumerate(raw)
     ]
     energy = np.array([(abs(part.values) ** 2).sum() for part in parts])
@@ -237,15 +244,16 @@ def _rate(
     rate = np.tensordot(slopes[: last + 1], [part.values for part in parts[: last + 1]], 1)
     error = np.tensordot(slopes[: last + 1], [part.error for part in parts[: last + 1]], 1)
     # The truncation error is about the signal in the first degree left out, or else in the last.
-    cut = min(last + 1, len(parts) - 1)
+    cut, sign = min(last + 1, len(parts) - 1), draw_signs(draw, grid)
     if energy[cut]:
         signal = max(excess[cut], chance[cut] / 2) / energy[cut]
-        error = error + slopes[cut] * math.sqrt(min(signal, 1)) * parts[cut].values
+        error = error + sign * slopes[cut] * math.sqrt(min(signal, 1)) * parts[cut].values
     if noise:
         # Nothing restores a wrong mean rate, whose error grows for ever. So a mean that noise
         # explains is dropped, and the doubt about it is given a fixed size, not a random one.
         scatter = noise.level * np.linalg.norm(slopes[: last + 1]) / math.sqrt(grid.size)
         dropped = abs(rate.mean()) < 3 * scatter
         rate = rate - dropped * rate.mean()
-        error = error - error.mean() + (scatter / 2 if dropped else scatter)
-    return rate, error + np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1)
+        error = error - error.mean() + sign * (scatter / 2 if dropped else scatter)
+    of_gaps = np.tensordot(basis[:, : last + 1] @ slopes[: last + 1], doubt, 1)
+    return rate, error + sign * of_gaps

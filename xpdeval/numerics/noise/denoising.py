@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -23,6 +23,10 @@ Band = tuple[int | None, ...]
 
 #: On fewer points a front cannot be told from noise, so frames are left as they are.
 FEWEST_POINTS = 48
+
+#: How many different errors a denoised frame can be given.
+DRAWS = 8
+_HADAMARD = reduce(np.kron, [np.array([[1.0, 1.0], [1.0, -1.0]])] * 3)
 
 _MOST_WALL_MODES = 512
 # How many neighbouring modes along each axis are averaged to judge the signal, by dimension.
@@ -51,17 +55,20 @@ def denoise(
     noise: NoiseModel,
     seed: int = 0,
     guide: np.ndarray | None = None,
+    draws: np.ndarray | int = 0,
 ) -> Denoised:
     """Denoise each frame of (..., *space) on its own. There must be no NaN.
 
     Modes that hold signal in `guide`, which has the same shape and noise, are kept as well.
+    `draws` says which of the `DRAWS` errors each frame gets.
     """
     from scipy.ndimage import maximum_filter, uniform_filter
 
     if not noise:
         return Denoised(values, np.zeros_like(values))
-    draw = noise.draw(values.reshape(-1, 1, *grid.shape), (seed, Stream.START))
-    draw = draw.reshape(values.shape if noise.growth else grid.shape)
+    white = _balanced(grid, seed, np.iscomplexobj(values))[np.atleast_1d(draws)][:, None]
+    draw = noise.shaped(white, values.reshape(-1, 1, *grid.shape))
+    draw = draw.reshape(values.shape if len(draw) > 1 else grid.shape)
     if grid.size < FEWEST_POINTS:
         return Denoised(values, np.broadcast_to(draw, values.shape).copy(), grid.size)
     modes = _to_modes(values, grid)
@@ -95,6 +102,29 @@ def denoise(
         smooth, error = smooth + holds_signal * rest, np.where(holds_signal, draw, error)
         kept = kept + holds_signal * spare
     return Denoised(smooth, error, kept)
+
+
+def draw_signs(draws: np.ndarray | int, grid: Grid) -> np.ndarray:
+    """±1 for each frame's draw, for an error whose shape is known and whose sign is not."""
+    return np.reshape(_HADAMARD[draws, -1], (*np.shape(draws), *[1] * len(grid.axes)))
+
+
+def _balanced(grid: Grid, seed: int, is_complex: bool) -> np.ndarray:
+    """`DRAWS` fields of white noise in which every mode has the same size.
+
+    Their signs follow a Hadamard design (balanced repeated replication). A score's variance over
+    these draws is then exact for the seven longest waves, which are those that outlast diffusion.
+    """
+    # In the order 0, 1, -1, 2, -2, ... on a periodic axis.
+    places = [np.argsort(np.argsort(_ranks(axis), kind="stable")) for axis in grid.axes]
+    order = sum(step * place for step, place in zip((1, 3, 2), np.ix_(*places), strict=False))
+    signs = np.random.default_rng([seed, 1, Stream.START]).choice([-1.0, 1.0], (2, *order.shape))
+    parts = []
+    for part in range(1 + is_complex):
+        modes = signs[part] * _HADAMARD[:, 1 + (order + 3 * part) % (DRAWS - 1)]
+        waves = _from_modes(modes, grid, np.dtype(complex))
+        parts.append(waves.real + waves.imag)  # Hartley's basis is real and orthonormal.
+    return (parts[0] + 1j * parts[1]) / math.sqrt(2) if is_complex else parts[0]
 
 
 def signal_band(values: np.ndarray, grid: Grid, noise: NoiseModel) -> Band:

@@ -137,6 +137,10 @@ class NoiseModel:
                 values, (*key, 1, 1), members, range(1), signs
             )
             noise = math.sqrt(1 - self.lasting) * noise + fixed
+        return self.shaped(noise, values)
+
+    def shaped(self, noise: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Noise that is white in space and of unit size, with this model's colour and size."""
         if any(self.space):
             axes = tuple(range(2, noise.ndim))
             power = self.power([2 * np.pi * np.fft.fftfreq(size) for size in noise.shape[2:]])

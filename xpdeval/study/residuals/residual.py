@@ -160,14 +160,13 @@ class Residuals(Input):
             why += ": see weak_residual" if form == "strong" else ", even in weak form"
             status = self.labelled(np.where(drowned, "unresolved", "ok"), "ok")
             notes = self.labelled(np.where(drowned, why, note), note)
-        known = self.case.study.truth is not None
         return Result(
             self.labelled(np.where(self.total("count") > 0, value, np.nan)),
             self.labelled(uncertainty),
-            None if known else np.nan if at_floor is None else self.labelled(at_floor),
-            status,
-            notes,
-            tags or {},
+            status=status,
+            note=notes,
+            tags=tags or {},
+            floor=None if at_floor is None else self.labelled(at_floor),
         )
 
     def labelled(self, cells: np.ndarray, fill: Any = np.nan) -> Any:

@@ -9,8 +9,9 @@ import numpy as np
 
 from xpdeval.study.statistics import Comparison
 
-#: The run against the data; its companion against the data; the companion against the run.
-View = Literal["main", "companion", "floor"]
+#: Against the data: the run; its companion; the data itself with the error that noise and numerics
+#: would give a true law; and, by number, a run whose start and noise were drawn again.
+View = Literal["main", "companion", "floor"] | int
 #: Arrays of shape (member, frame or 1, ...), by key and name.
 Groups = dict[Any, dict[str, np.ndarray]]
 

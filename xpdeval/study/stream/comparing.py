@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xpdeval.numerics.noise.model import Stream
-from xpdeval.study.statistics import TRACK, Block, Comparison, Pair
+from xpdeval.study.statistics import TRACK, Block, Comparison, Pair, frame_dot
 from xpdeval.study.stream.accumulator import Accumulator, SumKey, View
 from xpdeval.study.stream.plan import PassPlan, Subject
 
@@ -18,12 +18,13 @@ _TILE_POINTS = 2**18
 
 @dataclass(frozen=True)
 class _Separation(Comparison):
-    """How far the companion has moved from the run, with no noise added."""
+    """How far from the run its companion is (`squared`), and a perturbed run as a rule (`mean`)."""
 
     per_frame = True
 
 
 SEPARATION = _Separation()
+Found = dict[Comparison, dict[str, np.ndarray]]
 
 
 class Comparer:
@@ -35,6 +36,7 @@ class Comparer:
         self._step = max(1, _TILE_POINTS // (members * plan.grid.size))
         self._tiles = range(0, len(block.times), self._step)
         self._references: dict[tuple[str, int], Pair] = {}
+        self._noises: dict[tuple[str, int, int], np.ndarray] = {}
 
     @np.errstate(over="ignore", invalid="ignore")
     def compare(
@@ -44,48 +46,58 @@ class Comparer:
         variable: str,
         main: np.ndarray | None,
         companion: np.ndarray | None,
+        draws: np.ndarray | None = None,
     ) -> None:
         """Enter every view that these predictions allow. No `main` means the data itself."""
         plan = self._plan
-        floored = [c for c in plan.comparisons if c == TRACK or c.pointwise] * subject.floor
+        pointwise = [c for c in plan.comparisons if c == TRACK or c.pointwise]
         # Sums over points keep to the interior; spectra and derivatives need whole frames.
         interior = plan.interior.get(variable) if subject.source is None else None
         # Noise moves each frame at random, and a fixed step's error is known outright. Otherwise
         # the companion's change of the error in one frame must not offset that in another.
         signed = plan.noise[variable] or subject.solver.dt
 
-        def enter(view: View, found: dict[Comparison, dict[str, np.ndarray]]) -> None:
+        def enter(view: View, found: Found) -> None:
             for comparison, arrays in found.items():
                 keep = sums.append if comparison.per_frame or "t" in plan.by else sums.add
                 keep(SumKey(view, variable, comparison), arrays)
 
+        def each(errors: Iterable[np.ndarray]) -> list[Found]:
+            """The sums of the data with each of these errors, and a draw of noise."""
+            noisy = (error + self._noise(data, first, k) for k, error in enumerate(errors))
+            return [_sums(data.with_error(error), pointwise, interior)[1] for error in noisy]
+
         for first in self._tiles:
             data, tile = self._reference(variable, first), np.s_[:, first : first + self._step]
             if main is None:
-                # The data with its noise drawn again is the error of a perfect model.
-                noisy = replace(data, prediction=data.reference + self._noise(data, first))
-                found = _sums(noisy, floored, interior)[1]
-                enter("main", {TRACK: found[TRACK]})
-                enter("floor", found)
+                floor = _mean(each([np.zeros(())] * max(plan.draws, 1)))
+                enter("main", {TRACK: floor[TRACK]})
+                enter("floor", floor)
                 continue
             run, own = _sums(data.predicted(main[tile]), plan.comparisons, interior)
             enter("main", own)
             if companion is None:
                 continue
             second, other = _sums(data.predicted(companion[tile]), plan.comparisons, interior)
+            gap = second.prediction - run.prediction
+            gaps = [gap]
+            if draws is not None:
+                moved = _moves(draws[:, *tile], run, gap)
+                for number, found in enumerate(each(run.error + move for move in moved)):
+                    enter(number, {c: arrays for c, arrays in found.items() if c.pointwise})
+                # The companion starts from the first draw, and the rest of its gap is the solver's.
+                gaps = [gap - moved[0] + move for move in moved]
+                coarse = _sums(data.with_error(run.error + gap - moved[0]), pointwise, interior)[1]
+                other |= {c: arrays for c, arrays in coarse.items() if c.pointwise}
             for comparison, arrays in () if signed else other.items():
                 for name in arrays.keys() & comparison.errors:
                     arrays[name] = own[comparison][name] + abs(arrays[name] - own[comparison][name])
             # The companion's reference is the run's, and long records make these sums large.
             enter("companion", other | {TRACK: {n: other[TRACK][n] for n in ("squared", "failed")}})
-            twin = replace(second, reference=run.prediction, of_reference={})
-            enter("floor", {SEPARATION: {"squared": twin.frame_error}})
-            if floored and plan.noise[variable]:
-                twin = replace(
-                    twin, reference=twin.reference + self._noise(twin, first), of_reference={}
-                )
-            if floored:
-                enter("floor", _sums(twin, floored, interior)[1])
+            apart = [frame_dot(each, each).real for each in gaps]
+            enter("floor", {SEPARATION: {"squared": apart[0], "mean": np.mean(apart, axis=0)}})
+            if subject.floor:
+                enter("floor", _mean(each(gaps)))
 
     def missing(self, variable: str) -> int:
         """How many of the points that would be scored have no value."""
@@ -105,7 +117,14 @@ class Comparer:
             block, frames = self._block, slice(first, first + self._step)
             values = self._own(variable)[:, frames]
             pair = Pair(
-                values, values, None, block.grid, block.times[frames], variable, self._plan.kept
+                values,
+                values,
+                None,
+                block.grid,
+                block.times[frames],
+                variable,
+                self._plan.kept,
+                noise=self._plan.noise[variable],
             )
             if not (block.scored.all() and np.isfinite(pair.frame_energy).all()):
                 scored = np.broadcast_to(block.scored, self._own(variable).shape)[:, frames]
@@ -117,15 +136,39 @@ class Comparer:
             self._references[variable, first] = pair
         return self._references[variable, first]
 
-    def _noise(self, pair: Pair, first: int) -> np.ndarray:
-        key = self._plan.seed, Stream.FLOOR
-        noise = self._plan.noise[pair.variable].draw(pair.reference, key, self._block.first + first)
-        return noise if pair.valid is None else noise * pair.valid
+    def _noise(self, pair: Pair, first: int, draw: int) -> np.ndarray | float:
+        """The same for every candidate, so that their differences are paired."""
+        if not (model := self._plan.noise[pair.variable]):
+            return 0.0
+        if (key := (pair.variable, first, draw)) not in self._noises:
+            seed, frame = (self._plan.seed, Stream.FLOOR, draw), self._block.first + first
+            self._noises[key] = model.draw(pair.reference, seed, frame)
+        return self._noises[key]
+
+
+def _moves(draws: np.ndarray, run: Pair, gap: np.ndarray) -> np.ndarray:
+    """Each perturbed run less the run. Where one has failed, the companion's gap stands in."""
+    moves = draws - run.prediction
+    finite = np.isfinite(moves.sum(axis=run.grid.array_axes, keepdims=True))
+    moves = moves if finite.all() else np.where(finite, moves, gap)
+    return moves if run.valid is None else moves * run.valid
+
+
+def _mean(found: Sequence[Found]) -> Found:
+    return {
+        comparison: {
+            name: first
+            if all(f[comparison][name] is first for f in found)
+            else sum(f[comparison][name] / len(found) for f in found)
+            for name, first in arrays.items()
+        }
+        for comparison, arrays in found[0].items()
+    }
 
 
 def _sums(
     pair: Pair, comparisons: Iterable[Comparison], interior: np.ndarray | None
-) -> tuple[Pair, dict[Comparison, dict[str, np.ndarray]]]:
+) -> tuple[Pair, Found]:
     """The pair, with the reference in place of frames that are not finite, and its sums."""
     failed = ~np.isfinite(pair.frame_error)
     if failed.any():

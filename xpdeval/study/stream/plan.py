@@ -12,6 +12,7 @@ from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.from_data import Start, start_from_data
+from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
@@ -20,6 +21,7 @@ from xpdeval.solvers.stopwatch import Stopwatch
 from xpdeval.study.statistics import Comparison, Statistic
 from xpdeval.study.training import Training
 
+_SMALL_GRID = 2**10
 _BLOCK_POINTS = 2**20
 _BATCH_POINTS = 2**16
 # Below this share of a field's size, its noise is lost in the solver's own error.
@@ -75,10 +77,18 @@ class PassPlan:
         step = max(fitting, 8 if fitting else 2)
         return [slice(at, min(at + step, total)) for at in range(first, total, step)]
 
-    def start(self, window: Window, frame: int, equation: Equation, seed: int) -> Start:
+    @property
+    def draws(self) -> int:
+        """How many perturbed starts a noisy run has. On a large grid the companion alone serves."""
+        size = self.grid.size
+        return DRAWS if size <= _SMALL_GRID else DRAWS // 2 if size <= 4 * _SMALL_GRID else 0
+
+    def start(
+        self, window: Window, frame: int, equation: Equation, seed: int, draws: np.ndarray | int = 0
+    ) -> Start:
         """The equation's state at this frame, cleaned of noise."""
-        setting = equation, self.grid, self.noise
-        return start_from_data(window, frame, *setting, seed=seed, boundary=self.boundary)
+        setting = window, frame, equation, self.grid, self.noise
+        return start_from_data(*setting, seed=seed, boundary=self.boundary, draws=draws)
 
     def ivp(
         self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None

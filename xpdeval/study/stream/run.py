@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 from typing import Any
 
@@ -98,9 +98,13 @@ class Run:
         """The run's squared error as a share of the reference's fluctuation."""
         return self.relative(self.track("squared", [variable]), variable)
 
-    def separation(self, variable: str) -> np.ndarray:
-        """The squared distance between the run and its companion."""
-        return self.sums[SumKey("floor", variable, SEPARATION)]["squared"]
+    def separation(self, variable: str, of: str = "squared") -> np.ndarray:
+        """The squared distance from the run: of its companion, or the "mean" of its draws."""
+        return self.sums[SumKey("floor", variable, SEPARATION)][of]
+
+    @property
+    def draws(self) -> int:
+        return len({key.view for key in self.sums if isinstance(key.view, int)})
 
     def assessment(self, cells: Cells, noise: Mapping[str, float], late: np.ndarray) -> Assessment:
         """What the accuracy rule reads, by field and cell. `late` is past the horizon."""
@@ -124,19 +128,8 @@ class Run:
         parted = bool((late & sound).any())
         return Assessment(squared, other, apart, energy, variation, noises, self.effort, parted)
 
-    @cached_property
-    def resembles_data(self) -> bool:
-        """Whether its variance is within a factor of two of the data's. It needs the floor view."""
-        sizes = (
-            [self.fluctuation(name, view).sum() for view in ("main", "floor")]
-            for name in self.variables
-        )
-        return all(max(pair) <= 2 * min(pair) for pair in sizes)
-
-    @cached_property
-    def misfit(self) -> float:
-        """Orders runs by how closely and how long they follow the data; infinite if one fails."""
-        if self.failure or any(o.status != "ok" and o.reason != "start" for o in self.outcomes):
-            return np.inf
-        shares = [self.relative_error(name) for name in self.variables]
-        return float(np.log(np.clip(shares, 1e-30, 1)).mean())
+    @property
+    def sound(self) -> bool:
+        """Whether every member that has a start ran to the end."""
+        ended = all(o.status == "ok" or o.reason == "start" for o in self.outcomes)
+        return ended and not self.failure

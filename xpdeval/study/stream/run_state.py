@@ -12,10 +12,10 @@ from xpdeval.equation import Equation
 from xpdeval.numerics.initial.from_data import Start
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
-from xpdeval.solvers.ivp import is_driven
+from xpdeval.solvers.ivp import State, is_driven
 from xpdeval.solvers.outcome import Effort, Frames, Outcome
 from xpdeval.solvers.solve import Integration, solve
-from xpdeval.study.statistics import Block
+from xpdeval.study.statistics import HALO, Block
 from xpdeval.study.stream.accumulator import Accumulator
 from xpdeval.study.stream.comparing import Comparer
 from xpdeval.study.stream.plan import PassPlan, Subject
@@ -27,6 +27,8 @@ class RunState:
     """`failure` says why the equation could not be run at all, and `note` how it was started."""
 
     integration: Integration | None = None
+    #: The runs from each draw of the start's error, one draw after another.
+    perturbed: Integration | None = None
     sums: Accumulator = field(default_factory=Accumulator)
     frames: Accumulator = field(default_factory=Accumulator)
     note: str = ""
@@ -34,8 +36,8 @@ class RunState:
 
     def detached(self) -> RunState:
         """A copy that can go on without moving this one."""
-        copies = copy.deepcopy(self.integration), self.sums.copy(), self.frames.copy()
-        return RunState(*copies, self.note, self.failure)
+        runs = copy.deepcopy((self.integration, self.perturbed))
+        return RunState(*runs, self.sums.copy(), self.frames.copy(), self.note, self.failure)
 
     def solve(self, subject: Subject, block: Block, plan: PassPlan) -> Frames:
         """The run over the next block."""
@@ -53,6 +55,35 @@ class RunState:
             )
         return self.integration.advance(block.times, forcing)
 
+    def solve_draws(self, subject: Subject, block: Block, plan: PassPlan) -> State:
+        """The perturbed runs over the next block, as (draw, member, frame, *space); or none."""
+        equation, members = subject.equation, block.members.stop - block.members.start
+        assert equation is not None and self.integration is not None
+        noisy = any(plan.noise[name] for name in equation.variables)
+        going = any(outcome.time > block.times[-1] for outcome in self.integration.outcomes)
+        if not (
+            noisy
+            and plan.draws
+            and subject.companion
+            and any(c.pointwise for c in plan.comparisons)
+        ):
+            return {}
+        shape = (plan.draws, members, len(block.times), *plan.grid.shape)
+        if not going or (self.perturbed is None and block.first):
+            return {name: np.full(shape, np.nan) for name in equation.variables}
+        forcing = (
+            _repeated(block.window, plan.draws) if is_driven(equation, plan.boundary) else None
+        )
+        if self.perturbed is None:
+            first = _repeated(block.window.frames(slice(2 * HALO + 1)), plan.draws)
+            draws = np.repeat(np.arange(plan.draws), members)
+            start = start_at(first, 0, equation, plan, plan.seed, draws)
+            moved = Start(start.perturbed or start.values, None, "")
+            ivp = plan.ivp(equation, moved, self.integration.span, forcing)
+            self.perturbed = solve(ivp, subject.solver, stopwatch=subject.stopwatch)
+        solved = self.perturbed.advance(block.times, forcing).values
+        return {name: solved[name].reshape(shape) for name in equation.variables}
+
     def score(
         self,
         subject: Subject,
@@ -64,9 +95,11 @@ class RunState:
         if self.failure:
             return
         solved = Frames({} if subject.source is None else predicted[subject.source], None)
+        draws: State = {}
         if subject.equation is not None:
             try:
                 solved = self.solve(subject, block, plan)
+                draws = self.solve_draws(subject, block, plan)
             except Unsolvable as error:
                 self.failure = str(error)
                 return
@@ -75,7 +108,8 @@ class RunState:
                 self.frames.append("companion", solved.companion or {})
         for name in subject.variables:
             companion = (solved.companion or {}).get(name)
-            comparer.compare(self.sums, subject, name, solved.values.get(name), companion)
+            runs = solved.values.get(name), companion, draws.get(name)
+            comparer.compare(self.sums, subject, name, *runs)
 
     def result(self, subject: Subject, members: int) -> Run:
         run = None if self.failure else self.integration
@@ -84,18 +118,30 @@ class RunState:
         return Run(subject.variables, sums, *ended, frames, self.note, self.failure, subject.twin)
 
 
+def _repeated(window: Window, times: int) -> Window:
+    return Window(window.times, {k: np.concatenate([v] * times) for k, v in window.values.items()})
+
+
 def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
     """For each member, whether this frame holds any value of every variable."""
     seen = (np.isfinite(window.values[name][:, frame]) for name in variables)
     return np.all([flags.reshape(len(flags), -1).any(axis=1) for flags in seen], axis=0)
 
 
-def start_at(window: Window, frame: int, equation: Equation, plan: PassPlan, seed: int) -> Start:
-    """Every member gets the same draws, so its rows do not depend on which share its batch."""
+def start_at(
+    window: Window,
+    frame: int,
+    equation: Equation,
+    plan: PassPlan,
+    seed: int,
+    draws: np.ndarray | int = 0,
+) -> Start:
+    """A draw is the same for every member, so its rows do not depend on which share its batch."""
     present = have_start(window, equation.variables, frame)
     if present.all():
-        return plan.start(window, frame, equation, seed)
+        return plan.start(window, frame, equation, seed, draws)
     starts = [Start.absent(equation, plan.grid)] * len(present)
     for member in np.flatnonzero(present):
-        starts[member] = plan.start(window.members(np.array([member])), frame, equation, seed)
+        own, draw = window.members(np.array([member])), np.broadcast_to(draws, len(present))[member]
+        starts[member] = plan.start(own, frame, equation, seed, draw)
     return Start.stacked(starts)
