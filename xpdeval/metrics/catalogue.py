@@ -19,6 +19,7 @@ from xpdeval.study.registry import register_metric as register_metric
 #: The modules that hold metrics, in the order of the catalogue. Importing one registers them.
 FAMILIES = (
     "accuracy.errors",
+    "accuracy.baselines",
     "residuals.errors",
     "residuals.segments",
     "residuals.criteria",

@@ -22,6 +22,8 @@ QUESTIONS = {
 }
 SUITES = ("default", "paper", "physics", "all")
 _WORST = {"lower": math.inf, "higher": -math.inf, "neither": math.nan}
+# A user's metric takes precedence over these, since programs could register them before we did.
+_YIELDING = ("skill", "chi2", "identifiable", "missing_term", "holdout_error")
 _NEEDS = ("data", "equation", "truth", "dictionary")
 _INPUTS_BY_NAME: dict[str, type[Input]] = {**BY_NAME, "errors": ErrorSums}
 
@@ -141,7 +143,8 @@ def _check_name_is_free(name: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise ValueError(f"{name!r} cannot name a metric. Pass name= with a Python identifier.")
     taken = DEFINITIONS.get(name)
-    if name in SUITES or name in QUESTIONS or (taken is not None and taken.built_in):
+    ours = taken is not None and taken.built_in and name not in _YIELDING
+    if name in SUITES or name in QUESTIONS or ours:
         raise ValueError(f"{name!r} already names a built-in metric or suite. Choose another name.")
 
 

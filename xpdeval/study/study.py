@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.equation.terms import Term
+from xpdeval.equation.terms import TIME, Jet, Law, Sum, Term
 from xpdeval.fields.field import Field
 from xpdeval.numerics.conditions import interior_points
 from xpdeval.solvers.accuracy import Accuracy, Assessment, Unscored
@@ -83,6 +83,7 @@ class Study:
         self.compared: set[Comparison] = set()
         #: The solver that each run was settled on, by `Candidate.key`.
         self.solvers: dict[Hashable, Solver] = {}
+        self._persistence: dict[tuple[str, ...], Candidate] = {}
 
     @property
     def data(self) -> Observations:
@@ -142,6 +143,16 @@ class Study:
         if comparison not in self.compared:
             self.gather([comparison])
         return self.runs.get(candidate.key)
+
+    def persistence(self, variables: tuple[str, ...]) -> Candidate:
+        """The law that nothing changes in these fields. It is run in the passes from now on."""
+        if variables not in self._persistence:
+            laws = (Law(name, Jet(name, ((TIME, 1),)), Sum()) for name in variables)
+            still = Equation.from_laws(laws)
+            self._persistence[variables] = Candidate("nothing changes", still, still)
+            if self.runs and still not in self.runs:
+                self.compared.clear()
+        return self._persistence[variables]
 
     def floor_run(self, candidate: Candidate) -> Run | None:
         """Its own, which shows what it would score if it were true; or else the noise alone."""
@@ -254,6 +265,10 @@ class Study:
                 fields.append(candidate.prediction)
             elif not self.data.no_trajectory:
                 subjects.setdefault(candidate.key, self._subject(candidate))
+        for still in () if self.data.no_trajectory else self._persistence.values():
+            subjects.setdefault(
+                still.key, dataclasses.replace(self._subject(still), companion=False)
+            )
         noisy = any(self.data.noise.values()) and self.data.probe.coherent
         if subjects and noisy:
             scored = dict.fromkeys(name for s in subjects.values() for name in s.variables)

@@ -17,10 +17,11 @@ from xpdeval.study.caveats import Code, read_caveats
 #: Candidates by number. Two of these broadcast to pairs.
 Index = int | np.ndarray
 
+_RUN_ERRORS = (*RELATIVE_ERRORS, "mse", "rmse", "mae", "rollout", "chi2", "skill")
 # Two candidates are compared on the first of these that has a trusted value for both. Each entry
 # is one kind of evidence, and gives the first of its metrics that the table holds.
 _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
-    (RESIDUALS, RELATIVE_ERRORS[:1], (*RELATIVE_ERRORS[1:], "mse", "rmse", "mae", "rollout")),
+    (RESIDUALS, RELATIVE_ERRORS[:1], _RUN_ERRORS[1:]),
     (("valid_time",), *((name,) for name in PATTERN_ERRORS)),
     (
         ("bic", "ubic", "aicc", "aic", "pic"),
@@ -52,6 +53,8 @@ class LabelScores:
     values: np.ndarray
     uncertainties: np.ndarray
     shared: np.ndarray
+    #: Whether it measures predictions, which a residual cannot outvote.
+    predictive: bool
 
     def mean(self, candidate: int, beside: int) -> float:
         """As in the table, over the cells that both candidates have."""
@@ -97,8 +100,9 @@ def _draws(cells: int) -> np.ndarray:
 class PairResults(NamedTuple):
     """Of pairs, the first candidate against the second.
 
-    It `beats` the other if some metric clearly favours it and the rest do not cancel that, or if
-    it is `settled`: the errors lean to it, and `bic` is sure without the help of its penalty.
+    It `beats` the other if it clearly predicts better; or else, unless the other does, if some
+    metric clearly favours it and the rest do not cancel that, or if it is `settled`: the errors lean
+    to it, and `bic` is sure without the help of its penalty.
     `lead` is the evidence for it in all, significant or not. `tier` is -1 where there is none.
     """
 
@@ -146,15 +150,18 @@ class Contest:
     def between(self, first: Index, second: Index) -> PairResults:
         size = np.broadcast(first, second).shape
         beats, lead, used = np.zeros(size, bool), np.zeros(size), np.full(size, -1, np.int8)
+        outdone = np.zeros(size, bool)
         for index, tier in enumerate(self.tiers):
             if (used >= 0).all():
                 break
             advantages = np.array([evidence.advantage(first, second) for evidence in tier])
             open_pairs = (used < 0) & ~np.isnan(advantages).all(axis=0)
-            np.copyto(beats, _wins(advantages), where=open_pairs)
+            of_runs = advantages[[evidence.predictive for evidence in tier]]
+            np.copyto(outdone, _wins(-of_runs), where=open_pairs)
+            np.copyto(beats, _wins(of_runs) | (_wins(advantages) & ~outdone), where=open_pairs)
             np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
             used[open_pairs] = index
-        settled = ~beats & (lead > 0) & (self.terms[first] >= self.terms[second])
+        settled = ~beats & ~outdone & (lead > 0) & (self.terms[first] >= self.terms[second])
         if settled.any():
             settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
         return PairResults(beats | settled, settled, lead, used)
@@ -194,8 +201,8 @@ def _evidence(
     ):
         metrics = set(rows.metric)
         # Tables of format 1 were ranked by this, although it depends on the units.
-        earlier = "coef_l2" in metrics and Code.FORMAT_1 in read_caveats(rows.caveats.iloc[0])
-        metric = "coef_l2" if earlier else min(metrics, key=kind.index)
+        earlier = Code.FORMAT_1 in read_caveats(rows.caveats.iloc[0])
+        metric = "coef_l2" if earlier and "coef_l2" in metrics else min(metrics, key=kind.index)
         rows = rows[(rows.metric == metric) & (rows.better != "neither")]
         if (rows.variable != "all").any():
             rows = rows[rows.variable != "all"]
@@ -220,4 +227,5 @@ def _evidence(
                 )
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
-            yield LabelScores(f"{label}{of}{where}", sign, values, uncertainties, shared)
+            predictive = metric in _RUN_ERRORS and not earlier
+            yield LabelScores(label + of + where, sign, values, uncertainties, shared, predictive)
