@@ -23,7 +23,7 @@ class KroneckerProduct:
     """An `Apply` that can also be assembled.
 
     >>> twice, first = sparse.eye_array(2, format="csr") * 2, sparse.eye_array(1, 3, format="csr")
-    >>> Operator([[twice, first]])(np.arange(6.0).reshape(1, 2, 3))
+    >>> KroneckerProduct([[twice, first]])(np.arange(6.0).reshape(1, 2, 3))
     array([[0., 6.]])
     """
 
