@@ -303,7 +303,9 @@ def test_advice_is_given_in_the_command_lines_own_words(run):
     assert "Put -e before" in run("evaluate data/ks.nc u_t=u_xx", status=2)
 
 
-def test_what_holds_for_every_member_is_printed_once(run):
+@pytest.mark.parametrize("columns", ["80", "120"])
+def test_what_holds_for_every_member_is_printed_once(run, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
     lines = run(f"evaluate {HEAT} --metrics mse,n_terms").splitlines()[2:]
     assert [line.split()[1:3] for line in lines] == [
         ["mse", "strong"],

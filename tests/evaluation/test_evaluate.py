@@ -132,7 +132,8 @@ def test_an_absurd_candidate_sets_no_floor_and_no_horizon(heat, absurd):
     alone = noisy.pdeval.nmse({"field": heat})
     table = noisy.pdeval.nmse({"field": heat, "absurd": absurd})
     pd.testing.assert_frame_equal(table[:1], alone)
-    assert table.expected[1] == pytest.approx(0.05**2 / float((heat**2).mean()), rel=0.3)
+    # The data's noise, and at most that of its start again.
+    assert 0.9 < table.expected[1] / (0.05**2 / float((heat**2).mean())) < 2
     assert table.status[1] != "unresolved"
 
 

@@ -57,7 +57,7 @@ def frame(table: pd.DataFrame) -> str:
     width = shutil.get_terminal_size((120, 24)).columns
     cramped = min(sum(widths), sum(widths[:-1]) + _NARROWEST_NOTE) > width
     last = cells.columns[-1]
-    notes = cells.pop(last) if cramped and table[last].dtype.kind not in "iuf" else []
+    notes = cells.pop(last) if cramped and widths[-1] > _NARROWEST_NOTE / 2 else []
     grid = Table(box=None, padding=(0, 0, 0, 2))
     for name in cells:
         side: Any = "right" if table[name].dtype.kind in "iuf" else "left"

@@ -12,6 +12,8 @@ from xpdeval.study.source_scheme import scheme_share
 
 #: By metric, the power of the field that it divides by.
 _POWERS = {"nmse": 2, "segment_nmse": 2, "nmae": 1}
+# They add up coefficients whose units differ.
+_SUMS_OF_COEFFICIENTS = ("coef_l1", "coef_l2")
 # In amplitude: a mean this far beyond the variation hides a factor of ten in a squared error.
 _LARGE_MEAN = 10**0.5
 _ABOVE_NOISE = 3.0
@@ -22,6 +24,8 @@ _FEWEST_POINTS = 100
 
 def add_circumstances(rows: Rows, case: Case) -> None:
     rows.add_note(case.candidate.note)
+    if rows.metric in _SUMS_OF_COEFFICIENTS:
+        rows.add_caveat(Caveat(Code.HAS_UNITS))
     if not case.usage.data:
         return
     study, data = case.study, case.data

@@ -120,7 +120,7 @@ def _form_for(data: Observations) -> str:
 def _of_the_data(data: Observations, law: Equation | None) -> Study | None:
     """A study of this law, or else of the one that sparse regression finds."""
     law = law or sparse_law(data)
-    return law and Study((Candidate(str(law), law, law),), None, data, data.options)
+    return Study((Candidate(str(law), law, law),), None, data, data.options) if law else None
 
 
 def _fits(case: Case) -> bool:

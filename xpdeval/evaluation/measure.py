@@ -21,14 +21,17 @@ from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.metric import Metric
+from xpdeval.study.residuals.discovery import least_squares
+from xpdeval.study.residuals.residual import WeakResiduals
 from xpdeval.study.result import NoValue, Result
 from xpdeval.study.stream.accumulator import View
-from xpdeval.study.study import Study
+from xpdeval.study.study import Candidate, Study
 
 # A verdict's margin allows for so much doubt about the noise's variance.
 _USUAL_DOUBT = 0.07
 # More than any error of ours, and what a coefficient a fifth off leaves.
 _MISFIT = 0.03
+_SLIGHT = 1e-3
 _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero"
 
 
@@ -66,9 +69,9 @@ def _rows(metric: Metric, case: Case, result: Result) -> Rows:
     elif study.true_candidate is None:
         rows.expected = _floor(metric, case, result)
     else:
-        rows.expected, misfit = _of_truth(study, metric, case.variables).get(key, (math.nan, None))
-        if misfit:
-            rows.add_caveat(misfit)
+        rows.expected, fit = _of_truth(study, metric, case.variables).get(key, (math.nan, None))
+        if fit:
+            rows.add_caveat(fit)
     if result.uncertainty is not None:
         rows.uncertainty = spread(result.uncertainty)
     elif case.usage.run and case.equation is not None:
@@ -181,26 +184,34 @@ def _of_truth(
     for result in _results(metric, case):
         rows = _rows(metric, case, replace(result, expected=math.nan))
         value = np.where(rows.status == "diverged", math.nan, rows.value)
-        if _misses(case, rows, metric, result):
-            misfit = Caveat(Code.TRUTH_MISFIT, float(np.nanmean(value)))
-            found[metric.label(result.tags)] = _floor(metric, case, result), misfit
-        else:
-            found[metric.label(result.tags)] = value, None
+        fit = _fit_of_truth(case, rows, metric, result)
+        misses = fit is not None and fit.code == Code.TRUTH_MISFIT
+        found[metric.label(result.tags)] = _floor(metric, case, result) if misses else value, fit
     return found
 
 
-def _misses(case: Case, rows: Rows, metric: Metric, result: Result) -> bool:
-    """Chaos makes much of a small error, so the residual must confirm that of a run."""
+def _fit_of_truth(case: Case, rows: Rows, metric: Metric, result: Result) -> Caveat | None:
+    """It misses if its residual is large, or ten times what its own terms allow."""
     judged = rows.metric in (*RELATIVE_ERRORS, *RESIDUALS)
     if not judged or case.candidate.prediction is not None or case.study.options.paper:
-        return False
-    excess = _excess(rows, _floor(metric, case, result)) ** (2 if rows.metric == "nmae" else 1)
-    if not excess > _MISFIT or rows.metric in RESIDUALS:
-        return excess > _MISFIT
-    weak, other = metric_named("weak_residual"), replace(case, usage=Usage())
-    (found,) = _results(weak, other)
-    residual = _rows(weak, other, replace(found, expected=math.nan))
-    return _excess(residual, _floor(weak, other, found)) > _MISFIT / 10
+        return None
+    # Chaos makes much of a small error, so that of a run only raises the question.
+    if _excess(rows, _floor(metric, case, result)) > _SLIGHT:
+        excess = _weak_excess(case)
+        if excess > _MISFIT or (excess > _SLIGHT and excess > 10 * _weak_excess(_refitted(case))):
+            return Caveat(Code.TRUTH_MISFIT, float(np.nanmean(rows.value)))
+    return Caveat(Code.TRUTH_FITS)
+
+
+def _weak_excess(case: Case) -> float:
+    weak, case = metric_named("weak_residual"), replace(case, usage=Usage())
+    (found,) = _results(weak, case)
+    return _excess(_rows(weak, case, replace(found, expected=math.nan)), _floor(weak, case, found))
+
+
+def _refitted(case: Case) -> Case:
+    law = least_squares(WeakResiduals.of(case, {}))
+    return replace(case, candidate=Candidate("refitted", law, law))
 
 
 def _excess(rows: Rows, floor: Any) -> float:

@@ -34,7 +34,8 @@ class Code(enum.StrEnum):
     SENSITIVE = enum.auto()
     TRUTH_MISFIT = enum.auto()
     DRAWS = enum.auto()
-    FORMAT_1 = enum.auto()
+    TRUTH_FITS = enum.auto()
+    HAS_UNITS = enum.auto()
 
 
 #: A code with no sentence stands beside a note that says more than a fixed one could.

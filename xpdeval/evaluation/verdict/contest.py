@@ -27,7 +27,7 @@ _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
         ("bic", "ubic", "aicc", "aic", "pic"),
         ("sobolev", "wasserstein", "fmse", "max_error", "correlation"),
     ),
-    (("tpr", "f1", "ndcg_terms"), ("coef_linf", "coef_l2", "coef_l1")),
+    (("tpr", "f1", "ndcg_terms"), ("coef_l2", "coef_l1", "coef_linf")),
 )
 # A difference of this many uncertainties is taken as real.
 _SIGNIFICANT = 2.0
@@ -101,8 +101,8 @@ class PairResults(NamedTuple):
     """Of pairs, the first candidate against the second.
 
     It `beats` the other if it clearly predicts better; or else, unless the other does, if some
-    metric clearly favours it and the rest do not cancel that, or if it is `settled`: the errors lean
-    to it, and `bic` is sure without the help of its penalty.
+    metric clearly favours it and the rest do not cancel that, or if it is `settled`: the errors
+    lean to it, and `bic` is sure without the help of its penalty.
     `lead` is the evidence for it in all, significant or not. `tier` is -1 where there is none.
     """
 
@@ -122,13 +122,14 @@ class Contest:
 
     An error's uncertainty is mostly the data's noise, which two rivals share, so it hides real
     differences. That of `bic` is the uncertainty of a difference, so its rows, `criteria`, settle
-    what the errors leave open. `terms` counts each candidate's.
+    what the errors leave open. `terms` counts each candidate's, and `noisy` marks those with draws.
     """
 
     names: Sequence[str]
     tiers: Sequence[Sequence[LabelScores]]
     criteria: Sequence[LabelScores]
     terms: np.ndarray
+    noisy: np.ndarray
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Contest:
@@ -145,7 +146,9 @@ class Contest:
             replace(bic, uncertainties=np.hypot(bic.uncertainties, np.nan_to_num(terms)[:, None]))
             for bic in _evidence(trusted, ("bic",), names)
         ]
-        return cls(names, [tier for tier in tiers if tier], criteria, terms)
+        drawn = set(rows.candidate[[len(shared_parts(c)) > 0 for c in rows.caveats]])
+        noisy = np.array([name in drawn for name in names])
+        return cls(names, [tier for tier in tiers if tier], criteria, terms, noisy)
 
     def between(self, first: Index, second: Index) -> PairResults:
         size = np.broadcast(first, second).shape
@@ -156,7 +159,9 @@ class Contest:
                 break
             advantages = np.array([evidence.advantage(first, second) for evidence in tier])
             open_pairs = (used < 0) & ~np.isnan(advantages).all(axis=0)
+            # Without noise all the evidence is certain, and a residual is outvoted anyway.
             of_runs = advantages[[evidence.predictive for evidence in tier]]
+            of_runs = of_runs * (self.noisy[first] & self.noisy[second])
             np.copyto(outdone, _wins(-of_runs), where=open_pairs)
             np.copyto(beats, _wins(of_runs) | (_wins(advantages) & ~outdone), where=open_pairs)
             np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
@@ -199,10 +204,12 @@ def _evidence(
     for (scenario, case), rows in trusted[trusted.metric.isin(kind)].groupby(
         ["scenario", "case"], sort=False
     ):
-        metrics = set(rows.metric)
-        # Tables of format 1 were ranked by this, although it depends on the units.
-        earlier = Code.FORMAT_1 in read_caveats(rows.caveats.iloc[0])
-        metric = "coef_l2" if earlier and "coef_l2" in metrics else min(metrics, key=kind.index)
+        with_units = {
+            m
+            for m, c in zip(rows.metric, rows.caveats, strict=True)
+            if Code.HAS_UNITS in read_caveats(c)
+        }
+        metric = min(set(rows.metric), key=lambda name: (name in with_units, kind.index(name)))
         rows = rows[(rows.metric == metric) & (rows.better != "neither")]
         if (rows.variable != "all").any():
             rows = rows[rows.variable != "all"]
@@ -227,5 +234,5 @@ def _evidence(
                 )
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
-            predictive = metric in _RUN_ERRORS and not earlier
+            predictive = metric in _RUN_ERRORS
             yield LabelScores(label + of + where, sign, values, uncertainties, shared, predictive)

@@ -20,8 +20,7 @@ _PHRASES = {
 
 def caveats_of_format_1(label: str, value: float, note: str) -> str:
     """What one row's `caveats` would have been, as far as `verdict` and `rank` read them."""
-    caveats = [Caveat(Code.FORMAT_1)]
-    caveats += [Caveat(Code.NOT_CONVERGENT)] * (label.endswith("[of=converges]") and value == 0)
+    caveats = [Caveat(Code.NOT_CONVERGENT)] * (label.endswith("[of=converges]") and value == 0)
     for code, phrase in _PHRASES.items():
         if found := re.search(phrase, note):
             number = float(found[1]) if found.groups() else float("nan")

@@ -308,8 +308,7 @@ def recovery(found: Sequence[Score], standards: Standards) -> Answer:
         checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
     sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
     if any(f.metric in _SHARES for f in sizes):
-        # It adds up coefficients that have different units.
-        sizes = [f for f in sizes if f.metric != "coef_l2" or Code.FORMAT_1 in f.caveats]
+        sizes = [f for f in sizes if Code.HAS_UNITS not in f.caveats]
     checks += [
         Check(standards.grade(f.metric, f.value), f"{f.name} is {f.value:.3g}") for f in sizes
     ]

@@ -9,6 +9,7 @@ from xpdeval.evaluation.verdict import questions
 from xpdeval.evaluation.verdict.scores import RESIDUALS, Score, known, per_field
 from xpdeval.study.caveats import Caveat, Code
 
+_JUDGED = {Code.TRUTH_FITS, Code.TRUTH_MISFIT}
 # More than any error of ours, and what a coefficient a fifth off leaves.
 _MISFIT = 0.03
 _MISFIT_IN_ANY_NOISE = 0.5
@@ -20,7 +21,7 @@ def truth_misfit_of_format_1(candidates: Iterable[Sequence[Score]]) -> str:
     """With a truth, `expected` is the truth's own score, so a poor one shows there."""
     # A predicted field need not start from noisy data, so it may outdo even the true law.
     laws = (own for own in candidates if not questions.is_predicted_field(own))
-    found = [score for own in laws for score in own if Code.FORMAT_1 in score.caveats]
+    found = [score for own in laws for score in own if not _JUDGED & score.caveats.keys()]
     if not questions.truth_is_known(found):
         return ""
     usable = [

@@ -72,7 +72,9 @@ def _holdings(study: Study, table: TermTable) -> _Holdings:
     kind = _kind_of_column(data, table)
     known = {term: recent[kind, term] for term in table.terms if (kind, term) in recent}
     if new := tuple(term for term in table.terms if term not in known):
-        settings = {f.name: getattr(table, f.name) for f in fields(table)} | {"terms": new}
+        settings: dict[str, Any] = {f.name: getattr(table, f.name) for f in fields(table)} | {
+            "terms": new
+        }
         return _Holdings(WeakColumns(**settings, among=table.leaves), columns=known)
     return _Holdings(columns=known)
 

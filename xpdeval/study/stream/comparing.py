@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.numerics.noise.model import Stream
+from xpdeval.study.ratios import share
 from xpdeval.study.statistics import TRACK, Block, Comparison, Pair, frame_dot
 from xpdeval.study.stream.accumulator import Accumulator, SumKey, View
 from xpdeval.study.stream.plan import PassPlan, Subject
@@ -97,7 +98,11 @@ class Comparer:
             apart = [frame_dot(each, each).real for each in gaps]
             enter("floor", {SEPARATION: {"squared": apart[0], "mean": np.mean(apart, axis=0)}})
             if subject.floor:
-                enter("floor", _mean(each(gaps)))
+                # If a run that outgrows the data were true, the data would be as large.
+                own_size = frame_dot(run.prediction, run.prediction).real
+                shrink = np.sqrt(np.fmin(share(data.frame_energy, own_size), 1))
+                shrink = shrink.reshape(*shrink.shape, *[1] * len(plan.grid.axes))
+                enter("floor", _mean(each(shrink * gap for gap in gaps)))
 
     def missing(self, variable: str) -> int:
         """How many of the points that would be scored have no value."""
