@@ -48,8 +48,8 @@ def simulate(arguments: Namespace) -> None:
 
     inputs.check_output(arguments)
     check_field_destination(arguments.output)
-    if arguments.data and (arguments.start or arguments.grid):
-        raise ValueError("Pass either DATA or --start with --grid, not both.")
+    if arguments.data and (arguments.grid or (arguments.start and arguments.times)):
+        raise ValueError("Pass either DATA or --start with --grid and --times, not both.")
     options = inputs.solving(arguments)
     data = inputs.data(arguments)
     if data is None:
@@ -60,7 +60,7 @@ def simulate(arguments: Namespace) -> None:
     if arguments.times is not None:
         solution = _from_first_frame(equation, data, arguments.times, options)
     elif "t" in data.dims:
-        solution = data.pdeval.simulate(equation, **options)
+        solution = data.pdeval.simulate(equation, start=inputs.known_start(arguments), **options)
     else:
         raise ValueError("The start has no times of its own. Pass --times FIRST:LAST:STEP.")
     xe.write_field(solution, arguments.output)

@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 import xpdeval as xe
@@ -80,7 +79,7 @@ def _candidates(arguments: Namespace, field: Data | None) -> Iterator[tuple[str,
             raise ValueError(f"--equation takes the text itself. Pass --equations {item}.")
         name, text = values.named_equation(item)
         source = xe.Equation(text, **options) if arguments.format or arguments.param else text
-        yield name or _as_understood(source, field), source
+        yield name or _as_understood(source, field, _unobserved(arguments, field)), source
     for path in arguments.equations:
         _refuse_equation("--equations", path)
         yield from xe.read_equations(path, **options).items()
@@ -89,7 +88,18 @@ def _candidates(arguments: Namespace, field: Data | None) -> Iterator[tuple[str,
         yield name, _loaded_if_small(_prediction(path, values.hints(arguments.hint)))
 
 
-def _as_understood(source: Any, field: Data | None) -> str:
+def _unobserved(arguments: Namespace, field: Data | None) -> list[str]:
+    """The fields that --start names and the data lacks."""
+    from xpdeval.study.known_start import field_of
+
+    if field is None:
+        return []
+    names = (field_of(item.partition("=")[0].strip()) for item in arguments.start if "=" in item)
+    own = {*as_dataset(field), field.name if isinstance(field, xr.DataArray) else None}
+    return [name for name in dict.fromkeys(names) if name not in own]
+
+
+def _as_understood(source: Any, field: Data | None, unobserved: list[str]) -> str:
     """The name that `evaluate` gives an equation that has none."""
     from xpdeval.equation import as_equation
 
@@ -97,7 +107,7 @@ def _as_understood(source: Any, field: Data | None) -> str:
         return str(as_equation(source))
     arrays, dims = as_dataset(field), tuple(dim for dim in "xyz" if dim in field.dims)
     is_complex = any(array.dtype.kind == "c" for array in arrays.values())
-    fields, lone = tuple(map(str, arrays)), isinstance(field, xr.DataArray)
+    fields, lone = (*map(str, arrays), *unobserved), isinstance(field, xr.DataArray)
     return str(as_equation(source, fields, dims, lone, complex_fields=is_complex))
 
 
@@ -118,8 +128,9 @@ def _named_file(item: str) -> tuple[str, str]:
 
 def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any]:
     params = values.pairs("--param", arguments.param)
+    unobserved = _unobserved(arguments, field)
     return _stated(
-        fields=list(map(str, field)) if isinstance(field, xr.Dataset) else None,
+        fields=[*map(str, field), *unobserved] if isinstance(field, xr.Dataset) else None,
         format=arguments.format,
         params={name: values.number("--param", text) for name, text in params.items()} or None,
     )
@@ -183,6 +194,7 @@ def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
         dictionary=_dictionary(arguments.dictionary),
         protocol=arguments.protocol,
         by=None if by is None else () if by.lower() == "none" else tuple(split(by)),
+        start=known_start(arguments),
         train=values.train(arguments.train),
         scales=values.scales(arguments.scale),
         seed=arguments.seed,
@@ -193,10 +205,25 @@ def _stated(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
+def known_start(arguments: Namespace) -> Any:
+    """What `start=` takes."""
+
+    def read(text: str) -> Any:
+        _require_if_file("--start", text)
+        if os.path.exists(text):
+            return _prediction(text, values.hints(arguments.hint))
+        return text
+
+    if len(arguments.start) == 1 and "=" not in arguments.start[0]:
+        return read(arguments.start[0])
+    named = values.pairs("--start", (s if "=" in s else f"u={s}" for s in arguments.start))
+    return {name: read(text) for name, text in named.items()} or None
+
+
 def start(arguments: Namespace, bc: Any) -> Data:
     """The state that --start and --grid describe. A periodic axis leaves out its upper end."""
-    from xpdeval.equation import parse_sum
-    from xpdeval.numerics.pointwise import evaluate_sum
+    from xpdeval.numerics.grid import Axis, Grid
+    from xpdeval.numerics.initial.formula import formula_values
     from xpdeval.simulation.boundary import resolve_boundary
 
     spans = values.pairs("--grid", arguments.grid)
@@ -206,13 +233,9 @@ def start(arguments: Namespace, bc: Any) -> Data:
     dims = tuple(sorted(spans))
     periodic = resolve_boundary(bc, dims, texts, None).periodic
     coords = {dim: values.axis(spans[dim], periodic[dim]) for dim in dims}
-    mesh = dict(zip(dims, np.ix_(*coords.values()), strict=True)) | {"t": np.zeros(())}
+    grid = Grid(tuple(Axis(dim, coords[dim], periodic[dim]) for dim in dims))
     params = _equation_options(arguments, None).get("params")
     state = xr.Dataset(coords=coords)
     for name, text in texts.items():
-        formula = parse_sum(text, (), dims, params=params)
-        if formula.jets:
-            raise ValueError(f"--start {text!r} may hold only the coordinates {', '.join(dims)}.")
-        sampled = evaluate_sum(formula, lambda coordinate: mesh[str(coordinate)])
-        state[name] = (dims, sampled + np.zeros([len(points) for points in coords.values()]))
+        state[name] = (dims, formula_values(text, grid, 0.0, params))
     return state if len(texts) > 1 else state[next(iter(texts))]

@@ -13,7 +13,7 @@ from xpdeval.cli import commands
 _DATA = "a file, a folder or a quoted glob that open_field reads"
 _SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
 # The library's arguments that have an option, with the option's spelling where it differs.
-_KEYWORDS = "truth bc by train dictionary format expect metrics params scales time_unit"
+_KEYWORDS = "truth bc start by train dictionary format expect metrics params scales time_unit"
 _SPELLINGS = {"params": "param", "scales": "scale", "time_unit": "time-unit"}
 # By group: the flags, the form of the value, the help and, unless it is text, the value's type.
 _OPTIONS: dict[str, list[tuple]] = {
@@ -30,6 +30,12 @@ _OPTIONS: dict[str, list[tuple]] = {
         ("--dictionary", "TERM,TERM", "the terms that were on offer, or a file of them"),
         ("--protocol", "paper", "use the conventions of Mathevon et al."),
         ("--by", "DIM,DIM", "the dims to keep as columns; 'none' pools them all"),
+        (
+            "--start",
+            "[FIELD=]START",
+            "the known start: a file, a number or 'sin(x)'",
+            list,
+        ),
         ("--train", "DIM=PART", "leave out what was fitted, as in t=0:5", list),
         ("--scale", "NAME=SIZE", "the equation's unit in the data's, or fit", list),
         ("--seed", "N", "for everything that is drawn at random", int),

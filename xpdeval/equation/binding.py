@@ -17,13 +17,19 @@ from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf, Sum, Term
 def data_names(
     variables: Sequence[str], given: Sequence[str], fields: Sequence[str], lone: bool
 ) -> dict[str, str]:
-    """The data's name for each of the equation's fields."""
-    if lone and len(variables) == 1 and not given:
-        return {variables[0]: fields[0]}
+    """The data's name for each of the equation's fields.
+
+    With `lone`, the data is the first of the `fields`, and any others were not observed.
+    """
+    others = {name: name for name in (*variables, *given) if name in fields[1:]}
+    own = [name for name in (*variables, *given) if name not in others]
+    if lone and len(own) <= 1:
+        return dict.fromkeys(own, fields[0]) | others
     if lone:
         raise EquationError(
             f"The equation needs the fields {', '.join((*variables, *given))}, but the data is a "
-            "single one. Pass a Dataset that holds them all, or params= for a constant."
+            "single one. Pass a Dataset that holds them all, params= for a constant, or "
+            "start= for a field that was not observed."
         )
     known = spellings(fields)
     names = {

@@ -16,6 +16,7 @@ import xarray as xr
 from xpdeval import equation as equations
 from xpdeval._text import split
 from xpdeval.equation import EquationError, Term
+from xpdeval.equation.parsing.scope import differentiated_names
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, off_grid
@@ -76,6 +77,12 @@ class CandidateReader:
             for variable, place in self.data.left_out:
                 if re.search(rf"\b{re.escape(variable)}(_[txyz_]+)?\b", str(error)):
                     return off_grid(place, self.data.space)
+            evolving = item.variables if isinstance(item, equations.Equation) else ()
+            evolving = differentiated_names(item)[0] if isinstance(item, str) else evolving
+            lacking = sorted(set(evolving) - {*self.data.variables, self.data.name})
+            if len(evolving) > 1 and lacking:
+                hint = f"For a field that was not observed, pass start={{{lacking[-1]!r}: ...}}."
+                return f"{error}\n{hint}"
         return str(error)
 
     def _equation(self, item: Any, name: str | None) -> Candidate:
@@ -84,6 +91,7 @@ class CandidateReader:
                 "A bare array has no coordinates to align. Label it: data.copy(data=array)."
             )
         stated = equations.as_equation(item, *self._context(), complex_fields=self._complex)
+        self._check_observed(stated)
         note, scales = "", self.observations.scales if self.observations else {}
         if stated.unexpanded:
             dims = stated.dims or ("x",)
@@ -92,6 +100,18 @@ class CandidateReader:
         solved = stated.rescaled(scales, self._context()[1]) if scales else stated
         cache = self._caches.setdefault(stated, {})
         return Candidate(name or str(stated), stated, solved, note=note, cache=cache)
+
+    def _check_observed(self, equation: equations.Equation) -> None:
+        unobserved = set(self.observations.unobserved if self.observations else ())
+        if lawless := sorted(unobserved.intersection(equation.given)):
+            raise EquationError(
+                f"{lawless[0]} has a start but no law, and is not in the data. Add either."
+            )
+        if unobserved.issuperset(equation.variables):
+            raise EquationError(
+                f"start= names {', '.join(equation.variables)}, which the data does not, so there "
+                "is nothing to score. Give the data that name, or pass its start with no name."
+            )
 
     def truth(self, item: Any) -> Candidate | None:
         if isinstance(item, xr.DataArray | xr.Dataset):

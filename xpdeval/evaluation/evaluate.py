@@ -21,6 +21,7 @@ def evaluate(
     metrics: str | Metric | Iterable[str | Metric] = "default",
     by: str | Iterable[str] | None = None,
     bc: Any = "auto",
+    start: Any = None,
     solver: Solver | None = None,
     dictionary: Any = None,
     protocol: str | None = None,
@@ -49,6 +50,10 @@ def evaluate(
     bc
         The boundary conditions. "auto" takes the data as periodic if its seam is smooth, and
         otherwise drives the walls from the data's edges.
+    start
+        The known initial condition, in place of the data's first frame: a field, a number or text
+        in the coordinates, or a dict of these by field, such as ``{"u": "sin(x)", "u_t": 0}``.
+        A field that the data lacks is solved from its start, and is not scored.
     solver
         How to solve. The default controls its own error.
     dictionary
@@ -85,6 +90,7 @@ def evaluate(
         metrics=metrics,
         by=by,
         bc=bc,
+        start=start,
         solver=solver,
         dictionary=dictionary,
         protocol=protocol,

@@ -50,6 +50,7 @@ def generalize(
     draws: int = 3,
     by: str | Iterable[str] | None = None,
     bc: Any = "auto",
+    start: Any = None,
     solver: Solver | None = None,
     dictionary: Any = None,
     protocol: str | None = None,
@@ -88,8 +89,9 @@ def generalize(
         How many starts each random family has, along the dim `draw`.
     by
         The dims that stay as columns: by default every scenario's ensemble dims.
-    bc, solver, dictionary, protocol, scales, seed, time_unit
-        As for `evaluate`. `bc` is the data's own, which new starts and horizons keep.
+    bc, start, solver, dictionary, protocol, scales, seed, time_unit
+        As for `evaluate`. `bc` is the data's own, which new starts and horizons keep. So is
+        `start`, which held-out observations do not share.
 
     Returns
     -------
@@ -117,7 +119,7 @@ def generalize(
     truth, model, observed = _references(truth, reference)
     options = {"bc": bc, "solver": solver, "dictionary": dictionary, "protocol": protocol}
     options |= {"scales": scales, "seed": seed, "time_unit": time_unit}
-    study = set_up(candidates, data, truth=truth, by=(), **options)
+    study = set_up(candidates, data, truth=truth, by=(), start=start, **options)
     scorer = scorer_of(study, options, None, metrics, model)
     scenarios = Planner(scorer.base, data, bc, model, observed, draws).plan(ics, bcs, horizons)
     if truth is None and model is None and not any(isinstance(s, Observed) for s in scenarios):

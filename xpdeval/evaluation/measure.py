@@ -36,14 +36,23 @@ _NO_VALUE = "has no value here: nothing is scored, or what it divides by is zero
 
 
 def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
-    """Unless `in_full`, only values and statuses are sure to be there."""
+    """Unless `in_full`, only values and statuses are sure to be there.
+
+    Against the data, only the fields that were observed are pooled.
+    """
+    variable = case.variable
+    if "data" in metric.definition.needs and case.study.observations:
+        observed = tuple(name for name in case.variables if name not in case.data.unobserved)
+        case = case if observed in ((), case.variables) else replace(case, variables=observed)
     results, truth = _results(metric, case), case.study.true_candidate
     if case.usage.run and truth and truth.prediction:
         # A computed reference's twin shows the floor, which a metric can only estimate.
         results = [replace(result, expected=None) for result in results]
     found = [_rows(metric, case, result) for result in results]
-    for rows in found if in_full else ():
-        add_circumstances(rows, case)
+    for rows in found:
+        rows.variable = variable
+        if in_full:
+            add_circumstances(rows, case)
     return found
 
 

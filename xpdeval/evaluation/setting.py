@@ -37,8 +37,9 @@ class Setting:
             self._whole = check_field(data, time_unit=self.options.time_unit)
             self.observations = Observations.of(self._whole, self.options)
             _check_labels(self.observations.cells)
-        for name in ("train", "scales", "by") if data is None else ():
-            if getattr(self.options, name):
+        for name in ("train", "scales", "by", "start") if data is None else ():
+            value = getattr(self.options, name)
+            if value is not None if name == "start" else value:
                 raise ValueError(f"{name}= refers to the data, but no data was given.")
         self.truth = CandidateReader(self.observations).truth(truth)
         self._dictionary = dictionary
@@ -56,7 +57,15 @@ class Setting:
     def study(self, candidates: Any, errors: str = "raise") -> Study:
         """Every candidate is read before any long work begins."""
         candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
-        return self._study(lambda reader: reader.candidates(candidates), errors)
+        study = self._study(lambda reader: reader.candidates(candidates), errors)
+        if study.observations and study.equations and errors == "raise":
+            named = _named(study.everyone)
+            if strays := [name for name in study.data.unobserved if name not in named]:
+                raise FieldError(
+                    f"start= names {strays[0]!r}, which is a field neither of the data nor of any "
+                    "equation. Correct the name, or leave it out."
+                )
+        return study
 
     def study_of(self, item: Any, errors: str) -> Study:
         """Of one candidate, whose name nobody will read."""

@@ -12,7 +12,7 @@ from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.outcome import Engine, Frames, Outcome, StopReason
 
-NO_START = "the starting frame is wholly missing: begin the data at a later frame"
+NO_START = "the starting frame is wholly missing: begin the data at a later frame, or pass start="
 
 
 class Absent:

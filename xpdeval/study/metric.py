@@ -13,7 +13,7 @@ import xarray as xr
 
 from xpdeval.study.case import Case
 from xpdeval.study.registry import Definition
-from xpdeval.study.result import Result
+from xpdeval.study.result import Result, Undefined
 
 # These say where or with whose key a value is computed, not which value it is.
 _NEVER_SHOWN = ("api_key", "device", "endpoint")
@@ -50,6 +50,8 @@ class Metric:
         definition = self.definition
         if missing := case.lacking(definition.needs):
             raise missing
+        if "data" in definition.needs and (why := case.data.lacks(case.variables)):
+            raise Undefined(why)
         inputs = [kind.of(case, self.all_params) for kind in definition.inputs]
         returned = definition.function(*inputs, **self.params)
         if isinstance(returned, Result):

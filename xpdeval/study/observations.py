@@ -21,6 +21,7 @@ from xpdeval.simulation.boundary import resolve_boundary
 from xpdeval.solvers.accuracy import Accuracy
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.cells import Cells
+from xpdeval.study.known_start import by_variable, field_of, start_values, with_unobserved
 from xpdeval.study.options import Options
 from xpdeval.study.scales import read_scales
 from xpdeval.study.statistics import Statistic
@@ -36,7 +37,8 @@ _PATTERNS = "compare spectrum_distance, histogram_distance and order_parameter_e
 class Observations:
     """A field with its boundary, its noise and the options applied. It knows no candidate.
 
-    `scales` are those that were given, and `fitted` names those that are still to be found.
+    `scales` are those that were given, and `fitted` names those that are still to be found. `start`
+    is the known one, and `field` holds only missing values for the fields that are `unobserved`.
     """
 
     field: Field
@@ -47,6 +49,8 @@ class Observations:
     training: Training = dataclasses.field(default_factory=Training)
     scales: Mapping[str, float] = dataclasses.field(default_factory=dict)
     fitted: frozenset[str] = frozenset()
+    start: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    unobserved: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.memo: dict[Hashable, Any] = {}
@@ -60,6 +64,10 @@ class Observations:
         cls, field: Field, options: Options, about: Collection[str] | None = None
     ) -> Observations:
         """Seams, noise and coherence are judged on the variables `about`: by default all."""
+        given = by_variable(options.start, field)
+        unobserved = tuple(n for n in dict.fromkeys(map(field_of, given)) if n not in field.data)
+        about = [name for name in about or field.variables if name not in unobserved]
+        field = with_unobserved(field, unobserved)
         probe = Probe(field, about)
         boundary = resolve_boundary(options.bc, field.space, field.variables, probe)
         if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
@@ -67,7 +75,15 @@ class Observations:
             probe = Probe(field, about)
         cells, training = Cells.of(options.by, field), training_part(options.train, field)
         scales, fitted = read_scales(options.scales, field)
-        return cls(field, probe, boundary, options, cells, training, scales, fitted)
+        grid = field.grid(boundary.periodic)
+        start = {name: start_values(name, value, field, grid) for name, value in given.items()}
+        prepared = field, probe, boundary, options, cells, training, scales, fitted
+        return cls(*prepared, start=start, unobserved=unobserved)
+
+    def lacks(self, names: Collection[str]) -> str:
+        """Why a metric cannot read these fields from the data; empty if it can."""
+        lacking = ", ".join(name for name in self.unobserved if name in names)
+        return lacking and f"needs {lacking}, which was not observed: only its start is known"
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -160,6 +176,8 @@ class Observations:
             noise=self.noise_models,
             training=self.training,
             by=self.by,
+            known=self.start,
+            unobserved=self.unobserved,
         )
 
     def label(self, array: np.ndarray, *dims: str) -> xr.DataArray:

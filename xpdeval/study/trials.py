@@ -57,9 +57,8 @@ def first_frames(study: Study, members: int = 1) -> Window:
 
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
     """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
-    return dict(
-        study.plan.start(first_frames(study, members), 0, equation, study.options.seed).values
-    )
+    window, numbers = first_frames(study, members), np.array(_with_a_start(study, members))
+    return dict(study.plan.start(window, 0, equation, study.options.seed, members=numbers).values)
 
 
 def data_span(study: Study) -> tuple[float, float]:
@@ -100,7 +99,8 @@ def _with_a_start(study: Study, count: int) -> list[int]:
     step = max(count, _BLOCK_POINTS // study.data.grid.size)
     for first in range(0, field.n_members, step):
         window = field.window(slice(first, first + step), slice(1))
-        found += (first + np.flatnonzero(have_start(window, names or field.evolving))).tolist()
+        present = have_start(window, names or field.evolving, study.data.start)
+        found += (first + np.flatnonzero(present)).tolist()
         if len(found) >= count:
             break
     # With none, the first member's start says what is missing.

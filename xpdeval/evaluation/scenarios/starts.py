@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval._text import counted
-from xpdeval.equation import Equation, EquationError, parse_sum
+from xpdeval.equation import Equation, EquationError
 from xpdeval.evaluation.scenarios.families import FACTORS, FAMILIES, draw_family
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.fields.align import in_units_of
@@ -22,7 +22,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.probe import repeated_endpoints
 from xpdeval.numerics.gaps import fill_holes
-from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.initial.formula import formula_values
 from xpdeval.study.statistics import HALO
 from xpdeval.study.stream.run_state import have_start
 from xpdeval.study.study import Study
@@ -60,12 +60,12 @@ class StartReader:
     @cached_property
     def own(self) -> Starts:
         """The data's own starts, cleaned as `evaluate` cleans them."""
-        study, field = self.study, self.study.data.field
+        study, field, seed = self.study, self.study.data.field, self.study.options.seed
         window = field.window(frames=slice(2 * HALO + 1))
         frames = {name: slice(None if name in field.evolving else 1) for name in self._given_names}
         given = {name: field.arrays(frames=part)[name] for name, part in frames.items()}
         ensemble = {dim: field.data[dim].values for dim in field.ensemble}
-        present, left_out = have_start(window, self.evolved), ""
+        present, left_out = have_start(window, self.evolved, study.data.start), ""
         if not present.any():
             raise FieldError("The data's first frame is wholly missing. Begin at a later frame.")
         if not present.all():
@@ -75,7 +75,7 @@ class StartReader:
         values: dict[str, np.ndarray] = {}
         notes: dict[str, None] = {}
         for equation in self.equations:
-            start = study.plan.start(window, 0, equation, study.options.seed)
+            start = study.plan.start(window, 0, equation, seed, members=np.flatnonzero(present))
             fresh = {n: v for n, v in start.values.items() if n not in self._given_names}
             values, notes[start.note] = fresh | values, None
         for name in self.evolved:
@@ -109,6 +109,7 @@ class StartReader:
         first = {variable: values[0] for variable, values in self.own.values.items()}
         own = {variable: first[variable] for variable in self.evolved}
         seen = {variable: study.data.probe.runs.values[variable] for variable in own}
+        seen |= {v: own[v][None, None] for v in study.data.unobserved if v in own}
         labels, values = draw_family(
             name, own, seen, study.data.grid, draws=self.draws, seed=study.options.seed
         )
@@ -205,15 +206,9 @@ class StartReader:
         if not isinstance(text, str):
             return np.asarray(text + 0.0)
         grid = source.grid(self.study.data.boundary.periodic)
-        lengths = {f"L{axis.name}": axis.length for axis in grid.axes}
         if near := difflib.get_close_matches(text.lower(), FAMILIES, n=1, cutoff=0.7):
             raise EquationError(f"There is no family {text!r}. Did you mean {near[0]!r}?")
-        expression = parse_sum(text, (), grid.names, params={"L": grid.axes[0].length, **lengths})
-        if expression.jets:
-            raise EquationError(f"It may hold only the coordinates, not a field. {_FORMS}")
-        at = {**grid.coordinates, "t": np.float64(self.study.data.field.times[0])}
-        with np.errstate(all="ignore"):
-            return evaluate_sum(expression, lambda coordinate: at[coordinate.name])
+        return formula_values(text, grid, self.study.data.field.times[0])
 
 
 def _kept(ensemble: Mapping[str, np.ndarray], kept: np.ndarray) -> dict[str, np.ndarray]:

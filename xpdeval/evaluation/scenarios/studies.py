@@ -51,6 +51,8 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Stu
         field=field,
         probe=Probe(field, exact=True),
         boundary=boundary,
+        start={},
+        unobserved=(),
         candidates=candidates,
         true_candidate=truth,
         starts_only=reference.twin is None,

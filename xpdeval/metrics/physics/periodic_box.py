@@ -74,7 +74,7 @@ class PeriodicBox:
     def size(self, name: str) -> float:
         """How much the field varies, as the measure for what is added to it."""
         data = self.case.study.observations
-        level = data.probe.std[name] if data else self.start[name].std()
+        level = data.probe.std[name] if data and not data.lacks([name]) else self.start[name].std()
         return float(level or np.abs(self.start[name]).max() or 1.0)
 
     def varies_along(self, *dims: str) -> bool:

@@ -57,6 +57,8 @@ class Restarted(Input):
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
         if not restarts.segments:
             raise Undefined("needs at least two frames")
+        if why := case.data.lacks(case.equation.variables):
+            raise Undefined(why)
         if has_memory(case.equation.laws):
             raise Undefined("a fractional derivative in time needs the past, which a restart loses")
         return cls(case, restarts)
@@ -176,6 +178,7 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
     if frames is not None and (not isinstance(frames, int | np.integer) or frames < 1):
         raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
     equations = [e for e in study.equations if not (study.data.no_trajectory or has_memory(e.laws))]
+    equations = [e for e in equations if not study.data.lacks(e.variables)]
     solver = study.accuracy.loosest
     subjects = {
         e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e)) for e in equations

@@ -35,7 +35,7 @@ _DEVIATIONS, _CHANCE_PEAK = 3.0, 18.0
 class Start:
     """A state as (member, *space) per variable, and the same moved by about its own error.
 
-    `perturbed` is None, and `note` empty, when the state is the data itself.
+    `perturbed` is None when the state is the data itself, or was given.
     """
 
     values: Mapping[str, np.ndarray]
@@ -90,25 +90,32 @@ def start_from_data(
     seed: int = 0,
     boundary: Boundary | None = None,
     draws: np.ndarray | int = 0,
+    known: Mapping[str, np.ndarray] | None = None,
 ) -> Start:
     """The equation's state at one frame: gaps filled, noise removed and any rate estimated.
 
     Each member is treated on its own, so the result does not depend on how they are grouped.
     With a `boundary`, a noisy start is bent to meet its conditions, which the noise has broken.
-    `draws` says which draw of its error moves each member's `perturbed` state.
+    `draws` says which draw of its error moves each member's `perturbed` state. What is `known`
+    is taken as it is.
     """
     members = len(next(iter(window.values.values())))
     parts: dict[str, Denoised] = {}
     notes: dict[str, None] = {}
+    exact: dict[str, np.ndarray] = {}
     for law in equation.laws:
         for order in range(state_size(law)):
             name = rate_name(law.variable, order)
+            if known and name in known:
+                exact[name] = np.broadcast_to(known[name], (members, *grid.shape)).copy()
+                parts[name] = Denoised(exact[name], np.zeros_like(exact[name]))
+                continue
             source = name if name in window.values else law.variable
             model, own_seed = noise.get(source, NO_NOISE), seed + 100 * len(parts)
             if source != name:
-                known = window.times - window.times[frame], source, order, grid, model, own_seed
+                setting = window.times - window.times[frame], source, order, grid, model, own_seed
                 each = zip(window.values[source], np.broadcast_to(draws, members), strict=True)
-                rates = np.stack([_rate(member, *known, draw) for member, draw in each], 1)
+                rates = np.stack([_rate(member, *setting, draw) for member, draw in each], 1)
                 parts[name] = Denoised(rates[0], rates[1])
                 notes[f"{name} estimated from the neighbouring frames"] = None
                 continue
@@ -121,14 +128,15 @@ def start_from_data(
                 notes[f"{name} {done} (noise {model.level:.2g})"] = None
     state = {name: part.values for name, part in parts.items()}
     if not notes:
-        return Start(state, None, "")
+        return Start(state, None, "start: as given" if exact else "")
     perturbed = {name: part.values + part.error for name, part in parts.items()}
     if boundary is not None and boundary.conditions and any(noise.values()):
         time = float(window.times[frame])
         state, perturbed = (
             _on_walls(s, equation, grid, boundary, noise, time) for s in (state, perturbed)
         )
-    return Start(state, perturbed, "start: " + ", ".join(notes))
+    notes |= dict.fromkeys(f"{name} as given" for name in exact)
+    return Start(state | exact, perturbed | exact, "start: " + ", ".join(notes))
 
 
 def state_size(law: Law) -> int:
@@ -174,7 +182,8 @@ def _clean(
     present = np.isfinite(frames)
     if not present.any(axis=grid.array_axes).all():
         raise Unsolvable(
-            f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame."
+            f"The starting frame of '{name}' is wholly missing. Begin the data at a later frame, "
+            "or pass start=."
         )
     filled, doubt = _filled(frames, grid, noise.level)
     clean = denoise(filled, grid, noise, seed, draws=draws)
@@ -221,7 +230,7 @@ def _rate(
     if len(near) <= order:
         raise Unsolvable(
             f"Estimating {rate_name(name, order)} needs at least {order + 1} frames. "
-            f"Give more, or add '{rate_name(name, order)}' to the data."
+            f"Give more, or add '{rate_name(name, order)}' to the data or to start=."
         )
     span = abs(lags[near]).max()
     basis, triangle = np.linalg.qr(np.vander(lags[near] / span, increasing=True))

@@ -120,6 +120,8 @@ class Residuals(Input):
             raise Undefined("a residual needs at least two frames")
         if case.data.no_trajectory:
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
+        if why := case.data.lacks(case.candidate.variables):
+            raise Undefined(why)
         return cls(case, cls.table_of(case.study, params, case.equation))
 
     @cached_property

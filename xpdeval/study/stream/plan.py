@@ -1,4 +1,4 @@
-"""What a pass is to do. It holds no data, so it can be sent to any worker."""
+"""What a pass is to do. It holds no data but a known start, so it can be sent to any worker."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.conditions import Boundary, FromData
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.from_data import Start, start_from_data
 from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.window import Window
+from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.window import Window, of_members
 from xpdeval.solvers.ivp import IVP
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.stopwatch import Stopwatch
@@ -65,6 +66,9 @@ class PassPlan:
     comparisons: tuple[Comparison, ...] = ()
     subjects: tuple[Subject, ...] = ()
     keeps_frames: bool = False
+    #: The initial condition that the user gave, as (member, *space); one member serves all.
+    known: Mapping[str, np.ndarray] = field(default_factory=dict)
+    unobserved: tuple[str, ...] = ()
 
     @property
     def batch_members(self) -> int:
@@ -84,11 +88,32 @@ class PassPlan:
         return DRAWS if size <= _SMALL_GRID else DRAWS // 2 if size <= 4 * _SMALL_GRID else 0
 
     def start(
-        self, window: Window, frame: int, equation: Equation, seed: int, draws: np.ndarray | int = 0
+        self,
+        window: Window,
+        frame: int,
+        equation: Equation,
+        seed: int,
+        draws: np.ndarray | int = 0,
+        members: np.ndarray | None = None,
     ) -> Start:
-        """The equation's state at this frame, cleaned of noise."""
+        """The equation's state at this frame, cleaned of noise.
+
+        With the numbers of the window's `members` it is the first, and takes what is `known`.
+        """
+        self._check_walls(equation)
+        known = {} if members is None else of_members(self.known, members)
         setting = window, frame, equation, self.grid, self.noise
-        return start_from_data(*setting, seed=seed, boundary=self.boundary, draws=draws)
+        return start_from_data(
+            *setting, seed=seed, boundary=self.boundary, draws=draws, known=known
+        )
+
+    def _check_walls(self, equation: Equation) -> None:
+        jets = (j for law in equation.laws for j in law.rhs.jets if j.field in self.unobserved)
+        for name, dim in ((jet.field, dim) for jet in jets for dim, _ in jet.orders):
+            if any(isinstance(w, FromData) for w in self.boundary.conditions.get((name, dim), ())):
+                raise Unsolvable(
+                    f"{name} was not observed, so its walls cannot follow the data. Pass bc=."
+                )
 
     def ivp(
         self, equation: Equation, start: Start, span: tuple[float, float], forcing: Window | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,9 +45,11 @@ class RunState:
         assert equation is not None
         forcing = block.window if is_driven(equation, plan.boundary) else None
         if self.integration is None:
-            start = start_at(block.window, 0, equation, plan, plan.seed)
+            members = np.r_[block.members]
+            start = start_at(block.window, 0, equation, plan, plan.seed, members=members)
             if start.perturbed is None:
-                start = start.rounded(plan.noise, plan.seed)
+                read = {name: n for name, n in plan.noise.items() if name not in plan.known}
+                start = start.rounded(read, plan.seed)
             ivp = plan.ivp(equation, start, (float(plan.times[0]), float(plan.times[-1])), forcing)
             self.note = start.note
             self.integration = solve(
@@ -77,7 +79,8 @@ class RunState:
         if self.perturbed is None:
             first = _repeated(block.window.frames(slice(2 * HALO + 1)), plan.draws)
             draws = np.repeat(np.arange(plan.draws), members)
-            start = start_at(first, 0, equation, plan, plan.seed, draws)
+            numbers = np.tile(np.r_[block.members], plan.draws)
+            start = start_at(first, 0, equation, plan, plan.seed, draws, numbers)
             moved = Start(start.perturbed or start.values, None, "")
             ivp = plan.ivp(equation, moved, self.integration.span, forcing)
             self.perturbed = solve(ivp, subject.solver, stopwatch=subject.stopwatch)
@@ -122,9 +125,11 @@ def _repeated(window: Window, times: int) -> Window:
     return Window(window.times, {k: np.concatenate([v] * times) for k, v in window.values.items()})
 
 
-def have_start(window: Window, variables: Sequence[str], frame: int = 0) -> np.ndarray:
-    """For each member, whether this frame holds any value of every variable."""
-    seen = (np.isfinite(window.values[name][:, frame]) for name in variables)
+def have_start(
+    window: Window, variables: Sequence[str], known: Container[str], frame: int = 0
+) -> np.ndarray:
+    """For each member, whether this frame holds any value of every variable not `known`."""
+    seen = (np.isfinite(window.values[name][:, frame]) | (name in known) for name in variables)
     return np.all([flags.reshape(len(flags), -1).any(axis=1) for flags in seen], axis=0)
 
 
@@ -135,13 +140,15 @@ def start_at(
     plan: PassPlan,
     seed: int,
     draws: np.ndarray | int = 0,
+    members: np.ndarray | None = None,
 ) -> Start:
     """A draw is the same for every member, so its rows do not depend on which share its batch."""
-    present = have_start(window, equation.variables, frame)
+    present = have_start(window, equation.variables, () if members is None else plan.known, frame)
     if present.all():
-        return plan.start(window, frame, equation, seed, draws)
+        return plan.start(window, frame, equation, seed, draws, members)
     starts = [Start.absent(equation, plan.grid)] * len(present)
     for member in np.flatnonzero(present):
         own, draw = window.members(np.array([member])), np.broadcast_to(draws, len(present))[member]
-        starts[member] = plan.start(own, frame, equation, seed, draw)
+        number = None if members is None else members[[member]]
+        starts[member] = plan.start(own, frame, equation, seed, draw, number)
     return Start.stacked(starts)
