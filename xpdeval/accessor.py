@@ -41,8 +41,8 @@ class Accessor(Generic[Labelled]):
     def simulate(self, equation: Any, **options: Any) -> Data:
         """The very run that `evaluate` scores: the same start, grid, times and walls.
 
-        It takes `evaluate`'s bc, start, solver, protocol, scales, seed and time_unit, and is lazy
-        if this data is chunked.
+        It takes `evaluate`'s bc, start, noise, solver, protocol, scales, seed and time_unit, and is
+        lazy if this data is chunked.
         """
         from xpdeval.evaluation.rerun import simulate_like
 

@@ -175,6 +175,19 @@ def _dictionary(text: str | None) -> list[str] | None:
     return terms
 
 
+def _noise(texts: list[str] | None) -> Any:
+    found: dict[str, float | str] = {}
+    for text in texts or ():
+        name, _, size = (part.strip() for part in text.rpartition("="))
+        if name in found or (found and (not name or "" in found)):
+            raise ValueError("Give --noise once, or once for each field, as in --noise u=0.1.")
+        try:
+            found[name] = float(size)
+        except ValueError:
+            found[name] = size
+    return found.get("", found or None)
+
+
 def solving(arguments: Namespace) -> dict[str, Any]:
     """The options that `simulate` and `evaluate` share, where the user gave them."""
     given = _stated(**{f.name: vars(arguments).get(f.name) for f in dataclasses.fields(xe.Solver)})
@@ -192,6 +205,7 @@ def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
         truth=_truth(arguments, field),
         metrics=values.metrics(arguments.metrics) if arguments.metrics else None,
         dictionary=_dictionary(arguments.dictionary),
+        noise=_noise(arguments.noise),
         protocol=arguments.protocol,
         by=None if by is None else () if by.lower() == "none" else tuple(split(by)),
         start=known_start(arguments),

@@ -13,7 +13,7 @@ from xpdeval.cli import commands
 _DATA = "a file, a folder or a quoted glob that open_field reads"
 _SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
 # The library's arguments that have an option, with the option's spelling where it differs.
-_KEYWORDS = "truth bc start by train dictionary format expect metrics params scales time_unit"
+_KEYWORDS = "truth bc start noise by train dictionary format expect metrics params scales time_unit"
 _SPELLINGS = {"params": "param", "scales": "scale", "time_unit": "time-unit"}
 # By group: the flags, the form of the value, the help and, unless it is text, the value's type.
 _OPTIONS: dict[str, list[tuple]] = {
@@ -28,6 +28,12 @@ _OPTIONS: dict[str, list[tuple]] = {
         ("--truth", "EQ", "the true equation, or a file that holds it"),
         ("--metrics", "NAME,NAME", "metrics, questions or suites: 'nmse,Q3,fmse[k_max=3]'", list),
         ("--dictionary", "TERM,TERM", "the terms that were on offer, or a file of them"),
+        (
+            "--noise",
+            "[FIELD=]SD",
+            "the data's standard deviation, or the column that holds it",
+            list,
+        ),
         ("--protocol", "paper", "use the conventions of Mathevon et al."),
         ("--by", "DIM,DIM", "the dims to keep as columns; 'none' pools them all"),
         (

@@ -67,7 +67,7 @@ def _copied_noise(case: Case) -> Iterator[Caveat]:
     for name in (name for name in run.variables if levels[name]) if run and not run.failure else ():
         assert run is not None
         count, squared = (run.track(kind, [name]).sum() for kind in ("count", "squared"))
-        noise = count * levels[name] ** 2
+        noise = (run.track("count", [name]) * case.data.noise_variance(name)).sum()
         sound = count >= _FEWEST_POINTS and not run.track("failed", [name]).any()
         if sound and squared < _CLEARLY_BELOW * noise:
             yield Caveat(Code.COPIES_NOISE, squared / noise)

@@ -22,6 +22,7 @@ def evaluate(
     by: str | Iterable[str] | None = None,
     bc: Any = "auto",
     start: Any = None,
+    noise: Any = None,
     solver: Solver | None = None,
     dictionary: Any = None,
     protocol: str | None = None,
@@ -54,6 +55,10 @@ def evaluate(
         The known initial condition, in place of the data's first frame: a field, a number or text
         in the coordinates, or a dict of these by field, such as ``{"u": "sin(x)", "u_t": 0}``.
         A field that the data lacks is solved from its start, and is not scored.
+    noise
+        The standard deviation of each value (of a mean, its standard error), in place of our
+        estimate: a number, a field, the name of a variable or coordinate, or a dict of these by
+        field. 0 means exact. Bars that vary by point are smoothed into a function of the value.
     solver
         How to solve. The default controls its own error.
     dictionary
@@ -91,6 +96,7 @@ def evaluate(
         by=by,
         bc=bc,
         start=start,
+        noise=noise,
         solver=solver,
         dictionary=dictionary,
         protocol=protocol,

@@ -21,6 +21,7 @@ from xpdeval.evaluation.scenarios.scoring import NO_REFERENCE, Scorer, needs_ref
 from xpdeval.evaluation.scenarios.starts import named
 from xpdeval.evaluation.setting import set_up
 from xpdeval.evaluation.tabulation import tabulate
+from xpdeval.fields.error_bars import without_error_bars
 from xpdeval.fields.errors import FieldError
 from xpdeval.metrics.catalogue import items_of, select
 from xpdeval.metrics.stability.long_run import REFERENCE_FREE
@@ -51,6 +52,7 @@ def generalize(
     by: str | Iterable[str] | None = None,
     bc: Any = "auto",
     start: Any = None,
+    noise: Any = None,
     solver: Solver | None = None,
     dictionary: Any = None,
     protocol: str | None = None,
@@ -89,9 +91,10 @@ def generalize(
         How many starts each random family has, along the dim `draw`.
     by
         The dims that stay as columns: by default every scenario's ensemble dims.
-    bc, start, solver, dictionary, protocol, scales, seed, time_unit
+    bc, start, noise, solver, dictionary, protocol, scales, seed, time_unit
         As for `evaluate`. `bc` is the data's own, which new starts and horizons keep. So is
-        `start`, which held-out observations do not share.
+        `start`, which held-out observations do not share. A number or a name in `noise` holds
+        for them too.
 
     Returns
     -------
@@ -118,8 +121,9 @@ def generalize(
         raise ValueError(f"draws must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws!r}.")
     truth, model, observed = _references(truth, reference)
     options = {"bc": bc, "solver": solver, "dictionary": dictionary, "protocol": protocol}
-    options |= {"scales": scales, "seed": seed, "time_unit": time_unit}
+    options |= {"scales": scales, "seed": seed, "noise": noise, "time_unit": time_unit}
     study = set_up(candidates, data, truth=truth, by=(), start=start, **options)
+    data = without_error_bars(data, noise)
     scorer = scorer_of(study, options, None, metrics, model)
     scenarios = Planner(scorer.base, data, bc, model, observed, draws).plan(ics, bcs, horizons)
     if truth is None and model is None and not any(isinstance(s, Observed) for s in scenarios):

@@ -12,8 +12,8 @@ import xarray as xr
 
 from xpdeval.evaluation.candidates import CandidateReader
 from xpdeval.evaluation.rows import COLUMNS
+from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.field import check_field
 from xpdeval.study.cells import Cells
 from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
@@ -34,13 +34,15 @@ class Setting:
         self.options, self.observations = Options(**options), None
         self._narrowed: dict[frozenset[str], Observations] = {}
         if data is not None:
-            self._whole = check_field(data, time_unit=self.options.time_unit)
+            self._whole = checked_with_noise(data, self.options.noise, self.options.time_unit)
             self.observations = Observations.of(self._whole, self.options)
             _check_labels(self.observations.cells)
         for name in ("train", "scales", "by", "start") if data is None else ():
             value = getattr(self.options, name)
             if value is not None if name == "start" else value:
                 raise ValueError(f"{name}= refers to the data, but no data was given.")
+        if data is None and self.options.noise is not None:
+            raise ValueError("noise= refers to the data, but no data was given.")
         self.truth = CandidateReader(self.observations).truth(truth)
         self._dictionary = dictionary
 

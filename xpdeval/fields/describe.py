@@ -91,6 +91,8 @@ def _variable_rows(probe: Probe, name: str) -> Iterator[_Row]:
     yield "std", probe.std[name], ""
     noise, std = probe.noise[name], probe.std[name]
     kind = f", {probe.noise_models[name]}" if probe.noisy else ""
+    if len(levels := probe.noise_models[name].levels) > 1:
+        kind += f", from {levels.min():.2g} to {levels.max():.2g} by member"
     yield "noise", noise, f"{100 * noise / std:.2g}% of std{kind}" if noise > 1e-9 * std > 0 else ""
     if array.size <= _MOST_COUNTED:
         count = int((~np.isfinite(array)).sum())

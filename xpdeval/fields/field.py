@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
@@ -27,6 +28,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
 from xpdeval.fields.units import conversion, units_of
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.window import Window
 
 
@@ -49,6 +51,7 @@ class Field:
     clock: Calendar | None = None
     trimmed: tuple[str, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()
+    stated_noise: Mapping[str, NoiseModel] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -104,7 +107,9 @@ class Field:
             raise FieldError("The data's time axis holds numbers, so give times as numbers too.")
         return self.clock.count(values)
 
-    def window(self, members: slice = slice(None), frames: slice = slice(None)) -> Window:
+    def window(
+        self, members: slice = slice(None), frames: slice | np.ndarray = slice(None)
+    ) -> Window:
         """Load these members, counted through the flattened ensemble, and frames."""
         arrays = self.arrays(members, frames)
         if self.chunked:
@@ -115,14 +120,16 @@ class Field:
         values = {name: np.asarray(array, kinds[name]) for name, array in arrays.items()}
         return Window(self.times[frames], values)
 
-    def arrays(self, members: slice = slice(None), frames: slice = slice(None)) -> dict[str, Any]:
+    def arrays(
+        self, members: slice = slice(None), frames: slice | np.ndarray = slice(None)
+    ) -> dict[str, Any]:
         """What `window` would load, as (member, frame, *space) arrays: still lazy, and not cast."""
 
         def flattened(whole: Any) -> Any:
             if len(self.ensemble) < 2:
-                return whole[members if self.ensemble else None, frames]
+                return whole[members if self.ensemble else None][:, frames]
             places = np.unravel_index(range(self.n_members)[members], self.ensemble_shape)
-            return np.stack([whole[(*place, frames)] for place in zip(*places, strict=True)])
+            return np.stack([whole[place][frames] for place in zip(*places, strict=True)])
 
         return {name: flattened(self.data.variables[name].data) for name in self.variables}
 

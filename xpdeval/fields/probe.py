@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,8 +30,10 @@ _USUAL_VALUES, _MOST_VALUES = 2**17, 2**23
 _RUN_LENGTH, _MOST_RUNS, _MOST_MEMBERS = 16, 8, 8
 # Shares of the field's spread: noise that moves a score, and detail that spoils a derivative.
 _NOISY, _UNRESOLVED = 1e-4, 1e-2
-# One level cannot stand for members whose noise differs by this factor.
-_UNEVEN = 3.0
+# Values read of each member, which fix its variance to 2%, and of all members read at once.
+_MEMBER_VALUES, _VALUES_AT_ONCE = 2**14, 2**21
+# Members share a noise model if their variances agree to this share, beyond chance.
+_ALIKE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +71,19 @@ class Probe:
         return self.field.window(members, slice(0, min(self._n_frames, frames // members.stop)))
 
     @cached_property
-    def runs(self) -> Runs:
-        field, budget = self.field, self._frame_budget(_USUAL_VALUES)
-        sizes = dict(zip(field.ensemble, field.ensemble_shape, strict=True))
+    def _sampled(self) -> dict[str, slice]:
+        """The members that `runs` holds."""
+        sizes = dict(zip(self.field.ensemble, self.field.ensemble_shape, strict=True))
         widest = max(sizes, key=sizes.__getitem__, default="")
-        wanted = budget // min(self._n_frames, 4 * _RUN_LENGTH)
+        wanted = self._frame_budget(_USUAL_VALUES) // min(self._n_frames, 4 * _RUN_LENGTH)
         members = max(1, min(sizes.get(widest, 1), _MOST_MEMBERS, wanted))
-        frames = _spread(self._n_frames, budget // members)
-        selection = {dim: slice(0, members if dim == widest else 1) for dim in sizes}
+        return {dim: slice(0, members if dim == widest else 1) for dim in sizes}
+
+    @cached_property
+    def runs(self) -> Runs:
+        field, selection = self.field, self._sampled
+        members = math.prod(part.stop for part in selection.values())
+        frames = _spread(self._n_frames, self._frame_budget(_USUAL_VALUES) // members)
         part = field.data[list(field.variables)].isel(selection).isel(t=frames.ravel()).compute()
         values = {}
         for name in field.variables:
@@ -110,7 +117,7 @@ class Probe:
 
     @cached_property
     def noise_models(self) -> dict[str, NoiseModel]:
-        """Each field's noise or, without any, its rounding."""
+        """Each field's noise, as stated or measured; or, without any, its rounding."""
         return {n: NO_NOISE if self._exact else self._noise_of(n) for n in self.field.variables}
 
     @cached_property
@@ -128,6 +135,8 @@ class Probe:
         """What a reader of the floors must know of noise that is not white and steady."""
         for name in self._varying:
             noise = self.noise_models[name] or NO_NOISE
+            if name in self.field.stated_noise:
+                continue
             if noise.hidden:
                 return (
                     f"{name} holds what may be smoothed noise, of a size that cannot be measured: "
@@ -144,23 +153,11 @@ class Probe:
 
     @cached_property
     def noisy(self) -> bool:
-        return any(self.noise[name] > _NOISY * self.std[name] for name in self._varying)
-
-    @cached_property
-    def uneven_noise(self) -> dict[str, tuple[float, float]]:
-        """The lowest and highest level, for each field whose members differ much in noise."""
-        members = np.count_nonzero(self.runs.times[:, 0] == self.runs.times[0, 0])
-        times, uneven = self.runs.times[: len(self.runs.times) // members], {}
-        for name in self._varying if members > 1 and not self._exact else ():
-            lines, points = thinned(self.runs.values[name], [0, 2]), self._points[0]
-            rough = mean_square(differenced(lines, 2, min(8, len(points) - 1), points))
-            if rough * members < (_NOISY * self.std[name]) ** 2:
-                continue
-            parts = [p for p in np.split(self.runs.values[name], members) if np.isfinite(p).any()]
-            levels = [noise_level(part, times, self._points) for part in parts]
-            if max(levels) > max(_UNEVEN * min(levels), _NOISY * self.std[name]):
-                uneven[name] = min(levels), max(levels)
-        return uneven
+        return any(
+            self.noise_models[name].levels.max()
+            > (0 if name in self.field.stated_noise else _NOISY * self.std[name])
+            for name in self._varying
+        )
 
     @cached_property
     def seams(self) -> dict[str, Seam]:
@@ -183,7 +180,9 @@ class Probe:
         for attrs in (data.attrs, *(data[name].attrs for name in self.field.variables)):
             if "coherent" in attrs:
                 return bool(attrs["coherent"])
-        found = {frames_cohere(self.runs.values[name], self._white[name]) for name in self._varying}
+        stated = {name: model.level for name, model in self.field.stated_noise.items()}
+        levels = self._white | stated
+        found = {frames_cohere(self.runs.values[name], levels[name]) for name in self._varying}
         return True in found or False not in found
 
     @cached_property
@@ -214,17 +213,62 @@ class Probe:
         }
 
     def _noise_of(self, name: str) -> NoiseModel:
-        white, spread, runs = self._white[name], self.std[name], self.runs
-        quantised = 1.5 * quantisation(runs.values[name].real) > white > 0
-        if quantised or not spread > 1e-13 * self.rms[name]:
-            return NoiseModel(white, quantised=quantised)
+        pooled, stated = self._pooled_noise(name), self.field.stated_noise.get(name)
+        if stated is None:
+            return self._by_member(name, pooled) if self.field.n_members > 1 else pooled
+        # Error bars give the noise's size, and say nothing of its correlation.
+        colour: dict = {"time": pooled.time, "space": pooled.space, "lasting": pooled.lasting}
+        members = tuple(replace(each, **colour) if each else each for each in stated.members)
+        return replace(stated, **colour, members=members) if stated else stated
+
+    def _by_member(self, name: str, pooled: NoiseModel) -> NoiseModel:
+        """A model for each member, unless a quick look at every one finds their noise alike."""
+        field, audible = replace(self.field, data=self.field.data[[name]]), _NOISY * self.std[name]
+        if name not in field.evolving or name not in self._varying:
+            return pooled
+
+        def measured(member: Runs) -> NoiseModel:
+            values = member.values[name]
+            if np.isnan(values).all():
+                return pooled
+            white = noise_level(values, member.times, self._points)
+            return self._measured([(values, member.times)], white, float(np.nanstd(values)))
+
+        def alike(variances: np.ndarray) -> bool:
+            scatter = pooled.scatter(np.median(counts[counts > 0]))
+            chance = 2 * scatter * (1 + math.sqrt(math.log(len(variances))))
+            return bool(np.nanmax(variances) <= (1 + _ALIKE + chance) * np.nanmin(variances))
+
+        looks = (_roughness(m.values[name], m.times, self._points) for m in each_member(field))
+        rough, counts = np.array(list(looks)).T
+        if not (rough > audible**2).any() or (pooled.level > audible and alike(rough)):
+            return pooled
+        if pooled.level <= audible:
+            roughest = next(each_member(field, int(np.nanargmax(rough))))
+            if measured(roughest).level <= audible:
+                return pooled
+        own = NoiseModel.of_members([measured(member) for member in each_member(field)])
+        return pooled if pooled.level > audible and alike(own.levels**2) else own
+
+    def _pooled_noise(self, name: str) -> NoiseModel:
+        runs, varies = self.runs, self.std[name] > 1e-13 * self.rms[name]
         samples = [(runs.values[name], runs.times)]
         if runs.times.shape[1] < min(_RUN_LENGTH, self._n_frames):
             # Large frames come in runs too short to show a correlation in time.
             stretch, times = self.sample.values[name][:1], self.sample.times[None]
             samples.insert(0, (np.where(np.isinf(stretch), np.nan, stretch), times))
+        return self._measured(samples, self._white[name], self.std[name] if varies else 0.0)
+
+    def _measured(
+        self, samples: list[tuple[np.ndarray, np.ndarray]], white: float, spread: float
+    ) -> NoiseModel:
+        """From the first of these runs and their times to show a correlation, or else the last."""
+        quantised = 1.5 * quantisation(samples[-1][0].real) > white > 0
+        if quantised or not spread:
+            return NoiseModel(white, quantised=quantised)
         for values, times in samples:
             noise = measure_noise(values, times, self._points, white, spread)
+            noise = replace(noise, samples=float(np.isfinite(values).sum()))
             if noise.correlated or noise.hidden:
                 # Frames of different spots differ as noise does.
                 return noise if self.coherent else NoiseModel(white)
@@ -234,8 +278,15 @@ class Probe:
         energy = np.abs(differences[np.isfinite(differences)]) ** 2
         if not energy.size:
             return True
-        noise = self.noise[name] ** 2 * (1.2 + 8 / math.sqrt(energy.size))
+        noise = self._sampled_noise(name) ** 2 * (1.2 + 8 / math.sqrt(energy.size))
         return bool(energy.mean() <= noise + (_UNRESOLVED * self.std[name]) ** 2)
+
+    def _sampled_noise(self, name: str) -> float:
+        """The level in the members that `runs` holds."""
+        levels = self.noise_models[name].levels
+        if len(levels) > 1:
+            levels = levels.reshape(self.field.ensemble_shape)[tuple(self._sampled.values())]
+        return math.sqrt(np.mean(levels**2))
 
     def _evolved(self, name: str) -> np.ndarray:
         """The runs without their first frames: a start need not be smooth, nor fit its walls."""
@@ -249,7 +300,7 @@ class Probe:
             values = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
             values = (values - self.mean[name]) / self.std[name]
             parts = [values.real, values.imag] if np.iscomplexobj(values) else [values]
-            noise = self.noise[name] / self.std[name] / math.sqrt(len(parts))
+            noise = self._sampled_noise(name) / self.std[name] / math.sqrt(len(parts))
             channels += [Lines(part, noise) for part in parts]
         return channels
 
@@ -284,11 +335,33 @@ def repeated_endpoints(field: Field) -> tuple[str, ...]:
     return tuple(dim for dim, seam in Probe(field).seams.items() if seam.repeated)
 
 
-def _spread(n_frames: int, budget: int) -> np.ndarray:
+def each_member(field: Field, first: int = 0) -> Iterator[Runs]:
+    """A few runs of every member from `first` on, of which few are in memory at a time."""
+    shape = tuple(field.data.sizes[dim] for dim in field.space)
+    size = math.prod(shape)
+    budget = max(2, _MEMBER_VALUES // size, min(_RUN_LENGTH, _VALUES_AT_ONCE // size))
+    frames = _spread(len(field.times), budget, fewest_runs=1)
+    step = max(1, _VALUES_AT_ONCE // (frames.size * size))
+    for start in range(first, field.n_members, step):
+        loaded = field.window(slice(start, start + step), frames.ravel()).values
+        for arrays in zip(*loaded.values(), strict=True):
+            runs = (np.where(np.isinf(a), np.nan, a).reshape(*frames.shape, *shape) for a in arrays)
+            yield Runs(field.times[frames], dict(zip(loaded, runs, strict=True)))
+
+
+def _roughness(runs: np.ndarray, times: np.ndarray, points: list[np.ndarray]) -> tuple[float, int]:
+    """A quick upper bound on the variance of white noise, and the values that it rests on."""
+    x, runs = points[0], thinned(runs, [0, 1, 2], _MEMBER_VALUES)
+    in_time = differenced_in_time(runs, min(4, runs.shape[1] - 1), times)
+    details = in_time, differenced(runs, 2, min(6, len(x) - 1), x)
+    return np.fmin(*map(mean_square, details)), max(np.isfinite(d).sum() for d in details)
+
+
+def _spread(n_frames: int, budget: int, fewest_runs: int = 4) -> np.ndarray:
     """Frame indices (run, frame), `budget` at most, from the first frame to the last."""
     if n_frames <= budget:
         return np.arange(n_frames)[None]
-    n_runs = min(_MOST_RUNS, max(budget // _RUN_LENGTH, min(4, budget // 4), 1))
+    n_runs = min(_MOST_RUNS, max(budget // _RUN_LENGTH, min(fewest_runs, budget // 4), 1))
     length = budget // n_runs
     starts = np.linspace(n_frames - length, 0, n_runs).round().astype(int)[::-1]
     return starts[:, None] + np.arange(length)

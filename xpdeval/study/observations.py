@@ -127,13 +127,18 @@ class Observations:
 
     @cached_property
     def noise_note(self) -> str:
-        """A warning if one level of white noise cannot stand for all of the data's."""
-        for name, (lowest, highest) in self.probe.uneven_noise.items():
-            return (
-                f"the noise in {name} differs between members, from {lowest:.2g} to {highest:.2g}, "
-                f"but starts and floors take it to be {self.noise[name]:.2g}: evaluate them apart"
-            )
-        return "" if self.probe.hidden_noise else self.probe.noise_caveat
+        """What was made of `noise=`, and a warning if the noise is not white and steady."""
+        notes = [] if self.probe.hidden_noise else [self.probe.noise_caveat]
+        for name, model in self.field.stated_noise.items():
+            lowest, highest = (f"{level:.2g}" for level in (min(model.levels), max(model.levels)))
+            size = lowest if lowest == highest else f"{lowest} to {highest} by member"
+            smoothed = " (rms), smoothed into a function of the value" if model.growth else ""
+            notes.append(f"noise in {self.field.name or name} as given: {size}{smoothed}")
+        return "; ".join(filter(None, notes))
+
+    def noise_variance(self, name: str) -> np.ndarray:
+        """Each member's, as a column that broadcasts against (member, frame) sums."""
+        return self.noise_models[name].levels[:, None] ** 2
 
     @cached_property
     def no_trajectory(self) -> str:
@@ -162,7 +167,8 @@ class Observations:
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        levels = [self.probe.noise[name] / std for name, std in self.probe.std.items() if std > 0]
+        models, spreads = self.probe.noise_models, self.probe.std.items()
+        levels = [float(models[name].levels.min()) / std for name, std in spreads if std > 0]
         return Accuracy(self.solver, min(levels, default=0.0))
 
     @cached_property

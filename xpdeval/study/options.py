@@ -17,6 +17,7 @@ class Options:
     by: str | Iterable[str] | None = None
     bc: Any = "auto"
     start: Any = None
+    noise: Any = None
     solver: Solver | None = None
     protocol: str | None = None
     train: Mapping[str, Any] | None = None

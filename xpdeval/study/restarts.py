@@ -146,7 +146,7 @@ class Restarts(Statistic):
         return RestartSums(record.variables, parts, notes, running=tuple(running), effort=effort)
 
     def _begun(self, equation: Equation, block: Block, starts: dict) -> Iterator[_SegmentBatch]:
-        plan, subject = self.plan, self.subjects[equation]
+        plan, subject = self.plan.of_member(block.members.start), self.subjects[equation]
         last = block.first + len(block.times) - 1
         for segments in self._batched(equation, block.first, last):
             keys = [(_needs_of_start(equation, plan), segment) for segment in segments]
@@ -197,7 +197,9 @@ class Restarts(Statistic):
         at = segment.start - block.first + block.own.start
         window = block.window.frames(slice(max(at - HALO, 0), at + HALO + 1))
         seed = self.plan.seed + 1000 * segment.start
-        return start_at(window, min(at, HALO), equation, self.plan, seed)
+        return start_at(
+            window, min(at, HALO), equation, self.plan.of_member(block.members.start), seed
+        )
 
     def _margins(self, segment: RestartSegment) -> tuple[int, int]:
         """How many frames of driving data a segment reads before and after its own.

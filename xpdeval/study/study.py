@@ -229,7 +229,7 @@ class Study:
         def assess(run: Run) -> Assessment | None:
             if run.failure or not run.has("companion"):
                 return None
-            return run.assessment(self.cells, self.data.noise, past_horizon(run))
+            return run.assessment(self.cells, self.data.noise_models, past_horizon(run))
 
         return self.accuracy.settle(runs, assess, again)
 

@@ -20,6 +20,7 @@ from xpdeval.evaluation.setting import set_up
 from xpdeval.evaluation.tabulation import tabulate
 from xpdeval.evaluation.verdict.checks import THRESHOLDS
 from xpdeval.evaluation.verdict.scores import flattery
+from xpdeval.fields.error_bars import noise_for
 from xpdeval.metrics import catalogue as selection
 from xpdeval.metrics.residuals.segments import usual_frames
 from xpdeval.metrics.stability.long_run import REFERENCE_FREE
@@ -85,7 +86,8 @@ class Scorer:
         base, lacking, outcomes = self.base, "", tuple[Outcome, ...]()
         if isinstance(scenario, Observed):
             stated = {candidate.name: candidate.stated for candidate in base.candidates}
-            study = set_up(stated, scenario.data, truth=base.stated_truth, by=(), **self.options)
+            options = {**self.options, "noise": noise_for(scenario.data, self.options.get("noise"))}
+            study = set_up(stated, scenario.data, truth=base.stated_truth, by=(), **options)
             study.stopwatches, cases, note = base.stopwatches, scenario.cases, scenario.note
         else:
             reference, lacking = self._reference(scenario)

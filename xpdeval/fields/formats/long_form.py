@@ -55,9 +55,10 @@ def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
     if "t" not in axes and len(chosen) > 1 and not hints.variable:
         raise FieldError(_no_axis("t", spare))
     keys = {_name(key.column): key for key in members} | axes
-    data = _on_grid(chosen, keys)
+    bars = [c for c in rest if c not in chosen and _is_error_bar(c, chosen) and _is_readable(c)]
+    data = _on_grid([*chosen, *bars], keys).set_coords([_name(column) for column in bars])
     data = data.assign_coords({_name(key.column): key.levels[0] for key in single})
-    if not hints.variable and (unused := [c.header for c in rest if c not in chosen]):
+    if not hints.variable and (unused := [c.header for c in rest if c not in chosen + bars]):
         data = noted(data, f"left out the columns {listed(unused)}; variable= chooses others")
     # What pandas calls a melted table names its fields in a column.
     melted = [dim for dim in keys if squeezed(dim) in ("variable", "field", "quantity")]
@@ -209,15 +210,24 @@ def _is_constant(column: Column, members: Sequence[_Key]) -> bool:
 
 def _fields(columns: Sequence[Column]) -> list[Column]:
     """The columns of numbers but for error bars, as density_sd is beside density."""
-    names = {column: squeezed(_name(column)) for column in columns if column.is_numeric}
-    bases = {c: name.removeprefix("mean").removesuffix("mean") for c, name in names.items()}
+    numeric = [column for column in columns if column.is_numeric]
+    return [column for column in numeric if not _is_error_bar(column, numeric)]
 
-    def is_error_bar(column: Column) -> bool:
-        own, others = names[column], (base for c, base in bases.items() if c is not column)
-        rests = (cut(base) for base in others for cut in (own.removeprefix, own.removesuffix))
-        return any(map(_ERROR_BAR.fullmatch, rests))
 
-    return [column for column in names if not is_error_bar(column)]
+def _is_error_bar(column: Column, fields: Sequence[Column]) -> bool:
+    own, others = squeezed(_name(column)), (squeezed(_name(c)) for c in fields if c is not column)
+    bases = (name.removeprefix("mean").removesuffix("mean") for name in others)
+    rests = (cut(base) for base in bases for cut in (own.removeprefix, own.removesuffix))
+    return column.is_numeric and any(map(_ERROR_BAR.fullmatch, rests))
+
+
+def _is_readable(column: Column) -> bool:
+    """A slip in a column of error bars must not keep the field from being opened."""
+    try:
+        column.numbers()
+    except TableError:
+        return False
+    return True
 
 
 def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:

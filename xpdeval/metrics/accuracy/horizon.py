@@ -37,7 +37,7 @@ def valid_time(tracked: Tracked, *, threshold: float = THRESHOLD, unit: str = "t
     case, run, shares = tracked.case, tracked.case.run(), []
     for name in case.variables:
         count, squared = (run.track(part, [name], case.view) for part in ("count", "squared"))
-        excess = np.maximum(squared - count * case.data.noise[name] ** 2, 0)
+        excess = np.maximum(squared - count * case.data.noise_variance(name), 0)
         shares.append(run.relative(excess, name, case.view))
     scored = run.track("count", case.variables, case.view) > 0
     curves = np.where(scored, np.sqrt(np.mean(shares, axis=0)), np.nan)

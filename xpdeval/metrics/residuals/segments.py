@@ -160,14 +160,18 @@ def _sums(study: Study, record: RestartSums, variables: tuple[str, ...]) -> dict
     array = record.sums[0][[record.variables.index(name) for name in variables]]
     array = array.reshape(*array.shape[:2], *field.ensemble_shape, *array.shape[3:])
     pooled = tuple(2 + axis for axis, dim in enumerate(field.ensemble) if dim not in study.by)
+    members = (*field.ensemble_shape, *[1] * (1 + len(field.space)))
+    variances = [np.resize(probe.noise_models[name].levels ** 2, members) for name in variables]
+    noise = (array[:, 0] * np.array(variances)).sum(axis=0)
     array = array.sum(axis=pooled, keepdims=True)
     sums = dict(zip(SUMS, array.sum(axis=0), strict=True))
+    sums["noise"] = np.sum(noise, axis=tuple(axis - 2 for axis in pooled), keepdims=True)
     stairs = {
         name: probe.noise_models[name].quantised * probe.noise[name] / math.sqrt(2)
         for name in variables
     }
     walls = {name: math.sqrt(wall_variance(study.data, name)) for name in variables}
-    sizes = {"noise": probe.noise, "stairs": stairs, "walls": walls, "variation": probe.std}
+    sizes = {"stairs": stairs, "walls": walls, "variation": probe.std}
     for key, levels in sizes.items():
         sums[key] = np.tensordot([levels[name] ** 2 for name in variables], array[:, 0], 1)
     return sums

@@ -4,13 +4,14 @@
 
 z is stationary with unit variance, and its correlation is separable in time and each space axis.
 g, whose mean square over the data is 1, is the growth of the noise with the field's value.
+Members of an ensemble whose noise differs have a model each.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -59,6 +60,29 @@ class NoiseModel:
     drifts: bool = False
     #: Whether there seems to be more noise, too smooth to be measured.
     hidden: bool = False
+    #: How many values its size was measured on.
+    samples: float = math.inf
+    #: Each member's own, if they differ. The rest then describes the ensemble as a whole.
+    members: tuple[NoiseModel, ...] = ()
+
+    @classmethod
+    def of_members(cls, members: Sequence[NoiseModel]) -> NoiseModel:
+        """With their mean variance, and the traits of the noisiest."""
+        return replace(
+            max(members, key=lambda model: model.level),
+            level=math.sqrt(np.mean([model.level**2 for model in members])),
+            hidden=any(model.hidden for model in members),
+            members=tuple(members),
+        )
+
+    def member(self, number: int) -> NoiseModel:
+        """That of one member, counted through the flattened ensemble."""
+        return self.members[number] if self.members else self
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """Each member's level, or one for all."""
+        return np.array([model.level for model in self.members or (self,)])
 
     def __bool__(self) -> bool:
         return bool(self.level > 0)
@@ -84,7 +108,13 @@ class NoiseModel:
     @property
     def doubt(self) -> float:
         """How far the estimate of the variance in the long waves may be off, as a share of it."""
-        return 0.2 + 0.2 * self.lasting if self.correlated else 0.07
+        least = 0.2 + 0.2 * self.lasting if self.correlated else 0.07
+        return max(least, min(self.scatter(self.samples), 1.0))
+
+    def scatter(self, samples: float) -> float:
+        """The relative standard error of a variance from differences of so many values."""
+        # Neighbouring differences share their points, so it takes three to learn as much as one.
+        return math.sqrt(2 * 3 * self.redundancy / max(samples, 1))
 
     @property
     def redundancy(self) -> float:

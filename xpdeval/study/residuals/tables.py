@@ -20,6 +20,7 @@ from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import ONE, Law, Sum, Term
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.noise.denoising import Band, signal_band
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.numerics.window import Window
 from xpdeval.study.memo import memoized
@@ -186,7 +187,7 @@ def _common(study: Study, peers: _Peers | None, *, with_lhs: bool = True) -> dic
         "kept": tuple(dim in study.by for dim in ("t", *study.data.grid.names)),
         # A transform rounds by a few units in the last place.
         "noise_models": {
-            name: dataclasses.replace(model, level=max(model.level, 4e-16 * probe.rms[name]))
+            name: _at_least(model, 4e-16 * probe.rms[name])
             for name, model in probe.noise_models.items()
         },
         "times": study.data.field.times,
@@ -195,6 +196,11 @@ def _common(study: Study, peers: _Peers | None, *, with_lhs: bool = True) -> dic
         "is_complex": study.data.is_complex or any(map(has_complex_numbers, terms)),
         "sparse": frozenset() if peers else _sparse_fields(study),
     }
+
+
+def _at_least(model: NoiseModel, level: float) -> NoiseModel:
+    members = tuple(_at_least(member, level) for member in model.members)
+    return dataclasses.replace(model, level=max(model.level, level), members=members)
 
 
 def _sparse_fields(study: Study) -> frozenset[str]:

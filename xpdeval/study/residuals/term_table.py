@@ -75,7 +75,8 @@ class TermTable(Statistic):
         values = {}
         for number, (name, data) in enumerate(block.window.values.items()):
             key = self.seed, Stream.TERMS, number, draw
-            values[name] = self.noise_models[name].draw(data, key, *frames, signs=True)
+            model = self.noise_models[name].member(block.members.start)
+            values[name] = model.draw(data, key, *frames, signs=True)
         return Window(block.window.times, values)
 
     def combine(self, pieces: Sequence[Any]) -> Any:

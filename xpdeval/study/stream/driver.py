@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
@@ -26,18 +26,11 @@ def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
     total = fields[0].n_members
     results = []
     with progress(total=total * len(plan.times), description="Scoring") as bar:
-        for members in _runs(np.arange(total), plan.batch_members):
+        for members in plan.batches(np.arange(total)):
             batch = MemberBatch(members, plan)
             batch.feed([field.arrays(members) for field in fields], plan, bar.update)
             results.append(batch.result(plan))
     return results
-
-
-def _runs(members: np.ndarray, longest: int) -> Iterator[slice]:
-    """Increasing members as slices of about equal length, none longer than `longest`."""
-    for run in np.split(members, np.flatnonzero(np.diff(members) != 1) + 1):
-        for part in np.array_split(run, math.ceil(len(run) / longest)):
-            yield slice(int(part[0]), int(part[-1]) + 1)
 
 
 @dataclass(eq=False)
@@ -52,7 +45,7 @@ class _Feeder:
     ) -> tuple[list[MemberBatch], list[PartialResult]]:
         plan, numbers = self.plan, members.ravel()
         if before is None:
-            batches = [MemberBatch(run, plan) for run in _runs(numbers, plan.batch_members)]
+            batches = [MemberBatch(run, plan) for run in plan.batches(numbers)]
         else:
             batches = [batch.detached() for batch in before]
         for batch in batches:

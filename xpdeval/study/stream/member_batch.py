@@ -51,6 +51,7 @@ class MemberBatch:
 
     def feed(self, sources: Sources, plan: PassPlan, advance: Callable[[float], Any]) -> None:
         """Score the blocks that these frames complete. `advance` is told of the frames done."""
+        plan = plan.of_member(self.members.start)
         if self._held:
             sources = [
                 {name: np.concatenate([old[name], new[name]], axis=1) for name in new}

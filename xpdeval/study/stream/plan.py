@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +77,32 @@ class PassPlan:
     def batch_members(self) -> int:
         """How many members are solved as one batch."""
         return max(1, _BATCH_POINTS // self.grid.size)
+
+    def batches(self, members: np.ndarray) -> Iterator[slice]:
+        """Increasing members as slices of about equal length, each with one noise model a field."""
+        cuts = np.diff(members) != 1
+        for model in (model for model in self.noise.values() if model.members):
+            cuts |= np.array([a != b for a, b in pairwise(map(model.member, members))], bool)
+        for run in np.split(members, np.flatnonzero(cuts) + 1):
+            for part in np.array_split(run, math.ceil(len(run) / self.batch_members)):
+                yield slice(int(part[0]), int(part[-1]) + 1)
+
+    def of_member(self, number: int) -> PassPlan:
+        """With the noise of this member, and so of its batch, in its start and at its walls."""
+        own = {name: model.member(number) for name, model in self.noise.items() if model.members}
+        if not own:
+            return self
+
+        def wall(name: str, condition: Any) -> Any:
+            ours = isinstance(condition, FromData) and condition.noise == self.noise[name].level
+            return replace(condition, noise=own[name].level) if ours and name in own else condition
+
+        conditions = {
+            key: (wall(key[0], low), wall(key[0], high))
+            for key, (low, high) in self.boundary.conditions.items()
+        }
+        boundary = replace(self.boundary, conditions=conditions)
+        return replace(self, noise={**self.noise, **own}, boundary=boundary)
 
     def blocks(self, members: int, first: int = 0) -> list[slice]:
         """The frames from `first` on, cut for a batch of so many members."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.solvers.accuracy import Assessment
 from xpdeval.solvers.composite import NO_START
 from xpdeval.solvers.outcome import Effort, Outcome
@@ -106,7 +107,9 @@ class Run:
     def draws(self) -> int:
         return len({key.view for key in self.sums if isinstance(key.view, int)})
 
-    def assessment(self, cells: Cells, noise: Mapping[str, float], late: np.ndarray) -> Assessment:
+    def assessment(
+        self, cells: Cells, noise: Mapping[str, NoiseModel], late: np.ndarray
+    ) -> Assessment:
         """What the accuracy rule reads, by field and cell. `late` is past the horizon."""
         assert cells.field is not None
         sound = cells.field.times < np.array([[outcome.time] for outcome in self.outcomes])
@@ -121,7 +124,7 @@ class Run:
                 self.separation(name),
                 within + np.abs(total) ** 2 / np.maximum(count, 1),
                 count * self.fluctuation(name),
-                count * noise[name] ** 2,
+                count * noise[name].levels[:, None] ** 2,
             )
             sums.append([np.ravel(cells.reduce(np.where(sound, part, 0))) for part in parts])
         squared, other, apart, energy, variation, noises = np.swapaxes(sums, 0, 1)
