@@ -99,15 +99,6 @@ def test_a_law_for_a_field_that_the_data_lacks_names_the_fix(heat):
         xe.evaluate(HEAT, heat.to_dataset(name="temp"))
 
 
-def test_members_of_unequal_noise_are_noted(heat):
-    def notes(levels):
-        data = xr.concat([heat + noise(heat, s, seed) for seed, s in enumerate(levels)], "run")
-        return xe.evaluate(HEAT, data, metrics="nmse").note
-
-    assert notes([0.001, 0.05]).str.contains("differs between members").all()
-    assert not notes([0.05, 0.05]).str.contains("differs").any()
-
-
 def test_noise_in_a_given_field_is_part_of_the_floor(heat):
     wave = np.sin(heat.x - heat.t).transpose()
     data = xr.Dataset({"u": wave + noise(wave, 0.007), "v": noise(wave, 0.007, 1) - wave})

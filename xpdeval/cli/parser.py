@@ -31,7 +31,7 @@ _OPTIONS: dict[str, list[tuple]] = {
         (
             "--noise",
             "[FIELD=]SD",
-            "the data's standard deviation, or the column that holds it",
+            "the noise's standard deviation, or its column's name",
             list,
         ),
         ("--protocol", "paper", "use the conventions of Mathevon et al."),

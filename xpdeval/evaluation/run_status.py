@@ -86,15 +86,14 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     """The companion feels only a part of the error of walls that coarse frames drive."""
     study, cells = case.study, case.study.cells
 
-    def total(variances: Mapping[str, float]) -> Any:
+    def total(variances: Mapping[str, Any]) -> Any:
         return sum(run.track("count", [name]) * variances[name] for name in case.variables)
 
     walls = total({name: wall_variance(study.data, name) for name in case.variables})
     if not walls.any():
         return
-    noise, variation = (
-        total({n: s**2 for n, s in d.items()}) for d in (study.data.noise, study.data.probe.std)
-    )
+    noise = total({name: study.data.noise_variance(name) for name in case.variables})
+    variation = total({name: std**2 for name, std in study.data.probe.std.items()})
     gaps = (run.sums.get(SumKey("floor", name, SEPARATION)) for name in case.variables)
     apart = sum((gap["squared"] for gap in gaps if gap), np.zeros_like(walls))
     sums = walls, apart, run.track("squared", case.variables) - noise, variation

@@ -37,12 +37,10 @@ class Setting:
             self._whole = checked_with_noise(data, self.options.noise, self.options.time_unit)
             self.observations = Observations.of(self._whole, self.options)
             _check_labels(self.observations.cells)
-        for name in ("train", "scales", "by", "start") if data is None else ():
+        for name in ("train", "scales", "by", "start", "noise") if data is None else ():
             value = getattr(self.options, name)
-            if value is not None if name == "start" else value:
+            if value is not None if name in ("start", "noise") else value:
                 raise ValueError(f"{name}= refers to the data, but no data was given.")
-        if data is None and self.options.noise is not None:
-            raise ValueError("noise= refers to the data, but no data was given.")
         self.truth = CandidateReader(self.observations).truth(truth)
         self._dictionary = dictionary
 

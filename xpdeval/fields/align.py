@@ -55,7 +55,7 @@ def align(
             known = reference.data.variables[name].isel(t=lacking)
             variables[name] = xr.Variable.concat([own, known], "t").isel(t=order)
     aligned = reference.data.coords.to_dataset().assign(variables)
-    return replace(reference, data=aligned, evolving=field.evolving)
+    return replace(reference, data=aligned, evolving=field.evolving, stated_noise={})
 
 
 def in_units_of(data: Data, reference: Field) -> Data:

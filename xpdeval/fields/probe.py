@@ -60,6 +60,7 @@ class Probe:
         self, field: Field, about: Collection[str] | None = None, *, exact: bool = False
     ) -> None:
         self.field, self._exact = field, exact
+        self.stated_noise = {} if exact else field.stated_noise
         self.about = tuple(name for name in field.variables if about is None or name in about)
 
     @cached_property
@@ -135,7 +136,7 @@ class Probe:
         """What a reader of the floors must know of noise that is not white and steady."""
         for name in self._varying:
             noise = self.noise_models[name] or NO_NOISE
-            if name in self.field.stated_noise:
+            if name in self.stated_noise:
                 continue
             if noise.hidden:
                 return (
@@ -155,7 +156,7 @@ class Probe:
     def noisy(self) -> bool:
         return any(
             self.noise_models[name].levels.max()
-            > (0 if name in self.field.stated_noise else _NOISY * self.std[name])
+            > (0 if name in self.stated_noise else _NOISY * self.std[name])
             for name in self._varying
         )
 
@@ -180,7 +181,7 @@ class Probe:
         for attrs in (data.attrs, *(data[name].attrs for name in self.field.variables)):
             if "coherent" in attrs:
                 return bool(attrs["coherent"])
-        stated = {name: model.level for name, model in self.field.stated_noise.items()}
+        stated = {name: model.level for name, model in self.stated_noise.items()}
         levels = self._white | stated
         found = {frames_cohere(self.runs.values[name], levels[name]) for name in self._varying}
         return True in found or False not in found
@@ -213,7 +214,7 @@ class Probe:
         }
 
     def _noise_of(self, name: str) -> NoiseModel:
-        pooled, stated = self._pooled_noise(name), self.field.stated_noise.get(name)
+        pooled, stated = self._pooled_noise(name), self.stated_noise.get(name)
         if stated is None:
             return self._by_member(name, pooled) if self.field.n_members > 1 else pooled
         # Error bars give the noise's size, and say nothing of its correlation.

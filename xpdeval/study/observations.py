@@ -129,7 +129,7 @@ class Observations:
     def noise_note(self) -> str:
         """What was made of `noise=`, and a warning if the noise is not white and steady."""
         notes = [] if self.probe.hidden_noise else [self.probe.noise_caveat]
-        for name, model in self.field.stated_noise.items():
+        for name, model in self.probe.stated_noise.items():
             lowest, highest = (f"{level:.2g}" for level in (min(model.levels), max(model.levels)))
             size = lowest if lowest == highest else f"{lowest} to {highest} by member"
             smoothed = " (rms), smoothed into a function of the value" if model.growth else ""

@@ -55,7 +55,7 @@ def sampled_frames(
     memory. A run whose frames the pass did not keep is made again, with the solver that scored it.
     """
     keep_frames(study)
-    field, plan, members = study.data.field, study.plan, slice(member, member + 1)
+    field, plan, members = study.data.field, study.plan.of_member(member), slice(member, member + 1)
     runs = {c: None if study.data.no_trajectory else study.run(c) for c in candidates}
     states = {candidate: RunState() for candidate in candidates}
 
@@ -110,6 +110,8 @@ def _lazy(study: Study, subject: Subject) -> dict[View, dict[str, Any]]:
 
     data, equation, arrays = study.data, subject.equation, alike_chunks([study.data.field])
     assert equation is not None
+    if any(model.members for model in data.noise_models.values()):
+        arrays = [a.rechunk(dict.fromkeys(range(len(data.field.ensemble)), 1)) for a in arrays]
     driven = is_driven(equation, data.boundary)
     dtype = complex if equation.is_complex or data.is_complex else float
     chains = Chains(
@@ -137,7 +139,7 @@ def _advance(
     rows = slice(int(members.flat[0]), int(members.flat[0]) + members.size)
     block = block_of(sources[0], with_halo(frames).start, rows, frames, plan)
     state = before.detached() if before else RunState()
-    solved = state.solve(subject, block, plan)
+    solved = state.solve(subject, block, plan.of_member(rows.start))
     return state, {
         f"{view}-{name}": np.asarray(values, dtype).reshape(*members.shape, -1, *plan.grid.shape)
         for view, fields in zip(_VIEWS, (solved.values, solved.companion or {}), strict=True)

@@ -61,7 +61,10 @@ def trivial_solution(case: Case, sums: Activities) -> Result:
     most laws (Figure 4 of the paper). Otherwise 0. It is judged on the later half of the frames in
     which the data stands above its noise, and works on predicted fields too.
     """
-    noise = max(case.data.noise[name] for name in case.variables) ** 2 * sums["count"]
+    data, members = case.data, case.data.field.n_members
+    variances = np.max([np.resize(data.noise_variance(n), members) for n in case.variables], axis=0)
+    total, count = (data.pool(data.label(v, "member")) for v in (variances, np.ones(members)))
+    noise = sums["count"] * total / count
     signal = sums["reference"] - noise
     alive = (signal > _ALIVE * signal.max("t")) & (signal > noise) & (sums["count"] > 0)
     late = alive & (alive.cumsum("t") > alive.sum("t") / 2)

@@ -125,7 +125,8 @@ def start_from_data(
                 notes["gaps filled"] = None
             if model:
                 done = "denoised" if grid.size >= FEWEST_POINTS else "on too few points to denoise"
-                notes[f"{name} {done} (noise {model.level:.2g})"] = None
+                size = "by member" if model.of_one_member else f"{model.level:.2g}"
+                notes[f"{name} {done} (noise {size})"] = None
     state = {name: part.values for name, part in parts.items()}
     if not notes:
         return Start(state, None, "start: as given" if exact else "")

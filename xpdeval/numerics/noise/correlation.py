@@ -15,19 +15,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpdeval.numerics.noise.differences import Detail, Sheets
+from xpdeval.numerics.noise.differences import Detail, Sheets, mean_square
+from xpdeval.numerics.noise.level import noise_level
 from xpdeval.numerics.noise.model import NoiseModel
 
-_FEWEST_FRAMES = 9
+_FEWEST_FRAMES, _MANY_FRAMES = 9, 16
 # Shares of the field's spread: above the first it is signal, and below the second no matter.
 _LARGEST, _SMALLEST = 0.35, 1e-4
 # Fourth differences below this share of the spread leave no room for noise that matters.
 _SMOOTH = 1e-6
 # How closely two orders must agree on a variance, and how far it must pass the white noise's.
-_AGREED, _BEYOND_WHITE = 1.2, 1.25
+_AGREED, _AGREED_IN_FEW, _BEYOND_WHITE = 1.2, 1.4, 1.25
 # The most kurtosis, over a normal law's. Differences in space spread a front out, so allow less.
 _SPIKY_IN_TIME, _SPIKY_IN_SPACE = 2.5, 1.5
-_DRIFT = 3.0
+_DRIFT, _ECHO = 3.0, 0.4
+# Up to so many values, noise in proportion to the field is sought in its logarithm.
+_FEW_VALUES = 2**13
 # A pattern that changes by more than this share of its variance from frame to frame is not fixed.
 _STILL = 1e-7
 _FILTERS = ((4, 4), (2, 2), (0, 4), (4, 0), (0, 8), (8, 0))
@@ -47,6 +50,11 @@ def measure_noise(
         plausible = least < variance < (_LARGEST * spread) ** 2
         if plausible and (model := _correlated(sheets, in_time, in_space)):
             return replace(model, level=math.sqrt(variance))
+    if (brief := _from_few_frames(sheets)) and least < brief.level**2 < (_LARGEST * spread) ** 2:
+        return brief
+    sought = white < _SMALLEST * spread and runs.size <= _FEW_VALUES
+    if sought and (relative := _proportional(runs, times, points)).level > _SMALLEST * spread:
+        return relative
     noise = _white(first, white) if white > _SMALLEST * spread else NoiseModel(white)
     return replace(noise, hidden=long_enough and _hides_more(first, noise, spread))
 
@@ -63,6 +71,49 @@ def _readings(sheets: Sequence[Sheets]) -> Iterator[tuple[float, int, int]]:
         yield first[8, 0].variance, 8, 0
     if _agree(*(sheet[0, order].variance for sheet in sheets for order in (4, 8))):
         yield first[0, 8].variance, 0, 8
+
+
+def _from_few_frames(sheets: Sequence[Sheets]) -> NoiseModel | None:
+    """Noise that is correlated in space alone, where frames or gaps allow only low orders in time.
+
+    A signal's differences hold from one order to the next only if it turns by a third of a cycle
+    in a frame, and then its waves are of some lengths, and not of all that are long.
+    """
+    first = sheets[0]
+    if first.values.shape[1] >= _MANY_FRAMES and first[8, 0].count > first[8, 0].values.size / 2:
+        return None
+    for order in (2, 3, 4):
+        low, high = first[order, 0], first[order + 1, 0]
+        if not 1 / _AGREED_IN_FEW < low.variance / high.variance < _AGREED_IN_FEW:
+            continue
+        order += high.values.shape[1] > 1
+        detail, space = first[order, 0], tuple(s[order, 0].along_space() for s in sheets)
+        # A front inflates the mean square. The median of |z| is 0.67 for a standard normal z.
+        noise = NoiseModel(min(math.sqrt(detail.variance), detail.quantile(0.5) / 0.6), space=space)
+        if not (any(space) and detail.pervasive and detail.kurtosis < _SPIKY_IN_SPACE):
+            return None
+        # A wave's correlation comes back with the other sign, and that of smoothed noise does not.
+        blurred = min(min(lags, default=0) for lags in space) > -_ECHO
+        return noise if blurred and detail.forgets(if_unsure=True) else None
+    return None
+
+
+def _proportional(runs: np.ndarray, times: np.ndarray, points: Sequence[np.ndarray]) -> NoiseModel:
+    """Noise in proportion to a field of one sign, which is of one size in its logarithm."""
+    sizes, peak = np.abs(runs), np.nanmax(np.abs(runs))
+    # Far tails hold a solver's rounding.
+    clear = sizes > 1e-3 * peak
+    if np.iscomplexobj(runs) or np.ptp(np.sign(runs[clear])):
+        return NoiseModel()
+    share = noise_level(np.log(np.where(clear, sizes / peak, np.nan)), times, points)
+    if not share < _LARGEST:
+        return NoiseModel()
+    energy, levels = mean_square(runs), np.linspace(-1.5 * peak, 1.5 * peak, 65)
+    growth = tuple(levels.tolist()), tuple((levels**2 / energy).tolist())
+    unevenness = mean_square(runs**2 / energy)
+    return NoiseModel(
+        share * math.sqrt(energy / (1 + share**2)), growth=growth, unevenness=unevenness
+    )
 
 
 def _separable(sheets: Sheets, order: int) -> float:
@@ -90,12 +141,15 @@ def _correlated(sheets: Sequence[Sheets], in_time: int, in_space: int) -> NoiseM
     if in_space:
         time, lasting = across_space.along_time()
         model = replace(model, time=time, lasting=lasting)
-    # Smoothing leaves the longest and slowest waves about the strongest.
-    blurred = all(
+    return model if _is_blurred(model) or not (in_time and in_space) else None
+
+
+def _is_blurred(noise: NoiseModel) -> bool:
+    """Smoothing leaves the longest and slowest waves about the strongest."""
+    return all(
         1 + 2 * sum(lags) > 0.6 * (1 + 2 * sum(map(abs, lags)))
-        for lags in (model.time, *model.space)
+        for lags in (noise.time, *noise.space)
     )
-    return model if blurred or not (in_time and in_space) else None
 
 
 def _is_everywhere(detail: Detail, spiky: float) -> bool:
@@ -124,7 +178,11 @@ def _hides_more(sheets: Sheets, noise: NoiseModel, spread: float) -> bool:
         if not (beyond > 0.3 and size > (10 * _SMALLEST * spread) ** 2):
             continue
         normal = abs(detail.kurtosis / noise.unevenness - 1) < 0.4 * beyond**2
-        if not (normal and detail.drift < _DRIFT):
+        if not (normal and detail.drift < _DRIFT and (detail.pervasive or noise.growth)):
+            continue
+        # Few frames cannot show that a wave keeps its phase, but its echo along space does.
+        brief = in_time and sheets.values.shape[1] < _MANY_FRAMES
+        if brief and min(sheets[in_time, 0].along_space(), default=0) < -_ECHO:
             continue
         if in_time and sheets[min(in_time, 4), in_space].forgets():
             return True

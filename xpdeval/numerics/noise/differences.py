@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,6 +18,9 @@ from xpdeval.numerics.stencils import divided_difference
 _MOST_RUNS, _LONGEST_LINE, _MOST_FRAME_LAGS, _SHORTEST_LINE = 4, 2**13, 16, 24
 # A correlation below this is taken for zero.
 _FAINT_CORRELATION = 0.03
+_FEWEST_DIFFERENCES = 64
+# Half the lower quartile of |z|, for a standard normal z.
+_LEAST_QUARTILE = 0.16
 
 
 def differenced(values: np.ndarray, axis: int, order: int, points: np.ndarray) -> np.ndarray:
@@ -35,6 +39,20 @@ def differenced_in_time(runs: np.ndarray, order: int, times: np.ndarray) -> np.n
     if not order or np.ptp(steps := np.diff(times)) <= 1e-3 * steps.mean():
         return differenced(runs, 1, order, times[0])
     return np.stack([differenced(run, 0, order, t) for run, t in zip(runs, times, strict=True)])
+
+
+def differenced_across_gaps(values: np.ndarray, axis: int, order: int, points: Any) -> np.ndarray:
+    """As `differenced`, over the values that are present, in no order. `points` may be by line."""
+    lines = np.moveaxis(values, axis, -1)
+    present = np.isfinite(lines)
+    if present.sum() <= order:
+        return np.empty(0)
+    places = np.broadcast_to((points - np.min(points)) / np.ptp(points), lines.shape)[present]
+    numbers = np.flatnonzero(present) // lines.shape[-1]
+    within = numbers[order:] == numbers[:-order]
+    places, windows = (sliding_window_view(a, order + 1)[within] for a in (places, lines[present]))
+    weights = divided_difference(places * lines.shape[-1])
+    return np.vecdot(weights, windows) / np.linalg.norm(weights, axis=1)
 
 
 def mean_square(*arrays: np.ndarray) -> float:
@@ -100,8 +118,14 @@ class Detail:
 
     @cached_property
     def variance(self) -> float:
-        """NaN if there is no detail."""
+        """NaN if there is no detail, or if gaps leave too little of it."""
+        if self.count < min(_FEWEST_DIFFERENCES, self.values.size / 2):
+            return math.nan
         return float(mean_square(self.values)) or math.nan
+
+    @cached_property
+    def count(self) -> int:
+        return int(np.isfinite(self.values).sum())
 
     @cached_property
     def kurtosis(self) -> float:
@@ -151,17 +175,31 @@ class Detail:
             return 1.0
         return float(found.max() / max(found.min(), 1e-30 * found.max()))
 
-    def forgets(self) -> bool:
-        """Whether each wave loses its phase in time, as no real wave does."""
+    @cached_property
+    def pervasive(self) -> bool:
+        """Whether even the quietest quarter holds some of it. A front leaves that empty."""
+        return self.quantile(0.25) > _LEAST_QUARTILE * math.sqrt(self.variance)
+
+    def quantile(self, share: float) -> float:
+        return float(np.quantile(np.abs(self.values[np.isfinite(self.values)]), share))
+
+    def forgets(self, *, if_unsure: bool = False) -> bool:
+        """Whether each wave loses its phase in time, as no real wave does. Gaps may hide that."""
         modes = np.fft.fft(np.nan_to_num(self.values), self.whole.shape[-1])
+        # Gaps that come and go scatter all but this share of a wave's power, as if it were noise.
+        known = np.isfinite(self.values)
+        whole = self.count / max(known.any(axis=1).sum() * known.shape[1], 1)
         first = min(max(modes.shape[1] // 3, 6), 24)
         for lag in range(first, min(first + 3, modes.shape[1] - 1)):
             before, after = modes[:, :-lag], modes[:, lag:]
             kept = np.abs((before.conj() * after).sum(axis=(0, 1))) ** 2
             most = math.prod(np.sqrt((np.abs(m) ** 2).sum(axis=(0, 1))) for m in (before, after))
             chance = 3 / (before.shape[0] * before.shape[1])
-            if (kept / np.maximum(most, 1e-300)).sum() > (0.2 + 1.5 * chance) * np.sum(most):
+            allowed = 0.2 * whole + 1.5 * chance
+            if (kept / np.maximum(most, 1e-300)).sum() > allowed * np.sum(most):
                 return False
+            if whole < min(1.5 * allowed, 0.9):
+                return if_unsure
         return True
 
     def along_space(self) -> tuple[float, ...]:
@@ -201,7 +239,7 @@ class Detail:
 
     def _dying(self, lags: np.ndarray) -> tuple[float, ...]:
         """The correlations up to where they are lost in their own scatter, faded out beyond."""
-        faint = max(_FAINT_CORRELATION, 4 / math.sqrt(np.isfinite(self.values).sum()))
+        faint = max(_FAINT_CORRELATION, 4 / math.sqrt(self.count))
         lost = (n for n in range(len(lags)) if mean_square(lags[n : 2 * n + 2]) < faint**2)
         reach = next(lost, len(lags) // 2)
         fading = np.clip(2 - np.arange(1, 2 * reach + 1) / (reach + 0.5), 0, 1)[: len(lags)]

@@ -13,7 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpdeval.numerics.noise.differences import differenced, differenced_in_time, thinned
+from xpdeval.numerics.noise.differences import (
+    differenced,
+    differenced_across_gaps,
+    differenced_in_time,
+    thinned,
+)
 
 _ORDERS = (1, 2, 4, 8, 16)
 # Values that are filtered along one axis, and that are sorted: quartiles are then good to 2%.
@@ -68,12 +73,24 @@ def _ladders(
     def bounds(outputs: Iterator[np.ndarray]) -> list[_NoiseBound]:
         return [bound for output in outputs if (bound := _bound(output))]
 
+    def whole(
+        values: np.ndarray, axis: int, order: int, places: np.ndarray, plain: np.ndarray
+    ) -> np.ndarray:
+        """Gaps would leave only the low orders, which cannot tell noise from signal."""
+        if 2 * np.isfinite(plain).sum() >= plain.size * np.isfinite(values).mean():
+            return plain
+        return differenced_across_gaps(
+            thinned(values, [0, axis], _VALUES_RANKED), axis, order, places
+        )
+
     for axis, x in enumerate(points, start=2):
         lines = thinned(runs, [axis], _VALUES_FILTERED)
-        yield bounds(differenced(lines, axis, p, x) for p in _ORDERS if 2 * p <= len(x))
+        orders = (p for p in _ORDERS if 2 * p <= len(x))
+        yield bounds(whole(lines, axis, p, x, differenced(lines, axis, p, x)) for p in orders)
     time_orders = [p for p in _ORDERS if p < runs.shape[1] and p <= 8]
     series = thinned(runs[some_runs], [0, 1], _VALUES_FILTERED)
-    yield bounds(in_time(series, p) for p in time_orders)
+    clocks = np.expand_dims(times[some_runs], tuple(range(1, runs.ndim - 1)))
+    yield bounds(whole(series, 1, p, clocks, in_time(series, p)) for p in time_orders)
     sheets, x = thinned(runs[some_runs], [0, 1, 2]), points[0]
     yield bounds(differenced(in_time(sheets, p), 2, p, x) for p in time_orders if 2 * p <= len(x))
 

@@ -64,6 +64,8 @@ class NoiseModel:
     samples: float = math.inf
     #: Each member's own, if they differ. The rest then describes the ensemble as a whole.
     members: tuple[NoiseModel, ...] = ()
+    #: Whether it is one of another model's `members`.
+    of_one_member: bool = False
 
     @classmethod
     def of_members(cls, members: Sequence[NoiseModel]) -> NoiseModel:
@@ -72,7 +74,7 @@ class NoiseModel:
             max(members, key=lambda model: model.level),
             level=math.sqrt(np.mean([model.level**2 for model in members])),
             hidden=any(model.hidden for model in members),
-            members=tuple(members),
+            members=tuple(replace(model, of_one_member=True) for model in members),
         )
 
     def member(self, number: int) -> NoiseModel:

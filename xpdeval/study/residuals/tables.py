@@ -18,6 +18,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import remembers
 from xpdeval.equation.terms import ONE, Law, Sum, Term
+from xpdeval.fields.probe import each_member
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.noise.denoising import Band, signal_band
 from xpdeval.numerics.noise.model import NoiseModel
@@ -216,15 +217,20 @@ def _sparse_fields(study: Study) -> frozenset[str]:
 
 
 @memoized
-def _bands(data: Observations) -> dict[str, Band]:
+def _bands(data: Observations) -> dict[str, list[Band]]:
     bands, probe, grid = {}, data.probe, data.grid
-    for name, runs in probe.runs.values.items() if probe.noisy else ():
+
+    def band(runs: np.ndarray, noise: NoiseModel) -> Band:
         frames = runs.reshape(-1, *grid.shape)
-        if probe.missing:
+        if np.isnan(frames).any():
             frames = fill_holes(bridge_gaps(frames[:: max(len(frames) // 16, 1)], grid), grid)
             frames = frames[np.isfinite(frames).all(axis=grid.array_axes)]
-        if len(frames) and probe.noise[name] > 1e-6 * probe.std[name]:
-            bands[name] = signal_band(frames, grid, probe.noise_models[name])
+        return signal_band(frames, grid, noise) if len(frames) else (None,) * len(grid.axes)
+
+    for name, model in probe.noise_models.items() if probe.noisy else ():
+        if model.level > 1e-6 * probe.std[name]:
+            samples = each_member(data.field) if model.members else [probe.runs]
+            bands[name] = [band(s.values[name], model.member(m)) for m, s in enumerate(samples)]
     return bands
 
 

@@ -60,7 +60,8 @@ class WeakTable(TermTable):
     """
 
     basis: ProductBasis
-    bands: Mapping[str, Band]
+    #: By field: each member's, or one for all.
+    bands: Mapping[str, Sequence[Band]]
 
     form: ClassVar[str] = "weak"
 
@@ -215,7 +216,8 @@ class WeakTable(TermTable):
             return raw
         values = dict(window.values)
         for name in rough & self.bands.keys():
-            values[name] = smoothed(values[name], block.grid, self.bands[name])
+            band = self.bands[name][block.members.start % len(self.bands[name])]
+            values[name] = smoothed(values[name], block.grid, band)
         smooth = Derivatives(block.grid, Window(window.times, values), block.own)
         derived = {jet: smooth(jet) for jet in self.leaves if isinstance(jet, Jet) and jet.orders}
         return raw.with_known({**known, **derived})

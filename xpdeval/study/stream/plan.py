@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -129,6 +129,12 @@ class PassPlan:
 
         With the numbers of the window's `members` it is the first, and takes what is `known`.
         """
+        if members is not None and any(model.members for model in self.noise.values()):
+            starts = []
+            for at, draw in enumerate(np.broadcast_to(draws, len(members))):
+                plan, own = self.of_member(members[at]), window.members(np.array([at]))
+                starts.append(plan.start(own, frame, equation, seed, draw, members[[at]]))
+            return Start.stacked(starts)
         self._check_walls(equation)
         known = {} if members is None else of_members(self.known, members)
         setting = window, frame, equation, self.grid, self.noise
