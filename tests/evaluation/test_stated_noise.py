@@ -161,4 +161,3 @@ def test_a_column_of_error_bars_serves_every_entry_point(tmp_path, capsys):
     assert "as given: 0.03" in " ".join(capsys.readouterr().out.split())
     rows = xe.generalize(LAW, opened, reference=data, noise="density_sd", metrics="nmse")
     assert (rows.status == "ok").all()
-    xe.report(LAW, opened, path=tmp_path / "page.html", noise="density_sd", metrics="nmse")

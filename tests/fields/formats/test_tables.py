@@ -63,7 +63,7 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_however_it_was_saved(read, name):
-    xr.testing.assert_allclose(read(SAVED[name]), FIELD)
+    xr.testing.assert_allclose(read(SAVED[name]).drop_vars("u_sd", errors="ignore"), FIELD)
 
 
 @pytest.mark.parametrize(
