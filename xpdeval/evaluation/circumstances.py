@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from xpdeval.evaluation.data_error import allow_for_terminal_value, allow_for_truncation
 from xpdeval.evaluation.edges import contradicted_wall
 from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
-from xpdeval.study.source_scheme import scheme_share
 
 #: By metric, the power of the field that it divides by.
 _POWERS = {"nmse": 2, "segment_nmse": 2, "nmae": 1}
@@ -26,6 +26,7 @@ def add_circumstances(rows: Rows, case: Case) -> None:
     rows.add_note(case.candidate.note)
     if rows.metric in _SUMS_OF_COEFFICIENTS:
         rows.add_caveat(Caveat(Code.HAS_UNITS))
+    allow_for_terminal_value(rows, case)
     if not case.usage.data:
         return
     study, data = case.study, case.data
@@ -36,6 +37,7 @@ def add_circumstances(rows: Rows, case: Case) -> None:
         rows.add_note(data.noise_note)
         if data.probe.hidden_noise:
             rows.add_caveat(Caveat(Code.HIDDEN_NOISE))
+    allow_for_truncation(rows, case)
     for caveat in _caveats(rows, case):
         rows.add_caveat(caveat)
 
@@ -44,10 +46,6 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
     data = case.data
     if case.equation is None:
         yield from _copied_noise(case) if case.usage.run else ()
-    elif (rows.question == "Q1" or rows.metric == "weak_residual") and (
-        share := scheme_share(case)
-    ):
-        yield Caveat(Code.SOURCE_SCHEME, share)
     if rows.metric in _POWERS and not data.options.paper:
         size, variation, noise = (
             sum(levels[name] ** 2 for name in case.variables) ** 0.5

@@ -11,6 +11,7 @@ import xarray as xr
 
 from xpdeval.evaluation import pairing
 from xpdeval.evaluation.circumstances import add_circumstances
+from xpdeval.evaluation.data_error import allow_for_wrapping
 from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
@@ -92,6 +93,8 @@ def _rows(metric: Metric, case: Case, result: Result) -> Rows:
         rows.add_caveat(Caveat(Code.DRIVEN_WALLS))
         if not case.data.no_trajectory:
             apply_edge_status(rows, case.data)
+    if case.usage.data and case.data.wraps:
+        allow_for_wrapping(rows, case)
     for caveat in result.caveats:
         rows.add_caveat(caveat)
     return rows

@@ -12,6 +12,8 @@ import numpy as np
 
 # A floor that holds this share of the variance could hide a solution that is 30% off.
 _SENSITIVE = 0.02
+#: The share of a `DATA_ERROR` that is added to the uncertainty: half of what it may leave over.
+DATA_ERROR_DOUBT = 0.1
 
 
 class Code(enum.StrEnum):
@@ -27,6 +29,11 @@ class Code(enum.StrEnum):
     COPIES_NOISE = enum.auto()
     HIDDEN_NOISE = enum.auto()
     SOURCE_SCHEME = enum.auto()
+    DATA_ERROR = enum.auto()
+    MIMICS_TERM = enum.auto()
+    TERMINAL_VALUE = enum.auto()
+    WRAPPED = enum.auto()
+    UNWRAPPED = enum.auto()
     PAST_HORIZON = enum.auto()
     BUILDS_UP = enum.auto()
     NOT_CONVERGENT = enum.auto()
@@ -58,6 +65,17 @@ SENTENCES: Mapping[Code, str] = {
         "the error of plain finite differences explains {:.0%} of the residual, as if the data "
         "came from a coarse solver, so a misfit may not be the equation's"
     ),
+    Code.DATA_ERROR: "{:.3g} of the floor is the data's truncation error",
+    Code.MIMICS_TERM: "a small diffusion or dispersion that the law lacks would look the same",
+    Code.TERMINAL_VALUE: (
+        "it fits the data, but is well-posed only backwards in time, as a terminal-value problem "
+        "is: reverse time with u.assign_coords(t=-u.t), and negate the right-hand side"
+    ),
+    Code.WRAPPED: (
+        "the data jumps by {:.4g}, as a phase that wraps does, and this score depends on the "
+        "branch: unwrap it yourself or, if the jumps are real, set attrs['wrapped'] = 0"
+    ),
+    Code.UNWRAPPED: "the data jumps by {:.4g}, as a phase that wraps does, and was unwrapped",
     Code.PAST_HORIZON: (
         "past the horizon, t = {:.4g}, that the noise or the precision allows: equally good "
         "solutions part there, so read valid_time, spectrum_distance and histogram_distance"

@@ -14,6 +14,7 @@ import xarray as xr
 
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
+from xpdeval.fields.wrapping import Wrap, unwrapped
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
@@ -51,6 +52,7 @@ class Observations:
     fitted: frozenset[str] = frozenset()
     start: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     unobserved: tuple[str, ...] = ()
+    wraps: Mapping[str, Wrap] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.memo: dict[Hashable, Any] = {}
@@ -69,6 +71,8 @@ class Observations:
         about = [name for name in about or field.variables if name not in unobserved]
         field = with_unobserved(field, unobserved)
         probe = Probe(field, about)
+        field, wraps = (field, {}) if options.paper else unwrapped(probe)
+        probe = probe if field is probe.field else Probe(field, about)
         boundary = resolve_boundary(options.bc, field.space, field.variables, probe)
         if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
             field = field.without_last(repeated)
@@ -78,7 +82,7 @@ class Observations:
         grid = field.grid(boundary.periodic)
         start = {name: start_values(name, value, field, grid) for name, value in given.items()}
         prepared = field, probe, boundary, options, cells, training, scales, fitted
-        return cls(*prepared, start=start, unobserved=unobserved)
+        return cls(*prepared, start=start, unobserved=unobserved, wraps=wraps)
 
     def lacks(self, names: Collection[str]) -> str:
         """Why a metric cannot read these fields from the data; empty if it can."""

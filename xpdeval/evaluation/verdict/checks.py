@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xpdeval.evaluation.verdict.scores import Score, flattery, known, remark
-from xpdeval.study.caveats import Code
+from xpdeval.evaluation.verdict.scores import Score, data_error, flattery, known, remark
+from xpdeval.study.caveats import DATA_ERROR_DOUBT, Code
 
 #: By metric, the limit for a pass and that past which it fails: see docs/reference/verdict.md.
 THRESHOLDS: Mapping[str, tuple[float, float]] = {
@@ -82,6 +82,9 @@ class Standards:
             return self._lasting(score)
         floor = known(score.expected) if self.floors else 0.0
         excess = score.value - _FLOOR_MARGIN * floor - _UNCERTAINTIES * known(score.uncertainty)
+        # A term that the law lacks may look like the data's error, which so never earns a pass.
+        allowed = _FLOOR_MARGIN * self.floors + _UNCERTAINTIES * DATA_ERROR_DOUBT
+        excess += allowed * data_error(score.caveats)
         words = f"{score.name} is {score.value:.3g}"
         if floor > max(0.01 * score.value, 1e-6):
             words += f" (floor {floor:.3g})"

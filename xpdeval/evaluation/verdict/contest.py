@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.evaluation.pairing import shared_parts
-from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS, RELATIVE_ERRORS, RESIDUALS, flattery
+from xpdeval.evaluation.verdict.scores import (
+    PATTERN_ERRORS,
+    RELATIVE_ERRORS,
+    RESIDUALS,
+    data_error,
+    flattery,
+)
 from xpdeval.study.caveats import Code, read_caveats
 
 #: Candidates by number. Two of these broadcast to pairs.
@@ -141,10 +147,12 @@ class Contest:
         tiers = [[e for kind in tier for e in _evidence(trusted, kind, names)] for tier in _TIERS]
         counts = trusted[trusted.metric == "n_terms"].groupby("candidate").value.max()
         terms = counts.reindex(names).to_numpy(float)
+        # `bic` has no floor, so it would reward a rival for fitting the data's own error.
+        excused = trusted.candidate[[_excused(c) > 0 for c in trusted.caveats]].unique()
         # Coefficients that were fitted to this very data gain about 1 each from its noise.
         criteria = [
             replace(bic, uncertainties=np.hypot(bic.uncertainties, np.nan_to_num(terms)[:, None]))
-            for bic in _evidence(trusted, ("bic",), names)
+            for bic in _evidence(trusted[~trusted.candidate.isin(excused)], ("bic",), names)
         ]
         drawn = set(rows.candidate[[len(shared_parts(c)) > 0 for c in rows.caveats]])
         noisy = np.array([name in drawn for name in names])
@@ -192,6 +200,12 @@ class Contest:
         return f"{evidence.label} {values[0]:.{digits}g} against {values[1]:.{digits}g}"
 
 
+def _excused(caveats: str) -> float:
+    """The part of an error that is surely the data's own, and so is no loss to a rival."""
+    found = read_caveats(caveats)
+    return 0.0 if Code.MIMICS_TERM in found else data_error(found)
+
+
 def _wins(advantages: np.ndarray) -> np.ndarray:
     advantages = np.where(np.isnan(advantages), 0, advantages)
     return (advantages > _SIGNIFICANT).any(axis=0) & (advantages.sum(axis=0) > _SIGNIFICANT)
@@ -221,7 +235,7 @@ def _evidence(
             )
             at = own.candidate.map(position).to_numpy(int), cell
             sign = 1 if own.better.iloc[0] == "lower" else -1
-            values[at] = sign * own.value.to_numpy()
+            values[at] = sign * own.value.to_numpy() - [_excused(c) for c in own.caveats]
             uncertainties[at] = np.nan_to_num(own.uncertainty.to_numpy(), posinf=0.0)
             parts = [shared_parts(caveats) for caveats in own.caveats]
             shared = np.zeros((*values.shape, max(map(len, parts))))

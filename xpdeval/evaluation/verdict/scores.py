@@ -142,6 +142,8 @@ def scores(rows: pd.DataFrame) -> dict[str, list[Score]]:
         of = f" of {texts['variable']}" if several and texts["variable"] != "all" else ""
         texts["name"] = texts["label"] + of
         caveats = read_caveats(columns["caveats"][at[0]])
+        if error := sum(data_error(read_caveats(c)) for c in columns["caveats"][at]) / len(at):
+            caveats = {**caveats, Code.DATA_ERROR: Caveat(Code.DATA_ERROR, error)}
         found[texts["candidate"]].append(Score(**texts, **numbers, status=status, caveats=caveats))
     return found
 
@@ -194,6 +196,11 @@ def remark(found: Iterable[Score], *codes: Code) -> str:
 def flattery(caveats: Mapping[Code, Caveat]) -> float:
     """How many times smaller a large mean makes an error look."""
     return caveats[Code.LARGE_MEAN].number if Code.LARGE_MEAN in caveats else 1.0
+
+
+def data_error(caveats: Mapping[Code, Caveat]) -> float:
+    """The part of `expected` that is the truncation error of the data."""
+    return caveats[Code.DATA_ERROR].number if Code.DATA_ERROR in caveats else 0.0
 
 
 def known(number: float, otherwise: float = 0.0) -> float:

@@ -113,7 +113,7 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
     if max(map(len, stretches), default=0) < 2:
         raise Undefined("a weak residual needs at least two consecutive frames to score")
     spreads = [width * scale for scale in data_scales(data)]
-    noisy = any(level > _LOUD * data.probe.std[n] for n, level in data.probe.noise.items())
+    noisy = _loud(data)
     time = axis_basis(
         times, min(spreads[0], len(times)), _TIME_POWER, stretches=stretches, noisy=noisy
     )
@@ -141,6 +141,19 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
             if (_touched(space, holes) == 0).mean() >= _CLEAR_SHARE * (~holes).mean():
                 return ProductBasis(time, space, grid.names)
     return ProductBasis(time, narrow, grid.names)
+
+
+def basis_of_first_frames(data: Observations, count: int) -> ProductBasis:
+    whole = choose_basis(data, 1.0, frozenset(data.field.evolving if data.probe.missing else ()))
+    spread = min(data_scales(data)[0], count)
+    time = axis_basis(
+        data.field.times[:count], spread, _TIME_POWER, stretches=[range(count)], noisy=_loud(data)
+    )
+    return ProductBasis(time, whole.space, whole.dims)
+
+
+def _loud(data: Observations) -> bool:
+    return any(level > _LOUD * data.probe.std[n] for n, level in data.probe.noise.items())
 
 
 @memoized

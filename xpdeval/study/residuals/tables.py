@@ -117,7 +117,7 @@ def _own_weak_table(
     values = basis.size * basis.independence([False] * len(basis.axes))
     draws = draws or min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS)
     audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
-    return WeakTable(**common, draws=draws * audible, basis=basis, bands=_bands(study.data))
+    return WeakTable(**common, draws=draws * audible, basis=basis, bands=signal_bands(study.data))
 
 
 def rivals_cost_points(study: Study, form: str) -> bool:
@@ -217,7 +217,7 @@ def _sparse_fields(study: Study) -> frozenset[str]:
 
 
 @memoized
-def _bands(data: Observations) -> dict[str, list[Band]]:
+def signal_bands(data: Observations) -> dict[str, list[Band]]:
     bands, probe, grid = {}, data.probe, data.grid
 
     def band(runs: np.ndarray, noise: NoiseModel) -> Band:

@@ -1,0 +1,87 @@
+"""What a row owes to the way the data was made: by a coarse scheme, backwards, or modulo 2 pi."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from xpdeval.equation.terms import Call, Jet, Sum, Term, inside
+from xpdeval.evaluation.rows import Rows
+from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import DATA_ERROR_DOUBT, Caveat, Code
+from xpdeval.study.terminal_value import runs_backward
+from xpdeval.study.truncation import truncation
+
+_SQUARED = ("nmse", "nmse_centered", "segment_nmse", "mse", "chi2", *RESIDUALS)
+_LINEAR = ("nmae", "mae", "rmse")
+# A relative error this close to its floor needs no explaining.
+_NEGLIGIBLE = 1e-6
+
+
+@np.errstate(invalid="ignore")
+def allow_for_truncation(rows: Rows, case: Case) -> None:
+    """Put into the floor the share of an error that the data's scheme explains of the residual."""
+    if case.equation is None or not (rows.question == "Q1" or rows.metric in RESIDUALS):
+        return
+    floor = np.nan_to_num(rows.expected)
+    excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)
+    doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
+    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS) and not np.any(excess > doubt):
+        return
+    if not (found := truncation(case, case.variables)):
+        return
+    rows.add_caveat(Caveat(Code.SOURCE_SCHEME, found.share))
+    if found.ambiguous:
+        rows.add_caveat(Caveat(Code.MIMICS_TERM))
+    if rows.metric in (*_SQUARED, *_LINEAR):
+        error = excess * (1 - (1 - found.share) ** (0.5 if rows.metric in _LINEAR else 1))
+        rows.expected = np.where(error > 0, floor + error, rows.expected)
+        rows.uncertainty = rows.uncertainty + DATA_ERROR_DOUBT * error
+        rows.add_codes(_error_tokens(error))
+
+
+_error_tokens = np.frompyfunc(lambda e: Caveat(Code.DATA_ERROR, e).token if e > 0 else "", 1, 1)
+
+
+def allow_for_terminal_value(rows: Rows, case: Case) -> None:
+    """Solving such a law forwards is our guess, so its failure is not the law's."""
+    if case.equation is None or case.study.observations is None or rows.metric in RESIDUALS:
+        return
+    failed = (rows.status == "diverged") | (case.usage.run & (rows.status == "unresolved"))
+    if rows.metric == "well_posed" or Code.NOT_CONVERGENT in str(rows.caveats):
+        failed = failed | (rows.value == 0)
+    if np.any(failed) and runs_backward(case):
+        rows.overrule(failed, "unresolved", "", math.nan)
+        rows.add_caveat(Caveat(Code.TERMINAL_VALUE), failed)
+
+
+def allow_for_wrapping(rows: Rows, case: Case) -> None:
+    """Only a law that is the same on every branch of a phase can be scored, and only unwrapped."""
+    equation = case.equation
+    for name, wrap in case.data.wraps.items():
+        if name not in (*case.candidate.variables, *(equation.given if equation else ())):
+            continue
+        laws = equation.laws if equation else ()
+        whole = wrap.unwrapped and not any(case.data.boundary.periodic[d] for d in wrap.winds)
+        if whole and laws and all(_periodic(w.rhs, Jet(name), wrap.period) for w in laws):
+            rows.add_caveat(Caveat(Code.UNWRAPPED, wrap.period))
+        else:
+            scored = (rows.status == "ok") | (rows.status == "diverged")
+            rows.overrule(scored, "unresolved", "", math.nan)
+            rows.add_caveat(Caveat(Code.WRAPPED, wrap.period))
+
+
+def _periodic(expression: Sum, phase: Jet, period: float) -> bool:
+    """Whether it reads the phase only through derivatives, and sines of whole turns."""
+    for factor, _ in (pair for term, _ in expression.terms for pair in term.factors):
+        body = inside(factor)
+        if isinstance(factor, Call) and factor.function in ("sin", "cos", "tan"):
+            rate = factor.argument.coefficients.get(Term.of(phase), 0.0)
+            turns = abs(rate) * period / (2 * math.pi)
+            if abs(turns - round(turns)) < 1e-3 * turns:
+                body = factor.argument - Sum.of(phase) * rate
+        if factor == phase or (body is not None and not _periodic(body, phase, period)):
+            return False
+    return True
