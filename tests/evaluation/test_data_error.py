@@ -51,8 +51,10 @@ def test_a_scheme_is_recognised_under_noise(rate):
     assert table.caveats.str.contains("source_scheme")[[0, 2]].tolist() == [True, False]
 
 
-def test_a_real_diffusion_that_upwinding_would_mimic_still_wins():
-    table = xe.evaluate(LAWS, waves(lambda k: -1j * k - 0.037 * k**2), metrics=METRICS)
+@pytest.mark.parametrize("truth", [None, LAWS["viscous"]])
+def test_a_real_diffusion_that_upwinding_would_mimic_still_wins(truth):
+    u = waves(lambda k: -1j * k - 0.037 * k**2)
+    table = xe.evaluate(LAWS, u, metrics=METRICS, truth=truth)
     assert xe.rank(table).query("rank == 1").candidate.tolist() == ["viscous"]
     assert grades(table)[["plain", "viscous"]].tolist() == ["warn", "pass"]
     assert "mimics_term" in table.caveats[0]
@@ -61,6 +63,11 @@ def test_a_real_diffusion_that_upwinding_would_mimic_still_wins():
 def test_the_allowance_earns_no_pass_frame_by_frame():
     table = xe.evaluate(LAWS["plain"], waves(upwind), metrics="nmse", by="t")
     assert grades(table).item() == "warn"
+
+
+def test_a_stated_truth_passes_and_loses_nothing_to_the_scheme():
+    table = xe.evaluate(LAWS, waves(upwind), metrics=METRICS, truth=LAWS["plain"])
+    assert xe.rank(table).candidate[0] == "plain" and grades(table)["plain"] == "pass"
 
 
 def test_more_diffusion_than_any_scheme_adds_is_charged():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xpdeval.evaluation.data_error import allow_for_terminal_value, allow_for_truncation
+from xpdeval.evaluation.data_error import allow_for_terminal_value
 from xpdeval.evaluation.edges import contradicted_wall
 from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
@@ -37,7 +37,6 @@ def add_circumstances(rows: Rows, case: Case) -> None:
         rows.add_note(data.noise_note)
         if data.probe.hidden_noise:
             rows.add_caveat(Caveat(Code.HIDDEN_NOISE))
-    allow_for_truncation(rows, case)
     for caveat in _caveats(rows, case):
         rows.add_caveat(caveat)
 

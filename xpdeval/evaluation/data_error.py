@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,12 @@ _NEGLIGIBLE = 1e-6
 
 
 @np.errstate(invalid="ignore")
-def allow_for_truncation(rows: Rows, case: Case) -> None:
+def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     """Put into the floor the share of an error that the data's scheme explains of the residual."""
-    if case.equation is None or not (rows.question == "Q1" or rows.metric in RESIDUALS):
+    judged = rows.question == "Q1" or rows.metric in RESIDUALS
+    if case.equation is None or not case.usage.data or not judged:
         return
-    floor = np.nan_to_num(rows.expected)
+    floor = np.nan_to_num(floor)
     excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)
     doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
     if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS) and not np.any(excess > doubt):
@@ -35,9 +37,11 @@ def allow_for_truncation(rows: Rows, case: Case) -> None:
     rows.add_caveat(Caveat(Code.SOURCE_SCHEME, found.share))
     if found.ambiguous:
         rows.add_caveat(Caveat(Code.MIMICS_TERM))
-    if rows.metric in (*_SQUARED, *_LINEAR):
+    # A rival's floor is then the truth's score, which holds all the error that the data has.
+    allowed_for = Code.TRUTH_FITS in str(rows.caveats) and case.equation != case.study.truth
+    if rows.metric in (*_SQUARED, *_LINEAR) and not allowed_for:
         error = excess * (1 - (1 - found.share) ** (0.5 if rows.metric in _LINEAR else 1))
-        rows.expected = np.where(error > 0, floor + error, rows.expected)
+        rows.expected = np.where(error > 0, np.fmax(floor + error, rows.expected), rows.expected)
         rows.uncertainty = rows.uncertainty + DATA_ERROR_DOUBT * error
         rows.add_codes(_error_tokens(error))
 
@@ -65,6 +69,7 @@ def allow_for_wrapping(rows: Rows, case: Case) -> None:
             continue
         laws = equation.laws if equation else ()
         whole = wrap.unwrapped and not any(case.data.boundary.periodic[d] for d in wrap.winds)
+        whole &= name not in case.data.start  # It may be on another branch.
         if whole and laws and all(_periodic(w.rhs, Jet(name), wrap.period) for w in laws):
             rows.add_caveat(Caveat(Code.UNWRAPPED, wrap.period))
         else:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xpdeval.evaluation import pairing
 from xpdeval.evaluation.circumstances import add_circumstances
-from xpdeval.evaluation.data_error import allow_for_wrapping
+from xpdeval.evaluation.data_error import allow_for_truncation, allow_for_wrapping
 from xpdeval.evaluation.edges import apply_edge_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
@@ -50,10 +50,14 @@ def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
         # A computed reference's twin shows the floor, which a metric can only estimate.
         results = [replace(result, expected=None) for result in results]
     found = [_rows(metric, case, result) for result in results]
-    for rows in found:
+    for rows, result in zip(found, results, strict=True):
         rows.variable = variable
         if in_full:
             add_circumstances(rows, case)
+            # The truth's `expected` is its own score, which has the data's error in it already.
+            is_truth = case.equation is not None and case.equation == case.study.truth
+            floor = _floor(metric, case, result) if is_truth else rows.expected
+            allow_for_truncation(rows, case, floor)
     return found
 
 

@@ -84,7 +84,8 @@ class Standards:
         excess = score.value - _FLOOR_MARGIN * floor - _UNCERTAINTIES * known(score.uncertainty)
         # A term that the law lacks may look like the data's error, which so never earns a pass.
         allowed = _FLOOR_MARGIN * self.floors + _UNCERTAINTIES * DATA_ERROR_DOUBT
-        excess += allowed * data_error(score.caveats)
+        if Code.TRUTH_FITS not in score.caveats:
+            excess += allowed * data_error(score.caveats)
         words = f"{score.name} is {score.value:.3g}"
         if floor > max(0.01 * score.value, 1e-6):
             words += f" (floor {floor:.3g})"

@@ -68,6 +68,8 @@ def sampled_residual(
     """None for a nonlocal law, or where the data does not give all of these terms."""
     if not isinstance(law.lhs, Jet) or is_nonlocal(law.rhs) or not (sample := _sample(data)):
         return None
+    if data.lacks({law.variable, *(jet.field for jet in law.rhs.jets)}):
+        return None
     rate = Sum.of(law.lhs)
     sums = [rate, rate - law.rhs, *expressions]
     known = sample.columns({term for expression in sums for term, _ in expression.terms})
