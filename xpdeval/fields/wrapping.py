@@ -62,14 +62,15 @@ def _period(values: np.ndarray) -> float | None:
     if np.iscomplexobj(values) or not np.isfinite(values).any():
         return None
     span = np.nanmax(values) - np.nanmin(values)
-    found, partial = [], 0
+    found: list[np.ndarray] = []
+    partial = 0
     for steps in _steps(values):
         jumps = abs(steps[..., 1:-1]) > 0.7 * span
         if not found and not jumps.any():
             return None
         trio = np.stack([steps[..., 1:-1][jumps], steps[..., :-2][jumps], steps[..., 2:][jumps]])
         found.append(trio * np.sign(trio[0]))
-        partial += np.count_nonzero((abs(steps) > 0.3 * span) & (abs(steps) <= 0.7 * span))
+        partial += int(np.sum((abs(steps) > 0.3 * span) & (abs(steps) <= 0.7 * span)))
     trios = np.hstack(found)
     jump, before, after = trios[:, (abs(trios[1:]) < span / 2).all(axis=0)]
     if len(jump) < max(_FEWEST_JUMPS, 4 * partial):
