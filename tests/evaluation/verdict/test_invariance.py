@@ -1,4 +1,4 @@
-"""Grades and ranks belong to the equations: not to the seed, the units, the order or the company."""
+"""Grades and ranks belong to the equations, and not to the seed, units, order or company."""
 
 import functools
 
