@@ -59,8 +59,11 @@ def _size(case: Case) -> int:
 
 
 def _misfit(case: Case) -> float:
+    """Orders runs by how closely and how long they follow the data; infinite if one fails."""
     run = case.study.run(case.candidate)
-    return run.misfit if run is not None and run.misfit < math.inf else math.inf
+    if run is None or not run.sound:
+        return math.inf
+    return float(np.log(np.clip([run.relative_error(n) for n in run.variables], 1e-30, 1)).mean())
 
 
 @register_metric(question="Q3", better="lower", suites=("default",), needs=_NEEDS)
