@@ -9,6 +9,7 @@ from xpdeval.evaluation.edges import contradicted_wall
 from xpdeval.evaluation.rows import Rows
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
+from xpdeval.study.driven_walls import edge_flattery
 
 #: By metric, the power of the field that it divides by.
 _POWERS = {"nmse": 2, "segment_nmse": 2, "nmae": 1}
@@ -31,7 +32,11 @@ def add_circumstances(rows: Rows, case: Case) -> None:
         return
     study, data = case.study, case.data
     if case.usage.run and case.equation is not None and (run := study.run(case.candidate)):
-        for note in (run.note, data.boundary.note, contradicted_wall(data)):
+        for note in (
+            run.note,
+            data.boundary.note,
+            contradicted_wall(data, case.equation.variables),
+        ):
             rows.add_note(note)
     if not data.options.paper and (study.equations or data.probe.noisy):
         rows.add_note(data.noise_note)
@@ -52,6 +57,9 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
         )
         if size / _LARGE_MEAN > variation > max(_ABOVE_NOISE * noise, 1e-13 * size):
             yield Caveat(Code.LARGE_MEAN, (size / variation) ** _POWERS[rows.metric])
+    driven = rows.tags.get("bc") == "data" and rows.metric in (*_POWERS, "nmse_centered")
+    if driven and (factor := edge_flattery(data, case.variables, rows.metric not in _POWERS)):
+        yield Caveat(Code.EDGES_EXPLAIN, factor ** (_POWERS.get(rows.metric, 2) / 2))
     if missing := sum(data.missing[name] for name in case.variables):
         yield Caveat(Code.MISSING_VALUES, missing)
     if data.training:

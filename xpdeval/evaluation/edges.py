@@ -1,4 +1,4 @@
-"""Whether the data's edges can drive the walls, or agree with those that the user stated."""
+"""Whether the data's edges can drive the walls or agree with stated ones, and its holes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ import numpy as np
 from xpdeval.evaluation.rows import Rows
 from xpdeval.numerics.conditions import Condition, Dirichlet, FromData, Neumann
 from xpdeval.numerics.edge_values import edge_values
+from xpdeval.numerics.gaps import lasting_holes
 from xpdeval.numerics.noise.differences import thinned
+from xpdeval.study.case import Case
+from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 
@@ -16,22 +19,47 @@ _DEPTH = 3
 _MUCH = 0.1
 # A wall is broken by a misfit past this share of the field's variation, and far past its doubt.
 _SHARE, _DOUBTS = 0.02, 3.0
+# A run has followed the data if it is within this factor of the noise and share of the variance.
+_NEAR_NOISE, _CLOSE = 1.2, 1e-4
 
 
 def apply_edge_status(rows: Rows, data: Observations) -> None:
     if gap := _masked_edge(data):
         rows.overrule(rows.status == "ok", "unresolved", gap)
         rows.add_note(gap)
-    elif len(data.field.times) > 2 and not data.probe.time_resolved:
-        rows.add_note("the edges change too much between frames to drive the walls")
+
+
+def apply_hole_status(rows: Rows, case: Case) -> None:
+    """A run goes through a hole. If it still follows the data, the hole only hid the field."""
+    data, names = case.data, case.variables
+    if data.options.paper or not any(_has_hole(data, name) for name in names):
+        return
+    if case.usage.run and (run := case.study.run(case.candidate)) and not run.failure:
+        squared = run.track("squared", names).sum()
+        allowed = sum(run.track("count", [n]).sum() * _allowed(data, n) for n in names)
+    else:
+        squared = rows.value
+        allowed = sum(_allowed(data, n) for n in names) / sum(data.probe.rms[n] ** 2 for n in names)
+    doubtful = (rows.status == "ok") & (squared > allowed)
+    rows.overrule(doubtful, "unresolved", "")
+    rows.add_caveat(Caveat(Code.HOLE), doubtful)
+
+
+def _allowed(data: Observations, name: str) -> float:
+    return _NEAR_NOISE * data.noise[name] ** 2 + _CLOSE * data.probe.std[name] ** 2
 
 
 @memoized
-def contradicted_wall(data: Observations) -> str:
+def _has_hole(data: Observations, name: str) -> bool:
+    return bool(data.probe.missing and lasting_holes(data.probe.runs.values[name]).any())
+
+
+@memoized
+def contradicted_wall(data: Observations, variables: tuple[str, ...]) -> str:
     """Names a stated wall that the data clearly breaks, which every equation then pays for."""
     for (name, dim), walls in data.boundary.conditions.items():
         for side, wall in enumerate(walls):
-            if name in data.probe.about and _breaks(data, name, dim, side, wall):
+            if name in variables and _breaks(data, name, dim, side, wall):
                 centred = data.field.cell_centred(dim)
                 return (
                     f"the data does not meet {wall.__class__.__name__} at the "

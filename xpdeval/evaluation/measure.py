@@ -12,7 +12,7 @@ import xarray as xr
 from xpdeval.evaluation import pairing
 from xpdeval.evaluation.circumstances import add_circumstances
 from xpdeval.evaluation.data_error import allow_for_truncation, allow_for_wrapping
-from xpdeval.evaluation.edges import apply_edge_status
+from xpdeval.evaluation.edges import apply_edge_status, apply_hole_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
 from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
@@ -99,6 +99,8 @@ def _rows(metric: Metric, case: Case, result: Result) -> Rows:
             apply_edge_status(rows, case.data)
     if case.usage.data and case.data.wraps:
         allow_for_wrapping(rows, case)
+    if case.equation is not None and (case.usage.run or rows.metric == "segment_nmse"):
+        apply_hole_status(rows, case)
     for caveat in result.caveats:
         rows.add_caveat(caveat)
     return rows

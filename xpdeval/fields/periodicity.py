@@ -2,8 +2,8 @@
 
 Differences that straddle the seam are compared with those beside it: a jump or a kink stands out,
 while a periodic field looks the same on and off the seam. Where noise hides the answer, points and
-frames are averaged in ever larger blocks until the signal shows. Ends that keep a fixed value
-suggest walls, so there a kink is looked for directly, which finds it under far more noise.
+frames are averaged in ever larger blocks until the signal shows. A jump or a kink that is slight
+beside the signal is found by fitting the ends both ways: as one smooth curve, and as walls.
 """
 
 from __future__ import annotations
@@ -27,6 +27,11 @@ _HIDDEN_JUMP = 0.1
 _DOUBTFUL = 0.6
 # A rise of this many standard errors of the slope tells a kink from a parabola.
 _KINK_ERRORS = 6.0
+# Gains in chi-squared: that which settles a fit for walls, that which does where the ends stand
+# still or the fit is for a smooth seam, and what a parameter costs.
+_CLEAR_GAIN, _FAIR_GAIN, _PER_PARAMETER = 16.0, 6.0, 4.0
+# The lines are reduced to this many principal components, found on so many blocks of points.
+_MODES, _BLOCKS = 4, 32
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ def judge_seam(channels: Sequence[Lines]) -> Seam:
     if flaw > 1:
         return Seam(periodic=False, doubtful=flaw < 2)
     if any(_is_pinned(lines) and (flaw > _DOUBTFUL or _has_kink(lines)) for lines in channels):
+        return Seam(periodic=False)
+    if any(map(_fits_walls, channels)):
         return Seam(periodic=False)
     if any(_hidden_jump(lines) > _HIDDEN_JUMP and not _continues(lines) for lines in channels):
         return Seam(periodic=False, doubtful=True)
@@ -175,6 +182,67 @@ def _rises_linearly(even: np.ndarray, noise: float) -> bool:
             return bool(slope / rise > 0.5)
         width = math.ceil(1.3 * width)
     return False
+
+
+def _fits_walls(lines: Lines) -> bool:
+    """Whether the parts that are odd and even about the seam leave it as they would a wall.
+
+    At a distance s from a smooth seam the odd part has odd powers of s and the even part even ones.
+    No-flux walls give the odd part even powers, and fixed walls give the even part odd ones.
+    """
+    noise = max(lines.noise, _NEGLIGIBLE) / math.sqrt(2)
+    profiles = _principal_profiles(lines)
+    if not profiles.size:
+        return False
+    mirrored = profiles[::-1]
+    # The centre of symmetry may be either end, or lie between them.
+    shifted = profiles + np.roll(mirrored, 1, 0), np.roll(profiles, 1, 0) + mirrored
+    even = min(profiles + mirrored, *shifted, key=lambda part: _rms(part - _mean(part, 0))) / 2
+    highest, gain = (8, _FAIR_GAIN) if _is_pinned(lines) else (12, _CLEAR_GAIN)
+    return _prefers(even / noise, (0, 1, 3), range(0, highest, 2), gain) or _prefers(
+        (profiles - mirrored) / 2 / noise, (0, 2, 4), range(1, 12, 2), _CLEAR_GAIN
+    )
+
+
+def _principal_profiles(lines: Lines) -> np.ndarray:
+    """(point, mode): the lines pooled so that each mode has the noise of one line."""
+    values, known = np.nan_to_num(lines.values), np.isfinite(lines.values)
+    blocks = np.array_split(lines.values, min(_BLOCKS, values.shape[1]), axis=1)
+    coarse = np.nan_to_num(np.column_stack([_mean(block, 1) for block in blocks]))
+    weights, sizes, _ = np.linalg.svd(coarse, full_matrices=False)
+    chance = lines.noise * np.sqrt(coarse.shape).sum() / math.sqrt(blocks[-1].shape[1])
+    weights = weights[:, :_MODES][:, sizes[:_MODES] > max(1.5 * chance, _NEGLIGIBLE)]
+    if known.all():
+        return values.T @ weights
+    normal = np.tensordot(known.T, weights[:, :, None] * weights[:, None], 1)
+    profiles = np.matvec(np.linalg.pinv(normal), values.T @ weights)
+    return np.where(known.mean(axis=0)[:, None] > 0.3, profiles, np.nan)
+
+
+def _prefers(part: np.ndarray, wall: Sequence[int], smooth: Sequence[int], gain: float) -> bool:
+    """Whether the powers `wall` fit better, over the narrowest stretch that tells the two apart."""
+    width = 4
+    while 2 * width <= len(part):
+        steps = np.flatnonzero(np.isfinite(part[:width]).all(axis=1))
+        width = math.ceil(1.4 * width)
+        if len(steps) < 4:
+            continue
+        walled, joined = (_misfit(part[steps], steps, each) for each in (wall, smooth))
+        # Noise that is not white, or a shape that neither follows, makes a gain worth less.
+        excess = max(min(walled, joined) / part[steps].size, 1.0)
+        if walled - joined > _FAIR_GAIN or joined - walled > gain * excess**2:
+            return bool(walled < joined)
+    return False
+
+
+def _misfit(values: np.ndarray, steps: np.ndarray, powers: Sequence[int]) -> float:
+    """Penalised chi-squared of the best leading `powers`, with the seam on or past the end."""
+    found = []
+    for offset in (0.0, 0.5):
+        basis = np.linalg.qr(((steps[:, None] + offset) / steps[-1]) ** np.array(powers))[0]
+        gains = np.cumsum((basis.T @ values) ** 2 - _PER_PARAMETER, axis=0)
+        found.append((values**2).sum() - gains.max(axis=0, initial=0.0).sum())
+    return min(found)
 
 
 def _hidden_jump(lines: Lines) -> float:

@@ -36,6 +36,20 @@ def bridge_gaps(
     return values
 
 
+def lasting_holes(values: np.ndarray) -> np.ndarray:
+    """Where (member, frame, *space) values lack a whole patch in every frame nearby.
+
+    A patch may be an obstacle, inside which no law holds. A dead pixel or line is too thin for one.
+    """
+    from scipy import ndimage
+
+    missing = ~np.isfinite(values)
+    lasting = ndimage.minimum_filter1d(missing, 2 * TIME_REACH + 1, axis=1, mode="nearest")
+    lasting &= ~missing.all(axis=tuple(range(2, values.ndim)), keepdims=True)
+    patch = (3,) if values.ndim == 3 else (2,) * (values.ndim - 2)
+    return ndimage.binary_opening(lasting, np.ones((1, 1, *patch))) if lasting.any() else lasting
+
+
 def fill_holes(values: np.ndarray, grid: Grid, *, smooth: bool = True) -> np.ndarray:
     """Fill each frame of (..., *space) with the surface of least curvature, or of least slope.
 

@@ -25,6 +25,8 @@ class Code(enum.StrEnum):
     UNREADABLE = enum.auto()
     NO_TRAJECTORY = enum.auto()
     DRIVEN_WALLS = enum.auto()
+    EDGES_EXPLAIN = enum.auto()
+    HOLE = enum.auto()
     LARGE_MEAN = enum.auto()
     COPIES_NOISE = enum.auto()
     HIDDEN_NOISE = enum.auto()
@@ -50,6 +52,14 @@ SENTENCES: Mapping[Code, str] = {
     Code.HELD_OUT: "scored outside the training part",
     Code.MISSING_VALUES: "{:.0f} missing values left out",
     Code.PREDICTED_FIELD: "needs an equation, and this candidate is a predicted field",
+    Code.EDGES_EXPLAIN: (
+        "the edges that drive the run give most of the data by themselves, which makes this "
+        "{:.3g} times smaller than it is against the rest"
+    ),
+    Code.HOLE: (
+        "the run goes straight through a hole in the data, which may be an obstacle with a "
+        "boundary of its own: read weak_residual, or crop the hole out"
+    ),
     Code.LARGE_MEAN: (
         "the data's mean makes this {:.3g} times smaller than it is against the variation"
     ),

@@ -1,4 +1,4 @@
-"""Walls driven by the data: the points they use up, and their error between frames."""
+"""Walls driven by the data: what they give away, and their error between frames."""
 
 from __future__ import annotations
 
@@ -21,12 +21,47 @@ TOO_COARSE = (
 _SLOWEST = 0.8
 # An error below this share of the field's variance is of no concern, whatever its cause.
 _SLIGHT = 1e-3
+# Edges give most of a field if they leave under this share of its variance. What they leave counts
+# as no less than the second share, nor than so many times the noise's variance.
+_LITTLE, _LEAST, _ABOVE_NOISE = 0.1, 1e-5, 9.0
+# Noise that is not white is seldom even either, so at one place it may be this much louder.
+_LOCALLY = 1.5
+
+
+@memoized
+def edge_flattery(data: Observations, variables: tuple[str, ...], centred: bool) -> float:
+    """The data's energy over what its driven edges leave of it; 0 unless they give most of it."""
+    probe = data.probe
+    left = sum(_left_by_edges(data, name) for name in variables)
+    energy, variance, noise = (
+        sum(levels[name] ** 2 for name in variables)
+        for levels in (probe.std if centred else probe.rms, probe.std, probe.noise)
+    )
+    if not left < _LITTLE * (variance - noise) or variance <= 1e-26 * energy:
+        return 0.0
+    return max(energy / max(left, _LEAST * variance, _ABOVE_NOISE * noise), 1.0)
+
+
+def _left_by_edges(data: Observations, name: str) -> float:
+    """The mean square, less noise, of a field minus the transfinite interpolant of its edges."""
+    rest, noise = data.probe.runs.values[name], data.probe.noise[name] ** 2
+    rest = rest - data.probe.mean[name]
+    for position, axis in enumerate(data.grid.axes, 2):
+        walls = data.boundary.conditions.get((name, axis.name), ())
+        if walls and all(isinstance(wall, FromData) for wall in walls):
+            lines = np.moveaxis(rest, position, -1)
+            along = (axis.points - axis.points[0]) / np.ptp(axis.points)
+            lines = lines - lines[..., :1] * (1 - along) - lines[..., -1:] * along
+            rest = np.moveaxis(lines, -1, position)
+            noise *= 1 + np.mean(along**2 + (1 - along) ** 2) - 4 / axis.size
+    return mean_square(rest) - noise
 
 
 @memoized
 def wall_variance(data: Observations, name: str) -> float:
     """The mean squared error that a field may owe to its walls: an upper estimate."""
-    runs, errors = data.probe.runs, [0.0]
+    runs, errors, model = data.probe.runs, [0.0], data.probe.noise_models[name]
+    noise = model.level * (1.0 if model.white else _LOCALLY)
     for (field, dim), walls in data.boundary.conditions.items():
         for inwards, wall in zip((1, -1), walls, strict=True):
             if field == name and isinstance(wall, FromData):
@@ -34,7 +69,7 @@ def wall_variance(data: Observations, name: str) -> float:
                 lines = thinned(lines, [0, 1, 2])[:, :, ::inwards]
                 # An edge may look calm in every frame, and hide what is seen to pass nearby.
                 for near in (lines[:, :, :1], lines[:, :, : lines.shape[2] // 3 + 1]):
-                    errors.append(_between_frames(near, runs.times, data.probe.noise[name]))
+                    errors.append(_between_frames(near, runs.times, noise))
     return max(errors)
 
 

@@ -90,7 +90,9 @@ class Standards:
         if floor > max(0.01 * score.value, 1e-6):
             words += f" (floor {floor:.3g})"
         if (factor := flattery(score.caveats)) > 1 and score.value:
-            words += f", or {factor * score.value:.3g} against the data's variation"
+            driven = Code.EDGES_EXPLAIN in score.caveats
+            against = "what the edges leave" if driven else "the data's variation"
+            words += f", or {factor * score.value:.3g} against {against}"
         size = factor * score.value / (self.thresholds[score.metric][0] or 1)
         grade = self.grade(score.metric, factor * excess)
         if grade == Grade.PASS and self.too_uncertain(score):

@@ -71,7 +71,14 @@ def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
     own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
     checks = _error_checks(own, standards)
     whole = [f for f in own if f.metric == "nmse"]
-    if any(f.status == "unresolved" or Code.SENSITIVE in f.caveats for f in whole):
+    if driven := remark(own, Code.EDGES_EXPLAIN):
+        # Any law that smooths enough follows such edges, so the residual has to agree.
+        residuals = _residual_checks(found, standards)
+        vague = not residuals and any(f.metric in RESIDUALS for f in found)
+        if vague and checks and all(check.grade == Grade.PASS for check in checks):
+            return Answer("untested", f"The residual is too uncertain to pass, and {driven}")
+        checks += residuals
+    elif any(f.status == "unresolved" or Code.SENSITIVE in f.caveats for f in whole):
         # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
         checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
     if not checks:

@@ -194,8 +194,9 @@ def remark(found: Iterable[Score], *codes: Code) -> str:
 
 
 def flattery(caveats: Mapping[Code, Caveat]) -> float:
-    """How many times smaller a large mean makes an error look."""
-    return caveats[Code.LARGE_MEAN].number if Code.LARGE_MEAN in caveats else 1.0
+    """How many times smaller a large mean, or the edges that drive a run, make an error look."""
+    codes = (Code.LARGE_MEAN, Code.EDGES_EXPLAIN)
+    return max((caveats[code].number for code in codes if code in caveats), default=1.0)
 
 
 def data_error(caveats: Mapping[Code, Caveat]) -> float:

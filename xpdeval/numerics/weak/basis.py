@@ -199,10 +199,12 @@ def axis_basis(
     period: float | None = None,
     stretches: Sequence[range] | None = None,
     noisy: bool = False,
+    fewest: int = _FEWEST_STEPS,
 ) -> AxisBasis:
     """Test functions whose standard deviation is about `spread` points, one that far from the next.
 
     Without a period they keep inside each of the `stretches` of points, by default all of them.
+    Each spans at least the `fewest` steps.
     """
     # From zero, or a clock that counts from 1970 would round the places of the Gauss points.
     points = points - points[0]
@@ -211,7 +213,7 @@ def axis_basis(
     scattered = (np.maximum(gaps[1:] / gaps[:-1], gaps[:-1] / gaps[1:]) > 1.8).any()
     nodes = _NODES // 2 if noisy and scattered else _NODES
     if period is not None:
-        steps = min(max(round(2 * spread * math.sqrt(2 * power + 3)), _FEWEST_STEPS), size)
+        steps = min(max(round(2 * spread * math.sqrt(2 * power + 3)), fewest), size)
         count = math.ceil(size / _gap(steps, power))
         first = np.rint(np.arange(count) * size / count).astype(int)
         return AxisBasis(
@@ -222,7 +224,7 @@ def axis_basis(
     if longest < _FEWEST_STEPS:
         power //= 2
     wanted = min(round(2 * spread * math.sqrt(2 * power + 3)), longest // 2)
-    steps = min(max(wanted, _FEWEST_STEPS), longest)
+    steps = min(max(wanted, fewest), longest)
     columns = []
     for stretch in stretches:
         slack = len(stretch) - 1 - steps

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.numerics.gaps import bridge_gaps
+from xpdeval.numerics.gaps import bridge_gaps, lasting_holes
 from xpdeval.numerics.scales import variation_scale
 from xpdeval.numerics.stencils import apply_along
 from xpdeval.numerics.weak.basis import AxisBasis, Rule, axis_basis
@@ -24,6 +24,8 @@ _TIME_POWER, _SPACE_POWER, _POWER_NEAR_HOLES = 4, 8, 5
 # A step this many times the usual ones near it is a break in the record.
 _BREAK = 12.0
 _CLEAR_SHARE = 0.2
+# Test functions this narrow feel noise strongly, so they serve only where no others fit.
+_STEPS_IN_A_SQUEEZE = 8
 _LOUD = 3e-3
 
 Rules = tuple[Rule, ...]
@@ -119,7 +121,7 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
     )
     holes = _holes(data, fields)
 
-    def along(index: int, shrink: float) -> AxisBasis:
+    def along(index: int, shrink: float, **limits: Any) -> AxisBasis:
         axis = grid.axes[index]
         return axis_basis(
             axis.step * np.arange(axis.size) if axis.uniform else axis.points,
@@ -127,6 +129,7 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
             _SPACE_POWER if holes is None else _POWER_NEAR_HOLES,
             period=axis.length if axis.periodic else None,
             noisy=noisy,
+            **limits,
         )
 
     indices = range(len(grid.axes))
@@ -140,6 +143,8 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
         for space in (*options, narrow):
             if (_touched(space, holes) == 0).mean() >= _CLEAR_SHARE * (~holes).mean():
                 return ProductBasis(time, space, grid.names)
+    if _touched(narrow, holes).all():
+        narrow = tuple(along(index, 0.0, fewest=_STEPS_IN_A_SQUEEZE) for index in indices)
     return ProductBasis(time, narrow, grid.names)
 
 
@@ -195,8 +200,8 @@ def _holes(data: Observations, fields: Collection[str]) -> np.ndarray | None:
     if data.probe.missing:
         for name in fields:
             values = data.probe.runs.values[name]
-            some = values[:1, :: max(values.shape[1] // 4, 1)]
-            found = np.isnan(bridge_gaps(some, data.grid))
+            some = np.s_[:1, :: max(values.shape[1] // 4, 1)]
+            found = np.isnan(bridge_gaps(values[some], data.grid)) | lasting_holes(values[:1])[some]
             holes = holes | (found & ~found.all(axis=data.grid.array_axes, keepdims=True))
     if data.training and any(side is not None for side in data.training.sides[2:]):
         scored = data.training.scored(slice(None), slice(None), len(data.grid.axes))

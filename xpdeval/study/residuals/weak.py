@@ -14,7 +14,7 @@ import numpy as np
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Fractional, Jet, Term
 from xpdeval.numerics.derivatives import Derivatives
-from xpdeval.numerics.gaps import bridge_gaps
+from xpdeval.numerics.gaps import bridge_gaps, lasting_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.denoising import Band, smoothed
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
@@ -251,7 +251,11 @@ def _joined(parts: Sequence[Any], axis: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _bridged(window: Window, grid: Grid, coarsening: int = 0) -> Window:
     values = {
-        name: bridge_gaps(array, grid, window.times, coarsening=coarsening)
+        name: np.where(
+            lasting_holes(array),
+            np.nan,
+            bridge_gaps(array, grid, window.times, coarsening=coarsening),
+        )
         for name, array in window.values.items()
     }
     return Window(window.times, values)
