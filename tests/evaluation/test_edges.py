@@ -38,8 +38,8 @@ def test_no_flux_walls_at_nearly_equal_heights_are_not_a_period(seed):
 def test_a_law_gets_no_credit_for_following_the_edges_of_a_narrow_crop(level):
     t, x = coordinate("t", 0, 6, 41), coordinate("x", 1, 1.5, 25)
     u = noisy(np.exp(-0.1 * t) * np.sin(x - t), level).transpose("t", "x")
-    assert accuracy("u_t = 50*u_xx", u) in ("fail", "untested")
-    assert accuracy("u_t = -u_x + 0.1*u_xx", u) in ("pass", "untested")[: 1 + bool(level)]
+    assert accuracy("u_t = 50*u_xx", u) in (("fail", "warn") if level else ("fail",))
+    assert accuracy("u_t = -u_x + 0.1*u_xx", u) == ("pass" if level < 0.01 else "untested")
 
 
 @pytest.fixture(scope="module")

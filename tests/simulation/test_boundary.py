@@ -86,9 +86,11 @@ def test_auto_follows_the_seams_and_says_when_in_doubt():
     probe = SimpleNamespace(field=field, seams=seams, noisy=True, noise={"u": 0.1, "v": 0})
     boundary = resolved("auto", probe)
     assert boundary.from_data
-    assert boundary.periodic == {"x": False, "y": True}
+    assert boundary.periodic == {"x": False, "y": False}
     assert boundary.conditions["u", "x"] == (FromData(0.1), FromData(0.1))
     assert "seam in y" in boundary.note and "bc=" in boundary.note
+    probe.noisy = False
+    assert resolved("auto", probe).periodic == {"x": False, "y": True}
 
 
 def nmse(law, data, **options):

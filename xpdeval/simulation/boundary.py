@@ -62,7 +62,9 @@ def resolve_boundary(
                 seam, smooth = None, bool(axis.attrs["periodic_points"])
             if stated := [choice for choice in choices.values() if choice != "auto"]:
                 smooth = stated[0] == "periodic"
-            elif seam is not None and seam.doubtful:
+            elif probe is not None and seam is not None and seam.doubtful:
+                # Noise may hide a wall, and walls that the data drives suit periodic data too.
+                smooth = smooth and not probe.noisy
                 taken = "as periodic" if smooth else "to have walls, driven from the data"
                 notes.append(f"the seam in {dim} is in doubt and was taken {taken}; pass bc=")
             choices |= dict.fromkeys(automatic, "periodic" if smooth else "data")

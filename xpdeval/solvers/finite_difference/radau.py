@@ -34,7 +34,8 @@ _COST_OF_A_JACOBIAN = 3.0
 
 
 class Radau:
-    tolerance_share, dense = 0.5, True
+    # Frames within a step are read from its polynomial, which is less accurate than its end.
+    tolerance_share, dense = 0.25, True
 
     def __init__(self, system: ODESystem, t: float, y: np.ndarray, tally: Tally) -> None:
         self.system, self.t, self.y = system, t, y
