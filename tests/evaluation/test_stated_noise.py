@@ -97,6 +97,14 @@ def test_chi2_is_in_units_of_the_stated_noise():
     assert "as given: 0.1" in rows.note[0]
 
 
+@pytest.mark.parametrize("noise", [None, xr.DataArray([0, 0.05], dims="run")])
+def test_an_exact_member_has_no_chi2(noise):
+    rows = xe.evaluate(LAW, ensemble([0, 0.05]), metrics=["chi2", "nmse"], noise=noise)
+    assert rows.status.tolist() == ["undefined", "ok", "ok", "ok"]
+    assert rows.value[1] == pytest.approx(1, abs=0.15)
+    assert rows.value[2] < 1e-12
+
+
 def test_every_form_of_noise_agrees():
     data = noisy(wave(), 0.05)
     bars = xr.full_like(data, 0.07)

@@ -123,7 +123,8 @@ def _on_points_of(own: xr.DataArray, bars: xr.DataArray) -> xr.Variable:
 
 
 def _from_bars(pair: Field, name: str) -> NoiseModel:
-    models, pooled = [], []
+    models: list[NoiseModel | None] = []
+    pooled: list[np.ndarray] = []
     for member in each_member(pair):
         values, bars = (member.values[key].ravel() for key in ("value", "bar"))
         if (bars < 0).any():

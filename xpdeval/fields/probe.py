@@ -355,7 +355,9 @@ def _roughness(runs: np.ndarray, times: np.ndarray, points: list[np.ndarray]) ->
     x, runs = points[0], thinned(runs, [0, 1, 2], _MEMBER_VALUES)
     in_time = differenced_in_time(runs, min(4, runs.shape[1] - 1), times)
     details = in_time, differenced(runs, 2, min(6, len(x) - 1), x)
-    return np.fmin(*map(mean_square, details)), max(np.isfinite(d).sum() for d in details)
+    return np.fmin.reduce([mean_square(d) for d in details]), max(
+        np.isfinite(d).sum() for d in details
+    )
 
 
 def _spread(n_frames: int, budget: int, fewest_runs: int = 4) -> np.ndarray:

@@ -18,6 +18,8 @@ from xpdeval.study.study import Study
 
 # A value whose noise is said to be nil counts as one with this share of the usual noise.
 _QUIETEST = 0.1
+# A member with under this share of its ensemble's noise holds only rounding.
+_EXACT = 1e-5
 
 
 class ErrorsBesidePersistence(SquaredErrors):
@@ -76,4 +78,7 @@ def chi2(errors: StandardisedErrors) -> xr.DataArray:
     if clean := [name for name in case.variables if not case.data.noise[name]]:
         case.usage.data = True
         raise Undefined(f"no noise was found in {clean[0]}: pass noise= if you know its size")
-    return ratio(*(case.sum(_Standardised(), name) for name in ("squared", "count")))
+    data, models = case.data, (case.data.noise_models[name] for name in case.variables)
+    exact = sum(np.resize(m.levels < _EXACT * m.level, data.field.n_members) for m in models)
+    value = ratio(*(case.sum(_Standardised(), name) for name in ("squared", "count")))
+    return value.where(data.pool(data.label(np.asarray(exact), "member")) == 0)

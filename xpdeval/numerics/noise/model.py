@@ -70,11 +70,16 @@ class NoiseModel:
     @classmethod
     def of_members(cls, members: Sequence[NoiseModel]) -> NoiseModel:
         """With their mean variance, and the traits of the noisiest."""
+        # An exact member keeps a trace, so that every member is run with the same draws.
+        least = 1e-16 * max(model.level for model in members)
         return replace(
             max(members, key=lambda model: model.level),
             level=math.sqrt(np.mean([model.level**2 for model in members])),
             hidden=any(model.hidden for model in members),
-            members=tuple(replace(model, of_one_member=True) for model in members),
+            members=tuple(
+                replace(model, level=max(model.level, least), of_one_member=True)
+                for model in members
+            ),
         )
 
     def member(self, number: int) -> NoiseModel:
