@@ -13,6 +13,8 @@ from xpdeval.numerics.stencils import apply_along, divided_difference, interpola
 
 _ROUGHNESS_ORDER = 8
 _SLIGHT = 0.01  # Of the range of values.
+_FLAT = 1e-5  # Of the mean: errors that count against less would be those of rounding.
+_FEW_POINTS = 48
 _JUMP = 4.0  # Times the steps on either side.
 
 
@@ -96,6 +98,8 @@ def resample(
     if np.iscomplexobj(values):
         real, imaginary = (resample(p, axis, targets, position) for p in (values.real, values.imag))
         return real + 1j * imaginary
+    if not crudely and is_sparse(values, axis, position):
+        return sparse_profiles(values, axis, targets, position)[0]
     # What noise is left in a denoised start does less harm than flattening every peak would.
     ripple = np.abs(unresolved_part(values, axis, position)).max()
     slight = not crudely and ripple <= _SLIGHT * np.ptp(values)
@@ -105,9 +109,7 @@ def resample(
         return np.maximum(apply_along(interpolation_matrix(axis, targets), values, position), floor)
     from scipy.interpolate import PchipInterpolator, make_interp_spline
 
-    if axis.periodic:
-        turns, wrapped = np.divmod(np.arange(-4, axis.size + 4), axis.size)
-        points, values = points[wrapped] + turns * axis.length, values.take(wrapped, position)
+    points, values = _unwrapped(values, axis, position)
     inside = np.clip(targets, points[0], points[-1])
     if crudely:
         squares = make_interp_spline(points, values * abs(values), k=1, axis=position)(inside)
@@ -122,6 +124,66 @@ def resample(
         return PchipInterpolator(points, values, axis=position)(inside)
 
 
+def is_sparse(values: np.ndarray, axis: Axis, position: int) -> bool:
+    """Whether the points are so few that the choice of an interpolant matters."""
+    if not 2 < axis.size < _FEW_POINTS or np.iscomplexobj(values):
+        return False
+    return not (axis.uniform and is_smooth(values, axis, position))
+
+
+def sparse_profiles(
+    values: np.ndarray, axis: Axis, targets: np.ndarray, position: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest profile through a few points, and a second that shows its doubt.
+
+    Lines on which interpolants converge as their order rises get the highest. The others get the
+    monotone cubic (PCHIP), beside Akima's, which is held to the line's range.
+    """
+    from scipy.interpolate import Akima1DInterpolator, CubicSpline, PchipInterpolator
+
+    points, line = _unwrapped(values, axis, position)
+    inside = np.clip(targets, points[0], points[-1])
+    with np.errstate(all="ignore"):
+        monotone = PchipInterpolator(points, line, axis=position)(inside)
+        akima = Akima1DInterpolator(points, line, axis=position, method="makima")(inside)
+    spline = CubicSpline(points, line, axis=position)(targets)
+    width = min(axis.size, 10)
+    high, lower = (
+        apply_along(interpolation_matrix(axis, targets, n), values, position)
+        for n in (width, max(width - 2, 2))
+    )
+
+    def gap(other: np.ndarray) -> np.ndarray:
+        return np.abs(other - spline).max(position, keepdims=True, where=within, initial=0)
+
+    within = (inside == targets).reshape(-1, *[1] * (values.ndim - 1 - position))
+    low, top = values.min(position, keepdims=True), values.max(position, keepdims=True)
+    converges = (axis.size > 4) & (gap(high) < gap(monotone) / 2)
+    signs = np.where(low < 0, -math.inf, 0), np.where(top > 0, math.inf, 0)
+    second = np.where(gap(lower) < gap(monotone), lower, spline)
+    return (
+        np.where(converges, high.clip(*signs), monotone),
+        np.where(converges, second.clip(*signs), akima.clip(low, top)),
+    )
+
+
+def interpolation_doubt(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
+    """By member, the root mean square by which `sparse_profiles` differ between the points."""
+    if not is_sparse(values, axis, position):
+        return np.zeros(len(values))
+    middles = (axis.exact_points[1:] + axis.exact_points[:-1]) / 2
+    gaps = np.subtract(*sparse_profiles(values, axis, middles, position))
+    return np.sqrt((gaps**2).reshape(len(values), -1).mean(axis=1))
+
+
+def _unwrapped(values: np.ndarray, axis: Axis, position: int) -> tuple[np.ndarray, np.ndarray]:
+    """The points and the values, continued a little past the ends of a period."""
+    if not axis.periodic:
+        return axis.exact_points, values
+    turns, wrapped = np.divmod(np.arange(-4, axis.size + 4), axis.size)
+    return axis.exact_points[wrapped] + turns * axis.length, values.take(wrapped, position)
+
+
 def rms(values: np.ndarray) -> float:
     return math.sqrt(np.vdot(values, values).real / max(values.size, 1))
 
@@ -134,4 +196,4 @@ def spreads(values: np.ndarray) -> np.ndarray:
     mean = values.sum(axis=-1, keepdims=True) / values.shape[-1]
     centred = values - mean
     variation = np.sqrt(np.vecdot(centred, centred).real / values.shape[-1])
-    return np.maximum(variation, 0.01 * np.abs(mean[..., 0]))
+    return np.maximum(variation, _FLAT * np.abs(mean[..., 0]))

@@ -42,6 +42,8 @@ class Outcome:
     note: str = ""
     reason: StopReason = StopReason.NONE
     ill_posed: bool = False
+    #: Whether it ended because the right-hand side has no value, and not by growing.
+    not_finite: bool = False
 
     @classmethod
     def after(

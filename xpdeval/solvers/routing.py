@@ -17,6 +17,7 @@ from xpdeval.solvers.composite import Absent, Divided, IllPosed, Paired, with_no
 from xpdeval.solvers.finite_difference.fronts import EMPTY, fronts
 from xpdeval.solvers.finite_difference.shocks import conservation_law
 from xpdeval.solvers.ivp import IVP
+from xpdeval.solvers.law_domain import AtDomainEdge, continued, starts_at_edge
 from xpdeval.solvers.outcome import Engine
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.spectral.engine import SpectralEngine
@@ -39,7 +40,7 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
         return Absent(ivp, companion)
     kinds, reasons = present.astype(int), list[str | None]()
     if present.all():
-        at_front = _have_fronts(ivp)
+        at_front, at_edge = _have_fronts(ivp), starts_at_edge(ivp)
         reasons = [
             None if f else why for f, why in zip(at_front, _ill_posed_reasons(ivp), strict=True)
         ]
@@ -47,13 +48,15 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
             # One ill-posed member settles its team's row, so the others need no more work than it.
             settled = {team: why for team, why in zip(ivp.teams, reasons, strict=True) if why}
             reasons = [settled.get(team) for team in ivp.teams]
-        kinds = np.where(list(map(bool, reasons)), -1, at_front)
+        kinds = np.where(list(map(bool, reasons)), -1, at_front + 2 * at_edge)
     if (kinds != kinds[0]).any():
         groups = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
         engines = [engine_for(ivp.of(g), solver, stopwatch, companion=companion) for g in groups]
         return Divided(engines, groups)
     ill_posed = any(reasons)
     solver = accuracy.for_ill_posed(solver) if ill_posed else solver
+    stated, watched = ivp, at_edge[0] and not (ill_posed or at_front[0])
+    ivp = replace(ivp, equation=continued(ivp.equation)) if watched else ivp
     if _suits_fourier_modes(ivp, solver) and (ill_posed or not at_front[0]):
         engine = _spectral(ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed)
     else:
@@ -63,6 +66,8 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
         engine = FiniteDifferenceEngine(
             ivp, solver, stopwatch, companion=companion, ill_posed=ill_posed
         )
+    if watched:
+        return AtDomainEdge(engine, stated)
     return IllPosed(engine, list(filter(None, reasons)), ivp.span[0]) if ill_posed else engine
 
 

@@ -361,4 +361,5 @@ def _outcome(stop: Stop, meshed: bool) -> Outcome:
         reason, note = StopReason.SINGULAR, COMPANION_NOTE
     elif not meshed and reason is StopReason.BREAKDOWN:
         reason, note = StopReason.BLOW_UP, NOT_FINITE_NOTE
-    return Outcome.after(stop.time, reason, note.format(f"{stop.time:.4g}"))
+    outcome = Outcome.after(stop.time, reason, note.format(f"{stop.time:.4g}"))
+    return replace(outcome, not_finite=not meshed and stop.reason is StopReason.BREAKDOWN)

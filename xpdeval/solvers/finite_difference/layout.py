@@ -16,7 +16,13 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint, parse_value
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.mesh import mesh_axis, resample, restriction_matrix
+from xpdeval.numerics.mesh import (
+    is_sparse,
+    mesh_axis,
+    resample,
+    restriction_matrix,
+    sparse_profiles,
+)
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import interpolation_matrix
 from xpdeval.numerics.system import Unsolvable
@@ -253,11 +259,15 @@ class Layout:
             parts.append(own)
         return np.stack(parts, axis=-1 - self.rank)
 
-    def from_start(self, field: str, values: np.ndarray, *, crudely: bool) -> np.ndarray:
+    def from_start(self, field: str, values: np.ndarray, copy: int) -> np.ndarray:
+        """A companion takes another interpolant, where the data's points leave the start open."""
+        crudely = copy > 0 and self.plan.accuracies[copy] <= 2
         fronts = {f.dim: f for f in self.plan.fronts if f.field == field and f.density}
         for at, (axis, nodes) in enumerate(zip(self.grid.axes, self.mesh.axes, strict=True), 1):
             if axis.name in fronts and not crudely:
                 values = fronts[axis.name].resample(values, axis, nodes.points, at)
+            elif nodes is not axis and copy and not crudely and is_sparse(values, axis, at):
+                values = sparse_profiles(values, axis, nodes.points, at)[1]
             elif nodes is not axis:
                 values = resample(values, axis, nodes.points, at, crudely)
         return values

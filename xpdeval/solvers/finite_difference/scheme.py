@@ -12,7 +12,13 @@ import numpy as np
 
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 from xpdeval.numerics.grid import Axis, Grid
-from xpdeval.numerics.mesh import cell_count, is_smooth, spreads, unresolved_part
+from xpdeval.numerics.mesh import (
+    cell_count,
+    interpolation_doubt,
+    is_smooth,
+    spreads,
+    unresolved_part,
+)
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.finite_difference.boundary_data import Forcing, space_derivative
 from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
@@ -93,8 +99,7 @@ class Discretisation:
         y: np.ndarray = np.zeros((1, len(members), layout.copies, rates.size), layout.dtype)
         for name, field in rates.fields.items():
             for copy in range(layout.copies):
-                crudely = copy > 0 and layout.plan.accuracies[copy] <= 2
-                nodal = layout.from_start(field, self.starts[name][members, copy], crudely=crudely)
+                nodal = layout.from_start(field, self.starts[name][members, copy], copy)
                 own = nodal[:, *layout.free[field]]
                 y[0, :, copy, rates.parts[name]] = own.reshape(len(members), -1)
         instant = ODESystem(rates, forcing, {}).at(self.span[0], y)
@@ -237,6 +242,8 @@ class Discretisation:
             walls = (wall for key, pair in conditions.items() if key[0] == name for wall in pair)
             at_walls = max((getattr(wall, "noise", 0.0) for wall in walls), default=0.0)
             noise = np.maximum(rms(start[:, 0] - start[:, -1]), at_walls)
+            for at, axis in enumerate(self.ivp.grid.axes, 1):
+                noise = np.maximum(noise, interpolation_doubt(self.starts[name][:, 0], axis, at))
             sizes = spreads(start[:, 0])
             if order:
                 # A rate's error counts by how far it takes the field in a tenth of the run.

@@ -26,8 +26,9 @@ _REVIEW_INTERVAL = 128
 _REVIEWS_BEFORE_SHRINKING = 3
 #: A wave's peak is about this many times the norm of its coefficients.
 PEAK_OVER_NORM = 2.0
-# Errors count against a field's variation, unless that is under this share of its mean.
-_SHARE_OF_MEAN = 0.05
+# Errors count against a field's variation, but no step is asked to keep more digits of its mean.
+_PRECISION_OF_MEAN = 1e-11
+_LARGEST_SHARE_OF_MEAN = 0.05
 # An evaluation on more modes than this counts for more in the budget.
 _PLAIN_MODES = 512
 # Companions are pushed off by this many times each step's error.
@@ -77,9 +78,11 @@ class Halt(NamedTuple):
     ends: np.ndarray | None = None
 
 
-def variation(state: np.ndarray, basis: Basis) -> np.ndarray:
-    means = np.abs(state[..., basis.mean_index]) ** 2
-    return np.sqrt(np.maximum(squared_norms(state) - (1 - _SHARE_OF_MEAN**2) * means, 0))
+def variation(state: np.ndarray, basis: Basis, plan: RunPlan) -> np.ndarray:
+    share = min(_PRECISION_OF_MEAN / plan.step_tolerance, _LARGEST_SHARE_OF_MEAN)
+    centred = state.copy()
+    centred[..., basis.mean_index] *= share
+    return np.sqrt(squared_norms(centred))
 
 
 class SpectralBatch:
@@ -167,7 +170,7 @@ class SpectralBatch:
         budget.charge(integrator.evaluations - budget.evaluations, integrator.cost * weight)
         if budget.is_hopeless(integrator.time, self.plan.horizon) or budget.spent > budget.allowed:
             return Halt("budget", self._limiting_rows())
-        self.scales = self.scales.after(variation(integrator.state, problem.basis))
+        self.scales = self.scales.after(variation(integrator.state, problem.basis, self.plan))
         if self.plan.finest is not None and problem.splitting.fluxes:
             self._review_modes()
             self._shed_modes()
@@ -183,7 +186,7 @@ class SpectralBatch:
     def make_room(self, trial: np.ndarray) -> bool:
         """Take on modes for a step that reached the tail; False if there are no more."""
         problem, finest = self.problem, self.plan.finest
-        self.scales = self.scales.after(variation(trial, problem.basis))
+        self.scales = self.scales.after(variation(trial, problem.basis, self.plan))
         self._weigh()
         if self.spills(trial).sum() <= 0.5:
             return True

@@ -61,7 +61,6 @@ def first_batch(job: Job, problem: SpectralSystem, state: np.ndarray) -> Spectra
     norms = np.sqrt(squared_norms(state))
     first = norms if norms.all() else np.where(norms > 0, norms, _drift(job, problem, state))
     first = np.maximum(without_zeros(first, 0.0), SMALLEST)
-    scales = ErrorScales(first, np.where(norms > 0, 0, first)).after(variation(state, data))
     finest = resolution.finest_cutoff(data, solver.max_refine)
     capped = finest != resolution.finest_cutoff(data) and not solver.fixed_resolution
     # Where it is the slope that jumps, the solution's own tail is smaller by the wavenumber.
@@ -76,6 +75,7 @@ def first_batch(job: Job, problem: SpectralSystem, state: np.ndarray) -> Spectra
         capped=capped,
         affordable=_affordable(solver, problem),
     )
+    scales = ErrorScales(first, np.where(norms > 0, 0, first)).after(variation(state, data, plan))
     if plan.finest is None:
         cutoff = tuple((solver.points(n) or n) // 2 for n in job.shape)
         band = resolution.usual_band(cutoff)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -140,21 +141,20 @@ class Supervisor:
         self, job: Job, batch: SpectralBatch, position: int, end: float | None
     ) -> None:
         """It is now, unless its `end` is foreseen."""
-        history, note, ill_posed = (
-            self._histories[batch.problem.members[position]],
-            BLOW_UP_NOTE,
-            False,
-        )
+        history = self._histories[batch.problem.members[position]]
+        note, ill_posed, not_finite = BLOW_UP_NOTE, False, False
         if not job.ill_posed and job.solver.dt is None:
             nonlinear = bool(batch.problem.splitting.fluxes)
-            if end is None and nonlinear and _growth(batch)[0][position] < LIMITS.grown:
+            not_finite = end is None and nonlinear and _growth(batch)[0][position] < LIMITS.grown
+            if not_finite:
                 note = NOT_FINITE_NOTE
             if earlier := [outcome.note for outcome in history if outcome.ill_posed]:
                 note, ill_posed = f"{note}; {earlier[0]}", True
             elif batch.integrator.time > 0 and (reason := self._ill_posed_reason(batch, position)):
                 note, ill_posed = f"{note}, where the equation is {reason}", True
         time = self._t0 + (batch.integrator.time if end is None else end)
-        history.append(Outcome.after(time, StopReason.BLOW_UP, note, ill_posed=ill_posed))
+        outcome = Outcome.after(time, StopReason.BLOW_UP, note, ill_posed=ill_posed)
+        history.append(replace(outcome, not_finite=not_finite))
 
     def _ill_posed_reason(self, batch: SpectralBatch, position: int) -> str | None:
         """An equation that starts well-posed can cease to be, as u_t = u*u_xx - 1 does."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpdeval.equation.terms import Sum
 from xpdeval.study.residuals.moments import TableMoments
-from xpdeval.study.residuals.residual import ACCURACY
+from xpdeval.study.residuals.residual import inaccuracy
 from xpdeval.study.residuals.tables import combination, quadratic
 from xpdeval.study.residuals.term_table import TermTable
 
@@ -70,7 +70,7 @@ def regress(table: TermTable, cell: TableMoments, lhs: Sum, columns: np.ndarray)
     energies = quadratic(cell.grams, used, values)
     noise = np.asarray(energies[: table.draws].sum() / max(table.draws, 1))
     error = table.sampling_error(energies[table.draws :], noise, size)
-    error += ACCURACY**2 * np.linalg.norm(cell.triangle[:, used] * values) ** 2
+    error += inaccuracy(table, used, cell.triangle[:, used] * values)
     misfit = max(squared - noise * (1 + 2 * np.sqrt(2 / size)) - error, 0.0)
     pulls = cell.crosses[:, columns[:, None], used] @ values
     moves = (pulls @ whiten.conj() * gains) @ whiten.T

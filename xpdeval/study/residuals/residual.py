@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -33,7 +34,7 @@ from xpdeval.study.result import Missing, Result, Undefined
 from xpdeval.study.study import Study
 
 # Even clean data came from a solver or an instrument: no term is trusted beyond this share.
-ACCURACY = 1e-6
+_ACCURACY = 1e-6
 _LARGEST_COEFFICIENT = 1e80
 # A residual this many times the rate seen, and more by this share of the field's spread a frame.
 _OUTRUN, _HIDDEN = 1.2, 0.05
@@ -231,7 +232,7 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         if study.data.probe.noise_models[law.variable].quantised:
             # Stairs average out about half as well as white noise does.
             error = _STAIRS_GAIN * error if table.form == "strong" else error + noise
-        error = error + ACCURACY**2 * (abs(scaled) ** 2).sum(axis=(-2, -1))
+        error = error + inaccuracy(table, columns, scaled)
     energy, variation = energies_of(study, table, response)
     squared = (abs(scaled.sum(axis=-1)) ** 2).sum(axis=-1)
     coarse = energies.shape[-1] and not study.data.probe.time_resolved
@@ -248,6 +249,20 @@ def residual_of(study: Study, table: TermTable, law: Law) -> LawResidual:
         )
     scatter = noise * np.sqrt(2 * (1 + 1 / max(table.draws, 1)) * uneven / size + model.doubt**2)
     return LawResidual(law, count, size, squared, energy, variation, noise, error, scatter)
+
+
+def inaccuracy(table: TermTable, columns: np.ndarray, scaled: np.ndarray) -> np.ndarray:
+    """The squared error that even clean data leaves in the terms along the last axis of `scaled`.
+
+    Those that differ only in powers of the fields count as one, as in (u - c)*u_x, since an offset
+    makes each of them large and leaves their sum as it was.
+    """
+    alike = defaultdict(list)
+    for place, column in enumerate(columns):
+        factors = table.terms[column].factors
+        alike[tuple(f for f in factors if not isinstance(f[0], Jet) or f[0].orders)].append(place)
+    sums = np.stack([scaled[..., places].sum(axis=-1) for places in alike.values()], axis=-1)
+    return _ACCURACY**2 * (abs(sums) ** 2).sum(axis=(-2, -1))
 
 
 @memoized
