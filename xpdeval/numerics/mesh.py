@@ -13,7 +13,8 @@ from xpdeval.numerics.stencils import apply_along, divided_difference, interpola
 
 _ROUGHNESS_ORDER = 8
 _SLIGHT = 0.01  # Of the range of values.
-_FLAT = 1e-5  # Of the mean: errors that count against less would be those of rounding.
+#: A field that varies by less than this share of its mean is flat, and is measured by that mean.
+FLAT = 1e-7
 _FEW_POINTS = 48
 _JUMP = 4.0  # Times the steps on either side.
 
@@ -196,4 +197,6 @@ def spreads(values: np.ndarray) -> np.ndarray:
     mean = values.sum(axis=-1, keepdims=True) / values.shape[-1]
     centred = values - mean
     variation = np.sqrt(np.vecdot(centred, centred).real / values.shape[-1])
-    return np.maximum(variation, _FLAT * np.abs(mean[..., 0]))
+    level = np.abs(mean[..., 0])
+    # Errors that counted against less of the mean would be those of rounding.
+    return np.maximum(variation, np.where(variation < FLAT * level, 0.01, 1e-5) * level)

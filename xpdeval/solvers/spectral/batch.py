@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from xpdeval.numerics.mesh import FLAT
 from xpdeval.solvers.blow_up import BlowUpDetector, has_collapsed
 from xpdeval.solvers.budget import WorkBudget
 from xpdeval.solvers.scales import ErrorScales
@@ -80,9 +81,10 @@ class Halt(NamedTuple):
 
 def variation(state: np.ndarray, basis: Basis, plan: RunPlan) -> np.ndarray:
     share = min(_PRECISION_OF_MEAN / plan.step_tolerance, _LARGEST_SHARE_OF_MEAN)
-    centred = state.copy()
-    centred[..., basis.mean_index] *= share
-    return np.sqrt(squared_norms(centred))
+    means, centred = np.abs(state[..., basis.mean_index]), state.copy()
+    centred[..., basis.mean_index] = 0
+    spread = np.sqrt(squared_norms(centred))
+    return np.hypot(spread, np.where(spread < FLAT * means, _LARGEST_SHARE_OF_MEAN, share) * means)
 
 
 class SpectralBatch:
