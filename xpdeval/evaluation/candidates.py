@@ -77,9 +77,9 @@ class CandidateReader:
             for variable, place in self.data.left_out:
                 if re.search(rf"\b{re.escape(variable)}(_[txyz_]+)?\b", str(error)):
                     return off_grid(place, self.data.space)
-            evolving = item.variables if isinstance(item, equations.Equation) else ()
+            evolving = set(item.variables if isinstance(item, equations.Equation) else ())
             evolving = differentiated_names(item)[0] if isinstance(item, str) else evolving
-            lacking = sorted(set(evolving) - {*self.data.variables, self.data.name})
+            lacking = sorted(evolving - {*self.data.variables, self.data.name})
             if len(evolving) > 1 and lacking:
                 hint = f"For a field that was not observed, pass start={{{lacking[-1]!r}: ...}}."
                 return f"{error}\n{hint}"

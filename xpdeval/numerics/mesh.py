@@ -101,9 +101,7 @@ def resample(
         return real + 1j * imaginary
     if not crudely and is_sparse(values, axis, position):
         return sparse_profiles(values, axis, targets, position)[0]
-    # What noise is left in a denoised start does less harm than flattening every peak would.
-    ripple = np.abs(unresolved_part(values, axis, position)).max()
-    slight = not crudely and ripple <= _SLIGHT * np.ptp(values)
+    slight = not crudely and _ripple_is_slight(values, axis, position)
     smooth = is_smooth(values, axis, position)
     if smooth or slight:
         floor = 0.0 if not smooth and values.min() >= 0 else -math.inf
@@ -125,11 +123,17 @@ def resample(
         return PchipInterpolator(points, values, axis=position)(inside)
 
 
+def _ripple_is_slight(values: np.ndarray, axis: Axis, position: int) -> bool:
+    """What noise is left in a denoised start does less harm than flattening every peak would."""
+    return bool(np.abs(unresolved_part(values, axis, position)).max() <= _SLIGHT * np.ptp(values))
+
+
 def is_sparse(values: np.ndarray, axis: Axis, position: int) -> bool:
     """Whether the points are so few that the choice of an interpolant matters."""
     if not 2 < axis.size < _FEW_POINTS or np.iscomplexobj(values):
         return False
-    return not (axis.uniform and is_smooth(values, axis, position))
+    slight = axis.size > _ROUGHNESS_ORDER + 1 and _ripple_is_slight(values, axis, position)
+    return not (axis.uniform and (slight or is_smooth(values, axis, position)))
 
 
 def sparse_profiles(
