@@ -82,8 +82,9 @@ def test_a_string_between_noisy_edges_is_solved_once_in_few_steps(monkeypatch):
     clean = sum(np.sin(n * x) * np.cos(n * t[:, None] + n) / n**2 for n in (1, 2, 3))
     noise = 0.01 * clean.std() * np.random.default_rng(0).standard_normal(clean.shape)
     table = xe.evaluate("u_tt = u_xx", field(clean + noise, t, x), metrics="nmse")
-    (run,) = runs
-    assert run.evaluations < 10 * len(t)
+    # The run with its companion, and the batch of its perturbed starts.
+    assert len(runs) == 2
+    assert all(run.evaluations < 10 * len(t) for run in runs)
     assert table.value[0] < 1e-3
 
 

@@ -90,9 +90,7 @@ SENTENCES: Mapping[Code, str] = {
         "past the horizon, t = {:.4g}, that the noise or the precision allows: equally good "
         "solutions part there, so read valid_time, spectrum_distance and histogram_distance"
     ),
-    Code.SENSITIVE: (
-        "it magnifies the doubt in its start to {:.0%} of the data's variance, so its floor is high"
-    ),
+    Code.SENSITIVE: "it magnifies the doubt in its initial condition, so its floor is high",
     Code.TRUTH_MISFIT: (
         "the stated truth does not fit the data itself (it scores {:.3g}), which usually means "
         "swapped axes or a wrong scale"
@@ -130,7 +128,7 @@ class Caveat:
 def sensitivity(apart: np.ndarray, variation: np.ndarray) -> tuple[Caveat, ...]:
     """From the squared distance between equally good runs, and the data's squared variation."""
     share = float(np.nansum(apart) / (np.nansum(variation) or math.inf))
-    return (Caveat(Code.SENSITIVE, share),) if share > _SENSITIVE else ()
+    return (Caveat(Code.SENSITIVE),) if share > _SENSITIVE else ()
 
 
 @functools.lru_cache(maxsize=1024)
