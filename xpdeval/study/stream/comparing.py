@@ -19,7 +19,10 @@ _TILE_POINTS = 2**18
 
 @dataclass(frozen=True)
 class _Separation(Comparison):
-    """How far from the run its companion is (`squared`), and a perturbed run as a rule (`mean`)."""
+    """How far from the run a less accurate one is (`squared`), and a perturbed one (`mean`).
+
+    `error` is the former's distance from the data.
+    """
 
     per_frame = True
 
@@ -81,22 +84,24 @@ class Comparer:
                 continue
             second, other = _sums(data.predicted(companion[tile]), plan.comparisons, interior)
             gap = second.prediction - run.prediction
-            gaps = [gap]
+            gaps, own_gap, coarse = [gap], gap, other
             if draws is not None:
                 moved = _moves(draws[:, *tile], run, gap)
                 for number, found in enumerate(each(run.error + move for move in moved)):
                     enter(number, {c: arrays for c, arrays in found.items() if c.pointwise})
                 # The companion starts from the first draw, and the rest of its gap is the solver's.
-                gaps = [gap - moved[0] + move for move in moved]
-                coarse = _sums(data.with_error(run.error + gap - moved[0]), pointwise, interior)[1]
+                own_gap = gap - moved[0]
+                gaps = [own_gap + move for move in moved]
+                coarse = _sums(data.with_error(run.error + own_gap), pointwise, interior)[1]
                 other |= {c: arrays for c, arrays in coarse.items() if c.pointwise}
             for comparison, arrays in () if signed else other.items():
                 for name in arrays.keys() & comparison.errors:
                     arrays[name] = own[comparison][name] + abs(arrays[name] - own[comparison][name])
             # The companion's reference is the run's, and long records make these sums large.
             enter("companion", other | {TRACK: {n: other[TRACK][n] for n in ("squared", "failed")}})
-            apart = [frame_dot(each, each).real for each in gaps]
-            enter("floor", {SEPARATION: {"squared": apart[0], "mean": np.mean(apart, axis=0)}})
+            apart, *drawn = (frame_dot(each, each).real for each in (own_gap, *gaps))
+            distances = {"squared": apart, "mean": np.mean(drawn, axis=0)}
+            enter("floor", {SEPARATION: {**distances, "error": coarse[TRACK]["squared"]}})
             if subject.floor:
                 # If a run that outgrows the data were true, the data would be as large.
                 own_size = frame_dot(run.prediction, run.prediction).real

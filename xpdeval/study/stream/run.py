@@ -100,7 +100,7 @@ class Run:
         return self.relative(self.track("squared", [variable]), variable)
 
     def separation(self, variable: str, of: str = "squared") -> np.ndarray:
-        """The squared distance from the run: of its companion, or the "mean" of its draws."""
+        """One of the squared distances of `SEPARATION`."""
         return self.sums[SumKey("floor", variable, SEPARATION)][of]
 
     @property
@@ -120,7 +120,7 @@ class Run:
             )
             parts = (
                 self.track("squared", [name]),
-                self.track("squared", [name], "companion"),
+                self.separation(name, "error"),
                 self.separation(name),
                 within + np.abs(total) ** 2 / np.maximum(count, 1),
                 count * self.fluctuation(name),
