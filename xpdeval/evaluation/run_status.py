@@ -95,7 +95,7 @@ def _blame_walls(rows: Rows, run: Run, case: Case) -> None:
     noise = total({name: study.data.noise_variance(name) for name in case.variables})
     variation = total({name: std**2 for name, std in study.data.probe.std.items()})
     gaps = (run.sums.get(SumKey("floor", name, SEPARATION)) for name in case.variables)
-    apart = sum((gap["squared"] for gap in gaps if gap), np.zeros_like(walls))
+    apart = sum((gap["mean"] for gap in gaps if gap), np.zeros_like(walls))
     sums = walls, apart, run.track("squared", case.variables) - noise, variation
     share, drowned = blamed_on_walls(*(np.asarray(cells.spread(cells.reduce(s))) for s in sums))
     with np.errstate(invalid="ignore"):
