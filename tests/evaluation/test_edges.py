@@ -34,6 +34,16 @@ def test_no_flux_walls_at_nearly_equal_heights_are_not_a_period(seed):
     assert not Probe(check_field(noisy(u, 0.1, seed))).seams["x"].periodic
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_fixed_walls_whose_kink_is_lost_in_the_noise_drive_the_run(seed):
+    t, x = coordinate("t", 0, 1, 40), coordinate("x", 0, 1, 64)
+    modes = {1: 0.1, 2: 1.0, 4: 0.5}
+    u = sum(a * np.exp(-0.2 * k**2 * t) * np.sin(k * np.pi * x) for k, a in modes.items())
+    table = xe.evaluate(f"u_t = {0.2 / np.pi**2}*u_xx", noisy(u, 0.02, seed), metrics="nmse")
+    assert table.label[0] == "nmse[bc=data]"
+    assert table.value[0] == pytest.approx(table.expected[0], rel=0.2)
+
+
 @pytest.mark.parametrize("level", [0, 0.001, 0.05])
 def test_a_law_gets_no_credit_for_following_the_edges_of_a_narrow_crop(level):
     t, x = coordinate("t", 0, 6, 41), coordinate("x", 1, 1.5, 25)

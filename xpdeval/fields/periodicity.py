@@ -23,12 +23,13 @@ _SIDE, _FEWEST_POINTS = 12, 8
 _NEGLIGIBLE = 1e-5
 # Likewise: if noise could hide a jump of this size, the seam is not shown to be smooth.
 _HIDDEN_JUMP = 0.1
+# Likewise: ends beside which the field moves less are calm, and either boundary serves.
+_CALM = 0.03
 # A flaw past this share of a broken seam's leaves it in doubt.
 _DOUBTFUL = 0.6
 # A rise of this many standard errors of the slope tells a kink from a parabola.
 _KINK_ERRORS = 6.0
-# Gains in chi-squared: that which settles a fit for walls, that which does where the ends stand
-# still or the fit is for a smooth seam, and what a parameter costs.
+# Gains in chi-squared that settle a fit for walls and for a smooth seam, and a parameter's cost.
 _CLEAR_GAIN, _FAIR_GAIN, _PER_PARAMETER = 16.0, 6.0, 4.0
 # The lines are reduced to this many principal components, found on so many blocks of points.
 _MODES, _BLOCKS = 4, 32
@@ -79,6 +80,7 @@ def judge_seam(channels: Sequence[Lines]) -> Seam:
         return Seam(periodic=False, doubtful=True)
     # Ends that never move may as well be walls.
     pinned = repeated and all(_rms(c.values[:, 0] - c.values[0, 0]) < _NEGLIGIBLE for c in channels)
+    pinned |= any(map(_is_held, channels))
     return Seam(periodic=True, doubtful=flaw > _DOUBTFUL or pinned, repeated=repeated)
 
 
@@ -194,14 +196,30 @@ def _fits_walls(lines: Lines) -> bool:
     profiles = _principal_profiles(lines)
     if not profiles.size:
         return False
-    mirrored = profiles[::-1]
-    # The centre of symmetry may be either end, or lie between them.
-    shifted = profiles + np.roll(mirrored, 1, 0), np.roll(profiles, 1, 0) + mirrored
-    even = min(profiles + mirrored, *shifted, key=lambda part: _rms(part - _mean(part, 0))) / 2
-    highest, gain = (8, _FAIR_GAIN) if _is_pinned(lines) else (12, _CLEAR_GAIN)
-    return _prefers(even / noise, (0, 1, 3), range(0, highest, 2), gain) or _prefers(
-        (profiles - mirrored) / 2 / noise, (0, 2, 4), range(1, 12, 2), _CLEAR_GAIN
+    odd, even = (profiles - profiles[::-1]) / 2, _even_part(profiles)
+    return _prefers(odd / noise, (0, 2, 4), range(1, 12, 2)) or _prefers(
+        even / noise, (0, 1, 3), range(0, 12, 2)
     )
+
+
+def _is_held(lines: Lines) -> bool:
+    """Whether noisy ends stand still while the field beside them moves, though it is not odd."""
+    if lines.noise < _NEGLIGIBLE or not _is_pinned(lines):
+        return False
+    moving = _principal_profiles(Lines(lines.values - _mean(lines.values, 0), lines.noise))
+    if not moving.size:
+        return False
+    near = max(len(moving) // 24, 3)
+    beside = max(_rms(moving[:near, 0]), _rms(moving[-near:, 0]))
+    least = max(2 * lines.noise, _CALM * math.sqrt(len(lines.values)))
+    return beside > least and _rms(_even_part(moving)) > lines.noise
+
+
+def _even_part(profiles: np.ndarray) -> np.ndarray:
+    """About either end or the point between them, whichever leaves the least."""
+    mirrored = profiles[::-1]
+    shifted = profiles + np.roll(mirrored, 1, 0), np.roll(profiles, 1, 0) + mirrored
+    return min(profiles + mirrored, *shifted, key=lambda part: _rms(part - _mean(part, 0))) / 2
 
 
 def _principal_profiles(lines: Lines) -> np.ndarray:
@@ -219,7 +237,7 @@ def _principal_profiles(lines: Lines) -> np.ndarray:
     return np.where(known.mean(axis=0)[:, None] > 0.3, profiles, np.nan)
 
 
-def _prefers(part: np.ndarray, wall: Sequence[int], smooth: Sequence[int], gain: float) -> bool:
+def _prefers(part: np.ndarray, wall: Sequence[int], smooth: Sequence[int]) -> bool:
     """Whether the powers `wall` fit better, over the narrowest stretch that tells the two apart."""
     width = 4
     while 2 * width <= len(part):
@@ -230,7 +248,7 @@ def _prefers(part: np.ndarray, wall: Sequence[int], smooth: Sequence[int], gain:
         walled, joined = (_misfit(part[steps], steps, each) for each in (wall, smooth))
         # Noise that is not white, or a shape that neither follows, makes a gain worth less.
         excess = max(min(walled, joined) / part[steps].size, 1.0)
-        if walled - joined > _FAIR_GAIN or joined - walled > gain * excess**2:
+        if walled - joined > _FAIR_GAIN or joined - walled > _CLEAR_GAIN * excess**2:
             return bool(walled < joined)
     return False
 
