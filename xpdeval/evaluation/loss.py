@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from xpdeval.equation import Equation
 from xpdeval.evaluation.measure import measure
 from xpdeval.evaluation.rows import Rows
@@ -131,4 +133,4 @@ def _fits(case: Case) -> bool:
 
 
 def _past_horizon(rows: Rows) -> bool:
-    return Code.PAST_HORIZON in read_caveats(str(rows.caveats))
+    return any(Code.PAST_HORIZON in read_caveats(str(each)) for each in np.ravel(rows.caveats))

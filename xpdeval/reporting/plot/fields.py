@@ -128,7 +128,8 @@ def _solutions(view: PlotView, variable: str, frames: Any, rollout: bool = False
 
 def _field_scale(view: PlotView, samples: Sequence[FieldSample], frames: Any) -> ScalarMappable:
     """The reference's range; with none, that of the runs that stay sound, or of their start."""
-    sound = [] if view.reference else [s for s in samples[1:] if s.solved and not s.remark]
+    seen = view.reference and not np.isnan(samples[0].values).all()
+    sound = [] if seen else [s for s in samples[1:] if s.solved and not s.remark]
     image = not view.one_dimensional and view.space[1].downward
     arrays = (sample.values[frames] for sample in sound or samples[:1])
     return colour_scale(arrays, "image" if image else "field")
