@@ -73,7 +73,8 @@ def test_the_true_law_is_tightened_until_its_error_is_negligible(sharp, solvers)
 
 def test_noise_makes_more_digits_pointless(sharp, solvers):
     scored(THIN, noisy(sharp, 0.1))
-    assert [solver.rtol for solver in solvers] == [1e-2]
+    # The run, and the batch of its perturbed starts.
+    assert [solver.rtol for solver in solvers] == [1e-2, 1e-2]
 
 
 def test_rivals_change_nothing(sharp):

@@ -47,6 +47,8 @@ class Code(enum.StrEnum):
     HAS_UNITS = enum.auto()
 
 
+_CODES = frozenset(Code)
+
 #: A code with no sentence stands beside a note that says more than a fixed one could.
 SENTENCES: Mapping[Code, str] = {
     Code.HELD_OUT: "scored outside the training part",
@@ -125,7 +127,7 @@ class Caveat:
         return SENTENCES.get(self.code, "").format(self.number)
 
 
-def sensitivity(apart: np.ndarray, variation: np.ndarray) -> tuple[Caveat, ...]:
+def sensitivity(apart: np.ndarray | float, variation: np.ndarray | float) -> tuple[Caveat, ...]:
     """From the squared distance between equally good runs, and the data's squared variation."""
     share = float(np.nansum(apart) / (np.nansum(variation) or math.inf))
     return (Caveat(Code.SENSITIVE),) if share > _SENSITIVE else ()
@@ -136,7 +138,7 @@ def read_caveats(column: str) -> Mapping[Code, Caveat]:
     """One row's caveats. A code from a later release is passed over."""
     parts = (token.partition("=") for token in column.split())
     return {
-        Code(name): Caveat(Code(name), float(number or "nan"))
+        Code(name): Caveat(Code(name), float(number if number and name != Code.DRAWS else "nan"))
         for name, _, number in parts
-        if name in set(Code) and name != Code.DRAWS
+        if name in _CODES
     }

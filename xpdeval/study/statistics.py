@@ -130,6 +130,16 @@ class Pair:
         return self.shared("energy", lambda: frame_dot(self.reference, self.reference).real)
 
     @property
+    def frame_noise(self) -> np.ndarray:
+        """The sum of the noise's variance over each frame."""
+
+        def total() -> np.ndarray:
+            variance = np.broadcast_to(self.noise.std(self.reference) ** 2, self.reference.shape)
+            return frame_sum(variance * (1.0 if self.valid is None else self.valid))
+
+        return self.shared("noise", total)
+
+    @property
     def frame_total(self) -> np.ndarray:
         """The sum of each frame of the reference."""
         return self.shared("total", lambda: frame_sum(self.reference))
@@ -218,6 +228,7 @@ class ErrorByFrame(Comparison):
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
         return {
+            **({"noise": pair.frame_noise} if pair.noise else {}),
             "squared": pair.frame_error,
             "count": pair.frame_count,
             "reference": pair.frame_total,

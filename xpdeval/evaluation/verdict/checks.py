@@ -33,6 +33,8 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
+# An error over its floor by this share of a failing one does not pass, however uncertain it is.
+_NEAR_FAILING = 0.3
 
 
 class Grade(enum.IntEnum):
@@ -97,6 +99,9 @@ class Standards:
         grade = self.grade(score.metric, factor * excess)
         if grade == Grade.PASS and self.too_uncertain(score):
             return None
+        likely = factor * (score.value - floor) / self.thresholds[score.metric][1]
+        if grade == Grade.PASS and Code.DRAWS in score.caveats and likely > _NEAR_FAILING:
+            grade, words = Grade.WARN, f"{words}, which its uncertainty may not excuse"
         return _allowing_for_noise(Check(grade, words, size), score)
 
     def too_uncertain(self, score: Score) -> bool:

@@ -128,12 +128,14 @@ class Contest:
 
     An error's uncertainty is mostly the data's noise, which two rivals share, so it hides real
     differences. That of `bic` is the uncertainty of a difference, so its rows, `criteria`, settle
-    what the errors leave open. `terms` counts each candidate's, and `noisy` marks those with draws.
+    what the errors leave open; `margins` are those rows with no allowance for fitting.
+    `terms` counts each candidate's, and `noisy` marks those with draws.
     """
 
     names: Sequence[str]
     tiers: Sequence[Sequence[LabelScores]]
     criteria: Sequence[LabelScores]
+    margins: Sequence[LabelScores]
     terms: np.ndarray
     noisy: np.ndarray
 
@@ -154,9 +156,12 @@ class Contest:
             replace(bic, uncertainties=np.hypot(bic.uncertainties, np.nan_to_num(terms)[:, None]))
             for bic in _evidence(trusted[~trusted.candidate.isin(excused)], ("bic",), names)
         ]
+        # Noise that swamps a residual leaves the difference of two, whose margin allows for it.
+        swamped = rows.status.isin(["ok", "unresolved"]) & np.isfinite(rows.value)
+        margins = list(_evidence(rows[swamped & ~rows.candidate.isin(excused)], ("bic",), names))
         drawn = set(rows.candidate[[len(shared_parts(c)) > 0 for c in rows.caveats]])
         noisy = np.array([name in drawn for name in names])
-        return cls(names, [tier for tier in tiers if tier], criteria, terms, noisy)
+        return cls(names, [tier for tier in tiers if tier], criteria, margins, terms, noisy)
 
     def between(self, first: Index, second: Index) -> PairResults:
         size = np.broadcast(first, second).shape
@@ -177,6 +182,12 @@ class Contest:
         settled = ~beats & ~outdone & (lead > 0) & (self.terms[first] >= self.terms[second])
         if settled.any():
             settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
+        # Between laws of one size there is no simplicity to fall back on, and each gained as much
+        # from any fitting, so all the evidence is pooled.
+        alike = (self.terms[first] == self.terms[second]) & self.noisy[first] & self.noisy[second]
+        if self.margins and (alike := alike & ~outdone & (lead > 0)).any():
+            pooled = lead + np.nansum([e.advantage(first, second) for e in self.margins], axis=0)
+            beats |= alike & (pooled > _SIGNIFICANT)
         return PairResults(beats | settled, settled, lead, used)
 
     @cached_property

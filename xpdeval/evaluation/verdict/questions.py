@@ -26,6 +26,8 @@ _NOT_PROPERTIES = ("mechanisms",)
 #: What any law must satisfy, whatever the physics, and the value that says it does.
 _REQUIRED = {"well_posed": 1, "dimensions": 1, "trivial_solution": 0}
 _MOST_CITED = 3
+# Three uncertainties and not two, where the runs have passed.
+_SURER = 1.5
 _CHAOS_CAVEAT = "chaos would make as much of a small error: segment_nmse tells the two apart"
 _ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
 
@@ -81,6 +83,14 @@ def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
     elif any(f.status == "unresolved" or Code.SENSITIVE in f.caveats for f in whole):
         # Short runs alone can miss a slow drift, which the residual shows. Alone it passes nothing.
         checks += [c for c in _residual_checks(found, standards) if checks or c.grade != Grade.PASS]
+    elif checks and any(Code.DRAWS in f.caveats for f in whole):
+        # Noise can hide a run's error, and yet leave the residual far above its floor.
+        sure = [
+            replace(f, uncertainty=_SURER * f.uncertainty) for f in found if f.metric in RESIDUALS
+        ]
+        doubts = (c for c in _residual_checks(sure, standards) if c.grade != Grade.PASS)
+        if all(check.grade == Grade.PASS for check in checks):
+            checks += [replace(check, grade=Grade.WARN) for check in doubts]
     if not checks:
         return _untested(
             own, _vagueness(own, standards) or "Ask for the default metrics, with data"

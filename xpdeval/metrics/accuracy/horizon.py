@@ -24,7 +24,8 @@ def valid_time(tracked: Tracked, *, threshold: float = THRESHOLD, unit: str = "t
 
     .. math:: \min \{ t - t_0 : \mathrm{rms}_x (\hat u - u) > \theta \, \mathrm{std}\, u \}
 
-    θ is `threshold`, std is over the whole run, and the data's noise is taken off the error.
+    θ is `threshold`, std is over the whole run, and all that the data's noise may add to a
+    frame's error is taken off it.
     From 0 to the length of the data, which means that the error never passed it. Members are
     averaged. With ``unit="lyapunov"`` it is multiplied by the leading Lyapunov exponent of the
     truth, or else of the candidate. It keeps its meaning on chaotic data, where `expected` is the
@@ -37,7 +38,11 @@ def valid_time(tracked: Tracked, *, threshold: float = THRESHOLD, unit: str = "t
     case, run, shares = tracked.case, tracked.case.run(), []
     for name in case.variables:
         count, squared = (run.track(part, [name], case.view) for part in ("count", "squared"))
-        excess = np.maximum(squared - count * case.data.noise_variance(name), 0)
+        noise, chance = 0.0, 0.0
+        if model := case.data.noise_models[name]:
+            noise = run.track("noise", [name], case.view)
+            chance = 2 * np.sqrt(2 * model.redundancy / count.clip(1))
+        excess = np.maximum(squared - noise * (1 + chance), 0)
         shares.append(run.relative(excess, name, case.view))
     scored = run.track("count", case.variables, case.view) > 0
     curves = np.where(scored, np.sqrt(np.mean(shares, axis=0)), np.nan)

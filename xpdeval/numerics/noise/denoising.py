@@ -118,7 +118,9 @@ def _balanced(grid: Grid, seed: int, is_complex: bool) -> np.ndarray:
     # In the order 0, 1, -1, 2, -2, ... on a periodic axis.
     places = [np.argsort(np.argsort(_ranks(axis), kind="stable")) for axis in grid.axes]
     order = sum(step * place for step, place in zip((1, 3, 2), np.ix_(*places), strict=False))
-    signs = np.random.default_rng([seed, 1, Stream.START]).choice([-1.0, 1.0], (2, *order.shape))
+    signs = np.random.default_rng([seed, 1, Stream.START]).choice(
+        [-1.0, 1.0], (2, *np.shape(order))
+    )
     parts = []
     for part in range(1 + is_complex):
         modes = signs[part] * _HADAMARD[:, 1 + (order + 3 * part) % (DRAWS - 1)]

@@ -107,7 +107,9 @@ class _Sample:
 
     def __init__(self, data: Observations) -> None:
         first = data.probe.sample
-        frames = slice(0, min(max(_VALUES // data.grid.size, _FEWEST_FRAMES), len(first.times)))
+        # A scenario's field may be the first part of the one that was probed.
+        held = min(len(first.times), len(data.field.times))
+        frames = slice(0, min(max(_VALUES // data.grid.size, _FEWEST_FRAMES), held))
         values = {name: array[:1, frames] for name, array in first.values.items()}
         window, everywhere = Window(first.times[frames], values), np.ones((), bool)
         self._block = Block(window, frames, 0, slice(0, 1), everywhere, data.grid)

@@ -165,15 +165,10 @@ def _moves(draws: np.ndarray, run: Pair, gap: np.ndarray) -> np.ndarray:
 
 
 def _mean(found: Sequence[Found]) -> Found:
-    return {
-        comparison: {
-            name: first
-            if all(f[comparison][name] is first for f in found)
-            else sum(f[comparison][name] / len(found) for f in found)
-            for name, first in arrays.items()
-        }
-        for comparison, arrays in found[0].items()
-    }
+    def mean(arrays: list[np.ndarray]) -> np.ndarray:
+        return arrays[0] if arrays[0] is arrays[-1] else np.mean(arrays, axis=0)
+
+    return {c: {n: mean([f[c][n] for f in found]) for n in sums} for c, sums in found[0].items()}
 
 
 def _sums(
