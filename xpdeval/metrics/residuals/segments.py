@@ -143,7 +143,9 @@ def _spread(runs: Restarted) -> np.ndarray:
     squared, noise, apart = sums["squared"], sums["noise"], sums["apart"]
     models = [study.data.probe.noise_models[name] for name in runs.case.variables]
     variance = noise / np.maximum(sums["count"], 1) * max(t.redundancy for t in models)
-    level_doubt = max(t.doubt * (not t.white) for t in models) / 2
+    level_doubt = max(
+        min(t.scatter(t.samples), t.doubt) if t.white else t.doubt / 2 for t in models
+    )
     with np.errstate(invalid="ignore"):
         misfit = np.maximum(squared - noise, 0)
         of_noise = np.sqrt(2 * variance * (noise + 2 * misfit)) + level_doubt * noise
