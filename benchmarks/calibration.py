@@ -24,7 +24,8 @@ from scipy.optimize import brentq
 
 import xpdeval as xe
 
-TRIALS = 320
+# The rules were tuned on the trials before these.
+TRIALS = range(104, 416)
 POINTS, FRAMES = 192, 41
 X = np.arange(POINTS) * 2 * np.pi / POINTS
 K = np.fft.rfftfreq(POINTS, 1 / POINTS)
@@ -168,10 +169,10 @@ def figures(table: pd.DataFrame) -> Iterator[Figure]:
 
 
 def run() -> Iterator[Figure]:
-    return figures(trials(range(TRIALS)))
+    return figures(trials(TRIALS))
 
 
 if __name__ == "__main__":
-    found = trials(range(*map(int, sys.argv[1:] or [TRIALS])))
+    found = trials(range(*map(int, sys.argv[1:])) if sys.argv[1:] else TRIALS)
     print(found.query("grade != 'pass' or not first or far == 'pass'").to_string(index=False))
     print(*(f"{figure.work}: {figure.value:.1f}%" for figure in figures(found)), sep="\n")

@@ -99,7 +99,7 @@ def _rows(metric: Metric, case: Case, result: Result) -> Rows:
             apply_edge_status(rows, case.data)
     if case.usage.data and case.data.wraps:
         allow_for_wrapping(rows, case)
-    if case.equation is not None and (case.usage.run or rows.metric == "segment_nmse"):
+    if case.equation and case.usage.data and (case.usage.run or rows.metric == "segment_nmse"):
         apply_hole_status(rows, case)
     for caveat in result.caveats:
         rows.add_caveat(caveat)

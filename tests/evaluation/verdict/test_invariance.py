@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import xpdeval as xe
 from xpdeval.evaluation.verdict.checks import THRESHOLDS
+from xpdeval.study.stream import run_state
 
 # Coefficients of u*u_x, u_xx and u.
 LAWS = {
@@ -101,7 +102,9 @@ def test_rivals_change_no_row_and_no_grade_but_q3(points, names):
     assert xe.rank(alone).candidate.tolist() == order
 
 
-def test_the_uncertainty_hardly_follows_the_seed():
+@pytest.mark.parametrize("affordable", [True, False])
+def test_the_uncertainty_hardly_follows_the_seed(monkeypatch, affordable):
+    monkeypatch.setattr(run_state, "_MOST_WORK", 10**9 * affordable)
     found = [burgers(64).pdeval.nmse("u_t = 0.2*u_xx", seed=s).uncertainty.item() for s in range(8)]
     assert max(found) < 2 * min(found)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import Stream
 from xpdeval.study.ratios import share
 from xpdeval.study.statistics import TRACK, Block, Comparison, Pair, frame_dot
@@ -15,6 +16,8 @@ from xpdeval.study.stream.plan import PassPlan, Subject
 
 # Five errors on 32 x 1001 x 1024 points take twice as long with tiles 4 times larger or smaller.
 _TILE_POINTS = 2**18
+# On noisy data the tolerance is at most this share of the noise.
+_SOLVER_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,20 @@ class Comparer:
             second, other = _sums(data.predicted(companion[tile]), plan.comparisons, interior)
             gap = second.prediction - run.prediction
             gaps, own_gap, coarse = [gap], gap, other
-            if draws is not None:
-                moved = _moves(draws[:, *tile], run, gap)
+            if plan.has_draws(subject):
+                if draws is None:
+                    gaps = moved = _shifted(gap, plan.draws, plan.grid)
+                    error = _SOLVER_SHARE * gap
+                else:
+                    # The companion starts from the first draw, and the rest is the solver's error.
+                    moved = list(_moves(draws[:, *tile], run, gap))
+                    error = own_gap = gap - moved[0]
+                    gaps = [own_gap + move for move in moved]
                 for number, found in enumerate(each(run.error + move for move in moved)):
                     enter(number, {c: arrays for c, arrays in found.items() if c.pointwise})
-                # The companion starts from the first draw, and the rest of its gap is the solver's.
-                own_gap = gap - moved[0]
-                gaps = [own_gap + move for move in moved]
-                coarse = _sums(data.with_error(run.error + own_gap), pointwise, interior)[1]
-                other |= {c: arrays for c, arrays in coarse.items() if c.pointwise}
+                found = _sums(data.with_error(run.error + error), pointwise, interior)[1]
+                coarse = other if draws is None else found
+                other = other | {c: arrays for c, arrays in found.items() if c.pointwise}
             for comparison, arrays in () if signed else other.items():
                 for name in arrays.keys() & comparison.errors:
                     arrays[name] = own[comparison][name] + abs(arrays[name] - own[comparison][name])
@@ -162,6 +170,12 @@ def _moves(draws: np.ndarray, run: Pair, gap: np.ndarray) -> np.ndarray:
     finite = np.isfinite(moves.sum(axis=run.grid.array_axes, keepdims=True))
     moves = moves if finite.all() else np.where(finite, moves, gap)
     return moves if run.valid is None else moves * run.valid
+
+
+def _shifted(gap: np.ndarray, count: int, grid: Grid) -> list[np.ndarray]:
+    """Draws that cost no run: the companion's gap of either sign, moved by eighths of the box."""
+    steps = ([size * part // count for size in grid.shape] for part in range(count // 2))
+    return [sign * np.roll(gap, step, grid.array_axes) for step in steps for sign in (1, -1)]
 
 
 def _mean(found: Sequence[Found]) -> Found:

@@ -116,6 +116,11 @@ class PassPlan:
         size = self.grid.size
         return DRAWS if size <= _SMALL_GRID else DRAWS // 2 if size <= 4 * _SMALL_GRID else 0
 
+    def has_draws(self, subject: Subject) -> bool:
+        noisy = any(self.noise.get(name) for name in subject.variables)
+        pointwise = any(comparison.pointwise for comparison in self.comparisons)
+        return bool(noisy and pointwise and self.draws and subject.companion)
+
     def start(
         self,
         window: Window,

@@ -21,6 +21,9 @@ from xpdeval.study.stream.comparing import Comparer
 from xpdeval.study.stream.plan import PassPlan, Subject
 from xpdeval.study.stream.run import Run
 
+# Evaluations times points. Up to here, a batch of eight runs takes about as long as one run.
+_MOST_WORK = 40_000
+
 
 @dataclass(eq=False)
 class RunState:
@@ -58,21 +61,17 @@ class RunState:
         return self.integration.advance(block.times, forcing)
 
     def solve_draws(self, subject: Subject, block: Block, plan: PassPlan) -> State:
-        """The perturbed runs over the next block, as (draw, member, frame, *space); or none."""
+        """The perturbed runs over the next block, as (draw, member, frame, *space), if cheap."""
         equation, members = subject.equation, block.members.stop - block.members.start
         assert equation is not None and self.integration is not None
-        noisy = any(plan.noise[name] for name in equation.variables)
-        going = any(outcome.time > block.times[-1] for outcome in self.integration.outcomes)
-        if not (
-            noisy
-            and plan.draws
-            and subject.companion
-            and any(c.pointwise for c in plan.comparisons)
+        if not plan.has_draws(subject) or not any(
+            outcome.time > block.times[-1] for outcome in self.integration.outcomes
         ):
             return {}
+        work = self.integration.evaluations * plan.grid.size * len(plan.times) / len(block.times)
+        if self.perturbed is None and (block.first or work > _MOST_WORK):
+            return {}
         shape = (plan.draws, members, len(block.times), *plan.grid.shape)
-        if not going or (self.perturbed is None and block.first):
-            return {name: np.full(shape, np.nan) for name in equation.variables}
         forcing = (
             _repeated(block.window, plan.draws) if is_driven(equation, plan.boundary) else None
         )
