@@ -5,6 +5,8 @@ from .equation import EquationError as EquationError
 from .equation import read_equations as read_equations
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluator import Evaluator as Evaluator
+from .evaluation.fitting.fit import fit as fit
+from .evaluation.fitting.result import Fit as Fit
 from .evaluation.generalize import generalize as generalize
 from .evaluation.verdict.rank import rank as rank
 from .evaluation.verdict.verdict import verdict as verdict

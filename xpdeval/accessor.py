@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
+    from xpdeval.evaluation.fitting.result import Fit
     from xpdeval.fields.coordinates import TimeUnit
     from xpdeval.reporting.plot.data_plots import DataPlots
     from xpdeval.study.registry import Definition
@@ -37,6 +38,12 @@ class Accessor(Generic[Labelled]):
         from xpdeval.evaluation.evaluate import evaluate
 
         return evaluate(candidates, self._data, **options)
+
+    def fit(self, models: Any, **options: Any) -> Fit:
+        """Fit the models' constants to this data; the options are those of `xpdeval.fit`."""
+        from xpdeval.evaluation.fitting.fit import fit
+
+        return fit(models, self._data, **options)
 
     def simulate(self, equation: Any, **options: Any) -> Data:
         """The very run that `evaluate` scores: the same start, grid, times and walls.

@@ -11,6 +11,9 @@ MAX_TERM_LENGTH = 2_000
 class EquationError(ValueError):
     """An equation cannot be read; the message names the cause, the place and the fix."""
 
+    #: The word that has no value, if that is the cause, and whether a bracket follows it.
+    unknown: tuple[str, bool] | None = None
+
 
 def too_many_terms() -> EquationError:
     return EquationError(f"The expansion passes the limit of {MAX_TERMS:,} terms.")

@@ -99,6 +99,7 @@ def _tokens(source: SourceText, scope: Scope, memo: Memo | None = None) -> State
             kind = "separator"
         if opened or kind in ("OPEN", "CLOSE", "bar"):
             kind = _nested(kind, span[0], found[-1][0].kind if found else "", opened, source)
+        unknown = None
         try:
             if len(found) - term_start > MAX_TERM_LENGTH:
                 raise EquationError(f"This term passes the limit of {MAX_TERM_LENGTH:,} symbols.")
@@ -117,9 +118,12 @@ def _tokens(source: SourceText, scope: Scope, memo: Memo | None = None) -> State
             if text == "gamma":  # As a letter, or apart from its bracket, it is a constant.
                 called = source.original(span[0], span[1] + 1) == "gamma("
             if (lexemes := _word(text, called, match["next"], scope)) is None:
+                unknown = text, called
                 raise _unknown(text, called, source.text, scope)
         except EquationError as error:
-            raise source.error(*span, str(error)) from None
+            placed = source.error(*span, str(error))
+            placed.unknown = unknown
+            raise placed from None
         for lexeme in lexemes:
             found.append((lexeme, span))
         if match["bracket"]:

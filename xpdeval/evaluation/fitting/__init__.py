@@ -1,0 +1,1 @@
+"""Fitting the constants of models to measurements, and choosing between the models."""

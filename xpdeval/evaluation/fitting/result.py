@@ -1,0 +1,299 @@
+"""`Fit`: what `xpdeval.fit` found."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xpdeval._progress import progress
+from xpdeval._threads import one_blas_thread
+from xpdeval.equation import Equation
+from xpdeval.equation.names import spelled_out
+from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
+from xpdeval.evaluation.fitting.intervals import Estimate, quantile
+from xpdeval.evaluation.fitting.model import LENGTHS, filled_in
+from xpdeval.evaluation.fitting.records import channels
+from xpdeval.solvers.ivp import is_driven
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Models fitted to one data set, as `xpdeval.fit` returns them. It can be pickled.
+
+    Attributes
+    ----------
+    constants
+        `candidate, constant, value, uncertainty, low, high, units, status, note`, then the dims of
+        `each`. `low` and `high` bound a 95% interval.
+    comparison
+        A row for each model, the best first: `candidate, n_constants, chi2, aicc, holdout_error,
+        difference, difference_uncertainty, tied`. The best is `tied` if any other is tied with it.
+    data
+        The data as it was given.
+    forms
+        Each model's text as it was written, by name.
+    options
+        The options that were given to `xpdeval.fit`.
+    """
+
+    constants: pd.DataFrame
+    comparison: pd.DataFrame
+    data: Any
+    forms: Mapping[str, str]
+    options: Mapping[str, Any]
+    #: The solution for each model that could be run. It is internal.
+    estimates: Mapping[str, Estimate] = dataclasses.field(default_factory=dict)
+
+    def values(self, candidate: str) -> dict[str, float]:
+        """A model's constants by name, the fixed ones too; under `each`, the mean over the labels."""
+        estimate = self._chosen(candidate)[candidate]
+        unknowns, names = estimate.problem.unknowns, estimate.problem.model.constants
+        means = (
+            pd.Series(estimate.point.vector).groupby(list(unknowns.names)).mean()
+            if unknowns
+            else {}
+        )
+        return {name: float({**unknowns.constraints.fixed, **means}[name]) for name in names}
+
+    @cached_property
+    def equations(self) -> dict[str, Equation]:
+        """Each model's law at its fitted constants. One that varies under `each` has a law for
+        every label, named as in ``"Fisher [well=2]"``."""
+        return {name: equation for name, (_, equation, _) in self.variants.items()}
+
+    @cached_property
+    def variants(self) -> dict[str, tuple[str, Equation, dict[str, Any]]]:
+        """For each of the `equations`: its model's name, itself, and the labels that it holds for."""
+        found = {}
+        for name, estimate in self.estimates.items():
+            model, unknowns = estimate.problem.model, estimate.problem.unknowns
+            for forward in estimate.problem.forwards:
+                for _, entries in forward.groups:
+                    own = (at.item() for n, at in entries.items() if n in model.places["law"])
+                    labels = {dim: label for at in own for dim, label in unknowns.label(at).items()}
+                    suffix = ", ".join(f"{dim}={label}" for dim, label in labels.items())
+                    equation = model.stated(forward.values(estimate.point.vector, entries))
+                    found[f"{name} [{suffix}]" if labels else name] = name, equation, labels
+        return found
+
+    @cached_property
+    def defaults(self) -> dict[str, dict[str, Any]]:
+        """For each model, the options that describe its runs, with the fitted `values` filled in."""
+        found = {}
+        for name, estimate in self.estimates.items():
+            model, values = estimate.problem.model, self.values(name)
+            around, grid = model.surroundings, estimate.problem.forwards[0].record.data.grid
+            shared = (
+                "bc",
+                "start",
+                "noise",
+                "observe",
+                "train",
+                "solver",
+                "scales",
+                "time_unit",
+                "seed",
+            )
+            own = {option: self.options.get(option) for option in shared}
+            own["bc"] = around.walls(model.at("bc", values))
+            if model.places["start"]:
+                lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
+                known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
+                given = own["start"] if isinstance(own["start"], Mapping) else {"": own["start"]}
+                filled = {
+                    n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()
+                }
+                own["start"] = filled.get("", filled)
+            if around.observe:
+                signals = around.signals(model.at("observe", values))
+                own["observe"] = {signal: str(body) for signal, body in signals.items()}
+            found[name] = own
+        return found
+
+    @cached_property
+    def correlations(self) -> pd.DataFrame:
+        """`candidate, constant, other, correlation`, for each pair of a model's constants."""
+        rows = []
+        for name, estimate in self.estimates.items():
+            title, idle = estimate.problem.unknowns.title, estimate.parts[2]
+            # Constants that trade off exactly are correlated as they are along that direction.
+            loose = np.diag(estimate.partners)
+            matrix = np.where(loose | loose[:, None], idle.T @ idle, estimate.covariance)
+            sizes = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
+            for a, b in zip(*np.triu_indices(len(sizes), 1), strict=True):
+                value = matrix[a, b] / (sizes[a] * sizes[b]) if loose[a] == loose[b] else 0.0
+                rows.append((name, title(a), title(b), float(np.clip(value, -1, 1))))
+        return pd.DataFrame(rows, columns=["candidate", "constant", "other", "correlation"])
+
+    @cached_property
+    def residuals(self) -> pd.DataFrame:
+        """`candidate, variable`, the data's dims, then `observed, predicted, noise, fitted`.
+
+        Values that give the start or drive the walls, and those outside `train`, are not `fitted`.
+        """
+        tables = []
+        with one_blas_thread():
+            for name, estimate in self.estimates.items():
+                for forward in estimate.problem.forwards:
+                    table = _residual_table(estimate, forward)
+                    table.insert(0, "candidate", name)
+                    tables.append(table)
+        return pd.concat(tables, ignore_index=True)
+
+    def profile(
+        self, constant: str, *, candidate: str | None = None, points: int = 13
+    ) -> pd.DataFrame:
+        """`candidate, constant, value, delta_chi2, threshold`, then the dims of `each`.
+
+        `delta_chi2` is the rise in χ² with the constant held at `value` and the others refitted,
+        scaled for the residuals' size and correlation. The 95% interval lies below `threshold`.
+        """
+        wanted = [
+            (name, estimate, entry)
+            for name, estimate in self._chosen(candidate).items()
+            for entry, own in enumerate(estimate.problem.unknowns.names)
+            if own in (constant, spelled_out(constant))
+        ]
+        if not wanted:
+            known = ", ".join(dict.fromkeys(self.constants.constant))
+            raise ValueError(f"No constant {constant!r} was fitted. Choose from: {known}.")
+        rows = []
+        with (
+            one_blas_thread(),
+            progress(total=len(wanted) * points, description="profiling") as bar,
+        ):
+            for name, estimate, entry in wanted:
+                unknowns, value = estimate.problem.unknowns, estimate.point.vector[entry]
+                reach = np.abs(estimate.intervals[entry] - value)
+                reach = np.where(np.isfinite(reach), 1.5 * reach, 0.75 * abs(value) or 1.0)
+                shares = np.linspace(-1, 1, points)
+                grid = value + shares * np.where(shares < 0, *reach)
+                threshold = float(quantile(estimate.sandwich[1][entry])) ** 2
+                for at in np.unique(np.clip(grid, *unknowns.bounds[:, entry])):
+                    row = {"candidate": name, "constant": unknowns.names[entry], "value": at}
+                    row |= {"delta_chi2": estimate.profile(entry, at), "threshold": threshold}
+                    rows.append(row | unknowns.label(entry))
+                    bar.update()
+        return pd.DataFrame(rows)
+
+    def predict(self, t: Any = None, *, candidate: str | None = None, run: int = 0) -> xr.Dataset:
+        """Each model's prediction at the times `t`, by default the data's, along `candidate`.
+
+        A signal `u` comes with `u_low` and `u_high`, a 95% band for the curve: it allows for the
+        errors of the constants, the start and the walls, and not for a new measurement's noise.
+        With `candidate` there is no such dim. Of data that is a list, `run` chooses one.
+        """
+        chosen = self._chosen(candidate)
+        with one_blas_thread():
+            found = [_band(each, each.problem.forwards[run], t) for each in chosen.values()]
+        if candidate is not None:
+            return found[0]
+        return xr.concat(found, pd.Index(list(chosen), name="candidate", dtype=object))
+
+    def _chosen(self, candidate: str | None) -> Mapping[str, Estimate]:
+        if candidate is None:
+            return self.estimates
+        if candidate not in self.estimates:
+            known = ", ".join(map(repr, self.estimates))
+            raise ValueError(f"No model {candidate!r} was fitted. Choose from: {known}.")
+        return {candidate: self.estimates[candidate]}
+
+    def __repr__(self) -> str:
+        return f"{self.constants.to_string()}\n\n{self.comparison.to_string()}"
+
+
+def _labelled(forward: Forward, times: np.ndarray, arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Arrays (member, time, *space) on the dims of the data as it was given."""
+    field = forward.record.data.field
+    shape = (*field.ensemble_shape, len(times), *forward.record.data.grid.shape)
+    variables = {name: (field.dims, array.reshape(shape)) for name, array in arrays.items()}
+    coords = {"t": times} | {dim: field.points(dim) for dim in field.space}
+    restored = dataclasses.replace(field, lone=False).restore(xr.Dataset(variables, coords))
+    assert isinstance(restored, xr.Dataset)
+    return restored
+
+
+def _by_signal(forward: Forward, array: np.ndarray) -> dict[str, np.ndarray]:
+    """From an array with a first axis of channels, under the names that the user knows."""
+    data = forward.record.data
+    array = array[::2] + 1j * array[1::2] if data.is_complex else array
+    names = [(name == "u" and data.field.name) or name for name in forward.signals]
+    return dict(zip(names, array, strict=True))
+
+
+def _residual_table(estimate: Estimate, forward: Forward) -> pd.DataFrame:
+    record, measured, times = forward.record, forward.measured, forward.record.window.times
+    predicted = forward.solution([Trial(estimate.point.vector)], estimate.problem.solver, times)[0]
+    observed = channels([record.window.values[n] for n in forward.signals], record.data.is_complex)
+    fitted = np.zeros(measured.shape, bool)
+    fitted.flat[measured.cells[measured.training]] = True
+    tables = []
+    values = _by_signal(forward, observed), _by_signal(forward, predicted)
+    for at, (name, signal) in enumerate(zip(values[0], forward.signals, strict=True)):
+        columns = {"observed": values[0][name], "predicted": values[1][name]}
+        columns |= {
+            "noise": record.noise(signal),
+            "fitted": fitted[at * (1 + record.data.is_complex)],
+        }
+        dataset = _labelled(forward, times, columns).reset_coords(drop=True)
+        table = dataset.to_dataframe(dataset["observed"].dims).reset_index()
+        if record.position is not None:
+            table.insert(0, "run", record.position)
+        table.insert(0, "variable", name)
+        tables.append(table.dropna(subset="observed"))
+    return pd.concat(tables)
+
+
+def _band(estimate: Estimate, forward: Forward, t: Any) -> xr.Dataset:
+    record, problem, vector = forward.record, estimate.problem, estimate.point.vector
+    own = record.window.times
+    times, order = np.unique(
+        own if t is None else record.data.field.to_times(t), return_inverse=True
+    )
+    if not len(times) or not np.isfinite(times).all() or times[0] < own[0]:
+        raise ValueError(f"t= takes times from the data's first, {own[0]:g}, on; not {t!r}.")
+    equation = problem.model.equation(forward.values(vector, forward.groups[0][1]))
+    if times[-1] > own[-1] + 1e-6 * (own[-1] - own[-2]) and is_driven(
+        equation, record.data.boundary
+    ):
+        raise ValueError(
+            f"The walls or a given field follow the data, which ends at t = {own[-1]:g}. "
+            "To predict later times, fit with bc=."
+        )
+    solver = problem.within(np.iinfo(int).max).solver
+
+    def run(trials: Sequence[Trial]) -> np.ndarray:
+        return forward.solution(trials, solver, times)
+
+    try:
+        value = run([Trial(vector)])[0]
+        draws = len(estimate.errors.moves) if estimate.errors.moves.any() else 0
+        runs = (
+            run([Trial(vector), *(Trial(vector, draw) for draw in range(draws))])
+            if draws
+            else value[None]
+        )
+    except FailedRun as error:
+        raise ValueError(f"{problem.model.name!r} cannot be run that far: {error}.") from None
+    slopes = problem.derivatives(vector, value, run)
+    variance = np.einsum("...i,ij,...j->...", slopes, estimate.covariance, slopes)
+    basis, inverse, _ = estimate.parts
+    for move, seen in zip(runs[1:] - runs[0], estimate.errors.moves, strict=False):
+        # The constants make up for part of the start's error, and the covariance holds that part.
+        made_up = slopes @ (inverse @ (seen @ basis))
+        alone = len(problem.forwards) == 1 == estimate.errors.pieces.max() + 1
+        variance += ((move - made_up) ** 2 - made_up**2 if alone else move**2) / draws
+    half = quantile(min(estimate.sandwich[1], default=np.inf)) * np.sqrt(variance.clip(0))
+    arrays = {
+        name + suffix: array[:, order]
+        for suffix, values in {"": value, "_low": value - half, "_high": value + half}.items()
+        for name, array in _by_signal(forward, values).items()
+    }
+    return _labelled(forward, times[order], arrays)
