@@ -16,6 +16,7 @@ from xpdeval.study.stream.run import Run
 THRESHOLD = 0.3
 # Two unrelated fields of one size differ by about twice its variance, and never by over four times.
 _SATURATED = 4.0
+_GROWN = 2.0
 
 
 @memoized
@@ -35,5 +36,7 @@ def past_horizon(run: Run) -> np.ndarray:
         other = run.relative(run.track("squared", [name], "companion"), name)
         allowed = THRESHOLD**2 * np.maximum(error / _SATURATED, 1)
         distance = run.relative(run.separation(name, "mean"), name)
+        # A start that is in doubt from the first is no horizon, until that doubt has grown.
+        allowed = np.maximum(allowed, _GROWN * distance[:, :1])
         apart |= (np.minimum(error, other) <= _SATURATED) & (distance > allowed)
     return np.logical_or.accumulate(apart, axis=1)

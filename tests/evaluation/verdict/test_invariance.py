@@ -149,3 +149,32 @@ def test_rivals_are_compared_draw_by_draw():
     assert 0 < a.value - b.value < 2 * np.hypot(a.uncertainty, b.uncertainty)
     assert xe.rank(table).candidate[0] == "b"
     assert xe.rank(table.assign(caveats="")).candidate[0] == "a"
+
+
+def test_q5_is_the_same_in_any_unit_of_length():
+    def graded(unit):
+        def law(speed, diffusivity):
+            return f"u_t = {-speed * unit!r}*u_x + {diffusivity * unit**2!r}*u_xx"
+
+        table = xe.evaluate({"near": law(1.03, 0.1), "far": law(1, 0.15)}, truth=law(1, 0.1))
+        return grades(table)["near", "Q5"], grades(table)["far", "Q5"], xe.rank(table).candidate[0]
+
+    assert {graded(unit) for unit in (1e-6, 1.0, 1e4)} == {("pass", "fail", "near")}
+
+
+def test_on_the_scratch_assay_no_rival_or_seed_moves_a_grade_or_rank(shared):
+    u = xe.open_field(shared / "data" / "scratch_assay.csv").sel(cells_per_well=20000)
+    growth = "0.064*u*(1 - u/0.0017)"
+    laws = {"Fisher": f"u_t = 1039*u_xx + {growth}", "Porous": f"u_t = 1.7e6*(u*u_x)_x + {growth}"}
+    options = {"bc": "neumann", "metrics": METRICS[:5]}
+    two = xe.evaluate(laws, u, **options)
+    three = xe.evaluate(laws | {"slow": f"u_t = 300*u_xx + 0.9*{growth}"}, u, seed=2, **options)
+    assert all(grades(three)[name, "Q1"] == grades(two)[name, "Q1"] for name in laws)
+    assert [n for n in xe.rank(three).candidate if n in laws] == xe.rank(two).candidate.tolist()
+
+
+def test_on_the_frap_scan_the_law_that_predicts_better_beats_a_simpler_one(shared):
+    scan = np.loadtxt(shared / "measured" / "frap.txt")
+    u = xr.DataArray(scan[:, 1:].T, {"t": 10.0 * np.arange(29), "x": scan[:, 0]})
+    laws = {"nothing": "u_t = 0", "recovery": "u_t = 0.0005*u_xx - 0.003*(u - 720)"}
+    assert xe.rank(xe.evaluate(laws, u)).candidate[0] == "recovery"
