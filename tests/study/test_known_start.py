@@ -110,3 +110,11 @@ def test_the_command_line_takes_it(tmp_path):
 def test_a_bad_start_is_refused(start, cause):
     with pytest.raises(ValueError, match=cause):
         nmse("u_t = u_xx", HEAT, start=start)
+
+
+def test_a_variable_with_no_time_is_the_start_of_a_field_that_a_law_evolves():
+    t, x = np.linspace(0, 2, 21), np.arange(32) * np.pi / 16
+    u = xr.DataArray(np.outer(np.cos(t), np.sin(x)), {"t": t, "x": x})
+    data = xr.Dataset({"u": u, "v": 0 * u.x})
+    table = xe.evaluate("u_t = v_x; v_t = u_x", data, metrics="nmse")
+    assert table.status.tolist() == ["ok", "undefined", "ok"] and table.value[2] < 1e-12

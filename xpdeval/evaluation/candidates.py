@@ -80,7 +80,7 @@ class CandidateReader:
             evolving = set(item.variables if isinstance(item, equations.Equation) else ())
             evolving = differentiated_names(item)[0] if isinstance(item, str) else evolving
             lacking = sorted(evolving - {*self.data.variables, self.data.name})
-            if len(evolving) > 1 and lacking:
+            if len(evolving) > 1 and lacking and "start=" not in str(error):
                 hint = f"For a field that was not observed, pass start={{{lacking[-1]!r}: ...}}."
                 return f"{error}\n{hint}"
         return str(error)

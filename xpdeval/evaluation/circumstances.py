@@ -60,7 +60,9 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
     driven = rows.tags.get("bc") == "data" and rows.metric in (*_POWERS, "nmse_centered")
     if driven and (factor := edge_flattery(data, case.variables, rows.metric not in _POWERS)):
         yield Caveat(Code.EDGES_EXPLAIN, factor ** (_POWERS.get(rows.metric, 2) / 2))
-    if missing := sum(data.missing[name] for name in case.variables):
+    if spikes := sum(data.spikes.get(name, 0) for name in case.variables):
+        yield Caveat(Code.SPIKES, spikes)
+    if (missing := sum(data.missing[name] for name in case.variables) - spikes) > 0:
         yield Caveat(Code.MISSING_VALUES, missing)
     if data.training:
         yield Caveat(Code.HELD_OUT)

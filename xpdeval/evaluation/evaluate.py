@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
-import xarray as xr
 
 from xpdeval.evaluation.evaluator import Evaluator
+from xpdeval.fields.several import AnyData
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.metric import Metric
 
 
 def evaluate(
     candidates: Any,
-    data: xr.DataArray | xr.Dataset | None = None,
+    data: AnyData | None = None,
     *,
     truth: Any = None,
     metrics: str | Metric | Iterable[str | Metric] = "default",
@@ -40,7 +40,8 @@ def evaluate(
         One item, a list, or a dict by name. An item is anything that `Equation` takes, or a field
         that was predicted elsewhere.
     data
-        The reference, with dims t, x[, y, z] and any ensemble dims. It may be chunked.
+        The reference, with dims t, x[, y, z] and any ensemble dims. It may be chunked. It may
+        also be scattered samples, or a list or dict of runs that differ in length or grid.
     truth
         The true equation, where one is known.
     metrics

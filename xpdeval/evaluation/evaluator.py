@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from cachetools import LRUCache, cached
 
 from xpdeval._threads import one_blas_thread
 from xpdeval.equation import Equation
 from xpdeval.evaluation.candidates import items_given
-from xpdeval.evaluation.loss import Loss
+from xpdeval.evaluation.loss import Loss, PooledLoss
+from xpdeval.evaluation.pooling import joined
+from xpdeval.evaluation.separate import part_for, settings_of
 from xpdeval.evaluation.setting import Setting
 from xpdeval.evaluation.tabulation import tabulate, with_patterns
+from xpdeval.fields.several import AnyData, separate_runs
 from xpdeval.metrics.catalogue import items_of, select
 from xpdeval.study.metric import Metric
+from xpdeval.study.options import Options
 
 
 class Evaluator:
@@ -41,7 +44,7 @@ class Evaluator:
 
     def __init__(
         self,
-        data: xr.DataArray | xr.Dataset | None = None,
+        data: AnyData | None = None,
         *,
         metrics: str | Metric | Iterable[str | Metric] = "default",
         errors: str = "raise",
@@ -53,16 +56,31 @@ class Evaluator:
         self._options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
         self._metrics = select(self._asked)
         with one_blas_thread():
-            self._setting = Setting(data, **self._options)
+            self._runs = runs = separate_runs(data)
+            self._settings = (
+                settings_of(runs, **self._options) if runs else {(): Setting(data, **self._options)}
+            )
         self._token, self._lock = uuid.uuid4().hex, threading.RLock()
 
     def evaluate(self, candidates: Any) -> pd.DataFrame:
         """The table that `xpdeval.evaluate` gives for these candidates."""
         with self._lock, one_blas_thread():
-            study, metrics = self._setting.study(candidates, self._errors), self._metrics
-            if "default" in self._asked:
-                metrics = with_patterns(metrics, study)
-            return tabulate(study, metrics)
+            if (runs := self._runs) is None:
+                return self._table(self._settings[()], candidates)
+            candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
+            by = Options(by=self._options.get("by")).by
+            pools = by is not None and not set(runs.dims) <= set(by)
+            tables = {
+                key: self._table(setting, part_for(candidates, runs, key), weighed=pools)
+                for key, setting in self._settings.items()
+            }
+            return joined(tables, runs.dims, by, held_out=bool(self._options.get("train")))
+
+    def _table(self, setting: Setting, candidates: Any, *, weighed: bool = False) -> pd.DataFrame:
+        study, metrics = setting.study(candidates, self._errors), self._metrics
+        if "default" in self._asked:
+            metrics = with_patterns(metrics, study)
+        return tabulate(study, metrics, weighed=weighed)
 
     def loss(self, candidates: Any, *, refit: bool = False) -> Any:
         """The one metric, pooled and signed so that lower is better: a float, or an array of them.
@@ -82,13 +100,15 @@ class Evaluator:
             return self._loss.refit(candidate)
 
     @cached_property
-    def _loss(self) -> Loss:
+    def _loss(self) -> Loss | PooledLoss:
         if len(self._metrics) != 1:
             raise ValueError(
                 f"A loss is one metric, and this Evaluator has {len(self._metrics)}. Make one "
                 'with metrics="weak_residual", for instance.'
             )
-        return Loss(self._metrics[0], self._setting.pooled())
+        if self._runs:
+            return PooledLoss(self._metrics[0], self._settings.values())
+        return Loss(self._metrics[0], self._settings[()].pooled())
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = {**self._options, "metrics": self._asked, "errors": self._errors}

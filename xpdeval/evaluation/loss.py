@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.evaluation.measure import measure
+from xpdeval.evaluation.pooling import pooled_numbers, weight_of
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.setting import Setting
 from xpdeval.evaluation.tabulation import gather_for
@@ -42,14 +44,27 @@ class Loss:
         self._needs_truth = "truth" in found.needs or setting.options.paper
 
     def of(self, item: Any, refit: bool) -> float:
+        return self._signed(self._scored(item, refit))
+
+    def _signed(self, scored: tuple[Rows, Case] | None) -> float:
+        if scored is None:
+            return math.inf
+        return float(scored[0].value) * (1 if scored[0].better == "lower" else -1)
+
+    def weighed(self, item: Any) -> tuple[float, float]:
+        """The loss, and what it counts for among other runs."""
+        scored = self._scored(item, refit=False)
+        return self._signed(scored), weight_of(scored[0], self._metric, scored[1]) if scored else 1
+
+    def _scored(self, item: Any, refit: bool) -> tuple[Rows, Case] | None:
         study = self._study(item, "rows")
         if not study.candidates:
-            return math.inf
+            return None
         if refit:
             try:
                 study = self._study(self._refitted(study), "rows")
             except NoValue:
-                return math.inf
+                return None
         case = cases(study)[0]
         lacking = case.lacking(need for need in self._metric.definition.needs if need != "equation")
         if lacking:
@@ -61,9 +76,7 @@ class Loss:
                 "error is unresolved for the true law, and ok for junk. Use segment_nmse or "
                 "weak_residual."
             )
-        if rows.status != "ok":
-            return math.inf
-        return float(rows.value) * (1 if rows.better == "lower" else -1)
+        return (rows, case) if rows.status == "ok" else None
 
     def refit(self, item: Any) -> Equation:
         try:
@@ -104,6 +117,24 @@ class Loss:
         if _has_horizon(case.data, self._setting.truth):
             return True
         return _past_horizon(rows) and _fits(case)
+
+
+class PooledLoss:
+    """Over runs that share no grid."""
+
+    def __init__(self, metric: Metric, settings: Iterable[Setting]) -> None:
+        self._metric, self._losses = metric, [Loss(metric, each.pooled()) for each in settings]
+
+    def of(self, item: Any, refit: bool) -> float:
+        item = self.refit(item) if refit else item
+        losses, weights = np.array([loss.weighed(item) for loss in self._losses], float).T
+        if np.isinf(losses).any():
+            return math.inf
+        sign = 1 if self._metric.definition.better == "lower" else -1
+        return sign * pooled_numbers(self._metric.definition.name, weights, sign * losses)[0]
+
+    def refit(self, item: Any) -> Equation:
+        raise ValueError("Runs that share no grid cannot be refitted together here: use fit.")
 
 
 @memoized

@@ -15,6 +15,7 @@ from xpdeval.evaluation.data_error import allow_for_truncation, allow_for_wrappi
 from xpdeval.evaluation.edges import apply_edge_status, apply_hole_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
+from xpdeval.evaluation.sampled import sampled_rows
 from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
 from xpdeval.metrics.catalogue import metric as metric_named
 from xpdeval.numerics.system import Unsolvable
@@ -45,6 +46,8 @@ def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
     if "data" in metric.definition.needs and case.study.observations:
         observed = tuple(name for name in case.variables if name not in case.data.unobserved)
         case = case if observed in ((), case.variables) else replace(case, variables=observed)
+        if case.data.scattered:
+            return [sampled_rows(metric, case, variable)]
     results, truth = _results(metric, case), case.study.true_candidate
     if case.usage.run and truth and truth.prediction:
         # A computed reference's twin shows the floor, which a metric can only estimate.

@@ -29,6 +29,7 @@ COLUMNS = (
     "note",
 )
 NUMBERS = ("value", "uncertainty", "expected")
+_FLOATS = (*NUMBERS, "weight")
 
 
 @dataclass(slots=True)
@@ -48,6 +49,8 @@ class Rows:
     note: Any = ""
     caveats: Any = ""
     tags: Mapping[str, object] = field(default_factory=dict)
+    #: What each cell counts for, when runs that were scored apart are pooled.
+    weight: Any = None
 
     def add_caveat(self, caveat: Caveat, where: Any = True) -> None:
         if where is True and isinstance(self.caveats, str):
@@ -93,8 +96,8 @@ def _joined(first: str, second: str, between: str = "; ") -> str:
 _joined_each = np.frompyfunc(_joined, 3, 1)
 
 
-def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
-    columns = {name: _column(rows, name, cells.size) for name in COLUMNS}
+def as_table(rows: Sequence[Rows], cells: Cells, *extra: str) -> pd.DataFrame:
+    columns = {name: _column(rows, name, cells.size) for name in (*COLUMNS, *extra)}
     positions = np.indices(cells.shape).reshape(len(cells.shape), cells.size)
     for dim, name, position in zip(cells.dims, cells.columns, positions, strict=True):
         columns[name] = np.tile(cells.values(dim)[position], len(rows))
@@ -103,10 +106,10 @@ def as_table(rows: Sequence[Rows], cells: Cells) -> pd.DataFrame:
 
 def _column(rows: Sequence[Rows], name: str, cells: int) -> Any:
     parts = list(map(attrgetter(name), rows))
-    column = np.empty((len(rows), cells), float if name in NUMBERS else object)
+    column = np.empty((len(rows), cells), float if name in _FLOATS else object)
     if np.ndarray in map(type, parts):
         for index, part in enumerate(parts):
             column[index] = part
     else:
         column.T[:] = parts
-    return column.ravel() if name in NUMBERS else column.ravel().tolist()
+    return column.ravel() if name in _FLOATS else column.ravel().tolist()

@@ -14,9 +14,13 @@ from xpdeval.evaluation.candidates import CandidateReader
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.samples import Samples
+from xpdeval.fields.tidy import NEEDS_GRID, sample_dim
 from xpdeval.study.cells import Cells
+from xpdeval.study.known_start import by_variable
 from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
+from xpdeval.study.scattered import SampledDomain
 from xpdeval.study.study import Candidate, Study
 
 
@@ -33,7 +37,10 @@ class Setting:
     ) -> None:
         self.options, self.observations = Options(**options), None
         self._narrowed: dict[frozenset[str], Observations] = {}
-        if data is not None:
+        if data is not None and sample_dim(data):
+            samples = Samples.of(data, self.options.noise, self.options.time_unit)
+            self.observations = SampledDomain.of(samples, self.options).data
+        elif data is not None:
             self._whole = checked_with_noise(data, self.options.noise, self.options.time_unit)
             self.observations = Observations.of(self._whole, self.options)
             _check_labels(self.observations.cells)
@@ -80,7 +87,10 @@ class Setting:
         truth = self.truth and replace(self.truth, cache={})
         everyone = (*found, truth) if truth else found
         named = frozenset(_named(everyone))
-        if data and named and named < set(data.field.variables):
+        if data and not data.scattered and (starts := _starts(everyone, data)):
+            data = self._started(starts)
+            found = read(CandidateReader(data, errors))
+        elif data and not data.scattered and named and named < set(data.field.variables):
             # A variable that no candidate names has no say in the seams or the noise.
             if named not in self._narrowed:
                 self._narrowed[named] = Observations.of(self._whole, self.options, named)
@@ -92,8 +102,27 @@ class Setting:
         unread = {at: candidate for at, candidate in enumerate(found) if candidate.unreadable}
         return Study(readable, truth, data, self.options, terms, unread)
 
+    def _started(self, names: frozenset[str]) -> Observations:
+        """With these variables, which have no time, as the starts of fields not observed."""
+        if names not in self._narrowed:
+            whole = self._whole
+            start = {name: whole.data[name].isel(t=0, drop=True) for name in sorted(names)}
+            options = replace(self.options, start=start | by_variable(self.options.start, whole))
+            field = replace(whole, data=whole.data.drop_vars(names))
+            self._narrowed[names] = Observations.of(field, options)
+        return self._narrowed[names]
+
+
+def _starts(everyone: Iterable[Candidate], data: Observations) -> frozenset[str]:
+    """The variables that a law evolves, and that the data gives at no time in particular."""
+    evolved = {name for c in everyone if c.equation for name in c.equation.variables}
+    return frozenset(evolved & set(data.field.variables) - set(data.field.evolving))
+
 
 def set_up(candidates: Any, data: xr.DataArray | xr.Dataset | None = None, **options: Any) -> Study:
+    """For all that needs the data on one grid."""
+    if sample_dim(data):
+        raise FieldError(NEEDS_GRID)
     return Setting(data, **options).study(candidates)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from xpdeval._progress import progress
 from xpdeval._version import __version__
 from xpdeval.evaluation.measure import measure
+from xpdeval.evaluation.pooling import weight_of
 from xpdeval.evaluation.rows import Rows, as_table
 from xpdeval.evaluation.verdict.scores import PATTERN_ERRORS
 from xpdeval.metrics.catalogue import definition, select
@@ -24,7 +25,7 @@ from xpdeval.study.study import Candidate, Study
 
 def with_patterns(metrics: Sequence[Metric], study: Study) -> list[Metric]:
     """Where frames are no trajectory, the pattern statistics are all that `rank` can lean on."""
-    if study.observations is None or not study.data.no_trajectory:
+    if study.observations is None or study.data.scattered or not study.data.no_trajectory:
         return list(metrics)
     return select([*metrics, *(Metric(definition(name), named=False) for name in PATTERN_ERRORS)])
 
@@ -40,11 +41,14 @@ def requests_of(study: Study, metrics: Iterable[Metric]) -> list[Statistic | Com
 
 def gather_for(study: Study, metrics: Iterable[Metric]) -> None:
     """One pass over the data, for all that these metrics will read."""
+    if study.observations and study.data.scattered:
+        return
     if requests := requests_of(study, metrics):
         study.gather(requests)
 
 
-def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
+def tabulate(study: Study, metrics: Sequence[Metric], *, weighed: bool = False) -> pd.DataFrame:
+    """If `weighed`, with the `weight` column by which it can be pooled with other runs' tables."""
     gather_for(study, [metric for metric in metrics if is_possible(metric, study)])
     listed = list(study.candidates)
     for place, candidate in study.unread.items():
@@ -55,12 +59,14 @@ def tabulate(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
         for metric in metrics:
             found = []
             for candidate, own in rows.items():
-                for row in _measured(metric, candidate, study):
+                for row in _measured(metric, candidate, study, weighed):
                     found.append(own.setdefault((row.variable, row.label), row))
                 bar.update(1)
             if metric.named and found and all(np.all(row.status == "skipped") for row in found):
                 raise Missing(f"{metric.definition.name}: {np.ravel(found[0].note)[0]}")
-    table = as_table([row for own in rows.values() for row in own.values()], study.cells)
+    table = as_table(
+        [row for own in rows.values() for row in own.values()], study.cells, *["weight"] * weighed
+    )
     table.attrs = _record(study)
     return table
 
@@ -77,13 +83,18 @@ def is_possible(metric: Metric, study: Study) -> bool:
     return False
 
 
-def _measured(metric: Metric, candidate: Candidate, study: Study) -> list[Rows]:
+def _measured(metric: Metric, candidate: Candidate, study: Study, weighed: bool) -> list[Rows]:
     if candidate.unreadable:
         return [_unread(metric, candidate, study)]
     scopes = [candidate.variables]
     if metric.definition.per_field and len(candidate.variables) > 1:
         scopes = [*((name,) for name in candidate.variables), candidate.variables]
-    return [row for scope in scopes for row in measure(metric, Case(candidate, study, scope))]
+    found = []
+    for case in (Case(candidate, study, scope) for scope in scopes):
+        for row in measure(metric, case):
+            found.append(row)
+            row.weight = weight_of(row, metric, case) if weighed else None
+    return found
 
 
 def _unread(metric: Metric, candidate: Candidate, study: Study) -> Rows:

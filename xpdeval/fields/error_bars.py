@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,7 @@ def checked_with_noise(data: Any, noise: Any, time_unit: TimeUnit | None) -> Fie
     bare = without_error_bars(data, noise)
     field = check_field(bare, time_unit=time_unit)
     models = {}
-    for name, given in _by_field(noise, field).items():
+    for name, given in _by_field(noise, field.evolving, field.variables, field.name).items():
         if isinstance(given, str | xr.DataArray):
             own = bare if field.lone else bare[name]
             bars = _on_points_of(own, _named(data, given) if isinstance(given, str) else given)
@@ -43,16 +43,37 @@ def checked_with_noise(data: Any, noise: Any, time_unit: TimeUnit | None) -> Fie
             laid = check_field(whole.assign({_BARS: bars}), time_unit=time_unit).data[_BARS]
             pair = xr.Dataset({"value": field.data[name], "bar": laid.variable})
             models[name] = _from_bars(replace(field, data=pair), name)
-        elif (
-            isinstance(given, numbers.Real)
-            and not isinstance(given, bool)
-            and 0 <= float(given) < math.inf
-        ):
-            models[name] = NoiseModel(float(given))
         else:
-            shown = repr(given) if np.isscalar(given) else f"a {type(given).__name__}"
-            raise ValueError(f"{_FORMS}; not {shown}.")
+            models[name] = _from_number(given)
     return replace(field, stated_noise=models)
+
+
+def noise_of_samples(
+    data: Any, noise: Any, values: Mapping[str, np.ndarray]
+) -> dict[str, NoiseModel]:
+    """The stated noise of scattered samples, whose `values` are in the order of `data`."""
+    models, lone = {}, isinstance(data, xr.DataArray)
+    for name, given in _by_field(noise, [*values], [*values], data.name if lone else None).items():
+        if not isinstance(given, str | xr.DataArray):
+            models[name] = _from_number(given)
+            continue
+        own = data if lone else data[name]
+        bars = _on_points_of(own, _named(data, given) if isinstance(given, str) else given)
+        if not (sample := _paired(values[name], bars.set_dims(own.sizes).values, name)).size:
+            raise FieldError(f"noise= has no value at the points where {name} has one.")
+        models[name] = _variance_function(*sample)
+    return models
+
+
+def _from_number(given: Any) -> NoiseModel:
+    if (
+        isinstance(given, numbers.Real)
+        and not isinstance(given, bool)
+        and 0 <= float(given) < math.inf
+    ):
+        return NoiseModel(float(given))
+    shown = repr(given) if np.isscalar(given) else f"a {type(given).__name__}"
+    raise ValueError(f"{_FORMS}; not {shown}.")
 
 
 def without_error_bars(data: Any, noise: Any) -> Any:
@@ -75,17 +96,18 @@ def noise_for(other: xr.DataArray | xr.Dataset, noise: Any) -> Any:
     return None if isinstance(noise, xr.DataArray) else noise
 
 
-def _by_field(noise: Any, field: Field) -> dict[str, Any]:
+def _by_field(
+    noise: Any, evolving: Sequence[str], variables: Sequence[str], own_name: object
+) -> dict[str, Any]:
     if not isinstance(noise, Mapping):
         # density_sd belongs to density alone.
         words = f"_{noise if isinstance(noise, str) else getattr(noise, 'name', '')}_"
-        owners = [name for name in field.evolving if f"_{name}_" in words and f"_{name}_" != words]
-        noise = dict.fromkeys([max(owners, key=len)] if owners else field.evolving, noise)
-    found = {"u" if name == field.name else name: each for name, each in noise.items()}
-    if unknown := [repr(name) for name in found if name not in field.variables]:
+        owners = [name for name in evolving if f"_{name}_" in words and f"_{name}_" != words]
+        noise = dict.fromkeys([max(owners, key=len)] if owners else evolving, noise)
+    found = {"u" if name == own_name else name: each for name, each in noise.items()}
+    if unknown := [repr(name) for name in found if name not in variables]:
         raise FieldError(
-            f"The keys of noise= must be fields ({', '.join(field.variables)}), "
-            f"not {listed(unknown)}."
+            f"The keys of noise= must be fields ({', '.join(variables)}), not {listed(unknown)}."
         )
     return {name: each for name, each in found.items() if each is not None}
 
@@ -126,20 +148,24 @@ def _from_bars(pair: Field, name: str) -> NoiseModel:
     models: list[NoiseModel | None] = []
     pooled: list[np.ndarray] = []
     for member in each_member(pair):
-        values, bars = (member.values[key].ravel() for key in ("value", "bar"))
-        if (bars < 0).any():
-            raise FieldError(f"noise= is negative for {name}, but is a standard deviation.")
-        known = ~np.isnan(values + bars)
-        heights = np.abs(values) if np.iscomplexobj(values) else values
-        sample = np.stack([heights[known], bars[known] ** 2])
-        models.append(_variance_function(*sample) if known.any() else None)
-        pooled += [sample] if known.any() and len(pooled) < _POOLED_MEMBERS else []
+        sample = _paired(member.values["value"].ravel(), member.values["bar"].ravel(), name)
+        models.append(_variance_function(*sample) if sample.size else None)
+        pooled += [sample] if sample.size and len(pooled) < _POOLED_MEMBERS else []
     if not pooled:
         raise FieldError(f"noise= has no value at the points where {name} has one.")
     usual = _variance_function(*np.concatenate(pooled, axis=1))
     if all(model is None or math.isclose(model.level, usual.level) for model in models):
         return usual
     return NoiseModel.of_members([usual if model is None else model for model in models])
+
+
+def _paired(values: np.ndarray, bars: np.ndarray, name: str) -> np.ndarray:
+    """The heights and the variances of the values that have a bar."""
+    if (bars < 0).any():
+        raise FieldError(f"noise= is negative for {name}, but is a standard deviation.")
+    known = ~np.isnan(values + bars)
+    heights = np.abs(values) if np.iscomplexobj(values) else values
+    return np.stack([heights[known], bars[known] ** 2])
 
 
 def _variance_function(heights: np.ndarray, variances: np.ndarray) -> NoiseModel:

@@ -18,13 +18,13 @@ import xarray as xr
 
 from xpdeval._files import read_from
 from xpdeval._natural import natural_key
-from xpdeval.fields.coordinates import Calendar, Labels, is_calendar
+from xpdeval.fields.coordinates import Calendar, Labels, canonical_name, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.tidy import as_dataset, counted_in, named_axes, real_if_negligible
+from xpdeval.fields.tidy import as_dataset, counted_in, named_axes, real_if_negligible, sample_dim
 from xpdeval.tables import TableError
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
@@ -65,8 +65,9 @@ Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | 
 def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
     """Read a file, glob, folder, list of files or DataFrame, on dims (*ensemble, t, x[, y, z]).
 
-    One field gives a DataArray and several a Dataset. A file that can be read in more than one
-    way is refused with a FieldError that names the hint to pass:
+    One field gives a DataArray and several a Dataset. Scattered samples lie along one dim,
+    `sample`. A file that can be read in more than one way is
+    refused with a FieldError that names the hint to pass:
 
     - ``t``, ``x``, ``y``, ``z``: the name of an axis's array, dim or column, or its values;
       ``dt``, ``dx``, ``dy``, ``dz``: its spacing, from 0.
@@ -219,6 +220,8 @@ def _kind(path: Path) -> str:
 
 def _tidied(data: xr.Dataset) -> xr.Dataset:
     """With sorted axes in the usual order, and without rounding in its imaginary part."""
+    if sample_dim(data):
+        return data.set_coords([name for name in data.data_vars if canonical_name(name)])
     is_state = "t" not in data.dims
     had_time = "t" in data.variables
     data, names = named_axes(as_dataset(data), start=is_state)
@@ -238,7 +241,7 @@ def _tidied(data: xr.Dataset) -> xr.Dataset:
 
 
 def _finished(data: xr.Dataset, hints: Hints) -> xr.DataArray | xr.Dataset:
-    if hints.time_unit is not None and "t" in data.dims:
+    if hints.time_unit is not None and "t" in data.coords and data.t.ndim:
         data = counted_in(data, hints.time_unit)
     if hints.cell_centred is not None:
         mark = {"cell_centred": int(bool(hints.cell_centred))}

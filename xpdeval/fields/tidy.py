@@ -30,6 +30,11 @@ _NEGLIGIBLE_IMAGINARY = 1e-6
 # A spectral solver's odd derivatives leave more in the Nyquist mode, which has no conjugate.
 _NEGLIGIBLE_NYQUIST = 1e-4
 
+NEEDS_GRID = (
+    "This needs a field on a grid, and the samples are scattered. evaluate and fit take them as "
+    "they are; for anything else, bin or interpolate them onto a grid."
+)
+
 Data = TypeVar("Data", bound=xr.DataArray | xr.Dataset)
 
 
@@ -41,6 +46,14 @@ def as_dataset(obj: object) -> xr.Dataset:
         data = obj.drop_vars("u", errors="ignore").to_dataset(name="u")
     elif isinstance(obj, xr.Dataset):
         data = obj
+    elif isinstance(obj, list | tuple | dict) and any(
+        isinstance(run, xr.DataArray | xr.Dataset)
+        for run in (obj.values() if isinstance(obj, dict) else obj)
+    ):
+        raise FieldError(
+            "Only evaluate and fit take a list or dict of runs. Pass one run, or pad them into "
+            'an ensemble with xr.concat(runs, "run", join="outer").'
+        )
     else:
         raise FieldError(
             f"A field must be an xarray DataArray or Dataset, not {type(obj).__name__}. Use "
@@ -59,8 +72,20 @@ def as_dataset(obj: object) -> xr.Dataset:
     return data
 
 
+def sample_dim(data: object) -> str | None:
+    """The dim of scattered samples: that along which both the time and the place vary."""
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        return None
+    held = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    along = {canonical_name(name): own.dims for name, own in held.items() if own.ndim == 1}
+    dims = {along[axis] for axis in ("t", *SPACE) if axis in along}
+    return str(along["t"][0]) if len(dims) == 1 and {"t"} < along.keys() - {None} else None
+
+
 def named_axes(data: xr.Dataset, *, start: bool = False) -> tuple[xr.Dataset, dict[str, str]]:
     """The data with its axes called t, x, y and z, and the user's name for each."""
+    if sample_dim(data):
+        raise FieldError(NEEDS_GRID)
     data = _promoted(data)
     names: dict[str, str] = {}
     for dim in map(str, data.dims):
@@ -118,7 +143,7 @@ def counted_in(data: Data, time_unit: TimeUnit) -> Data:
     else:
         counted = times * unit_ratio(units_of(data.t), time_unit)
     attrs = {**data.t.attrs, "units": str(time_unit)}
-    return cast(Data, data.assign_coords(t=("t", counted, attrs)))
+    return cast(Data, data.assign_coords(t=(data.t.dims, counted, attrs)))
 
 
 def tidy_variable(

@@ -21,6 +21,8 @@ class Code(enum.StrEnum):
 
     HELD_OUT = enum.auto()
     MISSING_VALUES = enum.auto()
+    SPIKES = enum.auto()
+    SCATTERED = enum.auto()
     PREDICTED_FIELD = enum.auto()
     UNREADABLE = enum.auto()
     NO_TRAJECTORY = enum.auto()
@@ -53,6 +55,10 @@ _CODES = frozenset(Code)
 SENTENCES: Mapping[Code, str] = {
     Code.HELD_OUT: "scored outside the training part",
     Code.MISSING_VALUES: "{:.0f} missing values left out",
+    Code.SPIKES: (
+        "{:.0f} values left out as spikes or jumps of single sensors: if they are real, set "
+        "attrs['spikes'] = 0"
+    ),
     Code.PREDICTED_FIELD: "needs an equation, and this candidate is a predicted field",
     Code.EDGES_EXPLAIN: (
         "the edges that drive the run give most of the data by themselves, which makes this "

@@ -14,6 +14,7 @@ import xarray as xr
 
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
+from xpdeval.fields.spikes import without_spikes
 from xpdeval.fields.wrapping import Wrap, unwrapped
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
@@ -53,6 +54,10 @@ class Observations:
     start: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     unobserved: tuple[str, ...] = ()
     wraps: Mapping[str, Wrap] = dataclasses.field(default_factory=dict)
+    #: By variable, how many values were taken out as faults of single sensors.
+    spikes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    #: For scattered samples, their `SampledDomain`; `field` then holds the start alone.
+    scattered: Any = None
 
     def __post_init__(self) -> None:
         self.memo: dict[Hashable, Any] = {}
@@ -72,6 +77,7 @@ class Observations:
         field = with_unobserved(field, unobserved)
         probe = Probe(field, about)
         field, wraps = (field, {}) if options.paper else unwrapped(probe)
+        field, spikes = (field, {}) if options.paper or wraps else without_spikes(field)
         probe = probe if field is probe.field else Probe(field, about)
         boundary = resolve_boundary(options.bc, field.space, field.variables, probe)
         if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
@@ -82,7 +88,7 @@ class Observations:
         grid = field.grid(boundary.periodic)
         start = {name: start_values(name, value, field, grid) for name, value in given.items()}
         prepared = field, probe, boundary, options, cells, training, scales, fitted
-        return cls(*prepared, start=start, unobserved=unobserved, wraps=wraps)
+        return cls(*prepared, start=start, unobserved=unobserved, wraps=wraps, spikes=spikes)
 
     def lacks(self, names: Collection[str]) -> str:
         """Why a metric cannot read these fields from the data; empty if it can."""

@@ -17,6 +17,15 @@ from xpdeval.fields.field import Field
 _LABEL_TOLERANCE = 1e-4
 
 
+class NoTraining(ValueError):
+    """`train=` selects none of this data."""
+
+
+class AllTraining(ValueError):
+    def __str__(self) -> str:
+        return "train= covers all of the data, so nothing is left to score. Narrow it."
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
     """A box: a flag per member, per frame and per point of each axis, or None for all of them."""
@@ -55,9 +64,9 @@ def training_part(train: Mapping[str, Any] | None, field: Field) -> Training:
             raise ValueError(f"train= names the dim {dim!r} twice, once as {name!r}.")
         flags[dim] = _selected(field, dim, selection)
         if not flags[dim].any():
-            raise ValueError(f"train= selects nothing along {name!r}: {selection!r}.")
+            raise NoTraining(f"train= selects nothing along {name!r}: {selection!r}.")
     if all(flag.all() for flag in flags.values()):
-        raise ValueError("train= covers all of the data, so nothing is left to score. Narrow it.")
+        raise AllTraining
     members = np.ones(field.ensemble_shape, bool)
     for axis, dim in enumerate(field.ensemble):
         if dim in flags:

@@ -255,8 +255,8 @@ def test_files_are_joined_as_members_or_variables(tmp_path):
     np.testing.assert_array_equal(runs, [U, -U])
     assert list(open_field([tmp_path / "run9.nc", tmp_path / "v.nc"])) == ["u", "v"]
     write_field(FIELD[:, 1:], tmp_path / "run11.nc")
-    with pytest.raises(FieldError, match=r"run11\.nc and run9\.nc differ along x"):
-        open_field(tmp_path / "run*.nc")
+    padded = open_field(tmp_path / "run*.nc").sel(run="run11")
+    np.testing.assert_array_equal(padded.dropna("x"), U[:, 1:])
 
 
 def test_a_file_per_frame(tmp_path):

@@ -208,7 +208,7 @@ def test_matrices_need_their_orientation(read):
         (WIDE.to_csv().replace("625.0", "about 625"), "headed 'about 625'"),
         ("t;x;u\n0;1.250;1\n0;2.500;2\n1;1.250;3\n1;2.500;4\n", "decimal="),
         ('t,x,u\n0,"1,250",1\n0,"2,500",2\n1,"1,250",3\n1,"2,500",4\n', "decimal="),
-        ("t,x,u\n" + "".join(f"{i},{i * i},1.5\n" for i in range(30)), "do not lie on a grid"),
+        ("y,x,u\n" + "".join(f"{i},{i * i},1.5\n" for i in range(30)), "do not lie on a grid"),
         ("t,x,u\n0 h,0,1\n0 h,1,2\n1 h,0,3\n60 min,1,4\n", "row 5|unit"),
     ],
 )

@@ -9,35 +9,41 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xpdeval.fields.coordinates import SPACE, canonical_name, is_calendar, same_labels
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.file_names import distinct_names, times_from_names
 from xpdeval.fields.formats.hints import Hints
-from xpdeval.fields.tidy import readable
+from xpdeval.fields.tidy import readable, sample_dim
 from xpdeval.fields.units import converted, units_of
 
 # The grids have been compared, up to rounding, before xarray joins them.
 _SAME_GRID: dict[str, Any] = {"join": "override", "combine_attrs": "drop_conflicts"}
+# Points of different runs that are this close, as a share of the axis, are the same.
+_ROUNDING = 1e-9
 
 
 def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
-    """Single states become frames. Runs are joined in time, or side by side if at equal times."""
+    """Single states become frames. Runs are joined in time, or side by side if they overlap."""
     parts = _in_common_units(parts)
     (first_path, first), *_ = parts.items()
 
     def alike(part: xr.Dataset, dim: str) -> bool:
         return dim not in first.dims or same_labels(first[dim].values, part[dim].values)
 
+    if all(map(sample_dim, parts.values())):
+        return _side_by_side(parts)
     for (path, part), dim in itertools.product(parts.items(), (*SPACE, "t")):
-        if (dim in first.dims) != (dim in part.dims) or not (dim == "t" or alike(part, dim)):
+        if (dim in first.dims) != (dim in part.dims) or not ("t" in first.dims or alike(part, dim)):
             raise FieldError(
                 f"{path.name} and {first_path.name} differ along {dim}. Open them one by one."
             )
     datasets = list(parts.values())
     names = [name for part in datasets for name in part.data_vars]
-    simultaneous = "t" in first.dims and all(alike(part, "t") for part in datasets)
+    one_grid = all(alike(part, dim) for part in datasets for dim in SPACE)
+    simultaneous = one_grid and "t" in first.dims and all(alike(part, "t") for part in datasets)
     if simultaneous and len(set(names)) == len(names):
         return xr.merge(datasets, compat="override", **_SAME_GRID)
     for path, part in parts.items():
@@ -51,7 +57,35 @@ def joined(parts: Mapping[Path, xr.Dataset], hints: Hints) -> xr.Dataset:
         times = _frame_times(parts, hints)
         frames = [part.drop_vars("t", errors="ignore") for part in datasets]
         return _concatenated(frames, "t").assign_coords(t=times)
-    return _in_sequence(parts)
+    # Runs begin together, where the parts of one run follow each other.
+    starts = np.array([part.t.values[0] for part in datasets])
+    return _in_sequence(parts) if one_grid and len(set(starts)) == len(starts) else _padded(parts)
+
+
+def _padded(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
+    """Runs of unequal length or grid on the union of their points, with NaN where one has none."""
+    runs = list(parts.values())
+    for dim in (dim for dim in ("t", *SPACE) if dim in runs[0].dims):
+        points = np.unique(np.concatenate([run[dim].values for run in runs]))
+        if points.dtype.kind == "f":
+            points = points[np.r_[True, np.diff(points) > _ROUNDING * np.ptp(points)]]
+        nearest = (pd.Index(points).get_indexer(run[dim].values, "nearest") for run in runs)
+        moved = zip(runs, [points[at] for at in nearest], strict=True)
+        runs = [run.assign_coords({dim: run[dim].copy(data=own).variable}) for run, own in moved]
+        runs = [run.reindex({dim: points}) for run in runs]
+    return _concatenated(runs, "run").assign_coords(run=distinct_names(list(parts)))
+
+
+def _side_by_side(parts: Mapping[Path, xr.Dataset]) -> xr.Dataset:
+    """Scattered samples, each labelled with its file."""
+    runs = []
+    for name, part in zip(distinct_names(list(parts)), parts.values(), strict=True):
+        part = part.rename({dim: "sample" for dim in [sample_dim(part)] if dim != "sample"})
+        label = "file" if "run" in part.coords else "run"
+        runs.append(
+            part.assign_coords({label: ("sample", [name] * part.sizes["sample"], {"ensemble": 1})})
+        )
+    return _concatenated(runs, "sample")
 
 
 def _in_common_units(parts: Mapping[Path, xr.Dataset]) -> dict[Path, xr.Dataset]:

@@ -23,8 +23,14 @@ _MEMBER = re.compile(r"(run|member|replicate|rep|sample|seed|trial|experiment|tr
 _ROW_NUMBER = re.compile(r"|index|row|id|unnamed\d+")
 _ERROR_BAR = re.compile(r"sd|std|stdev|stddev|se|sem|stderr|err|error|sigma|uncertainty")
 _MOST_LABELS = 10
+# With a new place in this share of its rows, a table is scattered however few times it has.
+_MOST_NEW_PLACES = 0.9
+# Scattered samples may meet by chance. With more repeats than this, they are of several runs.
+_MOST_REPEATS = 0.25
 # Below this share of filled points, rows are scattered samples and not a grid with gaps.
 _LEAST_FILLED = 0.1
+# Runs on different grids are padded to one, if that has no more points than this.
+_MOST_PADDED = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +49,14 @@ def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
     axes = _axes(spare, hints)
     named = [spare.pop(find(name, spare, hint="ensemble")) for name in hints.ensemble]
     named += [spare.pop(h) for h in list(spare) if _MEMBER.fullmatch(squeezed(h))]
+    # Each scattered sample may have a name or a number of its own.
+    scattered = _is_scattered(axes) and _places(axes.values()).duplicated().mean() < _MOST_REPEATS
+    if scattered and not hints.ensemble:
+        named = [column for column in named if len(set(column.cells)) < len(column.cells)]
     spare = {header: column for header, column in spare.items() if column.filled}
-    members = _members([_label_key(c) for c in named], spare, axes, has_values=bool(chosen))
+    members = [_label_key(column) for column in named]
+    if not scattered:
+        members = _members(members, spare, axes, has_values=bool(chosen))
     single = [key for key in members if len(key.levels) == 1 and not hints.ensemble]
     members = [key for key in members if key not in single]
     rest = [c for c in spare.values() if all(c is not key.column for key in members)]
@@ -63,7 +75,13 @@ def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
     # What pandas calls a melted table names its fields in a column.
     melted = [dim for dim in keys if squeezed(dim) in ("variable", "field", "quantity")]
     if melted and len(chosen) == 1 and keys[melted[0]].levels.dtype.kind == "U":
-        data = data[_name(chosen[0])].to_dataset(melted[0]).assign_attrs(data.attrs)
+        values, names = data[_name(chosen[0])], keys[melted[0]].levels
+        if melted[0] not in data.dims:
+            own = values.drop_vars(melted[0])
+            values = own.where(
+                xr.DataArray(names, {melted[0]: names}) == values[melted[0]].variable
+            )
+        data = values.to_dataset(melted[0]).assign_attrs(data.attrs)
         data = data.rename({name: identifier(str(name)) for name in data.data_vars})
     return data
 
@@ -233,8 +251,10 @@ def _is_readable(column: Column) -> bool:
 def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
     shape = tuple(len(key.levels) for key in keys.values())
     rows, size = len(columns[0].cells), math.prod(shape)
+    if _is_scattered(keys):
+        return _as_samples(columns, keys)
     counts = ", ".join(f"{n} in {dim}" for dim, n in zip(keys, shape, strict=True))
-    if rows < _LEAST_FILLED * size:
+    if rows < _LEAST_FILLED * size and ("t" not in keys or size > _MOST_PADDED):
         raise FieldError(
             f"its {rows} rows do not lie on a grid: their distinct values number {counts}. "
             "Round or interpolate them onto one; if an axis is really a field, pass variable=."
@@ -249,6 +269,32 @@ def _on_grid(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
         data[_name(column)] = (tuple(keys), grid, _units(unit))
     if rows < size:
         return noted(data, f"{size - rows} of {size} points have no row, and are missing")
+    return data
+
+
+def _is_scattered(keys: Mapping[str, _Key]) -> bool:
+    """Whether the runs' own grids would be almost empty, or hardly a place is visited twice."""
+    if "t" not in keys:
+        return False
+    codes = pd.DataFrame({dim: key.codes for dim, key in keys.items()})
+    labels, space = (
+        [dim for dim in keys if (dim in AXES) == own and dim != "t"] for own in (False, True)
+    )
+    counts = codes.groupby(labels or np.zeros(len(codes))).nunique()[["t", *space]].astype(float)
+    moving = counts[space].max(axis=1).sum() > _MOST_NEW_PLACES * len(codes) and counts.t.min() > 1
+    return bool(moving or len(codes) < _LEAST_FILLED * counts.prod(axis=1).sum())
+
+
+def _as_samples(columns: Sequence[Column], keys: Mapping[str, _Key]) -> xr.Dataset:
+    data = xr.Dataset()
+    for dim, key in keys.items():
+        attrs = _units(key.unit) | ({} if dim in AXES else {"ensemble": 1})
+        data.coords[dim] = ("sample", key.levels[key.codes], attrs)
+    for column in columns:
+        values, unit = column.numbers()
+        if _name(column) in data.variables:
+            raise FieldError(f"two columns are called {_name(column)!r}. Rename one.")
+        data[_name(column)] = ("sample", values, _units(unit))
     return data
 
 

@@ -26,6 +26,12 @@ from xpdeval.study.study import Study
 _DRAWS = 40
 _AMBIGUOUS = "on this data the term is zero, or a combination of the others"
 _NOISY = "on this data the term is mostly noise"
+_SWAMPED = (
+    "the misfit that no coefficients remove is too large beside what this term explains: a term is "
+    "missing, or the data has errors that are not noise, such as offsets between sensors"
+)
+# With a misfit of this share of what a term explains, errors in the term may shrink it as much.
+_MOST_MISFIT = 0.25
 
 
 class RefittedTerms(Residuals):
@@ -52,13 +58,16 @@ class RefittedTerms(Residuals):
 
     def row(self, found: Regression, value: Any, error: Any, **parts: Any) -> Result:
         ambiguous = np.isnan(found.errors)
-        choices = [ambiguous & np.isfinite(found.coefficients), found.noisy > 0]
+        swamped = parts.get("swamped", False) & ~ambiguous
+        choices = [ambiguous & np.isfinite(found.coefficients), found.noisy > 0, swamped]
         return Result(
             self.labelled(np.where(ambiguous, np.nan, value)),
             self.labelled(error),
             parts.get("expected"),
-            self.labelled(np.select(choices, ["undefined", "unresolved"], "ok"), "ok"),
-            self.labelled(np.select(choices, [_AMBIGUOUS, _NOISY], parts.get("note", "")), ""),
+            self.labelled(np.select(choices, ["undefined", *["unresolved"] * 2], "ok"), "ok"),
+            self.labelled(
+                np.select(choices, [_AMBIGUOUS, _NOISY, _SWAMPED], parts.get("note", "")), ""
+            ),
             parts["tags"],
         )
 
@@ -98,8 +107,10 @@ def coef_refit(fit: RefittedTerms) -> Iterator[Result]:
 
     A row per term, in the equation's own units; `uncertainty` is the standard error, and `expected`
     the true coefficient if there is a truth. The note says how far off the stated one is. The fit
-    is in weak form and corrected for noise in the terms. It assumes that no term is missing: if one
-    is, the others absorb what they can. A complex coefficient has rows for both its parts.
+    is in weak form and corrected for noise in the terms. A misfit that noise does not explain, as
+    from a missing term or offsets between sensors, does not average out, and enters the error in
+    full. Where it exceeds a quarter of what the term explains, the row is `unresolved`. A complex
+    coefficient has rows for both its parts.
     """
     study = fit.case.study
     is_complex = fit.case.equation.is_complex or study.data.is_complex
@@ -108,7 +119,8 @@ def coef_refit(fit: RefittedTerms) -> Iterator[Result]:
     for law, term, in_data_units, found, tags in fit.terms():
         own = stated[law.law.variable].get(term, in_data_units)
         unit = abs(own / in_data_units)
-        value, error = found.coefficients * unit, found.errors * unit
+        swamped = found.bias > _MOST_MISFIT * abs(found.coefficients) ** 2
+        value, error = found.coefficients * unit, found.full_errors * unit
         known = true[law.law.lhs].get(term, 0.0) if law.law.lhs in true else complex(np.nan, np.nan)
         parts = {"re": np.real, "im": np.imag} if is_complex else {"": np.real}
         error = error / np.sqrt(len(parts))
@@ -117,7 +129,15 @@ def coef_refit(fit: RefittedTerms) -> Iterator[Result]:
             note = np.char.mod(f"stated {part(own):.6g}, %.1f standard errors away", away)
             labels = {**tags, "part": name} if name else tags
             expected = float(part(known)) if study.truth else np.nan
-            yield fit.row(found, part(value), error, expected=expected, note=note, tags=labels)
+            yield fit.row(
+                found,
+                part(value),
+                error,
+                expected=expected,
+                note=note,
+                tags=labels,
+                swamped=swamped,
+            )
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower")
@@ -159,7 +179,7 @@ def _regression(study: Study, table: TermTable, response: Sum, terms: Sequence[T
     filled = (moments.count > 0) & ~moments.broken[..., used].any(axis=-1)
     kinds = (table.dtype, float, float, float)
     arrays: list[np.ndarray] = [np.full((*filled.shape, len(terms)), np.nan, k) for k in kinds]
-    arrays.append(np.full(filled.shape, np.nan))
+    arrays += list(np.full((3, *filled.shape), np.nan))
     for cell in map(tuple, np.argwhere(filled) if terms else ()):
         found = regress(table, moments[cell], response, columns)
         for array, part in zip(arrays, vars(found).values(), strict=True):

@@ -30,11 +30,28 @@ class Regression:
     inverse: np.ndarray
     noisy: np.ndarray
     squared: np.ndarray
+    #: The part of `squared` that is clearly beyond noise and sampling.
+    unexplained: np.ndarray
+    #: The independent rows that are left over to show such a misfit.
+    freedom: np.ndarray
+
+    @property
+    def bias(self) -> np.ndarray:
+        """Squared, at most. A misfit that is not noise does not average out over the rows."""
+        return self.unexplained * self.inverse
+
+    @property
+    def full_errors(self) -> np.ndarray:
+        """With the `bias`, and Student's factor: few spare rows cannot rule out a misfit."""
+        from scipy.special import ndtri, stdtrit
+
+        widening = stdtrit(self.freedom, 0.975) / ndtri(0.975)
+        return np.sqrt((widening * self.errors) ** 2 + self.bias)
 
     def term(self, index: int) -> Regression:
         parts = (self.coefficients, self.errors, self.inverse, self.noisy)
         coefficients, errors, inverse, noisy = (part[..., index] for part in parts)
-        return Regression(coefficients, errors, inverse, noisy, self.squared)
+        return Regression(coefficients, errors, inverse, noisy, self.squared, self.unexplained, self.freedom)
 
 
 def regress(table: TermTable, cell: TableMoments, lhs: Sum, columns: np.ndarray) -> Regression:
@@ -76,7 +93,8 @@ def regress(table: TermTable, cell: TableMoments, lhs: Sum, columns: np.ndarray)
     moves = (pulls @ whiten.conj() * gains) @ whiten.T
     # Less two, as for Student's t: this variance is itself an estimate.
     variance = (abs(moves) ** 2).sum(axis=0) / max(len(moves) - 2, 1)
-    variance += inverse * (error + misfit / max(size - len(columns), 1.0))
-    return Regression(
-        coefficients, np.where(ambiguous, np.nan, np.sqrt(variance)), inverse, noisy, squared
-    )
+    freedom = np.asarray(max(size - len(columns), 1.0))
+    variance += inverse * (error + misfit / freedom)
+    errors = np.where(ambiguous, np.nan, np.sqrt(variance))
+    unexplained = np.maximum(squared - noise * (1.2 + 4 * np.sqrt(2 / size)) - 2 * error, 0.0)
+    return Regression(coefficients, errors, inverse, noisy, squared, unexplained, freedom)
