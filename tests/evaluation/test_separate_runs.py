@@ -5,7 +5,7 @@ import xarray as xr
 
 import xpdeval as xe
 
-LAWS = {"true": "u_t = -u_x + 0.1*u_xx", "slow": "u_t = -0.7*u_x + 0.1*u_xx"}
+LAWS = {"true": "u_t = -u_x + 0.1*u_xx", "slow": "u_t = -0.4*u_x + 0.1*u_xx"}
 
 
 def wave(times, points, size=1.0):

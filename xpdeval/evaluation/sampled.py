@@ -13,6 +13,7 @@ import xarray as xr
 
 from xpdeval.equation import Equation
 from xpdeval.evaluation.rows import Rows
+from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.solvers.ivp import IVP, State
 from xpdeval.solvers.outcome import Outcome
@@ -27,7 +28,6 @@ from xpdeval.study.metric import Metric
 from xpdeval.study.ratios import share
 from xpdeval.study.result import NoValue, Undefined
 from xpdeval.study.scattered import SampledDomain
-from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.study.study import Study
 
 _VALUES_AT_ONCE = 2**20
@@ -84,7 +84,7 @@ def _run(study: Study, domain: SampledDomain, equation: Equation) -> SampledRun:
 
 
 @dataclass(frozen=True, eq=False)
-class _Scored:
+class _Selection:
     """The scored samples of the fields in scope, one field after another."""
 
     domain: SampledDomain
@@ -111,7 +111,9 @@ def sampled_rows(metric: Metric, case: Case, variable: str) -> Rows:
         if why := case.data.lacks(case.variables):
             raise Undefined(why)
         values = domain.samples.values
-        scored = _Scored(domain, {n: domain.scored & ~np.isnan(values[n]) for n in case.variables})
+        scored = _Selection(
+            domain, {n: domain.scored & ~np.isnan(values[n]) for n in case.variables}
+        )
         _fill(rows, metric, case, scored, _formula(metric, case, scored))
     except NoValue as reason:
         rows.status, rows.note = reason.status, str(reason)
@@ -122,7 +124,7 @@ def sampled_rows(metric: Metric, case: Case, variable: str) -> Rows:
     return rows
 
 
-def _formula(metric: Metric, case: Case, scored: _Scored) -> Callable[[Any, Any], float]:
+def _formula(metric: Metric, case: Case, scored: _Selection) -> Callable[[Any, Any], float]:
     """The metric as a function of the predicted and the observed samples."""
     found, samples = metric.definition, scored.domain.samples
     if found.built_in and found.name == "chi2":
@@ -176,7 +178,7 @@ def _sums(prediction: np.ndarray, reference: np.ndarray) -> SimpleNamespace:
 
 
 def _fill(
-    rows: Rows, metric: Metric, case: Case, scored: _Scored, score: Callable[[Any, Any], float]
+    rows: Rows, metric: Metric, case: Case, scored: _Selection, score: Callable[[Any, Any], float]
 ) -> None:
     domain, samples, study = scored.domain, scored.domain.samples, case.study
     observed, run = scored.of(samples.values), _run(study, domain, case.equation)
@@ -240,7 +242,7 @@ def _doubt_late_samples(
 
 
 def _try_alternatives(
-    rows: Rows, case: Case, scored: _Scored, score: Callable[[Any, Any], float], halved: float
+    rows: Rows, case: Case, scored: _Selection, score: Callable[[Any, Any], float], halved: float
 ) -> None:
     """Our guess of the domain or its walls is at fault if another takes the error to `halved`."""
     observed = scored.of(scored.domain.samples.values)
@@ -257,7 +259,7 @@ def _try_alternatives(
 
 
 def _add_caveats(
-    rows: Rows, scored: _Scored, observed: np.ndarray, spread: np.ndarray, noise: np.ndarray
+    rows: Rows, scored: _Selection, observed: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> None:
     domain = scored.domain
     rows.add_caveat(Caveat(Code.SCATTERED))

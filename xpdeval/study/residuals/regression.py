@@ -51,7 +51,9 @@ class Regression:
     def term(self, index: int) -> Regression:
         parts = (self.coefficients, self.errors, self.inverse, self.noisy)
         coefficients, errors, inverse, noisy = (part[..., index] for part in parts)
-        return Regression(coefficients, errors, inverse, noisy, self.squared, self.unexplained, self.freedom)
+        return Regression(
+            coefficients, errors, inverse, noisy, self.squared, self.unexplained, self.freedom
+        )
 
 
 def regress(table: TermTable, cell: TableMoments, lhs: Sum, columns: np.ndarray) -> Regression:
