@@ -5,6 +5,7 @@ from scipy.special import erfc
 
 import xpdeval as xe
 from xpdeval.fields.field import check_field
+from xpdeval.fields.probe import Probe
 from xpdeval.fields.spikes import without_spikes
 
 T = xr.DataArray(np.arange(0, 1200, 4.0), dims="t")
@@ -15,6 +16,10 @@ LAW = "u_t = 0.5*u_xx"
 def measured(field, noise=0.05):
     field = (field + 0 * T + 0 * X).transpose("t", "x").assign_coords(t=T, x=X)
     return field + noise * np.random.default_rng(0).standard_normal(field.shape)
+
+
+def faults_in(data):
+    return without_spikes(Probe(check_field(data)))[1]
 
 
 def heat_wave():
@@ -60,14 +65,14 @@ def test_faults_are_left_out_and_counted(at, size):
     ids=["shock", "pulse", "slow shock", "heater", "heater at once", "soliton", "switch"],
 )
 def test_fronts_are_no_faults(field, noise):
-    assert without_spikes(check_field(measured(field, noise)))[1] == {}
+    assert faults_in(measured(field, noise)) == {}
 
 
 def test_they_can_be_kept_and_do_not_depend_on_chunks():
     faulty = heat_wave()
     faulty[100, 2] += 30
-    assert without_spikes(check_field(faulty.chunk(t=7)))[1] == {"u": 1}
-    assert without_spikes(check_field(faulty.assign_attrs(spikes=0)))[1] == {}
+    assert faults_in(faulty.chunk(t=7)) == {"u": 1}
+    assert faults_in(faulty.assign_attrs(spikes=0)) == {}
 
 
 @pytest.mark.parametrize("offset", [0.02, 0.05, 0.1, 0.3])

@@ -105,6 +105,9 @@ def _own_points(
     kept, lacking = np.flatnonzero(own), int((shared & ~own).sum())
     if len(kept) < 2 or lacking < (1 if is_time else _FEWEST_PADDED):
         return None
+    if lacking == 1 and not own[0]:
+        # A lost first frame, which start= can replace.
+        return None
     span = np.arange(kept[0], kept[-1] + 1)
     steps = np.diff(points[kept])
     steps = steps.astype(float) if steps.dtype.kind in "iufm" else np.diff(kept)

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from xpdeval.fields.field import Field
+from xpdeval.fields.probe import Probe
 
 # In usual steps, which are about one standard deviation of white noise: a fault, and a calm.
 _FAULT, _CALM = 8.0, 5.0
@@ -21,12 +22,15 @@ _SLIGHT = 0.05
 _FEWEST_FRAMES, _NEARBY, _LONGEST_SPIKE = 8, 10, 2
 # Every sensor's whole record is read at once.
 _MOST_VALUES = 2**22
+# Chunked data with more values is read for this only if the frames that were probed show a fault.
+_READ_ANYWAY = 2**17
 # With more of them than this share of the values, large steps are the noise's own tails.
 _MOST_FAULTS = 0.05
 
 
-def without_spikes(field: Field) -> tuple[Field, dict[str, int]]:
+def without_spikes(probe: Probe) -> tuple[Field, dict[str, int]]:
     """The field with its faults missing, and how many values that is in each variable."""
+    field = probe.field
     data, counts = field.data, {}
     for name in field.evolving:
         array = data[name]
@@ -34,12 +38,18 @@ def without_spikes(field: Field) -> tuple[Field, dict[str, int]]:
         fits = len(field.times) >= _FEWEST_FRAMES and array.size <= _MOST_VALUES
         if not allowed or not fits or array.dtype.kind not in "fiu":
             continue
+        if field.chunked and array.size > _READ_ANYWAY and not _shows_faults(probe, name):
+            continue
         members = array.to_numpy().reshape(-1, *array.shape[len(field.ensemble) :])
         faults = np.stack([_faults(member.astype(float)) for member in members])
         if faults.any():
             data = data.assign({name: array.where(~faults.reshape(array.shape))})
             counts[name] = int(faults.sum())
     return (replace(field, data=data) if counts else field), counts
+
+
+def _shows_faults(probe: Probe, name: str) -> bool:
+    return any(_faults(run.copy()).any() for run in probe.runs.values[name])
 
 
 def _faults(values: np.ndarray) -> np.ndarray:

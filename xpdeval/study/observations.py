@@ -77,7 +77,7 @@ class Observations:
         field = with_unobserved(field, unobserved)
         probe = Probe(field, about)
         field, wraps = (field, {}) if options.paper else unwrapped(probe)
-        field, spikes = (field, {}) if options.paper or wraps else without_spikes(field)
+        field, spikes = (field, {}) if options.paper or wraps else without_spikes(probe)
         probe = probe if field is probe.field else Probe(field, about)
         boundary = resolve_boundary(options.bc, field.space, field.variables, probe)
         if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
