@@ -34,7 +34,7 @@ _VALUES_AT_ONCE = 2**20
 # The nodes from which a run is interpolated, and its companion: the two differ by that error too.
 _WIDTH, _CRUDE_WIDTH = 8, 6
 # Shares of the data's variance: equally good runs have parted, and a misfit matters.
-_PARTED, _SLIGHT = 0.1, 1e-4
+_PARTED, SLIGHT = 0.1, 1e-4
 _STRETCHES = 10
 _OF_SUMS = ("mse", "rmse", "mae", "nmse", "nmae", "max_error")
 _NO_GRID = "needs data on a grid, and the samples are scattered: read nmse"
@@ -223,7 +223,7 @@ def _fill(
     apart = np.maximum(np.mean(np.abs(moves) ** 2, axis=0), np.abs(companion - main) ** 2)
     _doubt_late_samples(rows, scored.of(dict.fromkeys(scored.at, samples.times)), apart, spread)
     misfit = _energy(main - observed) - _energy(errors).mean()
-    if rows.status == "ok" and misfit > max(_SLIGHT * spread.sum(), 0.2 * _energy(noise)):
+    if rows.status == "ok" and misfit > max(SLIGHT * spread.sum(), 0.2 * _energy(noise)):
         _try_alternatives(rows, case, scored, score, _energy(main - observed) - misfit / 2)
     _add_caveats(rows, scored, observed, spread, noise)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -15,29 +15,42 @@ from xpdeval.study.options import Options
 from xpdeval.study.training import AllTraining, NoTraining
 
 Labels = tuple[Any, ...]
+Prepared = TypeVar("Prepared")
 
 
 def settings_of(runs: SeparateRuns, **options: Any) -> dict[Labels, Setting]:
     """Of each run that has anything to score, given the options for all of them."""
-    by, settings = Options(by=options.get("by")).by, {}
-    for key, data in runs.fields.items():
-        own = options | {"by": by and tuple(dim for dim in by if dim not in runs.dims)}
-        for name in {"start", "noise"} & set(options):
-            own[name] = part_for(_listed(options[name], name, runs, key), runs, key)
-        try:
-            own["train"] = _training(options.get("train"), runs, key)
-            try:
-                settings[key] = Setting(data, **own)
-            except NoTraining:
-                settings[key] = Setting(data, **own | {"train": None})
-        except AllTraining:
-            continue
-        except FieldError as error:
-            error.args = (f"In run {', '.join(map(str, key))}: {error}",)
-            raise
+    settings = {}
+    for key in runs.fields:
+        setting, trained = prepared_run(runs, key, options, Setting)
+        if not trained:
+            settings[key] = setting
     if not settings:
         raise AllTraining
     return settings
+
+
+def prepared_run(
+    runs: SeparateRuns,
+    key: Labels,
+    options: Mapping[str, Any],
+    prepare: Callable[..., Prepared],
+) -> tuple[Prepared, bool | None]:
+    """From the run's own part of the options; and whether all of it is trained on, or none."""
+    data, by = runs.fields[key], Options(by=options.get("by")).by
+    own = {**options, "by": by and tuple(dim for dim in by if dim not in runs.dims)}
+    try:
+        for name in {"start", "noise"} & set(options):
+            own[name] = part_for(_listed(options[name], name, runs, key), runs, key)
+        try:
+            return prepare(
+                data, **own | {"train": _training(options.get("train"), runs, key)}
+            ), None
+        except (AllTraining, NoTraining) as whole:
+            return prepare(data, **own | {"train": None}), isinstance(whole, AllTraining)
+    except FieldError as error:
+        error.args = (f"In run {', '.join(map(str, key))}: {error}",)
+        raise
 
 
 def part_for(given: Any, runs: SeparateRuns, key: Labels) -> Any:
@@ -77,7 +90,7 @@ def _training(train: Any, runs: SeparateRuns, key: Labels) -> Any:
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"train= names a {dim} that the data lacks: {train[dim]!r}.") from None
         if key[place] not in np.atleast_1d(chosen):
-            return None
+            raise NoTraining
     if rest := {dim: part for dim, part in train.items() if dim not in runs.dims}:
         return rest
     raise AllTraining

@@ -56,15 +56,12 @@ def _labelled(samples: Data) -> SeparateRuns | None:
         return None
     labels = samples.coords.to_dataset()[list(dims)].reset_coords().to_dataframe()
     groups = labels.groupby(list(dims), dropna=False).indices
-    return SeparateRuns(
-        dims,
-        {
-            key if len(dims) > 1 else (key,): samples.isel({sample_dim(samples): at}).drop_vars(
-                dims
-            )
-            for key, at in groups.items()
-        },
-    )
+    runs = {}
+    for label, at in groups.items():
+        key = label if len(dims) > 1 else (label,)
+        own = samples.isel({sample_dim(samples): at})
+        runs[key] = own.assign_coords(dict(zip(dims, key, strict=True)))
+    return SeparateRuns(dims, runs)
 
 
 def _unpadded(data: Data) -> SeparateRuns | None:

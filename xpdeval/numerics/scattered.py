@@ -11,8 +11,6 @@ import numpy as np
 
 from xpdeval.numerics.grid import Axis, Grid
 
-# The most frames that a run is read at: with more times than this, they are interpolated.
-_MOST_FRAMES = 513
 _POINTS_AT_ONCE = 2**12
 _MOST_FITTED = 800
 _WIDTHS, _RIDGES = 0.5 ** np.arange(0, 7.5, 0.75), 10.0 ** np.arange(-13, 2, 0.5)
@@ -25,13 +23,15 @@ class Sampler:
     grid: Grid
     start: float
     points: Mapping[str, np.ndarray]
+    #: With more distinct times than this, the run is read at even ones and interpolated.
+    most_frames: int = 513
 
     @functools.cached_property
     def frames(self) -> np.ndarray:
         """The times at which the run is needed."""
         times = np.union1d(self.points["t"], [self.start])
-        few = len(times) <= _MOST_FRAMES
-        return times if few else np.linspace(times[0], times[-1], _MOST_FRAMES)
+        few = len(times) <= self.most_frames
+        return times if few else np.linspace(times[0], times[-1], self.most_frames)
 
     def add(self, sums: np.ndarray, values: np.ndarray, first: int, width: int = 8) -> None:
         """Add to (member, point) `sums` the share of (member, frame, *space) from frame `first`."""

@@ -65,11 +65,10 @@ class SampledDomain:
     def of(cls, samples: Samples, options: Options, *, rounded: bool = True) -> SampledDomain:
         if options.by:
             raise ValueError(f"Scattered samples have no dim {options.by[0]!r} for by= to keep.")
-        periodic = resolve_boundary(
-            options.bc, samples.space, _fields(samples, options), None
-        ).periodic
+        names = [*samples.values, *(options.start if isinstance(options.start, Mapping) else ())]
+        periodic = resolve_boundary(options.bc, samples.space, names, None).periodic
         labels, guessed = _axes(samples, options.start, periodic, rounded)
-        field = _blank(samples, _start_time(samples, options.start), labels)
+        field = blank_field(samples, _start_time(samples, options.start), labels)
         grid, given = field.grid(periodic), by_variable(_timeless(options.start), field)
         frames, errors = {}, {}
         for name in field.variables:
@@ -77,7 +76,7 @@ class SampledDomain:
                 frames[name] = start_values(name, given[name], field, grid)
             elif samples.times[0] == field.times[0] and _covers(samples, name):
                 frames[name], errors[name] = _first_frame(samples, name, grid, options)
-        if not frames:
+        if not frames and not given:
             raise FieldError(_NEEDS_START.format(field.name or field.variables[0]))
         raw = {name for name, draws in errors.items() if not len(draws)}
         field = replace(
@@ -181,10 +180,6 @@ class SampledDomain:
         }
 
 
-def _fields(samples: Samples, options: Options) -> list[str]:
-    return [*samples.values, *(options.start if isinstance(options.start, Mapping) else ())]
-
-
 def _given_field(start: Any) -> xr.DataArray | None:
     """The part of `start=` that brings a grid with it."""
     parts = start.values() if isinstance(start, Mapping) else [start]
@@ -278,14 +273,22 @@ def _roundest(least: float, room: float) -> float:
     return float(multiples[multiples <= least + room][0])
 
 
-def _blank(samples: Samples, time: float, labels: Mapping[str, Any]) -> Field:
+def blank_field(samples: Samples, time: float, labels: Mapping[str, Any]) -> Field:
+    """One empty frame on these points, with the samples' names and units."""
     source, coords = samples.source, {"t": [time], **labels}
     frame = xr.DataArray(np.full([len(own) for own in coords.values()], np.nan), coords)
     for axis, name in samples.names.items():
         frame[axis].attrs = {**source[name].attrs, **frame[axis].attrs}
+    frame = frame.assign_coords(
+        {n: c for n, c in source.coords.items() if not c.ndim and not canonical_name(n)}
+    )
     if isinstance(source, xr.DataArray):
         return check_field(frame.rename(source.name).assign_attrs(source.attrs))
-    return check_field(xr.Dataset({n: frame.assign_attrs(source[n].attrs) for n in samples.values}))
+    return check_field(
+        xr.Dataset(
+            {n: frame.assign_attrs(source[n].attrs if n in source else {}) for n in samples.values}
+        )
+    )
 
 
 def _first_frame(

@@ -28,13 +28,20 @@ from xpdeval.evaluation.fitting.model import Model, Surroundings, declared_names
 from xpdeval.evaluation.fitting.problem import LOSSES, Problem
 from xpdeval.evaluation.fitting.records import Record
 from xpdeval.evaluation.fitting.result import Fit
+from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.evaluation.fitting.unknowns import Constraints, Unknowns
+from xpdeval.evaluation.separate import prepared_run
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.samples import Samples
+from xpdeval.fields.several import AnyData, separate_runs
+from xpdeval.fields.tidy import sample_dim
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.known_start import by_variable
 from xpdeval.study.observations import Observations
 from xpdeval.study.options import Options
+from xpdeval.study.scattered import blank_field
+from xpdeval.study.training import Training
 
 _COLUMNS = (
     "candidate",
@@ -51,7 +58,7 @@ _COLUMNS = (
 
 def fit(
     models: Any,
-    data: xr.DataArray | xr.Dataset | Sequence[xr.DataArray | xr.Dataset],
+    data: AnyData,
     *,
     constants: Sequence[str] | None = None,
     guess: Mapping[str, float] | None = None,
@@ -78,7 +85,8 @@ def fit(
         field, a coordinate or a function is a constant, in `bc`, `start` and `observe` too. A model
         with no such name has its coefficients refitted.
     data
-        The measurements, or a list of runs that differ in length or grid.
+        The measurements, on a grid or scattered; or a list or dict of runs that differ in length
+        or grid.
     constants
         Names that are constants, though they could be something else: `I`, `E`, `gamma`, `v_x`.
     guess, bounds, fixed
@@ -161,15 +169,28 @@ def _prepared(
     declared: Sequence[str],
     options: Options,
 ) -> tuple[list[Record], Surroundings]:
-    listed_runs = isinstance(data, list | tuple)
-    if listed_runs and not data:
-        raise ValueError("The list of runs is empty.")
-    records, around = [], Surroundings(options.bc, {}, {})
-    for position, run in enumerate(data if listed_runs else [data]):
-        record, around = _record(run, models, observe, declared, options)
-        records.append(replace(record, position=position if listed_runs else None))
+    def prepare(run: Any, **own: Any) -> tuple[Record, Surroundings]:
+        return _record(run, models, observe, declared, Options(**own))
+
+    if (runs := separate_runs(data)) is None:
+        record, around = prepare(data, **vars(options))
+        return [record], around
+    records, surroundings = [], []
+    for position, key in enumerate(runs.fields):
+        (record, around), trained = prepared_run(runs, key, vars(options), prepare)
+        if trained is not None:
+            record.data.training = Training(
+                (np.full(record.shape[0], trained), *[None] * (len(record.shape) - 1))
+            )
+        records.append(replace(record, position=key[0] if len(key) == 1 else position))
+        surroundings.append(around.starts)
         if record.data.field.variables != records[0].data.field.variables:
             raise FieldError("Every run in the list must hold the same fields.")
+    if any(starts != around.starts for starts in surroundings):
+        raise ValueError(
+            "A start in text is the same for every run. Let its constants vary with each=, or "
+            "give each run's start as a field."
+        )
     return records, around
 
 
@@ -194,7 +215,11 @@ def _record(
         )
         if len(fields) == 1 and not isinstance(options.start, Mapping | None):
             options = replace(options, start={fields[0]: options.start})
-    field = checked_with_noise(run, options.noise, options.time_unit)
+    samples = Samples.of(run, options.noise, options.time_unit) if sample_dim(run) else None
+    if samples is None:
+        field = checked_with_noise(run, options.noise, options.time_unit)
+    else:
+        field = blank_field(samples, 0.0, dict.fromkeys(samples.space, np.arange(2.0)))
     starts = by_variable(options.start, field)
     texts_of_starts = {name: text for name, text in starts.items() if isinstance(text, str)}
     around = Surroundings(options.bc, texts_of_starts, observe or {}, tuple(fields))
@@ -220,7 +245,10 @@ def _record(
     # Until their constants are known, the walls and the start only have to be of the right kind.
     starts |= dict.fromkeys(texts_of_starts if names["start"] else (), 0.0)
     bc = around.walls(generic_values(names["bc"]))
-    observations = Observations.of(field, replace(options, bc=bc, start=starts or None))
+    options = replace(options, bc=bc, start=starts or None)
+    if samples is not None:
+        return SampledRecord.of(samples, sources, options), around
+    observations = Observations.of(field, options)
     if observations.fitted:
         raise ValueError("fit takes scales= as numbers. To fit a scale, write it as a constant.")
     if len(field.times) < 2:
@@ -315,12 +343,13 @@ def _rows(estimate: Estimate) -> list[dict[str, Any]]:
         {} if model.scales else Dimensions.of(model, forward.record, values).units(forward.record)
     )
     remarks = [f"runs restart from the data every {forward.period} frames"] * bool(forward.period)
-    if forward.record.data.field.stated_noise:
-        remarks.append(forward.record.data.noise_note)
-    remarks.append(forward.record.data.boundary.note)
+    remarks += dict.fromkeys(note for each in problem.forwards for note in each.record.remarks)
+    guessed = next(
+        filter(None, (each.record.doubt(model, values) for each in problem.forwards)), ""
+    )
     rows = []
     for entry, name in enumerate(unknowns.names):
-        doubt = estimate.doubt(entry)
+        doubt = estimate.doubt(entry) or guessed
         numbers = vector[entry], estimate.uncertainty[entry], *estimate.intervals[entry]
         status, note = "unresolved" if doubt else "ok", "; ".join(filter(None, [doubt, *remarks]))
         row = model.name, name, *numbers, units.get(name, ""), status, note

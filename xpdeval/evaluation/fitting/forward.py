@@ -35,7 +35,6 @@ from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 from xpdeval.study.known_start import field_of
 from xpdeval.study.statistics import HALO
-from xpdeval.study.stream.run_state import start_at
 
 #: In place of a draw of the noise: a start moved by 1% of its spread, however clean the data.
 NUDGE = -1
@@ -107,7 +106,7 @@ class Forward:
 
     def predicted(self, trials: Sequence[Trial], solver: Solver) -> np.ndarray:
         """(trial, value), for the `measured` values."""
-        found = self.measured.sampled(self.solution(trials, solver, self.record.window.times))
+        found = self.measured.sampled(self.solution(trials, solver, self.record.times))
         if not np.isfinite(found).all():
             raise FailedRun("the prediction is not finite")
         return found
@@ -231,7 +230,7 @@ class Forward:
             plan = replace(data.plan, boundary=boundary, known={} if frame else data.plan.known)
             seed = plan.seed + 1000 * int(frame) + 7919 * (number // DRAWS)
             setting = min(frame, HALO), variant.equation, plan, seed, number % DRAWS, members
-            self._starts[key] = start_at(window.members(members), *setting)
+            self._starts[key] = self.record.start(window.members(members), *setting)
         start = self._starts[key]
         state = dict(start.values if draw in (None, NUDGE) else start.perturbed or start.values)
         if self.model.places["bc"]:

@@ -32,7 +32,7 @@ _SHARE_OF_HORIZON, _FEWEST_FRAMES = 0.15, 12
 
 def data_scales(record: Record, time: float = 1.0, length: float = 0.05) -> dict[str, float]:
     data = record.data
-    sizes = {name: size for name, size in data.probe.rms.items() if size > 0}
+    sizes = {name: size for name, size in record.sizes.items() if size > 0}
     for name, values in data.start.items():
         if name not in sizes and np.any(values):
             sizes[name] = float(np.abs(values).max())

@@ -10,9 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xpdeval.equation import Equation
+from xpdeval.evaluation.fitting.model import Model, Values
 from xpdeval.numerics.conditions import interior_points
+from xpdeval.numerics.initial.from_data import Start
 from xpdeval.numerics.window import Window
+from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.observations import Observations
+from xpdeval.study.stream.plan import PassPlan
+from xpdeval.study.stream.run_state import start_at
 
 # A record with fewer frames than this is cheap to follow frame by frame, noise and all.
 _FEWEST_TO_SMOOTH = 128
@@ -23,12 +29,12 @@ _FRAMES_PER_KNOT = 2
 class Record:
     """Runs on one grid. `sources` names the signal from which each field's start and walls are read.
 
-    `position` is its place in a list of records, and None if it was given alone.
+    `position` is its place in a list of records or its name, and None if it was given alone.
     """
 
     data: Observations
     sources: Mapping[str, str]
-    position: int | None = None
+    position: Any = None
 
     @cached_property
     def window(self) -> Window:
@@ -37,6 +43,42 @@ class Record:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.data.field.n_members, len(self.window.times), *self.data.grid.shape
+
+    @property
+    def times(self) -> np.ndarray:
+        """Those at which a run gives the measured values."""
+        return self.window.times
+
+    @property
+    def sizes(self) -> Mapping[str, float]:
+        """Each field's root mean square."""
+        return self.data.probe.rms
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader of the constants must know of the data."""
+        data, spikes = (
+            self.data,
+            sum(self.data.spikes.get(name, 0) for name in set(self.sources.values())),
+        )
+        stated = data.noise_note if data.options.noise is not None else ""
+        return [stated, data.boundary.note, str(Caveat(Code.SPIKES, spikes)) if spikes else ""]
+
+    def start(
+        self,
+        window: Window,
+        frame: int,
+        equation: Equation,
+        plan: PassPlan,
+        seed: int,
+        draw: int,
+        members: np.ndarray,
+    ) -> Start:
+        return start_at(window, frame, equation, plan, seed, draw, members)
+
+    def doubt(self, model: Model, values: Values) -> str:
+        """Why no constant can be trusted, if that is for what we guessed of the data."""
+        return ""
 
     def labels(self, dim: str) -> np.ndarray | None:
         """Each member's label along an ensemble dim, or a coordinate on those; else None."""

@@ -20,6 +20,7 @@ from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.intervals import Estimate, quantile
 from xpdeval.evaluation.fitting.model import LENGTHS, filled_in
 from xpdeval.evaluation.fitting.records import channels
+from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.solvers.ivp import is_driven
 
 
@@ -229,8 +230,10 @@ def _by_signal(forward: Forward, array: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _residual_table(estimate: Estimate, forward: Forward) -> pd.DataFrame:
-    record, measured, times = forward.record, forward.measured, forward.record.window.times
+    record, measured, times = forward.record, forward.measured, forward.record.times
     predicted = forward.solution([Trial(estimate.point.vector)], estimate.problem.solver, times)[0]
+    if isinstance(record, SampledRecord):
+        return record.residuals(measured, predicted)
     observed = channels([record.window.values[n] for n in forward.signals], record.data.is_complex)
     fitted = np.zeros(measured.shape, bool)
     fitted.flat[measured.cells[measured.training]] = True
