@@ -21,12 +21,21 @@ from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, off_grid
 from xpdeval.study.observations import Observations
-from xpdeval.study.study import Candidate
+from xpdeval.study.study import Candidate, Origin
 
 _LONGEST_NAME = 200
 _WRAP = (
     "A dict here names the candidates, but {}. If it is one equation, wrap it: Equation({{...}})."
 )
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLaw:
+    """A model of a `Fit` at its constants, with its `form` as it was written."""
+
+    equation: equations.Equation
+    form: str
+    origin: Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +95,10 @@ class CandidateReader:
         return str(error)
 
     def _equation(self, item: Any, name: str | None) -> Candidate:
+        if isinstance(item, FittedLaw):
+            found = self._equation(item.equation, name)
+            counts = dict(zip(found.variables, item.origin.in_laws.values(), strict=True))
+            return replace(found, origin=replace(item.origin, in_laws=counts), cache={})
         if isinstance(item, np.ndarray):
             raise FieldError(
                 "A bare array has no coordinates to align. Label it: data.copy(data=array)."

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from xpdeval.evaluation.evaluator import Evaluator
+from xpdeval.evaluation.evaluator import Evaluator, evaluate_fit
+from xpdeval.evaluation.fitted import fit_among
 from xpdeval.fields.several import AnyData
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.metric import Metric
@@ -38,7 +39,8 @@ def evaluate(
     ----------
     candidates
         One item, a list, or a dict by name. An item is anything that `Equation` takes, or a field
-        that was predicted elsewhere.
+        that was predicted elsewhere. A `Fit` stands for its models, and gives the defaults of
+        `bc`, `start`, `noise`, `scales` and `time_unit`.
     data
         The reference, with dims t, x[, y, z] and any ensemble dims. It may be chunked. It may
         also be scattered samples, or a list or dict of runs that differ in length or grid.
@@ -90,21 +92,10 @@ def evaluate(
            label  value status
     0  precision    0.5     ok
     """
-    evaluator = Evaluator(
-        data,
-        truth=truth,
-        metrics=metrics,
-        by=by,
-        bc=bc,
-        start=start,
-        noise=noise,
-        solver=solver,
-        dictionary=dictionary,
-        protocol=protocol,
-        train=train,
-        scales=scales,
-        seed=seed,
-        time_unit=time_unit,
-        errors=errors,
-    )
-    return evaluator.evaluate(candidates)
+    options = {"truth": truth, "metrics": metrics, "by": by, "bc": bc, "start": start}
+    options |= {"noise": noise, "solver": solver, "dictionary": dictionary, "protocol": protocol}
+    options |= {"train": train, "scales": scales, "seed": seed, "time_unit": time_unit}
+    options |= {"errors": errors}
+    if fit_among(candidates):
+        return evaluate_fit(candidates, data, options)
+    return Evaluator(data, **options).evaluate(candidates)

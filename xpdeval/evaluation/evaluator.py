@@ -15,6 +15,7 @@ from cachetools import LRUCache, cached
 from xpdeval._threads import one_blas_thread
 from xpdeval.equation import Equation
 from xpdeval.evaluation.candidates import items_given
+from xpdeval.evaluation.fitted import fit_among, parts_of, stacked
 from xpdeval.evaluation.loss import Loss, PooledLoss
 from xpdeval.evaluation.pooling import joined
 from xpdeval.evaluation.separate import part_for, settings_of
@@ -64,6 +65,9 @@ class Evaluator:
 
     def evaluate(self, candidates: Any) -> pd.DataFrame:
         """The table that `xpdeval.evaluate` gives for these candidates."""
+        if fit_among(candidates):
+            options = {"metrics": self._asked, "errors": self._errors, **self._options}
+            return evaluate_fit(candidates, self._data, options)
         with self._lock, one_blas_thread():
             if (runs := self._runs) is None:
                 return self._table(self._settings[()], candidates)
@@ -87,7 +91,15 @@ class Evaluator:
 
         It is `inf` for a candidate that cannot be read, or whose row is not `ok`. Each is scored
         alone. With `refit`, a candidate's terms are scored at their least-squares coefficients.
+        A `Fit` gives an array by model; under `each`, of means over the labels.
         """
+        if fit_among(candidates):
+            options = {"metrics": self._asked, **self._options, "by": ()}
+            parts = parts_of(candidates, self._data, options)
+            found = [Evaluator(p.data, **p.options).loss(p.candidates.values(), refit=refit) for p in parts]
+            names = [name for part in parts for name in part.candidates]
+            means = pd.Series(np.concatenate(found), names).groupby(level=0, sort=False).mean()
+            return np.array(means)
         items = items_given(candidates)
         with self._lock, one_blas_thread():
             losses = [self._loss.of(item, refit) for item in items]
@@ -116,6 +128,21 @@ class Evaluator:
 
     def __repr__(self) -> str:
         return f"<Evaluator of {', '.join(metric.label() for metric in self._metrics)}>"
+
+
+def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any]) -> pd.DataFrame:
+    """Each model under its own walls and start, and each member at its own constants."""
+    by = Options(by=options.get("by")).by
+    parts, tables = parts_of(candidates, data, options | {"metrics": items_of(options["metrics"])}), []
+    for part in parts:
+        own = by and tuple(dim for dim in by if dim not in part.labels)
+        evaluator = Evaluator(part.data, **part.options | {"by": own})
+        if by is None or set(part.labels) <= set(by):
+            tables.append(evaluator.evaluate(part.candidates))
+            continue
+        with one_blas_thread():
+            tables.append(evaluator._table(evaluator._settings[()], part.candidates, weighed=True))
+    return stacked(parts, tables, by)
 
 
 # A pool pickles the evaluator anew for every task, and its worker must not start again each time.

@@ -12,6 +12,7 @@ import xarray as xr
 
 from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
+from xpdeval.evaluation.fitted import fit_among, parts_of, stacked
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.scenarios.calibration import allow_for
 from xpdeval.evaluation.scenarios.model import CallableReference
@@ -119,9 +120,14 @@ def generalize(
     whole = isinstance(draws, numbers.Integral) and not isinstance(draws, bool)
     if not (whole and 0 < draws <= _MOST_DRAWS):
         raise ValueError(f"draws must be a whole number from 1 to {_MOST_DRAWS:,}, not {draws!r}.")
-    truth, model, observed = _references(truth, reference)
     options = {"bc": bc, "solver": solver, "dictionary": dictionary, "protocol": protocol}
     options |= {"scales": scales, "seed": seed, "noise": noise, "time_unit": time_unit}
+    if fit_among(candidates):
+        options |= {"start": start, "reference": reference, "ics": ics, "bcs": bcs, "by": by}
+        options |= {"horizons": horizons, "metrics": items_of(metrics), "draws": draws}
+        parts = parts_of(candidates, data, options | {"truth": truth})
+        return stacked(parts, [generalize(p.candidates, p.data, **p.options) for p in parts])
+    truth, model, observed = _references(truth, reference)
     study = set_up(candidates, data, truth=truth, by=(), start=start, **options)
     data = without_error_bars(data, noise)
     scorer = scorer_of(study, options, None, metrics, model)

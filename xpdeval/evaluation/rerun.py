@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from functools import reduce
 from typing import Any
 
 import xarray as xr
 
 from xpdeval._files import read_from, sources_of
+from xpdeval.evaluation.fitted import fit_among, parts_of
 from xpdeval.evaluation.setting import set_up
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.study.stream.plan import Subject
@@ -18,6 +20,19 @@ def simulate_like(
     equation: Any, data: xr.DataArray | xr.Dataset, **options: Any
 ) -> xr.DataArray | xr.Dataset:
     """Solve `equation` from the data's start, on its grid and times, as `evaluate` would."""
+    if fit_among(equation):
+        parts = parts_of(equation, data, options)
+        if len(equation.estimates) > 1:
+            name = next(iter(equation.estimates))
+            raise ValueError(f"simulate solves one model. Choose it: fit.select({name!r}).")
+        runs = [simulate_like(*p.candidates.values(), p.data, **p.options) for p in parts]
+        if not runs[1:]:
+            return runs[0]
+        # Each run has its own law, so their `equation` attributes conflict.
+        whole = reduce(lambda a, b: a.combine_first(b), runs).drop_attrs(deep=False)
+        order = {dim: data[dim] for label in parts[0].labels for dim in data[label].dims}
+        kept = {key: value for key, value in runs[0].attrs.items() if key != "equation"}
+        return whole.sel(order).assign_attrs(kept)
     study = set_up([equation], data, by=(), **options)
     solved = study.candidates[0].equation
     if solved is None:

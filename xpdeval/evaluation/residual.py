@@ -34,6 +34,8 @@ def residual(
     where a derivative touches a missing value, and lazy if the data is chunked.
     """
     study = set_up([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
+    if study.candidates[1:]:
+        raise ValueError("residual takes one model. Choose it with fit.select(name).")
     field, solved = study.data.field, study.candidates[0].equation
     if solved is None:
         raise TypeError("residual takes an equation, not a field.")

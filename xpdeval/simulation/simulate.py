@@ -36,7 +36,7 @@ def simulate(
     u0: xr.DataArray | xr.Dataset,
     t: Any,
     *,
-    bc: Any = "periodic",
+    bc: Any = None,
     solver: Solver | None = None,
     chunks: Chunks = None,
     given: inputs.Given | None = None,
@@ -50,7 +50,7 @@ def simulate(
     Parameters
     ----------
     equation
-        Anything that `Equation` takes.
+        Anything that `Equation` takes, or a `Fit` of one model, which brings its walls.
     u0
         The state at ``t[0]``: a DataArray, or a Dataset with a variable for each field. A law
         that is second order in time takes its starting rate from the variable ``u_t``, or
@@ -58,8 +58,8 @@ def simulate(
     t
         Increasing times, even or not: numbers, dates or durations.
     bc
-        ``"periodic"``, ``"dirichlet"``, ``"neumann"``, a `Dirichlet`, `Neumann` or `Robin`, a
-        ``(low, high)`` pair of them, or a dict by axis or field.
+        ``"periodic"`` (the default), ``"dirichlet"``, ``"neumann"``, a `Dirichlet`, `Neumann` or
+        `Robin`, a ``(low, high)`` pair of them, or a dict by axis or field.
     solver
         How to solve. The default controls its own error.
     chunks
@@ -81,6 +81,11 @@ def simulate(
     """
     if not isinstance(solver, Solver | None):
         raise ValueError(f"solver= takes a Solver, such as Solver(rtol=1e-8), not {solver!r}.")
+    walls = "periodic"
+    if hasattr(equation, "run_from"):  # A Fit, whose layer is above this one.
+        equation, walls, unit = equation.run_from(u0)
+        time_unit = unit if time_unit is None else time_unit
+    bc = walls if bc is None else bc
     labels = inputs.output_labels(t)
     field = _checked_start(u0, given, time_unit)
     times = inputs.output_times(labels, field, time_unit)

@@ -32,6 +32,14 @@ _PERFECT = "a perfect prediction"
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """How many constants were fitted: in each field's law, and in the walls, start and gains."""
+
+    in_laws: Mapping[str, int]
+    elsewhere: int
+
+
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """An equation, as `stated` and in the data's units, or else a `prediction` made elsewhere.
 
@@ -46,6 +54,15 @@ class Candidate:
     #: Why it is neither, under ``errors="rows"``.
     unreadable: str = ""
     cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    #: Set for a model of a `Fit`, which is as large as its constants are many.
+    origin: Origin | None = None
+
+    def size(self, law: Law, *, in_all: bool = False) -> int:
+        """The law's terms, or its fitted constants. `in_all` charges the first law the rest too."""
+        if self.origin is None:
+            return len(law.rhs.terms)
+        first = in_all and law.variable == self.variables[0]
+        return self.origin.in_laws[law.variable] + first * self.origin.elsewhere
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

@@ -52,16 +52,46 @@ class Fit:
     #: The solution for each model that could be run. It is internal.
     estimates: Mapping[str, Estimate] = dataclasses.field(default_factory=dict)
 
-    def values(self, candidate: str) -> dict[str, float]:
-        """A model's constants by name, the fixed ones too; under `each`, the mean over the labels."""
+    def values(self, candidate: str, labels: Mapping[str, Any] | None = None) -> dict[str, float]:
+        """A model's constants by name, the fixed ones too. Under `each` they are those for the
+        `labels`, such as ``{"well": 2}``, or else the mean over the labels."""
         estimate = self._chosen(candidate)[candidate]
         unknowns, names = estimate.problem.unknowns, estimate.problem.model.constants
-        means = (
-            pd.Series(estimate.point.vector).groupby(list(unknowns.names)).mean()
-            if unknowns
-            else {}
-        )
+        fitted = pd.Series(estimate.point.vector, list(unknowns.names))
+        means = fitted.iloc[unknowns.within(labels or {})].groupby(level=0).mean()
         return {name: float({**unknowns.constraints.fixed, **means}[name]) for name in names}
+
+    @cached_property
+    def varies(self) -> dict[str, str]:
+        """By constant, the dim along which it varies."""
+        return dict(next(iter(self.estimates.values())).problem.unknowns.constraints.each)
+
+    def select(self, candidate: str) -> Fit:
+        """The fit of one model alone."""
+        chosen, tables = self._chosen(candidate), (self.constants, self.comparison)
+        constants, row = (t[t.candidate == candidate].reset_index(drop=True) for t in tables)
+        alone = row.assign(difference=0.0, difference_uncertainty=0.0, tied=False)
+        parts = {"constants": constants, "comparison": alone, "estimates": chosen}
+        return dataclasses.replace(self, **parts, forms={candidate: self.forms[candidate]})
+
+    def run_from(self, start: xr.DataArray | xr.Dataset) -> tuple[Equation, Any, Any]:
+        """For `simulate`: the one model's law in the data's units, its `bc` and its `time_unit`."""
+        name, *others = self.estimates
+        if others:
+            raise ValueError(f"simulate solves one model. Choose it: fit.select({name!r}).")
+        problem, labels = self.estimates[name].problem, {}
+        for constant, dim in self.varies.items():
+            if constant in (*problem.model.places["law"], *problem.model.places["bc"]):
+                if dim not in start.coords or start[dim].size > 1:
+                    raise ValueError(
+                        f"{constant} was fitted for each {dim}, so the start must be of one: "
+                        f"choose it with .sel({dim}=...), or label it with .assign_coords."
+                    )
+                labels[dim] = start[dim].item()
+        options, data = self.options_at(name, labels), problem.forwards[0].record.data
+        found = {dim: "periodic" if own else "data" for dim, own in data.boundary.periodic.items()}
+        bc = found if options["bc"] == "auto" else options["bc"]
+        return problem.model.equation(self.values(name, labels)), bc, options["time_unit"]
 
     @cached_property
     def equations(self) -> dict[str, Equation]:
@@ -87,36 +117,38 @@ class Fit:
     @cached_property
     def defaults(self) -> dict[str, dict[str, Any]]:
         """For each model, the options that describe its runs, with the fitted `values` filled in."""
-        found = {}
-        for name, estimate in self.estimates.items():
-            model, values = estimate.problem.model, self.values(name)
-            around, grid = model.surroundings, estimate.problem.forwards[0].record.data.grid
-            shared = (
-                "bc",
-                "start",
-                "noise",
-                "observe",
-                "train",
-                "solver",
-                "scales",
-                "time_unit",
-                "seed",
-            )
-            own = {option: self.options.get(option) for option in shared}
-            own["bc"] = around.walls(model.at("bc", values))
-            if model.places["start"]:
-                lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
-                known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
-                given = own["start"] if isinstance(own["start"], Mapping) else {"": own["start"]}
-                filled = {
-                    n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()
-                }
-                own["start"] = filled.get("", filled)
-            if around.observe:
-                signals = around.signals(model.at("observe", values))
-                own["observe"] = {signal: str(body) for signal, body in signals.items()}
-            found[name] = own
-        return found
+        return {name: self.options_at(name) for name in self.estimates}
+
+    def options_at(self, name: str, labels: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """One model's `defaults`, for the members that have these labels."""
+        estimate = self.estimates[name]
+        model, values = estimate.problem.model, self.values(name, labels)
+        around, grid = model.surroundings, estimate.problem.forwards[0].record.data.grid
+        shared = (
+            "bc",
+            "start",
+            "noise",
+            "observe",
+            "train",
+            "solver",
+            "scales",
+            "time_unit",
+            "seed",
+        )
+        own = {option: self.options.get(option) for option in shared}
+        own["bc"] = around.walls(model.at("bc", values))
+        if model.places["start"]:
+            lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
+            known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
+            given = own["start"] if isinstance(own["start"], Mapping) else {"": own["start"]}
+            filled = {
+                n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()
+            }
+            own["start"] = filled.get("", filled)
+        if around.observe:
+            signals = around.signals(model.at("observe", values))
+            own["observe"] = {signal: str(body) for signal, body in signals.items()}
+        return own
 
     @cached_property
     def correlations(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpdeval._text import listed
+from xpdeval._text import first_few, listed
 from xpdeval.equation.names import spelled_out
 from xpdeval.evaluation.fitting.model import Model
 from xpdeval.evaluation.fitting.records import Record
@@ -118,6 +118,20 @@ class Unknowns:
         """The entry's label by its dim, if it has one."""
         labels = self.labels.get(name := self.names[entry])
         return {} if labels is None else {str(labels.name): labels[entry - self.names.index(name)]}
+
+    def within(self, labels: Mapping[str, Any]) -> list[int]:
+        """The entries that hold for members with these labels."""
+        for name, own in self.labels.items():
+            if own.name in labels and labels[own.name] not in own:
+                raise ValueError(
+                    f"{name} was not fitted for {own.name} = {labels[own.name]}, only for "
+                    f"{first_few(own)}."
+                )
+        return [
+            entry
+            for entry in range(len(self))
+            if all(labels.get(dim, own) == own for dim, own in self.label(entry).items())
+        ]
 
     def title(self, entry: int) -> str:
         labels = (f"[{dim}={label}]" for dim, label in self.label(entry).items())

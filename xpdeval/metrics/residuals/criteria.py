@@ -66,6 +66,12 @@ class Likelihood(Input):
         at_floor = total("floor") if fit.table.draws or fit.table.form == "weak" else None
         return fit.result(value, slope * fit.total("margin"), at_floor, **described(fit))
 
+    def size(self, law: Law) -> int:
+        return self.case.candidate.size(law, in_all=True)
+
+    def bic(self, law: Law, deviance: Any, n: Any) -> Any:
+        return deviance + self.size(law) * np.log(n)
+
     def _on_run(self, law: Law, criterion: Criterion) -> xr.DataArray:
         errors = SquaredErrors(dataclasses.replace(self.case, variables=(law.variable,)))
         count = errors.count.where(errors.count > 0)
@@ -84,7 +90,7 @@ def reward1(fit: Residuals, *, residual: str = "auto", c0: float = 0.2) -> Resul
     At most 1, and negative for an equation that does worse than a constant rate. Equation (30) of
     Mathevon et al. An equation with no terms counts as one. `residual` is as for `bic`.
     """
-    factor = 1 - c0 * math.log10(max(sum(map(_terms, fit.case.laws)), 1))
+    factor = 1 - c0 * math.log10(max(sum(map(fit.case.candidate.size, fit.case.laws)), 1))
     unexplained, spread, floor = (
         share(fit.total(part), fit.total("variation")) for part in ("squared", "spread", "floor")
     )
@@ -110,7 +116,7 @@ def reward2(
     instead, and depth is not charged. `residual` is as for `bic`.
     """
     laws, fit = evidence.case.laws, evidence.fit
-    top = 1 - xi1 * sum(map(_terms, laws))
+    top = 1 - xi1 * sum(map(evidence.case.candidate.size, laws))
     if fit is None:
         errors = SquaredErrors(evidence.case)
         return Result(top / (1 + ratio(errors.squared, errors.reference_squared)))
@@ -131,7 +137,7 @@ def aic(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Res
     Only differences between candidates on the same data mean anything. Equation (33) of Mathevon
     et al., who call it AIC^c. `residual` and `on` are as for `bic`.
     """
-    return evidence.judged(lambda law, deviance, n: deviance + 2 * _terms(law))
+    return evidence.judged(lambda law, deviance, n: deviance + 2 * evidence.size(law))
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower")
@@ -144,7 +150,7 @@ def aicc(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Re
     """
 
     def criterion(law: Law, deviance: Any, n: Any) -> Any:
-        k = _terms(law)
+        k = evidence.size(law)
         spare = np.asarray(n - k - 1, float)
         correction = np.divide(
             2 * k * (k + 1), spare, out=np.full(spare.shape, np.inf), where=spare > 0
@@ -161,13 +167,14 @@ def bic(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Res
     .. math:: n \ln(\mathrm{RSS} / n) + k \ln n
 
     Equation (34) of Mathevon et al. Only differences between candidates on the same data mean
-    anything, and none smaller than `uncertainty`. A system adds up its laws.
+    anything, and none smaller than `uncertainty`. A system adds up its laws. For a model of a `Fit`,
+    k is its number of fitted constants, here and in `aic`, `aicc` and `ubic`.
 
     `residual` is "strong" (pointwise), "weak", or "auto", which turns to the weak form when noise
     or coarse sampling matters; the label says which. In weak form n is the number of independent
     test functions. With ``on="u"``, RSS is the squared error of a run instead of a residual.
     """
-    return evidence.judged(bic_of)
+    return evidence.judged(evidence.bic)
 
 
 @register_metric(question="Q3", also=("Q1",), better="lower", suites=("paper",))
@@ -230,10 +237,6 @@ def mdl_symlang(
     return evidence.judged(criterion, slope=0.5)
 
 
-def bic_of(law: Law, deviance: Any, n: Any) -> Any:
-    return deviance + _terms(law) * np.log(n)
-
-
 def described(fit: Residuals) -> dict[str, Any]:
     """The tag and the note that say which residual a row rests on."""
     form, size = fit.table.form, fit.laws[0].size.max()
@@ -241,10 +244,6 @@ def described(fit: Residuals) -> dict[str, Any]:
     if rivals_cost_points(fit.case.study, form):
         notes.append("on the points at which every candidate can be scored")
     return {"tags": {"residual": form}, "note": "; ".join(notes)}
-
-
-def _terms(law: Law) -> int:
-    return len(law.rhs.terms)
 
 
 def _on_field(params: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law, Sum, Term
-from xpdeval.metrics.residuals.criteria import Likelihood, bic_of
+from xpdeval.metrics.residuals.criteria import Likelihood
 from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
@@ -160,10 +160,12 @@ def ubic(fit: Residuals, *, residual: str = "auto", weight: float = 1.0) -> Resu
         with np.errstate(invalid="ignore"):
             penalties[law.law.variable] = np.where(own == least, 1.0, share(own, least))
 
-    def criterion(law: Law, deviance: Any, n: Any) -> Any:
-        return bic_of(law, deviance, n) + weight * np.log(n) * penalties[law.variable]
+    evidence = Likelihood(fit.case, fit)
 
-    return Likelihood(fit.case, fit).judged(criterion)
+    def criterion(law: Law, deviance: Any, n: Any) -> Any:
+        return evidence.bic(law, deviance, n) + weight * np.log(n) * penalties[law.variable]
+
+    return evidence.judged(criterion)
 
 
 def refitted(study: Study, table: TermTable, law: LawResidual) -> Regression:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from xpdeval._text import first_few
+from xpdeval._text import counted, first_few
 from xpdeval.equation import Fractional, Jet, Term
 from xpdeval.equation.tree import expression_tree
 from xpdeval.metrics.accuracy.errors import nmae
@@ -67,14 +67,17 @@ def _misfit(case: Case) -> float:
 
 
 @register_metric(question="Q3", better="lower", suites=("default",), needs=_NEEDS)
-def n_terms(case: Case) -> float:
+def n_terms(case: Case) -> Result:
     r"""The number of terms on the right, after expansion.
 
     .. math:: |\{i : \hat\alpha_i \ne 0\}|
 
     0 or more. No term is left out for being small, unless `Equation` was given a `threshold`.
+    For a model of a `Fit` it is the number of constants that were fitted in the law.
     """
-    return sum(len(law.rhs.terms) for law in case.laws)
+    terms = counted(sum(len(law.rhs.terms) for law in case.laws), "term")
+    note = f"fitted constants; the law expands to {terms}" if case.candidate.origin else ""
+    return Result(sum(map(case.candidate.size, case.laws)), note=note)
 
 
 @register_metric(question="Q3", better="lower", suites=("paper",), needs=_NEEDS)

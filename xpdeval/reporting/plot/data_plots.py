@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xpdeval.evaluation.evaluate import evaluate
+from xpdeval.evaluation.fitted import fit_among, sole_part
 from xpdeval.evaluation.setting import set_up
+from xpdeval.fields.field import check_field
 from xpdeval.reporting.plot import fields, lines, tables
 from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
-from xpdeval.reporting.plot.view import PlotView
+from xpdeval.reporting.plot.view import PlotView, flat_index
 
 
 class DataPlots:
@@ -74,21 +77,23 @@ class DataPlots:
 
     def starts(self, candidates: Any, ics: Any = None, *, ax: Any = None, **options: Any) -> Figure:
         """Runs from other starts, beside the truth's if given. `ics` is as for `generalize`."""
-        view, ics = self._view(candidates, options), USUAL_STARTS if ics is None else ics
-        return fields.scenarios(scenario_views(view, self._data, options, ics=ics), ax)
+        view, data = self._view_and_data(candidates, options)
+        ics = USUAL_STARTS if ics is None else ics
+        return fields.scenarios(scenario_views(view, data, options, ics=ics), ax)
 
     def horizon(
         self, candidates: Any, end: Any = None, *, ax: Any = None, **options: Any
     ) -> Figure:
         """Runs until `end`, by default four times the data's span, beside the truth's if given."""
-        view = self._view(candidates, options)
+        view, data = self._view_and_data(candidates, options)
         ends = [usual_end(view.study) if end is None else end]
-        views = scenario_views(view, self._data, options, horizons=ends)
+        views = scenario_views(view, data, options, horizons=ends)
         return fields.scenarios(views, ax, rollout=True)
 
     def coefficients(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes:
         """Each term's coefficient beside that of `truth`."""
-        study = set_up(candidates, self._data, **options)
+        # With no data, a Fit gives a law for every label of `each`.
+        study = set_up(candidates, None if fit_among(candidates) else self._data, **options)
         stated = {candidate.name: candidate.stated for candidate in study.candidates}
         return tables.coefficients_of(stated, study.stated_truth, ax)
 
@@ -125,6 +130,21 @@ class DataPlots:
         return tables.scorecard(table, expect=expect, thresholds=thresholds, ax=ax)
 
     def _view(self, candidates: Any, options: dict[str, Any]) -> PlotView:
-        """It takes the view's own out of `options`, which leaves those of `evaluate`."""
+        return self._view_and_data(candidates, options)[0]
+
+    def _view_and_data(self, candidates: Any, options: dict[str, Any]) -> tuple[PlotView, Any]:
+        """It leaves in `options` those of `evaluate`, a Fit's among them."""
         own = {k: options.pop(k) for k in ("member", "variable", "part") if k in options}
-        return PlotView.of(set_up(candidates, self._data, **options), **own)
+        data = self._data
+        if fit := fit_among(candidates):
+            if fit.varies:
+                # Members have laws of their own, so the study is of the one that is shown.
+                field = check_field(data, time_unit=fit.options["time_unit"])
+                index = flat_index(field, own.pop("member", 0))
+                at = np.unravel_index(index, field.ensemble_shape or (1,))
+                data = data.assign_coords({dim: data[dim] for dim in field.ensemble})
+                data = data.isel({d: [i] for d, i in zip(field.ensemble, at, strict=False)})
+            part = sole_part(candidates, data, options)
+            candidates, data = part.candidates, part.data
+            options.update(part.options)
+        return PlotView.of(set_up(candidates, data, **options), **own), data

@@ -82,7 +82,7 @@ class PlotView:
         names = ["u" if field.lone and name == field.name else name for name in names]
         if absent := [name for name in names if name not in evolved]:
             raise ValueError(f"variable= names {absent[0]!r}; choose from {evolved}.")
-        return cls(study, study.candidates, field, names, part, _flat_index(field, member))
+        return cls(study, study.candidates, field, names, part, flat_index(field, member))
 
     @property
     def field(self) -> Field:
@@ -195,7 +195,7 @@ def _evenly(size: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, size - 1, count).round().astype(int))
 
 
-def _flat_index(field: Field, member: Any) -> int:
+def flat_index(field: Field, member: Any) -> int:
     if isinstance(member, numbers.Integral) and 0 <= int(member) < field.n_members:
         return int(member)
     if not isinstance(member, Mapping) or not set(member) <= set(field.ensemble):
