@@ -96,7 +96,10 @@ class Evaluator:
         if fit_among(candidates):
             options = {"metrics": self._asked, **self._options, "by": ()}
             parts = parts_of(candidates, self._data, options)
-            found = [Evaluator(p.data, **p.options).loss(p.candidates.values(), refit=refit) for p in parts]
+            found = [
+                Evaluator(p.data, **p.options).loss(p.candidates.values(), refit=refit)
+                for p in parts
+            ]
             names = [name for part in parts for name in part.candidates]
             means = pd.Series(np.concatenate(found), names).groupby(level=0, sort=False).mean()
             return np.array(means)
@@ -133,7 +136,8 @@ class Evaluator:
 def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any]) -> pd.DataFrame:
     """Each model under its own walls and start, and each member at its own constants."""
     by = Options(by=options.get("by")).by
-    parts, tables = parts_of(candidates, data, options | {"metrics": items_of(options["metrics"])}), []
+    options = options | {"metrics": items_of(options["metrics"])}
+    parts, tables = parts_of(candidates, data, options), []
     for part in parts:
         own = by and tuple(dim for dim in by if dim not in part.labels)
         evaluator = Evaluator(part.data, **part.options | {"by": own})

@@ -14,10 +14,11 @@ from xpdeval.equation import Equation, Jet, Term
 from xpdeval.evaluation.candidates import FittedLaw
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.pooling import joined
+from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.error_bars import noise_for
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.several import separate_runs
-from xpdeval.study.study import Origin
+from xpdeval.study.study import Origin, Study
 
 _BROUGHT = ("bc", "start", "noise", "scales", "time_unit")
 
@@ -103,6 +104,14 @@ def sole_part(candidates: Any, data: Any, options: Mapping[str, Any]) -> FitPart
     return first
 
 
+def study_of(candidates: Any, data: Any = None, **options: Any) -> Study:
+    """As `set_up`, for candidates that may hold a Fit."""
+    if not fit_among(candidates):
+        return set_up(candidates, data, **options)
+    part = sole_part(candidates, data, options)
+    return set_up(part.candidates, part.data, **part.options)
+
+
 def stacked(
     parts: Iterable[FitPart], tables: Iterable[pd.DataFrame], by: tuple[str, ...] | None = None
 ) -> pd.DataFrame:
@@ -144,7 +153,9 @@ def _names(candidates: Any, fit: Fit) -> tuple[dict[str, str], dict[str, Any]]:
 
 
 def _is_fitted(data: Any, fit: Fit) -> bool:
-    return data is fit.data or (isinstance(data, xr.DataArray | xr.Dataset) and data.equals(fit.data))
+    return data is fit.data or (
+        isinstance(data, xr.DataArray | xr.Dataset) and data.equals(fit.data)
+    )
 
 
 def _groups(fit: Fit, data: Any) -> list[tuple[dict[str, Any], Any]]:
@@ -179,7 +190,9 @@ def _cut(given: Any, labels: Mapping[str, Any]) -> Any:
         if dim in (*given.coords, *given.dims) and given[dim].ndim:
             labelled = given.assign_coords({d: given[d] for d in given[dim].dims})
             chosen = labelled[dim] == label
-            given = labelled.isel({d: chosen.any(set(chosen.dims) - {d}).values for d in chosen.dims})
+            given = labelled.isel(
+                {d: chosen.any(set(chosen.dims) - {d}).values for d in chosen.dims}
+            )
     return given
 
 

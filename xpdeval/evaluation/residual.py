@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.equation.terms import Fractional, Law, Sum
-from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.fitted import study_of
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
 from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
@@ -33,7 +33,7 @@ def residual(
     It is the field that `residual_nmse` adds up, so on noisy data it shows mostly noise. It is NaN
     where a derivative touches a missing value, and lazy if the data is chunked.
     """
-    study = set_up([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
+    study = study_of([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
     if study.candidates[1:]:
         raise ValueError("residual takes one model. Choose it with fit.select(name).")
     field, solved = study.data.field, study.candidates[0].equation

@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from xpdeval.evaluation.candidates import CandidateReader
-from xpdeval.evaluation.fitted import fit_among, sole_part
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
@@ -124,9 +123,6 @@ def set_up(candidates: Any, data: xr.DataArray | xr.Dataset | None = None, **opt
     """For all that needs the data on one grid."""
     if sample_dim(data):
         raise FieldError(NEEDS_GRID)
-    if fit_among(candidates):
-        part = sole_part(candidates, data, options)
-        candidates, data, options = part.candidates, part.data, part.options
     return Setting(data, **options).study(candidates)
 
 

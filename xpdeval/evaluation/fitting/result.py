@@ -141,9 +141,7 @@ class Fit:
             lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
             known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
             given = own["start"] if isinstance(own["start"], Mapping) else {"": own["start"]}
-            filled = {
-                n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()
-            }
+            filled = {n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()}
             own["start"] = filled.get("", filled)
         if around.observe:
             signals = around.signals(model.at("observe", values))

@@ -167,7 +167,7 @@ def bic(evidence: Likelihood, *, residual: str = "auto", on: str = "u_t") -> Res
     .. math:: n \ln(\mathrm{RSS} / n) + k \ln n
 
     Equation (34) of Mathevon et al. Only differences between candidates on the same data mean
-    anything, and none smaller than `uncertainty`. A system adds up its laws. For a model of a `Fit`,
+    anything, and none smaller than `uncertainty`. A system adds up its laws. For a `Fit`,
     k is its number of fitted constants, here and in `aic`, `aicc` and `ubic`.
 
     `residual` is "strong" (pointwise), "weak", or "auto", which turns to the weak form when noise

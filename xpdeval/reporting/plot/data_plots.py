@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xpdeval.evaluation.evaluate import evaluate
-from xpdeval.evaluation.fitted import fit_among, sole_part
+from xpdeval.evaluation.fitted import fit_among, sole_part, study_of
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.field import check_field
 from xpdeval.reporting.plot import fields, lines, tables
@@ -93,7 +93,7 @@ class DataPlots:
     def coefficients(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes:
         """Each term's coefficient beside that of `truth`."""
         # With no data, a Fit gives a law for every label of `each`.
-        study = set_up(candidates, None if fit_among(candidates) else self._data, **options)
+        study = study_of(candidates, None if fit_among(candidates) else self._data, **options)
         stated = {candidate.name: candidate.stated for candidate in study.candidates}
         return tables.coefficients_of(stated, study.stated_truth, ax)
 

@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from xpdeval.equation import Equation
-from xpdeval.evaluation.setting import set_up
+from xpdeval.evaluation.fitted import study_of
 from xpdeval.evaluation.verdict.rank import rank
 from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
@@ -169,7 +169,7 @@ def coefficients(candidates: Any, *, truth: Any = None, ax: Any = None) -> Axes:
         names = candidates.candidate.unique()
         stated = {name: Equation(texts[name]) if name in texts else None for name in names}
         return coefficients_of(stated, None if truth is None else Equation(truth), ax)
-    study = set_up(candidates, truth=truth)
+    study = study_of(candidates, truth=truth)
     return coefficients_of({c.name: c.stated for c in study.candidates}, study.stated_truth, ax)
 
 
