@@ -65,6 +65,16 @@ def test_a_table_with_names_units_error_bars_and_runs():
     assert found.value.tolist() == pytest.approx([1, 1], abs=0.2)
 
 
+def test_samples_are_saved_and_slips_in_their_table_are_named(tmp_path):
+    rows = table(40).assign(run=["a", "b"] * 20, u_sd=0.1)
+    xe.write_field(data := xe.open_field(rows), tmp_path / "samples.nc")
+    xr.testing.assert_equal(xe.open_field(tmp_path / "samples.nc"), data)
+    with pytest.raises(xe.FieldError, match="labels no other row"):
+        xe.open_field(rows.assign(run=[*rows.run[:-1], "Total"]))
+    with pytest.raises(xe.FieldError, match="column 'u'"):
+        xe.open_field(rows.assign(u=[f"({value:.3f})" for value in rows.u.abs()]))
+
+
 def test_what_the_samples_cannot_give_is_asked_for():
     with pytest.raises(xe.FieldError, match="start="):
         xe.evaluate(TRUE, xe.open_field(table()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +54,7 @@ def weight_of(rows: Rows, metric: Metric, case: Case) -> Any:
 def joined(
     tables: Mapping[tuple[Any, ...], pd.DataFrame],
     dims: tuple[str, ...],
-    by: tuple[str, ...] | None,
+    by: Iterable[str] | None,
     *,
     held_out: bool,
 ) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from xpdeval.solvers.solve import solve
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code, sensitivity
 from xpdeval.study.error_sums import ErrorSums
-from xpdeval.study.inputs import WholeField
+from xpdeval.study.inputs import BY_NAME, WholeField
 from xpdeval.study.memo import memoized
 from xpdeval.study.metric import Metric
 from xpdeval.study.ratios import share
@@ -134,6 +134,7 @@ def _formula(metric: Metric, case: Case, scored: _Selection) -> Callable[[Any, A
         return lambda p, r: float(np.mean(np.abs((p - r) / noise) ** 2))
     if found.built_in and found.name == "skill":
         still = case.study.persistence(case.candidate.variables).equation
+        assert still is not None
         held = scored.of(_run(case.study, scored.domain, still).values)[0]
         return lambda p, r: 1 - float(share(_energy(p - r), _energy(held - r)))
     if found.built_in and found.name == "correlation":
@@ -152,7 +153,7 @@ def _formula(metric: Metric, case: Case, scored: _Selection) -> Callable[[Any, A
         coords = {axis: ("sample", own) for axis, own in points.items()}
 
         def whole(p: np.ndarray, r: np.ndarray) -> float:
-            given = (p if kind.is_simulated else r for kind in found.inputs)
+            given = (p if kind is BY_NAME["prediction"] else r for kind in found.inputs)
             arrays = (xr.DataArray(own, coords, "sample") for own in given)
             return float(found.function(*arrays, **metric.params))
 

@@ -29,7 +29,7 @@ class Setting:
 
     def __init__(
         self,
-        data: xr.DataArray | xr.Dataset | None = None,
+        data: Any = None,
         *,
         truth: Any = None,
         dictionary: Any = None,

@@ -18,7 +18,7 @@ import xarray as xr
 
 from xpdeval._files import read_from
 from xpdeval._natural import natural_key
-from xpdeval.fields.coordinates import Calendar, Labels, canonical_name, is_calendar
+from xpdeval.fields.coordinates import Calendar, Labels, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
@@ -221,7 +221,7 @@ def _kind(path: Path) -> str:
 def _tidied(data: xr.Dataset) -> xr.Dataset:
     """With sorted axes in the usual order, and without rounding in its imaginary part."""
     if sample_dim(data):
-        return data.set_coords([name for name in data.data_vars if canonical_name(name)])
+        return data
     is_state = "t" not in data.dims
     had_time = "t" in data.variables
     data, names = named_axes(as_dataset(data), start=is_state)

@@ -46,8 +46,8 @@ def separate_runs(data: Any) -> SeparateRuns | None:
                 f"Each run must be an xarray DataArray or Dataset, and run {name!r} is a "
                 f"{type(run).__name__}. Use open_field for a file or DataFrame."
             )
-        if "run" in run.dims:
-            raise FieldError(f"Run {name!r} has a dim called 'run' itself. Rename that dim.")
+        if "run" in run.dims or (sample_dim(run) and run_labels(run)):
+            raise FieldError(f"Run {name!r} holds several runs itself. List them one by one.")
     return SeparateRuns(("run",), {(name,): run for name, run in runs.items()})
 
 

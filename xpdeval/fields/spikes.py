@@ -71,9 +71,10 @@ def _faults(values: np.ndarray) -> np.ndarray:
     if lone.sum() > 2 * _MOST_FAULTS * lone.size + 2:
         return faults
     for frame, *place in np.argwhere(lone).tolist():
-        own = faults[:, *place]
+        line: tuple = (slice(None), *place)
+        own = faults[line]
         if not (own[frame] or own[frame + 1]):
-            own[_fault_at(frame, values[:, *place], _beside(values, place), usual)] = True
+            own[_fault_at(frame, values[line], _beside(values, place), usual)] = True
     return faults
 
 

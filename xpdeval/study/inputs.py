@@ -96,12 +96,9 @@ class WholeField(Input):
     """A labelled field, handed over one cell of the `by` dims at a time."""
 
     needs = ("data",)
-    is_simulated: ClassVar[bool] = False
 
 
 class _Prediction(WholeField):
-    is_simulated = True
-
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Comparison]:
         study.keeps_frames = not study.data.field.chunked

@@ -64,7 +64,9 @@ class SampledDomain:
     @classmethod
     def of(cls, samples: Samples, options: Options, *, rounded: bool = True) -> SampledDomain:
         if options.by:
-            raise ValueError(f"Scattered samples have no dim {options.by[0]!r} for by= to keep.")
+            raise ValueError(
+                f"Scattered samples have no dim {next(iter(options.by))!r} for by= to keep."
+            )
         names = [*samples.values, *(options.start if isinstance(options.start, Mapping) else ())]
         periodic = resolve_boundary(options.bc, samples.space, names, None).periodic
         labels, guessed = _axes(samples, options.start, periodic, rounded)
@@ -79,10 +81,13 @@ class SampledDomain:
         if not frames and not given:
             raise FieldError(_NEEDS_START.format(field.name or field.variables[0]))
         raw = {name for name, draws in errors.items() if not len(draws)}
+        # A frame on a grid may show its noise, where the other samples are too sparse to.
+        unknown = {name for name in raw if samples.hidden_noise(name)}
+        stated = {n: samples.noise(n) if n in raw else NO_NOISE for n in field.variables}
         field = replace(
             field,
             data=field.data.assign({name: (field.dims, f) for name, f in frames.items()}),
-            stated_noise={n: samples.noise(n) if n in raw else NO_NOISE for n in field.variables},
+            stated_noise={name: model for name, model in stated.items() if name not in unknown},
         )
         for dim, seam in Probe(field, frames).seams.items():
             # A seam in doubt passes for a period, which `alternatives` puts to the test.
@@ -113,7 +118,9 @@ class SampledDomain:
         train, samples = self.options.train or {}, self.samples
         inside = np.full(len(samples.times), bool(train))
         for name, part in train.items():
-            if (axis := canonical_name(name)) not in samples.points or not isinstance(part, slice):
+            if (axis := canonical_name(name) or "") not in samples.points or not isinstance(
+                part, slice
+            ):
                 raise ValueError(
                     'On scattered samples train= takes a range by axis, such as {"t": slice(0, 5)}.'
                 )
@@ -128,7 +135,8 @@ class SampledDomain:
     @cached_property
     def alternatives(self) -> list[tuple[str, SampledDomain]]:
         """What else the samples may have come from, each with the option that would settle it."""
-        others, found = [], []
+        others: list[tuple[str, Any, bool]] = []
+        found = []
         if self.guessed:
             others.append(("give start= as a field on the whole domain", self.data.boundary, False))
         if isinstance(self.options.bc, str) and self.options.bc == "auto":
@@ -164,7 +172,7 @@ class SampledDomain:
             0,
             equation,
             data.grid,
-            data.field.stated_noise,
+            data.noise_models,
             seed=self.options.seed,
             boundary=data.boundary,
             draws=np.arange(DRAWS),

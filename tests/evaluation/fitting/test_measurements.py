@@ -72,6 +72,12 @@ def test_runs_that_share_no_grid(padded):
     assert fit.residuals.groupby("run").fitted.any().to_dict() == {"a": True, "b": False}
 
 
+def test_scattered_runs_can_be_held_out():
+    runs = [xe.open_field(samples(seed=seed, n=200)) for seed in (1, 2)]
+    fit = xe.fit(MODEL, runs, start="sin(x)", train={"run": 0})
+    assert fit.residuals.groupby("run").fitted.mean().tolist() == [1, 0]
+
+
 def test_a_spike_at_a_wall_moves_no_constant():
     t, x, k = np.arange(0, 1200, 8.0)[:, None], np.linspace(5, 25, 7), np.sqrt(2 * np.pi / 1000)
     values = 5 * np.exp(-k * x) * np.sin(k**2 * t - k * x)

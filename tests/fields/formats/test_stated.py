@@ -188,8 +188,7 @@ def test_flattened_points(saved):
     with pytest.raises(FieldError, match='dims="x,t"'):
         open_field(path)
     xr.testing.assert_equal(open_field(path, dims="x,t"), FIELD)
-    with pytest.raises(FieldError, match="grid"):
-        open_field(saved(x=x + order / 999, t=t + order / 999, u=u))
+    assert open_field(saved(x=x + order / 999, t=t + order / 999, u=u)).dims == ("sample",)
 
 
 @pytest.mark.parametrize("size", [8, 5])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -133,18 +134,20 @@ class SampledRecord(Record):
         scale = np.nanstd(values, axis=1, keepdims=True) + np.zeros(values.shape)
         if all(samples.stated_noise.get(name) for name in signals):
             scale = noise
-        training = ~self.domain.scored if self.domain.options.train else True
+        training = ~self.domain.scored if self.domain.options.train else np.array(True)
         if self.data.training:
-            training = self.data.training.sides[0].all()
+            training = ~self.data.training.scored(slice(None), slice(None), 0)
         training = np.broadcast_to(training, values.shape)
         at = np.flatnonzero(np.repeat(usable, parts, axis=0))
         shape, places = _lattice(np.column_stack(list(samples.points.values())))
         cells = at // len(first) * math.prod(shape) + places[at % len(first)]
         rest = noise, 1 / np.where(scale > 0, scale, 1.0), training
-        flat = [np.repeat(array, parts, axis=0).ravel()[at] for array in rest]
+        sizes, weights, fitted = (np.repeat(array, parts, axis=0).ravel()[at] for array in rest)
         observed = channels(list(values), self.data.is_complex)
         whole = len(observed), 1, *shape
-        return SampledValues(signals, whole, cells, observed.ravel()[at], *flat, self._sampler, at)
+        return SampledValues(
+            signals, whole, cells, observed.ravel()[at], sizes, weights, fitted, self._sampler, at
+        )
 
     def _noise(self, name: str) -> np.ndarray:
         """Each sample's, read at its neighbours' mean: weights that follow the noise are biased."""
@@ -167,7 +170,7 @@ class SampledRecord(Record):
         tables = []
         for index, name in enumerate(measured.signals):
             own = run[step * index : step * (index + 1)]
-            columns = {"variable": (name == "u" and self.data.field.name) or name}
+            columns: dict[str, Any] = {"variable": (name == "u" and self.data.field.name) or name}
             columns |= {} if self.position is None else {"run": self.position}
             columns |= {samples.names[axis]: points for axis, points in samples.points.items()}
             columns |= {

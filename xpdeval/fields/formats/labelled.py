@@ -10,13 +10,13 @@ import numpy as np
 import xarray as xr
 
 from xpdeval._extras import require
-from xpdeval.fields.coordinates import SPACE
+from xpdeval.fields.coordinates import SPACE, canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.arrays import APART, FIELD_DIM, from_arrays, split_fields
 from xpdeval.fields.formats.hints import AXES, Hints
 from xpdeval.fields.formats.names import find, listed, names_for
 from xpdeval.fields.formats.stored import Stored, as_variable, decoding, stated
-from xpdeval.fields.tidy import CHUNK_BYTES, noted
+from xpdeval.fields.tidy import CHUNK_BYTES, noted, sample_dim
 
 
 def read_netcdf(path: Path, hints: Hints) -> xr.Dataset:
@@ -102,6 +102,9 @@ def from_labelled(data: xr.Dataset, hints: Hints) -> xr.Dataset:
     if hints.dims:
         return from_arrays({str(name): array for name, array in data.variables.items()}, hints)
     chosen = hints.fields(list(map(str, data.data_vars)))
+    if sample_dim(data):
+        data = data.set_coords([name for name in data.data_vars if canonical_name(name)])
+        return (data[chosen] if chosen else data).load()
     if chosen:
         data = data.drop_dims(set(data.dims) - set(data[chosen].dims))
     for axis in AXES:

@@ -55,12 +55,18 @@ def from_long(columns: Sequence[Column], hints: Hints) -> xr.Dataset:
         named = [column for column in named if len(set(column.cells)) < len(column.cells)]
     spare = {header: column for header, column in spare.items() if column.filled}
     members = [_label_key(column) for column in named]
-    if not scattered:
+    if scattered:
+        for key in members:
+            _require_members(key, len(key.codes))
+    else:
         members = _members(members, spare, axes, has_values=bool(chosen))
     single = [key for key in members if len(key.levels) == 1 and not hints.ensemble]
     members = [key for key in members if key not in single]
     rest = [c for c in spare.values() if all(c is not key.column for key in members)]
     constants = [column for column in rest if _is_constant(column, members)]
+    # A column that has error bars is a field, so what is no number in it must be named.
+    for column in (c for c in rest if not (chosen or c.is_numeric) and _has_error_bars(c, rest)):
+        column.numbers()
     chosen = chosen or _fields([c for c in rest if c not in constants]) or _fields(constants)
     if not chosen:
         raise FieldError("no column of numbers is left for the field. Name it with variable=.")
@@ -230,6 +236,11 @@ def _fields(columns: Sequence[Column]) -> list[Column]:
     """The columns of numbers but for error bars, as density_sd is beside density."""
     numeric = [column for column in columns if column.is_numeric]
     return [column for column in numeric if not _is_error_bar(column, numeric)]
+
+
+def _has_error_bars(column: Column, others: Sequence[Column]) -> bool:
+    named = (c for c in others if squeezed(_name(column)) in squeezed(_name(c)))
+    return any(_is_error_bar(other, [column]) for other in named)
 
 
 def _is_error_bar(column: Column, fields: Sequence[Column]) -> bool:
