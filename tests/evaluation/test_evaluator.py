@@ -81,7 +81,7 @@ def test_a_long_search_forgets_old_columns_and_stays_right(monkeypatch):
     evaluator = xe.Evaluator(NOISY, metrics="weak_residual")
     first = evaluator.loss(LAW)
     evaluator.loss([f"u_t = sin({k}*u)" for k in range(1, 25)])
-    assert gathering._recent(evaluator._setting.observations).currsize <= 20_000
+    assert gathering._recent(evaluator._settings[()].observations).currsize <= 20_000
     assert evaluator.loss(LAW) == pytest.approx(first, rel=1e-12)
 
 
