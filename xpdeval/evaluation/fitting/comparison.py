@@ -14,6 +14,8 @@ from xpdeval.evaluation.fitting.problem import DEPENDENT, Problem
 _FOLDS, _FEWEST_RUNS = 5, 3
 # A fold that moves no constant by more than this share of it is predicted to first order.
 _LINEAR = 0.02
+# One model holds another if its constants reach this share of the gap between them, to first order.
+_NESTED = 0.9
 COLUMNS = (
     *("candidate", "n_constants", "chi2", "aicc"),
     *("holdout_error", "difference", "difference_uncertainty", "tied"),
@@ -89,15 +91,29 @@ def compared(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
         # Two models may differ by no more than the errors of their runs.
         tolerance = max(estimates[each].problem.solver.rtol for each in (name, best))
         exact = (min(tolerance, 1e-5) * np.std(problem.observed * problem.joined("weights"))) ** 2
-        tied = bool(difference <= quantile(freedom.item()) * uncertainty + exact)
+        nested = _is_within(estimates[name], estimates[best])
+        evidence = difference + nested * np.sum(gap**2) / count
+        tied = bool(evidence <= quantile(freedom.item()) * uncertainty or difference <= exact)
         scores = _scores(estimates[name], roots)
         rows.append([name, *scores, errors[name], difference, uncertainty, tied])
     rows[0][-1] = any(row[-1] for row in rows[1:])
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def _is_within(smaller: Estimate, larger: Estimate) -> bool:
+    """Whether the larger model can mimic the smaller.
+
+    If the smaller is true, the gap between the two is then the larger's error of estimation, for
+    which the test of their difference is adjusted as Clark and West (2007) do.
+    """
+    gap = (larger.point.predicted - smaller.point.predicted) * larger.problem.weights
+    basis = larger.parts[0]
+    mimicked = np.sum((gap @ basis) ** 2) >= _NESTED * np.sum(gap**2)
+    return bool(mimicked and basis.shape[1] > smaller.parts[0].shape[1])
+
+
 def _scores(estimate: Estimate, roots: np.ndarray) -> tuple[int, float, float]:
-    """The number of constants, χ² per value, and AICc with the noise's size as one more constant."""
+    """The number of constants, χ² per value, and AICc, in which the noise is one constant more."""
     problem, size = estimate.problem, len(estimate.point.vector)
     misses, fitted = (problem.observed - estimate.point.predicted) * roots, problem.weights > 0
     noise, count = problem.joined("noise")[fitted], problem.count

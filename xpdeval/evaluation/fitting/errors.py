@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
+from xpdeval.evaluation.fitting.model import generic_values
 from xpdeval.evaluation.fitting.problem import Point, Problem
 from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.solvers.ivp import is_driven
@@ -21,6 +22,8 @@ from xpdeval.solvers.ivp import is_driven
 # Up to this many values in a frame of all runs, more draws cost next to nothing.
 _SMALL = 256
 _VALUES_IN_A_BIN, _MOST_BINS = 40, 8
+# A fit is taken to leave at least this share of the variance in the residuals.
+_LEAST_LEFT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +36,44 @@ class _Stationary:
     sizes: np.ndarray
     lags: tuple[np.ndarray, ...]
     #: How many independent values the variance of a smooth sum is known from.
-    freedom: float
+    freedom: float = math.inf
 
-    def covariance(self, columns: np.ndarray) -> np.ndarray:
-        """Of the sums `columns.T @ residuals`; in no direction below that of white noise."""
+    def correlated(self, columns: np.ndarray) -> np.ndarray:
+        """The correlation matrix times these columns."""
         from scipy.signal import fftconvolve
 
-        scaled = columns[self.values] * self.sizes[:, None]
-        white = scaled.T @ scaled
-        smoothed = np.stack([_gridded(column, self.cells, self.shape) for column in scaled.T])
+        smoothed = np.stack([_gridded(column, self.cells, self.shape) for column in columns.T])
         for axis, lags in enumerate(self.lags, 2):
             if len(lags) > 1:
                 kernel = np.r_[lags[:0:-1], lags].reshape(-1, *[1] * (smoothed.ndim - 1 - axis))
                 smoothed = fftconvolve(smoothed, kernel[(None,) * axis], "same", axes=axis)
-        whole = smoothed.reshape(len(white), -1)[:, self.cells] @ scaled
-        gains, directions = np.linalg.eigh((whole + whole.T) / 2 - white)
+        return smoothed.reshape(len(smoothed), -1)[:, self.cells].T
+
+    def covariance(self, columns: np.ndarray) -> np.ndarray:
+        """Of the sums `columns.T @ residuals`; in no direction below that of white noise."""
+        scaled = columns[self.values] * self.sizes[:, None]
+        white, whole = scaled.T @ scaled, scaled.T @ self.correlated(scaled)
+        lengths = np.sqrt(np.maximum(np.diag(white), 1e-150))
+        excess = ((whole + whole.T) / 2 - white) / np.outer(lengths, lengths)
+        gains, directions = np.linalg.eigh(excess)
+        directions = directions * lengths[:, None]
         return white + directions * np.maximum(gains, 0) @ directions.T
+
+    def restored(self, taken: np.ndarray, least: np.ndarray) -> _Stationary:
+        """With the variance put back that was lost in fitting the directions `taken`.
+
+        Those are smooth, as the sums that matter are, so each takes more than one value's worth.
+        """
+        count, longest = len(self.values), math.prod(2 * each.sum() - 1 for each in self.lags)
+        lost = 0.0
+        if taken.shape[1]:
+            own = taken[self.values]
+            energy = np.sum(own**2, axis=0)
+            times = np.sum(own * self.correlated(own), axis=0) / np.maximum(energy, 1e-300)
+            lost = float(np.sum(energy * times**2)) / (count * longest)
+        left = max(1 - lost, _LEAST_LEFT)
+        freedom = max(count / longest * left, 2.0)
+        return replace(self, sizes=np.maximum(self.sizes / math.sqrt(left), least), freedom=freedom)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +89,7 @@ class ErrorModel:
         weights, fitted = problem.joined("weights"), problem.weights > 0
         robust, curvature = problem.robustness(point.predicted)
         residuals = (problem.observed - point.predicted) * weights * robust / curvature
-        draws = draw_count(problem)
+        draws = _draw_count(problem)
         moves = [_moves(forward, problem, point, draws) for forward in problem.forwards]
         pieces, channels, offset = [], [], 0
         for number, forward in enumerate(problem.forwards):
@@ -80,19 +105,21 @@ class ErrorModel:
         all_moves = np.hstack(moves) * weights
         labels = np.unique(np.concatenate(pieces), return_inverse=True)[1]
         basis = problem.decomposed(point)[0]
-        rest, used = _unexplained(residuals * fitted, all_moves * fitted, labels, basis, fitted)
+        explaining = all_moves * fitted, labels, basis
+        rest, taken = _unexplained(residuals * fitted, *explaining, problem.count)
         rest = np.where(fitted, rest, residuals)
         parts = []
         for own, cells, shape, forward in channels:
+            sizes = _sizes(rest[own], point.predicted[own])
+            standard = _gridded(rest[own] / np.maximum(sizes, 1e-300), cells, shape)
+            lags = tuple(_correlation(standard, axis) for axis in range(1, len(shape)))
             stated = bool(forward.record.data.field.stated_noise)
             least = stated * (problem.joined("noise") * weights)[own]
-            share = used * len(own) / len(rest)
-            found = _stationary(rest[own], point.predicted[own], cells, shape, share, least)
-            parts.append(_Stationary(own, cells, shape, *found))
+            parts.append(_Stationary(own, cells, shape, sizes, lags).restored(taken, least))
         return cls(all_moves, labels, tuple(parts))
 
     def covariance(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the sums `columns.T @ residuals`, and each sum's degrees of freedom (Satterthwaite)."""
+        """Of the sums `columns.T @ residuals`, and each one's freedom, by Satterthwaite's rule."""
         if not columns.shape[1]:
             return np.zeros((0, 0)), np.zeros(0)
         terms = [(part.covariance(columns), part.freedom) for part in self.parts]
@@ -107,18 +134,16 @@ class ErrorModel:
         return total, 1 / np.maximum(doubt, 1e-6)
 
 
-def draw_count(problem: Problem) -> int:
+def _draw_count(problem: Problem) -> int:
     """0 if no noise enters the runs."""
-    record, model = problem.forwards[0].record, problem.model
-    equation = model.equation(dict.fromkeys(model.constants, 1.2345))
+    forwards, record = problem.forwards, problem.forwards[0].record
+    equation = problem.model.equation(generic_values(problem.model.constants))
     read = any(name not in record.data.start for name in equation.variables)
-    read |= is_driven(equation, record.data.boundary) or bool(problem.forwards[0].period)
-    if not read or not any(any(f.record.data.noise.values()) for f in problem.forwards):
+    read |= is_driven(equation, record.data.boundary) or bool(forwards[0].period)
+    if not read or not any(any(f.record.data.noise.values()) for f in forwards):
         return 0
-    size = sum(
-        len(f.restarts) * f.record.shape[0] * f.record.data.grid.size for f in problem.forwards
-    )
-    return 3 * DRAWS if size <= _SMALL else DRAWS
+    size = sum(len(f.restarts) * f.record.shape[0] * f.record.data.grid.size for f in forwards)
+    return 2 * DRAWS if size <= _SMALL else DRAWS
 
 
 def _moves(forward: Forward, problem: Problem, point: Point, draws: int) -> np.ndarray:
@@ -128,73 +153,44 @@ def _moves(forward: Forward, problem: Problem, point: Point, draws: int) -> np.n
     # If a perturbed run fails, the residuals are left to show what the start's error does.
     with contextlib.suppress(FailedRun):
         if draws:
-            runs = forward.predicted(
-                trials, problem.within(8 * problem.solver.max_evaluations).solver
-            )
+            runs = forward.predicted(trials, problem.within(math.inf).solver)
             moves = runs[1:] - runs[0]
     return moves
 
 
 def _unexplained(
-    residuals: np.ndarray,
-    moves: np.ndarray,
-    pieces: np.ndarray,
-    basis: np.ndarray,
-    fitted: np.ndarray,
-) -> tuple[np.ndarray, float]:
-    """The residuals less the likeliest effect of the start's error, which must not count twice,
-    and how many degrees of freedom that and the fit have taken from them."""
+    residuals: np.ndarray, moves: np.ndarray, pieces: np.ndarray, basis: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The residuals less the likeliest effect of the start's error, which must not count twice;
+    and as columns the directions that this and the fit have taken from them."""
     if not moves.any():
-        return residuals, float(basis.shape[1])
+        return residuals, basis
     order = np.argsort(pieces, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(pieces[order])) + 1)
     modes = [np.linalg.svd(moves[:, own].T, full_matrices=False)[:2] for own in groups]
-    rest, used = residuals, 0.0
+    rest, taken = residuals, np.zeros_like(moves.T)
     for _ in range(2):
         # Ridge regression on the moves, with the constants free to change as well.
-        variance = len(moves) * np.sum(rest**2) / max(fitted.sum() - used, 1)
-        both, used = np.column_stack([residuals, basis]), float(basis.shape[1])
+        variance = len(moves) * np.sum(rest**2) / max(count - np.sum(taken**2), 1)
+        both = np.column_stack([residuals, basis])
         for own, (left, strengths) in zip(groups, modes, strict=True):
-            gains = strengths**2 / (strengths**2 + variance + 1e-300)
-            both[own] -= left * gains @ (left.T @ both[own])
-            used += gains.sum()
+            roots = left * strengths / np.sqrt(strengths**2 + variance + 1e-300)
+            both[own] -= roots @ (roots.T @ both[own])
+            taken[own, : roots.shape[1]] = roots
         pulls = basis.T @ both
         rest = both[:, 0] - both[:, 1:] @ np.linalg.lstsq(pulls[:, 1:], pulls[:, 0])[0]
-    return rest, used
+    return rest, np.hstack([taken, basis])
 
 
 def _gridded(values: np.ndarray, cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.bincount(cells, values, math.prod(shape)).reshape(shape)
 
 
-def _stationary(
-    residuals: np.ndarray,
-    predicted: np.ndarray,
-    cells: np.ndarray,
-    shape: tuple[int, ...],
-    used: float,
-    least: np.ndarray,
-) -> tuple[np.ndarray, tuple[np.ndarray, ...], float]:
-    sizes, count = _sizes(residuals, predicted), len(residuals)
-    standard = _gridded(residuals / np.maximum(sizes, 1e-300), cells, shape)
-    lags = tuple(_correlation(standard, axis) for axis in range(1, len(shape)))
-    times = [2 * each.sum() - 1 for each in lags]
-    effective = count / math.prod(times)
-    # The fit has taken the smoothest part of the residuals with it, which is what matters here.
-    sizes = sizes / math.sqrt(max(1 - used / effective, 0.25))
-    squares = [2 * np.sum(each**2) - 1 for each in lags]
-    windows = sum((2 * len(each) - 1) / own for each, own in zip(lags, squares, strict=True))
-    freedom = (count - used) / (math.prod(squares) * (windows - len(lags) + 1))
-    return np.maximum(sizes, least), lags, max(freedom, 2.0)
-
-
 def _sizes(residuals: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """The root mean square in bins of the predicted value."""
     bins = int(np.clip(len(residuals) // _VALUES_IN_A_BIN, 1, _MOST_BINS))
     parts = np.array_split(np.argsort(predicted, kind="stable"), bins)
-    levels, variances = np.array(
-        [(predicted[p].mean(), np.mean(residuals[p] ** 2)) for p in parts]
-    ).T
+    levels, variances = ([values[p].mean() for p in parts] for values in (predicted, residuals**2))
     return np.sqrt(np.interp(predicted, levels, variances))
 
 

@@ -322,7 +322,7 @@ def _on_the_same_values(estimates: Mapping[str, Estimate]) -> dict[str, Estimate
     for (name, estimate), own in zip(estimates.items(), periods, strict=True):
         if (own != common).any():
             problem, vector = estimate.problem.restarted(common.tolist()), estimate.point.vector
-            problem = problem.within(np.iinfo(int).max)
+            problem = problem.within(np.inf)
             predicted = problem.attempt(vector)
             if not np.isfinite(predicted).all():
                 raise ValueError(

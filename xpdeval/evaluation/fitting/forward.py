@@ -31,6 +31,7 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.boundary import resolve_boundary
 from xpdeval.solvers.ivp import IVP, is_driven
+from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
 from xpdeval.study.known_start import field_of
@@ -38,6 +39,7 @@ from xpdeval.study.statistics import HALO
 
 #: In place of a draw of the noise: a start moved by 1% of its spread, however clean the data.
 NUDGE = -1
+_MOST_REFINED = 8.0
 
 
 class FailedRun(Exception):
@@ -172,11 +174,7 @@ class Forward:
                         forcing.times, {**forcing.values, name: column + np.zeros(whole)}
                     )
             ivp = IVP(equation, data.grid, boundary, start, span, forcing, seed=data.options.seed)
-            run = solve(ivp, solver)
-            solved = run.advance(clock, forcing).values
-            self.evaluations = max(self.evaluations, run.evaluations)
-            if bad := [o for o in run.outcomes if o.status != "ok" and o.reason != "start"]:
-                raise FailedRun(bad[0].note)
+            solved = self._advanced(ivp, solver, clock)
             for name, whole_run in fields.items():
                 parts = solved[name].reshape(
                     len(variants), len(frames), len(members), -1, *shape[3:]
@@ -188,6 +186,19 @@ class Forward:
             for at, variant in enumerate(variants)
         ]
         return np.stack(recorded)
+
+    def _advanced(self, ivp: IVP, solver: Solver, times: np.ndarray) -> Mapping[str, np.ndarray]:
+        run = solve(ivp, solver)
+        solved = run.advance(times, ivp.forcing).values
+        self.evaluations = max(self.evaluations, run.evaluations)
+        bad = [o for o in run.outcomes if o.status != "ok" and o.reason != StopReason.START]
+        most = min(self.record.data.solver.max_refine or np.inf, _MOST_REFINED)
+        # Our own economy of points must not make a point bad.
+        if bad and bad[0].reason == StopReason.RESOLUTION and (solver.max_refine or most) < most:
+            return self._advanced(ivp, replace(solver, max_refine=most), times)
+        if bad:
+            raise FailedRun(bad[0].note)
+        return solved
 
     def _boundary(self, values: Mapping[str, Any]) -> Boundary:
         data = self.record.data

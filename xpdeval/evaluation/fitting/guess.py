@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from xpdeval.evaluation.fitting.forward import NUDGE, FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.model import Model, Values
 from xpdeval.evaluation.fitting.problem import Point, Problem
 from xpdeval.evaluation.fitting.records import Record
+from xpdeval.solvers.settings import Solver
 from xpdeval.study.horizon import THRESHOLD
 from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.tables import combination, weak_table
@@ -23,11 +24,14 @@ from xpdeval.study.study import Candidate, Study
 
 # Shares of the record's length in time and in space over which the field may change.
 _TIMES, _LENGTHS = (1.0, 0.1), (0.05, 0.2, 0.0125)
-_RANDOM_STARTS, _MOST_POLISHED = 12, 3
+_RANDOM_STARTS, _MOST_POLISHED, _SCOUTING_STEPS = 12, 3, 5
 # Evaluations for a trial point: at first, and then as a multiple of what the best one took.
 _FIRST_BUDGET, _BUDGET_GROWTH = 3000, 8
-# Restarts are this share of the predictability horizon apart, on a record of at least so many frames.
+# Restarts are this share of the predictability horizon apart, on a record of enough frames.
 _SHARE_OF_HORIZON, _FEWEST_FRAMES = 0.15, 12
+# Shares of the variance left unexplained. No other start is screened after a close one, or
+# polished after a fair fit. With constants inside functions there are many valleys to rule out.
+_EXACT, _CLOSE, _FAIR = 1e-4, 0.01, 0.1
 
 
 def data_scales(record: Record, time: float = 1.0, length: float = 0.05) -> dict[str, float]:
@@ -120,78 +124,57 @@ def _inside(problem: Problem, values: Values) -> np.ndarray:
     return np.where(vector < low, low + margin, np.where(vector > high, high - margin, vector))
 
 
-def restart_period(forward: Forward, vector: np.ndarray, problem: Problem) -> int:
+def _restart_period(forward: Forward, vector: np.ndarray, solver: Solver) -> int:
     """Frames between restarts; 0 unless runs from two close starts part before the record ends."""
     record, times = forward.record, forward.record.window.times
-    variables = forward.model.equation(forward.values(vector, forward.groups[0][1])).variables
-    if len(times) < _FEWEST_FRAMES or any(name not in record.sources for name in variables):
+    equation = forward.model.equation(forward.values(vector, forward.groups[0][1]))
+    linear = all(law.rhs.degree in (0, 1) for law in equation.laws)
+    if linear or len(times) < _FEWEST_FRAMES or not record.sources.keys() >= {*equation.variables}:
         return 0
     try:
-        run, *others = forward.solution(
-            [Trial(vector), Trial(vector, NUDGE)], problem.solver, times
-        )
+        runs = forward.solution([Trial(vector), Trial(vector, NUDGE)], solver, times)
     except FailedRun:
         return 0
-    space = tuple(range(3, run.ndim))
-    spread = np.nanvar(run, axis=(2, *space))[..., None]
-    apart = (np.mean((others[0] - run) ** 2, axis=space) > THRESHOLD**2 * spread).any(axis=(0, 1))
+    space = tuple(range(3, runs[0].ndim))
+    spread = np.var(runs[0], axis=(2, *space))[..., None]
+    distance = np.mean((runs[1] - runs[0]) ** 2, axis=space)
+    apart = (distance > THRESHOLD**2 * spread).any(axis=(0, 1))
     return max(2, round(_SHARE_OF_HORIZON * apart.argmax())) if apart.any() else 0
-
-
-def _is_at_noise(problem: Problem, predicted: np.ndarray, factor: float) -> bool:
-    """Whether little but the noise is left, or next to nothing of the data."""
-    noise = np.sum((problem.joined("noise") * problem.weights) ** 2)
-    spread = problem.count * np.var((problem.observed * problem.weights)[problem.weights > 0])
-    return bool(problem.cost(predicted) <= factor * (noise + 1e-4 * spread))
 
 
 def searched(problem: Problem, dimensions: Dimensions) -> tuple[Problem, Point]:
     """The best solution from several starts, and the problem as it had to be restarted."""
-    starts = (_inside(problem, values) for values in _starts(problem, dimensions))
     trials: list[tuple[float, np.ndarray, np.ndarray]] = []
     seen, work, whole = list[np.ndarray](), 0, problem
-    for vector in starts:
+    for vector in (_inside(problem, values) for values in _starts(problem, dimensions)):
         if any(np.allclose(vector, other, rtol=1e-2, atol=0) for other in seen):
             continue
+        cheap = problem.within(_FIRST_BUDGET + _BUDGET_GROWTH * work) if seen else problem
         seen.append(vector)
-        cheap = problem.within(_FIRST_BUDGET + _BUDGET_GROWTH * work) if len(seen) > 1 else problem
         predicted = cheap.attempt(vector)
-        if len(seen) <= 2 and problem is whole and _is_lost(problem, predicted):
-            periods = [restart_period(forward, vector, problem) for forward in problem.forwards]
+        if len(seen) <= 2 and problem is whole and _CLOSE < problem.unexplained(predicted) < np.inf:
+            periods = [_restart_period(f, vector, cheap.solver) for f in problem.forwards]
             if any(periods):
                 cheap = problem = problem.restarted(periods)
                 trials, predicted = [], problem.attempt(vector)
-        if np.isfinite(cost := problem.cost(predicted)):
-            work = cheap.evaluations if cost < min([np.inf, *(t[0] for t in trials)]) else work
-            trials.append((cost, vector, predicted))
-            if _is_at_noise(problem, predicted, 2.0):
+        if np.isfinite(left := problem.unexplained(predicted)):
+            work = cheap.evaluations if all(left < trial[0] for trial in trials) else work
+            trials.append((left, vector, predicted))
+            if left < (_EXACT if dimensions.inner else _CLOSE):
                 break
     if not trials:
-        problem = problem.within(np.iinfo(int).max)
+        problem = problem.within(np.inf)
         trials, work = [(0.0, seen[0], problem.run([Trial(seen[0])])[0])], problem.evaluations
-    problem = problem.within(max(_FIRST_BUDGET + _BUDGET_GROWTH * work, 0))
-    return problem, _best_polished(problem, sorted(trials, key=lambda trial: trial[0]))
-
-
-def _is_lost(problem: Problem, predicted: np.ndarray) -> bool:
-    """Whether a run that went to the end is so far from the data that chaos may be the cause."""
-    noise = np.sum((problem.joined("noise") * problem.weights) ** 2)
-    spread = problem.count * np.var((problem.observed * problem.weights)[problem.weights > 0])
-    return bool(noise + 0.1 * THRESHOLD**2 * spread < problem.cost(predicted) < np.inf)
-
-
-def _best_polished(
-    problem: Problem, trials: Sequence[tuple[float, np.ndarray, np.ndarray]]
-) -> Point:
-    """Further starts are tried until the fit is at the noise, or two of them agree."""
-    points: list[Point] = []
-    for _, vector, predicted in trials[:_MOST_POLISHED]:
-        points.append(problem.polished(vector, predicted))
-        points.sort(key=lambda point: problem.cost(point.predicted))
-        costs = [problem.cost(point.predicted) for point in points]
-        agree = len(costs) > 1 and costs[1] < 1.01 * costs[0]
-        if agree or _is_at_noise(problem, points[0].predicted, 2.0):
+    problem = problem.within(_FIRST_BUDGET + _BUDGET_GROWTH * work)
+    first, *others = (trial[1:] for trial in sorted(trials, key=lambda trial: trial[0]))
+    best = problem.polished(*first)
+    for other in others[: _MOST_POLISHED - 1]:
+        if problem.unexplained(best.predicted) < (_EXACT if dimensions.inner else _FAIR):
             break
-        if not _is_lost(problem, points[0].predicted):
+        point = problem.descended(*other, steps=_SCOUTING_STEPS * (1 + bool(dimensions.inner)))
+        ratio = problem.cost(point.predicted) / problem.cost(best.predicted)
+        if ratio < 0.99:
+            best = problem.polished(point.vector, point.predicted)
+        elif ratio < 1.05:  # It is in the same valley.
             break
-    return points[0]
+    return problem, best

@@ -15,8 +15,9 @@ from xpdeval.solvers.settings import Solver
 
 # An interval whose half is this share of the value is checked by the profile.
 _WIDE = 0.25
-# A constant of the law is not fixed if the ends of its interval differ by this factor, or in sign.
-_LOOSE = 3.0
+# A constant is poorly fixed if its uncertainty is this share of it, or if the ends of its interval
+# differ by this factor or in sign.
+_LOOSE_SHARE, _LOOSE_FACTOR = 0.5, 10.0
 # The solver's error may move a constant by this share of its standard error.
 _SOLVER_SHARE = 0.5
 
@@ -86,7 +87,7 @@ class Estimate:
     def uncertainty(self) -> np.ndarray:
         return np.where(np.diag(self.partners), np.inf, np.sqrt(np.diag(self.covariance)))
 
-    def profile(self, entry: int, value: float) -> float:
+    def profile(self, entry: int, value: float, runs: int = 5) -> float:
         """The rise in χ² with one constant held at this value and the others refitted.
 
         It is scaled to the sandwich variance, so that it is (distance / uncertainty)² close by.
@@ -101,7 +102,7 @@ class Estimate:
         unit = unit if np.isfinite(self.uncertainty[entry]) else least / problem.count
         vector = point.vector + white / (white[entry] or 1.0) * (value - point.vector[entry])
         best = np.inf
-        for _ in range(5):
+        for _ in range(runs):
             vector = np.where(others, np.clip(vector, *problem.unknowns.bounds), value)
             residuals = problem.residuals(problem.attempt(vector)) * roots
             if not (cost := np.sum(residuals**2)) < best:
@@ -111,7 +112,7 @@ class Estimate:
                 continue
             step = np.linalg.lstsq(design / lengths, residuals, rcond=DEPENDENT)[0] / lengths
             best, gain = cost, np.sum((design @ step) ** 2)
-            if gain <= 0.1 * max(unit, cost - least):
+            if gain <= 0.5 / runs * max(unit, cost - least):
                 best -= gain
                 break
             vector[others] += step
@@ -138,9 +139,9 @@ class Estimate:
         value = self.point.vector[entry]
         way, limit = np.sign(end - value), abs(bound - value)
         inner, outer, distance = (0.0, 0.0), (math.inf, math.inf), abs(end - value)
-        for _ in range(5 if distance else 0):
-            root = math.sqrt(self.profile(entry, value + way * distance)) / factor
-            if abs(root - 1) < 0.1:
+        for _ in range(4 if distance else 0):
+            root = math.sqrt(self.profile(entry, value + way * distance, 2)) / factor
+            if abs(root - 1) < 0.2:
                 return float(value + way * min(distance / root, limit))
             if root < 1 and distance >= limit:
                 return bound
@@ -172,12 +173,13 @@ class Estimate:
             return "the search did not converge: pass guess= or bounds="
         if np.abs(unknowns.bounds[:, entry] - value).min() <= 0.02 * self.uncertainty[entry]:
             return "it lies on its bound, so the bound sets it and not the data"
-        if low * high > 0 and max(low / high, high / low) < _LOOSE:
+        narrow = low * high > 0 and max(low / high, high / low) < _LOOSE_FACTOR
+        if narrow and self.uncertainty[entry] < _LOOSE_SHARE * abs(value):
             return ""
         if name not in self.problem.model.places["law"]:
             # An offset or a position may well be 0, so it is judged by its effect on the values.
             effect = np.abs(self.point.jacobian[:, entry]).max() * (high - low) / 2
-            if effect < np.std(self.problem.observed) / _LOOSE:
+            if effect < _LOOSE_SHARE * np.std(self.problem.observed):
                 return ""
         if low <= 0 <= high:
             return "poorly fixed: the data cannot tell it from 0"

@@ -29,9 +29,10 @@ _SHARED_STEP, _SEPARATE_STEP = 1e-5, 1e-2
 DEPENDENT = 1e-4
 # The search ends when the next step is this share of a white-noise standard error.
 _CONVERGED = 0.05
+# Or when it would remove this share of the misfit beyond the noise, which widens the intervals.
+_SHARE_OF_MISFIT = 1e-4
 # A robust loss sets in at this many standard deviations, which keeps about 95% efficiency.
 _OUTLYING = 2.0
-_MOST_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,16 @@ class Problem:
     def count(self) -> int:
         return int(np.count_nonzero(self.weights))
 
+    @cached_property
+    def noise_energy(self) -> float:
+        """The `cost` of the noise alone."""
+        return float(np.sum((self.joined("noise") * self.weights) ** 2))
+
+    def unexplained(self, predicted: np.ndarray) -> float:
+        """The share of the data's variance that is left, beyond twice what the noise explains."""
+        spread = np.var((self.observed * self.weights)[self.weights > 0]) or 1.0
+        return float((self.cost(predicted) - 2 * self.noise_energy) / (self.count * spread))
+
     def restarted(self, periods: Sequence[int]) -> Problem:
         pairs = zip(self.forwards, periods, strict=True)
         return replace(self, forwards=tuple(replace(f, period=period) for f, period in pairs))
@@ -93,7 +104,7 @@ class Problem:
         """With runs that give up after so much work, unless the user says how to solve."""
         if self.forwards[0].record.data.solver.stated:
             return self
-        most = min(int(evaluations), self.forwards[0].record.data.solver.max_evaluations)
+        most = int(min(evaluations, self.forwards[0].record.data.solver.max_evaluations))
         return replace(self, solver=replace(self.solver, max_evaluations=most))
 
     def run(self, trials: Sequence[Trial]) -> np.ndarray:
@@ -164,24 +175,22 @@ class Problem:
         coordinates to constants, and the directions that change nothing, as rows."""
         design = point.jacobian * self.weights[:, None]
         lengths = np.linalg.norm(design, axis=0)
-        idle = lengths * self.sizes(point.vector) <= 1e-9 * np.linalg.norm(
-            self.observed * self.weights
-        )
-        lengths[idle] = np.inf
+        rounding = 1e-9 * np.linalg.norm(self.observed * self.weights)
+        lengths[lengths * self.sizes(point.vector) <= rounding] = np.inf
         left, strengths, right = np.linalg.svd(design / lengths, full_matrices=False)
         seen = strengths > DEPENDENT
         return left[:, seen], right[seen].T / strengths[seen] / lengths[:, None], right[~seen]
 
     def polished(self, vector: np.ndarray, predicted: np.ndarray) -> Point:
         """The nearest least-squares solution. A robust loss is given its scale anew as it falls."""
-        point = self._descended(vector, predicted)
+        point = self.descended(vector, predicted)
         for _ in range(4 * (self.loss != "linear")):
             if self.outlying(point.predicted) > 0.8 * self.outlying(predicted):
                 break
-            predicted, point = point.predicted, self._descended(point.vector, point.predicted)
+            predicted, point = point.predicted, self.descended(point.vector, point.predicted)
         return point
 
-    def _descended(self, vector: np.ndarray, predicted: np.ndarray) -> Point:
+    def descended(self, vector: np.ndarray, predicted: np.ndarray, steps: int = 40) -> Point:
         from scipy.optimize import least_squares
 
         if not len(vector):
@@ -202,7 +211,9 @@ class Problem:
             points.append(Point(last[0], last[1], self.derivatives(last[0], last[1])))
             basis = self.decomposed(points[-1])[0][fitted]
             pull = now * LOSSES[self.loss](now**2)[0]
-            if np.sum((pull @ basis) ** 2) <= _CONVERGED**2 * np.mean(pull**2):
+            misfit = np.sum(pull**2) - self.noise_energy / scale**2
+            enough = max(_CONVERGED**2 * np.mean(pull**2), _SHARE_OF_MISFIT * misfit)
+            if np.sum((pull @ basis) ** 2) <= enough:
                 raise _Converged
             design = (points[-1].jacobian * self.weights[:, None])[fitted]
             return -basis @ (basis.T @ design) * sizes / scale
@@ -217,7 +228,7 @@ class Problem:
                 ftol=min(1e-4, 0.1 / self.count),
                 xtol=min(1e-3, 0.1 * self.solver.rtol),
                 gtol=None,
-                max_nfev=_MOST_STEPS,
+                max_nfev=steps,
             )
         except _Converged:
             return points[-1]

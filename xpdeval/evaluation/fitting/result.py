@@ -300,7 +300,7 @@ def _band(estimate: Estimate, forward: Forward, t: Any) -> xr.Dataset:
             f"The walls or a given field follow the data, which ends at t = {own[-1]:g}. "
             "To predict later times, fit with bc=."
         )
-    solver = problem.within(np.iinfo(int).max).solver
+    solver = problem.within(np.inf).solver
 
     def run(trials: Sequence[Trial]) -> np.ndarray:
         return forward.solution(trials, solver, times)
