@@ -70,9 +70,11 @@ def trials(count: int, seed: int = 0) -> pd.DataFrame:
     """Half have no decay. The others have eight times the scatter of its estimates in those."""
     rng, rows = np.random.default_rng(seed), []
     for case, noise in itertools.product(CASES, NOISES):
-        without = [trial(case, noise, 0.0, rng) for _ in range(count // 2)]
+        # Runs between driven walls cost four times as much.
+        half = count // (4 if case == "driven walls" else 2)
+        without = [trial(case, noise, 0.0, rng) for _ in range(half)]
         decay = 8 * float(np.sqrt(np.mean([row["k"] ** 2 for row in without])))
-        rows += without + [trial(case, noise, decay, rng) for _ in range(count // 2)]
+        rows += without + [trial(case, noise, decay, rng) for _ in range(half)]
     return pd.DataFrame(rows)
 
 
@@ -87,10 +89,10 @@ def figures_of(table: pd.DataFrame) -> Iterator[Figure]:
 
 
 def run() -> Iterator[Figure]:
-    return figures_of(trials(34))
+    return figures_of(trials(40))
 
 
 if __name__ == "__main__":
-    found = trials(*map(int, sys.argv[1:] or ["34"]))
+    found = trials(*map(int, sys.argv[1:] or ["40"]))
     print(found.groupby(["case", "noise"])[["covered", "squared_z"]].mean().round(2))
     print(*figures_of(found), sep="\n")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,13 +18,15 @@ from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.model import generic_values
 from xpdeval.evaluation.fitting.problem import Point, Problem
 from xpdeval.numerics.noise.denoising import DRAWS
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.solvers.ivp import is_driven
 
 # Up to this many values in a frame of all runs, more draws cost next to nothing.
 _SMALL = 256
 _VALUES_IN_A_BIN, _MOST_BINS = 40, 8
-# A fit is taken to leave at least this share of the variance in the residuals.
-_LEAST_LEFT = 0.25
+# Residuals show noise at up to so many lags, and the model's misfit beyond. Their noise replaces
+# the record's if its long waves have this many times the power.
+_NOISE_LAGS, _LOUDER = 8, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,8 @@ class _Stationary:
             energy = np.sum(own**2, axis=0)
             times = np.sum(own * self.correlated(own), axis=0) / np.maximum(energy, 1e-300)
             lost = float(np.sum(energy * times**2)) / (count * longest)
-        left = max(1 - lost, _LEAST_LEFT)
+        # Along a correlated axis the lags that are summed span about twice the correlation time.
+        left = 1 / (1 + lost * 2 ** sum(len(each) > 1 for each in self.lags))
         freedom = max(count / longest * left, 2.0)
         return replace(self, sizes=np.maximum(self.sizes / math.sqrt(left), least), freedom=freedom)
 
@@ -83,9 +87,24 @@ class ErrorModel:
     moves: np.ndarray
     pieces: np.ndarray
     parts: tuple[_Stationary, ...]
+    #: How far noise in the start and the forcing moves the constants on average.
+    bias: np.ndarray
 
     @classmethod
     def of(cls, problem: Problem, point: Point) -> ErrorModel:
+        """Noise that is smooth hides from the data's own estimate, and shows in the residuals."""
+        model = cls._of(problem, point)
+        if not model.moves.any():
+            return model
+        louder = [_louder(problem, point, model, forward) for forward in problem.forwards]
+        if any(louder):
+            pairs = zip(problem.forwards, louder, strict=True)
+            problem = replace(problem, forwards=tuple(replace(f, noise=n) for f, n in pairs))
+            model = cls._of(problem, point)
+        return replace(model, bias=_bias(problem, point, model.moves))
+
+    @classmethod
+    def _of(cls, problem: Problem, point: Point) -> ErrorModel:
         weights, fitted = problem.joined("weights"), problem.weights > 0
         robust, curvature = problem.robustness(point.predicted)
         residuals = (problem.observed - point.predicted) * weights * robust / curvature
@@ -116,7 +135,7 @@ class ErrorModel:
             stated = bool(forward.record.data.field.stated_noise)
             least = stated * (problem.joined("noise") * weights)[own]
             parts.append(_Stationary(own, cells, shape, sizes, lags).restored(taken, least))
-        return cls(all_moves, labels, tuple(parts))
+        return cls(all_moves, labels, tuple(parts), np.zeros(len(point.vector)))
 
     def covariance(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the sums `columns.T @ residuals`, and each one's freedom, by Satterthwaite's rule."""
@@ -156,6 +175,59 @@ def _moves(forward: Forward, problem: Problem, point: Point, draws: int) -> np.n
             runs = forward.predicted(trials, problem.within(math.inf).solver)
             moves = runs[1:] - runs[0]
     return moves
+
+
+def _louder(
+    problem: Problem, point: Point, errors: ErrorModel, forward: Forward
+) -> dict[str, NoiseModel]:
+    """By field, the noise that the residuals show, where it is clearly more than the record's."""
+    record, before = forward.record, problem.forwards[: problem.forwards.index(forward)]
+    offset, found = sum(len(each.measured.cells) for each in before), {}
+    for part in errors.parts:
+        if not 0 <= (first := part.values[0] - offset) < len(forward.measured.cells):
+            continue
+        signal = forward.signals[forward.measured.index(0)[first] // (1 + record.data.is_complex)]
+        variances = (part.sizes / problem.joined("weights")[part.values]) ** 2
+        time, *space = (tuple(lags[1 : _NOISE_LAGS + 1].tolist()) for lags in part.lags)
+        shown = NoiseModel(math.sqrt(variances.mean()), time, tuple(space))
+        if not record.data.is_complex:
+            bins = np.argsort(point.predicted[part.values])
+            bins = bins[np.linspace(0, len(bins) - 1, 2 * _MOST_BINS).astype(int)]
+            growth = point.predicted[part.values][bins], variances[bins] / variances.mean()
+            shown = replace(shown, growth=tuple(tuple(each.tolist()) for each in growth))
+        for name in (name for name, source in record.sources.items() if source == signal):
+            rank, own = len(part.lags), record.data.noise_models[name]
+            if 0 < _LOUDER * _smooth_power(own, rank) < _smooth_power(shown, rank):
+                found[name] = shown
+    return found
+
+
+def _smooth_power(noise: NoiseModel, rank: int) -> float:
+    times = (2 * noise.correlation(axis).sum() - 1 for axis in range(rank))
+    return float(noise.level**2 * math.prod(times))
+
+
+def _bias(problem: Problem, point: Point, moves: np.ndarray) -> np.ndarray:
+    """Least squares favours constants that damp the noise in the start and the forcing.
+
+    This is the pull of that noise, as in regression with errors in the variables.
+    """
+    basis, inverse, _ = problem.decomposed(point)
+    scatter, draws = np.sqrt(np.mean((moves @ basis @ inverse.T) ** 2, axis=0)), len(moves) // 4
+    # The noise's energy can hardly change faster than a constant does.
+    sizes = np.maximum(np.abs(point.vector), problem.typical)
+    largest = np.abs(inverse @ inverse.T) @ (np.sum(moves**2) / len(moves) / sizes)
+    if np.all(largest <= scatter):
+        return np.zeros(len(sizes))
+
+    def run(trials: Sequence[Trial]) -> np.ndarray:
+        noisy = [Trial(trial.vector, draw) for trial in trials for draw in range(draws)]
+        return problem.run(noisy).reshape(len(trials), draws, -1)
+
+    base = point.predicted + moves[:draws] / problem.joined("weights")
+    slopes = problem.derivatives(point.vector, base, run) - point.jacobian
+    pulls = np.einsum("dvc,dv->c", slopes, moves[:draws] * problem.weights)
+    return -inverse @ (inverse.T @ pulls) / draws
 
 
 def _unexplained(
@@ -199,7 +271,8 @@ def _correlation(values: np.ndarray, axis: int) -> np.ndarray:
     size = values.shape[axis]
     power = np.abs(np.fft.rfft(np.moveaxis(values, axis, -1), 2 * size)) ** 2
     sums = np.fft.irfft(power.reshape(-1, size + 1).sum(axis=0))[: size + size % 2]
-    if sums[0] <= 0:
+    # A first lag within two standard errors of 0 is chance.
+    if size < 2 or sums[1] <= 2 * sums[0] / math.sqrt(np.count_nonzero(values) or 1):
         return np.ones(1)
     lags = sums / sums[0]
     pairs = np.r_[lags[2::2] + lags[3::2], 0.0]

@@ -20,13 +20,14 @@ from xpdeval.equation.leaves import has_memory
 from xpdeval.evaluation.fitting.model import Model
 from xpdeval.evaluation.fitting.records import Measured, Record, channels
 from xpdeval.evaluation.fitting.unknowns import Unknowns
-from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.conditions import Boundary, Condition, FromData
 from xpdeval.numerics.derivatives import Derivatives
+from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.formula import formula_values
 from xpdeval.numerics.initial.from_data import Start
 from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.numerics.noise.denoising import DRAWS
-from xpdeval.numerics.noise.model import Stream
+from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.boundary import resolve_boundary
@@ -74,6 +75,8 @@ class Forward:
     record: Record
     signals: tuple[str, ...]
     period: int = 0
+    #: The noise to draw, by field, where it is not that of the record.
+    noise: Mapping[str, NoiseModel] = field(default_factory=dict)
     #: The most evaluations that a run took in the last call.
     evaluations: int = 0
     _starts: dict[Hashable, Start] = field(default_factory=dict, init=False)
@@ -173,7 +176,8 @@ class Forward:
                     forcing = Window(
                         forcing.times, {**forcing.values, name: column + np.zeros(whole)}
                     )
-            ivp = IVP(equation, data.grid, boundary, start, span, forcing, seed=data.options.seed)
+            walls = _unsmoothed(boundary, first.equation, data.grid)
+            ivp = IVP(equation, data.grid, walls, start, span, forcing, seed=data.options.seed)
             solved = self._advanced(ivp, solver, clock)
             for name, whole_run in fields.items():
                 parts = solved[name].reshape(
@@ -234,18 +238,14 @@ class Forward:
         self, variant: _Variant, frame: int, members: np.ndarray, boundary: Boundary
     ) -> dict[str, np.ndarray]:
         data, draw = self.record.data, variant.draw
-        number = max(draw or 0, 0)
-        key = frame, members.tobytes(), number, boundary
-        if key not in self._starts:
-            window = self.record.window.frames(slice(max(frame - HALO, 0), frame + 2 * HALO + 1))
-            plan = replace(data.plan, boundary=boundary, known={} if frame else data.plan.known)
-            seed = plan.seed + 1000 * int(frame) + 7919 * (number // DRAWS)
-            setting = min(frame, HALO), variant.equation, plan, seed, number % DRAWS, members
-            self._starts[key] = self.record.start(window.members(members), *setting)
-        start = self._starts[key]
-        state = dict(start.values if draw in (None, NUDGE) else start.perturbed or start.values)
-        if self.model.places["bc"]:
-            del self._starts[key]
+        state = dict(self._estimated(variant.equation, frame, members, boundary, None).values)
+        if draw is not None and draw != NUDGE:
+            drawn = self._estimated(variant.equation, frame, members, boundary, draw)
+            for name, moved in (drawn.perturbed or {}).items():
+                state[name] = state[name] - drawn.values[name] + moved
+                # A density stays one.
+                if not np.iscomplexobj(moved) and self.noise and not (moved < 0).any():
+                    state[name] = np.maximum(state[name], 0.0)
         for name in state:
             if frame or name not in data.start:
                 state[name] = self._as_field(variant, name, state[name])
@@ -261,14 +261,32 @@ class Forward:
                 state[name] = nudged(state[name], pattern, data.grid, 0.01)
         return state
 
+    def _estimated(
+        self, law: Equation, frame: int, members: np.ndarray, boundary: Boundary, draw: int | None
+    ) -> Start:
+        key, plan = (frame, members.tobytes(), draw, boundary), self.record.data.plan
+        if key in self._starts:
+            return self._starts[key]
+        window = self.record.window.frames(slice(max(frame - HALO, 0), frame + 2 * HALO + 1))
+        noise = plan.noise if draw is None else {**plan.noise, **self.noise}
+        plan = replace(plan, boundary=boundary, known={} if frame else plan.known, noise=noise)
+        rounds, number = divmod(draw or 0, DRAWS)
+        seed = plan.seed + 1000 * int(frame) + 7919 * rounds
+        setting = min(frame, HALO), law, plan, seed, number, members
+        start = self.record.start(window.members(members), *setting)
+        if not self.model.places["bc"]:
+            self._starts[key] = start
+        return start
+
     def _forcing(self, variant: _Variant, frame: int, members: np.ndarray) -> Window:
         data, window = self.record.data, self.record.window.frames(self._driving(frame))
         values = {}
         for number, (name, frames) in enumerate(window.members(members).values.items()):
             if variant.draw not in (None, NUDGE) and data.noise[name]:
                 key = data.options.seed, Stream.FORCING, number, variant.draw or 0
+                model = self.noise.get(name, data.noise_models[name])
                 drawn = (
-                    data.noise_models[name].member(m).draw(own[None], key, frame, [m], signs=True)
+                    model.member(m).draw(own[None], key, frame, [m], signs=True)
                     for m, own in zip(members, frames, strict=True)
                 )
                 frames = frames + np.concatenate(list(drawn))
@@ -300,18 +318,35 @@ class Forward:
         return channels([signals[name] for name in self.signals], data.is_complex)
 
 
+def _unsmoothed(boundary: Boundary, equation: Equation, grid: Grid) -> Boundary:
+    """Driven walls that take the edge's values as they are, if those are all that they need.
+
+    Smoothing along the axis has a bias that no number of frames averages out.
+    """
+    order = max((jet.space_order for law in equation.laws for jet in law.rhs.jets), default=0)
+    if order > 2 or any(axis.cell_centred for axis in grid.axes):
+        return boundary
+
+    def raw(wall: Condition) -> Condition:
+        return FromData() if isinstance(wall, FromData) else wall
+
+    pairs = boundary.conditions.items()
+    return replace(boundary, conditions={key: (raw(low), raw(high)) for key, (low, high) in pairs})
+
+
 def _blended(equations: Sequence[Equation]) -> tuple[Equation, dict[str, np.ndarray]]:
     """One law for all, and for each of its new given fields the value under each equation."""
     base, switches = equations[0], {}
     laws = list(base.laws)
+    sides = [tuple(law.rhs for law in equation.laws) for equation in equations]
     for at, other in enumerate(equations):
-        changes = [new.rhs - old.rhs for old, new in zip(base.laws, other.laws, strict=True)]
-        if not any(change.terms for change in changes):
+        if not at or sides[at] in sides[:at]:
             continue
+        changes = [new.rhs - old.rhs for old, new in zip(base.laws, other.laws, strict=True)]
         if has_memory(laws):
             raise FailedRun("a law with memory cannot share a batch")
         name = f"switch{at}"
-        switches[name] = 1.0 * (np.arange(len(equations)) == at)
+        switches[name] = np.array([each == sides[at] for each in sides], float)
         for index, change in enumerate(changes):
             laws[index] = replace(laws[index], rhs=laws[index].rhs + change * Sum.of(Jet(name)))
     return Equation.from_laws(laws) if switches else base, switches

@@ -75,7 +75,8 @@ class Estimate:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        return self.sandwich[0] + np.outer(self.shift, self.shift)
+        offsets = np.stack([self.shift, self.errors.bias])
+        return self.sandwich[0] + offsets.T @ offsets
 
     @cached_property
     def partners(self) -> np.ndarray:
