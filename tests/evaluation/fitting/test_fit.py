@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy.special import erfc
@@ -78,7 +79,8 @@ def test_the_error_of_a_noisy_start_is_counted():
     """The slope of a line through a noisy first point has the variance σ²(Σt² + (Σt)²)/(Σt²)²."""
     fit = xe.fit("u_t = a", noisy(field(np.sin(X) + 0.5 * T), 0.02), bc="periodic", noise=0.02)
     exact = 0.02 * np.sqrt((np.sum(T**2) + T.sum() ** 2) / len(X)) / np.sum(T**2)
-    assert fit.constants.uncertainty.item() == pytest.approx(exact, rel=0.2)
+    # Where nothing damps the start's error, some of it shows in the residuals too.
+    assert exact <= fit.constants.uncertainty.item() <= 1.5 * exact
 
 
 def test_a_pickled_fit_predicts_and_profiles(decaying):
@@ -171,6 +173,24 @@ def test_complex_data():
 def test_a_guess_that_blows_up_is_a_bad_point():
     u = field(1 / (1 / (2 + np.sin(X)) - 0.1 * T))
     assert values(xe.fit("u_t = a*u^2", u, guess={"a": 5})) == pytest.approx({"a": 0.1}, rel=1e-3)
+
+
+def test_chaotic_data_is_fitted_by_restarts():
+    x = np.arange(64) * 22 / 64
+    start = xr.DataArray(np.cos(2 * np.pi * x / 11) + np.sin(2 * np.pi * x / 22 + 1), {"x": x})
+    u = xe.simulate("u_t = -u*u_x - u_xx - u_xxxx", start, t=np.arange(0, 200.0), bc="periodic")
+    fit = xe.fit("u_t = -u*u_x - a*u_xx - b*u_xxxx", noisy(u, 0.05), bc="periodic")
+    assert values(fit) == pytest.approx({"a": 1, "b": 1}, rel=0.02)
+    assert fit.constants.note.str.contains("restart").all()
+
+
+def test_the_scratch_assay_gives_the_reference_values(shared):
+    table = pd.read_csv(shared / "data" / "scratch_assay.csv").query("cells_per_well == 20000")
+    u = table.set_index(["time_h", "position_um"]).density.rename_axis(["t", "x"]).to_xarray()
+    fit = xe.fit("u_t = D*u_xx + r*u*(1 - u/K)", u, bc="neumann", fixed={"K": 0.0017})
+    assert values(fit) == pytest.approx({"D": 1039, "r": 0.0641}, rel=0.02)
+    # That is the standard error under white noise.
+    assert fit.constants.uncertainty[0] > 77
 
 
 @pytest.mark.parametrize("name", ["I", "E", "gamma", "v_x"])

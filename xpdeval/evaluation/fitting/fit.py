@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +26,7 @@ from xpdeval.evaluation.fitting.forward import FailedRun, Forward
 from xpdeval.evaluation.fitting.guess import data_scales, searched, stated_values
 from xpdeval.evaluation.fitting.intervals import Estimate
 from xpdeval.evaluation.fitting.model import Model, Surroundings, declared_names, generic_values
-from xpdeval.evaluation.fitting.problem import LOSSES, Problem
+from xpdeval.evaluation.fitting.problem import LOSSES, ON_RUN, Problem
 from xpdeval.evaluation.fitting.records import Record
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.fitting.samples import SampledRecord
@@ -280,15 +281,27 @@ def _problem(
     return problem, dimensions
 
 
+@contextmanager
+def _stages(total: int) -> Iterator[Callable[[int], None]]:
+    """A progress bar. A stage's length is not known, so each run covers a tenth of what is left."""
+    with progress(total=total, description="fitting") as bar:
+        token = ON_RUN.set(lambda: bar.update(0.1 * (1 - bar.done % 1) * (bar.done % 1 < 0.99)))
+        try:
+            yield lambda stages: bar.update(math.floor(bar.done + 1e-9) + stages - bar.done + 1e-9)
+        finally:
+            ON_RUN.reset(token)
+
+
 def _solved(
     problems: Mapping[str, tuple[Problem, Dimensions]],
 ) -> tuple[dict[str, Estimate], list[dict[str, Any]], pd.DataFrame]:
     if len({frozenset(problem.forwards[0].signals) for problem, _ in problems.values()}) > 1:
         raise ValueError(
-            "Models are compared on the same values, so each needs a law for the same observed fields."
+            "Models are compared on the same values, so each needs laws for the same observed "
+            "fields."
         )
     estimates, failures, rows = {}, {}, []
-    with progress(total=3 * len(problems) + 1, description="fitting") as bar:
+    with _stages(3 * len(problems) + 1) as finish:
         for name, (problem, dimensions) in problems.items():
             try:
                 found = searched(problem, dimensions)
@@ -297,13 +310,13 @@ def _solved(
                 absent = dict.fromkeys(_COLUMNS, math.nan) | {"candidate": name, "units": ""}
                 absent |= {"status": "unresolved", "note": failures[name]}
                 rows += [absent | {"constant": n} for n in dict.fromkeys(problem.unknowns.names)]
-                bar.update(3)
+                finish(3)
                 continue
-            bar.update()
+            finish(1)
             estimates[name] = Estimate.settled(*found)
-            bar.update()
+            finish(1)
             rows += _rows(estimates[name])
-            bar.update()
+            finish(1)
         if not estimates:
             name, reason = next(iter(failures.items()))
             raise ValueError(f"{name!r} could not be fitted: {reason}.")

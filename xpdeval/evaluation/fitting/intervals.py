@@ -169,7 +169,7 @@ class Estimate:
             ]
             if not others:
                 return "it has no effect on the fitted values"
-            return f"the data fixes only a combination of it and {first_few(others)}: hold one with fixed="
+            return f"the data fixes only a combination with {first_few(others)}: use fixed="
         if not self.point.converged:
             return "the search did not converge: pass guess= or bounds="
         if np.abs(unknowns.bounds[:, entry] - value).min() <= 0.02 * self.uncertainty[entry]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +34,8 @@ _CONVERGED = 0.05
 _SHARE_OF_MISFIT = 1e-4
 # A robust loss sets in at this many standard deviations, which keeps about 95% efficiency.
 _OUTLYING = 2.0
+#: Called before each batch of runs, to show progress.
+ON_RUN: ContextVar[Callable[[], None] | None] = ContextVar("on_run", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +111,8 @@ class Problem:
         return replace(self, solver=replace(self.solver, max_evaluations=most))
 
     def run(self, trials: Sequence[Trial]) -> np.ndarray:
+        if tick := ON_RUN.get():
+            tick()
         return np.hstack([forward.predicted(trials, self.solver) for forward in self.forwards])
 
     def attempt(self, vector: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ _FRAMES_PER_KNOT = 2
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Runs on one grid. `sources` names the signal from which each field's start and walls are read.
+    """Runs on one grid. `sources` names the signal that gives each field's start and walls.
 
     `position` is its place in a list of records or its name, and None if it was given alone.
     """

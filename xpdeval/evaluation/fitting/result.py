@@ -101,7 +101,7 @@ class Fit:
 
     @cached_property
     def variants(self) -> dict[str, tuple[str, Equation, dict[str, Any]]]:
-        """For each of the `equations`: its model's name, itself, and the labels that it holds for."""
+        """For each of the `equations`: its model's name, itself, and the labels it holds for."""
         found = {}
         for name, estimate in self.estimates.items():
             model, unknowns = estimate.problem.model, estimate.problem.unknowns
@@ -116,7 +116,7 @@ class Fit:
 
     @cached_property
     def defaults(self) -> dict[str, dict[str, Any]]:
-        """For each model, the options that describe its runs, with the fitted `values` filled in."""
+        """For each model, the options that describe its runs, with its `values` filled in."""
         return {name: self.options_at(name) for name in self.estimates}
 
     def options_at(self, name: str, labels: Mapping[str, Any] | None = None) -> dict[str, Any]:
