@@ -103,7 +103,7 @@ def api_page() -> str:
         ("Functions and classes", "xe.", public(xe)),
         ("The accessor", "u.pdeval.", public(Accessor), inspect.getdoc(Accessor)),
         ("Plots of the data", "u.pdeval.plot.", public(DataPlots), inspect.getdoc(DataPlots)),
-        ("Plots of a table", "xe.plot.", public(xe.plot)),
+        ("Plots of a table or a fit", "xe.plot.", public(xe.plot)),
         ("The comparison table", "compare(table).", public(ComparisonTable)),
         ("Examples", "examples.", public(examples), f"`xpdeval.examples` also has {constants}."),
     ]

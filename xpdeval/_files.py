@@ -88,3 +88,12 @@ def _put(written: Path, target: Path) -> None:
         finally:
             if not target.exists():
                 aside.rename(target)
+
+
+def written(text: str, path: str | os.PathLike[str] | None) -> str | None:
+    """The text, if there is no path to write it to."""
+    if path is None:
+        return text
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
+    return None

@@ -11,7 +11,7 @@ import pytest
 
 import xpdeval as xe
 from xpdeval._text import one_line
-from xpdeval.reporting.escaping import for_latex
+from xpdeval.equation.latex_text import for_latex
 
 
 def table_of(names, values, statuses="ok", better="lower", uncertainty=0.0):

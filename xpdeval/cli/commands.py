@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from typing import Any
@@ -40,6 +41,32 @@ def report(arguments: Namespace) -> None:
     candidates = inputs.candidates(arguments, data)
     xe.report(candidates, data, arguments.output, **judging, **inputs.scoring(arguments, data))
     print(f"Wrote {arguments.output}.")
+
+
+def fit(arguments: Namespace) -> None:
+    """Fit the constants of models to data, and say which model the data prefers."""
+    from xpdeval.reporting.escaping import csv_text, write_csv
+
+    tables, piped = (".csv", ".tsv"), arguments.output == "-"
+    kinds = {"output": (*tables, ".tex"), "comparison": tables, "report": (".html", ".htm")}
+    paths = {option: vars(arguments)[option] for option in kinds if vars(arguments)[option]}
+    if piped:
+        del paths["output"]
+    for option in paths:
+        inputs.check_output(arguments, kinds[option], option)
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise ValueError("--output and --comparison name the same file. Give each its own.")
+    data = inputs.data(arguments)
+    found = xe.fit(inputs.models(arguments), data, **inputs.fitting(arguments))
+    sys.stdout.write(csv_text(found.constants) if piped else f"{found}\n" + "\n" * bool(paths))
+    for option, path in paths.items():
+        if option == "report":
+            xe.report(found, data, path)
+        elif path.lower().endswith(".tex"):
+            found.to_latex(path)
+        else:
+            write_csv(found.constants if option == "output" else found.comparison, path)
+        print(f"Wrote {path}.", file=sys.stderr if piped else sys.stdout, flush=True)
 
 
 def simulate(arguments: Namespace) -> None:

@@ -7,7 +7,7 @@ import glob
 import os
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,11 @@ from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, counted_in
 Data = xr.DataArray | xr.Dataset
 
 
-def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
+def check_output(
+    arguments: Namespace, suffixes: tuple[str, ...] = (), option: str = "output"
+) -> None:
     """Fail before the work is done, and never write over an input."""
-    output, given = arguments.output, vars(arguments)
+    output, given = vars(arguments)[option], vars(arguments)
     named = [*given.get("data", ()), *given.get("equations", ())]
     named += [_named_file(item)[1] for item in given.get("prediction", ())]
     patterns = [os.path.expanduser(name) for name in named]
@@ -36,7 +38,7 @@ def check_output(arguments: Namespace, suffixes: tuple[str, ...] = ()) -> None:
     read += [each.path for folder in filter(os.path.isdir, read) for each in os.scandir(folder)]
     target = check_destination(output, filter(os.path.exists, map(os.path.expanduser, read)))
     if suffixes and (target.is_dir() or Path(output).suffix.lower() not in suffixes):
-        raise ValueError(f"--output must name a {' or '.join(suffixes)} file, not {output!r}.")
+        raise ValueError(f"--{option} must name a {' or '.join(suffixes)} file, not {output!r}.")
 
 
 def data(arguments: Namespace) -> Data | None:
@@ -208,6 +210,51 @@ def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
         noise=_noise(arguments.noise),
         protocol=arguments.protocol,
         by=None if by is None else () if by.lower() == "none" else tuple(split(by)),
+        start=known_start(arguments),
+        train=values.train(arguments.train),
+        scales=values.scales(arguments.scale),
+        seed=arguments.seed,
+    )
+
+
+def models(arguments: Namespace) -> dict[str, Any]:
+    """As text, since their constants have no values yet."""
+    found: list[tuple[str | None, Any]] = list(map(values.named_equation, arguments.equation))
+    for path in arguments.equations:
+        _refuse_equation("--equations", path)
+        try:
+            found += xe.read_equations(path).items()
+        except xe.EquationError:
+            if Path(path).suffix.lower() != ".txt":
+                raise
+            found.append((Path(path).stem, decoded(Path(path).read_bytes())))
+    named = {name or text: text for name, text in found}
+    if not found:
+        raise ValueError("There is no model. Pass --equation 'u_t = D*u_xx' or --equations FILE.")
+    if len(named) < len(found):
+        raise ValueError("Two models have the same name. Name them as in 'A=u_t = ...'.")
+    return named
+
+
+def fitting(arguments: Namespace) -> dict[str, Any]:
+    """The options of `fit`, where the user gave them."""
+
+    def by_constant(option: str, read: Callable[[str, str], Any]) -> dict[str, Any] | None:
+        parts = (part for item in vars(arguments)[option] for part in split(item))
+        given = values.pairs(f"--{option}", parts)
+        return {name: read(f"--{option}", text) for name, text in given.items()} or None
+
+    observe = arguments.observe
+    lone = len(observe) == 1 and "=" not in observe[0]
+    return solving(arguments) | _stated(
+        constants=arguments.constants and split(arguments.constants),
+        guess=by_constant("guess", values.number),
+        bounds=by_constant("bounds", values.interval),
+        fixed=by_constant("fixed", values.number),
+        each=by_constant("each", lambda _, dim: dim),
+        observe=observe[0] if lone else values.pairs("--observe", observe) or None,
+        loss=arguments.loss,
+        noise=_noise(arguments.noise),
         start=known_start(arguments),
         train=values.train(arguments.train),
         scales=values.scales(arguments.scale),

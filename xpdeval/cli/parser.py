@@ -11,9 +11,12 @@ from xpdeval._version import __version__
 from xpdeval.cli import commands
 
 _DATA = "a file, a folder or a quoted glob that open_field reads"
-_SIGNED = ("-e", "--equation", "--truth", "--start", "--times")
+_SIGNED = ("-e", "--equation", "--truth", "--start", "--times", "--observe")
 # The library's arguments that have an option, with the option's spelling where it differs.
-_KEYWORDS = "truth bc start noise by train dictionary format expect metrics params scales time_unit"
+_KEYWORDS = (
+    "truth bc start noise by train dictionary format expect metrics params scales time_unit "
+    "constants guess bounds fixed each observe"
+)
 _SPELLINGS = {"params": "param", "scales": "scale", "time_unit": "time-unit"}
 # By group: the flags, the form of the value, the help and, unless it is text, the value's type.
 _OPTIONS: dict[str, list[tuple]] = {
@@ -46,6 +49,22 @@ _OPTIONS: dict[str, list[tuple]] = {
         ("--scale", "NAME=SIZE", "the equation's unit in the data's, or fit", list),
         ("--seed", "N", "for everything that is drawn at random", int),
     ],
+    "fitting": [
+        ("-e --equation", "[NAME=]MODEL", "as in 'heat=u_t = D*u_xx'", list),
+        (
+            "--equations",
+            "FILE",
+            "a text file of one model, or a file of discovered equations",
+            list,
+        ),
+        ("--constants", "NAME,NAME", "names that are constants, though they need not be: 'E,I'"),
+        ("--guess", "NAME=VALUE", "where a constant's search starts", list),
+        ("--bounds", "NAME=LOW:HIGH", "a constant's range; either end may be left out", list),
+        ("--fixed", "NAME=VALUE", "a constant to hold", list),
+        ("--each", "NAME=DIM", "a constant that differs along a dim of runs or sensors", list),
+        ("--observe", "[SIGNAL=]TEXT", "what the instrument records, as in 'a*u + b'", list),
+        ("--loss", "NAME", "for outliers: soft_l1, huber, cauchy or arctan"),
+    ],
     "judging": [
         ("--expect", "PROPERTY[=false]", "what the physics should do, as in conserves_mass", list),
     ],
@@ -70,6 +89,11 @@ _OPTIONS: dict[str, list[tuple]] = {
         ("--time-unit", "UNIT", "the unit in which to count dates, such as h"),
     ],
 }
+_OPTIONS["the experiment"] = [
+    option
+    for option in _OPTIONS["scoring"]
+    if option[0] in ("--noise", "--start", "--train", "--scale", "--seed")
+]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -132,6 +156,10 @@ def build_parser() -> argparse.ArgumentParser:
     add(*output, metavar="FILE", default="report.html", help="the page")
     trial = "make the full trial of other starts, walls and horizons, or none"
     add("--generalize", action=argparse.BooleanOptionalAction, default="auto", help=trial)
+    add = command(commands.fit, "+", "fitting", "the experiment", *shared)
+    add(*output, metavar="FILE", help="the constants: a .csv, .tsv or .tex file, or - for CSV")
+    add("--comparison", metavar="FILE", help="the comparison of the models: a .csv or .tsv file")
+    add("--report", metavar="FILE", help="an HTML page, with the plots")
     add = command(commands.simulate, "*", "start and times", "equations", *shared)
     add(*output, metavar="FILE", required=True, help="a .nc file or a .zarr store")
     command(commands.describe, "+", "reading the data")

@@ -52,6 +52,18 @@ def number(option: str, text: str) -> float:
     return float(value)
 
 
+def interval(option: str, text: str) -> tuple[float | None, ...]:
+    """
+    >>> interval("--bounds", "0:"), interval("--bounds", "-inf:2")
+    ((0.0, None), (None, 2.0))
+    """
+    ends = [end.strip() for end in text.split(":")]
+    if len(ends) != 2:
+        raise ValueError(f"{option} takes NAME=LOW:HIGH, such as D=0:10 or D=0:, not {text!r}.")
+    open_ended = zip(ends, ("-inf", "inf"), strict=True)
+    return tuple(None if end in ("", far) else number(option, end) for end, far in open_ended)
+
+
 def series(option: str, text: str) -> np.ndarray:
     """A list of numbers, or FIRST:LAST:STEP with the last included.
 

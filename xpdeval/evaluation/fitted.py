@@ -128,10 +128,10 @@ def stacked(
     table.attrs = pairs[0][1].attrs | {"equations": {}, "forms": {}}
     for part, own in reversed(pairs):
         where = ", ".join(f"{dim}={label}" for dim, label in part.labels.items())
-        for name, text in own.attrs["equations"].items():
+        for name, text in own.attrs.get("equations", {}).items():
             table.attrs["equations"][f"{name} [{where}]" if where else name] = text
             table.attrs["forms"][name] = getattr(part.candidates[name], "form", text)
-    table.attrs["bc"] = " | ".join(dict.fromkeys(str(own.attrs["bc"]) for _, own in pairs))
+    table.attrs["bc"] = " | ".join(dict.fromkeys(str(own.attrs.get("bc")) for _, own in pairs))
     return table
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import html
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from xpdeval._files import written
 from xpdeval._text import number, one_line
+from xpdeval.equation.latex_text import for_latex, latex_number
 from xpdeval.evaluation.verdict.scores import Score, known, scores, tidy
 from xpdeval.reporting import escaping
-from xpdeval.reporting.escaping import Destination, csv_text, written
+from xpdeval.reporting.escaping import csv_text
 from xpdeval.study.caveats import Code
 
 
@@ -79,22 +82,24 @@ class ComparisonTable:
         """The cells as text, with a star on the best."""
         return self._cells(one_line, "{} *")
 
-    def to_markdown(self, path: Destination = None) -> str | None:
+    def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """A Markdown table, with the best in bold."""
         cells = self._cells(escaping.for_markdown, "**{}**")
         rows = [cells.columns, [":--"] * 2 + ["--:"] * (cells.shape[1] - 2), *cells.to_numpy()]
         return written("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
 
-    def to_latex(self, path: Destination = None) -> str | None:
+    def to_latex(self, path: str | os.PathLike[str] | None = None) -> str | None:
         r"""A `tabular`, for a document that has ``\usepackage{booktabs}``."""
-        cells = self._cells(escaping.for_latex, r"\textbf{{{}}}", escaping.latex_number)
+        cells = self._cells(for_latex, r"\textbf{{{}}}", latex_number)
         questions = cells.iloc[:, 0]
         cells.iloc[:, 0] = questions.where(questions == questions[0], "\\midrule\n" + questions)
         columns = "ll" + "r" * (cells.shape[1] - 2)
         text = _styler(cells).to_latex(column_format=columns, hrules=True, multirow_align="naive")
         return written(text, path)
 
-    def to_html(self, path: Destination = None, *, questions: bool = True) -> str | None:
+    def to_html(
+        self, path: str | os.PathLike[str] | None = None, *, questions: bool = True
+    ) -> str | None:
         """A `table` element. A cell's note shows when the pointer rests on it."""
         cells = self._cells(_html, "<strong>{}</strong>")
         for row, line in enumerate(self.lines):
@@ -108,7 +113,7 @@ class ComparisonTable:
         opening = '<table class="comparison tex2jax_ignore mathjax_ignore">'
         return written(text.replace("<table>", opening, 1), path)
 
-    def to_csv(self, path: Destination = None) -> str | None:
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Numbers at full precision, each candidate's beside its status, which may be "best"."""
         header = ["question", "metric", "better", "expected"]
         header += [part for name in self.names for part in (name, f"{name} status")]

@@ -10,13 +10,16 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from xpdeval._files import check_destination, sources_of
+from xpdeval._files import check_destination, sources_of, written
 from xpdeval._threads import one_blas_thread
+from xpdeval.evaluation.fitted import NotScorable, fit_among
 from xpdeval.evaluation.setting import set_up
+from xpdeval.fields.several import separate_runs
+from xpdeval.fields.tidy import sample_dim
 from xpdeval.metrics.catalogue import items_of
-from xpdeval.reporting.escaping import written
 from xpdeval.reporting.page.contents import ReportData, evaluate_into
-from xpdeval.reporting.page.rendering import render
+from xpdeval.reporting.page.of_fit import contents_of_fit
+from xpdeval.reporting.page.rendering import render, render_fit
 from xpdeval.study.metric import Metric
 
 
@@ -41,7 +44,8 @@ def report(
     ----------
     candidates, data, metrics, options
         As for `evaluate`, whose every option it takes. On frames that are no trajectory, the
-        default metrics gain the pattern statistics.
+        default metrics gain the pattern statistics. For a `Fit` the page opens with its constants,
+        the comparison and its plots, and `data` may be None for the fit's own.
     path
         The file to write. One that is there already is replaced only by a finished page.
     expect, thresholds
@@ -53,6 +57,8 @@ def report(
     title
         The page's heading.
     """
+    fit = fit_among(candidates)
+    data = fit.data if fit and data is None else data
     target = check_destination(path, sources_of(data))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
@@ -66,10 +72,23 @@ def report(
     # Each is read more than once.
     options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
     judging = {"expect": expect, "thresholds": thresholds}
-    study = set_up(candidates, data, **options)
-    contents = ReportData(study, data, list(items_of(metrics)), options, judging, generalize)
-    evaluate_into(contents)
-    written(render(contents, str(title)), target)
+    asked: dict[str, Any] = {
+        "metrics": list(items_of(metrics)),
+        "judging": judging,
+        "generalize": generalize,
+    }
+    if fit is None:
+        contents = ReportData(set_up(candidates, data, **options), data, options=options, **asked)
+        evaluate_into(contents)
+    else:
+        try:
+            if separate_runs(data) or sample_dim(data):
+                raise NotScorable("the data is not on one grid. evaluate(fit, data) scores it.")
+            contents = contents_of_fit(candidates, data, options, **asked)
+        except NotScorable as reason:
+            written(render_fit(fit, str(reason), str(title)), target)
+            return target
+    written(render(contents, str(title), fit), target)
     for alert in contents.alerts:
         warnings.warn(alert, UserWarning, stacklevel=2)
     return target

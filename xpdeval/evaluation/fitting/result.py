@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xpdeval._files import written
 from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
 from xpdeval.equation import Equation
@@ -21,6 +23,7 @@ from xpdeval.evaluation.fitting.intervals import Estimate, quantile
 from xpdeval.evaluation.fitting.model import LENGTHS, filled_in
 from xpdeval.evaluation.fitting.records import channels
 from xpdeval.evaluation.fitting.samples import SampledRecord
+from xpdeval.evaluation.fitting.summary import FitSummary
 from xpdeval.solvers.ivp import is_driven
 
 
@@ -236,8 +239,27 @@ class Fit:
             raise ValueError(f"No model {candidate!r} was fitted. Choose from: {known}.")
         return {candidate: self.estimates[candidate]}
 
+    @cached_property
+    def summary(self) -> FitSummary:
+        fixed = {
+            name: {
+                constant: value
+                for constant, value in each.problem.unknowns.constraints.fixed.items()
+                if constant in each.problem.model.constants
+            }
+            for name, each in self.estimates.items()
+        }
+        return FitSummary(self.constants, self.comparison, self.forms, fixed)
+
+    def to_latex(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        r"""The constants as a `tabular`, for a document that has ``\usepackage{booktabs}``."""
+        return written(self.summary.latex(), path)
+
     def __repr__(self) -> str:
-        return f"{self.constants.to_string()}\n\n{self.comparison.to_string()}"
+        return self.summary.text()
+
+    def _repr_html_(self) -> str:
+        return self.summary.html()
 
 
 def _labelled(forward: Forward, times: np.ndarray, arrays: Mapping[str, np.ndarray]) -> xr.Dataset:

@@ -41,6 +41,8 @@ class ReportData:
 
     `options` are those of `evaluate`, and `judging` those of `verdict`. `trial` holds the options
     that `generalize` ran with, `cases` its runs if they were kept, and `omitted` (what, why) pairs.
+    For a Fit, the study may cover only the `part` so named, and `others` are the other parts'
+    candidates. Then `options` hold the fit's too, and `given` the user's alone.
     """
 
     study: Study
@@ -56,6 +58,9 @@ class ReportData:
     ranking: pd.DataFrame = None
     alerts: list[str] = field(default_factory=list)
     omitted: list[tuple[str, str]] = field(default_factory=list)
+    part: str = ""
+    others: Sequence[Candidate] = ()
+    given: Mapping[str, Any] | None = None
 
     @contextmanager
     def optional(self, what: str) -> Iterator[None]:
@@ -91,6 +96,10 @@ def evaluate_into(report: ReportData) -> None:
     elif report.generalize == "auto":
         further = list(_automatic_trial(report, [m for m in ("conv_x", "conv_t") if m not in have]))
     report.table = pd.concat([table, *further], ignore_index=True)
+    judge(report)
+
+
+def judge(report: ReportData) -> None:
     with warnings.catch_warnings(record=True, action="always") as raised:
         report.answers = verdict(report.table, **report.judging)
     report.alerts = [str(w.message) for w in raised if w.category is UserWarning]

@@ -14,8 +14,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from xpdeval._progress import progress
+from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.page.contents import ReportData
-from xpdeval.reporting.plot import fields, lines, tables
+from xpdeval.reporting.plot import fields, fits, lines, tables
 from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
 from xpdeval.reporting.plot.view import PlotView
 
@@ -44,6 +45,14 @@ def figures(report: ReportData, view: PlotView | None) -> list[PageFigure]:
                 made.append(_rendered(question, title, draw))
             bar.update(1)
     return made
+
+
+def fit_figures(fit: Fit) -> list[PageFigure]:
+    plots: dict[str, Callable[..., Any]] = {"Fit": fits.fit}
+    plots["Residuals of the fit"] = fits.fit_residuals
+    if fit.constants.value.notna().any():
+        plots["Profiles"] = partial(fits.profiles, points=7)
+    return [_rendered("", title, partial(draw, fit)) for title, draw in plots.items()]
 
 
 def _rendered(question: str, title: str, draw: Callable[..., Any]) -> PageFigure:

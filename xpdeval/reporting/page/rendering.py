@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import jinja2
 
 from xpdeval._text import counted, listed, number
+from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.verdict.scores import Score, scores, tidy
 from xpdeval.reporting.comparison import ComparisonTable, compare
 from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import reproduction
 from xpdeval.reporting.page.contents import ReportData
-from xpdeval.reporting.page.figures import figures
+from xpdeval.reporting.page.figures import figures, fit_figures
 from xpdeval.reporting.page.mathml import mathml_terms
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.plot.view import PlotView, with_unit
@@ -22,7 +23,7 @@ from xpdeval.study.registry import QUESTIONS
 _MOST_ROWS_ATTACHED = 50_000
 
 
-def render(report: ReportData, title: str) -> str:
+def _environment(fit: Fit | None) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -34,25 +35,39 @@ def render(report: ReportData, title: str) -> str:
     environment.filters |= {"literal": reproduction.literal, "base64": _base64}
     environment.globals.update(TOPICS=TOPICS, GRADES=GRADES, QUESTIONS=QUESTIONS)
     environment.globals.update(mathml_terms=mathml_terms, with_unit=with_unit, by_case=_by_case)
+    environment.globals.update(fit=fit, fit_figures=fit and fit_figures(fit), csv_text=csv_text)
+    return environment
+
+
+def render_fit(fit: Fit, why: str, title: str) -> str:
+    """For a fit whose laws cannot be scored on the data's grid, and `why` that is."""
+    return _environment(fit).get_template("fit_alone.html.jinja").render(title=title, why=why)
+
+
+def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
     study, table = report.study, report.table
     view = PlotView.of(study) if study.observations else None
     untrusted: dict[tuple[str, str], list[Score]] = {}
     for score in (s for own in scores(tidy(table)).values() for s in own if not s.ok):
         untrusted.setdefault((score.status, score.note), []).append(score)
-    return environment.get_template("report.html.jinja").render(
-        title=title,
-        report=report,
-        study=study,
-        data=study.observations,
-        view=view,
-        stated={candidate.name: candidate.stated for candidate in study.candidates},
-        ranking=list(report.ranking.itertuples()),
-        answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
-        comparisons={question: _comparison(report, question) for question in TOPICS},
-        figures=figures(report, view),
-        untrusted=list(untrusted.items()),
-        reproduction=reproduction,
-        csv=len(table) <= _MOST_ROWS_ATTACHED and csv_text(table),
+    return (
+        _environment(fit)
+        .get_template("report.html.jinja")
+        .render(
+            title=title,
+            report=report,
+            study=study,
+            data=study.observations,
+            view=view,
+            stated={c.name: c.stated for c in (*report.others, *study.candidates)},
+            ranking=list(report.ranking.itertuples()),
+            answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
+            comparisons={question: _comparison(report, question) for question in TOPICS},
+            figures=figures(report, view),
+            untrusted=list(untrusted.items()),
+            reproduction=reproduction,
+            csv=len(table) <= _MOST_ROWS_ATTACHED and csv_text(table),
+        )
     )
 
 

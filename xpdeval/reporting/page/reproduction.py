@@ -29,7 +29,11 @@ def written_options(report: ReportData) -> dict[str, Any]:
     study = report.study
     read: dict[str, Any] = {"truth": study.stated_truth and str(study.stated_truth)}
     read["dictionary"] = study.dictionary and [str(term) for term in study.dictionary]
-    given = {**report.options, **read, "seed": study.options.seed}
+    given = {
+        **(report.options if report.given is None else report.given),
+        **read,
+        "seed": study.options.seed,
+    }
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -1,8 +1,9 @@
-"""Plots of result tables. Those that need the data are methods of `u.pdeval.plot`.
+"""Plots of result tables and of fits. Those that need the data are methods of `u.pdeval.plot`.
 
 Each takes `ax=`, and returns its Axes, or its Figure if it has several panels.
 """
 
+from xpdeval.reporting.plot.fits import fit, fit_residuals, profiles
 from xpdeval.reporting.plot.tables import (
     coefficients,
     convergence,
@@ -12,4 +13,14 @@ from xpdeval.reporting.plot.tables import (
     scorecard,
 )
 
-__all__ = ["coefficients", "convergence", "curves", "front", "scenarios", "scorecard"]
+__all__ = [
+    "coefficients",
+    "convergence",
+    "curves",
+    "fit",
+    "fit_residuals",
+    "front",
+    "profiles",
+    "scenarios",
+    "scorecard",
+]
