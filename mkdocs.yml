@@ -17,6 +17,7 @@ nav:
       - guides/equations.md
       - guides/judging.md
       - guides/measurements.md
+      - guides/fitting.md
       - guides/physics.md
       - guides/generalisation.md
       - guides/images.md

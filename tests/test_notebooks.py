@@ -18,6 +18,7 @@ NEEDS = {
     "4-sem-frames-to-ranking": ("PIL", "skimage", "tifffile"),
     "5-dask-ensemble": ("distributed", "zarr"),
     "6-learned-evaluators": ("neuralop", "safetensors", "torch", "transformers"),
+    "7-measurements-to-a-paper": (),
 }
 MACHINE = re.compile(r"/(tmp|home|root|work|Users|var)/|site-packages|\d+(\.\d+){3}|localhost")
 

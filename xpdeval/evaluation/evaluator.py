@@ -145,7 +145,10 @@ def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any])
             tables.append(evaluator.evaluate(part.candidates))
             continue
         with one_blas_thread():
-            tables.append(evaluator._table(evaluator._settings[()], part.candidates, weighed=True))
+            settings = evaluator._settings.values()
+            tables.append(
+                pd.concat(evaluator._table(s, part.candidates, weighed=True) for s in settings)
+            )
     return stacked(parts, tables, by)
 
 

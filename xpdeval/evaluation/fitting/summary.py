@@ -73,9 +73,9 @@ class FitSummary:
     def answer(self) -> str:
         """Which model the data prefers, and what it leaves open about that one."""
         table = self.comparison
-        best, *others = map(one_line, table.candidate)
+        best, *others = map(_in_a_sentence, table.candidate)
         ran = table.iloc[1:][table.holdout_error.iloc[1:] < math.inf]
-        tied, beaten = ([*map(one_line, ran.candidate[ran.tied == t])] for t in (True, False))
+        tied, beaten = ([*map(_in_a_sentence, ran.candidate[ran.tied == t])] for t in (True, False))
         if tied:
             words = f"The data cannot tell {listed([best, *tied])} apart"
             words += f", and prefers them to {listed(beaten)}." if beaten else "."
@@ -173,6 +173,10 @@ class FitSummary:
         foot = [r"\multicolumn{5}{l}{\footnotesize $^\dagger$Not fixed by the data.} \\"] * loose
         lines = r"\begin{tabular}{llrrl}", r"\toprule", head, *rows, r"\bottomrule", *foot
         return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _in_a_sentence(name: str) -> str:
+    return f'"{one_line(name)}"' if " " in name else one_line(name)
 
 
 def _latex_units(units: str) -> str:

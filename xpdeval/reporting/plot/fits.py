@@ -75,7 +75,7 @@ class FittedSignal:
         """The line or plane, at one place along `dims`, on which the data varies most."""
         if not dims:
             return self
-        place = self.rows.groupby(list(dims)).observed.std().idxmax()
+        place = self.rows.groupby(list(dims))["observed"].std().idxmax()
         where = dict(zip(dims, np.atleast_1d(place), strict=True))
         rows = self.rows[(self.rows[list(dims)] == pd.Series(where)).all(axis=1)]
         words = [self.title, *(self.reading(dim, value) for dim, value in where.items())]
@@ -155,8 +155,9 @@ def fit_residuals(
     for signal, row in zip(signals, axes, strict=True):
         signal = signal if signal.scattered else signal.cut(signal.view.field.space[1:])
         across, along = ("t", "") if signal.scattered else signal.axes
-        shown = signal.rows[signal.rows.fitted | (signal.rows.miss != 0)]
-        series = np.intersect1d(signal.series(at), shown[along]) if along else np.zeros(1)
+        # What gives the start or the walls tests no model, but what was held out does.
+        shown = signal.rows if fit.options["train"] else signal.rows[signal.rows.fitted]
+        series = signal.series(at) if along else np.zeros(1)
         for one, model in zip(row, models, strict=True):
             rows = shown[shown.candidate == model].sort_values(across)
             noise = 2 * math.sqrt((rows.noise**2).mean())
@@ -172,7 +173,10 @@ def fit_residuals(
             layout.label(one, signal.view.axis(across).label, up, signal.heading(model))
         _share_scale(row)
         grey = ("± 2 × noise (rms)", {"c": FAINT, "lw": 7, "alpha": _BAND["alpha"]})
-        layout.legend(row[-1], [*(_entries(signal, series) if along else ()), grey])
+        entries = zip(_entries(signal, series), series, strict=True) if along else ()
+        layout.legend(
+            row[-1], [*(e for e, place in entries if (shown[along] == place).any()), grey]
+        )
     return layout.root_figure(axes)
 
 
