@@ -21,8 +21,10 @@ _CONSTANTS = ("constant", "value ± s.e.", "95% interval", "units", "status")
 _MODELS = ("model", "constants", "χ²", "AICc", "held-out error", "above the best")
 
 
-def rounded(value: float, uncertainty: float, least: int = 1) -> str:
+def rounded(value: float, uncertainty: float, least: int = 1, beside: float = 0.0) -> str:
     """To the second digit of the uncertainty, and to at `least` so many significant ones.
+
+    A small number `beside` one that has no exponent gets none either.
 
     >>> [rounded(v, 0.0123) for v in (0.70596, 12.3)], rounded(1039.4, 770), rounded(8.01e-4, 5e-5)
     (['0.706', '12.300'], '1040', '8.01e-4')
@@ -31,7 +33,7 @@ def rounded(value: float, uncertainty: float, least: int = 1) -> str:
         return number(value)
     size, place = (int(f"{abs(v):.1e}".partition("e")[2]) for v in (value, uncertainty))
     digits = min(max(size - place + 2, least), _MOST_DIGITS)
-    if -4 < size < 6:
+    if -4 < size < 6 or (-7 < size < 0 and 1e-3 <= abs(beside) < 1e6):
         decimals = digits - 1 - size
         return f"{round(value, decimals):.{max(decimals, 0)}f}"
     mantissa = f"{value / 10.0**size:.{digits - 1}f}"
@@ -95,8 +97,8 @@ class FitSummary:
         for row in self.constants[self.constants.candidate == model].to_dict("records"):
             labels = ", ".join(f"{dim}={row[dim]}" for dim in dims if pd.notna(row[dim]))
             error = row["uncertainty"]
-            numbers = [rounded(row[part], error, 2) for part in ("value", "uncertainty")]
-            numbers += [rounded(row[end], error, 2) for end in ("low", "high")]
+            parts = ("value", "uncertainty", "low", "high")
+            numbers = [rounded(row[part], error, 2, row["value"]) for part in parts]
             numbers = ["" if text == "nan" else text for text in numbers]
             words = row["constant"], labels, *numbers, row["units"], row["status"], row["note"]
             lines.append(ConstantLine(*map(one_line, words)))
@@ -120,7 +122,7 @@ class FitSummary:
         rows = []
         for place, row in enumerate(self.comparison.itertuples()):
             error = row.difference_uncertainty
-            gap = f"{rounded(row.difference, error)} ± {rounded(error, error)}"
+            gap = f"{rounded(row.difference, error)} ± {rounded(error, error, 1, row.difference)}"
             gap = gap + " (tied)" * row.tied if place and math.isfinite(row.difference) else ""
             scores = number(row.chi2), f"{row.aicc:.1f}", number(row.holdout_error)
             scores_shown = ("" if score == "nan" else score for score in scores)
