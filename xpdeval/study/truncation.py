@@ -54,7 +54,7 @@ def truncation(case: Case, variables: tuple[str, ...]) -> Truncation | None:
     """None unless a scheme explains each of these fields' laws that has a misfit."""
     data, found = case.data, []
     for law in (law for law in case.equation.laws if law.variable in variables):
-        residual = len(law.rhs.terms) <= _LIMITS.most_terms and sampled_residual(data, law)
+        residual = 0 < len(law.rhs.terms) <= _LIMITS.most_terms and sampled_residual(data, law)
         if not residual or residual.misfit > _LIMITS.too_large:
             return None
         if residual.misfit > _LIMITS.negligible:

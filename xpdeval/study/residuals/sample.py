@@ -12,7 +12,6 @@ from cachetools import LRUCache
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Jet, Law, Sum, Term
 from xpdeval.numerics.weak.by_parts import divergence_form
-from xpdeval.numerics.window import Window
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.basis import basis_of_first_frames
@@ -106,12 +105,9 @@ class _Sample:
     """Keeps a column for each term: its integrals, then their change under noise and quadrature."""
 
     def __init__(self, data: Observations) -> None:
-        first = data.probe.sample
-        # A scenario's field may be the first part of the one that was probed.
-        held = min(len(first.times), len(data.field.times))
-        frames = slice(0, min(max(_VALUES // data.grid.size, _FEWEST_FRAMES), held))
-        values = {name: array[:1, frames] for name, array in first.values.items()}
-        window, everywhere = Window(first.times[frames], values), np.ones((), bool)
+        count = max(_VALUES // data.grid.size, _FEWEST_FRAMES)
+        frames = slice(0, min(count, len(data.field.times)))
+        window, everywhere = data.field.window(slice(0, 1), frames), np.ones((), bool)
         self._block = Block(window, frames, 0, slice(0, 1), everywhere, data.grid)
         self._data, self._basis = data, basis_of_first_frames(data, frames.stop)
         self._kept = (False,) * len(self._basis.axes)
