@@ -57,6 +57,7 @@ def fit(arguments: Namespace) -> None:
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise ValueError("--output and --comparison name the same file. Give each its own.")
     data = inputs.data(arguments)
+    assert data is not None
     found = xe.fit(inputs.models(arguments), data, **inputs.fitting(arguments))
     sys.stdout.write(csv_text(found.constants) if piped else f"{found}\n" + "\n" * bool(paths))
     for option, path in paths.items():

@@ -135,7 +135,7 @@ class Evaluator:
 
 def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any]) -> pd.DataFrame:
     """Each model under its own walls and start, and each member at its own constants."""
-    by = Options(by=options.get("by")).by
+    by: Any = Options(by=options.get("by")).by
     options = options | {"metrics": items_of(options["metrics"])}
     parts, tables = parts_of(candidates, data, options), []
     for part in parts:

@@ -225,7 +225,8 @@ def _calibrated(
     signals = data.to_dataset(name=next(iter(observe))) if isinstance(data, xr.DataArray) else data
     if lacking := [signal for signal in observe if signal not in signals]:
         raise FieldError(f"The fit observes {lacking[0]!r}, which this data does not have.")
-    found, noise, bars = signals.drop_vars(observe), options.get("noise"), {}
+    found, noise = signals.drop_vars(observe), options.get("noise")
+    bars: dict[str, Any] = {}
     for field in fields:
         source = sources[field]
         bar = noise.get(source) if isinstance(noise, Mapping) else noise

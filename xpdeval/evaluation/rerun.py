@@ -22,12 +22,13 @@ def simulate_like(
     """Solve `equation` from the data's start, on its grid and times, as `evaluate` would."""
     if fit_among(equation):
         parts = parts_of(equation, data, options)
-        if len(equation.estimates) > 1:
-            name = next(iter(equation.estimates))
+        name, *others = parts[0].candidates
+        if others or any(name not in part.candidates for part in parts):
             raise ValueError(f"simulate solves one model. Choose it: fit.select({name!r}).")
-        runs = [simulate_like(*p.candidates.values(), p.data, **p.options) for p in parts]
+        runs: Any = [simulate_like(p.candidates[name], p.data, **p.options) for p in parts]
+        whole: xr.DataArray | xr.Dataset = runs[0]
         if not runs[1:]:
-            return runs[0]
+            return whole
         # Each run has its own law, so their `equation` attributes conflict.
         whole = reduce(lambda a, b: a.combine_first(b), runs).drop_attrs(deep=False)
         order = {dim: data[dim] for label in parts[0].labels for dim in data[label].dims}

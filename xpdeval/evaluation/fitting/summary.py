@@ -108,7 +108,8 @@ class FitSummary:
 
     def notes(self, model: str) -> list[str]:
         """Each remark once, with the constants that it is about unless that is all of them."""
-        lines, about = [c for c in self.lines(model) if c.status != "fixed"], {}
+        lines = [line for line in self.lines(model) if line.status != "fixed"]
+        about: dict[str, list[str]] = {}
         for line in lines:
             for remark in filter(None, line.note.split("; ")):
                 about.setdefault(remark, []).append(line.title)
@@ -135,12 +136,12 @@ class FitSummary:
         return form * (self.forms[model] != model)
 
     def text(self) -> str:
+        wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
         blocks = [textwrap.fill(self.answer, _WIDTH)]
         for model in self.comparison.candidate:
             lines = [": ".join(filter(None, [one_line(model), self.form(model)]))]
             lines += _aligned([_CONSTANTS, *(line.cells for line in self.lines(model))])
-            indents = {"initial_indent": "  - ", "subsequent_indent": "    "}
-            lines += [textwrap.fill(note, _WIDTH, **indents) for note in self.notes(model)]  # type: ignore[arg-type]
+            lines += map(wrapper.fill, self.notes(model))
             blocks.append("\n".join(lines))
         return "\n\n".join([*blocks, "\n".join(_aligned([_MODELS, *self.models]))])
 

@@ -15,13 +15,13 @@ def contents_of_fit(
     candidates: Any, data: Any, options: Mapping[str, Any], **asked: Any
 ) -> ReportData:
     """The scores cover every part. The pictures are of the one with the best model."""
-    fit, parts = fit_among(candidates), parts_of(candidates, data, options | {"by": None})
+    fit, parts = fit_among(candidates), parts_of(candidates, data, {**options, "by": None})
     assert fit is not None
     best = fit.comparison.candidate.iloc[0]
     shown, reports = next((part for part in parts if best in part.candidates), parts[0]), []
     for part in parts:
         study = set_up(part.candidates, part.data, **part.options)
-        own = asked | {"metrics": list(asked["metrics"])}
+        own: dict[str, Any] = asked | {"metrics": list(asked["metrics"])}
         if own["generalize"] == "auto" and part.labels != shown.labels:
             own["generalize"] = False
         reports.append(ReportData(study, part.data, options=part.options, **own))

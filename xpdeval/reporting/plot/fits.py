@@ -66,7 +66,7 @@ class FittedSignal:
         every = np.unique(self.rows[self.axes[1]])
         if self.traces or (at is None and len(every) <= _MOST_TIMES):
             return every
-        times = np.linspace(*every[[0, -1]], 5) if at is None else self.view.field.to_times(at)
+        times = np.linspace(every[0], every[-1], 5) if at is None else self.view.field.to_times(at)
         if not times.size or times.min() < every[0] or times.max() > every[-1]:
             raise ValueError(f"at= takes times from {every[0]:g} to {every[-1]:g}, not {at!r}.")
         return np.unique(every[np.abs(every - times[:, None]).argmin(axis=1)])
@@ -118,7 +118,7 @@ def fit(
         (across, along), series = signal.axes, signal.series(at)
         for one, model in zip(row, models, strict=True):
             every = np.unique(signal.rows.t)
-            smooth = np.union1d(every, np.linspace(*every[[0, -1]], _SMOOTH_FRAMES))
+            smooth = np.union1d(every, np.linspace(every[0], every[-1], _SMOOTH_FRAMES))
             times = (smooth if len(every) < _SMOOTH_FRAMES else every) if signal.traces else series
             key = model, signal.run, times.tobytes()
             if key not in predictions:
