@@ -139,7 +139,7 @@ def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any])
     options = options | {"metrics": items_of(options["metrics"])}
     parts, tables = parts_of(candidates, data, options), []
     for part in parts:
-        own = by and tuple(dim for dim in by if dim not in part.labels)
+        own: Any = by and tuple(dim for dim in by if dim not in part.labels)
         evaluator = Evaluator(part.data, **part.options | {"by": own})
         if by is None or set(part.labels) <= set(by):
             tables.append(evaluator.evaluate(part.candidates))
