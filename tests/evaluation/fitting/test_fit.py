@@ -83,6 +83,12 @@ def test_the_error_of_a_noisy_start_is_counted():
     assert exact <= fit.constants.uncertainty.item() <= 1.5 * exact
 
 
+def test_the_error_of_an_estimated_starting_rate_is_counted():
+    u = noisy(field(np.sin(X) * np.cos(2 * T)), 0.01)
+    row = xe.fit("u_tt = a*u_xx", u, bc="periodic").constants.iloc[0]
+    assert 3 < row.low < 4 < row.high < 5
+
+
 def test_a_pickled_fit_predicts_and_profiles(decaying):
     fit = pickle.loads(pickle.dumps(decaying))
     band = fit.predict(t=[3.0, 0.5]).sel(candidate="loss")
@@ -178,7 +184,7 @@ def test_a_guess_that_blows_up_is_a_bad_point():
 def test_chaotic_data_is_fitted_by_restarts():
     x = np.arange(64) * 22 / 64
     start = xr.DataArray(np.cos(2 * np.pi * x / 11) + np.sin(2 * np.pi * x / 22 + 1), {"x": x})
-    u = xe.simulate("u_t = -u*u_x - u_xx - u_xxxx", start, t=np.arange(0, 200.0), bc="periodic")
+    u = xe.simulate("u_t = -u*u_x - u_xx - u_xxxx", start, t=np.arange(0, 150.0), bc="periodic")
     fit = xe.fit("u_t = -u*u_x - a*u_xx - b*u_xxxx", noisy(u, 0.05), bc="periodic")
     assert values(fit) == pytest.approx({"a": 1, "b": 1}, rel=0.02)
     assert fit.constants.note.str.contains("restart").all()

@@ -27,6 +27,10 @@ _VALUES_IN_A_BIN, _MOST_BINS = 40, 8
 # Residuals show noise at up to so many lags, and the model's misfit beyond. Their noise replaces
 # the record's if its long waves have this many times the power.
 _NOISE_LAGS, _LOUDER = 8, 1.5
+# Residuals that stay correlated over this many values are misfit, and say nothing of the noise.
+_MISFIT_LAGS = 50
+# The bound on the bias was over ten times the bias itself, so below this it is not worked out.
+_BIAS_BOUND = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +97,9 @@ class ErrorModel:
     @classmethod
     def of(cls, problem: Problem, point: Point) -> ErrorModel:
         """Noise that is smooth hides from the data's own estimate, and shows in the residuals."""
+        if _draw_count(problem):
+            forwards = (f.rehearsed(point.vector, problem.solver) for f in problem.forwards)
+            problem = replace(problem, forwards=tuple(forwards))
         model = cls._of(problem, point)
         if not model.moves.any():
             return model
@@ -186,6 +193,10 @@ def _louder(
     for part in errors.parts:
         if not 0 <= (first := part.values[0] - offset) < len(forward.measured.cells):
             continue
+        # On a few frames, a misfit that lasts cannot be told from noise that does not.
+        longest = max(2 * lags.sum() - 1 for lags in part.lags)
+        if longest > _MISFIT_LAGS or part.shape[1] < _NOISE_LAGS:
+            continue
         signal = forward.signals[forward.measured.index(0)[first] // (1 + record.data.is_complex)]
         variances = (part.sizes / problem.joined("weights")[part.values]) ** 2
         time, *space = (tuple(lags[1 : _NOISE_LAGS + 1].tolist()) for lags in part.lags)
@@ -217,7 +228,7 @@ def _bias(problem: Problem, point: Point, moves: np.ndarray) -> np.ndarray:
     # The noise's energy can hardly change faster than a constant does.
     sizes = np.maximum(np.abs(point.vector), problem.typical)
     largest = np.abs(inverse @ inverse.T) @ (np.sum(moves**2) / len(moves) / sizes)
-    if np.all(largest <= scatter):
+    if np.all(largest <= _BIAS_BOUND * scatter):
         return np.zeros(len(sizes))
 
     def run(trials: Sequence[Trial]) -> np.ndarray:

@@ -29,6 +29,7 @@ from xpdeval.numerics.initial.perturbation import nudged
 from xpdeval.numerics.noise.denoising import DRAWS
 from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.boundary import resolve_boundary
 from xpdeval.solvers.ivp import IVP, is_driven
@@ -77,6 +78,8 @@ class Forward:
     period: int = 0
     #: The noise to draw, by field, where it is not that of the record.
     noise: Mapping[str, NoiseModel] = field(default_factory=dict)
+    #: The fitted run, if rates such as u_t at the start are estimated from the frames.
+    rehearsal: Window | None = None
     #: The most evaluations that a run took in the last call.
     evaluations: int = 0
     _starts: dict[Hashable, Start] = field(default_factory=dict, init=False)
@@ -133,6 +136,22 @@ class Forward:
                     raise FailedRun(str(error).splitlines()[0]) from None
             found[:, :, members] = solved[[list(distinct).index(key) for key in keys]]
         return found
+
+    def rehearsed(self, vector: np.ndarray, solver: Solver) -> Forward:
+        """With draws of a starting rate that are estimated anew from this run plus noise.
+
+        That parametric bootstrap holds the error of truncation, which is often the larger part.
+        """
+        data, window = self.record.data, self.record.window
+        laws = self.model.equation(self.values(vector, self.groups[0][1])).laws
+        rates = {rate_name(law.variable) for law in laws if law.time_order > 1}
+        unknown = rates - {*data.start, *window.values}
+        if not unknown or self.model.surroundings.observe or len(self.restarts) > 1:
+            return self
+        run = self.solution([Trial(vector)], solver, window.times)[0]
+        run = run[::2] + 1j * run[1::2] if data.is_complex else run
+        values = {**window.values, **dict(zip(self.signals, run, strict=True))}
+        return replace(self, rehearsal=Window(window.times, values))
 
     def _variant(self, trial: Trial, entries: Mapping[str, np.ndarray]) -> _Variant:
         values, shape = self.values(trial.vector, entries), self.record.data.grid.shape
@@ -274,23 +293,33 @@ class Forward:
         seed = plan.seed + 1000 * int(frame) + 7919 * rounds
         setting = min(frame, HALO), law, plan, seed, number, members
         start = self.record.start(window.members(members), *setting)
+        if self.rehearsal and draw is not None and start.perturbed:
+            own = self.rehearsal.frames(slice(len(window.times))).members(members)
+            again = self.record.start(self._noisy(own, draw, 0, members), *setting).values
+            rates = {name: v for name, v in again.items() if name != field_of(name)}
+            start = replace(start, perturbed={**start.perturbed, **rates})
         if not self.model.places["bc"]:
             self._starts[key] = start
         return start
 
-    def _forcing(self, variant: _Variant, frame: int, members: np.ndarray) -> Window:
-        data, window = self.record.data, self.record.window.frames(self._driving(frame))
-        values = {}
-        for number, (name, frames) in enumerate(window.members(members).values.items()):
-            if variant.draw not in (None, NUDGE) and data.noise[name]:
-                key = data.options.seed, Stream.FORCING, number, variant.draw or 0
-                model = self.noise.get(name, data.noise_models[name])
+    def _noisy(self, window: Window, draw: int, frame: int, members: np.ndarray) -> Window:
+        """These members' frames, from this one on, with a further draw of noise."""
+        data, values = self.record.data, dict(window.values)
+        for number, (name, frames) in enumerate(window.values.items()):
+            if model := self.noise.get(name, data.noise_models[name]):
+                key = data.options.seed, Stream.FORCING, number, draw
                 drawn = (
                     model.member(m).draw(own[None], key, frame, [m], signs=True)
                     for m, own in zip(members, frames, strict=True)
                 )
-                frames = frames + np.concatenate(list(drawn))
-            values[name] = self._as_field(variant, name, frames)
+                values[name] = frames + np.concatenate(list(drawn))
+        return Window(window.times, values)
+
+    def _forcing(self, variant: _Variant, frame: int, members: np.ndarray) -> Window:
+        window = self.record.window.frames(self._driving(frame)).members(members)
+        if variant.draw is not None and variant.draw != NUDGE:
+            window = self._noisy(window, variant.draw, frame, members)
+        values = {name: self._as_field(variant, name, v) for name, v in window.values.items()}
         window = Window(window.times, values)
         return window if len(self.restarts) > 1 else self.record.smoothed(window)
 

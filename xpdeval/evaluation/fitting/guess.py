@@ -29,8 +29,8 @@ _RANDOM_STARTS, _MOST_POLISHED, _SCOUTING_STEPS = 12, 3, 5
 _FIRST_BUDGET, _BUDGET_GROWTH = 3000, 8
 # Restarts are this share of the predictability horizon apart, on a record of enough frames.
 _SHARE_OF_HORIZON, _FEWEST_FRAMES = 0.15, 12
-# Shares of the variance left unexplained. No other start is screened after a close one, or
-# polished after a fair fit. With constants inside functions there are many valleys to rule out.
+# Shares of the variance left unexplained. A run that is not close may be chaotic. No other start
+# is tried after a fair fit. With constants inside functions there are many valleys to rule out.
 _EXACT, _CLOSE, _FAIR = 1e-4, 0.01, 0.1
 
 
@@ -160,7 +160,7 @@ def searched(problem: Problem, dimensions: Dimensions) -> tuple[Problem, Point]:
         if np.isfinite(left := problem.unexplained(predicted)):
             work = cheap.evaluations if all(left < trial[0] for trial in trials) else work
             trials.append((left, vector, predicted))
-            if left < (_EXACT if dimensions.inner else _CLOSE):
+            if left < (_EXACT if dimensions.inner else _FAIR):
                 break
     if not trials:
         problem = problem.within(np.inf)
