@@ -47,6 +47,9 @@ class Code(enum.StrEnum):
     DRAWS = enum.auto()
     TRUTH_FITS = enum.auto()
     HAS_UNITS = enum.auto()
+    FITS_SECOND_ORDER = enum.auto()
+    COMMON_FACTOR = enum.auto()
+    SWAPPED_AXES = enum.auto()
 
 
 _CODES = frozenset(Code)
@@ -103,6 +106,10 @@ SENTENCES: Mapping[Code, str] = {
         "the stated truth does not fit the data itself (it scores {:.3g}), which usually means "
         "swapped axes or a wrong scale"
     ),
+    Code.FITS_SECOND_ORDER: (
+        "its right-hand side fits the second time derivative, not the first: write u_tt for u_t"
+    ),
+    Code.SWAPPED_AXES: "it fits the data with two axes swapped: check which dim is which",
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "
         "small one does, the data's own too, so read segment_nmse and valid_time"
@@ -130,7 +137,22 @@ class Caveat:
         )
 
     def __str__(self) -> str:
+        if self.code is Code.COMMON_FACTOR:
+            return _off_by(self.number)
         return SENTENCES.get(self.code, "").format(self.number)
+
+
+def _off_by(factor: float) -> str:
+    """In words, for coefficients that fit the data once they are multiplied by `factor`."""
+    if factor < 0:
+        return f"its coefficients have the wrong sign: they fit when multiplied by {factor:.3g}"
+    if not 0.5 < factor < 2:
+        size = (
+            f"{factor:.3g} times too small" if factor > 1 else f"{1 / factor:.3g} times too large"
+        )
+        return f"its coefficients are about {size}, as if a unit were wrong"
+    percent = float(f"{100 * abs(1 / factor - 1):.2g}")
+    return f"its coefficients are about {percent:g}% too {'small' if factor > 1 else 'large'}"
 
 
 def sensitivity(apart: np.ndarray | float, variation: np.ndarray | float) -> tuple[Caveat, ...]:
