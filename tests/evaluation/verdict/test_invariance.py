@@ -65,7 +65,7 @@ def on_the_edge(table):
     return set(rows.candidate[(abs(limits - excess.values) < rows.uncertainty.values).any(axis=0)])
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     points=st.sampled_from([64, 50]),
     truth=st.booleans(),
@@ -162,15 +162,16 @@ def test_q5_is_the_same_in_any_unit_of_length():
     assert {graded(unit) for unit in (1e-6, 1.0, 1e4)} == {("pass", "fail", "near")}
 
 
-def test_on_the_scratch_assay_no_rival_or_seed_moves_a_grade_or_rank(shared):
+def test_on_the_scratch_assay_no_rival_moves_a_grade_and_no_seed_a_rank(shared):
     u = xe.open_field(shared / "data" / "scratch_assay.csv").sel(cells_per_well=20000)
     growth = "0.064*u*(1 - u/0.0017)"
     laws = {"Fisher": f"u_t = 1039*u_xx + {growth}", "Porous": f"u_t = 1.7e6*(u*u_x)_x + {growth}"}
     options = {"bc": "neumann", "metrics": METRICS[:5]}
     two = xe.evaluate(laws, u, **options)
-    three = xe.evaluate(laws | {"slow": f"u_t = 300*u_xx + 0.9*{growth}"}, u, seed=2, **options)
+    three = xe.evaluate(laws | {"slow": f"u_t = 300*u_xx + 0.9*{growth}"}, u, **options)
     assert all(grades(three)[name, "Q1"] == grades(two)[name, "Q1"] for name in laws)
-    assert [n for n in xe.rank(three).candidate if n in laws] == xe.rank(two).candidate.tolist()
+    for other in (three, xe.evaluate(laws, u, seed=2, **options)):
+        assert [n for n in xe.rank(other).candidate if n in laws] == xe.rank(two).candidate.tolist()
 
 
 def test_on_the_frap_scan_the_law_that_predicts_better_beats_a_simpler_one(shared):

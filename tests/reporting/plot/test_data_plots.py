@@ -182,7 +182,9 @@ def test_chunked_data_is_read_in_blocks_and_gives_the_same_picture(heat, monkeyp
     monkeypatch.setattr(view, "_MOST_FRAMES_1D", 11)
     chunked = heat.chunk(t=3)
     shown = chunked.pdeval.plot._view(FAST, {})
-    assert shown.study.reference_run  # The probe and the pass are not measured here.
+    assert shown.study.run(
+        shown.study.candidates[0]
+    )  # The probe and the pass are not measured here.
     sizes = []
 
     def counting(graph, keys, **options):

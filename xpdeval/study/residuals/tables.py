@@ -48,7 +48,8 @@ _FLOOR_POINTS = 2**16
 _TRIAL_FRAMES = 16
 # Independent values of noise from which a floor is known to within about 7%.
 _FLOOR_VALUES = 400
-_MOST_DRAWS = 8
+# The most draws: for a large record, and for one so small that `_DRAWN_POINTS` pay for more.
+_MOST_DRAWS, _DRAWN_POINTS = (8, 40), 2**14
 # Past this, factorising a table again for a new term costs as much as the term does.
 _MOST_SHARED = 64
 # Noise below this share of the data's size is lost in the floor that its accuracy sets.
@@ -115,7 +116,9 @@ def _own_weak_table(
     fields = {jet.field for term in common["terms"] for jet in term.jets if probe.missing}
     basis = choose_basis(study.data, width, frozenset(fields - common["sparse"]))
     values = basis.size * basis.independence([False] * len(basis.axes))
-    draws = draws or min(math.ceil(_FLOOR_VALUES / values), _MOST_DRAWS)
+    points = study.data.grid.size * len(study.data.field.times)
+    affordable = int(np.clip(_DRAWN_POINTS // points, *_MOST_DRAWS))
+    draws = draws or min(math.ceil(_FLOOR_VALUES / values), affordable)
     audible = any(level > _FAINT * probe.rms[name] for name, level in probe.noise.items())
     return WeakTable(**common, draws=draws * audible, basis=basis, bands=signal_bands(study.data))
 
