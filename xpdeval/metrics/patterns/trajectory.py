@@ -80,9 +80,10 @@ class _DataSums(Statistic):
         return np.concatenate([np.concatenate(piece, axis=1) for piece in pieces])
 
 
-def _frame_sums(data: Observations, part: fs.Part, noise: dict[str, float]) -> _FrameSums:
-    # Order is not additive, so its noise must be taken out frame by frame.
-    levels = tuple((name, level) for name, level in noise.items() if level and part == "order")
+def _frame_sums(data: Observations, part: fs.Part, noise: dict[str, NoiseModel]) -> _FrameSums:
+    # Order is not additive, so its noise must be taken out frame by frame. The quietest member's
+    # is, or a louder one's would erase its pattern.
+    levels = tuple((name, m.levels.min()) for name, m in noise.items() if m and part == "order")
     return _FrameSums(part, tuple(_limits(data).items()) if part == "quantiles" else levels)
 
 
@@ -103,13 +104,12 @@ def observed(data: Observations, part: fs.Part, variable: str) -> _DataSums:
     by_frame = scored.any(axis=(0, *data.grid.array_axes))
     frames = np.flatnonzero(np.broadcast_to(by_frame, data.field.times.shape))
     span = (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (0, 1)
-    sums = _frame_sums(data, part, data.noise)
+    sums = _frame_sums(data, part, data.noise_models)
     return _DataSums(sums, variable, None if "t" in data.by else span)
 
 
 def predicted(study: Study, part: fs.Part, candidate: Candidate) -> _FrameSums:
-    levels = {name: noise.level for name, noise in _own_noise(study, candidate).items()}
-    return _frame_sums(study.data, part, levels)
+    return _frame_sums(study.data, part, _own_noise(study, candidate))
 
 
 @memoized
@@ -136,9 +136,14 @@ def scores(case: Case, distance: fs.Distance) -> list[fs.PatternScore]:
     slots = slots[:, :, None] if "t" in data.by else slots[:, None]
     slots = data.cells.reduce(slots, extra=("wave", "bin")).values
 
+    counts = np.ones((data.field.n_members, len(data.field.times) if "t" in data.by else 1))
+
     def mean(sums: np.ndarray, noise: NoiseModel) -> fs.FrameStatistics:
         found: dict[str, Any] = {part: share(sums[..., :-1], sums[..., -1:])}
-        noise_power = noise.level**2 * shells.noise(noise)
+        each = np.broadcast_to(noise.levels[:, None] ** 2, counts.shape)
+        variance = (data.cells.reduce(each) / data.cells.reduce(counts)).values
+        variance = variance.reshape(variance.shape + (1,) * (sums.ndim - variance.ndim))
+        noise_power = variance * shells.noise(noise)
         return fs.FrameStatistics(shells.wavenumbers, noise, noise_power, **found)
 
     def gap(a: fs.FrameStatistics, b: fs.FrameStatistics) -> np.ndarray:
