@@ -325,7 +325,7 @@ class Forward:
 
     def _as_field(self, variant: _Variant, name: str, values: np.ndarray) -> np.ndarray:
         """A field or its rate, from the signal that records it through a gain and an offset."""
-        source = self.record.sources.get(field_of(name))
+        source = self.record.sources.get(field_of(name), "")
         if source not in self.model.surroundings.observe:
             return values
         gain, offset = np.zeros((2, *self.record.data.grid.shape))

@@ -164,9 +164,8 @@ class Estimate:
         unknowns, (low, high) = self.problem.unknowns, self.intervals[entry]
         value, name = self.point.vector[entry], unknowns.names[entry]
         if self.partners[entry, entry]:
-            others = [
-                unknowns.title(at) for at in np.flatnonzero(self.partners[entry]) if at != entry
-            ]
+            linked = np.flatnonzero(self.partners[entry]).tolist()
+            others = [unknowns.title(at) for at in linked if at != entry]
             if not others:
                 return "it has no effect on the fitted values"
             return f"the data fixes only a combination with {first_few(others)}: use fixed="

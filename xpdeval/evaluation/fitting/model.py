@@ -67,9 +67,8 @@ def with_wall_values(bc: Any, change: Callable[[str, int], Any]) -> Any:
         return tuple(with_wall_values(each, change) for each in bc)
     if not isinstance(bc, Dirichlet | Neumann | Robin):
         return bc
-    extra = {
-        order: changed(value, order) for order, value in dict[int, Any](bc.extra or ()).items()
-    }
+    pairs = bc.extra if isinstance(bc.extra, tuple) else ()
+    extra = {order: changed(value, order) for order, value in pairs}
     return replace(bc, value=changed(bc.value, isinstance(bc, Neumann)), extra=extra or None)
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -161,7 +162,7 @@ class Fit:
             loose = np.diag(estimate.partners)
             matrix = np.where(loose | loose[:, None], idle.T @ idle, estimate.covariance)
             sizes = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-            for a, b in zip(*np.triu_indices(len(sizes), 1), strict=True):
+            for a, b in combinations(range(len(sizes)), 2):
                 value = matrix[a, b] / (sizes[a] * sizes[b]) if loose[a] == loose[b] else 0.0
                 rows.append((name, title(a), title(b), float(np.clip(value, -1, 1))))
         return pd.DataFrame(rows, columns=["candidate", "constant", "other", "correlation"])
