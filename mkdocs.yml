@@ -35,6 +35,7 @@ nav:
       - reference/grammar.md
       - reference/formats.md
       - reference/noise.md
+      - reference/fitting.md
       - reference/properties.md
       - reference/numerics.md
       - reference/learned.md
