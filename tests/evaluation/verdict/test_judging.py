@@ -58,7 +58,8 @@ def test_the_running_example(example):
 def test_the_evidence_names_the_term_and_the_training_data(example):
     evidence = xe.verdict(example).set_index(["candidate", "question"]).evidence
     assert "0.0004*u" in evidence["B", "Q2"]
-    assert "may be the training data" in evidence["A", "Q1"]
+    assert not evidence.str.contains("train=").any()
+    assert str(xe.verdict(example)).count("train=") == 1
 
 
 def test_a_table_read_back_from_csv_gives_the_same(example):
@@ -71,7 +72,7 @@ def test_a_table_read_back_from_csv_gives_the_same(example):
 def test_held_out_data_needs_no_caveat():
     data = running_example(points=128, frames=251)
     table = data.pdeval.nmse(TRUTH, train={"t": slice(0, 10)})
-    assert "training data" not in xe.verdict(table).evidence[0]
+    assert "train=" not in str(xe.verdict(table))
 
 
 @pytest.mark.parametrize("scales", [{"x": 2.0}, {"t": 1.5}, {"x": 0.5}])
@@ -216,7 +217,8 @@ def test_q4_asks_for_a_reference_only_if_there_was_none(status, asks):
     ]
     answer = answers(rows).loc["Q4"]
     assert answer.verdict == "untested"
-    assert ("give generalize" in answer.evidence, "shock" in answer.evidence) == (asks, not asks)
+    assert ("give generalize" in str(xe.verdict(pd.DataFrame(rows)))) == asks
+    assert ("shock" in answer.evidence) != asks
 
 
 def test_an_untested_answer_cites_what_was_tried_and_failed():

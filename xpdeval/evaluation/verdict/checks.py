@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from xpdeval.evaluation.verdict import wording
 from xpdeval.evaluation.verdict.scores import Score, data_error, flattery, known, remark
 from xpdeval.study.caveats import DATA_ERROR_DOUBT, Code
 
@@ -47,13 +48,15 @@ class Grade(enum.IntEnum):
 class Check:
     """`size` is an error in units of its limit for a pass; the largest is cited first.
 
-    A `caveat` is said once, however many checks carry it.
+    A `caveat` is said once, however many checks carry it. `plain` says what `words` do for
+    someone who knows no metric, as a predicate of the candidate.
     """
 
     grade: Grade
     words: str
     size: float = 0.0
     caveat: str = ""
+    plain: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ class Standards:
         None if it cannot be trusted, or if it would pass only for being so uncertain.
         """
         if score.status == "diverged":
-            return Check(Grade.FAIL, score.note or "its solution blows up", math.inf)
+            plain = "has no bounded solution" + wording.aside(score.note)
+            return Check(Grade.FAIL, score.note or "its solution blows up", math.inf, plain=plain)
         if not score.ok or score.metric not in self.thresholds:
             return None
         if score.metric == "valid_time":
@@ -102,7 +106,8 @@ class Standards:
         likely = factor * (score.value - floor) / self.thresholds[score.metric][1]
         if grade == Grade.PASS and Code.DRAWS in score.caveats and likely > _NEAR_FAILING:
             grade, words = Grade.WARN, f"{words}, which its uncertainty may not excuse"
-        return _allowing_for_noise(Check(grade, words, size), score)
+        plain = wording.misfit(score, floor) + wording.aside(f"{score.name} {score.value:.3g}")
+        return _allowing_for_noise(Check(grade, words, size, plain=plain), score)
 
     def too_uncertain(self, score: Score) -> bool:
         """Whether an error that fails could hide in this one's uncertainty, or in its floor."""
@@ -118,14 +123,16 @@ class Standards:
             return None
         share = (score.value + _UNCERTAINTIES * known(score.uncertainty)) / score.expected
         words = f"{score.name} is {score.value:.3g} ({score.expected:.3g} is expected)"
-        return _allowing_for_noise(Check(self.grade("valid_time", share), words), score)
+        plain = f"stays accurate for a time of {score.value:.3g}, not {score.expected:.3g}"
+        check = Check(self.grade("valid_time", share), words, plain=plain)
+        return _allowing_for_noise(check, score)
 
 
 def _allowing_for_noise(check: Check, score: Score) -> Check:
     caveat = remark([score], Code.HIDDEN_NOISE, Code.SOURCE_SCHEME)
     if check.grade == Grade.PASS or not caveat:
         return check
-    return Check(Grade.WARN, check.words, check.size, caveat)
+    return replace(check, grade=Grade.WARN, caveat=caveat)
 
 
 def with_overrides(

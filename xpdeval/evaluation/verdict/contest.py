@@ -193,10 +193,13 @@ class Contest:
     @cached_property
     def pairs(self) -> PairResults:
         """[a, b] is a against b."""
-        everyone = np.arange(len(self.names))
+        return self.among(np.arange(len(self.names)))
+
+    def among(self, chosen: np.ndarray) -> PairResults:
         cells = max((e.values.shape[1] for tier in self.tiers for e in tier), default=1)
-        rows = max(1, BLOCK_PAIRS // (len(everyone) * cells))
-        blocks = (self.between(everyone[at : at + rows, None], everyone) for at in everyone[::rows])
+        rows = max(1, BLOCK_PAIRS // (len(chosen) * cells))
+        starts = range(0, len(chosen), rows)
+        blocks = (self.between(chosen[at : at + rows, None], chosen) for at in starts)
         return PairResults(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _strongest(self, winner: int, loser: int) -> LabelScores:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xpdeval._text import counted
+from xpdeval.evaluation.verdict import wording
 from xpdeval.evaluation.verdict.checks import Check, Grade, Standards
 from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
@@ -29,16 +30,27 @@ _MOST_CITED = 3
 # Three uncertainties and not two, where the runs have passed.
 _SURER = 1.5
 _CHAOS_CAVEAT = "chaos would make as much of a small error: segment_nmse tells the two apart"
-_ADVICE_FOR_Q4 = "run generalize, and concatenate its table with this one"
+_ADVICE_FOR_Q4 = "To test other starts and horizons, join the table of generalize to this one."
+_ADVICE_FOR_Q2 = 'To test Q2, name the properties to expect, as in expect={"conserves_mass": True}.'
+_ADVICE_ON_TRAINING = "If the candidates were fitted to this data, pass train= to score the rest."
 
 
 @dataclass(frozen=True)
 class Answer:
+    """`words` are the evidence. The `reason` for a warn or a fail is a predicate of the candidate.
+
+    `cause` is what the data says is wrong with it, and `excused` that the fault may not be its own.
+    """
+
     verdict: str
     words: str
+    reason: str = ""
+    advice: str = ""
+    cause: str = ""
+    excused: bool = False
 
     @classmethod
-    def of(cls, checks: Iterable[Check], *remarks: str) -> Answer:
+    def of(cls, checks: Iterable[Check], *remarks: str, advice: str = "") -> Answer:
         """The worst grade, with the checks that gave it."""
         checks = list(checks)
         worst = max(check.grade for check in checks)
@@ -47,14 +59,23 @@ class Answer:
             cited[_MOST_CITED:] = [f"and {len(cited) - _MOST_CITED} more"]
         caveats = dict.fromkeys(f"Note that {check.caveat}" for check in checks if check.caveat)
         sentences = filter(None, ["; ".join(cited), *caveats, *remarks])
-        return cls(worst.name.lower(), ". ".join(sentences))
+        first = next(check for check in checks if check.grade == worst)
+        reason = first.plain or f"is in doubt: {first.words}"
+        reason += f", but {first.caveat}" * bool(first.caveat)
+        words = ". ".join(sentences)
+        return cls(worst.name.lower(), words, reason, advice, excused=bool(first.caveat))
 
     def doubted(self, reason: str) -> Answer:
         if not reason:
             return self
-        return Answer(
-            "warn" if self.verdict == "pass" else self.verdict, f"{self.words}. Note that {reason}"
-        )
+        doubted = replace(self, words=f"{self.words}. Note that {reason}", excused=True)
+        if self.verdict == "pass":
+            return replace(doubted, verdict="warn", reason=f"cannot be confirmed, since {reason}")
+        return replace(doubted, reason=f"{self.reason}, but {reason}")
+
+    @property
+    def why(self) -> str:
+        return self.cause or f"it {self.reason}"
 
     @property
     def evidence(self) -> str:
@@ -92,13 +113,14 @@ def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
         if all(check.grade == Grade.PASS for check in checks):
             checks += [replace(check, grade=Grade.WARN) for check in doubts]
     if not checks:
-        return _untested(
-            own, _vagueness(own, standards) or "Ask for the default metrics, with data"
-        )
-    remarks = [_doubts(own)]
-    if not any(Code.HELD_OUT in f.caveats for f in own):
-        remarks.append("This may be the training data: pass train= to score only the rest")
-    return Answer.of(checks, *remarks).doubted(remark(own, Code.COPIES_NOISE))
+        if too_vague := _vagueness(own, standards):
+            return _untested(own, too_vague)
+        return _untested(own, "No error was scored", "To test Q1, give data and ask for nmse.")
+    advice = "" if any(Code.HELD_OUT in f.caveats for f in own) else _ADVICE_ON_TRAINING
+    answer = Answer.of(checks, _doubts(own), advice=advice)
+    if answer.verdict != "pass" and not answer.excused:
+        answer = replace(answer, cause=wording.cause(found))
+    return answer.doubted(remark(own, Code.COPIES_NOISE))
 
 
 def _error_checks(found: Sequence[Score], standards: Standards) -> list[Check]:
@@ -129,8 +151,8 @@ def _built_up(check: Check, score: Score, short_runs: Grade | None) -> Check:
         return replace(check, caveat=check.caveat or _CHAOS_CAVEAT)
     if short_runs != Grade.PASS:
         return check
-    words = f"{check.words}, though short runs pass: a small error builds up, as under chaos"
-    return replace(check, grade=Grade.WARN, words=words)
+    though = ", though short runs pass: a small error builds up, as under chaos"
+    return replace(check, grade=Grade.WARN, words=check.words + though, plain=check.plain + though)
 
 
 def _vagueness(found: Sequence[Score], standards: Standards) -> str:
@@ -151,7 +173,7 @@ def _doubts(found: Sequence[Score]) -> str:
     return f"{doubtful[0].label} is unresolved, and was left aside" if doubtful else ""
 
 
-def _untested(found: Sequence[Score], advice: str) -> Answer:
+def _untested(found: Sequence[Score], otherwise: str, advice: str = "") -> Answer:
     # A metric that was tried and failed says more than one that does not apply, or that only
     # points to the pattern statistics when they have failed too.
     reason = min(
@@ -159,35 +181,33 @@ def _untested(found: Sequence[Score], advice: str) -> Answer:
         key=lambda f: (f.status != "unresolved", Code.NO_TRAJECTORY in f.caveats),
         default=None,
     )
-    return Answer(
-        "untested", f"{reason.label} is {reason.status}: {reason.note}" if reason else advice
-    )
+    if reason is None:
+        return Answer("untested", otherwise, advice=advice)
+    return Answer("untested", f"{reason.label} is {reason.status}: {reason.note}")
 
 
 def consistency(found: Sequence[Score], standards: Standards, expect: Mapping[str, bool]) -> Answer:
     own = [f for f in found if not f.scenario]
     physical = [f for f in own if f.question == "Q2"]
+    # The first fault is the reason given, and a broken conservation law is the easiest to picture.
+    physical.sort(key=lambda f: not f.metric.startswith("conserves"))
     expectations = list(_expectation_checks(physical, expect, use_column=standards.properties))
     basics = [
-        Check(Grade.FAIL, f.note or f"{f.name} is {f.value:g}")
+        Check(Grade.FAIL, f.note or f"{f.name} is {f.value:g}", plain=wording.broken_property(f))
         for f in physical
         if f.ok and f.metric not in expect and f.value != _REQUIRED.get(f.metric, f.value)
     ]
-    basics += _residual_checks(own, standards)
+    residuals = _residual_checks(own, standards)
     if expectations:
         held = [check.words for check in expectations if check.grade == Grade.PASS]
         summary = [Check(Grade.PASS, f"as expected, it has {', '.join(held)}")] if held else []
         broken = [check for check in expectations if check.grade != Grade.PASS]
-        return Answer.of([*summary, *broken, *basics])
-    advice = 'No property is expected of it: pass expect=, such as {"conserves_mass": True}'
-    if not basics:
-        return (
-            Answer("untested", advice)
-            if any(f.ok for f in physical)
-            else _untested(physical, advice)
-        )
-    answer = Answer.of(basics, advice)
-    return Answer("untested", answer.words) if answer.verdict == "pass" else answer
+        return Answer.of([*summary, *basics, *broken, *residuals])
+    unasked = "No property is expected of it"
+    if not (basics := basics + residuals):
+        return _untested([] if any(f.ok for f in physical) else physical, unasked, _ADVICE_FOR_Q2)
+    answer = Answer.of(basics, unasked, advice=_ADVICE_FOR_Q2)
+    return replace(answer, verdict="untested") if answer.verdict == "pass" else answer
 
 
 def _expectation_checks(
@@ -197,7 +217,8 @@ def _expectation_checks(
         rows = [f for f in physical if name in (f.metric, f.label)]
         whole = [f for f in rows if f.variable == "all"] or rows
         if not rows:
-            yield Check(Grade.WARN, f"{name} is expected but is not in the table")
+            plain = f"was not tested for {name}, which is expected of it"
+            yield Check(Grade.WARN, f"{name} is expected but is not in the table", plain=plain)
         yield from (_property(f, wanted) for f in whole)
     for f in per_field(physical) if use_column else ():
         stated = f.metric in expect or f.label in expect
@@ -212,37 +233,42 @@ def _expectation_checks(
 def _property(score: Score, wanted: bool) -> Check:
     name = score.name
     if not score.ok:
-        return Check(Grade.WARN, f"{name} could not be decided: {score.note}")
+        plain = f"could not be tested for {name}{wording.aside(score.note)}"
+        return Check(Grade.WARN, f"{name} could not be decided: {score.note}", plain=plain)
     if bool(score.value) == wanted:
         return Check(Grade.PASS, f"{name} = {score.value:g}")
-    return Check(Grade.FAIL, f"{name} is {score.value:g}, not {wanted:d} ({score.note})")
+    words = f"{name} is {score.value:g}, not {wanted:d} ({score.note})"
+    return Check(Grade.FAIL, words, plain=wording.broken_property(score))
 
 
 def simplicity(found: Sequence[Score], standards: Standards, simpler: str | None) -> Answer:
     """`simpler` names a candidate that has fewer terms and fits as well."""
     counts = [f for f in per_field(found) if f.metric == "n_terms"]
     if not any(f.ok for f in counts):
-        return _untested(counts, "Ask for n_terms")
+        return _untested(counts, "No terms were counted", "To test Q3, ask for n_terms.")
     checks = []
     for f in counts:
         words = f"{f.name} is {f.value:g}"
+        has = f"has {counted(round(f.value), 'term')}" + f" for {f.variable}" * (len(counts) > 1)
         if math.isnan(f.expected):
             grade = standards.grade("n_terms", f.value)
             if grade != Grade.PASS:
                 words += f", over the threshold of {standards.thresholds['n_terms'][grade - 1]:g}"
-            checks.append(Check(grade, words))
+            checks.append(Check(grade, words, plain=f"{has}, which is many for a law"))
         else:
             grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
-            checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}"))
+            plain = f"{has}, where the true law has {f.expected:g}"
+            checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}", plain=plain))
     if simpler is not None:
         total = pooled(found, "n_terms") if len(counts) > 1 else None
         words = f"n_terms is {total.value:g} in all" if total else checks[-1].words
         words = f"{words}, but {simpler} fits at least as well with fewer"
-        checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words)
+        plain = f"has more terms than {simpler}, which fits at least as well"
+        checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words, plain=plain)
     for f in per_field(found):
         if f.metric == "term_importance" and f.ok and f.value <= 2 * known(f.uncertainty):
             words = f"{f.name} is {f.value:.2g} ± {f.uncertainty:.2g}, so the term is not needed"
-            checks.append(Check(Grade.WARN, words))
+            checks.append(Check(Grade.WARN, words, plain=f"has a needless term ({f.name})"))
     return Answer.of(checks)
 
 
@@ -260,12 +286,13 @@ def generalisation(found: Sequence[Score], standards: Standards) -> Answer:
         if worst := _worst_check(own, standards):
             blew_up = any(f.status == "diverged" for f in own)
             words = "it blows up too" if blew_up and explained else worst.words
-            checks.append(replace(worst, words=f"for {scenario} {case}, {words}"))
+            plain = f"{worst.plain} in the case {scenario} {case}"
+            checks.append(replace(worst, words=f"for {scenario} {case}, {words}", plain=plain))
             explained |= blew_up
     unjudged = len(scenarios) - len(checks)
     checks.sort(key=lambda check: -check.size)
     checks += [
-        Check(Grade.FAIL, f"{f.label} is 0 ({f.note})")
+        Check(Grade.FAIL, f"{f.label} is 0 ({f.note})", plain="does not converge when refined")
         for f in found
         if f.ok and Code.NOT_CONVERGENT in f.caveats
     ]
@@ -285,13 +312,9 @@ def generalisation(found: Sequence[Score], standards: Standards) -> Answer:
                 return Answer("untested", f"{words}. No case has a trusted error")
     if scenarios:
         words = f"It survives {cases}, but none has a trusted reference"
-        return Answer("untested", f"{words}: give generalize a truth, observations or a surrogate")
-    why = (
-        "to see it on other starts, walls and horizons"
-        if truth_is_known(found)
-        else "since a law that is discovered, not recovered, stands on what it was not fitted to"
-    )
-    return Answer("untested", f"No scenario was tried: {_ADVICE_FOR_Q4}, {why}")
+        advice = "To test Q4, give generalize a truth, observations or a surrogate."
+        return Answer("untested", words, advice=advice)
+    return Answer("untested", "No scenario was tried", advice=_ADVICE_FOR_Q4)
 
 
 def _worst_check(own: Sequence[Score], standards: Standards) -> Check | None:
@@ -303,9 +326,8 @@ def _worst_check(own: Sequence[Score], standards: Standards) -> Check | None:
 
 def _growth_check(score: Score, standards: Standards) -> Check:
     beyond_reference = score.value / max(known(score.expected), 1)
-    return Check(
-        standards.grade("late_growth", beyond_reference), f"late_growth is {score.value:.3g}"
-    )
+    grade = standards.grade("late_growth", beyond_reference)
+    return Check(grade, f"late_growth is {score.value:.3g}", plain="keeps growing at late times")
 
 
 def recovery(found: Sequence[Score], standards: Standards) -> Answer:
@@ -322,20 +344,27 @@ def recovery(found: Sequence[Score], standards: Standards) -> Answer:
     if terms is not None:
         detail = f" ({terms.note})" if terms.note else ""
         grade = Grade.PASS if terms.value == 1 else Grade.FAIL
-        checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}"))
+        plain = f"does not have the true law's terms{detail}"
+        checks.append(Check(grade, f"{terms.label} is {terms.value:.3g}{detail}", plain=plain))
     sizes = [f for f in per_field(own) if f.ok and f.metric in standards.thresholds]
     if any(f.metric in _SHARES for f in sizes):
         sizes = [f for f in sizes if Code.HAS_UNITS not in f.caveats]
-    checks += [
-        Check(standards.grade(f.metric, f.value), f"{f.name} is {f.value:.3g}") for f in sizes
-    ]
+    for f in sizes:
+        words = f"{f.name} is {f.value:.3g}"
+        what = "an order of derivative" if f.metric == "order_error" else "a coefficient"
+        size = f"{wording.percent(f.value)} off" if f.metric in _SHARES else "unlike"
+        plain = f"has {what} {size} the true law's ({words})"
+        checks.append(Check(standards.grade(f.metric, f.value), words, plain=plain))
+    advice = "To test Q5 in full, ask for tpr and coef_linf."
     if not checks:
-        return _untested(own, "Ask for tpr and coef_linf")
+        return _untested(own, "Neither terms nor coefficients were compared", advice)
+    unseen = ["terms"] * (terms is None) + ["coefficients"] * (not sizes)
     if terms is not None and Code.ORDER_DIFFERS in terms.caveats and not pooled(own, "order_error"):
-        checks.append(Check(Grade.WARN, f"{checks[0].words}: ask for order_error to grade that"))
-    if terms is None or not sizes:
-        unseen = "terms: ask for tpr" if terms is None else "coefficients: ask for coef_linf"
-        checks.append(
-            Check(Grade.WARN, f"{checks[0].words}, but nothing here compares the {unseen}")
-        )
-    return Answer.of(checks, "This is the recovery of a known law, not a discovery")
+        unseen.append("fractional orders")
+        advice = "To test Q5 in full, ask for order_error and coef_linf."
+    for what in unseen:
+        words = f"{checks[0].words}, but nothing here compares the {what}"
+        plain = f"has {what} that were not compared with the true law's"
+        checks.append(Check(Grade.WARN, words, plain=plain))
+    recovered = "This is the recovery of a known law, not a discovery"
+    return Answer.of(checks, recovered, advice=advice if unseen else "")

@@ -11,11 +11,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xpdeval.evaluation.verdict.contest import BLOCK_PAIRS, Contest
+from xpdeval.evaluation.verdict.contest import BLOCK_PAIRS, Contest, PairResults
 from xpdeval.evaluation.verdict.scores import Score, pooled, remark, scores, tidy
 from xpdeval.study.caveats import Code
 
 _SIZES = ("n_terms", "weighted_complexity", "tree_size")
+# `leaders` compares all pairs of this many, and everyone with the closest few on each score.
+_SHORTLIST, _CLOSEST = 100, 4
 
 
 def rank(table: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +42,7 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
         )
     rows: list[tuple[str, int, bool, str]] = []
     above = np.empty(0, int)
-    for group in standing.groups():
+    for group in standing.groups(np.arange(len(standing.sizes)), standing.contest.pairs):
         place = len(rows) + 1
         for index in group.tolist():
             reason = standing.reason(index, above, group)
@@ -83,20 +85,43 @@ class Standing:
         scored = self.contest.between(everyone, everyone).compared
         return np.where([bool(fault) for fault in self.faults], 2, ~scored)
 
-    def groups(self) -> Iterator[np.ndarray]:
-        """The candidates that share each rank in turn."""
-        beats, lead = self.contest.pairs.beats, self.contest.pairs.lead
-        for level in np.unique(self._class):
-            waiting = self._class == level
+    def groups(self, among: np.ndarray, pairs: PairResults) -> Iterator[np.ndarray]:
+        """The candidates that share each rank in turn, of those whose `pairs` are given."""
+        beats, lead = pairs.beats, pairs.lead
+        classes, complexity = self._class[among], self._complexity[among]
+        for level in np.unique(classes):
+            waiting = classes == level
             losses = beats[waiting].sum(axis=0)
             while waiting.any():
                 # With conflicting evidence wins can go round in a circle, so none may be unbeaten.
                 best = waiting & (losses == losses[waiting].min())
-                group = np.flatnonzero(best & (self._complexity == self._complexity[best].min()))
+                group = np.flatnonzero(best & (complexity == complexity[best].min()))
                 closeness = lead[np.ix_(group, group)].sum(axis=1)
-                yield group[np.argsort(-closeness, kind="stable")]
+                yield among[group[np.argsort(-closeness, kind="stable")]]
                 waiting[group] = False
                 losses -= beats[group].sum(axis=0)
+
+    def leaders(self) -> list[np.ndarray]:
+        """As `groups` of everyone, at a linear cost: past a shortlist the order is rough."""
+        order = everyone = np.arange(len(self.sizes))
+        closest: set[int] = set()
+        if len(everyone) > _SHORTLIST:
+            for evidence in (e for tier in self.contest.tiers for e in tier):
+                means = np.ma.masked_invalid(evidence.values).mean(axis=1).filled(np.inf)
+                closest.update(np.lexsort((means, self._class))[:_CLOSEST].tolist())
+            losses = np.zeros(len(everyone), int)
+            for rival in closest:
+                losses += self.contest.between(np.array([rival]), everyone).beats
+            order = np.lexsort((self._complexity, losses, self._class))
+        among = np.array(sorted({*order[:_SHORTLIST].tolist(), *closest}))
+        rest = order[~np.isin(order, among)]
+        return [*self.groups(among, self.contest.among(among)), *rest[:, None]]
+
+    def as_close(self, index: int) -> int:
+        """How many other sound candidates fit no worse than this one."""
+        everyone = np.arange(len(self.sizes))
+        pairs = self.contest.between(np.array([index]), everyone)
+        return int(np.sum(pairs.compared & ~pairs.beats & (self._class == 0) & (everyone != index)))
 
     def unrelated(self) -> list[str]:
         """Two sound candidates that share no score, nor a rival with which both share one."""

@@ -7,8 +7,11 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from xpdeval._text import one_line
 from xpdeval.evaluation.verdict import questions
 from xpdeval.evaluation.verdict.checks import Standards, with_overrides
+from xpdeval.evaluation.verdict.conclusion import headline
+from xpdeval.evaluation.verdict.display import Verdict
 from xpdeval.evaluation.verdict.rank import Standing
 from xpdeval.evaluation.verdict.scores import remark, scores, tidy
 from xpdeval.evaluation.verdict.truth_of_format_1 import truth_misfit_of_format_1
@@ -21,8 +24,11 @@ def verdict(
     *,
     expect: Mapping[str, bool] | None = None,
     thresholds: Mapping[str, tuple[float, float]] | None = None,
-) -> pd.DataFrame:
+) -> Verdict:
     """A row per candidate and question: `candidate, question, verdict, evidence`.
+
+    It prints as one sentence, the grid of grades, a reason for each warn or fail, and advice on
+    options, which are also its attributes `headline`, `grid`, `reasons` and `advice`.
 
     The verdict is "pass", "warn", "fail" or "untested". Errors are judged by what is left of them
     above the floor that noise and numerics set. It reads only the table's columns, so the tables
@@ -44,18 +50,45 @@ def verdict(
     if misfit := outdone or remark(everything, Code.TRUTH_MISFIT):
         warnings.warn(misfit[0].upper() + misfit[1:] + ".", UserWarning, stacklevel=2)
     standards = Standards(with_overrides(thresholds), floors=not outdone, properties=not misfit)
-    simpler = Standing.of(rows, found.values()).simpler_equals()
-    answers = []
-    for (name, own), fewer in zip(found.items(), simpler, strict=True):
-        by_question = {
+    standing = Standing.of(rows, found.values())
+    answers = {}
+    for (name, own), fewer in zip(found.items(), standing.simpler_equals(), strict=True):
+        answers[name] = {
             "Q1": questions.accuracy(own, standards).doubted(misfit),
             "Q2": questions.consistency(own, standards, expectations),
             "Q3": questions.simplicity(own, standards, fewer),
             "Q4": questions.generalisation(own, standards),
             "Q5": questions.recovery(own, standards).doubted(misfit),
         }
-        answers += [(name, q, answer.verdict, answer.evidence) for q, answer in by_question.items()]
-    return pd.DataFrame(answers, columns=["candidate", "question", "verdict", "evidence"])
+    return _concluded(answers, standing)
+
+
+def _concluded(answers: dict[str, dict[str, questions.Answer]], standing: Standing) -> Verdict:
+    names, groups = list(answers), standing.leaders()
+    order = [names[index] for group in groups for index in group]
+    sentence = headline(
+        answers[order[0]],
+        order[: len(groups[0])],
+        among=len(names),
+        as_close=standing.as_close(groups[0][0]),
+        fitting=any(own["Q1"].verdict != "fail" for own in answers.values()),
+    )
+    rows = [(name, q, a.verdict, a.evidence) for name in names for q, a in answers[name].items()]
+    reasons = [
+        (name, q, a.verdict, one_line(f"{name} {a.reason}{f': {a.cause}' * bool(a.cause)}."))
+        for name in order
+        for q, a in answers[name].items()
+        if a.verdict in ("warn", "fail")
+    ]
+    advice = (own[q].advice for q in answers[order[0]] for own in answers.values())
+    key = ["candidate", "question", "verdict"]
+    return Verdict.of(
+        pd.DataFrame(rows, columns=[*key, "evidence"]),
+        order,
+        one_line(sentence),
+        pd.DataFrame(reasons, columns=[*key, "reason"]),
+        tuple(dict.fromkeys(filter(None, advice))),
+    )
 
 
 def _expectations(expect: Mapping[str, bool] | None, labels: set[str]) -> dict[str, bool]:

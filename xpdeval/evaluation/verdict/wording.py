@@ -1,0 +1,83 @@
+"""What a check found, in words for someone who knows no metric. Nothing here decides a grade."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from xpdeval.evaluation.verdict.scores import (
+    PATTERN_ERRORS,
+    RESIDUALS,
+    Score,
+    flattery,
+    known,
+    remark,
+)
+from xpdeval.study.caveats import Code
+
+# What a law that lacks each property is said to do.
+_WITHOUT = {
+    "conserves_mass": "does not conserve mass",
+    "conserves_l2": "does not conserve the L2 norm",
+    "dissipates_l2": "does not dissipate the L2 norm",
+    "positivity": "does not keep the field positive",
+    "galilean": "is not Galilean invariant",
+    "space_translation": "is not the same at every place",
+    "time_translation": "is not the same at all times",
+    "reflection": "lacks mirror symmetry",
+    "odd_reflection": "lacks odd mirror symmetry",
+    "sign_flip": "is not symmetric under a change of sign",
+    "rotation": "is not isotropic",
+    "time_reversal": "is not reversible in time",
+    "gradient_flow": "is not a gradient flow",
+    "well_posed": "is ill-posed",
+    "dimensions": "is dimensionally inconsistent",
+}
+_CULPRITS = re.compile(r"(?:^source =|is broken by|changes through) ([^;]+)")
+
+
+def misfit(score: Score, floor: float) -> str:
+    """An error above its floor, as a share of the data's amplitude."""
+    if score.metric in PATTERN_ERRORS:
+        return "gives patterns unlike the data's"
+    share = max(flattery(score.caveats) * (score.value - floor), 0)
+    share = share if score.metric == "nmae" else math.sqrt(share)
+    size = f"about {percent(share)}" if share <= 1 else "over 100%"
+    if score.metric in RESIDUALS:
+        return f"gets the data's rate of change wrong by {size}"
+    target = "the reference" if score.scenario else "the data"
+    return f"misses {target} by {size}" + " over short runs" * (score.metric == "segment_nmse")
+
+
+def percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
+def broken_property(score: Score) -> str:
+    """For a property whose value is not the one that was expected."""
+    if score.value:
+        trivial = score.metric == "trivial_solution"
+        return (
+            "has only a trivial solution" if trivial else f"has {score.name}, which it should not"
+        )
+    lack = _WITHOUT.get(score.metric, f"lacks {score.label}")
+    lack += f" in {score.variable}" * (score.name != score.label)
+    if culprits := _CULPRITS.search(score.note):
+        return f"{lack}, because of {culprits[1]}"
+    return lack + aside(score.note.partition(";")[0])
+
+
+def aside(words: str) -> str:
+    return f" ({words})" if words else ""
+
+
+def cause(found: Sequence[Score]) -> str:
+    """Why a candidate misfits, as a clause; empty if the table does not say."""
+    own = [f for f in found if not f.scenario]
+    if slip := remark(own, Code.FITS_SECOND_ORDER, Code.SWAPPED_AXES, Code.COMMON_FACTOR):
+        return slip
+    lacking = [f for f in own if f.metric == "missing_term" and f.ok and f.value > 0]
+    if first := max(lacking, key=lambda f: known(f.value), default=None):
+        return f"it lacks a term{aside(first.note or first.label)}"
+    return ""
