@@ -21,7 +21,7 @@ from xpdeval.evaluation.fitting.model import (
     generic_values,
     with_wall_values,
 )
-from xpdeval.evaluation.fitting.records import Record
+from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.fields.units import units_of
 from xpdeval.study.known_start import field_of
 
@@ -44,7 +44,7 @@ class Dimensions:
     inner: frozenset[str]
 
     @classmethod
-    def of(cls, model: Model, record: Record, known: Values) -> Dimensions:
+    def of(cls, model: Model, record: Recording, known: Values) -> Dimensions:
         values = {n: known.get(n) or v for n, v in generic_values(model.constants).items()}
         field = record.data.field
         reader = _Reader(("t", *field.space, *field.variables), record)
@@ -71,7 +71,7 @@ class Dimensions:
         sizes = zip(self.values.items(), np.exp(change), strict=True)
         return {name: abs(value) * float(factor) for (name, value), factor in sizes}
 
-    def units(self, record: Record) -> dict[str, str]:
+    def units(self, record: Recording) -> dict[str, str]:
         """Empty for a constant whose dimensions are open, or need a unit that is not stated."""
         data = record.data.field.data
         stated = [units_of(data[base]) for base in self.bases]
@@ -113,7 +113,7 @@ def _terms(model: Model, values: Values) -> list[object]:
 @dataclass(frozen=True, eq=False)
 class _Reader:
     bases: tuple[str, ...]
-    record: Record
+    record: Recording
 
     def numbers(self, model: Model, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """The size of every number in the model, and its dimensions."""

@@ -27,7 +27,7 @@ from xpdeval.evaluation.fitting.guess import data_scales, searched, stated_value
 from xpdeval.evaluation.fitting.intervals import Estimate
 from xpdeval.evaluation.fitting.model import Model, Surroundings, declared_names, generic_values
 from xpdeval.evaluation.fitting.problem import LOSSES, ON_RUN, Problem
-from xpdeval.evaluation.fitting.records import Record
+from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.evaluation.fitting.unknowns import Constraints, Unknowns
@@ -169,8 +169,8 @@ def _prepared(
     observe: Any,
     declared: Sequence[str],
     options: Options,
-) -> tuple[list[Record], Surroundings]:
-    def prepare(run: Any, **own: Any) -> tuple[Record, Surroundings]:
+) -> tuple[list[Recording], Surroundings]:
+    def prepare(run: Any, **own: Any) -> tuple[Recording, Surroundings]:
         return _record(run, models, observe, declared, Options(**own))
 
     if (runs := separate_runs(data)) is None:
@@ -197,7 +197,7 @@ def _prepared(
 
 def _record(
     run: Any, models: list[tuple[Any, Any]], observe: Any, declared: Sequence[str], options: Options
-) -> tuple[Record, Surroundings]:
+) -> tuple[Recording, Surroundings]:
     fields: list[str] = []
     if observe is not None:
         if isinstance(observe, str) and isinstance(run, xr.DataArray):
@@ -254,11 +254,11 @@ def _record(
         raise ValueError("fit takes scales= as numbers. To fit a scale, write it as a constant.")
     if len(field.times) < 2:
         raise FieldError("A fit needs at least two frames, and the data has one.")
-    return Record(observations, sources), around
+    return Recording(observations, sources), around
 
 
 def _problem(
-    model: Model, records: list[Record], constraints: Constraints, loss: str
+    model: Model, records: list[Recording], constraints: Constraints, loss: str
 ) -> tuple[Problem, Dimensions]:
     unknowns, record = Unknowns.of(model, records, constraints), records[0]
     stated = stated_values(model, constraints.guess, constraints.fixed)

@@ -18,7 +18,7 @@ import numpy as np
 from xpdeval.equation import Coordinate, Equation, EquationError, Jet, Sum, Term
 from xpdeval.equation.leaves import has_memory
 from xpdeval.evaluation.fitting.model import Model
-from xpdeval.evaluation.fitting.records import Measured, Record, channels
+from xpdeval.evaluation.fitting.records import Measured, Recording, channels
 from xpdeval.evaluation.fitting.unknowns import Unknowns
 from xpdeval.numerics.conditions import Boundary, Condition, FromData
 from xpdeval.numerics.derivatives import Derivatives
@@ -73,7 +73,7 @@ class Forward:
 
     model: Model
     unknowns: Unknowns
-    record: Record
+    record: Recording
     signals: tuple[str, ...]
     period: int = 0
     #: The noise to draw, by field, where it is not that of the record.

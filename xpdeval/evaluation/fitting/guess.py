@@ -14,7 +14,7 @@ from xpdeval.evaluation.fitting.dimensions import Dimensions
 from xpdeval.evaluation.fitting.forward import NUDGE, FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.model import Model, Values
 from xpdeval.evaluation.fitting.problem import Point, Problem
-from xpdeval.evaluation.fitting.records import Record
+from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.horizon import THRESHOLD
 from xpdeval.study.residuals.gathering import moments_of
@@ -34,7 +34,7 @@ _SHARE_OF_HORIZON, _FEWEST_FRAMES = 0.15, 12
 _EXACT, _CLOSE, _FAIR = 1e-4, 0.01, 0.1
 
 
-def data_scales(record: Record, time: float = 1.0, length: float = 0.05) -> dict[str, float]:
+def data_scales(record: Recording, time: float = 1.0, length: float = 0.05) -> dict[str, float]:
     data = record.data
     sizes = {name: size for name, size in record.sizes.items() if size > 0}
     for name, values in data.start.items():

@@ -26,7 +26,7 @@ _FRAMES_PER_KNOT = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class Recording:
     """Runs on one grid. `sources` names the signal that gives each field's start and walls.
 
     `position` is its place in a list of records or its name, and None if it was given alone.
@@ -186,7 +186,7 @@ class Measured:
     training: np.ndarray
 
     @classmethod
-    def on_grid(cls, record: Record, signals: tuple[str, ...], usable: np.ndarray) -> Measured:
+    def on_grid(cls, record: Recording, signals: tuple[str, ...], usable: np.ndarray) -> Measured:
         data, values = record.data, record.window.values
         parts = 1 + data.is_complex
         noise = np.stack([record.noise(name) for name in signals])

@@ -13,7 +13,7 @@ import pandas as pd
 
 from xpdeval.equation import Equation
 from xpdeval.evaluation.fitting.model import Model, Values
-from xpdeval.evaluation.fitting.records import Measured, Record, channels
+from xpdeval.evaluation.fitting.records import Measured, Recording, channels
 from xpdeval.evaluation.sampled import SLIGHT, sampled_run
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.probe import Probe
@@ -34,7 +34,7 @@ _MOST_FRAMES = {1: 513, 2: 129, 3: 65}
 
 
 @dataclass(frozen=True, eq=False)
-class SampledRecord(Record):
+class SampledRecord(Recording):
     """`data` holds the start, and then empty frames up to the last sample's time."""
 
     @classmethod

@@ -14,7 +14,7 @@ import pandas as pd
 from xpdeval._text import first_few, listed
 from xpdeval.equation.names import spelled_out
 from xpdeval.evaluation.fitting.model import Model
-from xpdeval.evaluation.fitting.records import Record
+from xpdeval.evaluation.fitting.records import Recording
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Unknowns:
     constraints: Constraints
 
     @classmethod
-    def of(cls, model: Model, records: Sequence[Record], constraints: Constraints) -> Unknowns:
+    def of(cls, model: Model, records: Sequence[Recording], constraints: Constraints) -> Unknowns:
         free = [name for name in model.constants if name not in constraints.fixed]
         labels = {}
         for name in (name for name in free if name in constraints.each):
@@ -137,7 +137,7 @@ class Unknowns:
         labels = (f"[{dim}={label}]" for dim, label in self.label(entry).items())
         return self.names[entry] + "".join(labels)
 
-    def entries(self, record: Record) -> dict[str, np.ndarray]:
+    def entries(self, record: Recording) -> dict[str, np.ndarray]:
         """Each constant's entry, as an array that broadcasts to (member, *space)."""
         found, rank = {}, 1 + len(record.data.grid.axes)
         for name in dict.fromkeys(self.names):
@@ -149,7 +149,7 @@ class Unknowns:
         return found
 
 
-def _along(record: Record, dim: str) -> tuple[int, Any]:
+def _along(record: Recording, dim: str) -> tuple[int, Any]:
     """The axis in (member, *space) along which a dim runs, and its labels; None if it is none."""
     field = record.data.field
     for axis, own in enumerate(field.space, 1):
@@ -158,7 +158,7 @@ def _along(record: Record, dim: str) -> tuple[int, Any]:
     return 0, record.labels(dim)
 
 
-def _labels(record: Record, name: str, dim: str, model: Model) -> np.ndarray:
+def _labels(record: Recording, name: str, dim: str, model: Model) -> np.ndarray:
     axis, labels = _along(record, dim)
     if labels is None:
         field = record.data.field

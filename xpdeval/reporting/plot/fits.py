@@ -16,7 +16,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from xpdeval.evaluation.fitting.records import Record
+from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.plot import heatmaps, layout
 from xpdeval.reporting.plot.layout import FAINT, INK, Style
@@ -220,7 +220,7 @@ def profiles(fit: Fit, constants: Any = None, *, points: int = 9, ax: Any = None
     return layout.root_figure(axes)
 
 
-def _by_member(record: Record, dim: str) -> bool:
+def _by_member(record: Recording, dim: str) -> bool:
     return record.labels(dim) is not None
 
 
@@ -231,7 +231,7 @@ def _models(fit: Fit) -> list[str]:
     return [name for name in fit.comparison.candidate if name in fit.estimates]
 
 
-def _members(fit: Fit, member: Any) -> list[tuple[int, Record, dict[str, Any]]]:
+def _members(fit: Fit, member: Any) -> list[tuple[int, Recording, dict[str, Any]]]:
     """Each one's record, with its place among the records, and its labels."""
     members = []
     for run, forward in enumerate(fit.estimates[_models(fit)[0]].problem.forwards):
