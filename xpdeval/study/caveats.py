@@ -47,6 +47,8 @@ class Code(enum.StrEnum):
     DRAWS = enum.auto()
     TRUTH_FITS = enum.auto()
     HAS_UNITS = enum.auto()
+    COMPACT = enum.auto()
+    TRUTH_COMPACT = enum.auto()
     FITS_SECOND_ORDER = enum.auto()
     COMMON_FACTOR = enum.auto()
     SWAPPED_AXES = enum.auto()
@@ -102,6 +104,7 @@ SENTENCES: Mapping[Code, str] = {
         "solutions part there, so read valid_time, spectrum_distance and histogram_distance"
     ),
     Code.SENSITIVE: "it magnifies the doubt in its initial condition, so its floor is high",
+    Code.COMPACT: "{:g} in compact form",
     Code.TRUTH_MISFIT: (
         "the stated truth does not fit the data itself (it scores {:.3g}), which usually means "
         "swapped axes or a wrong scale"

@@ -248,20 +248,24 @@ def simplicity(found: Sequence[Score], standards: Standards, simpler: str | None
         return _untested(counts, "No terms were counted", "To test Q3, ask for n_terms.")
     checks = []
     for f in counts:
-        words = f"{f.name} is {f.value:g}"
-        has = f"has {counted(round(f.value), 'term')}" + f" for {f.variable}" * (len(counts) > 1)
+        words = f"{f.name} is {f.value:g}" + wording.aside(remark([f], Code.COMPACT))
+        of = f" for {f.variable}" * (len(counts) > 1)
         if math.isnan(f.expected):
-            grade = standards.grade("n_terms", f.value)
+            grade = standards.grade("n_terms", f.compact)
             if grade != Grade.PASS:
                 words += f", over the threshold of {standards.thresholds['n_terms'][grade - 1]:g}"
-            checks.append(Check(grade, words, plain=f"{has}, which is many for a law"))
+            plain = f"has {f.compact:g} terms{of}, which is many for a law"
+            checks.append(Check(grade, words, plain=plain))
         else:
-            grade = Grade((f.value > f.expected) + (f.value > 2 * f.expected))
-            plain = f"{has}, where the true law has {f.expected:g}"
+            # The true terms do not gather once their coefficients are a little off.
+            truth = f.caveats.get(Code.TRUTH_COMPACT)
+            forms = [(f.compact, truth.number if truth else f.expected), (f.value, f.expected)]
+            grade, own, true = min((Grade((n > m) + (n > 2 * m)), n, m) for n, m in forms)
+            plain = f"has {own:g} terms{of}, where the true law has {true:g}"
             checks.append(Check(grade, f"{words}, and the truth's {f.expected:g}", plain=plain))
     if simpler is not None:
         total = pooled(found, "n_terms") if len(counts) > 1 else None
-        words = f"n_terms is {total.value:g} in all" if total else checks[-1].words
+        words = f"n_terms is {total.compact:g} in all" if total else checks[-1].words
         words = f"{words}, but {simpler} fits at least as well with fewer"
         plain = f"has more terms than {simpler}, which fits at least as well"
         checks[-1] = Check(max(checks[-1].grade, Grade.WARN), words, plain=plain)

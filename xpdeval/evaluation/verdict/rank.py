@@ -70,7 +70,7 @@ class Standing:
         sizes = [(_left_out(_fields(own), systems), *_size(own)) for own in found]
         doubts = [remark(own, Code.COPIES_NOISE) for own in found]
         counts = (pooled(own, "n_terms") for own in found)
-        terms = np.array([math.nan if count is None else count.value for count in counts])
+        terms = np.array([math.nan if count is None else count.compact for count in counts])
         return cls(Contest.of(rows), sizes, terms, [_fault(own) for own in found], doubts)
 
     @cached_property
@@ -206,7 +206,7 @@ def _fields(found: Sequence[Score]) -> frozenset[str]:
 def _size(found: Sequence[Score]) -> tuple[float, ...]:
     """A predicted field has no size, and so loses a tie to any equation."""
     sizes = (pooled(found, name) for name in _SIZES)
-    return tuple(size.value if size is not None and size.ok else math.inf for size in sizes)
+    return tuple(size.compact if size is not None and size.ok else math.inf for size in sizes)
 
 
 def _fault(found: Sequence[Score]) -> str:

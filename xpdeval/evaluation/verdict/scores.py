@@ -57,6 +57,11 @@ class Score:
     def ok(self) -> bool:
         return self.status == "ok"
 
+    @property
+    def compact(self) -> float:
+        """The value of a size for the law in compact form; of any other score, its value."""
+        return self.caveats[Code.COMPACT].number if Code.COMPACT in self.caveats else self.value
+
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """The table with no gaps in its text, and a `cell` number for its `by` columns and repeats."""

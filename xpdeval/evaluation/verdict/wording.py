@@ -56,11 +56,10 @@ def percent(share: float) -> str:
 
 def broken_property(score: Score) -> str:
     """For a property whose value is not the one that was expected."""
+    if score.value and score.metric == "trivial_solution":
+        return "has a trivial solution" + aside(score.note)
     if score.value:
-        trivial = score.metric == "trivial_solution"
-        return (
-            "has only a trivial solution" if trivial else f"has {score.name}, which it should not"
-        )
+        return f"has the property {score.name}, which it should lack"
     lack = _WITHOUT.get(score.metric, f"lacks {score.label}")
     lack += f" in {score.variable}" * (score.name != score.label)
     if culprits := _CULPRITS.search(score.note):

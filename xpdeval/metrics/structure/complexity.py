@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from xpdeval._text import counted, first_few
-from xpdeval.equation import Fractional, Jet, Term
+from xpdeval.equation import Fractional, Jet, Law, Term
+from xpdeval.equation.compact import compact_terms
 from xpdeval.equation.tree import expression_tree
 from xpdeval.metrics.accuracy.errors import nmae
 from xpdeval.study.case import Case, cases
+from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.error_sums import RelativeAbsoluteErrors
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
@@ -66,6 +70,18 @@ def _misfit(case: Case) -> float:
     return float(np.log(np.clip([run.relative_error(n) for n in run.variables], 1e-30, 1)).mean())
 
 
+def _compacted(
+    laws: Sequence[Law], size: Callable[[Law], float], code: Code = Code.COMPACT
+) -> tuple[Caveat, ...]:
+    """The size of the laws in compact form, where that is less."""
+    compact = sum(size(replace(law, rhs=compact_terms(law.rhs))) for law in laws)
+    return (Caveat(code, compact),) if compact < sum(map(size, laws)) else ()
+
+
+def _sized(case: Case, size: Callable[[Law], float]) -> Result:
+    return Result(sum(map(size, case.laws)), caveats=_compacted(case.laws, size))
+
+
 @register_metric(question="Q3", better="lower", suites=("default",), needs=_NEEDS)
 def n_terms(case: Case) -> Result:
     r"""The number of terms on the right, after expansion.
@@ -74,10 +90,15 @@ def n_terms(case: Case) -> Result:
 
     0 or more. No term is left out for being small, unless `Equation` was given a `threshold`.
     For a model of a `Fit` it is the number of constants that were fitted in the law.
+    `verdict` and `rank` use the count in compact form, which the caveat `compact` gives where it is
+    less: a divergence, a power of the Laplacian and a term's copies along each axis are one each.
     """
     terms = counted(sum(len(law.rhs.terms) for law in case.laws), "term")
     note = f"fitted constants; the law expands to {terms}" if case.candidate.origin else ""
-    return Result(sum(map(case.candidate.size, case.laws)), note=note)
+    found = _sized(case, case.candidate.size)
+    truth = [law for law in case.true_laws if law.variable in case.variables]
+    of_truth = _compacted(truth, lambda law: len(law.rhs.terms), Code.TRUTH_COMPACT)
+    return replace(found, note=note, caveats=found.caveats + of_truth)
 
 
 @register_metric(question="Q3", better="lower", suites=("paper",), needs=_NEEDS)
@@ -99,7 +120,7 @@ def sparsity(case: Case, dictionary: tuple[Term, ...]) -> Result:
 
 
 @register_metric(question="Q3", better="lower", suites=("paper",), needs=_NEEDS)
-def tree_size(case: Case) -> float:
+def tree_size(case: Case) -> Result:
     r"""The number of nodes in the expression tree of the expanded right-hand side.
 
     .. math:: |\mathrm{nodes}(T)|
@@ -107,7 +128,7 @@ def tree_size(case: Case) -> float:
     1 or more; the paper's (28). The tree is SymPy's: one sum of products, in which a coefficient of
     exactly 1 has no node. A derivative is one node whatever its order: see `weighted_complexity`.
     """
-    return sum(expression_tree(law.rhs).size for law in case.laws)
+    return _sized(case, lambda law: expression_tree(law.rhs).size)
 
 
 @register_metric(question="Q3", better="lower", needs=_NEEDS)
@@ -124,7 +145,7 @@ def tree_depth(case: Case) -> float:
 @register_metric(question="Q3", better="lower", suites=("default",), needs=_NEEDS)
 def weighted_complexity(
     case: Case, *, order_weight: float = 1.0, nonlocal_weight: float = 4.0
-) -> float:
+) -> Result:
     r"""The size of the expression tree, with a charge for each order of derivative.
 
     .. math:: |\mathrm{nodes}(T)| + w_o \sum_{\mathrm{derivatives}} \mathrm{order}
@@ -134,9 +155,9 @@ def weighted_complexity(
     fractional derivative reaches across all of space or of the past, and is charged
     `nonlocal_weight` more. The left side is charged for what it has beyond u_t.
     """
-    total = 0.0
-    for law in case.laws:
-        total += expression_tree(law.rhs, unit_coefficients=True).size
+
+    def size(law: Law) -> float:
+        total: float = expression_tree(law.rhs, unit_coefficients=True).size
         total += order_weight * max(law.time_order - 1, 0)
         total += nonlocal_weight * isinstance(law.lhs, Fractional)
         for factor in law.rhs.walk():
@@ -146,4 +167,6 @@ def weighted_complexity(
                 )
             elif isinstance(factor, Jet):
                 total += order_weight * factor.total_order
-    return total
+        return total
+
+    return _sized(case, size)
