@@ -23,7 +23,6 @@ DICTIONARY = ("u", "u*u_x", "u_xx", "u_xxxx", "u_x*u_xx")
 
 # The spectrum falls to rounding well inside the modes of this many points.
 _SOLVED_POINTS = 128
-_LONGEST_STEP = 0.00625
 
 
 def start(x: np.ndarray) -> np.ndarray:
@@ -32,17 +31,17 @@ def start(x: np.ndarray) -> np.ndarray:
 
 
 def running_example(
-    points: int = 1024, frames: int = 1001, paper: bool = False, *, duration: float = 50.0
+    points: int = 1024, frames: int = 1001, paper: bool = False, *, duration: float = 50.0, step: float = 0.00625,
 ) -> xr.DataArray:
     """The true law's solution on `points` from x = 0, at `frames` times from 0 to `duration`.
 
-    It is converged, whatever the grid. With `paper` it is the paper's reference instead: one
-    first-order exponential step (ETD1) per frame.
+    It is converged, whatever the grid, unless the longest time `step` is raised. With `paper` it is
+    the paper's reference instead: one first-order exponential step (ETD1) per frame.
 
     >>> dict(running_example(64, 11, duration=1.0).sizes)
     {'t': 11, 'x': 64}
     """
-    spectra = _spectra(frames, duration, paper)
+    spectra = _spectra(frames, duration, paper, step)
     # Sampled from a multiple of the grid that holds every mode, so a coarse grid loses none.
     stride = math.ceil(_SOLVED_POINTS / points)
     values = np.fft.irfft(spectra, points * stride, norm="forward")[:, ::stride]
@@ -51,9 +50,9 @@ def running_example(
 
 
 @lru_cache(maxsize=8)
-def _spectra(frames: int, duration: float, paper: bool) -> np.ndarray:
+def _spectra(frames: int, duration: float, paper: bool, longest_step: float) -> np.ndarray:
     interval = duration / max(frames - 1, 1)
-    substeps = 1 if paper else math.ceil(interval / _LONGEST_STEP - 1e-9)
+    substeps = 1 if paper else math.ceil(interval / longest_step - 1e-9)
     h = interval / substeps
     k = 2 * np.pi / LENGTH * np.arange(_SOLVED_POINTS // 2 + 1)
     linear = h * (k**2 - k**4)
