@@ -31,7 +31,12 @@ def start(x: np.ndarray) -> np.ndarray:
 
 
 def running_example(
-    points: int = 1024, frames: int = 1001, paper: bool = False, *, duration: float = 50.0, step: float = 0.00625,
+    points: int = 1024,
+    frames: int = 1001,
+    paper: bool = False,
+    *,
+    duration: float = 50.0,
+    step: float = 0.00625,
 ) -> xr.DataArray:
     """The true law's solution on `points` from x = 0, at `frames` times from 0 to `duration`.
 

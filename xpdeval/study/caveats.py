@@ -105,6 +105,7 @@ SENTENCES: Mapping[Code, str] = {
     ),
     Code.SENSITIVE: "it magnifies the doubt in its initial condition, so its floor is high",
     Code.COMPACT: "{:g} in compact form",
+    Code.TRUTH_COMPACT: "the truth has {:g} in compact form",
     Code.TRUTH_MISFIT: (
         "the stated truth does not fit the data itself (it scores {:.3g}), which usually means "
         "swapped axes or a wrong scale"

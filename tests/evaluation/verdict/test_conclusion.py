@@ -13,8 +13,9 @@ CATALOG = xe.catalog().set_index("metric")
 
 
 def row(candidate, metric, value, uncertainty=0.0, **columns):
-    usual = dict(variable="u", label=metric, expected=np.nan, status="ok", caveats="", note="")
-    own = dict(candidate=candidate, metric=metric, value=value, uncertainty=uncertainty)
+    usual = {"variable": "u", "expected": np.nan, "status": "ok", "caveats": "", "note": ""}
+    own = {"candidate": candidate, "metric": metric, "label": metric}
+    own |= {"value": value, "uncertainty": uncertainty}
     return usual | own | CATALOG.loc[metric, ["better", "question"]].to_dict() | columns
 
 
