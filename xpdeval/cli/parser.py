@@ -155,7 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.report, "+", "judging", *scoring)
     add(*output, metavar="FILE", default="report.html", help="the page")
     trial = "make the full trial of other starts, walls and horizons, or none"
-    add("--generalize", action=argparse.BooleanOptionalAction, default="auto", help=trial)
+    add("--generalize", action=argparse.BooleanOptionalAction, default=False, help=trial)
     add = command(commands.fit, "+", "fitting", "the experiment", *shared)
     add(*output, metavar="FILE", help="the constants: a .csv, .tsv or .tex file, or - for CSV")
     add("--comparison", metavar="FILE", help="the comparison of the models: a .csv or .tsv file")

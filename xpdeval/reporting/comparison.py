@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ import pandas as pd
 from xpdeval._files import written
 from xpdeval._text import number, one_line
 from xpdeval.equation.latex_text import for_latex, latex_number
+from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.evaluation.verdict.scores import Score, known, scores, tidy
 from xpdeval.reporting import escaping
 from xpdeval.reporting.escaping import csv_text
@@ -114,15 +116,16 @@ class ComparisonTable:
         return written(text.replace("<table>", opening, 1), path)
 
     def to_csv(self, path: str | os.PathLike[str] | None = None) -> str | None:
-        """Numbers at full precision, each candidate's beside its status, which may be "best"."""
+        """Each candidate's value in full and its status, which may be "best"; then the errors."""
         header = ["question", "metric", "better", "expected"]
         header += [part for name in self.names for part in (name, f"{name} status")]
+        header += [f"{name} uncertainty" for name in self.names]
         rows = []
         for line in self.lines:
             row = [line.first.question, line.label, line.first.better, line.expected]
             for cell, best in zip(line.cells, line.best, strict=True):
                 row += [cell.value, "best" if best else cell.status] if cell else [math.nan, ""]
-            rows.append(row)
+            rows.append(row + [cell.uncertainty if cell else math.nan for cell in line.cells])
         return written(csv_text(pd.DataFrame(rows, columns=header)), path)
 
     _repr_html_ = to_html
@@ -144,6 +147,8 @@ class ComparisonTable:
             row = [escape(line.first.question), escape(line.label + arrow * (not line.yes_or_no))]
             for cell, best in zip(line.cells, line.best, strict=True):
                 value = shown(line, cell.value) if cell else ""
+                if cell and math.isfinite(cell.value) and 0 < cell.uncertainty < math.inf:
+                    value += f" {escape('±')} {styled(number(cell.uncertainty, 2))}"
                 if cell and not cell.ok:
                     unresolved = cell.status == "unresolved" and value
                     value = f"{value} (unresolved)" if unresolved else escape(cell.status)
@@ -154,14 +159,18 @@ class ComparisonTable:
 
 
 def compare(
-    table: pd.DataFrame, metrics: str | Iterable[str] | None = None, *, digits: int = 3
+    table: pd.DataFrame,
+    metrics: str | Iterable[str] | None = None,
+    *,
+    by: str | Iterable[str] = (),
+    digits: int = 3,
 ) -> ComparisonTable:
     """A line for each metric and a column for each candidate, to show or to export.
 
-    It shows itself in Jupyter, and has `to_latex`, `to_markdown`, `to_csv` and `to_html`. The best
-    value of a line is marked, among those that are `ok`; any other status is spelled out. The
-    cells of an ensemble are averaged, as for `verdict`. `metrics` keeps only these metrics, labels
-    or questions.
+    It shows itself in Jupyter, and has `to_latex`, `to_markdown`, `to_csv` and `to_html`. A value
+    is followed by ± its uncertainty. The best of a line is marked, among those that are `ok`; any
+    other status is spelled out. `metrics` keeps only these metrics, labels or questions. `by` names
+    columns of the table whose labels each get a line; others are averaged, as for `verdict`.
 
     >>> from xpdeval import evaluate
     >>> compare(evaluate({"A": "u_t = u_xx", "B": "u_t = u_xx + u"}, metrics="n_terms"))
@@ -173,6 +182,7 @@ def compare(
     rows = tidy(table)
     # Walls that came from the data flatter a score, so a published label keeps saying so.
     rows["label"] = table["label"].astype(str).to_numpy()
+    rows["part"] = _parts(table, [by] if isinstance(by, str) else list(by or ()))
     names = tuple(dict.fromkeys(rows.candidate))
     if metrics is not None:
         wanted = [metrics] if isinstance(metrics, str) else list(metrics)
@@ -184,15 +194,35 @@ def compare(
     several = rows.variable.nunique() > 1
     # Grouped by metric, so that a label which the first candidate lacks is not put last.
     groups: dict[tuple[str, ...], dict[str, dict[str, Score]]] = {}
-    for score in (score for own in scores(rows).values() for score in own):
-        within = [score.variable] * several + [f"{score.scenario} {score.case}".strip()]
-        label = score.label + (f" ({text})" if (text := ", ".join(filter(None, within))) else "")
-        group = (score.question, score.scenario, score.case, score.metric)
-        groups.setdefault(group, {}).setdefault(label, {})[score.candidate] = score
+    for part, own in rows.groupby("part", sort=False):
+        for score in chain.from_iterable(scores(own).values()):
+            within = [score.variable * several, f"{score.scenario} {score.case}".strip(), part]
+            text = ", ".join(filter(None, within))
+            label = score.label + f" ({text})" * bool(text)
+            group = (score.question, score.scenario, score.case, score.metric)
+            groups.setdefault(group, {}).setdefault(label, {})[score.candidate] = score
     labelled = (pair for labels in groups.values() for pair in labels.items())
     lines = [ComparisonLine(label, tuple(map(cells.get, names))) for label, cells in labelled]
     lines.sort(key=lambda line: line.first.question)
     return ComparisonTable(names, tuple(lines), digits)
+
+
+def _parts(table: pd.DataFrame, by: list[str]) -> list[str]:
+    """Each row's labels, as in "well=3, t=0.5"."""
+    further = [name for name in table.columns if name not in COLUMNS]
+    if absent := [name for name in by if name not in further]:
+        raise ValueError(
+            f"by= takes the table's further columns ({', '.join(map(str, further)) or 'none'}), "
+            f"not {absent[0]!r}. Evaluate with by={absent[0]!r} to keep a dim of the data."
+        )
+    return [
+        ", ".join(
+            f"{name}={f'{label:.12g}' if isinstance(label, float) else label}"
+            for name, label in zip(by, labels, strict=True)
+            if pd.notna(label) and label != ""
+        )
+        for labels in table[by].astype(object).to_numpy()
+    ]
 
 
 def _styler(cells: pd.DataFrame) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import pandas as pd
 import xarray as xr
 
 from xpdeval._files import check_destination, sources_of, written
@@ -23,6 +24,13 @@ from xpdeval.reporting.page.rendering import render, render_fit
 from xpdeval.study.metric import Metric
 
 
+class ReportPath(type(Path())):  # type: ignore[misc]
+    """The path of a report, with the `table` and the `verdict` that the page shows."""
+
+    table: pd.DataFrame
+    verdict: pd.DataFrame
+
+
 @one_blas_thread()
 def report(
     candidates: Any,
@@ -32,13 +40,15 @@ def report(
     metrics: str | Metric | Iterable[str | Metric] = "default",
     expect: Mapping[str, bool] | None = None,
     thresholds: Mapping[str, tuple[float, float]] | None = None,
-    generalize: bool | Literal["auto"] | Mapping[str, Any] = "auto",
+    generalize: bool | Literal["auto"] | Mapping[str, Any] = False,
+    figures: Literal["main", "all"] = "main",
     title: str = "Evaluation of discovered equations",
     **options: Any,
-) -> Path:
+) -> ReportPath:
     """Write the verdict, the ranking and each question's evidence and figures as one HTML file.
 
-    The page needs no network and runs no script. Its path is returned.
+    The page needs no network and runs no script. Its path is returned, with the `.table` and the
+    `.verdict` that it shows, unless it holds a fit alone.
 
     Parameters
     ----------
@@ -54,12 +64,14 @@ def report(
         "auto" tries two other starts, twice the data's span and convergence, if that is little
         work. True makes the full trial of `generalize`, a dict gives its options, and False makes
         none. The page says which it was.
+    figures
+        "all" adds maps of the error, of the error by scale and of the residual.
     title
         The page's heading.
     """
     fit = fit_among(candidates)
     data = fit.data if fit and data is None else data
-    target = check_destination(path, sources_of(data))
+    target = ReportPath(check_destination(path, sources_of(data)))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if Path(path).suffix.lower() not in (".html", ".htm"):
@@ -69,6 +81,8 @@ def report(
             'generalize= takes "auto", True, False or a dict of the options of generalize, '
             f'such as {{"horizons": [100]}}, not {generalize!r}.'
         )
+    if figures not in ("main", "all"):
+        raise ValueError(f'figures= takes "main" or "all", not {figures!r}.')
     # Each is read more than once.
     options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
     judging = {"expect": expect, "thresholds": thresholds}
@@ -76,6 +90,7 @@ def report(
         "metrics": list(items_of(metrics)),
         "judging": judging,
         "generalize": generalize,
+        "all_figures": figures == "all",
     }
     if fit is None:
         contents = ReportData(set_up(candidates, data, **options), data, options=options, **asked)
@@ -91,4 +106,5 @@ def report(
     written(render(contents, str(title), fit), target)
     for alert in contents.alerts:
         warnings.warn(alert, UserWarning, stacklevel=2)
+    target.table, target.verdict = contents.table, contents.answers
     return target

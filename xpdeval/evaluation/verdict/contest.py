@@ -61,6 +61,8 @@ class LabelScores:
     shared: np.ndarray
     #: Whether it measures predictions, which a residual cannot outvote.
     predictive: bool
+    #: Empty for a scenario's score.
+    metric: str
 
     def mean(self, candidate: int, beside: int) -> float:
         """As in the table, over the cells that both candidates have."""
@@ -202,10 +204,25 @@ class Contest:
         blocks = (self.between(chosen[at : at + rows, None], chosen) for at in starts)
         return PairResults(*map(np.concatenate, zip(*blocks, strict=True)))
 
+    @cached_property
+    def leading(self) -> LabelScores | None:
+        """The one error that best explains the order: reasons quote it, and the front shows it."""
+        order = np.argsort(-self.pairs.lead.sum(axis=1), kind="stable")
+
+        def merit(evidence: LabelScores) -> tuple[float, ...]:
+            gains = evidence.advantage(order[:-1], order[1:])
+            return np.isfinite(gains).sum(), (gains > _SIGNIFICANT).sum(), np.nansum(gains)
+
+        errors = (evidence for tier in self.tiers[:1] for evidence in tier if evidence.metric)
+        return max(errors, key=merit, default=None)
+
     def _strongest(self, winner: int, loser: int) -> LabelScores:
         settled = self.pairs.settled[winner, loser]
         tier = self.criteria if settled else self.tiers[self.pairs.tier[winner, loser]]
-        return max(tier, key=lambda e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf))
+        gains = {e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf) for e in tier}
+        if (leading := self.leading) and gains.get(leading, 0) > _SIGNIFICANT:
+            return leading
+        return max(gains, key=gains.__getitem__)
 
     def figures(self, first: int, second: int, *, favouring: int) -> str:
         evidence = self._strongest(favouring, first + second - favouring)
@@ -263,4 +280,5 @@ def _evidence(
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
             predictive = metric in _RUN_ERRORS
-            yield LabelScores(label + of + where, sign, values, uncertainties, shared, predictive)
+            numbers = sign, values, uncertainties, shared
+            yield LabelScores(label + of + where, *numbers, predictive, "" if scenario else metric)

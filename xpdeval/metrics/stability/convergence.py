@@ -142,7 +142,7 @@ class _RefinementStudy:
     ) -> _Level:
         study, equation = self.case.study, self.case.equation
         times = self.first + self.duration * np.arange(1, _FRAMES + 1) / _FRAMES
-        forcing = DataForcing(study, adapt=lambda values: regrid(values, study.data.grid, grid))
+        forcing = DataForcing(study, adapt=lambda v: _keeping_sign(v, study.data.grid, grid))
         ivp = IVP(equation, grid, self.boundary, start, (self.first, float(times[-1])))
         run = solve(ivp, solver, record=forcing, stopwatch=study.stopwatch(equation))
         values, change = run.advance(times).values, math.inf
@@ -210,11 +210,14 @@ def _perturbed(values: np.ndarray, data: Observations, grid: Grid) -> np.ndarray
         phases = np.random.default_rng([data.options.seed, 40, index]).random(len(waves))
         cosines = np.cos(2 * np.pi * (np.outer(axis.fractions, waves) + phases))
         ripple = np.add.outer(ripple, cosines @ (waves**-1.5 * (waves < 0.4 * axis.size)))
-    moved = signed = regrid(values, data.grid, grid)
-    if np.isrealobj(values) and values.min() * values.max() >= 0:
-        # Or an undershoot on one grid would give it another perturbation than the next.
-        signed = np.copysign(moved, values.sum())
-    return nudged(signed, ripple, grid, _PERTURBATION) + (moved - signed)
+    return nudged(_keeping_sign(values, data.grid, grid), ripple, grid, _PERTURBATION)
+
+
+def _keeping_sign(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """An undershoot of our interpolation would make a law such as (u*u_x)_x ill-posed."""
+    moved = regrid(values, source, target)
+    one_signed = np.isrealobj(values) and values.min() * values.max() >= 0
+    return np.copysign(moved, values.sum()) if one_signed else moved
 
 
 def _turnover_time(data: Observations) -> float:

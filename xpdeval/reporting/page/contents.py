@@ -51,6 +51,7 @@ class ReportData:
     options: Mapping[str, Any]
     judging: Mapping[str, Any]
     generalize: bool | str | Mapping[str, Any]
+    all_figures: bool
     trial: Mapping[str, Any] | None = None
     cases: scenario_runs.ScoredCases = ()
     table: pd.DataFrame = None
@@ -91,9 +92,7 @@ def evaluate_into(report: ReportData) -> None:
     added = [n for n in report.judging["expect"] or () if "[" not in n and n not in have]
     table = tabulate(study, [*asked, *_quietly(added)])
     report.metrics += [n for n in added if (table.status[table.metric == n] != "skipped").any()]
-    if report.generalize is False:
-        report.omitted.append(("Other starts and horizons", "generalize=False was passed"))
-    elif report.generalize == "auto":
+    if report.generalize == "auto":
         further = list(_automatic_trial(report, [m for m in ("conv_x", "conv_t") if m not in have]))
     report.table = pd.concat([table, *further], ignore_index=True)
     judge(report)

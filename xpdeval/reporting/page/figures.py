@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, NullLocator
 
 from xpdeval._progress import progress
+from xpdeval._text import number
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.page.contents import ReportData
 from xpdeval.reporting.plot import fields, fits, lines, tables
@@ -60,12 +63,26 @@ def _rendered(question: str, title: str, draw: Callable[..., Any]) -> PageFigure
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, file = Figure(), io.StringIO()
         draw(ax=figure)
+        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+            _plain_decades(axis)
         # Left to `savefig`, the layout would cost a second rendering of every image.
         figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
         figure.set_layout_engine(None)
         figure.savefig(file, format="svg", dpi=110, metadata=dict.fromkeys(("Date", "Creator")))
     horizon = any(line.get_gid() == "horizon" for ax in figure.axes for line in ax.lines)
     return PageFigure(question, title, file.getvalue(), figure.get_size_inches(), horizon)
+
+
+def _plain_decades(axis: Axis) -> None:
+    """Typeset powers of ten and their minor ticks take longer than the rest of a figure."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "log":
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            axis.set_major_formatter(lambda value, _: number(value))
+        if high > 100 * low:
+            axis.set_minor_locator(NullLocator())
+        elif isinstance(axis.get_minor_formatter(), LogFormatter):
+            axis.set_minor_formatter(LogFormatter())
 
 
 def _planned(report: ReportData, view: PlotView | None) -> Iterator[Planned]:
@@ -76,7 +93,7 @@ def _planned(report: ReportData, view: PlotView | None) -> Iterator[Planned]:
         report.omitted.append((f"Pictures of {hidden} more", why))
     if view is not None:
         view = replace(view, shown=[c for c in study.candidates if c.name in best])
-        yield from _of_runs(view)
+        yield from _of_runs(view, report.all_figures)
         if report.trial is not None:
             yield from _of_trial(view, report, report.trial)
     scored = table[np.isfinite(table.value)]
@@ -92,18 +109,19 @@ def _planned(report: ReportData, view: PlotView | None) -> Iterator[Planned]:
         yield "Q5" if study.truth else "Q3", "Coefficients", draw
 
 
-def _of_runs(view: PlotView) -> Iterator[Planned]:
+def _of_runs(view: PlotView, maps: bool) -> Iterator[Planned]:
     patterns = view.study.data.no_trajectory
     in_time = not patterns and len(view.field.times) > 1
     yield "Q1", "Patterns" if patterns else "Solutions", partial(fields.solutions, view)
-    if in_time:
+    if in_time and maps:
         yield "Q1", "Errors", partial(fields.errors, view)
+    if in_time:
         yield "Q1", "Error in time", partial(lines.rollout, view)
-    if in_time and not view.few_frames:
+    if in_time and maps and not (view.few_frames or view.traces):
         yield "Q1", "Error by scale", partial(fields.fourier_error, view)
-    if in_time or patterns:
+    if (in_time and not view.traces) or patterns:
         yield "Q1", "Power spectra", partial(lines.spectra, view)
-    if in_time and any(candidate.equation for candidate in view.shown):
+    if in_time and maps and any(candidate.equation for candidate in view.shown):
         yield "Q2", "Residuals", partial(fields.residuals, view)
 
 

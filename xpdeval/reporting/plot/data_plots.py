@@ -36,7 +36,8 @@ class DataPlots:
     ) -> Figure:
         """The data and each candidate's run, side by side on the data's colour scale.
 
-        A 1-D field is a map of time and space, unless it has few frames or `at` names times.
+        A 1-D field is a map of time and space, unless it has few frames or `at` names times. A few
+        sensors get a trace each.
         """
         return fields.solutions(self._view(candidates, options), ax, at)
 
@@ -72,7 +73,7 @@ class DataPlots:
         return lines.rollout(self._view(candidates, options), ax)
 
     def spectra(self, candidates: Any, *, ax: Any = None, **options: Any) -> Axes | Figure:
-        """The mean radial power spectrum of the data and of each run, a panel for each field."""
+        """The mean radial power spectrum of the data, and of each run plus the data's noise."""
         return lines.spectra(self._view(candidates, options), ax)
 
     def starts(self, candidates: Any, ics: Any = None, *, ax: Any = None, **options: Any) -> Figure:

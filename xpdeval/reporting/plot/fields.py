@@ -22,7 +22,7 @@ from xpdeval.reporting.plot.view import PlotView, squared, with_unit
 
 
 def solutions(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
-    if view.one_dimensional and (view.few_frames or at is not None):
+    if view.one_dimensional and (view.few_frames or view.traces or at is not None):
         return lines.profiles(view, ax, at)
     grids = [_solutions(view, name, _frames(view, at)) for name in view.variables]
     return draw(grids, ax, view.where)[0]
@@ -35,7 +35,7 @@ def scenarios(views: Sequence[PlotView], ax: Any = None, *, rollout: bool = Fals
         for view in views
         for name in view.variables
     ]
-    return draw(grids, ax, views[0].where)[0]
+    return _in_time(views[0], grids, ax)
 
 
 def animation(view: PlotView, ax: Any = None, interval: float = 100.0) -> FuncAnimation:
@@ -73,7 +73,7 @@ def errors(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
         colours = colour_scale((run.errors[frames] for run in _sound(runs)), "size", cap)
         shown, unit = view.quantity(name)
         grids.append(_grid(view, panels, frames, colours, with_unit(f"|error of {shown}|", unit)))
-    return draw(grids, ax, view.where)[0]
+    return _in_time(view, grids, ax)
 
 
 def residuals(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
@@ -94,7 +94,7 @@ def residuals(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
         unit = f"{unit} per {per}" if unit and per and first_order else ""
         label = with_unit(f"|residual of {shown}|", unit)
         grids.append(_grid(view, panels, frames, colours, label))
-    return draw(grids, ax, view.where)[0]
+    return _in_time(view, grids, ax)
 
 
 def fourier_error(view: PlotView, ax: Any = None, k_max: float | None = None) -> Figure:
@@ -114,6 +114,10 @@ def fourier_error(view: PlotView, ax: Any = None, k_max: float | None = None) ->
         label = with_unit(f"squared error of {shown}", squared(unit))
         grids.append(HeatmapGrid(folded(panels), view.time, k, colours, label))
     return draw(grids, ax, view.where)[0]
+
+
+def _in_time(view: PlotView, grids: Sequence[HeatmapGrid], ax: Any) -> Figure:
+    return lines.traces(grids, ax, view.where) if view.traces else draw(grids, ax, view.where)[0]
 
 
 def _solutions(view: PlotView, variable: str, frames: Any, rollout: bool = False) -> HeatmapGrid:

@@ -24,7 +24,7 @@ from xpdeval.reporting.plot.samples import FieldSample
 from xpdeval.reporting.plot.view import PlotView, with_unit
 from xpdeval.study.study import Study
 
-_MOST_MEMBERS, _MOST_TIMES, _MOST_SENSORS, _MOST_DOTS = 4, 6, 8, 80
+_MOST_MEMBERS, _MOST_TIMES, _MOST_DOTS = 4, 6, 80
 _SMOOTH_FRAMES = 60
 _BAND: Style = {"alpha": 0.22, "lw": 0}
 
@@ -50,21 +50,15 @@ class FittedSignal:
         return bool(self.view.study.data.scattered)
 
     @property
-    def traces(self) -> bool:
-        """Whether there are few sensors and more frames, so that time goes across."""
-        sensors = math.prod(self.view.study.data.grid.shape)
-        return self.view.one_dimensional and sensors <= min(_MOST_SENSORS, self.rows.t.nunique())
-
-    @property
     def axes(self) -> tuple[str, str]:
         """The one that goes across, and the one along which the curves differ."""
         x = self.view.field.space[0]
-        return ("t", x) if self.traces else (x, "t")
+        return ("t", x) if self.view.traces else (x, "t")
 
     def series(self, at: Any) -> np.ndarray:
         """The sensors' places, or the times that are shown."""
         every = np.unique(self.rows[self.axes[1]])
-        if self.traces or (at is None and len(every) <= _MOST_TIMES):
+        if self.view.traces or (at is None and len(every) <= _MOST_TIMES):
             return every
         times = np.linspace(every[0], every[-1], 5) if at is None else self.view.field.to_times(at)
         if not times.size or times.min() < every[0] or times.max() > every[-1]:
@@ -119,12 +113,14 @@ def fit(
         for one, model in zip(row, models, strict=True):
             every = np.unique(signal.rows.t)
             smooth = np.union1d(every, np.linspace(every[0], every[-1], _SMOOTH_FRAMES))
-            times = (smooth if len(every) < _SMOOTH_FRAMES else every) if signal.traces else series
+            times = (
+                (smooth if len(every) < _SMOOTH_FRAMES else every) if signal.view.traces else series
+            )
             key = model, signal.run, times.tobytes()
             if key not in predictions:
                 predictions[key] = fit.predict(times, candidate=model, run=signal.run)
             band, rows = signal.band(predictions[key]), signal.rows[signal.rows.candidate == model]
-            for place, colour in zip(series, _colours(series), strict=True):
+            for place, colour in zip(series, layout.series_colours(len(series)), strict=True):
                 low, curve, high = band.sel({along: place}, method="nearest").values
                 _measured(one, rows[rows[along] == place], across, colour)
                 one.fill_between(band[across], low, high, color=colour, **_BAND)
@@ -163,7 +159,7 @@ def fit_residuals(
             noise = 2 * math.sqrt((rows.noise**2).mean())
             one.axhspan(-noise, noise, color=FAINT, **_BAND)
             one.axhline(0, c=FAINT, lw=0.8)
-            for place, colour in zip(series, _colours(series), strict=True):
+            for place, colour in zip(series, layout.series_colours(len(series)), strict=True):
                 own = rows[rows[along] == place] if along else rows
                 style = ".-" if along and len(own) <= _MOST_DOTS else "."
                 size = 4 if len(own) <= _MOST_DOTS else 1.5
@@ -289,12 +285,8 @@ def _panels(ax: Any, rows: int, columns: int) -> np.ndarray:
     return layout.panels(ax, rows, columns, size=(width + 1.9, 2.8 * rows + 0.3))
 
 
-def _colours(series: np.ndarray) -> np.ndarray:
-    return np.asarray(colormaps["viridis"](np.linspace(0, 0.85, len(series))))
-
-
 def _entries(signal: FittedSignal, series: np.ndarray) -> list[tuple[str, Style]]:
-    pairs = zip(series, _colours(series), strict=True)
+    pairs = zip(series, layout.series_colours(len(series)), strict=True)
     return [(signal.reading(signal.axes[1], place), {"c": colour}) for place, colour in pairs]
 
 
@@ -332,7 +324,7 @@ def _against_predictions(signal: FittedSignal, row: np.ndarray, models: Sequence
 
 
 def _is_dense(signal: FittedSignal, at: Any) -> bool:
-    if signal.scattered or signal.traces:
+    if signal.scattered or signal.view.traces:
         return False
     return not signal.view.one_dimensional or (at is None and signal.rows.t.nunique() > _MOST_TIMES)
 

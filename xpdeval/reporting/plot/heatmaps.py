@@ -47,7 +47,7 @@ def colour_scale(arrays: Iterable[np.ndarray], kind: Kind, cap: float = math.inf
     """A scale that a few outlying points do not wash out, and that goes no higher than `cap`."""
     ranges = []
     for finite in filter(len, (array[np.isfinite(array)] for array in arrays)):
-        inner = np.percentile(finite, [0.1, 99.9])
+        inner = np.percentile(finite[:: len(finite) // 2**16 | 1], [0.1, 99.9])
         ranges.append(inner if inner[1] > inner[0] else (finite.min(), finite.max()))
     low, high = (np.min(ranges), min(np.max(ranges), cap)) if ranges else (0.0, 1.0)
     name, norm = "viridis", Normalize(low, high if high > low else low + (abs(low) or 1.0))

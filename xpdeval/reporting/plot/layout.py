@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -58,6 +59,11 @@ def line_styles(names: Iterable[str]) -> dict[str, Style]:
         name: {"color": _COLOURS[n % 6], "marker": "osD^vPX"[n % 7], "ls": dashes[n // 6 % 4]}
         for n, name in enumerate(dict.fromkeys(names))
     }
+
+
+def series_colours(count: int) -> np.ndarray:
+    """For curves in an order, of time or of place."""
+    return np.asarray(colormaps["viridis"](np.linspace(0, 0.85, count)))
 
 
 def wrapped(name: object, width: int = 30, lines: int = 3) -> str:

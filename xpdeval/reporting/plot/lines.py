@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from xpdeval.reporting.plot import layout
+from xpdeval.reporting.plot.heatmaps import HeatmapGrid
 from xpdeval.reporting.plot.layout import FAINT, INK, NO_LINE, Style
 from xpdeval.reporting.plot.samples import sampled, sampled_runs
 from xpdeval.reporting.plot.view import PlotView, squared, with_unit
@@ -21,35 +23,62 @@ _MOST_DOTS = 96
 
 
 def profiles(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
-    """Each candidate's lines over the data's dots, a colour for each time."""
-    frames = view.frames_at(at, len(view.kept) if view.few_frames else 5)
-    colours = colormaps["viridis"](np.linspace(0, 0.88, len(frames)))
+    """Each candidate's lines over the data's dots, a colour for each time, or for each sensor."""
+    x, along, axis = view.space[0], view.time, 0
+    series = view.frames_at(at, len(view.kept) if view.few_frames else 5)
+    if view.traces and at is None:
+        x, along, axis, series = along, x, 1, list(range(len(x.points)))
+    colours = layout.series_colours(len(series))
     lines = math.ceil(len(view.shown) / 3)
     rows, columns = lines * len(view.variables), math.ceil(len(view.shown) / lines)
     axes = layout.panels(ax, rows, columns, size=(min(4.5 * columns, 7.6) + 1.8, 2.7 * rows + 0.3))
-    x = view.space[0]
     dots = slice(None, None, math.ceil(len(x.points) / _MOST_DOTS))
     for name, own in zip(view.variables, axes.reshape(len(view.variables), -1), strict=True):
         data, *runs = sampled(view, name)
         low, high = _range([data.values])
         margin = 0.06 * (high - low) or 1.0
         # A run may widen the scale, but not so far that the data is flattened.
-        limits = _range([data.values, *(run.values[frames] for run in runs if run.solved)])
+        limits = _range(
+            [data.values, *(r.values.take(series, axis) for r in runs if r.solved)]
+        )
         limits = np.clip(limits, low - 8 * margin, high + 8 * margin) + np.array([-margin, margin])
         for spare in own[len(runs) :]:
             spare.set_axis_off()
         for index, (one, run) in enumerate(zip(own, runs, strict=False)):
-            for frame, colour in zip(frames, colours, strict=True):
-                one.plot(x.points[dots], data.values[frame, dots], "o", c=colour, ms=2.6, mew=0)
+            for place, colour in zip(series, colours, strict=True):
+                measured = data.values.take(place, axis)
+                one.plot(x.points[dots], measured[dots], "o", c=colour, ms=2.6, mew=0)
                 if run.solved:
-                    one.plot(x.points, np.clip(run.values[frame], -1e100, 1e100), c=colour, lw=1.3)
+                    solved = np.clip(run.values.take(place, axis), -1e100, 1e100)
+                    one.plot(x.points, solved, c=colour, lw=1.3)
             one.set_ylim(limits)
             title = "\n".join(map(layout.wrapped, filter(None, [run.name, view.where])))
             layout.label(one, x.label, view.label(name) * (index % columns == 0), title)
             one.tick_params(labelleft=index % columns == 0)
             layout.remark(one, run.remark)
-    times = [(view.time.reading(f), {"color": c}) for f, c in zip(frames, colours, strict=True)]
-    layout.legend(axes[0, -1], [("data", {"color": INK, "marker": ".", "ls": ""}), *times])
+    keys = [(along.reading(n), {"color": c}) for n, c in zip(series, colours, strict=True)]
+    layout.legend(axes[0, -1], [("data", {"color": INK, "marker": ".", "ls": ""}), *keys])
+    return layout.root_figure(axes)
+
+
+def traces(grids: Sequence[HeatmapGrid], ax: Any, heading: str) -> Figure:
+    """What would be maps of time and space, as a curve for each sensor."""
+    rows = [(grid, row) for grid in grids for row in grid.rows]
+    columns, sensors = max(len(row) for _, row in rows), grids[0].up
+    size = min(4.5 * columns, 7.6) + 1.8, 2.5 * len(rows) + 0.3
+    axes = layout.panels(ax, len(rows), columns, size=size)
+    colours = layout.series_colours(len(sensors.points))
+    for (grid, row), own in zip(rows, axes, strict=True):
+        for one, panel in zip(own, row, strict=False):
+            one.set(prop_cycle=cycler(color=colours), ylim=grid.colours.get_clim())
+            if panel.solved:
+                one.plot(grid.across.points, grid.pixels(panel.values).T, lw=1)
+            title = "\n".join(map(layout.wrapped, filter(None, [panel.name, panel.side, heading])))
+            layout.label(one, grid.across.label, grid.label * (one is own[0]), title)
+            layout.remark(one, panel.remark)
+        for spare in own[len(row) :]:
+            spare.set_axis_off()
+    layout.legend(axes[0, -1], [(sensors.reading(n), {"color": c}) for n, c in enumerate(colours)])
     return layout.root_figure(axes)
 
 
@@ -95,7 +124,9 @@ def spectra(view: PlotView, ax: Any = None) -> Axes | Figure:
                 continue
             k = x.reciprocal(sample.wavenumbers)
             density = np.minimum(sample.power / np.diff(k.edges), 1e200)
-            entries.append((sample.legend, styles[sample.name] if index else _DATA))
+            noisy = index and view.noise(name) and not view.study.data.no_trajectory
+            legend = sample._replace(name=sample.name + " + noise" * bool(noisy)).legend
+            entries.append((legend, styles[sample.name] if index else _DATA))
             layout.curve(one, k.points, density, entries[-1][1])
             sound += [(k.points, density)] * bool(not sample.remark and density.max() > 0)
         if sound:

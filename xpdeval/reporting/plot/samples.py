@@ -12,6 +12,7 @@ from xpdeval.metrics.catalogue import metric
 from xpdeval.metrics.patterns.ensemble import Sampling
 from xpdeval.metrics.patterns.scale_fit import ScaleFit, fit_scales
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.noise.model import Stream
 from xpdeval.numerics.spectra.radial import shells_of
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.view import PlotView
@@ -65,12 +66,11 @@ def sampled_runs(view: PlotView) -> dict[Candidate | None, dict[str, FieldSample
     truth = None if view.case else study.true_candidate
     runs = [c for c in study.everyone if c in view.shown or c is truth]
     for block in sampled_frames(study, runs, view.member):
-        kept = np.isin(block.indices, view.kept)
         for who, state in zip((None, *runs), (block.data, *block.runs), strict=True):
             for name in set(view.variables).intersection(who.variables if who else block.data):
                 if state:
                     data = block.data[name] if who else None
-                    blocks[who, name].append(_reduced(view, name, kept, state[name], data))
+                    blocks[who, name].append(_reduced(view, name, block.indices, state[name], data))
     found: dict[Candidate | None, dict[str, FieldSample]] = {}
     for who in (None, *runs):
         found[who] = {name: _joined(view, who, name, blocks[who, name]) for name in view.variables}
@@ -81,10 +81,15 @@ def sampled_runs(view: PlotView) -> dict[Candidate | None, dict[str, FieldSample
 
 @np.errstate(all="ignore")
 def _reduced(
-    view: PlotView, variable: str, kept: np.ndarray, values: np.ndarray, data: np.ndarray | None
+    view: PlotView, variable: str, frames: np.ndarray, values: np.ndarray, data: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """One block of frames. Errors and spectra are computed before the thinning."""
-    grid, power = view.study.data.grid, _spectra(view.study.data.grid, values)
+    grid, kept, seen = view.study.data.grid, np.isin(frames, view.kept), values
+    if data is not None and (noise := view.noise(variable)):
+        # Or every law would seem to lack the short waves that are only the data's noise.
+        key = view.study.options.seed, Stream.FLOOR
+        seen = values + noise.draw(values[None], key, int(frames[0]))[0]
+    power = _spectra(grid, seen)
     sound = np.isfinite(power).all(axis=1)
     found = {"values": view.part_of(variable)[0](values[:, *view.thinning][kept]).astype(float)}
     found |= {"power": power[sound].sum(axis=0, keepdims=True), "count": sound}

@@ -16,11 +16,12 @@ from matplotlib.ticker import MaxNLocator
 
 from xpdeval.equation import Equation
 from xpdeval.evaluation.fitted import study_of
-from xpdeval.evaluation.verdict.rank import rank
+from xpdeval.evaluation.verdict.rank import Standing, rank
 from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
     RELATIVE_ERRORS,
     RESIDUALS,
+    Score,
     pooled,
     scores,
     tidy,
@@ -77,15 +78,19 @@ def front(
 ) -> Axes:
     """Error against complexity, with the Pareto front: the candidates that none beats on both.
 
-    `error` is by default the first of `nmse`, `segment_nmse` and the residuals that is trusted
-    for the most candidates. Hollow marks are unresolved or blow up, and are never on the front.
+    By default the error is the one that `rank` quotes, and the front is its `pareto`. Bars are
+    uncertainties. Hollow marks are unresolved or blow up, and are never on the front.
     """
-    found = scores(tidy(table))
+    found = scores(rows := tidy(table))
+    standing = Standing.of(rows, found.values())
+    as_ranked = error is None and complexity == "n_terms"
+    beaten = {n for at, n in enumerate(found) if as_ranked and not standing.on_front(at)}
 
     def trusted(metric: str) -> int:
         return sum(bool((f := pooled(own, metric)) and f.ok) for own in found.values())
 
-    error = error or max(ERRORS, key=trusted)
+    leading = standing.contest.leading
+    error = error or (leading.metric if leading else max(ERRORS, key=trusted))
     for metric in (error, complexity):
         if not any(pooled(own, metric) for own in found.values()):
             raise Missing(f"The table has no {metric} rows. Add {metric!r} to metrics=.")
@@ -100,10 +105,9 @@ def front(
         flaw = " (diverged)" if fails else " (unresolved)" * (not y.ok)
         ax.plot(x.value, y.value, **_mark(style, not flaw))
         entries.append((name + flaw, _mark(style, not flaw)))
-        low = y.value - y.uncertainty if y.uncertainty < abs(y.value) else y.value
-        ax.vlines(x.value, low, y.value + y.uncertainty, style["color"], lw=1)
+        ax.vlines(x.value, *_bar(y), style["color"], lw=1)
         drawn.append(y)
-        sound += [(x.value, y.value)] * (not flaw)
+        sound += [(x.value, y.value)] * (not flaw and name not in beaten)
     if sound:
         sizes, errors = np.transpose(sorted(sound))
         best = (np.maximum if drawn[0].better == "higher" else np.minimum).accumulate(errors)
@@ -229,6 +233,7 @@ def scenarios(table: pd.DataFrame, *, metric: str | None = None, ax: Any = None)
             ax.plot(0.985, y, ">", c=style["color"], mec=INK, transform=ax.get_yaxis_transform())
         elif math.isfinite(f.value):
             ax.plot(max(f.value, 1e-20) if wide else f.value, y, **style)
+            ax.hlines(y, *_bar(f), style["color"], lw=1)
     entries = {f.candidate: styles[f.candidate] for f in chosen.values() if f.status != "skipped"}
     keys = [(name, _mark(style)) for name, style in entries.items()]
     for status, marker in (("unresolved", "o"), ("diverged", ">")):
@@ -245,7 +250,7 @@ def curves(
 ) -> Axes:
     """A metric along one of the table's `by` dims, as the mean over any others.
 
-    Unresolved stretches are pale, and a curve ends where its run blew up.
+    The band is the uncertainty. Unresolved stretches are pale, and a blow-up ends a curve.
     """
     rows = tidy(table)
     if along not in table.columns:
@@ -265,6 +270,9 @@ def curves(
         means = own.groupby("place").value.mean().replace([np.inf, -np.inf], np.nan)
         trusted = (own.status == "ok").groupby(own.place).all()
         layout.curve(ax, means.index, means.to_numpy(), style, trusted.to_numpy())
+        bar = own.groupby("place").uncertainty.mean()
+        band = ax.fill_between(means.index, means - bar, means + bar, color=style["color"])
+        band.set(alpha=0.2, linewidth=0)
         entries.append((name + " (diverged)" * bool((own.status == "diverged").any()), style))
     sizes = rows.value[np.isfinite(rows.value) & (rows.value != 0)]
     if 0 < 100 * sizes.min() < sizes.max():
@@ -273,6 +281,12 @@ def curves(
     layout.label(ax, along, metric)
     layout.legend(ax, entries)
     return ax
+
+
+def _bar(score: Score) -> tuple[float, float]:
+    """It has no lower half if that would reach zero, which a log scale lacks."""
+    low = score.value - score.uncertainty if score.uncertainty < abs(score.value) else score.value
+    return low, score.value + score.uncertainty
 
 
 def _mark(style: Style, trusted: bool = True) -> Style:

@@ -16,6 +16,7 @@ import pandas as pd
 from xpdeval._text import one_line
 from xpdeval.fields.field import Field
 from xpdeval.fields.units import unit_name
+from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.study.study import Candidate, Study
 
 _PARTS = {"abs": (np.abs, "|{}|"), "real": (np.real, "Re {}"), "imag": (np.imag, "Im {}")}
@@ -23,6 +24,7 @@ _PARTS = {"abs": (np.abs, "|{}|"), "real": (np.real, "Re {}"), "imag": (np.imag,
 _MOST_POINTS_1D, _MOST_FRAMES_1D = 2048, 1024
 _MOST_POINTS_2D, _MOST_FRAMES_2D = 512, 61
 _MOST_VALUES = 2**22
+_MOST_SENSORS = 8
 _LENGTHS = ((1e-6, 1e9, "nm"), (1e-3, 1e6, "µm"), (1e-1, 1e3, "mm"))
 
 
@@ -96,6 +98,12 @@ class PlotView:
     def few_frames(self) -> bool:
         """So few that in 1-D curves say more than a heatmap does."""
         return len(self.field.times) <= 8
+
+    @property
+    def traces(self) -> bool:
+        """Whether there are few sensors and more frames, so that each gets a curve in time."""
+        most = min(_MOST_SENSORS, len(self.field.times))
+        return self.one_dimensional and self.study.data.grid.size <= most
 
     @cached_property
     def thinning(self) -> tuple[Any, ...]:
@@ -173,6 +181,9 @@ class PlotView:
     def part_of(self, variable: str) -> tuple[Any, str]:
         """What makes the field real, and the pattern of its name."""
         return _PARTS[self.part] if self.field.data[variable].dtype.kind == "c" else (np.real, "{}")
+
+    def noise(self, variable: str) -> NoiseModel:
+        return self.study.data.noise_models[variable].member(self.member)
 
     def spread(self, variable: str) -> float:
         probe = self.study.data.probe
