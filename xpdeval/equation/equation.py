@@ -55,6 +55,8 @@ class Equation:
     """
 
     _reading: ParsedLaws
+    #: The text that it was read from, if that says all; for display only.
+    _written: str = ""
 
     def __init__(
         self,
@@ -72,6 +74,8 @@ class Equation:
         else:
             reading = read_text(*as_text(source, context))
         self.__dict__["_reading"] = _pruned(reading, threshold) if threshold else reading
+        if not (params or threshold or format):
+            self.__dict__["_written"] = written_form(source)
 
     @classmethod
     def _of(cls, reading: ParsedLaws) -> Equation:
@@ -225,6 +229,13 @@ class Equation:
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.latex(6)}$"
+
+
+def written_form(source: Any) -> str:
+    """An equation as the user wrote it; empty if it was not given as text."""
+    if isinstance(source, Equation):
+        return source._written
+    return source.strip() if isinstance(source, str) else ""
 
 
 def _laws_key(laws: Iterable[Law]) -> Hashable:

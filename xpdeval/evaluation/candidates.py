@@ -16,6 +16,7 @@ import xarray as xr
 from xpdeval import equation as equations
 from xpdeval._text import split
 from xpdeval.equation import EquationError, Term
+from xpdeval.equation.equation import written_form
 from xpdeval.equation.parsing.scope import differentiated_names
 from xpdeval.fields.align import align
 from xpdeval.fields.errors import FieldError
@@ -112,7 +113,8 @@ class CandidateReader:
             note = f"there is no data, so ∇ is taken along {', '.join(dims)} alone"
         solved = stated.rescaled(scales, self._context()[1]) if scales else stated
         cache = self._caches.setdefault(stated, {})
-        return Candidate(name or str(stated), stated, solved, note=note, cache=cache)
+        name, written = name or str(stated), written_form(item)
+        return Candidate(name, stated, solved, note=note, cache=cache, written=written)
 
     def _check_observed(self, equation: equations.Equation) -> None:
         unobserved = set(self.observations.unobserved if self.observations else ())

@@ -56,6 +56,8 @@ class Candidate:
     cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     #: Set for a model of a `Fit`, which is as large as its constants are many.
     origin: Origin | None = None
+    #: The user's text, for display only.
+    written: str = ""
 
     def size(self, law: Law, *, in_all: bool = False) -> int:
         """The law's terms, or its fitted constants. `in_all` charges the first law the rest too."""

@@ -55,7 +55,7 @@ class ReportData:
     trial: Mapping[str, Any] | None = None
     cases: scenario_runs.ScoredCases = ()
     table: pd.DataFrame = None
-    answers: pd.DataFrame = None
+    answers: Any = None
     ranking: pd.DataFrame = None
     alerts: list[str] = field(default_factory=list)
     omitted: list[tuple[str, str]] = field(default_factory=list)

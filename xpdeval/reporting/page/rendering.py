@@ -12,7 +12,7 @@ from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.verdict.scores import Score, scores, tidy
 from xpdeval.reporting.comparison import ComparisonTable, compare
 from xpdeval.reporting.escaping import csv_text
-from xpdeval.reporting.page import reproduction
+from xpdeval.reporting.page import assumptions, reproduction
 from xpdeval.reporting.page.contents import ReportData
 from xpdeval.reporting.page.figures import figures, fit_figures
 from xpdeval.reporting.page.mathml import mathml_terms
@@ -47,6 +47,7 @@ def render_fit(fit: Fit, why: str, title: str) -> str:
 def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
     study, table = report.study, report.table
     view = PlotView.of(study) if study.observations else None
+    candidates = {c.name: c for c in (*report.others, *study.candidates, *study.unread.values())}
     untrusted: dict[tuple[str, str], list[Score]] = {}
     for score in (s for own in scores(tidy(table)).values() for s in own if not s.ok):
         untrusted.setdefault((score.status, score.note), []).append(score)
@@ -59,7 +60,9 @@ def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
             study=study,
             data=study.observations,
             view=view,
-            stated={c.name: c.stated for c in (*report.others, *study.candidates)},
+            candidates=candidates,
+            stated={name: c.stated for name, c in candidates.items() if not c.unreadable},
+            assumptions=assumptions,
             ranking=list(report.ranking.itertuples()),
             answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
             comparisons={question: _comparison(report, question) for question in TOPICS},

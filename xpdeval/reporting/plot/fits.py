@@ -113,9 +113,8 @@ def fit(
         for one, model in zip(row, models, strict=True):
             every = np.unique(signal.rows.t)
             smooth = np.union1d(every, np.linspace(every[0], every[-1], _SMOOTH_FRAMES))
-            times = (
-                (smooth if len(every) < _SMOOTH_FRAMES else every) if signal.view.traces else series
-            )
+            smooth = smooth if len(every) < _SMOOTH_FRAMES else every
+            times = smooth if signal.view.traces else series
             key = model, signal.run, times.tobytes()
             if key not in predictions:
                 predictions[key] = fit.predict(times, candidate=model, run=signal.run)

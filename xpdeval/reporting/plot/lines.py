@@ -38,9 +38,7 @@ def profiles(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
         low, high = _range([data.values])
         margin = 0.06 * (high - low) or 1.0
         # A run may widen the scale, but not so far that the data is flattened.
-        limits = _range(
-            [data.values, *(r.values.take(series, axis) for r in runs if r.solved)]
-        )
+        limits = _range([data.values, *(r.values.take(series, axis) for r in runs if r.solved)])
         limits = np.clip(limits, low - 8 * margin, high + 8 * margin) + np.array([-margin, margin])
         for spare in own[len(runs) :]:
             spare.set_axis_off()
