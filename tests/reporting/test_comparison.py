@@ -109,3 +109,20 @@ def test_of_the_convergence_rows_only_the_answer_is_yes_or_no(heat):
     table = heat.pdeval.evaluate({"A": "u_t = 0.5*u_xx - u*u_x"}, metrics="conv_t")
     wide = xe.compare(table).to_frame()
     assert wide.metric[wide.A.isin(["yes", "no"])].tolist() == ["conv_t[of=converges]"]
+
+
+def test_every_format_has_error_bars():
+    wide = xe.compare(table_of(["A", "B"], [0.25, 0.5], uncertainty=[0.012, math.nan]))
+    assert wide.to_frame().iloc[0, 2:4].tolist() == ["0.25 ± 0.012 *", "0.5"]
+    assert all("0.25 ± 0.012" in text for text in (repr(wide), wide.to_markdown(), wide.to_html()))
+    assert re.search(r"0\.25 \S*\\pm\S* 0\.012", wide.to_latex())
+    assert pd.read_csv(io.StringIO(wide.to_csv()))["A uncertainty"].item() == 0.012
+
+
+def test_by_gives_each_label_a_line_and_its_own_best():
+    table = table_of(list("AABB"), [1.0, 4.0, 2.0, 3.0]).assign(well=[7, 8, 7, 8])
+    wide = xe.compare(table, by="well").to_frame()
+    assert wide.metric.tolist() == ["nmse[bc=data] (well=7) ↓", "nmse[bc=data] (well=8) ↓"]
+    assert wide[["A", "B"]].to_numpy().tolist() == [["1 *", "2"], ["4", "3 *"]]
+    with pytest.raises(ValueError, match=r"further columns \(well\), not 't'"):
+        xe.compare(table, by="t")

@@ -49,20 +49,21 @@ def full(heat, awkward_names, tmp_path_factory):
     laws = [TRUTH, long, "u_t = u^2", "u_t = -u_xx", 1.1 * heat]
     candidates = dict(zip(awkward_names, laws, strict=True)) | {"W" * 150: "u_t = 0"}
     path = tmp_path_factory.mktemp("report") / "a page.html"
-    assert heat.pdeval.report(candidates, path, truth=TRUTH, title="<i>Heat</i>") == path
+    options = {"truth": TRUTH, "title": "<i>Heat</i>", "generalize": "auto", "figures": "all"}
+    assert heat.pdeval.report(candidates, path, **options) == path
     assert not plt.get_fignums()
     return path
 
 
 def test_the_verdict_comes_first_and_every_question_has_figures(full):
     page = full.read_text("utf-8")
-    sections = re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL)
-    order = ["verdict", "Q1", "Q2", "Q3", "Q4", "Q5", "skipped", "reproduce"]
+    sections = re.findall(r'<section id="(\w+)"[^>]*>(.*?)</section>', page, re.DOTALL)
+    order = ["verdict", "assumed", "Q1", "Q2", "Q3", "Q4", "Q5", "skipped", "reproduce", "advice"]
     assert [name for name, _ in sections] == order
-    assert all("<figure>" in body for _, body in sections[1:6])
+    assert all("<figure>" in body for _, body in sections[2:7])
     assert len(figures_of(full)) == 12 and "The figure “" not in page
     assert not re.search(r"</strong>\s*(Past a dotted|</figcaption>)", page)
-    assert "A modest trial was made" in page and "needs an equation" in sections[6][1]
+    assert "A modest trial was made" in page and "needs an equation" in sections[7][1]
     for picture in re.findall(r'data:image/svg\+xml;base64,([^"]*)', page):
         assert not minidom.parseString(base64.b64decode(picture)).getElementsByTagName("script")
 
@@ -83,6 +84,7 @@ def test_in_a_browser_it_fits_the_screen_and_asks_for_nothing(full, awkward_name
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
             assert page.title() == "<i>Heat</i>" and not page.locator("script").count()
             assert page.locator(".name").first.inner_text() == awkward_names[0]
+            assert page.locator(".headline").bounding_box()["y"] < 200
             letter, index = (page.locator("msub mi").nth(n).bounding_box() for n in (0, 1))
             assert index["y"] + index["height"] > letter["y"] + letter["height"] + 1
         browser.close()
@@ -98,31 +100,56 @@ def test_its_script_gives_its_table(heat, tmp_path, no_figures):
         train={"t": slice(0, 0.5)},
         solver=xe.Solver(scheme="etd1", dt=0.05),
         expect={"conserves_mass": True},
+        generalize="auto",
         seed=3,
     )
-    code = html.unescape(re.search("<code>(.*)</code>", path.read_text("utf-8"), re.DOTALL)[1])
+    code = html.unescape(
+        re.search("<pre><code>(.*)</code></pre>", path.read_text("utf-8"), re.DOTALL)[1]
+    )
     scope = {"heat": heat}
     exec(code.replace("data = ...", "data = heat"), scope)
     attached = table_of(path)
     assert scope["table"].label.tolist() == attached.label.tolist()
     np.testing.assert_allclose(scope["table"].value, attached.value, rtol=1e-9)
-    assert "Eq. 1 ranks first" in text_of(path) and "conserves_mass is 0, not 1" in text_of(path)
+    assert scope["answers"].headline == path.verdict.headline and len(path.table) == len(attached)
+    assert path.verdict.headline.startswith("Eq. 1") and path.verdict.headline in text_of(path)
+    assert "conserves_mass is 0, not 1" in text_of(path)
+
+
+def test_equations_appear_as_written_and_stay_text(heat, tmp_path, no_figures):
+    laws = {"A": "T_t = (T_x / 2)_x  # <b>", "B": xe.Equation("u_t = 2*(u_xx + u)")}
+    laws["C"] = xe.Equation("u_t = nu*u_xx", params={"nu": 3})
+    page = xe.report(laws, heat, tmp_path / "r.html", metrics="n_terms").read_text("utf-8")
+    written = set(re.findall(r'class="written">(.*?)<', page))
+    assert written == {"T_t = (T_x / 2)_x  # &lt;b&gt;", "u_t = 2*(u_xx + u)", "u_t = 3*u_xx"}
+
+
+def test_assumptions_are_stated_and_the_error_is_given_in_units(heat, tmp_path, no_figures):
+    data = heat + 0.02 * np.random.default_rng(0).standard_normal(heat.shape)
+    data[10, 7] = 50
+    options = {"noise": 0.02, "start": "sin(x)", "metrics": "nmse"}
+    text = " ".join(text_of(xe.report(TRUTH, data, tmp_path / "r.html", **options)).split())
+    assert re.search(r"About 0.02 K in T .* As given in noise=.* As given in start=", text)
+    assert "overrule it with bc=" in text and "1 values left out as spikes" in text
+    assert float(re.search(r"off by (\S+) K", text)[1]) == pytest.approx(0.02, rel=0.1)
 
 
 def test_generalize_is_chosen_left_out_or_found_too_long(heat, tmp_path, no_figures, monkeypatch):
     def made(**options):
         return xe.report("u_t = u_xx", heat, tmp_path / "r.html", metrics="nmse", **options)
 
-    assert "scenario" not in table_of(made(generalize=False))
+    assert "scenario" not in table_of(made())
     assert set(table_of(made(generalize={"ics": ["cos(x)"]})).case.dropna()) == {"cos(x)"}
     monkeypatch.setattr(contents, "_MOST_WORK", 1)
-    assert "it would take long here" in text_of(made())
+    assert "it would take long here" in text_of(made(generalize="auto"))
 
 
 def test_the_trial_is_solved_once_for_its_scores_and_its_pictures(heat, tmp_path, monkeypatch):
     solved, solve = [], references.solved
     monkeypatch.setattr(references, "solved", lambda *a: solved.append(a) or solve(*a))
-    path = xe.report("u_t = u_xx", heat, tmp_path / "r.html", truth=TRUTH, metrics="nmse")
+    path = xe.report(
+        "u_t = u_xx", heat, tmp_path / "r.html", truth=TRUTH, metrics="nmse", generalize="auto"
+    )
     assert len(solved) == 3 and {"Other starts", "A longer horizon"} <= set(figures_of(path))
 
 
@@ -130,7 +157,8 @@ def test_a_shock_is_not_refined_unasked(tmp_path, no_figures):
     x = np.arange(64) * np.pi / 32
     law, start = "u_t = -u*u_x + 0.2*u_xx", xr.DataArray(np.sin(x), coords={"x": x})
     data = xe.simulate(law, start, np.linspace(0, 2, 21), bc="periodic")
-    path = xe.report({"viscous": law, "inviscid": "u_t = -u*u_x"}, data, tmp_path / "r.html")
+    laws = {"viscous": law, "inviscid": "u_t = -u*u_x"}
+    path = xe.report(laws, data, tmp_path / "r.html", generalize="auto")
     assert set(table_of(path).query("metric == 'conv_x'").candidate) == {"viscous"}
     assert "Convergence of inviscid" in text_of(path)
 
@@ -143,10 +171,10 @@ def test_the_trial_is_made_for_the_running_example_but_not_for_solitons(shared):
 
 
 def test_a_bug_of_ours_is_raised_and_not_listed_as_an_omission(heat, tmp_path, monkeypatch):
-    for owner, name in ((fields, "errors"), (scenario_runs, "scored_cases")):
+    for owner, name in ((fields, "solutions"), (scenario_runs, "scored_cases")):
         with monkeypatch.context() as patch, pytest.raises(ValueError, match="broadcast"):
             patch.setattr(owner, name, lambda *_, **__: np.ones(2) + np.ones(3))
-            xe.report(TRUTH, heat[::4], tmp_path / "r.html", metrics="nmse")
+            xe.report(TRUTH, heat[::4], tmp_path / "r.html", metrics="nmse", generalize="auto")
     assert not list(tmp_path.iterdir())
 
 
@@ -165,7 +193,7 @@ def test_a_refused_figure_is_named_and_the_others_stay(heat, tmp_path, monkeypat
 
     monkeypatch.setattr(fields, "errors", refuse)
     path = xe.report(
-        TRUTH, heat[::4].chunk(t=2), tmp_path / "r.html", metrics="nmse", generalize=False
+        TRUTH, heat[::4].chunk(t=2), tmp_path / "r.html", metrics="nmse", figures="all"
     )
     assert "The figure “Errors”: too few frames" in text_of(path)
     assert text_of(path).count("The figure “") == 1 and "Solutions" in figures_of(path)
@@ -199,6 +227,7 @@ def test_separate_spots_are_judged_by_their_patterns(tmp_path):
         (".", {}, IsADirectoryError),
         ("data.nc", {}, ValueError),
         ("r.html", {"generalize": "yes"}, ValueError),
+        ("r.html", {"figures": "some"}, ValueError),
         ("r.html", {"thruth": TRUTH}, TypeError),
         ("r.html", {"expect": {"conserves_mas": True}}, ValueError),
         ("r.html", {"truth": "u_t = nu*u_xx"}, xe.EquationError),

@@ -118,3 +118,11 @@ def test_a_positive_start_gets_the_same_perturbation_on_every_grid():
     soliton = (0.5 / np.cosh((x + 10 - T.assign_coords(t=T)) / 2) ** 2).transpose("t", "x")
     table = rows("u_t = -6*u*u_x - u_xxx", soliton, "conv_x")
     assert table.value["conv_x[points=512]"] < 1e-5
+
+
+def test_our_interpolation_does_not_make_a_porous_medium_ill_posed():
+    x = np.linspace(-1, 1, 38)
+    start = xr.DataArray(np.where(abs(x) < 0.3, 0.002, 1.0), {"x": x})
+    law = "u_t = 0.05*(u*u_x)_x"
+    data = xe.simulate(law, start, np.linspace(0, 1, 5), bc="neumann")
+    assert rows(law, data, "conv_x", bc="neumann").value["conv_x[of=converges]"] == 1

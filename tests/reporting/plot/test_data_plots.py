@@ -208,3 +208,17 @@ def test_gaps_and_uneven_points_between_walls(heat):
         drawn.figure.draw_without_rendering()
     assert isinstance(drawn, Axes)
     assert np.flatnonzero(np.isnan(drawn.lines[0].get_ydata()[1:])).tolist() == [4]
+
+
+def test_the_true_laws_spectrum_lies_on_that_of_noisy_data(heat):
+    noisy = heat + 0.05 * np.random.default_rng(0).standard_normal(heat.shape)
+    data, run = noisy.pdeval.plot.spectra("u_t = 0.5*u_xx", bc="periodic").lines
+    assert run.get_ydata()[4:].mean() == pytest.approx(data.get_ydata()[4:].mean(), rel=0.3)
+
+
+def test_a_few_sensors_get_a_trace_each(heat):
+    rod, law = heat.isel(x=slice(2, 12, 2)), "u_t = 0.5*u_xx"
+    ax = rod.pdeval.plot.solutions(law).axes[0]
+    assert ax.get_xlabel() == "t (s)" and not ax.images
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines[1::2]], rod.T, atol=0.01)
+    assert len(rod.pdeval.plot.errors(law).axes[0].lines) == 5

@@ -79,3 +79,9 @@ def test_convergence_has_a_panel_for_space_and_one_for_time(heat):
 def test_a_table_without_the_rows_gets_advice(table, plot, advice):
     with pytest.raises(ValueError, match=advice):
         getattr(xe.plot, plot)(table)
+
+
+def test_the_front_and_the_ranking_use_one_error(heat):
+    table = heat.pdeval.evaluate({"a": "u_t = 0.49*u_xx", "b": "u_t = 0.3*u_xx", "c": "u_t = 0"})
+    error = xe.plot.front(table).get_ylabel()
+    assert all(f": {error} " in reason for reason in xe.rank(table).reason)

@@ -38,7 +38,11 @@ def noise(view: PlotView) -> str:
             size = f"{number(model.level, 2)} {unit}".strip()
             share = number(100 * model.level / spread, 2)
             parts.append(f"About {size} in {shown} ({share}% of its spread), {model}.")
-    said = " ".join(parts) + " No equation is charged for it." if parts else "None is allowed for."
+    said = (
+        " ".join(parts) + " No equation is charged for it."
+        if parts
+        else "The data is taken as exact."
+    )
     return said + f" Note: {Caveat(Code.HIDDEN_NOISE)}." * bool(data.probe.hidden_noise)
 
 

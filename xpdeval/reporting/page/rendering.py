@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jinja2
 
@@ -67,11 +67,29 @@ def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
             answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
             comparisons={question: _comparison(report, question) for question in TOPICS},
             figures=figures(report, view),
+            in_units=list(_in_units(report, view)) if view and not report.part else [],
             untrusted=list(untrusted.items()),
             reproduction=reproduction,
             csv=len(table) <= _MOST_ROWS_ATTACHED and csv_text(table),
         )
     )
+
+
+def _in_units(report: ReportData, view: PlotView) -> Iterator[str]:
+    """The best run's error as a measurement, which a relative score does not convey."""
+    best, data = report.ranking.candidate.iloc[0], report.study.data
+    rows = report.table.query("metric == 'nmse' and question == 'Q1'")
+    if set(rows.status[rows.candidate == best]) != {"ok"} or data.scattered:
+        return
+    candidate = next(c for c in report.study.candidates if c.name == best)
+    run = report.study.run(candidate)
+    for name in candidate.variables:
+        if run and (count := run.track("count", [name]).sum()):
+            shown, unit = view.quantity(name)
+            rms = f"{number((run.track('squared', [name]).sum() / count) ** 0.5, 2)} {unit}".strip()
+            noise = f" and its noise {number(data.noise[name], 2)}" * bool(data.noise[name])
+            spread = f"the data's spread is {number(data.probe.std[name], 2)}{noise}"
+            yield f"the run of {best} is off by {rms} (rms) in {shown}, where {spread}"
 
 
 def _comparison(report: ReportData, question: str) -> ComparisonTable | None:
