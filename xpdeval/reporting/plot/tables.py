@@ -103,11 +103,11 @@ def front(
             continue
         fails = any(f.status == "diverged" and f.question == "Q1" for f in found[name])
         flaw = " (diverged)" if fails else " (unresolved)" * (not y.ok)
-        ax.plot(x.value, y.value, **_mark(style, not flaw))
+        ax.plot(x.compact, y.value, **_mark(style, not flaw))
         entries.append((name + flaw, _mark(style, not flaw)))
-        ax.vlines(x.value, *_bar(y), style["color"], lw=1)
+        ax.vlines(x.compact, *_bar(y), style["color"], lw=1)
         drawn.append(y)
-        sound += [(x.value, y.value)] * (not flaw and name not in beaten)
+        sound += [(x.compact, y.value)] * (not flaw and name not in beaten)
     if sound:
         sizes, errors = np.transpose(sorted(sound))
         best = (np.maximum if drawn[0].better == "higher" else np.minimum).accumulate(errors)
@@ -120,7 +120,8 @@ def front(
     ax.set_yscale("log" if values and 0 < 10 * min(values) < max(values) else "linear")
     ax.margins(0.12)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    layout.label(ax, complexity, error)
+    compact = any((f := pooled(own, complexity)) and f.compact != f.value for own in found.values())
+    layout.label(ax, complexity + ", in compact form" * compact, error)
     layout.legend(ax, entries)
     return ax
 
