@@ -129,10 +129,19 @@ def test_simulate_from_a_formula_and_onward_from_a_file(run):
 
 def test_demo_and_report(run):
     shown = run("demo")
-    assert "0.017396" in shown and "Verdict" in shown and "Ranking" in shown
+    answer = (ROOT / "README.md").read_text("utf-8").split("```text\n")[1].split("```")[0]
+    assert shown.startswith(answer) and len(shown.splitlines()) <= 45
+    headline = answer.splitlines()[0]
+    assert headline.startswith("A is the best") and headline in Path("report.html").read_text(
+        "utf-8"
+    )
     run(f"report {HEAT} --metrics nmse -o heat.html")
     for page in ("report.html", "heat.html"):
         assert "</html>" in Path(page).read_text("utf-8")
+
+
+def test_evaluate_answers_first(run):
+    assert "fits the data" in run(f"evaluate {HEAT} --metrics nmse").splitlines()[0]
 
 
 def test_a_report_takes_expectations(run):

@@ -24,7 +24,7 @@ def evaluate(arguments: Namespace) -> None:
     data = inputs.data(arguments)
     table = xe.evaluate(inputs.candidates(arguments, data), data, **inputs.scoring(arguments, data))
     if arguments.output is None:
-        print(terminal.results(table))
+        print(xe.verdict(table), terminal.results(table), sep="\n\n")
     elif arguments.output == "-":
         sys.stdout.write(csv_text(table))
     else:
@@ -150,15 +150,12 @@ def metrics(arguments: Namespace) -> None:
 
 def demo(arguments: Namespace) -> None:
     """Judge two discovered Kuramoto-Sivashinsky equations on synthetic data, and write a report."""
-    from xpdeval.examples import CANDIDATES, DICTIONARY, TRUTH, running_example
+    from xpdeval.examples import CANDIDATES, TRUTH, running_example
 
     inputs.check_output(arguments, (".html", ".htm"))
-    print(f"Synthetic data from {TRUTH}, on 1024 points and 1001 frames.\n", flush=True)
-    data = running_example()
-    options: dict[str, Any] = {"truth": TRUTH, "dictionary": list(DICTIONARY)}
-    table = xe.evaluate(CANDIDATES, data, **options)
-    print(terminal.results(table))
-    print(f"\nVerdict\n{terminal.frame(xe.verdict(table))}")
-    print(f"\nRanking\n{terminal.frame(xe.rank(table))}", flush=True)
-    xe.report(CANDIDATES, data, arguments.output, **options)
-    print(f"\nWrote {arguments.output}, which also tries other starts and a longer horizon (Q4).")
+    data = running_example(points=64, frames=251, step=0.05)
+    page = xe.report(CANDIDATES, data, arguments.output, truth=TRUTH)
+    print(f"{page.verdict}\n\nThe data is synthetic, from the true law {TRUTH}.")
+    for name, equation in CANDIDATES.items():
+        print(f"  {name}: {equation}")
+    print(f"\nWrote {arguments.output}, which has the evidence.")
