@@ -51,7 +51,7 @@ def _finding(answers: Mapping[str, Answer]) -> tuple[str, str]:
     if accuracy.verdict == "untested":
         doubt = "is untested for accuracy"
         if flaw:
-            return "but", f"{doubt}, and {flaw.reason}"
+            return "but", f"{doubt}, and {flaw.explained}"
         return "but", doubt + ", though it matches the true law" * (answers["Q5"].verdict == "pass")
     if flaw:
         return "and", f"fits the data, but it {flaw.reason}"

@@ -78,6 +78,10 @@ class Answer:
         return self.cause or f"it {self.reason}"
 
     @property
+    def explained(self) -> str:
+        return f"{self.reason}; {self.cause}" if self.cause else self.reason
+
+    @property
     def evidence(self) -> str:
         return f"{self.words}."
 
@@ -117,10 +121,7 @@ def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
             return _untested(own, too_vague)
         return _untested(own, "No error was scored", "To test Q1, give data and ask for nmse.")
     advice = "" if any(Code.HELD_OUT in f.caveats for f in own) else _ADVICE_ON_TRAINING
-    answer = Answer.of(checks, _doubts(own), advice=advice)
-    if answer.verdict != "pass" and not answer.excused:
-        answer = replace(answer, cause=wording.cause(found))
-    return answer.doubted(remark(own, Code.COPIES_NOISE))
+    return Answer.of(checks, _doubts(own), advice=advice).doubted(remark(own, Code.COPIES_NOISE))
 
 
 def _error_checks(found: Sequence[Score], standards: Standards) -> list[Check]:

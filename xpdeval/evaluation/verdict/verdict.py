@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 import pandas as pd
 
 from xpdeval._text import one_line
-from xpdeval.evaluation.verdict import questions
+from xpdeval.evaluation.verdict import questions, wording
 from xpdeval.evaluation.verdict.checks import Standards, with_overrides
 from xpdeval.evaluation.verdict.conclusion import headline
 from xpdeval.evaluation.verdict.display import Verdict
@@ -60,6 +61,13 @@ def verdict(
             "Q4": questions.generalisation(own, standards),
             "Q5": questions.recovery(own, standards).doubted(misfit),
         }
+        # The cause of a misfit is said once: beside the runs, or else beside the residual.
+        for question in ("Q1", "Q2"):
+            answer = answers[name][question]
+            if answer.verdict in ("warn", "fail"):
+                cause = "" if answer.excused else wording.cause(own)
+                answers[name][question] = replace(answer, cause=cause)
+                break
     return _concluded(answers, standing)
 
 
@@ -75,7 +83,7 @@ def _concluded(answers: dict[str, dict[str, questions.Answer]], standing: Standi
     )
     rows = [(name, q, a.verdict, a.evidence) for name in names for q, a in answers[name].items()]
     reasons = [
-        (name, q, a.verdict, one_line(f"{name} {a.reason}{f': {a.cause}' * bool(a.cause)}."))
+        (name, q, a.verdict, one_line(f"{name} {a.explained}."))
         for name in order
         for q, a in answers[name].items()
         if a.verdict in ("warn", "fail")

@@ -6,12 +6,13 @@ import math
 import re
 from collections.abc import Sequence
 
+from xpdeval._text import listed
 from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
     RESIDUALS,
     Score,
     flattery,
-    known,
+    per_field,
     remark,
 )
 from xpdeval.study.caveats import Code
@@ -34,7 +35,9 @@ _WITHOUT = {
     "well_posed": "is ill-posed",
     "dimensions": "is dimensionally inconsistent",
 }
+# The terms that notes name. A note of another form is quoted as it stands, or not at all.
 _CULPRITS = re.compile(r"(?:^source =|is broken by|changes through) ([^;]+)")
+_ADDED = re.compile(r"add (.+?)(?:, which|;|$)")
 
 
 def misfit(score: Score, floor: float) -> str:
@@ -77,6 +80,7 @@ def cause(found: Sequence[Score]) -> str:
     if slip := remark(own, Code.FITS_SECOND_ORDER, Code.SWAPPED_AXES, Code.COMMON_FACTOR):
         return slip
     lacking = [f for f in own if f.metric == "missing_term" and f.ok and f.value > 0]
-    if first := max(lacking, key=lambda f: known(f.value), default=None):
-        return f"it lacks a term{aside(first.note or first.label)}"
-    return ""
+    terms = [added[1] if (added := _ADDED.match(f.note)) else f.label for f in per_field(lacking)]
+    if not terms:
+        return ""
+    return f"it lacks {'the terms' if terms[1:] else 'a term'} {listed(terms)}"
