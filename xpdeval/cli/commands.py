@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -153,8 +154,14 @@ def demo(arguments: Namespace) -> None:
     from xpdeval.examples import CANDIDATES, TRUTH, running_example
 
     inputs.check_output(arguments, (".html", ".htm"))
-    data = running_example(points=64, frames=251, step=0.05)
-    page = xe.report(CANDIDATES, data, arguments.output, truth=TRUTH)
+    # Nearly all that this short run allocates is libraries, which the collector scans in vain.
+    gc.disable()
+    try:
+        data = running_example(points=64, frames=251, step=0.05)
+        page = xe.report(CANDIDATES, data, arguments.output, truth=TRUTH)
+    finally:
+        gc.freeze()
+        gc.enable()
     print(f"{page.verdict}\n\nThe data is synthetic, from the true law {TRUTH}.")
     for name, equation in CANDIDATES.items():
         print(f"  {name}: {equation}")
