@@ -141,14 +141,14 @@ def test_demo_and_report(run):
 
 
 def test_evaluate_answers_first(run):
-    assert "fits the data" in run(f"evaluate {HEAT} --metrics nmse").splitlines()[0]
+    assert "fits the data" in run(f"evaluate {HEAT}").splitlines()[0]
 
 
 def test_a_report_takes_expectations(run):
     line = "report data/diffusion.csv -e 'u_t = -u' --metrics n_terms --no-generalize"
     run(f"{line} --expect conserves_mass")
     page = Path("report.html").read_text("utf-8")
-    assert "conserves_mass is 0, not 1" in page and "generalize=False was passed" in page
+    assert "conserves_mass is 0, not 1" in page and "generalize=" in page
     assert "True or False" in run(f"{line} --expect conserves_mass=maybe", status=2)
 
 

@@ -25,7 +25,10 @@ def evaluate(arguments: Namespace) -> None:
     data = inputs.data(arguments)
     table = xe.evaluate(inputs.candidates(arguments, data), data, **inputs.scoring(arguments, data))
     if arguments.output is None:
-        print(xe.verdict(table), terminal.results(table), sep="\n\n")
+        # Of a few scores asked for by name, a verdict could say little but "untested".
+        if "default" in (values.metrics(arguments.metrics) or ["default"]):
+            print(xe.verdict(table), end="\n\n")
+        print(terminal.results(table))
     elif arguments.output == "-":
         sys.stdout.write(csv_text(table))
     else:
