@@ -50,6 +50,8 @@ def misfit(score: Score, floor: float) -> str:
     if score.metric in RESIDUALS:
         return f"gets the data's rate of change wrong by {size}"
     target = "the reference" if score.scenario else "the data"
+    if Code.EDGES_EXPLAIN in score.caveats:
+        return f"misses {size} of what the edges of {target} leave to explain"
     return f"misses {target} by {size}" + " over short runs" * (score.metric == "segment_nmse")
 
 
