@@ -61,7 +61,7 @@ class Answer:
         sentences = filter(None, ["; ".join(cited), *caveats, *remarks])
         first = next(check for check in checks if check.grade == worst)
         reason = first.plain or f"is in doubt: {first.words}"
-        reason += f", but {first.caveat}" * bool(first.caveat)
+        reason += f", though {first.caveat}" * bool(first.caveat)
         words = ". ".join(sentences)
         return cls(worst.name.lower(), words, reason, advice, excused=bool(first.caveat))
 
@@ -71,7 +71,7 @@ class Answer:
         doubted = replace(self, words=f"{self.words}. Note that {reason}", excused=True)
         if self.verdict == "pass":
             return replace(doubted, verdict="warn", reason=f"cannot be confirmed, since {reason}")
-        return replace(doubted, reason=f"{self.reason}, but {reason}")
+        return replace(doubted, reason=f"{self.reason}, though {reason}")
 
     @property
     def why(self) -> str:

@@ -35,6 +35,7 @@ _WITHOUT = {
     "well_posed": "is ill-posed",
     "dimensions": "is dimensionally inconsistent",
 }
+_WITH = {"conserves_mass": "conserves mass", "conserves_l2": "conserves the L2 norm"}
 # The terms that notes name. A note of another form is quoted as it stands, or not at all.
 _CULPRITS = re.compile(r"(?:^source =|is broken by|changes through) ([^;]+)")
 _ADDED = re.compile(r"add (.+?)(?:, which|;|$)")
@@ -64,7 +65,7 @@ def broken_property(score: Score) -> str:
     if score.value and score.metric == "trivial_solution":
         return "has a trivial solution" + aside(score.note)
     if score.value:
-        return f"has the property {score.name}, which it should lack"
+        return f"{_WITH.get(score.name, f'has the property {score.name}')}, which it should not"
     lack = _WITHOUT.get(score.metric, f"lacks {score.label}")
     lack += f" in {score.variable}" * (score.name != score.label)
     if culprits := _CULPRITS.search(score.note):
