@@ -24,7 +24,7 @@ benchmarks: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --no-compile --editable ".[test]"
+	.venv/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@
 
 clean:
