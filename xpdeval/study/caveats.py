@@ -52,6 +52,7 @@ class Code(enum.StrEnum):
     FITS_SECOND_ORDER = enum.auto()
     COMMON_FACTOR = enum.auto()
     SWAPPED_AXES = enum.auto()
+    STATED_ERROR = enum.auto()
 
 
 _CODES = frozenset(Code)
@@ -113,6 +114,7 @@ SENTENCES: Mapping[Code, str] = {
     Code.FITS_SECOND_ORDER: (
         "its right-hand side fits the second time derivative, not the first: write u_tt for u_t"
     ),
+    Code.STATED_ERROR: "the stated coefficients miss that part by {:.3g} beyond the floor",
     Code.SWAPPED_AXES: "it fits the data with two axes swapped: check which dim is which",
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "

@@ -148,12 +148,14 @@ def choose_basis(data: Observations, width: float, fields: frozenset[str]) -> Pr
     return ProductBasis(time, narrow, grid.names)
 
 
-def basis_of_first_frames(data: Observations, count: int) -> ProductBasis:
+def basis_of_frames(data: Observations, windows: Sequence[range]) -> ProductBasis:
+    """For these windows of frames, which have one stride, when they are set end to end."""
     whole = choose_basis(data, 1.0, frozenset(data.field.evolving if data.probe.missing else ()))
-    spread = min(data_scales(data)[0], count)
-    time = axis_basis(
-        data.field.times[:count], spread, _TIME_POWER, stretches=[range(count)], noisy=_loud(data)
-    )
+    times = data.field.times[np.concatenate(windows)]
+    spread = min(data_scales(data)[0] / windows[0].step, len(times))
+    edges = itertools.accumulate(map(len, windows), initial=0)
+    stretches = list(itertools.starmap(range, itertools.pairwise(edges)))
+    time = axis_basis(times, spread, _TIME_POWER, stretches=stretches, noisy=_loud(data))
     return ProductBasis(time, whole.space, whole.dims)
 
 

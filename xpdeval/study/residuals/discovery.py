@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.equation.terms import Jet, Law, Sum, Term
+from xpdeval.equation.terms import Jet, Law, Sum
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.dictionary import default_terms, simplest
 from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.residual import Residuals, response_of
 from xpdeval.study.residuals.tables import combination, weak_table
@@ -24,6 +23,8 @@ _AS_GOOD = 1.5
 # A residual below this share of the left-hand side is as good as none.
 _EXACT = 1e-8
 _MOST_TERMS = 80
+# The intricacy of u_xxxx: advection and cubic reactions are simpler.
+_COMMON = 4
 
 
 def least_squares(residuals: Residuals) -> Equation:
@@ -44,8 +45,8 @@ def sparse_law(data: Observations) -> Equation | None:
     It is no discovery method: it stands in for the truth where only its dynamics matter.
     """
     fields = [name for name in data.field.evolving if name in data.probe.about]
-    terms = _common_terms(fields, data.field.space)
-    if data.no_trajectory or len(terms) > _MOST_TERMS:
+    terms = simplest(default_terms(tuple(fields), data.field.space), _MOST_TERMS, _COMMON)
+    if data.no_trajectory or not terms:
         return None
     rhs = Sum.collect((term, 1.0) for term in terms)
     full = Equation.from_laws(Law(name, Jet(name, (("t", 1),)), rhs) for name in fields)
@@ -54,24 +55,6 @@ def sparse_law(data: Observations) -> Equation | None:
         return Equation.from_laws(_pruned(study, weak_table(study), law) for law in full.laws)
     except Undefined:
         return None
-
-
-def _common_terms(fields: list[str], dims: tuple[str, ...]) -> list[Term]:
-    """Powers to the third, advection, squared gradients, and derivatives to the fourth order."""
-    plain = [Jet(name) for name in fields]
-    first = [jet.differentiated(dim) for jet in plain for dim in dims]
-    products = [
-        *(c for n in range(4) for c in itertools.combinations_with_replacement(plain, n)),
-        *itertools.product(plain, first),
-        *((jet, jet) for jet in first),
-        *((Jet(name, ((dim, n),)),) for name in fields for dim in dims for n in range(1, 5)),
-        *(
-            (Jet(name, ((a, 2), (b, 2))),)
-            for name in fields
-            for a, b in itertools.combinations(dims, 2)
-        ),
-    ]
-    return [math.prod(map(Term.of, factors), start=Term(())) for factors in products]
 
 
 def _pruned(study: Study, table: TermTable, law: Law) -> Law:

@@ -14,7 +14,7 @@ from xpdeval.equation.terms import Jet, Law, Sum, Term
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
-from xpdeval.study.residuals.basis import basis_of_first_frames
+from xpdeval.study.residuals.basis import ProductBasis, basis_of_frames
 from xpdeval.study.residuals.tables import signal_bands
 from xpdeval.study.residuals.term_table import has_complex_numbers, leaves
 from xpdeval.study.residuals.weak import WeakColumns
@@ -109,31 +109,41 @@ class _Sample:
         frames = slice(0, min(count, len(data.field.times)))
         window, everywhere = data.field.window(slice(0, 1), frames), np.ones((), bool)
         self._block = Block(window, frames, 0, slice(0, 1), everywhere, data.grid)
-        self._data, self._basis = data, basis_of_first_frames(data, frames.stop)
-        self._kept = (False,) * len(self._basis.axes)
+        self._data, self._basis = data, basis_of_frames(data, [range(frames.stop)])
         self._columns: LRUCache = LRUCache(_KEPT_VALUES, lambda column: 1 + column[1].size)
         self.draws = _DRAWS * any(data.noise.values())
-        self.independence = self._basis.independence(self._kept)
+        self.independence = self._basis.independence([False] * len(self._basis.axes))
 
     def columns(self, terms: set[Term]) -> dict[Term, tuple[np.ndarray, np.ndarray]]:
         known = {term: self._columns[term] for term in terms if term in self._columns}
         if not (new := tuple(terms - known.keys())):
             return known
-        data = self._data
-        table = WeakColumns(
-            terms=new,
-            kept=self._kept,
-            times=self._block.window.times,
-            noise_models=data.noise_models,
-            noisy=data.probe.noisy,
-            draws=self.draws,
-            seed=data.options.seed,
-            is_complex=data.is_complex or any(map(has_complex_numbers, new)),
-            sparse=frozenset(),
-            basis=self._basis,
-            bands=signal_bands(data),
-            among=leaves(inner for term in new for *_, inner in divergence_form(term)),
-        )
-        found = table.combine([table.finish(table.update(None, self._block))])
+        found = weak_columns(self._data, self._basis, self._block, new, self.draws, new)
         self._columns.update(found)
         return known | found
+
+
+def weak_columns(
+    data: Observations,
+    basis: ProductBasis,
+    block: Block,
+    terms: tuple[Term, ...],
+    draws: int,
+    among: Sequence[Term],
+) -> dict[Term, tuple[np.ndarray, np.ndarray]]:
+    """Each term's integrals over one block, and which are valid for all the terms `among`."""
+    table = WeakColumns(
+        terms=terms,
+        kept=(False,) * len(basis.axes),
+        times=block.window.times,
+        noise_models=data.noise_models,
+        noisy=data.probe.noisy,
+        draws=draws,
+        seed=data.options.seed,
+        is_complex=data.is_complex or any(map(has_complex_numbers, terms)),
+        sparse=frozenset(),
+        basis=basis,
+        bands=signal_bands(data),
+        among=leaves(inner for term in among for *_, inner in divergence_form(term)),
+    )
+    return table.combine([table.finish(table.update(None, block))])

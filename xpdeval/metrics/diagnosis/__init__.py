@@ -1,0 +1,1 @@
+"""What the data can tell: other laws that fit, missing terms, and errors on held-out parts."""

@@ -1,0 +1,82 @@
+"""Whether the data singles a law out, among the sparse laws that a dictionary allows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from xpdeval.equation.terms import Jet, Law, Sum
+from xpdeval.metrics.diagnosis.fits import FAILING, Diagnosis, rounded
+from xpdeval.study.case import Case
+from xpdeval.study.memo import memoized
+from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.dictionary import intricacy
+from xpdeval.study.residuals.subsets import SubsetFit, Subsets
+from xpdeval.study.result import Result, Undefined, Unresolved
+
+_MORE_TERMS = 2
+# The limit for a pass of `weak_residual`.
+_PASSING = 1e-3
+# A rival may let this much more noise through. One that lets all through would fit anything.
+_NOISIER = 4.0
+_MISFITS = "its terms do not fit the data, so there is no law to single out: see missing_term"
+
+
+@register_metric(question="Q4", better="higher", suites=("default",), per_field=False, worst=0.0)
+def identifiable(diagnosis: Diagnosis) -> Result:
+    r"""1 if no other law in the dictionary fits the data as well, and otherwise 0.
+
+    .. math:: [\,\mathrm{RSS}(S) > \mathrm{RSS}(\hat S) + \text{margin}
+        \quad \forall S \not\supseteq \hat S,\ |S| \le |\hat S| + 2\,]
+
+    S is a set of terms, and RSS its weak residual at its best coefficients, less the noise's part.
+    The margin is what noise and sampling explain, and at least 1e-6 of the time derivative. At 0
+    the note names the simplest other law, and an initial condition that would tell the two apart.
+    The row is `undefined` for a candidate whose terms do not fit the data. The search is a beam
+    search, on a bounded sample of all members and times, so every cell of `by` has one value.
+    """
+    found = [_judged(diagnosis.case, law, diagnosis.named) for law in diagnosis.laws]
+    return min(found, key=lambda result: float(result.value))
+
+
+@memoized
+def _judged(case: Case, law: Law, named: bool) -> Result:
+    table, cut = Diagnosis(case, named).with_dictionary(law)
+    own = table.fit(table.subset(list(law.rhs.coefficients)))
+    count, misfit = len(own.subset), table.misfit(own)
+    if misfit > FAILING:
+        raise Undefined(_MISFITS)
+    if own.floor > FAILING:
+        raise Unresolved("noise or coarse sampling hides the difference between laws")
+    if table.values.shape[1] <= 2 * (count + _MORE_TERMS):
+        raise Unresolved("the data has room for too few test functions to tell laws apart")
+    if misfit > _PASSING:
+        *_, longer = table.search([own.subset], count + _MORE_TERMS)
+        if any(table.beats(fit, own) and fit.excess < misfit / 4 for fit in longer):
+            raise Undefined(_MISFITS)
+    shorter = [[at for at in own.subset if at != dropped] for dropped in own.subset]
+    for fits in table.search([[], *shorter], count + _MORE_TERMS, never_all=own.subset):
+        rivals = [fit for fit in fits if count and _fits_as_well(table, fit, own)]
+        for fit in sorted(rivals, key=lambda f: sum(intricacy(table.terms[i]) for i in f.subset)):
+            other = replace(law, rhs=rounded(table.rhs(fit)))
+            advice = _telling_start(table, fit, own)
+            return Result(0.0, note=f"{other} fits the data as well. To tell them apart, {advice}")
+    return Result(1.0, note=cut)
+
+
+def _fits_as_well(table: Subsets, fit: SubsetFit, own: SubsetFit) -> bool:
+    return fit.floor < _NOISIER * own.floor + _PASSING and not table.beats(own, fit)
+
+
+def _telling_start(table: Subsets, one: SubsetFit, other: SubsetFit) -> str:
+    """The laws' difference vanishes on the data, but not if its terms are scaled unequally."""
+    sizes = abs(one.weights - other.weights)
+    terms = [term for term, size in zip(table.terms, sizes, strict=True) if size > sizes.max() / 20]
+    orders = {
+        sum(f.space_order * power for f, power in term.factors if isinstance(f, Jet))
+        for term in terms
+    }
+    if len({term.degree for term in terms}) > 1:
+        return "start from the same shape at another amplitude, such as half of it"
+    if len(orders) > 1:
+        return "start from a shape with other wavelengths, such as one half as wide"
+    return "start from an irregular shape, which differs between fields and between directions"
