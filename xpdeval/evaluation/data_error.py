@@ -10,12 +10,13 @@ import numpy as np
 from xpdeval.equation.terms import Call, Jet, Sum, Term, inside
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
+from xpdeval.metrics.diagnosis.misfits import SLIGHT_MISFIT, slip
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import DATA_ERROR_DOUBT, Caveat, Code
 from xpdeval.study.terminal_value import runs_backward
 from xpdeval.study.truncation import truncation
 
-_SQUARED = ("nmse", "nmse_centered", "segment_nmse", "mse", "chi2", *RESIDUALS)
+_SQUARED = ("nmse", "nmse_centered", "segment_nmse", "mse", "chi2", "holdout_error", *RESIDUALS)
 _LINEAR = ("nmae", "mae", "rmse")
 # A relative error this close to its floor needs no explaining.
 _NEGLIGIBLE = 1e-6
@@ -24,13 +25,13 @@ _NEGLIGIBLE = 1e-6
 @np.errstate(invalid="ignore")
 def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     """Put into the floor the share of an error that the data's scheme explains of the residual."""
-    judged = rows.question == "Q1" or rows.metric in RESIDUALS
+    judged = rows.question == "Q1" or rows.metric in (*RESIDUALS, "holdout_error")
     if case.equation is None or not case.usage.data or not judged:
         return
     floor = np.nan_to_num(floor)
     excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)
     doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
-    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS) and not np.any(excess > doubt):
+    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS, "holdout_error") and not np.any(excess > doubt):
         return
     if not (found := truncation(case, case.variables)):
         return
@@ -47,6 +48,17 @@ def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
 
 
 _error_tokens = np.frompyfunc(lambda e: Caveat(Code.DATA_ERROR, e).token if e > 0 else "", 1, 1)
+
+
+@np.errstate(invalid="ignore")
+def name_the_slip(rows: Rows, case: Case, floor: Any) -> None:
+    """On a weak residual that is above its floor, and that the data's scheme does not explain."""
+    if rows.metric != "weak_residual" or Code.SOURCE_SCHEME in str(rows.caveats):
+        return
+    # A law that outruns the frames has a floor as high as its residual, and is `unresolved`.
+    misfits = (rows.value - np.nan_to_num(floor) > SLIGHT_MISFIT) | (rows.value > 1)
+    if np.any(misfits) and not case.data.options.paper and (found := slip(case)):
+        rows.add_caveat(found, misfits if np.ndim(misfits) else True)
 
 
 def allow_for_terminal_value(rows: Rows, case: Case) -> None:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xpdeval.evaluation import pairing
 from xpdeval.evaluation.circumstances import add_circumstances
-from xpdeval.evaluation.data_error import allow_for_truncation, allow_for_wrapping
+from xpdeval.evaluation.data_error import allow_for_truncation, allow_for_wrapping, name_the_slip
 from xpdeval.evaluation.edges import apply_edge_status, apply_hole_status
 from xpdeval.evaluation.rows import Rows
 from xpdeval.evaluation.run_status import apply_run_status
@@ -61,6 +61,7 @@ def measure(metric: Metric, case: Case, *, in_full: bool = True) -> list[Rows]:
             is_truth = case.equation is not None and case.equation == case.study.truth
             floor = _floor(metric, case, result) if is_truth else rows.expected
             allow_for_truncation(rows, case, floor)
+            name_the_slip(rows, case, floor)
     return found
 
 
