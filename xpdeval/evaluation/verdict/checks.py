@@ -19,6 +19,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "nmae": (0.03, 0.3),
     "weak_residual": (1e-3, 0.1),
     "residual_nmse": (1e-3, 0.1),
+    "holdout_error": (1e-3, 0.1),
     "spectrum_distance": (0.1, 0.5),
     "histogram_distance": (0.1, 0.5),
     "wavelength_error": (0.05, 0.2),

@@ -33,8 +33,8 @@ class _DictionaryLimits:
 
 
 _LIMITS = _DictionaryLimits()
-#: As for `weak_residual`: a misfit that fails, and a floor that could hide one.
-FAILING = 0.1
+#: As for `weak_residual`: the misfit up to which a law passes, and that past which it fails.
+PASSING, FAILING = 1e-3, 0.1
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xpdeval.equation.terms import Law
-from xpdeval.metrics.diagnosis.fits import FAILING, Diagnosis, regression
+from xpdeval.metrics.diagnosis.fits import FAILING, PASSING, Diagnosis, regression
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.observations import Observations
 from xpdeval.study.registry import register_metric
@@ -29,6 +29,11 @@ class _HeldOutError:
     squared: float
     floor: float
     spread: float
+
+    @property
+    def missed(self) -> float:
+        """What is left once floor and uncertainty are allowed for, as a verdict does."""
+        return self.squared - 1.1 * self.floor - 2 * self.spread
 
 
 @register_metric(question="Q4", better="lower", suites=("default",))
@@ -63,7 +68,7 @@ def _row(diagnosis: Diagnosis, axis: int, name: str) -> Result:
         _HeldOutError(*np.mean([list(vars(error).values()) for error in errors], axis=0))
         for errors in zip(*found, strict=True)
     )
-    missed = stated.squared - 1.1 * stated.floor - 2 * stated.spread
+    missed = stated.missed
     drowned = refitted.floor > max(FAILING, refitted.squared / 3)
     return Result(
         refitted.squared,
@@ -97,10 +102,13 @@ def _errors(data: Observations, law: Law, axis: int) -> tuple[_HeldOutError, _He
     shrunk = design[0, held] @ (inverse @ (inverse.conj().T @ pull)) / max(table.draws, 1)
     loose = _squared(carried[:-1]) / max(table.draws, 1) + _squared(carried[-1]) + _squared(shrunk)
     scale = math.sqrt(energy)
-    return (
-        _error(table, after[:, held] / scale, loose / energy),
-        _error(table, before[:, held] / scale, 0.0),
-    )
+    refitted = _error(table, after[:, held] / scale, loose / energy)
+    unchanged = _error(table, before[:, held] / scale, 0.0)
+    if max(table.misfit(stated), unchanged.missed) < PASSING:
+        # One set of coefficients fits both parts, so the rest is the refit's own error.
+        spread = max(refitted.spread, refitted.squared - unchanged.squared)
+        refitted = replace(refitted, spread=spread)
+    return refitted, unchanged
 
 
 def _error(table: Subsets, residuals: np.ndarray, loose: float) -> _HeldOutError:

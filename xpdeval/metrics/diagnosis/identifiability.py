@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from xpdeval.equation.terms import Jet, Law, Sum
-from xpdeval.metrics.diagnosis.fits import FAILING, Diagnosis, rounded
+from xpdeval.metrics.diagnosis.fits import FAILING, PASSING, Diagnosis, rounded
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
@@ -14,8 +14,6 @@ from xpdeval.study.residuals.subsets import SubsetFit, Subsets
 from xpdeval.study.result import Result, Undefined, Unresolved
 
 _MORE_TERMS = 2
-# The limit for a pass of `weak_residual`.
-_PASSING = 1e-3
 # A rival may let this much more noise through. One that lets all through would fit anything.
 _NOISIER = 4.0
 _MISFITS = "its terms do not fit the data, so there is no law to single out: see missing_term"
@@ -49,7 +47,7 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
         raise Unresolved("noise or coarse sampling hides the difference between laws")
     if table.values.shape[1] <= 2 * (count + _MORE_TERMS):
         raise Unresolved("the data has room for too few test functions to tell laws apart")
-    if misfit > _PASSING:
+    if misfit > PASSING:
         *_, longer = table.search([own.subset], count + _MORE_TERMS)
         if any(table.beats(fit, own) and fit.excess < misfit / 4 for fit in longer):
             raise Undefined(_MISFITS)
@@ -64,7 +62,7 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
 
 
 def _fits_as_well(table: Subsets, fit: SubsetFit, own: SubsetFit) -> bool:
-    return fit.floor < _NOISIER * own.floor + _PASSING and not table.beats(own, fit)
+    return fit.floor < _NOISIER * own.floor + PASSING and not table.beats(own, fit)
 
 
 def _telling_start(table: Subsets, one: SubsetFit, other: SubsetFit) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from xpdeval.equation.terms import Law, Sum
-from xpdeval.metrics.diagnosis.fits import FAILING, Diagnosis, rounded
+from xpdeval.metrics.diagnosis.fits import FAILING, PASSING, Diagnosis, rounded
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.dictionary import intricacy
@@ -47,7 +47,7 @@ def _rows(diagnosis: Diagnosis, law: Law) -> Iterator[Result]:
     if best is own or (scheme and not scheme.ambiguous):
         if own.floor > max(FAILING, own.squared / 3):
             raise Unresolved("noise or coarse sampling would hide a missing term")
-        unexplained = not scheme and table.misfit(own) > FAILING / 100
+        unexplained = not scheme and table.misfit(own) > PASSING
         note = "no term of the dictionary explains its misfit" if unexplained else "none is missing"
         yield Result(0.0, note="; ".join(filter(None, [note, cut])), caveats=caveats)
         return
