@@ -1,7 +1,7 @@
 """How often the diagnosis is right, on synthetic data that we did not solve, and what it costs.
 
 python benchmarks/diagnosis.py [first [last]] prints the trials of those seeds that go wrong. The
-data is from closed forms, and from SciPy's DOP853 on a Fourier grid, with the linear part exact.
+data is from SciPy's DOP853, or LSODA where it is stiff, on a Fourier grid.
 """
 
 from __future__ import annotations
@@ -44,19 +44,16 @@ def record(name: str, seed: int, noise: float = NOISE) -> xr.DataArray:
     ik = 2j * np.pi * np.arange(POINTS // 3) / period
     symbol = sum(c * ik ** orders[0] for orders, c in terms.items() if len(orders) == 1)
 
-    def rate(time: float, v: np.ndarray) -> np.ndarray:
-        jets = np.fft.irfft(ik ** np.arange(2)[:, None] * np.exp(symbol * time) * v, POINTS)
+    def rate(_: float, state: np.ndarray) -> np.ndarray:
+        v = np.ascontiguousarray(state).view(complex)
+        jets = np.fft.irfft(ik ** np.arange(2)[:, None] * v, POINTS)
         products = (c * jets[list(orders)].prod(0) for orders, c in terms.items() if orders[1:])
-        return np.exp(-symbol * time) * np.fft.rfft(sum(products, 0 * x))[: len(ik)]
+        return (symbol * v + np.fft.rfft(sum(products, 0 * x))[: len(ik)]).view(float)
 
-    # Steps short enough that the integrating factor stays in range.
-    substeps = int(-symbol.real.min() * t[1] / 30) + 1
-    spectra = [np.fft.rfft(mean + amplitude * start / 1.5)[: len(ik)]]
-    for _ in range((FRAMES - 1) * substeps):
-        step = t[1] / substeps
-        end = solve_ivp(rate, (0, step), spectra[-1], "DOP853", rtol=1e-6, first_step=step).y[:, -1]
-        spectra.append(np.exp(symbol * step) * end)
-    u = np.fft.irfft(spectra[::substeps], POINTS)
+    first = np.fft.rfft(mean + amplitude * start / 1.5)[: len(ik)].view(float)
+    method = "LSODA" if (4,) in terms else "DOP853"
+    states = solve_ivp(rate, (0, duration), first, method, t, rtol=1e-6, atol=1e-6).y
+    u = np.fft.irfft(states.T.copy().view(complex), POINTS)
     return xr.DataArray(u + noise * u.std() * rng.standard_normal(u.shape), {"t": t, "x": x})
 
 
@@ -76,7 +73,11 @@ def trials(seeds: range) -> Iterator[dict[str, object]]:
 def rates(table: pd.DataFrame) -> Iterator[Figure]:
     whole, short = table[table.dropped == "none"], table[table.dropped != "none"]
     for work, hits, target in (
-        ("`missing_term` names the dropped term first", short.named == short.dropped, "at least 90"),
+        (
+            "`missing_term` names the dropped term first",
+            short.named == short.dropped,
+            "at least 90",
+        ),
         ("`missing_term` offers a term for the true law", whole.named != "none", "at most 5"),
     ):
         yield Figure(work, f"{len(hits)} trials at 5% noise", 100 * hits.mean(), "%", target)

@@ -31,7 +31,9 @@ def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     floor = np.nan_to_num(floor)
     excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)
     doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
-    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS, "holdout_error") and not np.any(excess > doubt):
+    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS, "holdout_error") and not np.any(
+        excess > doubt
+    ):
         return
     if not (found := truncation(case, case.variables)):
         return

@@ -303,11 +303,22 @@ def generalisation(found: Sequence[Score], standards: Standards) -> Answer:
     ]
     kinds = ", ".join(dict.fromkeys(scenario for scenario, _ in scenarios))
     cases = f"{counted(len(scenarios), 'case')} ({kinds})"
+    own = per_field(f for f in found if not f.scenario)
+    on_data = [c for f in own if f.metric == "holdout_error" for c in _holdout_checks(f, standards)]
+    # Another start, with a reference that is no surrogate, is the experiment that was wanting.
+    if not (checks and truth_is_known(found) and any(kind == "ic" for kind, _ in scenarios)):
+        on_data += [
+            _rival_check(f) for f in own if f.metric == "identifiable" and f.ok and not f.value
+        ]
     if checks:
         passed = sum(check.grade == Grade.PASS for check in checks)
         tally = f"It passes {passed} of {cases}"
         tally += f"; {unjudged} had no trusted error" if unjudged else ""
-        return Answer.of(checks, tally if scenarios else "")
+        doubts = [check for check in on_data if check.grade != Grade.PASS]
+        return Answer.of([*checks, *doubts], tally if scenarios else "")
+    if on_data:
+        untried = f"None of {cases} has a trusted error" if scenarios else "No scenario was tried"
+        return Answer.of(on_data, untried, advice="" if scenarios else _ADVICE_FOR_Q4)
     for f in found:
         # There was a reference, and the fault may lie with it or with the candidate's run.
         if f.scenario and f.metric in _ACCURACY:
@@ -320,6 +331,28 @@ def generalisation(found: Sequence[Score], standards: Standards) -> Answer:
         advice = "To test Q4, give generalize a truth, observations or a surrogate."
         return Answer("untested", words, advice=advice)
     return Answer("untested", "No scenario was tried", advice=_ADVICE_FOR_Q4)
+
+
+def _holdout_checks(score: Score, standards: Standards) -> Iterator[Check]:
+    """The row tests the form, and its caveat the stated coefficients."""
+    form = standards.error(score)
+    part = "a held-out part of the data"
+    if form:
+        plain = f"does not carry over to {part}, even refitted ({score.name} {score.value:.3g})"
+        yield replace(form, plain=plain)
+    if score.ok and (stated := score.caveats.get(Code.STATED_ERROR)):
+        grade = standards.grade("holdout_error", stated.number)
+        excuse = remark([score], Code.HIDDEN_NOISE, Code.SOURCE_SCHEME)
+        if grade != Grade.PASS:
+            words = f"{score.name} is {score.value:.3g} refitted, but {stated}"
+            plain = f"misses {part} with its stated coefficients"
+            yield Check(Grade.WARN if excuse else grade, words, caveat=excuse, plain=plain)
+
+
+def _rival_check(score: Score) -> Check:
+    other = score.note.partition("; ")[0] or "another law fits as well"
+    plain = f"is not the only law for this data: {other}"
+    return Check(Grade.WARN, f"identifiable is 0: {other}", plain=plain)
 
 
 def _worst_check(own: Sequence[Score], standards: Standards) -> Check | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,8 +16,10 @@ from xpdeval.study.inputs import Input
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.dictionary import default_terms, simplest
 from xpdeval.study.residuals.record import RecordSample, record_sample
+from xpdeval.study.residuals.residual import WeakResiduals, residual_of
 from xpdeval.study.residuals.subsets import Subsets
 from xpdeval.study.result import Undefined, Unresolved
+from xpdeval.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Diagnosis(Input):
     needs = ("data", "equation")
 
     @classmethod
+    def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
+        return WeakResiduals.statistics(study, {})
+
+    @classmethod
     def of(cls, case: Case, params: Mapping[str, Any]) -> Self:
         if case.data.no_trajectory:
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
@@ -56,9 +62,14 @@ class Diagnosis(Input):
     def laws(self) -> list[Law]:
         return [law for law in self.case.equation.laws if law.variable in self.case.variables]
 
+    def aliasing(self, law: Law) -> float:
+        """The share of `weak_residual`'s floor that is not noise, which the sample cannot show."""
+        fit = residual_of(self.case.study, WeakResiduals.of(self.case, {}).table, law)
+        return float(fit.error.sum() / (fit.energy.sum() or 1.0))
+
     def with_dictionary(self, law: Law, *, larger: int = 1) -> tuple[Subsets, str]:
         """The law's regression on all terms, and a note if the dictionary had to be cut."""
-        data = self.case.data
+        data, aliasing = self.case.data, self.aliasing(law)
         whole = self.case.study.dictionary or _default_dictionary(data, law)
         whole = tuple(term for term in whole if _can_take(data, law, term))
         work = _LIMITS.work * (_LIMITS.by_name if self.named else 1)
@@ -71,11 +82,15 @@ class Diagnosis(Input):
             advice = advice if self.named else f"ask for this metric by name, {advice}"
             raise Unresolved(f"the data is too large for a dictionary of terms: {advice}")
         cut = f"only the simplest {len(terms)} of the dictionary's {len(whole)} terms were tried"
-        return regression(data, law, terms, sample), cut * (len(terms) < len(whole))
+        return regression(data, law, terms, sample, aliasing), cut * (len(terms) < len(whole))
 
 
 def regression(
-    data: Observations, law: Law, others: Sequence[Term] = (), sample: RecordSample | None = None
+    data: Observations,
+    law: Law,
+    others: Sequence[Term] = (),
+    sample: RecordSample | None = None,
+    aliasing: float = 0.0,
 ) -> Subsets:
     """Of the law's left-hand side on its own terms and these `others`."""
     if not isinstance(law.lhs, Jet) or has_memory([law]):
@@ -87,7 +102,7 @@ def regression(
     own = list(law.rhs.coefficients)
     columns = (sample or record_sample(data)).columns([Term.of(law.lhs), *others], own)
     model = data.noise_models[law.variable]
-    found = Subsets(columns, model.unevenness, model.doubt)
+    found = Subsets(columns, model.unevenness, model.doubt, aliasing)
     for term, at in zip(own, found.subset(own), strict=True):
         if not found.finite[at]:
             raise Undefined(f"{term} is not finite on this data, or cannot be taken from it")
@@ -102,7 +117,9 @@ def regression(
 
 def rounded(expression: Sum) -> Sum:
     """To the three digits that a note shows."""
-    pairs = ((term, value, 2 - int(np.floor(np.log10(abs(value))))) for term, value in expression.terms)
+    pairs = (
+        (term, value, 2 - int(np.floor(np.log10(abs(value))))) for term, value in expression.terms
+    )
     return Sum.collect((t, complex(round(v.real, n), round(v.imag, n))) for t, v, n in pairs)
 
 

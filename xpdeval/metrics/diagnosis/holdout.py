@@ -63,7 +63,7 @@ def holdout_error(diagnosis: Diagnosis, *, split: str | None = None) -> Iterator
 
 def _row(diagnosis: Diagnosis, axis: int, name: str) -> Result:
     """A system's laws count alike, whatever the units of their fields."""
-    found = [_errors(diagnosis.case.data, law, axis) for law in diagnosis.laws]
+    found = [_errors(diagnosis, law, axis) for law in diagnosis.laws]
     refitted, stated = (
         _HeldOutError(*np.mean([list(vars(error).values()) for error in errors], axis=0))
         for errors in zip(*found, strict=True)
@@ -81,13 +81,16 @@ def _row(diagnosis: Diagnosis, axis: int, name: str) -> Result:
     )
 
 
-def _errors(data: Observations, law: Law, axis: int) -> tuple[_HeldOutError, _HeldOutError]:
+def _errors(diagnosis: Diagnosis, law: Law, axis: int) -> tuple[_HeldOutError, _HeldOutError]:
     """With refitted coefficients, and with the stated ones."""
-    table = regression(data, law)
+    data = diagnosis.case.data
+    table = regression(data, law, aliasing=diagnosis.aliasing(law))
     fitted, held = _parts(data, table, axis)
     stated = table.stated(law.rhs)
     if fitted.sum() <= len(stated.subset):
-        raise Undefined("the data is too short along that dim to refit on one part and test another")
+        raise Undefined(
+            "the data is too short along that dim to refit on one part and test another"
+        )
     energy = _squared(table.values[0, held, 0])
     if energy < NEGLIGIBLE_MISFIT**2:
         raise Undefined("the data does not change in time on the held-out part")
@@ -113,13 +116,14 @@ def _errors(data: Observations, law: Law, axis: int) -> tuple[_HeldOutError, _He
 
 def _error(table: Subsets, residuals: np.ndarray, loose: float) -> _HeldOutError:
     """`loose` is what errors in the coefficients add: few values, which scatter by their size."""
-    squared, error = _squared(residuals[0]), _squared(residuals[-1])
+    squared, error = _squared(residuals[0]), max(_squared(residuals[-1]), table.aliasing)
     noise = _squared(residuals[1:-1]) / max(table.draws, 1)
     size = max(residuals.shape[1] * table.independence, 1.0)
     floor = noise + error + loose
     misfit = max(squared - floor, 0.0)
     variance = noise**2 * (3 / size + table.doubt**2) + 4 * misfit * noise / size
-    return _HeldOutError(squared, floor, math.sqrt(variance) + error + 2 * loose)
+    systematic = error + 2 * math.sqrt(misfit * error)
+    return _HeldOutError(squared, floor, math.sqrt(variance) + systematic + 2 * loose)
 
 
 def _parts(data: Observations, table: Subsets, axis: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xpdeval.equation.terms import Jet, Law, Sum
+from xpdeval.equation.terms import Jet, Law
 from xpdeval.metrics.diagnosis.fits import FAILING, PASSING, Diagnosis, rounded
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.dictionary import intricacy
-from xpdeval.study.residuals.subsets import SubsetFit, Subsets
+from xpdeval.study.residuals.subsets import NEGLIGIBLE_MISFIT, SubsetFit, Subsets
 from xpdeval.study.result import Result, Undefined, Unresolved
 
 _MORE_TERMS = 2
 # A rival may let this much more noise through. One that lets all through would fit anything.
-_NOISIER = 4.0
+_NOISIER = 2.5
+# More terms mimic a law more easily, so a longer rival must come this close on clean data.
+_EXACT = 1e-9
 _MISFITS = "its terms do not fit the data, so there is no law to single out: see missing_term"
 
 
@@ -27,7 +29,8 @@ def identifiable(diagnosis: Diagnosis) -> Result:
         \quad \forall S \not\supseteq \hat S,\ |S| \le |\hat S| + 2\,]
 
     S is a set of terms, and RSS its weak residual at its best coefficients, less the noise's part.
-    The margin is what noise and sampling explain, and at least 1e-6 of the time derivative. At 0
+    The margin is what noise and sampling explain, and at least 1e-6 of the time derivative (1e-9
+    for a longer law). A law that lets far more noise through does not count. At 0
     the note names the simplest other law, and an initial condition that would tell the two apart.
     The row is `undefined` for a candidate whose terms do not fit the data. The search is a beam
     search, on a bounded sample of all members and times, so every cell of `by` has one value.
@@ -62,7 +65,10 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
 
 
 def _fits_as_well(table: Subsets, fit: SubsetFit, own: SubsetFit) -> bool:
-    return fit.floor < _NOISIER * own.floor + PASSING and not table.beats(own, fit)
+    least = _EXACT if len(fit.subset) > len(own.subset) else NEGLIGIBLE_MISFIT
+    if fit.noise > _NOISIER * own.noise + least or fit.quadrature > _NOISIER * own.floor + PASSING:
+        return False
+    return not table.beats(own, fit, least)
 
 
 def _telling_start(table: Subsets, one: SubsetFit, other: SubsetFit) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,7 @@ class ProductBasis:
     time: AxisBasis
     space: tuple[AxisBasis, ...]
     dims: tuple[str, ...]
+    checks_aliasing: bool = True
 
     @property
     def axes(self) -> tuple[AxisBasis, ...]:
@@ -55,7 +56,7 @@ class ProductBasis:
         shifts: Rules = ("period2", "period4")
         return [
             tuple(shift if other is basis else "main" for other in self.axes)
-            for basis in self.axes
+            for basis in (self.axes if self.checks_aliasing else ())
             if basis.can_alias and (basis is self.time or not basis.is_fine)
             for shift in shifts
         ]
@@ -152,11 +153,13 @@ def basis_of_frames(data: Observations, windows: Sequence[range]) -> ProductBasi
     """For these windows of frames, which have one stride, when they are set end to end."""
     whole = choose_basis(data, 1.0, frozenset(data.field.evolving if data.probe.missing else ()))
     times = data.field.times[np.concatenate(windows)]
+    if len(times) == len(data.field.times) and list(windows) == scored_stretches(data):
+        return replace(whole, checks_aliasing=False)
     spread = min(data_scales(data)[0] / windows[0].step, len(times))
     edges = itertools.accumulate(map(len, windows), initial=0)
     stretches = list(itertools.starmap(range, itertools.pairwise(edges)))
     time = axis_basis(times, spread, _TIME_POWER, stretches=stretches, noisy=_loud(data))
-    return ProductBasis(time, whole.space, whole.dims)
+    return replace(whole, time=time, checks_aliasing=False)
 
 
 def _loud(data: Observations) -> bool:

@@ -32,7 +32,7 @@ class _SampleLimits:
     frames_a_scale: float = 3.0
     #: Neighbouring test functions overlap, so that more of them would add little.
     rows: int = 4096
-    draws: int = 3
+    draws: int = 2
     #: Values integrated at once, and values kept.
     batch: int = 2**23
     kept: int = 2**23
@@ -87,7 +87,9 @@ def _chosen(data: Observations, budget: int) -> tuple[tuple[int, ...], tuple[ran
         length = min(frames // count, max(map(len, windows)))
         starts = [(w, at) for w in windows for at in range(len(w) - length, -1, -length)[::-1]]
         starts[0] = starts[0][0], 0
-        windows = [w[at : at + length] for w, at in (starts[i] for i in _spaced(len(starts), count))]
+        windows = [
+            w[at : at + length] for w, at in (starts[i] for i in _spaced(len(starts), count))
+        ]
     return tuple(members.tolist()), tuple(windows)
 
 
@@ -140,7 +142,7 @@ class RecordSample:
         company = None if self._complete and not any(map(is_nonlocal, terms)) else terms
         known = {t: self._known[t, company] for t in terms if (t, company) in self._known}
         new = tuple(term for term in terms if term not in known)
-        step = max(_LIMITS.batch // (self.basis.size * (6 + self.draws)), 1)
+        step = max(_LIMITS.batch // (self.basis.size * (2 + self.draws)), 1)
         for batch in (new[at : at + step] for at in range(0, len(new), step)):
             settings = batch, self.draws, company or batch
             parts = [weak_columns(self._data, self.basis, b, *settings) for b in self._blocks]

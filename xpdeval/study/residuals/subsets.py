@@ -25,7 +25,7 @@ class _FitLimits:
     systematic: float = 0.1
     #: The subsets of each size that are extended, times the number of terms; and those refitted.
     beam: int = 2**12
-    refitted: int = 24
+    refitted: int = 12
 
 
 _LIMITS = _FitLimits()
@@ -55,11 +55,14 @@ class SubsetFit:
 class Subsets:
     """Fits of the first of some columns by the others. Those that are not finite count as 0."""
 
-    def __init__(self, columns: TermColumns, unevenness: float, doubt: float) -> None:
-        """`unevenness` and `doubt` are those of the noise model."""
+    def __init__(
+        self, columns: TermColumns, unevenness: float, doubt: float, aliasing: float = 0.0
+    ) -> None:
+        """`unevenness` and `doubt` are the noise model's; `aliasing` is a floor for any fit."""
         if not columns.values.shape[1]:
             raise Undefined("no test function fits between missing values and the training part")
         self.terms, self.places, self.doubt = columns.terms, columns.places, doubt
+        self.aliasing = aliasing
         with np.errstate(all="ignore"):
             lengths = np.linalg.norm(columns.values[0], axis=0)
             self.finite = np.isfinite(lengths + abs(columns.values[1:].sum(axis=(0, 1))))
@@ -68,8 +71,8 @@ class Subsets:
         self.draws, self.independence = len(self.values) - 2, columns.independence / unevenness
         self.size = max(self.values.shape[1] * self.independence, 1.0)
         grams = self.values.conj().transpose(0, 2, 1) @ self.values
-        self._gram, self._quadrature = grams[0], grams[-1]
-        self._noise = grams[1:-1].sum(axis=0) / max(self.draws, 1)
+        self._gram, self._noise = grams[0], grams[1:-1].sum(axis=0) / max(self.draws, 1)
+        self._grams = self._gram, self._noise, grams[-1]
 
     def subset(self, terms: Sequence[Term]) -> tuple[int, ...]:
         return tuple(map(self.terms.index, terms))
@@ -86,8 +89,8 @@ class Subsets:
         return Sum.collect((self.terms[at], values[at].item()) for at in fit.subset)
 
     def scored(self, subset: tuple[int, ...], weights: np.ndarray) -> SubsetFit:
-        grams = self._gram, self._noise, self._quadrature
-        return SubsetFit(subset, weights, *(_energy(gram, weights) for gram in grams))
+        squared, noise, error = (_energy(gram, weights) for gram in self._grams)
+        return SubsetFit(subset, weights, squared, noise, max(error, self.aliasing))
 
     def fit(self, subset: Sequence[int]) -> SubsetFit:
         """Least squares, corrected for the noise in the columns, which shrinks coefficients."""
@@ -108,7 +111,7 @@ class Subsets:
         factor = complex(rhs.conj() @ clean[:, 0]).real / energy if energy > 0 else 0.0
         return factor, self.scored(fit.subset, lhs - factor * rhs)
 
-    def beats(self, better: SubsetFit, worse: SubsetFit) -> bool:
+    def beats(self, better: SubsetFit, worse: SubsetFit, least: float = NEGLIGIBLE_MISFIT) -> bool:
         """By more than chance, quadrature and the doubt about the noise's level would explain."""
         apart = _energy(self._noise, worse.weights - better.weights)
         together = _energy(self._noise, worse.weights + better.weights)
@@ -117,7 +120,7 @@ class Subsets:
         margin += self.doubt * abs(worse.noise - better.noise)
         margin += _LIMITS.chance * max(better.squared, better.noise) / self.size
         margin += _LIMITS.systematic * self.misfit(better) + 2 * self.sampling(worse)
-        return bool(worse.excess - better.excess > margin + _LIMITS.negligible)
+        return bool(worse.excess - better.excess > margin + least)
 
     def sampling(self, fit: SubsetFit) -> float:
         """The quadrature's error, less the noise that a cruder rule lets through."""
