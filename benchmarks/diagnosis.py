@@ -74,7 +74,7 @@ def rates(table: pd.DataFrame) -> Iterator[Figure]:
     whole, short = table[table.dropped == "none"], table[table.dropped != "none"]
     for work, hits, target in (
         (
-            "`missing_term` names the dropped term first",
+            "`missing_term` names a dropped term first",
             short.named == short.dropped,
             "at least 90",
         ),

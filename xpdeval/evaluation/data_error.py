@@ -16,7 +16,8 @@ from xpdeval.study.caveats import DATA_ERROR_DOUBT, Caveat, Code
 from xpdeval.study.terminal_value import runs_backward
 from xpdeval.study.truncation import truncation
 
-_SQUARED = ("nmse", "nmse_centered", "segment_nmse", "mse", "chi2", "holdout_error", *RESIDUALS)
+_WEAK = (*RESIDUALS, "holdout_error")
+_SQUARED = ("nmse", "nmse_centered", "segment_nmse", "mse", "chi2", *_WEAK)
 _LINEAR = ("nmae", "mae", "rmse")
 # A relative error this close to its floor needs no explaining.
 _NEGLIGIBLE = 1e-6
@@ -25,15 +26,13 @@ _NEGLIGIBLE = 1e-6
 @np.errstate(invalid="ignore")
 def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     """Put into the floor the share of an error that the data's scheme explains of the residual."""
-    judged = rows.question == "Q1" or rows.metric in (*RESIDUALS, "holdout_error")
+    judged = rows.question == "Q1" or rows.metric in _WEAK
     if case.equation is None or not case.usage.data or not judged:
         return
     floor = np.nan_to_num(floor)
     excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)
     doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
-    if rows.metric in (*RELATIVE_ERRORS, *RESIDUALS, "holdout_error") and not np.any(
-        excess > doubt
-    ):
+    if rows.metric in (*RELATIVE_ERRORS, *_WEAK) and not np.any(excess > doubt):
         return
     if not (found := truncation(case, case.variables)):
         return

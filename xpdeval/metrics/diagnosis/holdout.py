@@ -88,9 +88,7 @@ def _errors(diagnosis: Diagnosis, law: Law, axis: int) -> tuple[_HeldOutError, _
     fitted, held = _parts(data, table, axis)
     stated = table.stated(law.rhs)
     if fitted.sum() <= len(stated.subset):
-        raise Undefined(
-            "the data is too short along that dim to refit on one part and test another"
-        )
+        raise Undefined("the data is too short there to refit on one part and test on another")
     energy = _squared(table.values[0, held, 0])
     if energy < NEGLIGIBLE_MISFIT**2:
         raise Undefined("the data does not change in time on the held-out part")

@@ -57,10 +57,13 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
     shorter = [[at for at in own.subset if at != dropped] for dropped in own.subset]
     for fits in table.search([[], *shorter], count + _MORE_TERMS, never_all=own.subset):
         rivals = [fit for fit in fits if count and _fits_as_well(table, fit, own)]
-        for fit in sorted(rivals, key=lambda f: sum(intricacy(table.terms[i]) for i in f.subset)):
-            other = replace(law, rhs=rounded(table.rhs(fit)))
-            advice = _telling_start(table, fit, own)
-            return Result(0.0, note=f"{other} fits the data as well. To tell them apart, {advice}")
+        if not rivals:
+            continue
+        fit = min(rivals, key=lambda rival: _preference(table, rival, own))
+        if table.sampling(own) > PASSING < fit.excess - own.excess:
+            raise Unresolved("the data is sampled too coarsely to tell this law from others")
+        other, advice = replace(law, rhs=rounded(table.rhs(fit))), _telling_start(table, fit, own)
+        return Result(0.0, note=f"{other} fits the data as well. To tell them apart, {advice}")
     return Result(1.0, note=cut)
 
 
@@ -69,6 +72,12 @@ def _fits_as_well(table: Subsets, fit: SubsetFit, own: SubsetFit) -> bool:
     if fit.noise > _NOISIER * own.noise + least or fit.quadrature > _NOISIER * own.floor + PASSING:
         return False
     return not table.beats(own, fit, least)
+
+
+def _preference(table: Subsets, fit: SubsetFit, own: SubsetFit) -> tuple[float, float]:
+    """The closest fit, and of those that are all on the floor, the simplest."""
+    level = max(own.squared / 2, NEGLIGIBLE_MISFIT)
+    return max(fit.excess, level), sum(intricacy(table.terms[at]) for at in fit.subset)
 
 
 def _telling_start(table: Subsets, one: SubsetFit, other: SubsetFit) -> str:

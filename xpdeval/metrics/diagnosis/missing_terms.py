@@ -9,7 +9,7 @@ from xpdeval.metrics.diagnosis.fits import FAILING, PASSING, Diagnosis, rounded
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.dictionary import intricacy
-from xpdeval.study.residuals.subsets import SubsetFit, Subsets
+from xpdeval.study.residuals.subsets import NEGLIGIBLE_MISFIT, SubsetFit, Subsets
 from xpdeval.study.result import Result, Unresolved
 from xpdeval.study.truncation import truncation
 
@@ -18,6 +18,8 @@ _MOST_ADDED = 4
 _LARGER_SAMPLE = 8
 # Some term always takes a little off a misfit that the dictionary cannot express.
 _MOST_LEFT = 0.5
+# Of the noise's floor: smoothing leaves about so much bias in a term such as u_x^2.
+_BIAS = 0.5
 # In variances of one independent value: what a term must gain on a simpler one, per intricacy.
 _PRIOR = 2.0
 
@@ -79,7 +81,9 @@ def _completed(table: Subsets, own: SubsetFit) -> tuple[SubsetFit, list[SubsetFi
     best, tied = own, []
     room = min(len(own.subset) + _MOST_ADDED, table.values.shape[1] // 2)
     for fits in table.search([own.subset], room):
-        gains = [f for f in fits if table.beats(f, best) and f.excess < _MOST_LEFT * best.excess]
+        least = NEGLIGIBLE_MISFIT + _BIAS * best.noise
+        gains = [f for f in fits if f.excess < _MOST_LEFT * best.excess]
+        gains = [fit for fit in gains if table.beats(fit, best, least)]
         if not gains:
             continue
         variance = min(fit.squared for fit in gains) / table.size
