@@ -46,7 +46,7 @@ def example():
 
 def test_the_running_example(example):
     grades = xe.verdict(example).pivot(index="candidate", columns="question", values="verdict")
-    assert grades.loc["true"].tolist() == ["pass", "pass", "pass", "untested", "pass"]
+    assert grades.loc["true"].tolist() == ["pass", "pass", "pass", "pass", "pass"]
     assert grades.loc["A"].tolist() == ["warn", "pass", "pass", "untested", "pass"]
     assert grades.loc["B"].tolist() == ["fail", "fail", "warn", "untested", "fail"]
     ranking = xe.rank(example)
