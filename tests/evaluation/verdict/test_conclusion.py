@@ -5,10 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import xpdeval as xe
 from xpdeval.evaluation.verdict.contest import Contest
 
+WAVENUMBERS = np.pi / 20 * np.array([2, 5, 9])
 CATALOG = xe.catalog().set_index("metric")
 
 
@@ -61,6 +63,22 @@ def test_a_misfit_that_may_be_the_datas_is_not_charged_to_the_law():
 def test_the_cause_of_a_misfit_is_given(caveat, words):
     answer = xe.verdict(table(row("A", "weak_residual", 4e-4, caveats=caveat), A=(0.01, 3)))
     assert words in answer.headline and words in answer.reasons.reason[0]
+
+
+def test_a_missing_term_and_a_rival_law_are_named():
+    t, x = np.linspace(0, 6, 61), np.linspace(-15, 25, 128, endpoint=False)
+    soliton = xr.DataArray(0.5 / np.cosh(0.5 * (x - t[:, None])) ** 2, {"t": t, "x": x})
+    kdv = xe.verdict(xe.evaluate({"KdV": "u_t = -6*u*u_x - u_xxx"}, soliton))
+    assert kdv.headline == (
+        "The data cannot tell which law is right: KdV fits, but u_t = -u_x fits the data as well."
+    )
+    modes = sum(
+        np.exp(-0.1 * k**2 * t[:, None]) * np.sin(k * (x - t[:, None])) for k in WAVENUMBERS
+    )
+    metrics = ["nmse", "missing_term"]
+    found = xe.evaluate({"A": "u_t = -u_x"}, soliton.copy(data=modes), metrics=metrics)
+    assert ": it lacks a term 0.1*u_xx" in xe.verdict(found).headline
+    assert "missing_term" in xe.verdict(found[found.metric == "nmse"]).advice[0]
 
 
 def test_a_broken_property_is_put_in_plain_words():

@@ -58,6 +58,8 @@ class Check:
     size: float = 0.0
     caveat: str = ""
     plain: str = ""
+    #: A clause that names another law that fits as well.
+    rival: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,10 @@ class Standards:
         likely = factor * (score.value - floor) / self.thresholds[score.metric][1]
         if grade == Grade.PASS and Code.DRAWS in score.caveats and likely > _NEAR_FAILING:
             grade, words = Grade.WARN, f"{words}, which its uncertainty may not excuse"
-        plain = wording.misfit(score, floor) + wording.aside(f"{score.name} {score.value:.3g}")
+        own_floor = floor - data_error(score.caveats) * (Code.TRUTH_FITS not in score.caveats)
+        plain = wording.misfit(score, max(own_floor, 0)) + wording.aside(
+            f"{score.name} {score.value:.3g}"
+        )
         return _allowing_for_noise(Check(grade, words, size, plain=plain), score)
 
     def too_uncertain(self, score: Score) -> bool:

@@ -20,6 +20,9 @@ def headline(
     """
     name, grade = first[0], answers["Q1"].verdict
     link, finding = _finding(answers)
+    sound = grade == "pass" and all(answer.verdict != "fail" for answer in answers.values())
+    if sound and (rival := answers["Q4"].rival):
+        return f"The data cannot tell which law is right: {name} fits, but {rival}."
     if among == 1:
         return f"{name} {finding}."
     if grade == "fail" and not fitting:
@@ -44,7 +47,7 @@ def _finding(answers: Mapping[str, Answer]) -> tuple[str, str]:
     if accuracy.verdict == "fail":
         return "but", f"does not fit the data: {accuracy.why}"
     if accuracy.verdict == "warn":
-        return "but", f"{'may not be' if accuracy.excused else 'is not'} exact: {accuracy.why}"
+        return "but", f"{'may not be' if accuracy.excuse else 'is not'} exact: {accuracy.why}"
     # Of equal grades, a doubt that it is the law at all outweighs its size.
     flaws = [answers[q] for q in ("Q5", "Q4", "Q2", "Q3") if answers[q].verdict in ("warn", "fail")]
     flaw = min(flaws, key=lambda answer: answer.verdict != "fail", default=None)
@@ -54,7 +57,7 @@ def _finding(answers: Mapping[str, Answer]) -> tuple[str, str]:
             return "but", f"{doubt}, and {flaw.explained}"
         return "but", doubt + ", though it matches the true law" * (answers["Q5"].verdict == "pass")
     if flaw:
-        return "and", f"fits the data, but it {flaw.reason}"
+        return "and", f"fits the data, but it {flaw.explained}"
     untested = listed([q for q, answer in answers.items() if answer.verdict == "untested"])
     ran = f" that was run ({untested} untested)" * bool(untested)
     return "and", f"fits the data and passes every test{ran}"

@@ -39,7 +39,7 @@ _ADVICE_ON_TRAINING = "If the candidates were fitted to this data, pass train= t
 class Answer:
     """`words` are the evidence. The `reason` for a warn or a fail is a predicate of the candidate.
 
-    `cause` is what the data says is wrong with it, and `excused` that the fault may not be its own.
+    `cause` is what the data says is wrong with it, and `excuse` why the fault may not be its own.
     """
 
     verdict: str
@@ -47,7 +47,8 @@ class Answer:
     reason: str = ""
     advice: str = ""
     cause: str = ""
-    excused: bool = False
+    excuse: str = ""
+    rival: str = ""
 
     @classmethod
     def of(cls, checks: Iterable[Check], *remarks: str, advice: str = "") -> Answer:
@@ -61,25 +62,28 @@ class Answer:
         sentences = filter(None, ["; ".join(cited), *caveats, *remarks])
         first = next(check for check in checks if check.grade == worst)
         reason = first.plain or f"is in doubt: {first.words}"
-        reason += f", though {first.caveat}" * bool(first.caveat)
         words = ". ".join(sentences)
-        return cls(worst.name.lower(), words, reason, advice, excused=bool(first.caveat))
+        rival = next((check.rival for check in checks if check.rival), "")
+        return cls(worst.name.lower(), words, reason, advice, excuse=first.caveat, rival=rival)
 
     def doubted(self, reason: str) -> Answer:
         if not reason:
             return self
-        doubted = replace(self, words=f"{self.words}. Note that {reason}", excused=True)
+        doubted = replace(self, words=f"{self.words}. Note that {reason}", excuse=reason)
         if self.verdict == "pass":
-            return replace(doubted, verdict="warn", reason=f"cannot be confirmed, since {reason}")
-        return replace(doubted, reason=f"{self.reason}, though {reason}")
+            return replace(doubted, verdict="warn", reason="seems right")
+        return doubted
 
     @property
     def why(self) -> str:
-        return self.cause or f"it {self.reason}"
+        return self._excused(self.cause or f"it {self.reason}")
 
     @property
     def explained(self) -> str:
-        return f"{self.reason}; {self.cause}" if self.cause else self.reason
+        return self._excused(f"{self.reason}; {self.cause}" if self.cause else self.reason)
+
+    def _excused(self, fault: str) -> str:
+        return f"{fault}, though {self.excuse}" if self.excuse else fault
 
     @property
     def evidence(self) -> str:
@@ -352,7 +356,7 @@ def _holdout_checks(score: Score, standards: Standards) -> Iterator[Check]:
 def _rival_check(score: Score) -> Check:
     other = score.note.partition("; ")[0] or "another law fits as well"
     plain = f"is not the only law for this data: {other}"
-    return Check(Grade.WARN, f"identifiable is 0: {other}", plain=plain)
+    return Check(Grade.WARN, f"identifiable is 0: {other}", plain=plain, rival=other.split(". ")[0])
 
 
 def _worst_check(own: Sequence[Score], standards: Standards) -> Check | None:

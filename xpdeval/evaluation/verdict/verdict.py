@@ -65,13 +65,14 @@ def verdict(
         for question in ("Q1", "Q2"):
             answer = answers[name][question]
             if answer.verdict in ("warn", "fail"):
-                cause = "" if answer.excused else wording.cause(own)
-                answers[name][question] = replace(answer, cause=cause)
+                answers[name][question] = replace(answer, cause=wording.cause(own))
                 break
-    return _concluded(answers, standing)
+    return _concluded(answers, standing, diagnosed=bool((rows.metric == "missing_term").any()))
 
 
-def _concluded(answers: dict[str, dict[str, questions.Answer]], standing: Standing) -> Verdict:
+def _concluded(
+    answers: dict[str, dict[str, questions.Answer]], standing: Standing, *, diagnosed: bool
+) -> Verdict:
     names, groups = list(answers), standing.leaders()
     order = [names[index] for group in groups for index in group]
     sentence = headline(
@@ -88,7 +89,10 @@ def _concluded(answers: dict[str, dict[str, questions.Answer]], standing: Standi
         for q, a in answers[name].items()
         if a.verdict in ("warn", "fail")
     ]
-    advice = (own[q].advice for q in answers[order[0]] for own in answers.values())
+    advice = [own[q].advice for q in answers[order[0]] for own in answers.values()]
+    accuracy = answers[order[0]]["Q1"]
+    if accuracy.verdict in ("warn", "fail") and not (accuracy.cause or diagnosed):
+        advice.insert(0, 'To learn if a term is missing, pass metrics=["default", "missing_term"].')
     key = ["candidate", "question", "verdict"]
     return Verdict.of(
         pd.DataFrame(rows, columns=[*key, "evidence"]),

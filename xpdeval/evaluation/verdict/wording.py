@@ -13,6 +13,7 @@ from xpdeval.evaluation.verdict.scores import (
     Score,
     flattery,
     per_field,
+    pooled,
     remark,
 )
 from xpdeval.study.caveats import Code
@@ -36,6 +37,8 @@ _WITHOUT = {
     "dimensions": "is dimensionally inconsistent",
 }
 _WITH = {"conserves_mass": "conserves mass", "conserves_l2": "conserves the L2 norm"}
+# Coefficients that are closer than this to the truth's are not blamed for a misfit.
+_SLIGHTLY_OFF = 1e-3
 # The terms that notes name. A note of another form is quoted as it stands, or not at all.
 _CULPRITS = re.compile(r"(?:^source =|is broken by|changes through) ([^;]+)")
 _ADDED = re.compile(r"add (.+?)(?:, which|;|$)")
@@ -84,6 +87,9 @@ def cause(found: Sequence[Score]) -> str:
         return slip
     lacking = [f for f in own if f.metric == "missing_term" and f.ok and f.value > 0]
     terms = [added[1] if (added := _ADDED.match(f.note)) else f.label for f in per_field(lacking)]
-    if not terms:
-        return ""
-    return f"it lacks {'the terms' if terms[1:] else 'a term'} {listed(terms)}"
+    if terms:
+        return f"it lacks {'the terms' if terms[1:] else 'a term'} {listed(terms)}"
+    same, off = pooled(own, "tpr"), pooled(own, "coef_linf")
+    if same and off and same.value == 1 and off.value > _SLIGHTLY_OFF:
+        return f"its coefficients are up to {percent(off.value)} off the true law's"
+    return ""
