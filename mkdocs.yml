@@ -16,6 +16,7 @@ nav:
       - guides/data.md
       - guides/equations.md
       - guides/judging.md
+      - guides/diagnosis.md
       - guides/measurements.md
       - guides/fitting.md
       - guides/physics.md

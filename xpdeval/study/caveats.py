@@ -115,6 +115,7 @@ SENTENCES: Mapping[Code, str] = {
         "its right-hand side fits the second time derivative, not the first: write u_tt for u_t"
     ),
     Code.STATED_ERROR: "the stated coefficients miss that part by {:.3g} beyond the floor",
+    Code.COMMON_FACTOR: "its coefficients fit when multiplied by {:.3g}",
     Code.SWAPPED_AXES: "it fits the data with two axes swapped: check which dim is which",
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "
@@ -151,13 +152,14 @@ class Caveat:
 def _off_by(factor: float) -> str:
     """In words, for coefficients that fit the data once they are multiplied by `factor`."""
     if factor < 0:
-        return f"its coefficients have the wrong sign: they fit when multiplied by {factor:.3g}"
+        return f"{SENTENCES[Code.COMMON_FACTOR].format(factor)}: their sign is wrong"
     if not 0.5 < factor < 2:
         size = (
             f"{factor:.3g} times too small" if factor > 1 else f"{1 / factor:.3g} times too large"
         )
         return f"its coefficients are about {size}, as if a unit were wrong"
-    percent = float(f"{100 * abs(1 / factor - 1):.2g}")
+    percent = 100 * abs(1 / factor - 1)
+    percent = round(percent, 0 if percent > 1 else 1)
     return f"its coefficients are about {percent:g}% too {'small' if factor > 1 else 'large'}"
 
 

@@ -47,8 +47,8 @@ def example():
 def test_the_running_example(example):
     grades = xe.verdict(example).pivot(index="candidate", columns="question", values="verdict")
     assert grades.loc["true"].tolist() == ["pass", "pass", "pass", "pass", "pass"]
-    assert grades.loc["A"].tolist() == ["warn", "pass", "pass", "untested", "pass"]
-    assert grades.loc["B"].tolist() == ["fail", "fail", "warn", "untested", "fail"]
+    assert grades.loc["A"].tolist() == ["warn", "pass", "pass", "warn", "pass"]
+    assert grades.loc["B"].tolist() == ["fail", "fail", "warn", "fail", "fail"]
     ranking = xe.rank(example)
     assert ranking.columns.tolist() == ["candidate", "rank", "pareto", "reason"]
     assert ranking.candidate.tolist() == ["true", "A", "B"]

@@ -79,7 +79,9 @@ def test_q4_names_the_other_law_and_its_start_tells_them_apart():
 
 
 def test_a_law_that_does_not_fit_is_not_called_unidentifiable():
-    table = xe.evaluate([LAW, "u_t = u_xx", "u_t = -u_x", "u_t = 0"], waves(), metrics="identifiable")
+    table = xe.evaluate(
+        [LAW, "u_t = u_xx", "u_t = -u_x", "u_t = 0"], waves(), metrics="identifiable"
+    )
     assert table.status.tolist() == ["ok", *["undefined"] * 3] and table.value[0] == 1
 
 
@@ -91,7 +93,12 @@ def test_a_dictionary_replaces_the_default_one():
 
 @pytest.mark.parametrize("level", [0, 0.05])
 def test_the_missing_terms_are_named_and_none_is_invented(level):
-    laws = {"true": LAW, "off": "u_t = -0.8*u_x + 0.2*u_xx", "short": "u_t = -u_x", "none": "u_t = 0"}
+    laws = {
+        "true": LAW,
+        "off": "u_t = -0.8*u_x + 0.2*u_xx",
+        "short": "u_t = -u_x",
+        "none": "u_t = 0",
+    }
     table = xe.evaluate(laws, noisy(waves(), level), metrics="missing_term")
     assert table.label.str.removeprefix("missing_term").tolist() == [
         *["", "", "[term=u_xx]"],
@@ -136,6 +143,7 @@ def test_q4_passes_only_if_the_stated_coefficients_fit_too(level):
         (LAW, noisy(waves()), ""),
         ("u_t = -u_x + 0.13*u_xx", waves(), ""),
         ("u_t = -0.98*u_x + 0.098*u_xx", waves(), "common_factor=1.02"),
+        ("u_t = -0.99*u_x + 0.098*u_xx", waves(), "common_factor=1.015"),
         ("u_t = -60*u_x + 6*u_xx", waves(), "common_factor=0.01667"),
         ("u_t = 4*u_xx", waves(lambda k: 2j * k * (-1) ** k, modes=3), "fits_second_order"),
         (LAW, waves().rename(t="x", x="t"), "swapped_axes"),

@@ -24,8 +24,8 @@ from xpdeval.study.study import Study
 
 @dataclass(frozen=True)
 class _DictionaryLimits:
-    #: Terms times values, about a second's work; and the factor for a metric asked for by name.
-    work: int = 2**24
+    #: Terms times values, enough for 128 by 128 points; and its factor for a metric that is named.
+    work: int = 5 * 2**23
     by_name: int = 8
     #: A dictionary that is cut below `fewest` terms is no test, and `most` bounds the search.
     fewest: int = 12
@@ -77,11 +77,11 @@ class Diagnosis(Input):
         if len(whole) * sample.size > work:
             sample = record_sample(data)
         terms = simplest(whole, min(work // sample.size, _LIMITS.most))
+        advice = "evaluate a crop, or pass a short dictionary="
+        advice = advice if self.named else f"ask for this metric by name, {advice}"
         if len(terms) < min(len(whole), _LIMITS.fewest):
-            advice = "evaluate a crop, or pass a short dictionary="
-            advice = advice if self.named else f"ask for this metric by name, {advice}"
             raise Unresolved(f"the data is too large for a dictionary of terms: {advice}")
-        cut = f"only the simplest {len(terms)} of the dictionary's {len(whole)} terms were tried"
+        cut = f"only the simplest {len(terms)} of {len(whole)} terms were tried: {advice}"
         return regression(data, law, terms, sample, aliasing), cut * (len(terms) < len(whole))
 
 

@@ -36,7 +36,7 @@ def identifiable(diagnosis: Diagnosis) -> Result:
     search, on a bounded sample of all members and times, so every cell of `by` has one value.
     """
     found = [_judged(diagnosis.case, law, diagnosis.named) for law in diagnosis.laws]
-    return min(found, key=lambda result: float(result.value))
+    return min(found, key=lambda result: (float(result.value), result.status == "ok"))
 
 
 @memoized
@@ -44,10 +44,10 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
     table, cut = Diagnosis(case, named).with_dictionary(law)
     own = table.fit(table.subset(list(law.rhs.coefficients)))
     count, misfit = len(own.subset), table.misfit(own)
-    if misfit > FAILING:
-        raise Undefined(_MISFITS)
     if own.floor > FAILING:
         raise Unresolved("noise or coarse sampling hides the difference between laws")
+    if misfit > FAILING:
+        raise Undefined(_MISFITS)
     if table.values.shape[1] <= 2 * (count + _MORE_TERMS):
         raise Unresolved("the data has room for too few test functions to tell laws apart")
     if misfit > PASSING:
@@ -64,7 +64,7 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
             raise Unresolved("the data is sampled too coarsely to tell this law from others")
         other, advice = replace(law, rhs=rounded(table.rhs(fit))), _telling_start(table, fit, own)
         return Result(0.0, note=f"{other} fits the data as well. To tell them apart, {advice}")
-    return Result(1.0, note=cut)
+    return Result(1.0, status="unresolved" if cut else "ok", note=cut)
 
 
 def _fits_as_well(table: Subsets, fit: SubsetFit, own: SubsetFit) -> bool:

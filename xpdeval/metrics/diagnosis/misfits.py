@@ -20,14 +20,14 @@ from xpdeval.study.result import NoValue
 
 @dataclass(frozen=True)
 class _SlipLimits:
-    #: Squared residuals, over the time derivative's: a factor 0.5% off, and a gross misfit.
+    #: Squared residuals, over the time derivative's: a factor 0.5% off, and a misfit that is no pass.
     slight: float = 2.5e-5
-    gross: float = 0.03
+    clear: float = 1e-3
     #: What the corrected law may leave: of the misfit, and of the time derivative.
     left_over: float = 0.1
     at_most: float = 0.02
     #: Terms share a factor if their own ones differ from it by this share of its distance from 1.
-    agreement: float = 0.3
+    agreement: float = 0.4
 
 
 _LIMITS = _SlipLimits()
@@ -39,8 +39,9 @@ def slip(case: Case) -> Caveat | None:
     first, *rest = (_slip(case, w) for w in case.equation.laws if w.variable in case.variables)
     if first is None or any(other is None or other.code != first.code for other in rest):
         return None
-    apart = (abs(other.number - first.number) for other in rest if other)
-    return None if any(gap > _LIMITS.agreement * abs(first.number - 1) for gap in apart) else first
+    if first.code == Code.COMMON_FACTOR:
+        return first if all(_agree(first.number, o.number) for o in rest if o) else None
+    return first
 
 
 @memoized
@@ -57,7 +58,7 @@ def _slip(case: Case, law: Law) -> Caveat | None:
     limit = min(_LIMITS.left_over * misfit, _LIMITS.at_most)
     if factor := _common_factor(table, stated, limit):
         return Caveat(Code.COMMON_FACTOR, factor)
-    for code, corrected in _corrections(case.data, law) if misfit > _LIMITS.gross else ():
+    for code, corrected in _corrections(case.data, law) if misfit > _LIMITS.clear else ():
         try:
             other = regression(case.data, corrected)
         except NoValue:
@@ -69,14 +70,20 @@ def _slip(case: Case, law: Law) -> Caveat | None:
 
 
 def _common_factor(table: Subsets, stated: SubsetFit, limit: float) -> float | None:
-    factor, scaled = table.scaled(stated)
-    if table.misfit(scaled) > limit or scaled.squared > 0.25 or not table.beats(scaled, stated):
+    """One that fits as well as a refit does, or about which the refit's own factors agree."""
+    free, (factor, scaled) = table.fit(stated.subset), table.scaled(stated)
+    if table.misfit(free) > limit or free.squared > 0.25 or not table.beats(free, stated):
         return None
-    free = table.fit(stated.subset)
+    if not table.beats(free, scaled) and table.misfit(scaled) <= limit:
+        return factor
     at = list(stated.subset)
-    apart = abs(free.weights[at] - scaled.weights[at])
-    alike = np.all(apart <= _LIMITS.agreement * abs((factor - 1) * stated.weights[at]))
-    return factor if alike or not table.beats(free, scaled) else None
+    factors = free.weights[at] / stated.weights[at]
+    factor = float(factors.real.mean())
+    return factor if all(_agree(factor, own) for own in factors) else None
+
+
+def _agree(factor: float, other: complex) -> bool:
+    return abs(other - factor) <= min(_LIMITS.agreement * abs(factor - 1), abs(factor) / 10)
 
 
 def _corrections(data: Observations, law: Law) -> Iterator[tuple[Code, Law]]:

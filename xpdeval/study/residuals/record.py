@@ -30,8 +30,8 @@ class _SampleLimits:
     members: int = 8
     #: Frames are skipped only while this many remain to the time over which the data varies.
     frames_a_scale: float = 3.0
-    #: Neighbouring test functions overlap, so that more of them would add little.
-    rows: int = 4096
+    #: Test functions that suffice. At most four times as many are kept, since they overlap.
+    rows: int = 1024
     draws: int = 2
     #: Values integrated at once, and values kept.
     batch: int = 2**23
@@ -58,11 +58,11 @@ def record_sample(data: Observations, *, larger: int = 1) -> RecordSample:
     """`larger` multiplies the values that may be read."""
     if data.no_trajectory:
         raise Undefined(data.no_trajectory)
-    return _sample_of(data, *_chosen(data, larger * _LIMITS.usual))
+    return _sample_of(data, *_chosen(data, larger))
 
 
 @memoized
-def _chosen(data: Observations, budget: int) -> tuple[tuple[int, ...], tuple[range, ...]]:
+def _chosen(data: Observations, larger: int) -> tuple[tuple[int, ...], tuple[range, ...]]:
     """Members, and windows of frames: the whole record if it fits, else its ends and middle."""
     stretches = [stretch for stretch in scored_stretches(data) if len(stretch) > 1]
     if not stretches:
@@ -71,7 +71,8 @@ def _chosen(data: Observations, budget: int) -> tuple[tuple[int, ...], tuple[ran
     if data.training:
         scored = data.training.scored(slice(None), slice(None), len(data.grid.axes))
         members = members[np.broadcast_to(scored.reshape(len(scored), -1).any(1), members.shape)]
-    total, frames = sum(map(len, stretches)), budget // data.grid.size
+    total, tests = sum(map(len, stretches)), basis_of_frames(data, stretches).size
+    frames = larger * min(_LIMITS.usual // data.grid.size, total * _LIMITS.rows // tests)
     count = min(max(frames // min(total, 3 * _LIMITS.fewest_frames), 2), _LIMITS.members)
     members = members[_spaced(len(members), count)]
     frames = max(frames // len(members), 2 * _LIMITS.fewest_frames)
@@ -121,7 +122,7 @@ class RecordSample:
         self.draws = _LIMITS.draws * any(data.noise.values())
         shape = (len(members), *map(len, self.basis.axes))
         count = math.prod(shape)
-        self._rows = np.sort(np.random.default_rng(0).permutation(count)[: _LIMITS.rows])
+        self._rows = np.sort(np.random.default_rng(0).permutation(count)[: 4 * _LIMITS.rows])
         self._places = np.array(np.unravel_index(self._rows, shape))
         each = self.basis.independence([False] * len(self.basis.axes))
         self._independence = 1 / (1 + (1 / each - 1) * len(self._rows) / count)
