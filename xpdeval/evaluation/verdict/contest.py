@@ -220,9 +220,11 @@ class Contest:
         settled = self.pairs.settled[winner, loser]
         tier = self.criteria if settled else self.tiers[self.pairs.tier[winner, loser]]
         gains = {e: np.nan_to_num(e.advantage(winner, loser), nan=-np.inf) for e in tier}
-        if (leading := self.leading) and gains.get(leading, 0) > _SIGNIFICANT:
-            return leading
-        return max(gains, key=gains.__getitem__)
+        strongest = max(gains, key=gains.__getitem__)
+        if (leading := self.leading) and np.isfinite(gain := gains.get(leading, np.nan)):
+            tied = not self.pairs.beats[winner, loser]
+            return leading if gain > _SIGNIFICANT or tied else strongest
+        return strongest
 
     def figures(self, first: int, second: int, *, favouring: int) -> str:
         evidence = self._strongest(favouring, first + second - favouring)
