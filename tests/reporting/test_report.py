@@ -116,6 +116,14 @@ def test_its_script_gives_its_table(heat, tmp_path, no_figures):
     assert "conserves_mass is 0, not 1" in text_of(path)
 
 
+def test_the_first_screen_names_the_missing_term(tmp_path, no_figures):
+    x = np.arange(64) * np.pi / 32
+    start = xr.DataArray(np.sin(x) + 0.5 * np.cos(2 * x), coords={"x": x})
+    data = xe.simulate("u_t = -u*u_x + 0.2*u_xx", start, np.linspace(0, 2, 41), bc="periodic")
+    path = xe.report({"heat": "u_t = 0.2*u_xx"}, data, tmp_path / "r.html")
+    assert "u*u_x" in text_of(path).partition("What we assumed")[0]
+
+
 def test_equations_appear_as_written_and_stay_text(heat, tmp_path, no_figures):
     laws = {"A": "T_t = (T_x / 2)_x  # <b>", "B": xe.Equation("u_t = 2*(u_xx + u)")}
     laws["C"] = xe.Equation("u_t = nu*u_xx", params={"nu": 3})

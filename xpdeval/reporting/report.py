@@ -53,9 +53,9 @@ def report(
     Parameters
     ----------
     candidates, data, metrics, options
-        As for `evaluate`, whose every option it takes. On frames that are no trajectory, the
-        default metrics gain the pattern statistics. For a `Fit` the page opens with its constants,
-        the comparison and its plots, and `data` may be None for the fit's own.
+        As for `evaluate`, whose every option it takes. The default metrics gain `missing_term`, and
+        on frames that are no trajectory the pattern statistics. For a `Fit` the page also holds
+        its constants, the comparison and its plots, and `data` may be None for the fit's own.
     path
         The file to write. One that is there already is replaced only by a finished page.
     expect, thresholds

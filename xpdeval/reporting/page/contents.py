@@ -89,7 +89,8 @@ def evaluate_into(report: ReportData) -> None:
         further = [generalize(stated, report.data, **options)]
     asked = with_patterns(asked, study) if "default" in report.metrics else asked
     have = {metric.label() for metric in asked}
-    added = [n for n in report.judging["expect"] or () if "[" not in n and n not in have]
+    wanted = [*(report.judging["expect"] or ()), *["missing_term"] * ("default" in report.metrics)]
+    added = [n for n in wanted if "[" not in n and n not in have]
     table = tabulate(study, [*asked, *_quietly(added)])
     report.metrics += [n for n in added if (table.status[table.metric == n] != "skipped").any()]
     if report.generalize == "auto":
