@@ -41,6 +41,8 @@ class ComparisonLine:
     def best(self) -> tuple[bool, ...]:
         """The best trusted value and those within twice their uncertainty of it, unless all are."""
         sign = {"lower": 1, "higher": -1}.get(self.first.better, 0)
+        # Each is a share of the candidate's own misfit.
+        sign *= self.first.metric != "missing_term"
         top = min(self.trusted, key=lambda cell: sign * cell.value, default=self.first)
 
         def ties(cell: Score) -> bool:
@@ -65,7 +67,7 @@ class ComparisonLine:
             return all(c.value == (Code.NOT_CONVERGENT not in c.caveats) for c in cells)
         exact = all(cell.value in (0, 1) and not cell.uncertainty > 0 for cell in self.trusted)
         is_property = exact and (first.question, first.better) == ("Q2", "neither")
-        return is_property or first.metric in ("well_posed", "blow_up")
+        return is_property or first.metric in ("well_posed", "blow_up", "identifiable")
 
 
 @dataclass(frozen=True, repr=False)

@@ -77,7 +77,7 @@ def evaluate_into(report: ReportData) -> None:
     study = report.study = _with_short_names(report.study)
     keep_frames(study)
     # A mistake in expect=, thresholds= or generalize= should not wait for the end of the long work.
-    verdict(tabulate(study, _quietly(["n_terms"])), **report.judging)
+    verdict(tabulate(study, quietly(["n_terms"])), **report.judging)
     further = []
     if report.generalize is True or isinstance(report.generalize, Mapping):
         report.trial = {} if report.generalize is True else report.generalize
@@ -91,7 +91,7 @@ def evaluate_into(report: ReportData) -> None:
     have = {metric.label() for metric in asked}
     wanted = [*(report.judging["expect"] or ()), *["missing_term"] * ("default" in report.metrics)]
     added = [n for n in wanted if "[" not in n and n not in have]
-    table = tabulate(study, [*asked, *_quietly(added)])
+    table = tabulate(study, [*asked, *quietly(added)])
     report.metrics += [n for n in added if (table.status[table.metric == n] != "skipped").any()]
     if report.generalize == "auto":
         further = list(_automatic_trial(report, [m for m in ("conv_x", "conv_t") if m not in have]))
@@ -131,7 +131,7 @@ def _automatic_trial(report: ReportData, convergence: list[str]) -> Iterator[pd.
             smooth.append(candidate)
     if smooth:
         with report.optional("Convergence"):
-            yield tabulate(replace(study, candidates=tuple(smooth)), _quietly(convergence))
+            yield tabulate(replace(study, candidates=tuple(smooth)), quietly(convergence))
             report.metrics += convergence
 
 
@@ -159,7 +159,7 @@ def _calls(study: Study, candidate: Candidate) -> int:
     return run.effort.evaluations * (_COST_OF_DISPERSION if order > 1 and order % 2 else 1)
 
 
-def _quietly(names: Sequence[str]) -> list[Metric]:
+def quietly(names: Sequence[str]) -> list[Metric]:
     """As members of a suite, which give a skipped row where a named metric would raise."""
     return [Metric(definition(name), named=False) for name in names]
 

@@ -9,11 +9,12 @@ import jinja2
 
 from xpdeval._text import counted, listed, number
 from xpdeval.evaluation.fitting.result import Fit
-from xpdeval.evaluation.verdict.scores import Score, scores, tidy
+from xpdeval.evaluation.tabulation import tabulate
+from xpdeval.evaluation.verdict.scores import Score, per_field, scores, tidy
 from xpdeval.reporting.comparison import ComparisonTable, compare
 from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import assumptions, reproduction
-from xpdeval.reporting.page.contents import ReportData
+from xpdeval.reporting.page.contents import ReportData, quietly
 from xpdeval.reporting.page.figures import figures, fit_figures
 from xpdeval.reporting.page.mathml import mathml_terms
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
@@ -78,15 +79,12 @@ def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
 def _in_units(report: ReportData, view: PlotView) -> Iterator[str]:
     """The best run's error as a measurement, which a relative score does not convey."""
     best, data = report.ranking.candidate.iloc[0], report.study.data
-    rows = report.table.query("metric == 'nmse' and question == 'Q1'")
-    if set(rows.status[rows.candidate == best]) != {"ok"} or data.scattered:
+    if set(report.table.query("metric == 'nmse' and question == 'Q1'").status) <= {"skipped"}:
         return
-    candidate = next(c for c in report.study.candidates if c.name == best)
-    run = report.study.run(candidate)
-    for name in candidate.variables:
-        if run and (count := run.track("count", [name]).sum()):
+    for score in per_field(scores(tidy(tabulate(report.study, quietly(["rmse"]))))[best]):
+        if score.ok and (name := score.variable) in view.variables:
             shown, unit = view.quantity(name)
-            rms = f"{number((run.track('squared', [name]).sum() / count) ** 0.5, 2)} {unit}".strip()
+            rms = f"{number(score.value, 2)} {unit}".strip()
             noise = f" and its noise {number(data.noise[name], 2)}" * bool(data.noise[name])
             spread = f"the data's spread is {number(data.probe.std[name], 2)}{noise}"
             yield f"the run of {best} is off by {rms} (rms) in {shown}, where {spread}"
