@@ -4,7 +4,6 @@ import io
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import pandas as pd
 from PIL import Image
 
 import xpdeval as xe
@@ -16,8 +15,7 @@ def main() -> None:
     u = xe.open_field(ROOT / "data" / "ks.nc")
     candidates = xe.read_equations(ROOT / "data" / "equations")
     (truth,) = xe.read_equations(ROOT / "data" / "truth.txt").values()
-    further = u.pdeval.generalize(candidates, truth=truth, ics=["fourier"], horizons=[100], by=())
-    table = pd.concat([u.pdeval.evaluate(candidates, truth=truth), further])
+    table = u.pdeval.evaluate(candidates, truth=truth)
 
     figure = plt.figure(figsize=(9, 4.3), layout="constrained")
     above, below = figure.subfigures(2, 1, height_ratios=(2.7, 1.6))
