@@ -179,3 +179,10 @@ def test_on_the_frap_scan_the_law_that_predicts_better_beats_a_simpler_one(share
     u = xr.DataArray(scan[:, 1:].T, {"t": 10.0 * np.arange(29), "x": scan[:, 0]})
     laws = {"nothing": "u_t = 0", "recovery": "u_t = 0.0005*u_xx - 0.003*(u - 720)"}
     assert xe.rank(xe.evaluate(laws, u)).candidate[0] == "recovery"
+
+
+def test_a_law_that_magnifies_one_mode_of_its_start_passes_under_any_seed(shared):
+    u = xe.open_field(shared / "corpus" / "chafee_infante.nc")
+    u = u + 0.1 * float(u.std()) * np.random.default_rng(0).standard_normal(u.shape)
+    tables = [u.pdeval.nmse("u_t = u_xx - u + u^3", seed=seed) for seed in range(2)]
+    assert [xe.verdict(table).verdict[0] for table in tables] == ["pass", "pass"]

@@ -35,7 +35,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
 # A floor rests on an estimate of the noise.
 _FLOOR_MARGIN = 1.1
 _UNCERTAINTIES = 2.0
-# An error over its floor by this share of a failing one does not pass, however uncertain it is.
+# An error over its floor by this share of a failing one gets no margin for the floor's doubt.
 _NEAR_FAILING = 0.3
 
 
@@ -106,9 +106,11 @@ class Standards:
         grade = self.grade(score.metric, factor * excess)
         if grade == Grade.PASS and self.too_uncertain(score):
             return None
-        likely = factor * (score.value - floor) / self.thresholds[score.metric][1]
-        if grade == Grade.PASS and Code.DRAWS in score.caveats and likely > _NEAR_FAILING:
-            grade, words = Grade.WARN, f"{words}, which its uncertainty may not excuse"
+        beyond = score.value - floor
+        large = factor * beyond > _NEAR_FAILING * self.thresholds[score.metric][1]
+        real = Code.DRAWS in score.caveats and beyond > _UNCERTAINTIES * score.uncertainty
+        if grade == Grade.PASS and large and real:
+            grade, words = Grade.WARN, f"{words}, which is too much for a doubt about the noise"
         own_floor = floor - data_error(score.caveats) * (Code.TRUTH_FITS not in score.caveats)
         plain = wording.misfit(score, max(own_floor, 0)) + wording.aside(
             f"{score.name} {score.value:.3g}"

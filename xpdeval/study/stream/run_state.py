@@ -23,6 +23,9 @@ from xpdeval.study.stream.run import Run
 
 # Evaluations times points. Up to here, a batch of eight runs takes about as long as one run.
 _MOST_WORK = 40_000
+# A run that misses by these shares of the variance, beyond the noise, may owe that to its start.
+# Its draws then decide its grade, and are worth so many times the work.
+_UNDECIDED, _IF_DECISIVE = (1e-3, 0.1), 12
 
 
 @dataclass(eq=False)
@@ -60,8 +63,8 @@ class RunState:
             )
         return self.integration.advance(block.times, forcing)
 
-    def solve_draws(self, subject: Subject, block: Block, plan: PassPlan) -> State:
-        """The perturbed runs over the next block, as (draw, member, frame, *space), if cheap."""
+    def solve_draws(self, subject: Subject, block: Block, plan: PassPlan, solved: State) -> State:
+        """The perturbed runs over the next block, as (draw, member, frame, *space); or none."""
         equation, members = subject.equation, block.members.stop - block.members.start
         assert equation is not None and self.integration is not None
         if not plan.has_draws(subject) or not any(
@@ -69,7 +72,8 @@ class RunState:
         ):
             return {}
         work = self.integration.evaluations * plan.grid.size * len(plan.times) / len(block.times)
-        if self.perturbed is None and (block.first or work > _MOST_WORK):
+        affordable = _MOST_WORK * (_IF_DECISIVE if _is_undecided(solved, block, plan) else 1)
+        if self.perturbed is None and (block.first or work > affordable):
             return {}
         shape = (plan.draws, members, len(block.times), *plan.grid.shape)
         forcing = (
@@ -101,7 +105,7 @@ class RunState:
         if subject.equation is not None:
             try:
                 solved = self.solve(subject, block, plan)
-                draws = self.solve_draws(subject, block, plan)
+                draws = self.solve_draws(subject, block, plan, solved.values)
             except Unsolvable as error:
                 self.failure = str(error)
                 return
@@ -118,6 +122,17 @@ class RunState:
         ended = (tuple(run.outcomes), run.effort) if run else ((Outcome(),) * members, Effort())
         sums, frames = self.sums.closed(), self.frames.closed()
         return Run(subject.variables, sums, *ended, frames, self.note, self.failure, subject.twin)
+
+
+def _is_undecided(solved: State, block: Block, plan: PassPlan) -> bool:
+    for name in (name for name in solved if plan.noise.get(name)):
+        data = block.window.values[name][:, block.own]
+        if (seen := np.isfinite(data)).any():
+            with np.errstate(all="ignore"):
+                excess = np.mean(abs(solved[name] - data)[seen] ** 2) - plan.noise[name].level ** 2
+                if _UNDECIDED[0] < excess / data[seen].var() < _UNDECIDED[1]:
+                    return True
+    return False
 
 
 def _repeated(window: Window, times: int) -> Window:
