@@ -85,8 +85,6 @@ def test_in_a_browser_it_fits_the_screen_and_asks_for_nothing(full, awkward_name
             assert page.title() == "<i>Heat</i>" and not page.locator("script").count()
             assert page.locator(".name").first.inner_text() == awkward_names[0]
             assert page.locator(".headline").bounding_box()["y"] < 200
-            letter, index = (page.locator("msub mi").nth(n).bounding_box() for n in (0, 1))
-            assert index["y"] + index["height"] > letter["y"] + letter["height"] + 1
         browser.close()
 
 

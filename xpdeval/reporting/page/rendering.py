@@ -16,7 +16,6 @@ from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import assumptions, reproduction
 from xpdeval.reporting.page.contents import ReportData, quietly
 from xpdeval.reporting.page.figures import figures, fit_figures
-from xpdeval.reporting.page.mathml import mathml_terms
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.plot.view import PlotView, with_unit
 from xpdeval.study.registry import QUESTIONS
@@ -35,7 +34,7 @@ def _environment(fit: Fit | None) -> jinja2.Environment:
     environment.filters |= {"counted": counted, "listed": listed, "number": number}
     environment.filters |= {"literal": reproduction.literal, "base64": _base64}
     environment.globals.update(TOPICS=TOPICS, GRADES=GRADES, QUESTIONS=QUESTIONS)
-    environment.globals.update(mathml_terms=mathml_terms, with_unit=with_unit, by_case=_by_case)
+    environment.globals.update(with_unit=with_unit, by_case=_by_case)
     environment.globals.update(fit=fit, fit_figures=fit and fit_figures(fit), csv_text=csv_text)
     return environment
 
