@@ -38,7 +38,7 @@ def valid_time(tracked: Tracked, *, threshold: float = THRESHOLD, unit: str = "t
     case, run, shares = tracked.case, tracked.case.run(), []
     for name in case.variables:
         count, squared = (run.track(part, [name], case.view) for part in ("count", "squared"))
-        noise, chance = 0.0, 0.0
+        noise = chance = np.zeros(())
         if model := case.data.noise_models[name]:
             noise = run.track("noise", [name], case.view)
             chance = 2 * np.sqrt(2 * model.redundancy / count.clip(1))
