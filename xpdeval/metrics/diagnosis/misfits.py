@@ -20,7 +20,7 @@ from xpdeval.study.result import NoValue
 
 @dataclass(frozen=True)
 class _SlipLimits:
-    #: Squared residuals, over the time derivative's: a factor 0.5% off, and a misfit that is no pass.
+    #: Squared residuals, over the time derivative's: a factor 0.5% off, and the limit of a pass.
     slight: float = 2.5e-5
     clear: float = 1e-3
     #: What the corrected law may leave: of the misfit, and of the time derivative.

@@ -15,7 +15,7 @@ from xpdeval.study.truncation import truncation
 
 _MOST_ADDED = 4
 # It is in no default suite, and a faint term needs all the data that it can get.
-_LARGER_SAMPLE = 8
+_LARGER_SAMPLE = 16
 # Some term always takes a little off a misfit that the dictionary cannot express.
 _MOST_LEFT = 0.5
 # Of the noise's floor: smoothing leaves about so much bias in a term such as u_x^2.

@@ -23,7 +23,7 @@ from xpdeval.study.statistics import Block
 @dataclass(frozen=True)
 class _SampleLimits:
     #: Values read: as a rule, and at most, where a frame is large.
-    usual: int = 2**17
+    usual: int = 2**16
     largest: int = 2**22
     #: A window holds a few test functions in time, and a record has up to three windows.
     fewest_frames: int = 16

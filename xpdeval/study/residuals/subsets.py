@@ -103,7 +103,7 @@ class Subsets:
             weights[at] = plain + pull @ weights
         return self.scored(tuple(at), weights)
 
-    def scaled(self, fit: SubsetFit) -> tuple[complex, SubsetFit]:
+    def scaled(self, fit: SubsetFit) -> tuple[float, SubsetFit]:
         """The one factor on all its coefficients that fits best, and that fit."""
         lhs = np.eye(1, len(self.terms))[0]
         rhs, clean = lhs - fit.weights, self._gram - self._noise
