@@ -58,7 +58,7 @@ def _rows(diagnosis: Diagnosis, law: Law) -> Iterator[Result]:
     while rest := [at for at in best.subset if at not in before.subset]:
         after = min((table.fit([*before.subset, at]) for at in rest), key=lambda fit: fit.excess)
         term = table.terms[after.subset[-1]]
-        added = Sum.of(term) * completed.coefficients[term]
+        added = Sum.of(term) * completed.coefficients.get(term, 0.0)
         others = {at for fit in tied if after.subset[-1] not in fit.subset for at in fit.subset}
         names = [str(table.terms[at]) for at in sorted(others - set(best.subset))][:3]
         doubt = f"the data cannot tell it from {' or '.join(names)}" if names else ""

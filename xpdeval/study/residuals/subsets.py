@@ -85,7 +85,12 @@ class Subsets:
         return self.scored(subset, weights)
 
     def rhs(self, fit: SubsetFit) -> Sum:
-        values = -fit.weights * self._lengths[0] / self._lengths
+        """Less the terms that only rounding gives a coefficient."""
+        values = (
+            -np.where(abs(fit.weights) > _LIMITS.dependent, fit.weights, 0)
+            * self._lengths[0]
+            / self._lengths
+        )
         return Sum.collect((self.terms[at], values[at].item()) for at in fit.subset)
 
     def scored(self, subset: tuple[int, ...], weights: np.ndarray) -> SubsetFit:
