@@ -186,3 +186,9 @@ def test_what_cannot_be_done_says_why():
         table = xe.evaluate(law, u, metrics=metrics)
         assert set(table.status) == {"undefined"} and table.note.str.contains(why).all()
     assert "too short" in row(LAW, waves()[:5], "holdout_error").note
+
+
+def test_a_far_worse_law_that_five_frames_cannot_rule_out_is_no_rival(shared):
+    u = xe.open_field(shared / "data" / "scratch_assay.csv").sel(cells_per_well=20000)
+    table = u.pdeval.identifiable("u_t = 1039*u_xx + 0.0641*u*(1 - u/0.0017)", bc="neumann")
+    assert table.status.item() == "unresolved"

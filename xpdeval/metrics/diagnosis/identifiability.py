@@ -18,6 +18,9 @@ _MORE_TERMS = 2
 _NOISIER = 2.5
 # More terms mimic a law more easily, so a longer rival must come this close on clean data.
 _EXACT = 1e-9
+# A rival that leaves this much more of the time derivative is not ruled out only for want of data.
+_PLAINLY_WORSE = 0.03
+_NOISY = "noise or coarse sampling hides the difference between laws"
 _MISFITS = "its terms do not fit the data, so there is no law to single out: see missing_term"
 
 
@@ -45,7 +48,7 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
     own = table.fit(table.subset(list(law.rhs.coefficients)))
     count, misfit = len(own.subset), table.misfit(own)
     if own.floor > FAILING:
-        raise Unresolved("noise or coarse sampling hides the difference between laws")
+        raise Unresolved(_NOISY)
     if misfit > FAILING:
         raise Undefined(_MISFITS)
     if table.values.shape[1] <= 2 * (count + _MORE_TERMS):
@@ -62,6 +65,8 @@ def _judged(case: Case, law: Law, named: bool) -> Result:
         fit = min(rivals, key=lambda rival: _preference(table, rival, own))
         if table.sampling(own) > PASSING < fit.excess - own.excess:
             raise Unresolved("the data is sampled too coarsely to tell this law from others")
+        if fit.excess - own.excess > _PLAINLY_WORSE:
+            raise Unresolved(_NOISY)
         other, advice = replace(law, rhs=rounded(table.rhs(fit))), _telling_start(table, fit, own)
         return Result(0.0, note=f"{other} fits the data as well. To tell them apart, {advice}")
     return Result(1.0, status="unresolved" if cut else "ok", note=cut)
