@@ -34,6 +34,9 @@ def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     doubt = _NEGLIGIBLE + np.nan_to_num(rows.uncertainty)
     if rows.metric in (*RELATIVE_ERRORS, *_WEAK) and not np.any(excess > doubt):
         return
+    run = case.study.run(case.candidate) if case.usage.run else None
+    if run and run.sound and all(run.relative_error(n).max() < _NEGLIGIBLE for n in case.variables):
+        return
     if not (found := truncation(case, case.variables)):
         return
     rows.add_caveat(Caveat(Code.SOURCE_SCHEME, found.share))

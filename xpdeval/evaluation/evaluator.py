@@ -36,6 +36,7 @@ class Evaluator:
 
     Examples
     --------
+    >>> import xarray as xr
     >>> x, t = np.linspace(0, 2 * np.pi, 64, endpoint=False), np.linspace(0, 1, 41)
     >>> u = xr.DataArray(np.exp(-t)[:, None] * np.sin(x), {"t": t, "x": x})
     >>> evaluator = Evaluator(u, metrics="weak_residual")

@@ -184,5 +184,5 @@ def test_on_the_frap_scan_the_law_that_predicts_better_beats_a_simpler_one(share
 def test_a_law_that_magnifies_one_mode_of_its_start_passes_under_any_seed(shared):
     u = xe.open_field(shared / "corpus" / "chafee_infante.nc")
     u = u + 0.1 * float(u.std()) * np.random.default_rng(0).standard_normal(u.shape)
-    tables = [u.pdeval.nmse("u_t = u_xx - u + u^3", seed=seed) for seed in range(2)]
+    tables = [xe.evaluate("u_t = u_xx - u + u^3", u, metrics=METRICS[:2], seed=s) for s in range(2)]
     assert [xe.verdict(table).verdict[0] for table in tables] == ["pass", "pass"]

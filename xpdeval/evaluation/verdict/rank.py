@@ -97,6 +97,10 @@ class Standing:
                 best = waiting & (losses == losses[waiting].min())
                 group = np.flatnonzero(best & (complexity == complexity[best].min()))
                 closeness = lead[np.ix_(group, group)].sum(axis=1)
+                if (error := self.contest.leading) and self.contest.noisy[among[group]].all():
+                    # Within a tie the lead follows the draws, and the errors themselves do not.
+                    means = np.ma.masked_invalid(error.values[among[group]]).mean(axis=1)
+                    closeness = closeness if np.ma.is_masked(means) else -means.filled()
                 yield among[group[np.argsort(-closeness, kind="stable")]]
                 waiting[group] = False
                 losses -= beats[group].sum(axis=0)
