@@ -89,6 +89,10 @@ class Standing:
         """The candidates that share each rank in turn, of those whose `pairs` are given."""
         beats, lead = pairs.beats, pairs.lead
         classes, complexity = self._class[among], self._complexity[among]
+        drawn = (
+            evidence for tier in self.contest.tiers for evidence in tier if evidence.shared.size
+        )
+        error = next(drawn, None)
         for level in np.unique(classes):
             waiting = classes == level
             losses = beats[waiting].sum(axis=0)
@@ -97,7 +101,7 @@ class Standing:
                 best = waiting & (losses == losses[waiting].min())
                 group = np.flatnonzero(best & (complexity == complexity[best].min()))
                 closeness = lead[np.ix_(group, group)].sum(axis=1)
-                if (error := self.contest.leading) and self.contest.noisy[among[group]].all():
+                if error and self.contest.noisy[among[group]].all():
                     # Within a tie the lead follows the draws, and the errors themselves do not.
                     means = np.ma.masked_invalid(error.values[among[group]]).mean(axis=1)
                     closeness = closeness if np.ma.is_masked(means) else -means.filled()
