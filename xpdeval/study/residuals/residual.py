@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -257,11 +256,7 @@ def inaccuracy(table: TermTable, columns: np.ndarray, scaled: np.ndarray) -> np.
     Those that differ only in powers of the fields count as one, as in (u - c)*u_x, since an offset
     makes each of them large and leaves their sum as it was.
     """
-    alike = defaultdict(list)
-    for place, column in enumerate(columns):
-        factors = table.terms[column].factors
-        alike[tuple(f for f in factors if not isinstance(f[0], Jet) or f[0].orders)].append(place)
-    sums = np.stack([scaled[..., places].sum(axis=-1) for places in alike.values()], axis=-1)
+    sums = scaled @ table.by_derivatives[columns]
     return _ACCURACY**2 * (abs(sums) ** 2).sum(axis=(-2, -1))
 
 

@@ -47,6 +47,17 @@ class TermTable(Statistic):
         return {term: index for index, term in enumerate(self.terms)}
 
     @cached_property
+    def by_derivatives(self) -> np.ndarray:
+        """(term, group) of 0 and 1: the terms of a group differ only in powers of the fields."""
+        groups: dict[tuple, int] = {}
+        kinds = (
+            tuple(f for f in term.factors if not isinstance(f[0], Jet) or f[0].orders)
+            for term in self.terms
+        )
+        numbers = [groups.setdefault(kind, len(groups)) for kind in kinds]
+        return np.eye(len(groups))[numbers]
+
+    @cached_property
     def leaves(self) -> tuple[Jet | Fractional, ...]:
         return leaves(self.terms)
 
