@@ -98,7 +98,10 @@ class Pair:
 
     def with_error(self, error: np.ndarray) -> Pair:
         """The prediction that has this error."""
-        return self.predicted(self.reference + error)
+        pair = self.predicted(self.reference + error)
+        if self.valid is None and error.shape == self.reference.shape:
+            pair.error = error
+        return pair
 
     def predicted(self, values: np.ndarray) -> Pair:
         """Another prediction of the same reference."""

@@ -71,8 +71,9 @@ class Comparer:
 
         def each(errors: Iterable[np.ndarray]) -> list[Found]:
             """The sums of the data with each of these errors, and a draw of noise."""
-            noisy = (error + self._noise(data, first, k) for k, error in enumerate(errors))
-            return [_sums(data.with_error(error), pointwise, interior)[1] for error in noisy]
+            if data.noise:
+                errors = (error + self._noise(data, first, k) for k, error in enumerate(errors))
+            return [_sums(data.with_error(error), pointwise, interior)[1] for error in errors]
 
         for first in self._tiles:
             data, tile = self._reference(variable, first), np.s_[:, first : first + self._step]
@@ -107,15 +108,12 @@ class Comparer:
                     arrays[name] = own[comparison][name] + abs(arrays[name] - own[comparison][name])
             # The companion's reference is the run's, and long records make these sums large.
             enter("companion", other | {TRACK: {n: other[TRACK][n] for n in ("squared", "failed")}})
-            apart, *drawn = (frame_dot(each, each).real for each in (own_gap, *gaps))
+            apart = frame_dot(own_gap, own_gap).real
+            drawn = [apart if each is own_gap else frame_dot(each, each).real for each in gaps]
             distances = {"squared": apart, "mean": np.mean(drawn, axis=0)}
             enter("floor", {SEPARATION: {**distances, "error": coarse[TRACK]["squared"]}})
             if subject.floor:
-                # If a run that outgrows the data were true, the data would be as large.
-                own_size = frame_dot(run.prediction, run.prediction).real
-                shrink = np.sqrt(np.fmin(share(data.frame_energy, own_size), 1))
-                shrink = shrink.reshape(*shrink.shape, *[1] * len(plan.grid.axes))
-                enter("floor", _mean(each(shrink * gap for gap in gaps)))
+                enter("floor", _mean(each(_in_proportion(gaps, run))))
 
     def missing(self, variable: str) -> int:
         """How many of the points that would be scored have no value."""
@@ -154,13 +152,11 @@ class Comparer:
             self._references[variable, first] = pair
         return self._references[variable, first]
 
-    def _noise(self, pair: Pair, first: int, draw: int) -> np.ndarray | float:
+    def _noise(self, pair: Pair, first: int, draw: int) -> np.ndarray:
         """The same for every candidate, so that their differences are paired."""
-        if not (model := self._plan.noise[pair.variable]):
-            return 0.0
         if (key := (pair.variable, first, draw)) not in self._noises:
             seed, frame = (self._plan.seed, Stream.FLOOR, draw), self._block.first + first
-            self._noises[key] = model.draw(pair.reference, seed, frame)
+            self._noises[key] = pair.noise.draw(pair.reference, seed, frame)
         return self._noises[key]
 
 
@@ -170,6 +166,15 @@ def _moves(draws: np.ndarray, run: Pair, gap: np.ndarray) -> np.ndarray:
     finite = np.isfinite(moves.sum(axis=run.grid.array_axes, keepdims=True))
     moves = moves if finite.all() else np.where(finite, moves, gap)
     return moves if run.valid is None else moves * run.valid
+
+
+def _in_proportion(gaps: list[np.ndarray], run: Pair) -> list[np.ndarray]:
+    """If a run that outgrows the data were true, the data would be as large."""
+    if (far := run.frame_error > run.frame_energy).any():
+        shrink = share(run.frame_energy, frame_dot(run.prediction, run.prediction).real)
+        shrink = np.where(far, np.sqrt(np.fmin(shrink, 1)), 1.0)
+        return [gap * shrink.reshape(*far.shape, *[1] * len(run.grid.axes)) for gap in gaps]
+    return gaps
 
 
 def _shifted(gap: np.ndarray, count: int, grid: Grid) -> list[np.ndarray]:
