@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from xpdeval.equation import Equation
+from xpdeval.equation.terms import Coordinate
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.window import Window, of_members
@@ -77,3 +78,14 @@ class IVP:
 def is_driven(equation: Equation, boundary: Boundary) -> bool:
     """Whether a run reads the data after its start, for given fields or for its walls."""
     return bool(equation.given) or boundary.from_data
+
+
+def reads_the_clock(equation: Equation, boundary: Boundary) -> bool:
+    """Whether a run depends on when it starts, other than through the data that drives it."""
+    factors = (factor for law in equation.laws for factor in law.rhs.walk())
+    walls = (wall for pair in boundary.conditions.values() for wall in pair)
+    return Coordinate("t") in factors or any(map(_is_text, walls))
+
+
+def _is_text(wall: object) -> bool:
+    return isinstance(getattr(wall, "value", 0), str) or bool(getattr(wall, "extra", None))

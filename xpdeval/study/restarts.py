@@ -14,12 +14,11 @@ from operator import or_
 import numpy as np
 
 from xpdeval.equation import Equation
-from xpdeval.equation.terms import Coordinate
 from xpdeval.numerics.conditions import FromData
 from xpdeval.numerics.initial.from_data import Start, state_size
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.numerics.window import Window
-from xpdeval.solvers.ivp import is_driven
+from xpdeval.solvers.ivp import is_driven, reads_the_clock
 from xpdeval.solvers.outcome import Effort, Frames
 from xpdeval.solvers.solve import Integration, solve
 from xpdeval.study.residuals.moments import by_cell
@@ -155,7 +154,7 @@ class Restarts(Statistic):
                     starts[key] = self._start(equation, block, key[1])
             start, lead = Start.stacked([starts[key] for key in keys]), segments[0]
             clock = plan.times
-            if equation.given and not _reads_the_clock(equation, plan):
+            if equation.given and not reads_the_clock(equation, plan.boundary):
                 # Noise in a given field is drawn by the time, so that must not depend on the batch.
                 clock = np.roll(clock, lead.start - self._earliest[self._kind(lead, driven=True)])
             span = float(clock[lead.start]), float(clock[lead.end])
@@ -173,7 +172,7 @@ class Restarts(Statistic):
     ) -> Iterator[tuple[RestartSegment, ...]]:
         """The segments that start in these frames, grouped as they can run together."""
         alike = defaultdict(list)
-        shiftable = not _reads_the_clock(equation, self.plan)
+        shiftable = not reads_the_clock(equation, self.plan.boundary)
         driven = is_driven(equation, self.plan.boundary)
         for segment in self.segments:
             if first <= segment.start <= last:
@@ -298,17 +297,6 @@ def _may_blow_up(equation: Equation) -> bool:
         if degree > 1 and (degree % 2 == 0 or coefficient.real > 0):
             return True
     return False
-
-
-def _reads_the_clock(equation: Equation, plan: PassPlan) -> bool:
-    """Whether a run depends on when it starts, other than through the data that drives it."""
-    factors = (factor for law in equation.laws for factor in law.rhs.walk())
-    walls = (wall for pair in plan.boundary.conditions.values() for wall in pair)
-    return Coordinate("t") in factors or any(map(_is_text, walls))
-
-
-def _is_text(wall: object) -> bool:
-    return isinstance(getattr(wall, "value", 0), str) or bool(getattr(wall, "extra", None))
 
 
 def _over_space(flags: np.ndarray, rank: int) -> np.ndarray:

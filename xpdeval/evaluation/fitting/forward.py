@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation import Coordinate, Equation, EquationError, Jet, Sum, Term
+from xpdeval.equation import Equation, EquationError, Jet, Sum, Term
 from xpdeval.equation.leaves import has_memory
 from xpdeval.evaluation.fitting.model import Model
 from xpdeval.evaluation.fitting.records import Measured, Recording, channels
@@ -32,7 +32,7 @@ from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.window import Window
 from xpdeval.simulation.boundary import resolve_boundary
-from xpdeval.solvers.ivp import IVP, is_driven
+from xpdeval.solvers.ivp import IVP, is_driven, reads_the_clock
 from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.settings import Solver
 from xpdeval.solvers.solve import solve
@@ -236,11 +236,7 @@ class Forward:
         """The first frames of segments that can share a clock, and which times each gives."""
         own, alike = self.record.window.times, defaultdict(list)
         segment = own[self.restarts[1:]].searchsorted(times, "right")
-        timed = any(Coordinate("t") in law.rhs.walk() for law in equation.laws)
-        walls = (wall for pair in boundary.conditions.values() for wall in pair)
-        timed |= any(
-            isinstance(getattr(w, "value", 0), str) or getattr(w, "extra", 0) for w in walls
-        )
+        timed = reads_the_clock(equation, boundary)
         for at in np.unique(segment):
             frame, wanted = self.restarts[at], np.flatnonzero(segment == at)
             lags = np.r_[times[wanted], own[self._driving(frame)]] - own[frame]
