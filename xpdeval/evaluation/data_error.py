@@ -43,7 +43,7 @@ def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     if found.ambiguous:
         rows.add_caveat(Caveat(Code.MIMICS_TERM))
     # A rival's floor is then the truth's score, which holds all the error that the data has.
-    allowed_for = Code.TRUTH_FITS in str(rows.caveats) and case.equation != case.study.truth
+    allowed_for = rows.has(Code.TRUTH_FITS) and case.equation != case.study.truth
     if rows.metric in (*_SQUARED, *_LINEAR) and not allowed_for:
         error = excess * (1 - (1 - found.share) ** (0.5 if rows.metric in _LINEAR else 1))
         rows.expected = np.where(error > 0, np.fmax(floor + error, rows.expected), rows.expected)
@@ -57,7 +57,7 @@ _error_tokens = np.frompyfunc(lambda e: Caveat(Code.DATA_ERROR, e).token if e > 
 @np.errstate(invalid="ignore")
 def name_the_slip(rows: Rows, case: Case, floor: Any) -> None:
     """On a weak residual that is above its floor, and that the data's scheme does not explain."""
-    if rows.metric != "weak_residual" or Code.SOURCE_SCHEME in str(rows.caveats):
+    if rows.metric != "weak_residual" or rows.has(Code.SOURCE_SCHEME):
         return
     # A law that outruns the frames has a floor as high as its residual, and is `unresolved`.
     misfits = (rows.value - np.nan_to_num(floor) > SLIGHT_MISFIT) | (rows.value > 1)
@@ -70,7 +70,7 @@ def allow_for_terminal_value(rows: Rows, case: Case) -> None:
     if case.equation is None or case.study.observations is None or rows.metric in RESIDUALS:
         return
     failed = (rows.status == "diverged") | (case.usage.run & (rows.status == "unresolved"))
-    if rows.metric == "well_posed" or Code.NOT_CONVERGENT in str(rows.caveats):
+    if rows.metric == "well_posed" or rows.has(Code.NOT_CONVERGENT):
         failed = failed | (rows.value == 0)
     if np.any(failed) and runs_backward(case):
         rows.overrule(failed, "unresolved", "", math.nan)

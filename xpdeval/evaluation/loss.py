@@ -17,7 +17,7 @@ from xpdeval.evaluation.setting import Setting
 from xpdeval.evaluation.tabulation import gather_for
 from xpdeval.metrics.catalogue import metric as metric_named
 from xpdeval.study.case import Case, cases
-from xpdeval.study.caveats import Code, read_caveats
+from xpdeval.study.caveats import Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.metric import Metric
 from xpdeval.study.observations import Observations
@@ -116,7 +116,7 @@ class Loss:
         """Whether a law that fits the data has a horizon: the data's own, or this candidate."""
         if _has_horizon(case.data, self._setting.truth):
             return True
-        return _past_horizon(rows) and _fits(case)
+        return rows.has(Code.PAST_HORIZON) and _fits(case)
 
 
 class PooledLoss:
@@ -142,7 +142,7 @@ def _has_horizon(data: Observations, truth: Candidate | None) -> bool:
     study = _of_the_data(data, truth.equation if truth else None)
     if study is None or not _fits(case := cases(study)[0]):
         return False
-    return _past_horizon(measure(metric_named("nmse"), case, in_full=False)[0])
+    return measure(metric_named("nmse"), case, in_full=False)[0].has(Code.PAST_HORIZON)
 
 
 def _form_for(data: Observations) -> str:
@@ -161,7 +161,3 @@ def _fits(case: Case) -> bool:
         metric_named("weak_residual"), Case(case.candidate, case.study, case.variables)
     )
     return bool(rows.status == "ok" and rows.value < _CLOSE + 2 * rows.expected)
-
-
-def _past_horizon(rows: Rows) -> bool:
-    return any(Code.PAST_HORIZON in read_caveats(str(each)) for each in np.ravel(rows.caveats))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpdeval.study.caveats import Caveat
+from xpdeval.study.caveats import Caveat, Code, read_caveats
 from xpdeval.study.cells import Cells
 
 COLUMNS = (
@@ -59,6 +59,10 @@ class Rows:
         else:
             self.caveats = _joined_each(self.caveats, np.where(where, caveat.token, ""), " ")
             self.add_note(np.where(where, str(caveat), ""))
+
+    def has(self, code: Code) -> bool:
+        """Whether any cell carries this caveat."""
+        return any(code in read_caveats(str(cell)) for cell in np.ravel(self.caveats))
 
     def add_codes(self, tokens: np.ndarray) -> None:
         """Entries in `caveats`, by cell, that say nothing to a person."""
