@@ -42,15 +42,21 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
     return stems if len(set(stems)) == len(stems) else list(map(str, paths))
 
 
-def times_from_names(paths: Sequence[Path], label: str | None = None) -> list[float] | None:
+def times_from_names(
+    paths: Sequence[Path], label: str | re.Pattern[str] | None = None
+) -> list[float] | None:
     """The number in each name that is its time, or None if the names hold none.
 
-    That is the number beside `label`; without one, the only number that changes, or else the one
-    marked as a time or a pulse count.
+    `label` is the word beside it, a template with {t}, or a regular expression with a group. Without
+    one it is the number marked as a time or a pulse count, or else the only one that changes.
 
     >>> times_from_names([Path("Ni_800nm_spot3_N10.tif"), Path("Ni_800nm_spot1_N25.tif")])
     [10.0, 25.0]
+    >>> times_from_names([Path("2P_004.tif"), Path("10P_005.tif")], "{t}P_*")
+    [2.0, 10.0]
     """
+    if isinstance(label, re.Pattern) or (label and re.search(r"[{(*\\]", label)):
+        return [_matched(path, label) for path in paths]
     stems = [path.stem for path in paths]
     if len(set(stems)) == 1 and len({path.parent for path in paths}) > 1:
         stems = [path.parent.name for path in paths]
@@ -76,6 +82,44 @@ def times_from_names(paths: Sequence[Path], label: str | None = None) -> list[fl
     return _times(paths, [list(numbers) for numbers in zip(*changing, strict=True)], None)
 
 
+def _matched(path: Path, pattern: str | re.Pattern[str]) -> float:
+    text = pattern if isinstance(pattern, str) else pattern.pattern
+    name = "/".join(path.absolute().parts[-1 - text.count("/") :])
+    found = {match[1] for each in _expressions(pattern) if (match := each.search(name))}
+    if not found:
+        raise FieldError(
+            f"The name of {path} does not match t='{text}'. Leave the file out with a glob, or "
+            "change the pattern: a template covers the whole name, with * for any text."
+        )
+    if len(found) > 1:
+        raise FieldError(
+            f"t='{text}' fits {path} in several ways: {' or '.join(sorted(found))}. "
+            "Spell out more of the name."
+        )
+    number = found.pop() or ""
+    if not re.fullmatch(rf"[-+]?{_NUMBER.pattern}", number.lower()):
+        raise FieldError(f"t='{text}' picks {number!r} from {path}, which is not a number.")
+    return float(number.replace(",", "."))
+
+
+def _expressions(pattern: str | re.Pattern[str]) -> list[re.Pattern[str]]:
+    """A template gives two, which differ if its * can take more or less of a name."""
+    if isinstance(pattern, str) and pattern.count("{t}") == 1:
+        # A whole number of the name, and a hyphen between words is no minus sign.
+        number = r"((?:(?<![^=_ /])-)?(?<!\d)(?<!\d[.,])\d+(?:[.,]\d+)?(?:e[+-]?\d\d?)?)(?![.,]?\d)"
+        body = re.escape(pattern).replace(r"\?", ".").replace(r"\{t\}", number)
+        bodies = (body.replace(r"\*", star) for star in (".*", ".*?"))
+        return [re.compile(rf"(?i)^{each}(?:\.[a-z]+)?$") for each in bodies]
+    advice = r"Give a template such as '{t}P_*', or a regular expression such as '(\d+)P'."
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise FieldError(f"t='{pattern}' is not a pattern ({error}). {advice}") from None
+    if expression.groups != 1:
+        raise FieldError(f"t='{expression.pattern}' needs one {{t}} or one group. {advice}")
+    return [expression]
+
+
 def _marked(name: list[_Number], before: Sequence[str], after: Sequence[str]) -> list[_Number]:
     """In "10pulses_3" the word belongs to 10, and in "3_pulses10" also."""
     for rule in (
@@ -89,7 +133,7 @@ def _marked(name: list[_Number], before: Sequence[str], after: Sequence[str]) ->
 
 
 def _times(paths: Sequence[Path], found: list[list[_Number]], label: str | None) -> list[float]:
-    advice = "Pass t= with the times, or with the word that stands beside the time in each name."
+    advice = "Pass t= with the times, the word beside the time, or a template such as '{t}P_*'."
     for path, numbers in zip(paths, found, strict=True):
         if len(numbers) != 1:
             beside = "" if label is None else f" beside {label!r}"

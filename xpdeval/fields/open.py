@@ -80,7 +80,10 @@ def open_field(path: Source, **hints: Any) -> xr.DataArray | xr.Dataset:
     - ``cell_centred``: whether walls stand half a cell outside the first and last points.
     - ``chunks``: Dask chunks for the result.
 
-    For images, ``t`` may also be a time step, or the word beside the time in each file's name:
+    Images that share a time lie along a dim `spot`, and those of different sizes or magnifications
+    are put on one grid, with NaN where there is no image. ``t`` may also be a time step, or say
+    where each file's name holds its time: the word beside it, a template such as ``"{t}P_*"``, or a
+    regular expression with one group.
 
     - ``pixel_size``: in metres or as text ("12 nm"); a pair is (x, y). By default as recorded.
     - ``info_bar``: the rows to cut off the bottom, or False. By default the bar is looked for.

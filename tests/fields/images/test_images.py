@@ -1,3 +1,4 @@
+import re
 import struct
 import zlib
 
@@ -123,14 +124,6 @@ def test_an_unusable_sidecar_asks_for_the_pixel_size(tmp_path):
     assert (float(u.x[1]), float(u.y[1])) == pytest.approx((1.2e-8, 2e-8))
 
 
-def test_a_change_of_magnification_is_refused(tmp_path):
-    for n, resolution in ((1, 10), (2, 20)):
-        options = {"imagej": True, "resolution": (resolution,) * 2, "metadata": {"unit": "um"}}
-        tifffile.imwrite(tmp_path / f"{n}.tif", frame(), **options)
-    with pytest.raises(FieldError, match=r"2\.tif is 5e-08 m"):
-        open_field(list(tmp_path.iterdir()))
-
-
 @pytest.mark.parametrize(
     ("names", "hint", "times"),
     [
@@ -141,6 +134,12 @@ def test_a_change_of_magnification_is_refused(tmp_path):
         (["u_0.25.png", "u_0.5.png", "u_10.png"], None, [0.25, 0.5, 10]),
         (["t=-1.png", "t=0,5.png"], None, [-1, 0.5]),
         (["run9_dose3.png", "run4_dose8.png"], "dose", [3, 8]),
+        (["2P_004.png", "10P_001.png"], "{t}P_*", [2, 10]),
+        (["a7_12p.png", "a3_115P.png"], "*{t}P.png", [12, 115]),
+        (["Ni (1)-0.5.png", "Ni (2)-1e3.png"], "Ni (?)-{t}", [0.5, 1000]),
+        (["a_-2.png", "b-1,5.png"], "*{t}", [-2, 1.5]),
+        (["9_2P_004.png", "1_10P_001.png"], r"(\d+)P", [2, 10]),
+        (["9_2p_004.png", "1_10P_001.png"], re.compile(r"(?P<t>\d+)p", re.IGNORECASE), [2, 10]),
         (["a.png", "b.png"], None, [0, 1]),
         (["f9.png", "f10.png"], [4, 7], [4, 7]),
         (["f9.png", "f10.png"], 0.5, [0, 0.5]),
@@ -158,13 +157,22 @@ def test_order_and_times(tmp_path, names, hint, times):
         (["a1_b5.png", "a2_b3.png"], "several numbers"),
         (["f1.png", "f2.png", "overview.png"], "overview.png has no number"),
         (["t500ms.png", "t1s.png"], "different units"),
-        (["f1.png", "f01.png", "f2.png"], "both stand at t = 1"),
         (["f1.png", "f1.tif", "f2.png", "f2.tif"], "both stand at t = 1"),
     ],
 )
 def test_names_that_do_not_tell_the_time_are_refused(tmp_path, names, cause):
     with pytest.raises(FieldError, match=cause):
         open_field(write(tmp_path, names))
+
+
+def test_a_template_reads_folders_and_does_not_guess(tmp_path):
+    for dose in ("5P", "20P"):
+        (tmp_path / dose).mkdir()
+        write(tmp_path / dose, ["a_1_7.png", "a_2_9.png"])
+    u = open_field(tmp_path / "*/*.png", t="{t}P/*")
+    assert (u.t.values.tolist(), u.sizes["spot"]) == ([5, 20], 2)
+    with pytest.raises(FieldError, match="several ways: 1 or 7"):
+        open_field(tmp_path / "5P", t="*_{t}*")
 
 
 def test_several_spots_per_count_become_an_ensemble(tmp_path):
@@ -262,11 +270,7 @@ def test_several_stacks_are_members_unless_times_join_them(tmp_path):
     assert np.array_equal(rows(open_field(paths, t=range(10)))[5:], frame(1, (5, 24, 32)))
 
 
-def test_a_frame_of_another_size_is_named_and_a_thumbnail_is_ignored(tmp_path):
-    paths = write(tmp_path, ["f1.png", "f2.png", "f3.png"])
-    Image.fromarray(frame(shape=(25, 32))).save(paths[0])
-    with pytest.raises(FieldError, match=r"f1\.png is 32×25"):
-        open_field(paths)
+def test_a_page_of_another_size_is_named_and_a_thumbnail_is_ignored(tmp_path):
     for kind in (0, 1):
         with tifffile.TiffWriter(tmp_path / f"{kind}.tif") as tiff:
             tiff.write(frame())
@@ -349,6 +353,11 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     [
         ({"t": [1, 2, 3]}, "3 times"),
         ({"t": [1, np.nan]}, "finite"),
+        ({"t": "{t}P_*"}, r"1\.png does not match"),
+        ({"t": r"\d+"}, "one group"),
+        ({"t": "{dose}"}, "one {t}"),
+        ({"t": "(1"}, "not a pattern"),
+        ({"t": "(png)"}, "'png' from .* not a number"),
         ({"pixel_size": -1}, "not a length"),
         ({"pixel_size": "3 kg"}, "not a length"),
         ({"info_bar": 24}, "below 24"),
