@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -34,9 +35,9 @@ def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
     def signal(frames: np.ndarray) -> np.ndarray:
         return (np.abs(frames) ** 2).sum(space) - noise_energy
 
-    if len(space) > 1 and present.all():
+    if len(space) > 1:
         # Unrelated images share the microscope's shading.
-        detail = _without_shading(pairs)
+        detail = _without_shading(pairs, present[0])
         if signal(detail).sum() > max(0.05 * signal(pairs).sum(), noise_energy.sum()):
             pairs = detail
     energy = signal(pairs)
@@ -58,9 +59,13 @@ def frames_cohere(runs: np.ndarray, noise: float) -> bool | None:
     return bool(by_shift.max() > min(0.8, max(0.15, 5 * chance)))
 
 
-def _without_shading(pairs: np.ndarray) -> np.ndarray:
-    shading = pairs
-    for axis in range(2, pairs.ndim):
-        basis = np.linalg.qr(np.vander(np.linspace(-1, 1, pairs.shape[axis]), 3))[0]
-        shading = np.moveaxis(np.moveaxis(shading, axis, -1) @ basis @ basis.T, -1, axis)
-    return pairs - shading
+def _without_shading(pairs: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Less the quadratic in each axis that fits the points present in each pair."""
+    bases: list[np.ndarray] = [np.vander(np.linspace(-1, 1, n), 3) for n in pairs.shape[2:]]
+    design = reduce(np.kron, bases)
+    known, values = present.reshape(len(present), -1), pairs.reshape(*pairs.shape[:2], -1)
+    normal = np.array(
+        [(rows := design[each]).T @ rows for each in known[: 1 if known.all() else None]]
+    )
+    coefficients = (values @ design)[:, :, None] @ np.linalg.pinv(normal, 1e-12, hermitian=True)
+    return pairs - (coefficients[:, :, 0] @ design.T * known).reshape(pairs.shape)

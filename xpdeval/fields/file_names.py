@@ -47,8 +47,8 @@ def times_from_names(
 ) -> list[float] | None:
     """The number in each name that is its time, or None if the names hold none.
 
-    `label` is the word beside it, a template with {t}, or a regular expression with a group. Without
-    one it is the number marked as a time or a pulse count, or else the only one that changes.
+    `label` is the word beside it, a template with {t}, or a regular expression with a group.
+    By default it is the number marked as a time or a pulse count, or the only one that changes.
 
     >>> times_from_names([Path("Ni_800nm_spot3_N10.tif"), Path("Ni_800nm_spot1_N25.tif")])
     [10.0, 25.0]
@@ -105,8 +105,9 @@ def _matched(path: Path, pattern: str | re.Pattern[str]) -> float:
 def _expressions(pattern: str | re.Pattern[str]) -> list[re.Pattern[str]]:
     """A template gives two, which differ if its * can take more or less of a name."""
     if isinstance(pattern, str) and pattern.count("{t}") == 1:
-        # A whole number of the name, and a hyphen between words is no minus sign.
-        number = r"((?:(?<![^=_ /])-)?(?<!\d)(?<!\d[.,])\d+(?:[.,]\d+)?(?:e[+-]?\d\d?)?)(?![.,]?\d)"
+        # All of a number, with its sign; but a hyphen between words is no minus sign.
+        start = r"(?<!\d)(?<!\d[.,])(?<!^-)(?<![=_ /]-)"
+        number = rf"((?:(?<![^=_ /])-|{start})\d+(?:[.,]\d+)?(?:e[+-]?\d\d?)?)(?![.,]?\d)"
         body = re.escape(pattern).replace(r"\?", ".").replace(r"\{t\}", number)
         bodies = (body.replace(r"\*", star) for star in (".*", ".*?"))
         return [re.compile(rf"(?i)^{each}(?:\.[a-z]+)?$") for each in bodies]

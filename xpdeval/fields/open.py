@@ -174,7 +174,7 @@ def _paths(source: Source) -> list[Path]:
         return [path]
     # Hidden files and Excel's locks are not data, and text beside other data is its notes.
     found = [each for each in found if not each.name.startswith((".", "~$"))]
-    found = [each for each in found if each.suffix.lower() != ".txt"] or found
+    found = [each for each in found if each.suffix.lower() not in (".txt", ".hdr")] or found
     kinds = {_SUFFIXES.get(each.suffix.lower()) for each in found}
     if not found:
         raise FieldError(f"{source}: it holds no file of a known format ({' '.join(_SUFFIXES)}).")

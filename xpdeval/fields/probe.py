@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _NOISY, _UNRESOLVED = 1e-4, 1e-2
 _MEMBER_VALUES, _VALUES_AT_ONCE = 2**14, 2**21
 # Members share a noise model if their variances agree to this share, beyond chance.
 _ALIKE = 0.05
+# Frames of all members, at most, that are searched if those looked at first are absent.
+_MOST_SEARCHED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,27 +74,43 @@ class Probe:
         members = slice(0, max(1, wanted))
         return self.field.window(members, slice(0, min(self._n_frames, frames // members.stop)))
 
-    @cached_property
-    def _sampled(self) -> dict[str, slice]:
-        """The members that `runs` holds."""
-        sizes = dict(zip(self.field.ensemble, self.field.ensemble_shape, strict=True))
-        widest = max(sizes, key=sizes.__getitem__, default="")
-        wanted = self._frame_budget(_USUAL_VALUES) // min(self._n_frames, 4 * _RUN_LENGTH)
-        members = max(1, min(sizes.get(widest, 1), _MOST_MEMBERS, wanted))
-        return {dim: slice(0, members if dim == widest else 1) for dim in sizes}
+    @property
+    def runs(self) -> Runs:
+        return self._sampled[1]
 
     @cached_property
-    def runs(self) -> Runs:
-        field, selection = self.field, self._sampled
-        members = math.prod(part.stop for part in selection.values())
-        frames = _spread(self._n_frames, self._frame_budget(_USUAL_VALUES) // members)
+    def _sampled(self) -> tuple[dict[str, slice], Runs]:
+        """The members that are looked at, and their runs."""
+        field, budget = self.field, self._frame_budget(_USUAL_VALUES)
+        sizes = dict(zip(field.ensemble, field.ensemble_shape, strict=True))
+        widest = max(sizes, key=sizes.__getitem__, default="")
+        wanted = budget // min(self._n_frames, 4 * _RUN_LENGTH)
+        members = max(1, min(sizes.get(widest, 1), _MOST_MEMBERS, wanted))
+        selection = {dim: slice(0, members if dim == widest else 1) for dim in sizes}
+        runs = self._read(selection, _spread(self._n_frames, budget // members))
+        seen = _shown(runs.values.values(), len(field.space)).sum(axis=1).max()
+        total = field.n_members * self._n_frames
+        if seen >= min(2, self._n_frames) or not runs.times.size < total <= _MOST_SEARCHED:
+            return selection, runs
+        # Unequal replicates leave whole frames absent, so turn to the member that has the most.
+        shown = np.asarray(_shown(field.arrays().values(), len(field.space)))
+        best = int(shown.sum(axis=1).argmax())
+        frames = np.flatnonzero(shown[best])
+        if len(frames) <= seen:
+            return selection, runs
+        place = map(int, np.unravel_index(best, field.ensemble_shape))
+        selection = {dim: slice(at, at + 1) for dim, at in zip(sizes, place, strict=True)}
+        return selection, self._read(selection, frames[_spread(len(frames), budget)])
+
+    def _read(self, selection: dict[str, slice], frames: np.ndarray) -> Runs:
+        field = self.field
         part = field.data[list(field.variables)].isel(selection).isel(t=frames.ravel()).compute()
         values = {}
         for name in field.variables:
-            array = part[name].to_numpy()
+            array = _without_infinities(part[name].to_numpy())
             array = array.astype(complex if np.iscomplexobj(array) else float, copy=False)
-            array = np.where(np.isfinite(array), array, np.nan)
             values[name] = array.reshape(-1, frames.shape[1], *self._shape)
+        members = math.prod(part.sizes[dim] for dim in selection)
         return Runs(np.tile(field.times[frames], (members, 1)), values)
 
     @cached_property
@@ -254,10 +273,11 @@ class Probe:
     def _pooled_noise(self, name: str) -> NoiseModel:
         runs, varies = self.runs, self.std[name] > 1e-13 * self.rms[name]
         samples = [(runs.values[name], runs.times)]
-        if runs.times.shape[1] < min(_RUN_LENGTH, self._n_frames):
+        longest = min(_RUN_LENGTH, self._n_frames, self._frame_budget(2 * _USUAL_VALUES))
+        if runs.times.shape[1] < longest:
             # Large frames come in runs too short to show a correlation in time.
             stretch, times = self.sample.values[name][:1], self.sample.times[None]
-            samples.insert(0, (np.where(np.isinf(stretch), np.nan, stretch), times))
+            samples.insert(0, (_without_infinities(stretch), times))
         return self._measured(samples, self._white[name], self.std[name] if varies else 0.0)
 
     def _measured(
@@ -286,7 +306,7 @@ class Probe:
         """The level in the members that `runs` holds."""
         levels = self.noise_models[name].levels
         if len(levels) > 1:
-            levels = levels.reshape(self.field.ensemble_shape)[tuple(self._sampled.values())]
+            levels = levels.reshape(self.field.ensemble_shape)[tuple(self._sampled[0].values())]
         return math.sqrt(np.mean(levels**2))
 
     def _evolved(self, name: str) -> np.ndarray:
@@ -346,8 +366,18 @@ def each_member(field: Field, first: int = 0) -> Iterator[Runs]:
     for start in range(first, field.n_members, step):
         loaded = field.window(slice(start, start + step), frames.ravel()).values
         for arrays in zip(*loaded.values(), strict=True):
-            runs = (np.where(np.isinf(a), np.nan, a).reshape(*frames.shape, *shape) for a in arrays)
+            runs = (_without_infinities(a).reshape(*frames.shape, *shape) for a in arrays)
             yield Runs(field.times[frames], dict(zip(loaded, runs, strict=True)))
+
+
+def _without_infinities(values: np.ndarray) -> np.ndarray:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def _shown(arrays: Iterable[Any], n_space: int) -> Any:
+    """Which frames hold any value, of arrays that may be lazy."""
+    return sum(np.isfinite(a).any(axis=tuple(range(-n_space, 0))) for a in arrays) > 0
 
 
 def _roughness(runs: np.ndarray, times: np.ndarray, points: list[np.ndarray]) -> tuple[float, int]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 from xpdeval import open_field, write_field
 from xpdeval.fields.errors import FieldError
@@ -74,8 +75,6 @@ def test_what_one_grid_cannot_hold_is_refused(tmp_path):
 def test_such_a_field_is_prepared_described_and_saved(tmp_path, first_absent, suffix):
     if suffix == ".zarr":
         pytest.importorskip("zarr")
-    from scipy.ndimage import gaussian_filter
-
     rng = np.random.default_rng(0)
     x = np.linspace(0, 1, 120)[:, None]
     for name, nm in {"2P_a": 10, "3P_a": 10, "3P_b": 18, "5P_a": 10}.items():
@@ -87,9 +86,29 @@ def test_such_a_field_is_prepared_described_and_saved(tmp_path, first_absent, su
     for field in (u, ready):
         facts = field.pdeval.describe().set_index("property").value
         assert not facts["coherent"] and not facts["periodic"].any()
-    assert u.pdeval.describe().set_index("property").value["noise"] == pytest.approx(0.5, 0.15)
+    padded = u.sel(spot=0).pdeval.describe().set_index("property").value
+    assert padded["noise"] == pytest.approx(0.5, 0.1)
     write_field(ready, tmp_path / f"saved{suffix}")
     xr.testing.assert_equal(open_field(tmp_path / f"saved{suffix}"), ready)
+
+
+def test_the_probe_looks_past_absent_frames(monkeypatch):
+    monkeypatch.setattr("xpdeval.fields.probe._MOST_VALUES", 1)
+    values = gaussian_filter(np.random.default_rng(0).normal(size=(2, 4, 300, 300)), (0, 0, 2, 2))
+    values[0, 1:] = values[1, 2:] = np.nan
+    coords = {"spot": [0, 1], "t": range(4), "x": range(300), "y": range(300)}
+    u = xr.DataArray(values, coords).chunk(t=1)
+    facts = u.pdeval.describe().set_index("property").value
+    assert not facts["coherent"] and facts["std"] == pytest.approx(np.nanstd(values[1]))
+
+
+def test_bars_of_different_heights_are_each_cut(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, height, bar in (("1", 80, 10), ("2", 80, 16), ("3", 100, 7), ("4", 64, 0)):
+        image = rng.integers(50, 200, (height, 90), "u1")
+        image[height - bar :] = 0
+        tifffile.imwrite(tmp_path / f"{name}.tif", image)
+    assert open_field(tmp_path).isel(x=0).count("y").values.tolist() == [70, 64, 93, 64]
 
 
 def test_real_frames_of_two_magnifications(shared):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,8 @@ class Hints:
                 raise FieldError(f"dims={given['dims']!r} names a dim twice.")
         for key in values.keys() & {f"d{axis}" for axis in AXES}:
             values[key] = _spacing(key, values[key])
+        if isinstance(values.get("t"), re.Pattern) and not images:
+            raise FieldError("t= takes a pattern only for images. Give it the times, or a name.")
         if values.get("decimal", ".") not in (".", ","):
             raise FieldError('decimal= must be "." or ",".')
         return cls(**values)

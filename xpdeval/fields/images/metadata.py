@@ -20,6 +20,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import metres
 
 _ZEISS_WIDTH = 1024
+_TESCAN_TAG, _WINDOWS_COMMENT_TAG = 50431, 40092
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def length_in_metres(text: str) -> float | None:
 
 def from_tags(tiff: Any, page: Any) -> Calibration:
     """From an open `tifffile.TiffFile`. ImageJ comes first: it was the last to touch the pixels."""
-    for reader in (_imagej, _fei, _zeiss):
+    for reader in (_imagej, _fei, _zeiss, _embedded_header):
         with contextlib.suppress(LookupError, TypeError, ValueError, ZeroDivisionError):
             found = reader(tiff, page)
             if found.pixel and all(0 < size < math.inf for size in found.pixel):
@@ -128,34 +129,71 @@ def _zeiss(tiff: Any, page: Any) -> Calibration:
     return Calibration("the Zeiss tags", (size, size))
 
 
-def from_sidecar(image: Path, width: int) -> Calibration:
-    """From the text file of the same name that JEOL microscopes write beside an image."""
-    sidecars = (image.with_suffix(suffix) for suffix in (".txt", ".TXT", ".Txt"))
-    sidecar = next((path for path in sidecars if path.is_file()), None)
-    if sidecar is None or sidecar.stat().st_size > 2**20:
-        return Calibration()
+def _embedded_header(tiff: Any, page: Any) -> Calibration:
+    """Tescan and Hitachi copy their sidecar's text into a tag."""
+    for code in (_TESCAN_TAG, _WINDOWS_COMMENT_TAG, "ImageDescription"):
+        text = page.tags.valueof(code, "")
+        if not isinstance(text, str):
+            text = bytes(text).decode("utf-16-le" if code == _WINDOWS_COMMENT_TAG else "latin-1")
+        if found := _from_header(text, (page.imagelength, page.imagewidth), "tags"):
+            return found
+    return Calibration()
+
+
+def from_sidecar(image: Path, shape: tuple[int, int]) -> Calibration:
+    """From the text file that JEOL, Hitachi and Tescan microscopes write beside an image."""
+    for ending in (".txt", f"-{image.suffix[1:]}.hdr", ".hdr"):
+        spellings = (ending, ending.lower(), ending.upper(), ending.title())
+        sidecar = next(
+            filter(Path.is_file, (image.with_name(image.stem + e) for e in spellings)), None
+        )
+        if sidecar is None or sidecar.stat().st_size > 2**20:
+            continue
+        try:
+            # Only micro is not ASCII among the metric prefixes, whatever the code page made of it.
+            text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(sidecar.read_bytes()))
+            if found := _from_header(text, shape, "sidecar"):
+                return found
+        except UnicodeError:
+            continue
+        except FieldError as error:
+            raise FieldError(f"{sidecar} {error}. Pass pixel_size=.") from None
+    return Calibration()
+
+
+def _from_header(text: str, shape: tuple[int, int], place: str) -> Calibration | None:
+    """None if the text is no microscope's, and a FieldError if it is but cannot be used."""
+    # Binary may precede a key in a tag, so that keys need not start a line.
+    entries = re.findall(r"(?:\$+(\w+)[ \t=]*|\b(\w+)[ \t]*=)([^\r\n\0]*)", text, re.ASCII)
+    stated = {(jeol or key).upper(): value.strip() for jeol, key, value in entries}
+    size = re.findall(r"\d{1,9}", stated.get("CM_FULL_SIZE") or stated.get("DATASIZE", ""))
+    rows = int(size[1]) if len(size) == 2 else None
+    if {"SM_MICRON_BAR", "SM_MICRON_MARKER", "CM_FORMAT"} & set(stated):
+        maker = "JEOL"
+        bar = _positive(stated, "SM_MICRON_BAR", unit=1.0)
+        width = height = _positive(stated, "SM_MICRON_MARKER") / bar
+    elif "[semimagefile]" in text.lower() or {"INSTRUCTNAME", "DATANUMBER"} & set(stated):
+        maker = "Hitachi"
+        width = height = _positive(stated, "PixelSize", unit=1e-9)
+    elif "PIXELSIZEX" in stated and {"DEVICE", "IMAGESTRIPSIZE"} & set(stated):
+        maker = "Tescan"
+        width, height = (_positive(stated, f"PixelSize{axis}", unit=1.0) for axis in "XY")
+        strip = stated.get("IMAGESTRIPSIZE", "")
+        rows = shape[0] - int(strip) if strip.isdecimal() else None
+    else:
+        return None
+    if len(size) == 2 and int(size[0]) != shape[1]:
+        raise FieldError(f"describes an image {size[0]} pixels wide, but this one is {shape[1]}")
+    return Calibration(f"the {maker} {place}", (width, height), rows)
+
+
+def _positive(stated: dict[str, str], key: str, unit: float = math.nan) -> float:
+    """A length with its unit, or a bare number of `unit`."""
+    text = stated.get(key.upper(), "")
     try:
-        # Only micro is not ASCII among the metric prefixes, whatever the code page made of it.
-        text = re.sub(r"[^\x00-\x7f]+m\b", "µm", decoded(sidecar.read_bytes()))
-    except UnicodeError:
-        return Calibration()
-    entries = re.findall(r"^[ \t]*\$+(\w+)[ \t=]*(.*?)[ \t]*$", text, re.MULTILINE)
-    stated = {key.upper(): value for key, value in entries}
-    size = [int(n) for n in re.findall(r"\d{1,9}", stated.get("CM_FULL_SIZE", ""))]
-    if len(size) == 2 and size[0] != width:
-        raise FieldError(
-            f"{sidecar} describes an image {size[0]} pixels wide, but {image.name} is {width}. "
-            "Pass pixel_size=."
-        )
-    if not {"SM_MICRON_BAR", "SM_MICRON_MARKER", "CM_FORMAT"} & set(stated):
-        return Calibration()
-    bar, marker = stated.get("SM_MICRON_BAR", ""), stated.get("SM_MICRON_MARKER", "")
-    pixels = float(bar.replace(",", ".")) if re.fullmatch(r"\d+([.,]\d*)?", bar) else 0
-    length = length_in_metres(marker)
-    if not pixels or not length:
-        raise FieldError(
-            f"{sidecar} gives no pixel size: $$SM_MICRON_BAR is {bar!r} and $$SM_MICRON_MARKER "
-            f"is {marker!r}, where a pixel count and a length are needed. Pass pixel_size=."
-        )
-    rows = size[1] if len(size) == 2 else None
-    return Calibration("the JEOL sidecar", (length / pixels, length / pixels), rows)
+        value = float(text.replace(",", ".")) * unit
+    except ValueError:
+        value = length_in_metres(text) or math.nan
+    if not 0 < value < math.inf:
+        raise FieldError(f"gives no pixel size: {key} is {repr(text) if text else 'absent'}")
+    return value

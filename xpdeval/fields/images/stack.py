@@ -82,7 +82,7 @@ def _read(path: Path, hints: Hints) -> ImageFile:
         raise FieldError(f"{path} is not a TIFF, PNG, JPEG or BMP image.")
     if file.calibration.pixel is None:
         try:
-            return replace(file, calibration=from_sidecar(path, file.shape[1]))
+            return replace(file, calibration=from_sidecar(path, file.shape))
         except FieldError:
             if hints.pixel_size is None:
                 raise
@@ -201,7 +201,7 @@ def _scanned_rows(
     files: Sequence[ImageFile], info_bar: bool | int | None
 ) -> tuple[dict[ImageFile, int], list[str]]:
     """How many rows of each file lie above its info bar, and lines of history."""
-    rows, notes = {}, []
+    rows, notes = dict[ImageFile, int](), []
     for shape in dict.fromkeys(file.shape for file in files):
         alike = [file for file in files if file.shape == shape]
         kept, source = _above_bar(alike, info_bar)

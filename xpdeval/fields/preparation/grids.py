@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from xpdeval.fields.coordinates import as_labels, canonical_name, same_labels
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.preparation.debris import without_spots
 from xpdeval.fields.preparation.frames import Labelled, axis_names, each_field, probed, space_dims
 from xpdeval.fields.tidy import noted
 from xpdeval.fields.units import converted, units_of
@@ -26,12 +27,15 @@ def mask(obj: Labelled, where: Any) -> Labelled:
     """Mark points as missing, so that every metric leaves them out.
 
     `where` is True at the points to drop: a boolean DataArray, a function of the field that
-    returns one, or a box such as ``{"x": slice(2e-6, 3e-6)}``.
+    returns one, or a box such as ``{"x": slice(2e-6, 3e-6)}``. In micrographs, "saturated" drops
+    the spots where the detector clipped, and "debris" those and any far brighter than the pattern.
 
     >>> u = xr.DataArray([1.0, 2.0, 3.0], coords={"x": [0, 1, 2]})
     >>> mask(u, {"x": slice(1, None)}).values.tolist(), mask(u, u > 2).history
     ([1.0, nan, nan], 'masked 1 of 3 points')
     """
+    if isinstance(where, str):
+        return without_spots(obj, where)
     dropped: Any = where(obj) if callable(where) else where
     if isinstance(dropped, Mapping) and not isinstance(dropped, xr.Dataset):
         dropped = _box(obj, dropped)

@@ -52,12 +52,15 @@ def level(obj: Labelled, *, degree: int = 2, width: float | None = None) -> Labe
         step = f"subtracted each frame's background, blurred over {width:g}"
 
     def levelled(frame: np.ndarray) -> np.ndarray:
-        return frame - (_trend(frame, points, degree) if width is None else _blur(frame, widths))
+        return frame - (
+            polynomial_trend(frame, points, degree) if width is None else _blur(frame, widths)
+        )
 
     return noted(each_field(obj, dims, lambda a: each_frame(a, dims, levelled)), step)
 
 
-def _trend(frame: np.ndarray, points: Sequence[np.ndarray], degree: int) -> np.ndarray:
+def polynomial_trend(frame: np.ndarray, points: Sequence[np.ndarray], degree: int) -> np.ndarray:
+    """The least-squares polynomial through the values that are not NaN."""
     bases = [
         np.polynomial.legendre.legvander(2 * (x - x.min()) / np.ptp(x) - 1, degree) for x in points
     ]
