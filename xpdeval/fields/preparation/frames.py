@@ -63,7 +63,7 @@ def each_frame(
     function: Callable[..., np.ndarray],
     *per_frame: xr.DataArray,
 ) -> xr.DataArray:
-    """`function` of each frame on `dims`, in double precision with NaN for what is missing."""
+    """`function` of a copy of each frame on `dims`, in double precision with NaN if missing."""
     working = np.result_type(array.dtype, float)
     stored = np.result_type(array.dtype, np.float32)
 

@@ -52,9 +52,8 @@ def level(obj: Labelled, *, degree: int = 2, width: float | None = None) -> Labe
         step = f"subtracted each frame's background, blurred over {width:g}"
 
     def levelled(frame: np.ndarray) -> np.ndarray:
-        return frame - (
-            polynomial_trend(frame, points, degree) if width is None else _blur(frame, widths)
-        )
+        frame -= polynomial_trend(frame, points, degree) if width is None else _blur(frame, widths)
+        return frame
 
     return noted(each_field(obj, dims, lambda a: each_frame(a, dims, levelled)), step)
 
