@@ -89,6 +89,12 @@ class Accessor(Generic[Labelled]):
 
         return properties(self._data, bc=bc, time_unit=time_unit)
 
+    def patterns(self, *, bc: Any = "auto", time_unit: TimeUnit | None = None) -> pd.DataFrame:
+        """Each frame's wavelength, order and orientation, and whether it is of holes or bumps."""
+        from xpdeval.evaluation.patterns import patterns
+
+        return patterns(self._data, bc=bc, time_unit=time_unit)
+
     def describe(self, *, time_unit: TimeUnit | None = None) -> pd.DataFrame:
         """What was understood of this data: axes, units, seams, gaps, noise and resolution."""
         from xpdeval.fields.describe import describe
@@ -122,7 +128,7 @@ class Accessor(Generic[Labelled]):
         return denoise(self._data, noise=noise)
 
     def mask(self, where: Any) -> Labelled:
-        """Mark the points `where` as missing, so that every metric leaves them out."""
+        """Mark the points `where`, or "debris", as missing, for every metric to leave out."""
         from xpdeval.fields.preparation import mask
 
         return mask(self._data, where)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from xpdeval.evaluation.data_error import allow_for_terminal_value
 from xpdeval.evaluation.edges import contradicted_wall
 from xpdeval.evaluation.rows import Rows
+from xpdeval.fields.several import is_canvas
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.driven_walls import edge_flattery
@@ -62,7 +63,8 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
         yield Caveat(Code.EDGES_EXPLAIN, factor ** (_POWERS.get(rows.metric, 2) / 2))
     if spikes := sum(data.spikes.get(name, 0) for name in case.variables):
         yield Caveat(Code.SPIKES, spikes)
-    if (missing := sum(data.missing[name] for name in case.variables) - spikes) > 0:
+    missing = sum(data.missing[name] for name in case.variables) - spikes
+    if missing > 0 and not is_canvas(data.field.data):
         yield Caveat(Code.MISSING_VALUES, missing)
     if data.training:
         yield Caveat(Code.HELD_OUT)

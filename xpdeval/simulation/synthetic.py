@@ -1,7 +1,7 @@
 """Synthetic frames that look like electron micrographs of a laser-textured surface.
 
 They are for testing a workflow end to end against a known law. No electron optics is modelled:
-brightness is proportional to height.
+brightness is proportional to height, plus the squared slope where `edges` are asked for.
 """
 
 from __future__ import annotations
@@ -31,8 +31,10 @@ _LAPLACIAN, _BIHARMONIC = "(u_xx + u_yy)", "(u_xxxx + 2*u_xxyy + u_yyyy)"
 PATTERNS = {
     "stripes": f"u_t = -0.7*u - 2*{_LAPLACIAN} - {_BIHARMONIC} - u^3",
     "hexagons": f"u_t = -0.85*u - 2*{_LAPLACIAN} - {_BIHARMONIC} + u^2 - u^3",
+    "holes": f"u_t = -0.85*u - 2*{_LAPLACIAN} - {_BIHARMONIC} - u^2 - u^3",
     "cells": f"u_t = -{_LAPLACIAN} - {_BIHARMONIC} - 0.5*(u_x^2 + u_y^2)",
 }
+PATTERNS["bumps"] = PATTERNS["hexagons"]
 # Statistics need far less accuracy than a trajectory does, and each step gets a small share of it.
 STATISTICAL_RTOL = 0.3
 _DIMS = ("x", "y")
@@ -84,6 +86,8 @@ def synthetic_sem(
     drift: float = 2.0,
     electrons: float = 100.0,
     contrast_change: float = 0.2,
+    edges: float = 0.0,
+    debris: int = 0,
     info_bar: bool = True,
     seed: int = 0,
 ) -> SyntheticFrames:
@@ -92,8 +96,8 @@ def synthetic_sem(
     Parameters
     ----------
     equation
-        "stripes" or "hexagons" (Swift-Hohenberg), "cells" (Kuramoto-Sivashinsky), or any law for
-        u in x and y that forms a pattern from small noise about 0.
+        "stripes", "holes", or "bumps" alias "hexagons" (Swift-Hohenberg), "cells"
+        (Kuramoto-Sivashinsky), or any law for u in x and y that forms a pattern from small noise.
     pulses, time_per_pulse
         The pulse count of each frame, and the equation's time that one pulse stands for.
     size, pixel_size, wavelength
@@ -106,6 +110,9 @@ def synthetic_sem(
         The mean count per pixel, which sets the shot noise.
     contrast_change
         How much brightness, contrast and shading vary from frame to frame, relatively.
+    edges, debris
+        The contrast of slopes, which glow in a micrograph, over that of heights; and the number of
+        bright particles on each frame.
     info_bar
         Whether to draw a bar with text and a scale under the scan.
     """
@@ -126,6 +133,8 @@ def synthetic_sem(
     for name, value in positive.items():
         if not 0 < value < math.inf:
             raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    if not (edges >= 0 and isinstance(debris, int) and debris >= 0):
+        raise ValueError(f"edges must be 0 or more, and debris a count: not {edges!r}, {debris!r}.")
     if not wavelength >= 3 * pixel_size or min(size) < 32:
         raise ValueError("The wavelength must span at least 3 pixels, and the scan 32 each way.")
     growth = onset(law.laws, _DIMS, {"u": 0.0})
@@ -149,6 +158,7 @@ def synthetic_sem(
     paths = tuple(Path(folder) / f"synthetic_N{count}.tif" for count in counts)
     for path, count, surface, move in zip(paths, counts, surfaces, moves, strict=True):
         view = _view(surface, size, move, pixels_per_point)
+        view = _with_artefacts(view, edges, debris, wavelength / pixel_size, rng)
         scan = _detected(view, electrons, contrast_change, rng)
         _save(path, scan, pixel_size, f"SYNTHETIC  N={count}" if info_bar else None)
     scales = {"x": wavelength * growth.wavenumber / (2 * math.pi), "t": 1 / time_per_pulse}
@@ -183,12 +193,25 @@ def _view(surface: np.ndarray, size: tuple[int, int], move: np.ndarray, zoom: fl
     return map_coordinates(surface.real, [x, y], order=5, mode="grid-wrap")
 
 
+def _with_artefacts(
+    view: np.ndarray, edges: float, debris: int, wavelength: float, rng: np.random.Generator
+) -> np.ndarray:
+    """In units of the pattern's contrast. Particles are up to two `wavelength` pixels wide."""
+    slope = sum(part**2 for part in np.gradient(view))
+    view = view + edges * view.std() / (slope.std() or 1.0) * slope
+    relief = (view - view.mean()) / (view.std() or 1.0)
+    y, x = np.ix_(*map(np.arange, view.shape))
+    for row, column, radius in rng.uniform(0, 1, (debris, 3)) * (*view.shape, 0.7) + (0, 0, 0.3):
+        cover = np.exp(-((np.hypot(y - row, x - column) / (radius * wavelength)) ** 4))
+        relief += cover * (7 - relief)
+    return relief
+
+
 def _detected(
-    view: np.ndarray, electrons: float, change: float, rng: np.random.Generator
+    relief: np.ndarray, electrons: float, change: float, rng: np.random.Generator
 ) -> np.ndarray:
     """16-bit grey levels: shading, shot noise, then the amplifier's gain and offset."""
-    relief = (view - view.mean()) / (view.std() or 1.0)
-    y, x = np.ix_(*(np.linspace(-1, 1, n) for n in view.shape))
+    y, x = np.ix_(*(np.linspace(-1, 1, n) for n in relief.shape))
     tilt_x, tilt_y, gain, offset = rng.uniform(-change, change, 4)
     emission = np.maximum(1 + 0.2 * relief + 0.2 * (tilt_x * x + tilt_y * y), 0)
     signal = rng.poisson(electrons * emission) / electrons

@@ -53,6 +53,10 @@ class Code(enum.StrEnum):
     COMMON_FACTOR = enum.auto()
     SWAPPED_AXES = enum.auto()
     STATED_ERROR = enum.auto()
+    NO_PATTERN = enum.auto()
+    LIKE_NOISE = enum.auto()
+    PARTLY_NOISE = enum.auto()
+    GREY_LEVELS = enum.auto()
 
 
 _CODES = frozenset(Code)
@@ -117,6 +121,16 @@ SENTENCES: Mapping[Code, str] = {
     Code.STATED_ERROR: "the stated coefficients miss that part by {:.3g} beyond the floor",
     Code.COMMON_FACTOR: "its coefficients fit when multiplied by {:.3g}",
     Code.SWAPPED_AXES: "it fits the data with two axes swapped: check which dim is which",
+    Code.NO_PATTERN: (
+        "its runs have formed no pattern by the last frame: they are still filtered noise, as "
+        "those of any law are at first"
+    ),
+    Code.LIKE_NOISE: (
+        "its patterns are no nearer the frames than noise filtered to their spectrum, which "
+        "scores {:.2g}"
+    ),
+    Code.PARTLY_NOISE: "it explains only {:.0%} of what sets the frames apart from filtered noise",
+    Code.GREY_LEVELS: "grey levels are not heights, so a misfit may be the instrument's",
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "
         "small one does, the data's own too, so read segment_nmse and valid_time"

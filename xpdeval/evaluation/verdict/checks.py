@@ -24,6 +24,7 @@ THRESHOLDS: Mapping[str, tuple[float, float]] = {
     "histogram_distance": (0.1, 0.5),
     "wavelength_error": (0.05, 0.2),
     "order_parameter_error": (0.1, 0.3),
+    "morphology_distance": (0.1, 0.3),
     "valid_time": (0.5, 0.1),
     "n_terms": (7, 15),
     "late_growth": (2, 10),
@@ -137,7 +138,7 @@ class Standards:
 
 
 def _allowing_for_noise(check: Check, score: Score) -> Check:
-    caveat = remark([score], Code.HIDDEN_NOISE, Code.SOURCE_SCHEME)
+    caveat = remark([score], Code.HIDDEN_NOISE, Code.SOURCE_SCHEME, Code.GREY_LEVELS)
     if check.grade == Grade.PASS or not caveat:
         return check
     return replace(check, grade=Grade.WARN, caveat=caveat)

@@ -53,6 +53,8 @@ def _finding(answers: Mapping[str, Answer]) -> tuple[str, str]:
     flaw = min(flaws, key=lambda answer: answer.verdict != "fail", default=None)
     if accuracy.verdict == "untested":
         doubt = "is untested for accuracy"
+        if accuracy.excuse:
+            return "but", f"earns no credit: {accuracy.excuse}"
         if flaw:
             return "but", f"{doubt}, and {flaw.explained}"
         return "but", doubt + ", though it matches the true law" * (answers["Q5"].verdict == "pass")

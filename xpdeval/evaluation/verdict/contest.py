@@ -15,6 +15,7 @@ from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
     RELATIVE_ERRORS,
     RESIDUALS,
+    UNCREDITED,
     data_error,
     flattery,
 )
@@ -24,6 +25,8 @@ from xpdeval.study.caveats import Code, read_caveats
 Index = int | np.ndarray
 
 _RUN_ERRORS = (*RELATIVE_ERRORS, "mse", "rmse", "mae", "rollout", "chi2", "skill")
+# No instrument changes these, so the other statistics of a pattern cannot outvote them.
+_OF_SHAPE = ("morphology_distance", "wavelength_error")
 # Two candidates are compared on the first of these that has a trusted value for both. Each entry
 # is one kind of evidence, and gives the first of its metrics that the table holds.
 _TIERS: tuple[tuple[tuple[str, ...], ...], ...] = (
@@ -145,9 +148,9 @@ class Contest:
     def of(cls, rows: pd.DataFrame) -> Contest:
         names = list(dict.fromkeys(rows.candidate))
         trusted = rows[(rows.status == "ok") & np.isfinite(rows.value)]
-        trusted = trusted[
-            np.array([Code.COPIES_NOISE not in read_caveats(c) for c in trusted.caveats], bool)
-        ]
+        trusted = trusted[~_marked(trusted, Code.COPIES_NOISE)]
+        uncredited = trusted.candidate.isin(rows.candidate[_marked(rows, *UNCREDITED)])
+        trusted = trusted[~(uncredited & trusted.metric.isin(PATTERN_ERRORS))]
         tiers = [[e for kind in tier for e in _evidence(trusted, kind, names)] for tier in _TIERS]
         counts = trusted[trusted.metric == "n_terms"].groupby("candidate").value.max()
         terms = counts.reindex(names).to_numpy(float)
@@ -176,7 +179,8 @@ class Contest:
             open_pairs = (used < 0) & ~np.isnan(advantages).all(axis=0)
             # Without noise all the evidence is certain, and a residual is outvoted anyway.
             of_runs = advantages[[evidence.predictive for evidence in tier]]
-            of_runs = of_runs * (self.noisy[first] & self.noisy[second])
+            if not any(evidence.metric in _OF_SHAPE for evidence in tier):
+                of_runs = of_runs * (self.noisy[first] & self.noisy[second])
             np.copyto(outdone, _wins(-of_runs), where=open_pairs)
             np.copyto(beats, _wins(of_runs) | (_wins(advantages) & ~outdone), where=open_pairs)
             np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
@@ -233,6 +237,10 @@ class Contest:
         return f"{evidence.label} {values[0]:.{digits}g} against {values[1]:.{digits}g}"
 
 
+def _marked(rows: pd.DataFrame, *codes: Code) -> np.ndarray:
+    return np.array([not read_caveats(c).keys().isdisjoint(codes) for c in rows.caveats], bool)
+
+
 def _excused(caveats: str) -> float:
     """The part of an error that is surely the data's own, and so is no loss to a rival."""
     found = read_caveats(caveats)
@@ -281,6 +289,6 @@ def _evidence(
                 )
             of = f" of {variable}" if rows.variable.nunique() > 1 else ""
             where = f" for {scenario} {case}" if scenario else ""
-            predictive = metric in _RUN_ERRORS
+            predictive = metric in (*_RUN_ERRORS, *_OF_SHAPE)
             numbers = sign, values, uncertainties, shared
             yield LabelScores(label + of + where, *numbers, predictive, "" if scenario else metric)

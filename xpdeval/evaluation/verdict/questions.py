@@ -13,6 +13,7 @@ from xpdeval.evaluation.verdict.scores import (
     PATTERN_ERRORS,
     RELATIVE_ERRORS,
     RESIDUALS,
+    UNCREDITED,
     Score,
     known,
     per_field,
@@ -102,6 +103,13 @@ def accuracy(found: Sequence[Score], standards: Standards) -> Answer:
     own = per_field(f for f in found if f.question == "Q1" and not f.scenario)
     checks = _error_checks(own, standards)
     whole = [f for f in own if f.metric == "nmse"]
+    if no_credit := remark(own, *UNCREDITED):
+        faults = [check for check in checks if check.grade == Grade.FAIL]
+        if not faults:
+            return Answer("untested", no_credit[0].upper() + no_credit[1:], excuse=no_credit)
+        return replace(Answer.of(faults, f"Note that {no_credit}"), cause=no_credit)
+    if partly := remark(own, Code.PARTLY_NOISE):
+        checks.insert(0, Check(Grade.WARN, partly, plain=partly.removeprefix("it ")))
     if driven := remark(own, Code.EDGES_EXPLAIN):
         # Any law that smooths enough follows such edges, so the residual has to agree.
         residuals = _residual_checks(found, standards)

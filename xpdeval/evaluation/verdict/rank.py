@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from xpdeval.evaluation.verdict.contest import BLOCK_PAIRS, Contest, PairResults
-from xpdeval.evaluation.verdict.scores import Score, pooled, remark, scores, tidy
+from xpdeval.evaluation.verdict.scores import UNCREDITED, Score, pooled, remark, scores, tidy
 from xpdeval.study.caveats import Code
 
 _SIZES = ("n_terms", "weighted_complexity", "tree_size")
@@ -68,7 +68,7 @@ class Standing:
     def of(cls, rows: pd.DataFrame, found: Collection[Sequence[Score]]) -> Standing:
         systems = {_fields(own) for own in found}
         sizes = [(_left_out(_fields(own), systems), *_size(own)) for own in found]
-        doubts = [remark(own, Code.COPIES_NOISE) for own in found]
+        doubts = [remark(own, Code.COPIES_NOISE, *UNCREDITED) for own in found]
         counts = (pooled(own, "n_terms") for own in found)
         terms = np.array([math.nan if count is None else count.compact for count in counts])
         return cls(Contest.of(rows), sizes, terms, [_fault(own) for own in found], doubts)
@@ -212,7 +212,12 @@ def _fields(found: Sequence[Score]) -> frozenset[str]:
 
 
 def _size(found: Sequence[Score]) -> tuple[float, ...]:
-    """A predicted field has no size, and so loses a tie to any equation."""
+    """A predicted field has no size, and so loses a tie to any equation.
+
+    Nor does a law that is no better than filtered noise gain by being small.
+    """
+    if remark(found, *UNCREDITED):
+        return (math.inf,) * len(_SIZES)
     sizes = (pooled(found, name) for name in _SIZES)
     return tuple(size.compact if size is not None and size.ok else math.inf for size in sizes)
 

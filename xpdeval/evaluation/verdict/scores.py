@@ -22,7 +22,10 @@ PATTERN_ERRORS = (
     "histogram_distance",
     "wavelength_error",
     "order_parameter_error",
+    "morphology_distance",
 )
+#: A candidate with one of these earns nothing by its pattern statistics.
+UNCREDITED = (Code.NO_PATTERN, Code.LIKE_NOISE)
 
 _KEY = ["candidate", "metric", "label", "variable", "scenario", "case"]
 _STATUS_FROM_WORST = ("diverged", "unresolved", "ok", "undefined", "skipped")

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
+from xpdeval.metrics.patterns.frame_statistics import FrameStatistics, Part, heights
+from xpdeval.metrics.patterns.imaging import imaged_morphologies
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.noise.model import NO_NOISE
+from xpdeval.numerics.spectra.radial import Shells, ring_wavenumber, shells_of
 from xpdeval.numerics.system import rate_name
 from xpdeval.simulation.synthetic import rough_start
 from xpdeval.solvers.accuracy import sufficient
@@ -31,6 +33,10 @@ _MOST_VALUES = 2**26
 _BUDGET, _BUDGET_PER_GROWTH, _MOST_GROWTHS = 8000, 100, 1000
 # A start's noise is smoothed over this share of a wavelength, so that the box resolves it.
 _GRAIN = 0.1
+# In times of linear growth: when the amplitude is read, and how soon it can have saturated.
+_WATCHED, _EARLIEST = np.arange(1, 41), 4
+# The share of the variance in the top third of the box's spectrum that is too much.
+_TOO_SHARP = 1e-2
 
 
 @dataclass(frozen=True)
@@ -52,22 +58,46 @@ class Sampling:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """`frames` holds (member, time, *space) per field. If `rate` is 0, no pattern grows."""
+    """`frames` holds (member, time, *space) per field. If `rate` is 0, no pattern grows.
+
+    A pattern has formed after the time `formed`, when the growth of linear waves has stalled.
+    """
 
     times: np.ndarray
     grid: Grid
     frames: Mapping[str, np.ndarray]
     failure: Outcome | None
     rate: float
+    formed: float
     memo: dict[Hashable, Any] = field(default_factory=dict)
 
+    def _shells(self, variable: str) -> Shells:
+        return shells_of(self.grid, np.isrealobj(self.frames[variable]), 2)
+
     @memoized
-    def statistics(self, variable: str, index: int, order: bool) -> list[FrameStatistics]:
+    def statistics(
+        self, variable: str, index: int, part: Part, image: bool
+    ) -> list[FrameStatistics]:
         """One for each member at this time, and none after a blow-up."""
         if not all(np.isfinite(frames[:, index]).all() for frames in self.frames.values()):
             return []
-        members = self.frames[variable][:, index]
-        return [FrameStatistics.of(frame, self.grid, NO_NOISE, order) for frame in members]
+        members, shells = self.frames[variable][:, index], self._shells(variable)
+        if part == "morphology":
+            plain = self.statistics(variable, index, "power", image)
+            found = imaged_morphologies(heights(members), self.grid, plain[0].ring, edges=image)
+            return [replace(one, morphology=own) for one, own in zip(plain, found, strict=True)]
+        ring = ring_wavenumber(shells, shells.power(members).mean(axis=0), 0 * shells.white)
+        return [
+            FrameStatistics.of(frame, shells, NO_NOISE, [part], image=image, ring=ring)
+            for frame in members
+        ]
+
+    @memoized
+    def too_sharp(self, variable: str, index: int) -> bool:
+        shells = self._shells(variable)
+        power = shells.power(self.frames[variable][0, index])
+        turns = shells.wavenumbers * self.grid.axes[0].step / math.tau
+        return bool(power[turns > 1 / 3].sum() > _TOO_SHARP * power.sum())
 
 
 def run_ensemble(
@@ -100,21 +130,24 @@ def run_ensemble(
     ivp = IVP(equation, grid, Boundary.all_periodic(dims), start, (0.0, times[-1]))
     solver = _relaxed(data.solver, rate * times[-1])
     run = solve(ivp, solver, stopwatch=case.study.stopwatch(equation))
-    watched = np.arange(2, 42, 2) / rate if rate else np.empty(0)
+    watched = _WATCHED / rate if rate else np.empty(0)
     stops = np.union1d(times, watched[watched < times[-1]])
     values, failure = run.advance(stops).values, run.failure
-    if failure and failure.status == "unresolved":
-        sound = values[equation.variables[0]][:, np.isin(stops, watched) & (stops < failure.time)]
-        with np.errstate(over="ignore", invalid="ignore"):
-            spreads = sound.std(axis=grid.array_axes).max(axis=0)
-        # The last sound frames, two times of linear growth apart, still double.
-        if len(spreads := spreads[np.isfinite(spreads)]) > 2 and spreads[-1] > 2 * spreads[-2]:
-            note = "grows exponentially and does not saturate, until it is too steep to follow"
-            failure = replace(failure, note=f"the pattern {note}: {failure.note}")
+    with np.errstate(all="ignore"):
+        spreads = np.mean([values[name].var(axis=grid.array_axes) for name in means], axis=(0, 1))
+        sound = np.isfinite(spreads) & (stops < (failure.time if failure else np.inf))
+        growing = np.diff(np.log(spreads[sound])) / np.diff(stops[sound]) > rate
+    # Linear waves never slow down, so a variance that grows at under half their rate is not theirs.
+    formed = max(stops[sound][1:][growing].max(initial=0), _EARLIEST / rate) if rate else 0.0
+    if growing[-1:].any() if rate else not spreads[-1] > start[next(iter(means))].var():
+        formed = math.inf
+    if failure and failure.status == "unresolved" and rate and formed == math.inf:
+        note = "grows exponentially and does not saturate, until it is too steep to follow"
+        failure = replace(failure, note=f"the pattern {note}: {failure.note}")
     frames = {name: values[name][:, np.searchsorted(stops, times)] for name in equation.variables}
     # A taper widens a spectrum's peaks, so the runs get one wherever the data does.
     seen = Grid(tuple(Axis(axis.name, points, axis.periodic) for axis in data.grid.axes))
-    return Ensemble(times, seen, frames, failure, rate)
+    return Ensemble(times, seen, frames, failure, rate, formed)
 
 
 def _relaxed(solver: Solver, growths: float) -> Solver:

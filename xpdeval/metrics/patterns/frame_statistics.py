@@ -1,34 +1,39 @@
-"""Radial spectrum, distribution of values and orientational order of frames; their distances."""
+"""Radial spectrum, distribution of values, order and morphology of frames; their distances."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.numerics.spectra.orientation import FOLDS, orientational_order
+from xpdeval.numerics.spectra.morphology import LENGTH, filtered_noise, morphology, relief
+from xpdeval.numerics.spectra.orientation import FOLDS, angular_moments, orientational_order
 from xpdeval.numerics.spectra.radial import (
     BLUR,
+    Shells,
+    band_pass,
     blurring,
     dominant_wavenumber,
     high_pass,
     log_scale,
-    shells_of,
+    ring_wavenumber,
 )
 from xpdeval.study.ratios import share
 
-Part = Literal["power", "quantiles", "order"]
+Part = Literal["power", "quantiles", "order", "morphology"]
 NO_PATTERN = "the prediction is flat: it forms no pattern"
 # With fewer quantiles than bins, the gaps between them would count as a distance.
 _QUANTILES, _BINS = 512, 256
-_WIDEST_BLUR = 0.5  # Along ln k.
+_FINEST, _WIDEST_BLUR = 0.02, 0.5  # Along ln k.
+_TILES = 4  # Along each axis.
 _FLAT = 1e-6  # An amplitude below this share of the data's is no pattern.
+# Debris strays beyond the middle 90% of a frame's values by over this share of their range.
+_DEBRIS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,9 @@ class FrameStatistics:
 
     `power` is the variance in each shell, of which `noise_power` is noise, and `quantiles` are the
     means of equally likely ranges of the values. `resolution` and `cutoff` are those of `Shells`,
-    and 0 where both sides of a comparison lie on the data's grid.
+    and 0 where both sides of a comparison lie on the data's grid. `ring` is the pattern's
+    wavenumber, `null` the `morphology` of noise with the frame's spectrum, and `tiles` that of its
+    parts. `directions` are the angular moments of its spectrum.
     """
 
     wavenumbers: np.ndarray
@@ -46,28 +53,56 @@ class FrameStatistics:
     power: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     quantiles: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     order: np.ndarray = field(default_factory=lambda: np.full(len(FOLDS), np.nan))
+    morphology: np.ndarray = field(default_factory=lambda: np.full(LENGTH, np.nan))
+    null: np.ndarray = field(default_factory=lambda: np.full(LENGTH, np.nan))
+    tiles: np.ndarray = field(default_factory=lambda: np.empty((0, LENGTH)))
+    directions: np.ndarray = field(default_factory=lambda: np.full(len(FOLDS), np.nan))
     resolution: float = 0.0
     cutoff: float = 0.0
+    ring: float = math.nan
 
     @classmethod
-    def of(cls, frame: np.ndarray, grid: Grid, noise: NoiseModel, order: bool) -> FrameStatistics:
+    def of(
+        cls,
+        frame: np.ndarray,
+        shells: Shells,
+        noise: NoiseModel,
+        parts: Collection[str] = (),
+        *,
+        image: bool = False,
+        ring: float | None = None,
+    ) -> FrameStatistics:
+        """`parts` are those to add to the spectrum and the quantiles; "whole" adds the `null`.
+
+        The spectrum of an `image` keeps only the band of its pattern: longer waves are shading and
+        debris, and shorter ones bright edges.
+        """
         known = np.isfinite(frame)
         valid = None if known.all() else known
-        shells = shells_of(grid, not np.iscomplexobj(frame), 2)
-        values = np.sort(heights(frame[known]))
+        tamed = _without_debris(frame, known) if image else frame
+        power, noise_power = shells.power(tamed, valid), noise.level**2 * shells.white
+        ring = ring_wavenumber(shells, power, noise_power) if ring is None else ring
+        kept = np.nan_to_num(band_pass(shells.wavenumbers, ring)) if image else 1.0
+        values = np.sort(heights(tamed[known]))
         # Sums are taken about the median, or a large mean would swamp them.
         running = np.r_[0, np.cumsum(values - (median := values[len(values) // 2]))]
         edges = np.linspace(0, len(values), _QUANTILES + 1)
-        return cls(
-            shells.wavenumbers,
-            noise,
-            noise.level**2 * shells.white,
-            shells.power(frame, valid),
-            median + np.diff(np.interp(edges, np.arange(len(running)), running)) / edges[1],
-            orientational_order(frame, valid, shells, noise.level) if order else np.array(np.nan),
-            shells.resolution,
-            shells.cutoff,
-        )
+        quantiles = median + np.diff(np.interp(edges, np.arange(len(running)), running)) / edges[1]
+        found: dict[str, Any] = {"resolution": shells.resolution, "cutoff": shells.cutoff}
+        if "order" in parts:
+            found["order"] = orientational_order(tamed, valid, shells, noise.level, ring)
+        if "morphology" in parts:
+            filtered = relief(heights(frame), shells.grid, ring)
+            found["morphology"] = morphology(filtered)
+            if "whole" in parts and filtered:
+                found |= {"null": filtered_noise(filtered), "tiles": morphology(filtered, _TILES)}
+        if "directions" in parts:
+            found["directions"] = angular_moments(tamed, valid, shells, ring)
+        # A large frame has far more shells than any blur tells apart.
+        first = np.unique(np.rint(np.log(shells.wavenumbers) / _FINEST), return_index=True)[1]
+        sums = [shells.white * shells.wavenumbers, shells.white, noise_power * kept, power * kept]
+        moment, modes, noise_power, power = np.add.reduceat(sums, first, axis=1)
+        return cls(moment / modes, noise, noise_power, power, quantiles, ring=ring, **found)
 
     @cached_property
     def variance(self) -> Any:
@@ -99,12 +134,18 @@ class FrameStatistics:
         return replace(self, power=self.power * kept, noise_power=self.noise_power * kept)
 
 
+def _without_debris(frame: np.ndarray, known: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(frame[known], [0.05, 0.95])
+    reach = _DEBRIS * (high - low)
+    return frame.clip(low - reach, high + reach) if reach > 0 else frame
+
+
 def mean_statistics(frames: Sequence[FrameStatistics], length: float = 1.0) -> FrameStatistics:
     """The mean over frames on one grid, stretched by `length`."""
     parts: dict[str, Any] = {}
-    for name in ("power", "quantiles", "order"):
+    for name in ("power", "quantiles", "order", "morphology"):
         parts[name] = np.mean([getattr(frame, name) for frame in frames], axis=0)
-    for name in ("wavenumbers", "resolution", "cutoff"):
+    for name in ("wavenumbers", "resolution", "cutoff", "ring"):
         parts[name] = getattr(frames[0], name) / length
     return replace(frames[0], **parts)
 
@@ -152,6 +193,10 @@ def quantile_gap(ours: FrameStatistics, theirs: FrameStatistics) -> Any:
     limits = histogram_limits(theirs.quantiles[0], theirs.quantiles[-1])
     own, seen = histograms(np.array([ours.quantiles, theirs.quantiles]), 1 / _QUANTILES, limits)
     return histogram_gap(own, seen, ours.noise, theirs.noise, limits)
+
+
+def morphology_gap(ours: FrameStatistics, theirs: FrameStatistics) -> Any:
+    return np.linalg.norm(ours.morphology - theirs.morphology, axis=-1)
 
 
 def heights(values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.metrics.patterns import scale_fit, snapshots, trajectory
 from xpdeval.metrics.patterns.ensemble import Sampling
 from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
+from xpdeval.metrics.patterns.observed import Snapshots
+from xpdeval.numerics.spectra.morphology import polarity
 from xpdeval.numerics.spectra.orientation import FOLDS
 from xpdeval.study.case import Case
 from xpdeval.study.inputs import Input
@@ -36,11 +38,11 @@ class _Spectra(Input):
 
     @classmethod
     def statistics(cls, study: Study, params: Mapping[str, Any]) -> Iterable[Any]:
-        data, order = study.data, cls.part == "order"
-        for candidate in () if order and len(data.field.space) < 2 else study.everyone:
+        data, shape = study.data, cls.part in ("order", "morphology")
+        for candidate in () if shape and len(data.field.space) < 2 else study.everyone:
             for name in candidate.variables:
                 if _by_ensemble(study, candidate):
-                    yield from (scale_fit.Snapshots.of(data, name, o) for o in (False, order))
+                    yield Snapshots.of(data, name)
                 else:
                     yield trajectory.predicted(study, cls.part, candidate)
                     yield trajectory.observed(data, cls.part, name)
@@ -63,7 +65,8 @@ class _Spectra(Input):
         value, error, floor = (xr.DataArray(part, dims=dims) for part in columns[:3].astype(float))
         status, note = (xr.DataArray(part, dims=dims) if dims else part for part in columns[3:])
         if alone:
-            return Result(value, error, floor, status, note)
+            caveats = snapshots.caveats(case, self.part, sampling, float(floor.fillna(0).mean()))
+            return Result(value, error, floor, status, note, caveats=caveats)
         return Result(value, None, None if "t" in dims else floor, status, note)
 
 
@@ -73,6 +76,10 @@ class _Histograms(_Spectra):
 
 class _Orders(_Spectra):
     part = "order"
+
+
+class _Morphologies(_Spectra):
+    part = "morphology"
 
 
 @register_metric(question="Q1", also=("Q4",), better="lower", suites=("default",))
@@ -94,7 +101,8 @@ def spectrum_distance(
     Where frames are incoherent or `scales` are fitted, each frame is compared with `members`
     seeded runs from noise of size `roughness`, in a box `wavelengths` wide (64, 12 and 5 in 1-D,
     2-D and 3-D), and `expected` comes from the scatter of the runs and of the frame's halves.
-    A system's pooled row is the mean over its fields.
+    Replicates at one time raise it to their scatter. An image's spectrum keeps only the band of
+    its pattern. A system's pooled row is the mean over its fields.
     """
     return spectra.compare(Sampling(members, roughness, wavelengths), fs.spectrum_gap)
 
@@ -129,8 +137,8 @@ def wavelength_error(
         \ln\frac{2\pi}{\lambda} = \frac{\int S^2 \ln k \; d\ln k}{\int S^2 \, d\ln k}
 
     :math:`S` is the variance per unit of :math:`\ln k`, less noise; squaring it favours the
-    peak over harmonics and background. 0 is perfect. Uneven lighting reads as a long wave, so
-    level images first. It is `undefined` if the length scale is fitted, or the prediction flat.
+    peak over harmonics and background. 0 is perfect. Of an image, only the band of its pattern
+    counts. It is `undefined` if the length scale is fitted, or the prediction flat.
     `expected` and the ensemble's options are as for `spectrum_distance`.
     """
     if scale_fit.fits_length(spectra.case.data) and spectra.case.equation is not None:
@@ -184,17 +192,52 @@ def order_parameter_error(
     return orders.compare(Sampling(members, roughness, wavelengths), gap, words)
 
 
+@register_metric(question="Q1", better="lower")
+def morphology_distance(
+    shapes: _Morphologies,
+    *,
+    members: int = 4,
+    roughness: float = 0.01,
+    wavelengths: int | None = None,
+) -> Result:
+    r"""Distance between the shapes of level sets: holes, bumps, stripes, cells or mere noise.
+
+    .. math:: \Big(\sum_f (\hat\chi_f - \chi_f)^2 + (\hat\ell_f - \ell_f)^2\Big)^{1/2}
+
+    The Minkowski functionals of the darkest share :math:`f` of the area, for seven shares: the
+    Euler characteristic :math:`\chi` (regions less the holes in them) and the boundary's length
+    :math:`\ell`. They are taken from the ranks of the values, band-passed about the pattern's own
+    wavelength, so that no increasing brightness curve, and no length scale, changes them. 0 is
+    perfect; a lattice of holes lies about 0.7 from Gaussian noise and 1.2 from one of bumps. It is
+    `undefined` in 1-D.
+
+    Against frames that are no trajectory, the runs get the Gaussian background (up to 75% of the
+    band's variance) and, for images, the bright edges that suit each frame best. A law that then
+    lies no nearer than noise with the data's own spectrum has the caveat `like_noise`, and earns
+    nothing. `expected` and the ensemble's options are as for `spectrum_distance`.
+    """
+    if (dims := len(shapes.case.data.field.space)) < 2:
+        raise Undefined("a pattern on a line has no shape")
+
+    def words(ours: FrameStatistics, theirs: FrameStatistics, cell: tuple[int, ...]) -> str:
+        own, seen = (polarity(side.morphology[cell], dims) for side in (ours, theirs))
+        return f"polarity {own:+.2f} against the data's {seen:+.2f}"
+
+    return shapes.compare(Sampling(members, roughness, wavelengths), fs.morphology_gap, words)
+
+
 @register_metric(question="Q1", better="neither", per_field=False, needs=("equation",))
 def fitted_scale(
     spectra: _Spectra, *, members: int = 4, roughness: float = 0.01, wavelengths: int | None = None
 ) -> Iterator[Result]:
     r"""The equation's units in the data's, for those that the pattern metrics fitted.
 
-    .. math:: s_x, s_t = \arg\min \sum (d_\mathrm{spectrum}^2 + d_\mathrm{histogram}^2), \qquad
-        s_u = \operatorname{median} \frac{\sigma}{\hat\sigma}
+    .. math:: s_x, s_t = \arg\min \sum (d_\mathrm{spectrum}^2 + d_\mathrm{histogram}^2
+        + 9 d_\mathrm{morphology}^2), \qquad s_u = \operatorname{median} \frac{\sigma}{\hat\sigma}
 
-    One row per scale, over all frames; each can be passed back as `scales`. The time is searched
-    in steps of 25%, and frames that all show a finished pattern bound it from one side only.
+    One row per scale, over all frames; each can be passed back as `scales`. The histogram of
+    an image does not count. The time is searched in steps of 25%, among those by which the pattern
+    has formed, and frames that all show a finished pattern bound it from one side only.
     """
     case, sampling, scales = spectra.case, Sampling(members, roughness, wavelengths), {}
     if _by_ensemble(case.study, case.candidate):

@@ -7,88 +7,28 @@ since each image has its own contrast.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.metrics.patterns.ensemble import Ensemble, Sampling, run_ensemble
 from xpdeval.metrics.patterns.frame_statistics import FrameStatistics
-from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.noise.correlation import measure_noise
-from xpdeval.numerics.noise.level import noise_level
-from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
+from xpdeval.metrics.patterns.observed import Snapshot, Snapshots
 from xpdeval.numerics.stability.growth import growth_rates, onset
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.result import Undefined
-from xpdeval.study.statistics import Block, Statistic
 
 # In times of linear growth: where a run is kept if its clock is fitted, and its earliest end.
 _LADDER, _EARLIEST_END = np.r_[0, np.geomspace(0.25, 64, 26)], 2.0
 _MOST_TIMES, _FRAMES_FITTED = 64, 12
+# The weight of the morphology beside the spectrum, which a background changes and it allows for.
+_MORPHOLOGY = 3.0
 # Steps in the logarithm of the length, and how many are tried each way.
 _LENGTH_SEARCH = ((0.1, 8), (0.03, 2), (0.01, 2), (0.003, 2))
-# A frame shows nothing with fewer points, or below this share of the noise's variance.
-_FEWEST_POINTS, _VISIBLE = 32, 0.1
-
-
-class Snapshot(NamedTuple):
-    """One observed frame: whole, and in pairs of halves that show its sampling error."""
-
-    member: int
-    frame: int
-    whole: FrameStatistics
-    halves: list[list[FrameStatistics]]
-
-
-@dataclass(frozen=True)
-class Snapshots(Statistic):
-    """Every scored frame in which something shows above the noise."""
-
-    variable: str
-    noisy: bool
-    order: bool
-
-    @classmethod
-    def of(cls, data: Observations, variable: str, order: bool = False) -> Snapshots:
-        return cls(variable, bool(data.noise[variable]), order)
-
-    def update(self, state: Any, block: Block) -> list[Snapshot]:
-        frames = np.where(block.scored, block.window.values[self.variable][:, block.own], np.nan)
-        found, grid, cuts = list(state or ()), block.grid, []
-        for axis, position in zip(grid.axes, grid.array_axes, strict=True):
-            if axis.uniform and (size := axis.size // 2) >= 4:
-                half = replace(axis, points=axis.points[:size], periodic=False)
-                halved = Grid(tuple(half if other is axis else other for other in grid.axes))
-                cuts.append((halved, position, (range(size), range(-size, 0))))
-        for member, index in np.ndindex(frames.shape[:2]):
-            frame, noise = frames[member, index], NO_NOISE
-            if self.noisy:  # Brightness and contrast, and so the noise, differ between images.
-                sample = frame[None, None], np.zeros((1, 1)), [axis.points for axis in grid.axes]
-                noise = measure_noise(*sample, noise_level(*sample), 0.0)
-            for whole in self._measured([frame], grid, noise):
-                if not whole.is_uniform and whole.variance > _VISIBLE * noise.level**2:
-                    halves = [
-                        self._measured([frame.take(end, position) for end in ends], halved, noise)
-                        for halved, position, ends in cuts
-                    ]
-                    at = (block.members.start or 0) + member, block.first + index
-                    found.append(Snapshot(*at, whole, [pair for pair in halves if pair]))
-        return found
-
-    def _measured(
-        self, frames: list[np.ndarray], grid: Grid, noise: NoiseModel
-    ) -> list[FrameStatistics]:
-        if min(np.isfinite(frame).sum() for frame in frames) < min(_FEWEST_POINTS, grid.size // 2):
-            return []
-        return [FrameStatistics.of(frame, grid, noise, self.order) for frame in frames]
-
-    def combine(self, pieces: Sequence[Any]) -> list[Snapshot]:
-        return sorted((s for piece in pieces for s in piece), key=lambda s: (s.member, s.frame))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +36,7 @@ class ScaleFit:
     """`length` and `time` are the fitted scales, 1 where none is fitted.
 
     `relative` names the fields whose contrast is fitted, and `centred` those whose brightness is.
+    `images` hold grey levels.
     """
 
     ensemble: Ensemble
@@ -103,6 +44,7 @@ class ScaleFit:
     elapsed: np.ndarray
     relative: frozenset[str]
     centred: frozenset[str]
+    images: frozenset[str]
     length: float = 1.0
     time: float = 1.0
 
@@ -110,8 +52,15 @@ class ScaleFit:
         """The index of the ensemble's time that is nearest to this frame's."""
         return int(np.abs(self.ensemble.times - self.elapsed[frame] / self.time).argmin())
 
-    def simulated(self, name: str, frame: int, order: bool = False) -> list[FrameStatistics]:
-        return self.ensemble.statistics(name, self.step(frame), order)
+    @property
+    def formed(self) -> bool:
+        """Whether the runs hold a pattern by the last frame that shows one."""
+        last = max(s.frame for snapshots in self.observed.values() for s in snapshots)
+        return bool(self.ensemble.times[self.step(last)] > self.ensemble.formed)
+
+    def simulated(self, name: str, frame: int, part: fs.Part = "power") -> list[FrameStatistics]:
+        part = "power" if part == "quantiles" else part
+        return self.ensemble.statistics(name, self.step(frame), part, name in self.images)
 
     def seen(
         self, name: str, members: list[FrameStatistics], theirs: FrameStatistics, part: fs.Part
@@ -128,7 +77,9 @@ class ScaleFit:
     def levelled(
         self, name: str, ours: FrameStatistics, theirs: FrameStatistics, part: fs.Part
     ) -> FrameStatistics:
-        """Ours with the contrast and the brightness of theirs, where these are free."""
+        """Ours with the contrast, the brightness and the imaging of theirs, where they are free."""
+        if part == "morphology" and ours.morphology.ndim > 1:
+            return replace(ours, morphology=ours.morphology[nearest_imaging(ours, theirs)])
         gain = self.gain(name, ours, theirs, part)
         shift = theirs.quantiles.mean() - gain * ours.quantiles.mean()
         quantiles = gain * ours.quantiles + shift * (name in self.centred)
@@ -143,19 +94,28 @@ class ScaleFit:
             return math.sqrt(theirs.variance / ours.variance)
         return math.sqrt(theirs.contrast / ours.contrast)
 
-    def pairs(self) -> Iterable[tuple[str, list[FrameStatistics], FrameStatistics]]:
+    def pairs(
+        self, part: fs.Part = "power"
+    ) -> Iterable[tuple[str, list[FrameStatistics], FrameStatistics]]:
         """The members and the data, for the frames that enter the fit."""
         for name, snapshots in self.observed.items():
             for snapshot in snapshots[:: math.ceil(len(snapshots) / _FRAMES_FITTED) or 1]:
-                yield name, self.simulated(name, snapshot.frame), snapshot.whole
+                yield name, self.simulated(name, snapshot.frame, part), snapshot.whole
 
-    def misfit(self) -> float:
-        gaps = []
-        for name, members, theirs in self.pairs():
-            if not members:
-                return math.inf
-            gaps.append(fs.spectrum_gap(*self.seen(name, members, theirs, "power")))
-            gaps.append(fs.quantile_gap(*self.seen(name, members, theirs, "quantiles")))
+    def gaps(self, part: fs.Part) -> list[float]:
+        """Frame by frame; infinite after a blow-up. Grey levels have no histogram to match."""
+        gap = {"power": fs.spectrum_gap, "quantiles": fs.quantile_gap}.get(part, fs.morphology_gap)
+        return [
+            gap(*self.seen(name, members, theirs, part)) if members else math.inf
+            for name, members, theirs in self.pairs(part)
+            if part != "quantiles" or name not in self.images
+        ]
+
+    def misfit(self, *, shapes: bool = True) -> float:
+        """The morphology, which the length does not change, counts with `shapes`, once formed."""
+        gaps = [*self.gaps("power"), *self.gaps("quantiles")]
+        if shapes and self.formed and len(self.ensemble.grid.axes) > 1:
+            gaps += [_MORPHOLOGY * gap for gap in self.gaps("morphology")]
         return float(np.nansum(np.square(gaps)))
 
     def at_peak(self) -> ScaleFit:
@@ -170,8 +130,14 @@ class ScaleFit:
         best = self
         for step, reach in _LENGTH_SEARCH:
             factors = (math.exp(n * step) for n in sorted(range(-reach, reach + 1), key=abs))
-            best = _best([replace(self, length=best.length * factor) for factor in factors])
+            tried = (replace(self, length=best.length * factor) for factor in factors)
+            best = min(tried, key=lambda fit: fit.misfit(shapes=False))
         return best
+
+
+def nearest_imaging(ours: FrameStatistics, theirs: FrameStatistics) -> int:
+    """The place in a run's table of morphologies that is most like the frame."""
+    return int(np.nan_to_num(fs.morphology_gap(ours, theirs), nan=np.inf).argmin())
 
 
 def wavelength_ratio(first: FrameStatistics, second: FrameStatistics) -> float:
@@ -191,10 +157,11 @@ def fit_scales(case: Case, sampling: Sampling) -> ScaleFit:
     if fits_length(data) and not data.fitted >= set(dims):
         raise Undefined("one length is fitted for all axes: give every axis a scale, or none")
     relative, centred, means = set(), set(), {}
+    images = frozenset(name for name in observed if Snapshots.of(data, name).image)
     for name in observed:
         # Grey levels are no amplitude unless a scale says so, and never have a zero.
         attrs = {**data.field.data.attrs, **data.field.data[name].attrs}
-        image = "info_bar_rows" in attrs
+        image = name in images
         if name in data.fitted or attrs.get("normalized") or (image and name not in data.scales):
             relative.add(name)
         if image or name in relative:
@@ -223,12 +190,14 @@ def fit_scales(case: Case, sampling: Sampling) -> ScaleFit:
             raise Undefined("there is no rate of growth to fit a time by: give scales={'t': ...}")
         times = _LADDER / pace
     ensemble = run_ensemble(case, sampling, means, wavenumber, rate, times)
-    fits = [ScaleFit(ensemble, observed, elapsed, frozenset(relative), frozenset(centred))]
+    fits = [ScaleFit(ensemble, observed, elapsed, frozenset(relative), frozenset(centred), images)]
     if "t" in data.fitted:
         # A clock slow enough to hide a blow-up is no fit.
         blew_up = ensemble.failure and ensemble.failure.status == "diverged"
         ends = times[-1:] if blew_up else times[_LADDER >= _EARLIEST_END]
         fits = [replace(fits[0], time=elapsed[-1] / end) for end in ends]
+        # Before it forms, every law's pattern is filtered noise.
+        fits = [fit for fit in fits if fit.formed] or fits
     if not fits_length(data):
         return _best(fits)
     best = _best([fit.at_peak() for fit in fits]).refined()

@@ -12,8 +12,9 @@ from xpdeval.fields.probe import Probe
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
+from xpdeval.numerics.spectra.morphology import LENGTH, morphology, relief
 from xpdeval.numerics.spectra.orientation import FOLDS, orientational_order
-from xpdeval.numerics.spectra.radial import shells_of
+from xpdeval.numerics.spectra.radial import Shells, ring_wavenumber, shells_of
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
@@ -50,12 +51,21 @@ class _FrameSums(Comparison):
             rows = fs.heights(frames).reshape(-1, grid.size)
             found = fs.histograms(rows, weights.reshape(-1, grid.size), setting).reshape(*shape, -1)
         else:
-            found = np.zeros((*shape, len(FOLDS)))
+            measure = orientational_order if self.part == "order" else _morphology
+            found = np.zeros((*shape, len(FOLDS) if self.part == "order" else LENGTH))
             for at in np.ndindex(shape):
                 known = None if valid is None else valid[at]
-                found[at] = orientational_order(frames[at], known, shells, setting)
+                found[at] = measure(frames[at], known, shells, setting)
             counted, found = np.isfinite(found).all(axis=-1), np.nan_to_num(found)
         return np.concatenate([found, counted[..., None]], axis=-1)
+
+
+def _morphology(
+    frame: np.ndarray, valid: np.ndarray | None, shells: Shells, noise: float
+) -> np.ndarray:
+    ring = ring_wavenumber(shells, shells.power(frame, valid), noise**2 * shells.white)
+    heights = fs.heights(frame if valid is None else np.where(valid, frame, np.nan))
+    return morphology(relief(heights, shells.grid, ring))
 
 
 @dataclass(frozen=True)
@@ -81,9 +91,9 @@ class _DataSums(Statistic):
 
 
 def _frame_sums(data: Observations, part: fs.Part, noise: dict[str, NoiseModel]) -> _FrameSums:
-    # Order is not additive, so its noise must be taken out frame by frame. The quietest member's
+    # Shapes do not add, so their noise must be taken out frame by frame. The quietest member's
     # is, or a louder one's would erase its pattern.
-    levels = tuple((name, m.levels.min()) for name, m in noise.items() if m and part == "order")
+    levels = tuple((name, m.levels.min()) for name, m in noise.items() if m and part != "power")
     return _FrameSums(part, tuple(_limits(data).items()) if part == "quantiles" else levels)
 
 

@@ -14,53 +14,85 @@ FOLDS = (2, 4, 6)
 _BAND = 0.3
 # A neighbourhood's standard deviation in wavelengths: enough to average out waves 60° apart.
 _REACH = 0.6
+# Waves beyond this multiple of the dominant wavenumber keep under a thousandth of their power.
+_HIGHEST = 2.2
 
 
 def orientational_order(
-    frame: np.ndarray, valid: np.ndarray | None, shells: Shells, noise: float = 0.0
+    frame: np.ndarray,
+    valid: np.ndarray | None,
+    shells: Shells,
+    noise: float = 0.0,
+    wavenumber: float | None = None,
 ) -> np.ndarray:
     """The 2-, 4- and 6-fold order of one frame in 2-D or 3-D, each from 0 to 1; NaN if it is flat.
 
     For a pattern that is locally a sum of waves with powers p and directions θ, the n-fold order
     is |Σ p exp(inθ)| / Σ p, averaged over the frame. Domains that lie differently therefore do not
-    cancel. In 3-D, spherical harmonics of degree n stand for exp(inθ).
+    cancel. In 3-D, spherical harmonics of degree n stand for exp(inθ). The waves are those near
+    `wavenumber`, by default the dominant one.
     """
     from scipy import fft
 
-    signal = shells.power(frame, valid) - noise**2 * shells.white
-    signal *= high_pass(shells.wavenumbers, shells.cutoff)
-    wavenumber = float(dominant_wavenumber(shells.wavenumbers, signal))
-    if not signal.sum() > 1e-24 * np.mean(np.abs(np.nan_to_num(frame)) ** 2):
+    if wavenumber is None:
+        signal = shells.power(frame, valid) - noise**2 * shells.white
+        signal *= high_pass(shells.wavenumbers, shells.cutoff)
+        flat = not signal.sum() > 1e-24 * np.mean(np.abs(np.nan_to_num(frame)) ** 2)
+        wavenumber = math.nan if flat else float(dominant_wavenumber(shells.wavenumbers, signal))
+    if math.isnan(wavenumber):
         return np.full(len(FOLDS), np.nan)
-    relative = np.maximum(shells.magnitudes / wavenumber, 1e-9)
+    kept = [_lowest(k.ravel(), _HIGHEST * wavenumber) for k in shells.wavevectors]
+    k = np.ix_(*(own.ravel()[at] for own, at in zip(shells.wavevectors, kept, strict=True)))
+    relative = np.maximum(np.sqrt(sum(own**2 for own in k)) / wavenumber, 1e-9)
     band = np.exp(-0.5 * (np.log(relative) / _BAND) ** 2)
     neighbourhood = np.exp(-0.5 * (2 * np.pi * _REACH * relative) ** 2)
-    modes = band * fft.fftn(shells.windowed(frame, valid))
+    thinning = band.size / frame.size
+    modes = band * thinning * fft.fftn(shells.windowed(frame, valid))[np.ix_(*kept)]
     waves = fft.ifftn(modes)
     power = np.mean(np.abs(waves) ** 2)
-    power = max(power - noise**2 * np.mean(band**2), 0.1 * power)
+    power = max(power - noise**2 * np.mean(band**2) * thinning, 0.1 * power)
 
     def local_square(harmonic: np.ndarray) -> np.ndarray:
         moment = fft.ifftn(neighbourhood * fft.fftn(waves.conj() * fft.ifftn(harmonic * modes)))
         return np.abs(moment) ** 2
 
-    sizes = [np.sqrt(sum(map(local_square, _harmonics(shells, fold)))).mean() for fold in FOLDS]
+    harmonics = (_harmonics(k, fold, shells.real) for fold in FOLDS)
+    sizes = [np.sqrt(sum(map(local_square, own))).mean() for own in harmonics]
     return np.minimum(np.array(sizes) / power, 1.0)
 
 
-def _harmonics(shells: Shells, fold: int) -> Iterator[np.ndarray]:
+def angular_moments(
+    frame: np.ndarray, valid: np.ndarray | None, shells: Shells, wavenumber: float
+) -> np.ndarray:
+    """Σ p exp(inθ) / Σ p over the whole frame's waves near this wavenumber, for each fold."""
+    from scipy import fft
+
+    near = np.abs(np.log(shells.magnitudes.clip(1e-300) / wavenumber)) < _BAND
+    power = np.abs(fft.fftn(shells.windowed(frame, valid))[near]) ** 2
+    kx, ky = (np.broadcast_to(k, near.shape)[near] for k in shells.wavevectors[:2])
+    return np.exp(1j * np.outer(FOLDS, np.arctan2(ky, kx))) @ power / (power.sum() or np.nan)
+
+
+def _lowest(wavenumbers: np.ndarray, highest: float) -> np.ndarray:
+    """The indices of the modes of a coarser grid that still holds this wavenumber."""
+    from scipy import fft
+
+    size = min(fft.next_fast_len(int(np.sum(np.abs(wavenumbers) <= highest))), len(wavenumbers))
+    return fft.ifftshift(np.arange(size) - size // 2)
+
+
+def _harmonics(k: tuple[np.ndarray, ...], fold: int, real: bool) -> Iterator[np.ndarray]:
     """Functions of a wavevector's direction whose squares add up to 1."""
-    k = shells.wavevectors
     azimuth = np.arctan2(k[1], k[0])
     if len(k) == 2:
         yield np.exp(1j * fold * azimuth)
         return
     from scipy import special
 
-    cosine = np.clip(k[2] / np.maximum(shells.magnitudes, 1e-300), -1, 1)
+    cosine = np.clip(k[2] / np.sqrt(sum(own**2 for own in k)).clip(1e-300), -1, 1)
     for m in range(fold + 1):
         polar = special.lpmv(m, fold, cosine) / math.sqrt(math.perm(fold + m, 2 * m))
-        if shells.real:
+        if real:
             # The moments of order m and -m of a real field have the same size.
             yield (math.sqrt(2) if m else 1) * polar * np.exp(1j * m * azimuth)
         else:

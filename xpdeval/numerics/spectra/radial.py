@@ -16,6 +16,10 @@ from xpdeval.numerics.stencils import apply_along, interpolation_matrix
 #: The least blur of a spectrum along ln k: peaks closer than this are one peak.
 BLUR = 0.08
 _MOST_SHELLS = 4096
+# Along ln k: the widest peak that is a ring, and how far its band reaches each way.
+_WIDEST_RING, _RING_BAND = 1.6, 0.55
+# A ring stands this many standard errors above the background, and half as high again.
+_PROMINENT = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +98,9 @@ class Shells:
             frames, weight = np.where(valid, frames, 0), valid * (1.0 if weight is None else weight)
         for axis, position in zip(self.grid.axes, axes, strict=True):
             if not axis.uniform:
-                frames = _evened(frames, axis, position)
+                frames = evened(frames, axis, position)
                 if valid is not None and weight is not None:
-                    weight = weight * valid * (_evened(1.0 * valid, axis, position) > 1 - 1e-9)
+                    weight = weight * valid * (evened(1.0 * valid, axis, position) > 1 - 1e-9)
         if weight is None:
             return frames
         total = np.maximum(weight.sum(axes, keepdims=True), 1e-300)
@@ -123,7 +127,8 @@ def _taper(axis: Axis) -> np.ndarray:
     return np.sin(2 * np.pi * np.minimum(np.minimum(place, 1 - place), 0.25)) ** 2
 
 
-def _evened(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
+def evened(values: np.ndarray, axis: Axis, position: int) -> np.ndarray:
+    """At as many evenly spaced points."""
     even = np.linspace(axis.points[0], axis.points[-1], axis.size)
     return apply_along(interpolation_matrix(axis, even, 2), values, position)
 
@@ -159,3 +164,41 @@ def dominant_wavenumber(wavenumbers: np.ndarray, power: np.ndarray) -> np.ndarra
     with np.errstate(invalid="ignore"):
         weight = (density / density.max(axis=-1, keepdims=True)) ** 2
         return np.exp(weight @ scale / weight.sum(axis=-1))
+
+
+def ring_wavenumber(shells: Shells, power: np.ndarray, noise: np.ndarray) -> float:
+    """The wavenumber of a pattern, whatever shading, debris and noise lie on either side of it.
+
+    Their power per mode only falls with k, so a morphological opening of the spectrum keeps them
+    and loses the pattern's ring. Cells have no ring, and show in the spectrum of their slopes.
+    """
+    from scipy.ndimage import grey_opening
+
+    k = shells.wavenumbers
+    scale = log_scale(k)
+    spread = blurring(k, scale)
+    white = (shells.white @ spread).clip(1e-300)
+    per_mode = power @ spread / white
+    background = grey_opening(per_mode, round(_WIDEST_RING / (scale[1] - scale[0])), mode="nearest")
+    # Half of a real frame's modes are free, and the blur spans seven steps of the scale.
+    error = background * np.maximum(_PROMINENT / np.sqrt(3.5 * white * shells.grid.size), 0.5)
+    prominent = (per_mode - background > error) & (scale > math.log(3 * shells.resolution))
+    excess = (per_mode - background) * white * prominent
+    signal = (power - noise) * high_pass(k, shells.cutoff)
+    found = np.exp(scale[excess.argmax()]) if excess.any() else dominant_wavenumber(k, k * signal)
+    for _ in range(2):
+        found = dominant_wavenumber(k, signal * band_pass(k, found))
+    return float(found)
+
+
+def peak_wavenumber(wavenumbers: np.ndarray, power: np.ndarray) -> float:
+    """Where the variance per unit of k is highest, as a mean over the top of that peak."""
+    scale = log_scale(wavenumbers)
+    density = np.maximum(power @ blurring(wavenumbers, scale), 0) / np.exp(scale)
+    weight = (density / (density.max() or math.nan)) ** 6
+    return float(np.exp(weight @ scale / weight.sum()))
+
+
+def band_pass(wavenumbers: np.ndarray, ring: Any) -> np.ndarray:
+    """The share of each wave's power to keep: all near the ring, and none at its harmonics."""
+    return np.exp(-((np.log(wavenumbers / ring) / _RING_BAND) ** 6))

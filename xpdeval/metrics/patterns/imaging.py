@@ -1,0 +1,56 @@
+"""What an instrument may do to a pattern, which is not the law's doing.
+
+A frame is the pattern, plus its squared slope where edges are bright, plus Gaussian background:
+noise, and roughness of the same wavelength. A run's morphology is tabulated over both strengths.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.spectra.morphology import LENGTH, morphology, relief
+
+# The standard deviation of the edges' brightness, over that of the pattern.
+_EDGES = np.array([0.0, 0.35, 0.7])
+# The background's share of the variance in the pattern's band.
+_BACKGROUNDS = np.array([0.0, 0.15, 0.35, 0.55, 0.75])
+# Steps of linear interpolation between the entries of either table.
+_FINER = 4
+
+
+def imaged_morphologies(
+    frames: np.ndarray, grid: Grid, wavenumber: float, *, edges: bool
+) -> np.ndarray:
+    """(member, imaging, functional) from (member, *space)."""
+    strengths, rng = _EDGES if edges else _EDGES[:1], np.random.default_rng(0)
+    found = np.full((len(frames), len(strengths), len(_BACKGROUNDS), LENGTH), np.nan)
+    for member, frame in enumerate(frames):
+        slope = sum(part**2 for part in np.gradient(frame))
+        background = relief(rng.standard_normal(frame.shape), grid, wavenumber)
+        for row, strength in enumerate(strengths):
+            image = frame + strength * frame.std() / (slope.std() or 1.0) * slope
+            if not (background and (pattern := relief(image, grid, wavenumber))):
+                continue
+            for column, share in enumerate(_BACKGROUNDS):
+                own, added = math.sqrt(1 - share) * pattern.values, background.values * share**0.5
+                # A background and its negative cancel each other's chance excess of holes.
+                mixed = (own + added, own - added) if share else (own,)
+                each = [morphology(pattern._replace(values=values)) for values in mixed]
+                found[member, row, column] = np.mean(each, axis=0)
+    weights = _interpolation(len(strengths)), _interpolation(len(_BACKGROUNDS))
+    return np.einsum("ae,bs,mesf->mabf", *weights, found).reshape(len(frames), -1, LENGTH)
+
+
+def imaging_of(index: int) -> tuple[float, float]:
+    """The strength of the edges and the background's share, at this place in the table."""
+    edges, backgrounds = (_interpolation(len(table)) @ table for table in (_EDGES, _BACKGROUNDS))
+    row, column = divmod(index, len(backgrounds))
+    return float(edges[row]), float(backgrounds[column])
+
+
+def _interpolation(size: int) -> np.ndarray:
+    places = np.linspace(0, size - 1, _FINER * (size - 1) + 1)
+    return np.maximum(1 - np.abs(places[:, None] - np.arange(size)), 0)
