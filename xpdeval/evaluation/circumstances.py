@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from xpdeval.evaluation.data_error import allow_for_terminal_value
 from xpdeval.evaluation.edges import contradicted_wall
 from xpdeval.evaluation.rows import Rows
-from xpdeval.fields.several import is_canvas
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.driven_walls import edge_flattery
@@ -64,7 +63,8 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
     if spikes := sum(data.spikes.get(name, 0) for name in case.variables):
         yield Caveat(Code.SPIKES, spikes)
     missing = sum(data.missing[name] for name in case.variables) - spikes
-    if missing > 0 and not is_canvas(data.field.data):
+    # Images that are scored one by one mostly lack what lies outside their frames.
+    if missing > 0 and not (data.images and data.no_trajectory):
         yield Caveat(Code.MISSING_VALUES, missing)
     if data.training:
         yield Caveat(Code.HELD_OUT)

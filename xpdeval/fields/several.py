@@ -51,11 +51,6 @@ def separate_runs(data: Any) -> SeparateRuns | None:
     return SeparateRuns(("run",), {(name,): run for name, run in runs.items()})
 
 
-def is_canvas(data: Data) -> bool:
-    """Whether the frames are images that each fill their own part of the grid."""
-    return "pixel_size" in data.coords
-
-
 def _labelled(samples: Data) -> SeparateRuns | None:
     if not (dims := run_labels(samples)):
         return None
@@ -74,8 +69,10 @@ def _unpadded(data: Data) -> SeparateRuns | None:
     clock = next((dim for dim, axis in axes.items() if axis == "t"), None)
     arrays = [data] if isinstance(data, xr.DataArray) else list(data.data_vars.values())
     arrays = [array for array in arrays if set(axes) < set(array.dims) and array.size]
+    if clock is None or not arrays or not set(axes) <= set(data.indexes):
+        return None
     # Images of several sizes are replicates of one experiment, and are judged together.
-    if clock is None or not arrays or not set(axes) <= set(data.indexes) or is_canvas(data):
+    if "pixel_size" in data.coords:
         return None
     # Padding shows at the ends of the record, so a complete ensemble is not read.
     ends = {clock: np.unique(np.array([0, 1, -1]) % data.sizes[clock])}

@@ -109,6 +109,13 @@ class Observations:
         return any(array.dtype.kind == "c" for array in self.field.data.data_vars.values())
 
     @cached_property
+    def images(self) -> frozenset[str]:
+        """The variables that hold an image's grey levels."""
+        data = self.field.data
+        marked = (n for n in self.field.variables if "info_bar_rows" in data.attrs | data[n].attrs)
+        return frozenset(marked)
+
+    @cached_property
     def shortest_step(self) -> float:
         return float(np.diff(self.field.times).min())
 

@@ -42,7 +42,7 @@ class Snapshots(Statistic):
 
     @classmethod
     def of(cls, data: Observations, variable: str) -> Snapshots:
-        image = "info_bar_rows" in {**data.field.data.attrs, **data.field.data[variable].attrs}
+        image = variable in data.images
         return cls(variable, image or bool(data.noise[variable]), image)
 
     def update(self, state: Any, block: Block) -> list[Snapshot]:

@@ -157,11 +157,10 @@ def fit_scales(case: Case, sampling: Sampling) -> ScaleFit:
     if fits_length(data) and not data.fitted >= set(dims):
         raise Undefined("one length is fitted for all axes: give every axis a scale, or none")
     relative, centred, means = set(), set(), {}
-    images = frozenset(name for name in observed if Snapshots.of(data, name).image)
     for name in observed:
         # Grey levels are no amplitude unless a scale says so, and never have a zero.
         attrs = {**data.field.data.attrs, **data.field.data[name].attrs}
-        image = name in images
+        image = name in data.images
         if name in data.fitted or attrs.get("normalized") or (image and name not in data.scales):
             relative.add(name)
         if image or name in relative:
@@ -190,7 +189,9 @@ def fit_scales(case: Case, sampling: Sampling) -> ScaleFit:
             raise Undefined("there is no rate of growth to fit a time by: give scales={'t': ...}")
         times = _LADDER / pace
     ensemble = run_ensemble(case, sampling, means, wavenumber, rate, times)
-    fits = [ScaleFit(ensemble, observed, elapsed, frozenset(relative), frozenset(centred), images)]
+    fits = [
+        ScaleFit(ensemble, observed, elapsed, frozenset(relative), frozenset(centred), data.images)
+    ]
     if "t" in data.fitted:
         # A clock slow enough to hide a blow-up is no fit.
         blew_up = ensemble.failure and ensemble.failure.status == "diverged"

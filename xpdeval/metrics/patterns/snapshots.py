@@ -22,7 +22,7 @@ from xpdeval.study.caveats import Caveat, Code
 _FAR_APART = 5.0  # A ratio of wavelengths.
 _BEYOND_BOX = 0.1  # A share of the variance, in waves longer than the box.
 _SIGNIFICANT = 2.0  # Standard errors.
-_MOSTLY = 0.6  # A share of the way from filtered noise to the frames.
+_HARDLY, _MOSTLY = 0.1, 0.6  # Shares of the way from filtered noise to the frames.
 
 
 def scores(case: Case, distance: fs.Distance, sampling: Sampling) -> list[fs.PatternScore]:
@@ -53,7 +53,7 @@ def caveats(case: Case, part: fs.Part, sampling: Sampling, floor: float) -> tupl
         return (Caveat(Code.NO_PATTERN),)
     if part == "morphology":
         gain, error, null = _gain_over_noise(fit)
-        if gain < _SIGNIFICANT * error:
+        if gain < max(_SIGNIFICANT * error, _HARDLY * null):
             return (Caveat(Code.LIKE_NOISE, null),)
         # The true law would leave the floor.
         explained = gain / max(null - floor, gain)
