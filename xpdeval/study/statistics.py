@@ -64,6 +64,8 @@ class Statistic:
 
     #: Whether it owes nothing to the candidates, so that it is kept for their successors.
     of_data_alone: ClassVar[bool] = True
+    #: Whether it reads each frame alone, and so needs no halo.
+    framewise: ClassVar[bool] = False
 
     def update(self, state: Any, block: Block) -> Any:
         """The next state, from None at first. A task may be retried, so leave `state` as it is."""

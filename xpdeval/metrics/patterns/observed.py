@@ -39,6 +39,7 @@ class Snapshots(Statistic):
     image: bool
     #: What is measured beside the spectrum and the quantiles, in 2-D and 3-D.
     parts: tuple[str, ...] = ("order", "morphology")
+    framewise = True
 
     @classmethod
     def of(cls, data: Observations, variable: str) -> Snapshots:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -13,14 +14,19 @@ import numpy as np
 
 from xpdeval._progress import progress
 from xpdeval.fields.field import Field
+from xpdeval.study.statistics import Block
 from xpdeval.study.stream.member_batch import MemberBatch, PartialResult, Sources
 from xpdeval.study.stream.plan import PassPlan
 
 _MOST_POINTS_IN_A_TASK = 2**24
+_LARGE_FRAME = 2**19
 
 
 def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
     """Read the data, then any predicted fields, once. The results are in order of members."""
+    framewise = not plan.subjects and all(statistic.framewise for statistic in plan.statistics)
+    if framewise and plan.grid.size > _LARGE_FRAME:
+        return _frame_by_frame(fields[0], plan)
     if any(field.chunked for field in fields):
         return _on_dask(fields, plan)
     total = fields[0].n_members
@@ -30,6 +36,26 @@ def run_pass(fields: Sequence[Field], plan: PassPlan) -> list[PartialResult]:
             batch = MemberBatch(members, plan)
             batch.feed([field.arrays(members) for field in fields], plan, bar.update)
             results.append(batch.result(plan))
+    return results
+
+
+def _frame_by_frame(field: Field, plan: PassPlan) -> list[PartialResult]:
+    """One micrograph at a time: with halos and threads, dozens of copies would be in memory."""
+    results = []
+    with progress(total=field.n_members * len(plan.times), description="Scoring") as bar:
+        for members in (slice(n, n + 1) for n in range(field.n_members)):
+            states, missing = [None] * len(plan.statistics), Counter[str]()
+            for frames in (slice(n, n + 1) for n in range(len(plan.times))):
+                window = field.window(members, frames)
+                scored = plan.training.scored(members, frames, len(plan.grid.axes))
+                block = Block(window, slice(0, 1), frames.start, members, scored, plan.grid)
+                states = [
+                    s.update(at, block) for s, at in zip(plan.statistics, states, strict=True)
+                ]
+                missing.update({n: int(np.isnan(v).sum()) for n, v in window.values.items()})
+                bar.update(1)
+            pieces = [s.finish(state) for s, state in zip(plan.statistics, states, strict=True)]
+            results.append(PartialResult(members, pieces, [], missing))
     return results
 
 
