@@ -143,6 +143,10 @@ def _error_checks(found: Sequence[Score], standards: Standards) -> list[Check]:
     if any(f.ok and f.metric == "nmse" for f in usable):
         # It says the same again, and its floor is rougher.
         usable = [f for f in usable if f.metric != "nmae" or not f.ok]
+    if any(f.ok and f.metric == "morphology_distance" for f in usable):
+        # It judges what an image's histogram would, and allows for the instrument.
+        grey = [f for f in usable if Code.GREY_LEVELS in f.caveats]
+        usable = [f for f in usable if f.metric != "histogram_distance" or f not in grey]
     graded = [(f, check) for f in usable if (check := standards.error(f))]
     if not any(f.metric in RELATIVE_ERRORS for f, _ in graded) and _vagueness(usable, standards):
         # Coarser statistics cannot pass what the errors are too uncertain to.

@@ -95,11 +95,11 @@ class ScaleFit:
         return math.sqrt(theirs.contrast / ours.contrast)
 
     def pairs(
-        self, part: fs.Part = "power"
+        self, part: fs.Part = "power", *, every: bool = False
     ) -> Iterable[tuple[str, list[FrameStatistics], FrameStatistics]]:
-        """The members and the data, for the frames that enter the fit."""
+        """The members and the data, for the frames that enter the fit, or for `every` one."""
         for name, snapshots in self.observed.items():
-            for snapshot in snapshots[:: math.ceil(len(snapshots) / _FRAMES_FITTED) or 1]:
+            for snapshot in snapshots[:: every or math.ceil(len(snapshots) / _FRAMES_FITTED) or 1]:
                 yield name, self.simulated(name, snapshot.frame, part), snapshot.whole
 
     def gaps(self, part: fs.Part) -> list[float]:

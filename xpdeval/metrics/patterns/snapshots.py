@@ -47,7 +47,7 @@ def scores(case: Case, distance: fs.Distance, sampling: Sampling) -> list[fs.Pat
 def caveats(case: Case, part: fs.Part, sampling: Sampling, floor: float) -> tuple[Caveat, ...]:
     """Whether the candidate earns anything by these rows, and whether they can blame it."""
     fit = scale_fit.fit_scales(case, sampling)
-    if fit.ensemble.failure:
+    if not all(runs for _, runs, _ in fit.pairs(every=True)):
         return ()
     if not fit.formed:
         return (Caveat(Code.NO_PATTERN),)

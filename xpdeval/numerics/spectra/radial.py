@@ -194,7 +194,7 @@ def ring_wavenumber(shells: Shells, power: np.ndarray, noise: np.ndarray) -> flo
 def peak_wavenumber(wavenumbers: np.ndarray, power: np.ndarray) -> float:
     """Where the variance per unit of k is highest, as a mean over the top of that peak."""
     scale = log_scale(wavenumbers)
-    density = np.maximum(power @ blurring(wavenumbers, scale), 0) / np.exp(scale)
+    density = np.maximum((power / wavenumbers) @ blurring(wavenumbers, scale), 0)
     weight = (density / (density.max() or math.nan)) ** 6
     return float(np.exp(weight @ scale / weight.sum()))
 
