@@ -223,7 +223,8 @@ def test_separate_spots_are_judged_by_their_patterns(tmp_path):
     path = xe.report({"true": made.equation}, frames, tmp_path / "r.html", scales=made.scales)
     scored = set(table_of(path).query("status == 'ok'").metric)
     assert {"histogram_distance", "wavelength_error", "order_parameter_error"} <= scored
-    assert figures_of(path) == ["Patterns", "Power spectra", "Coefficients"]
+    assert figures_of(path) == ["Measured patterns", "Patterns", "Power spectra", "Coefficients"]
+    assert "<td>bumps</td><td>3" in path.read_text("utf-8").replace("\n", "")
 
 
 @pytest.mark.parametrize(

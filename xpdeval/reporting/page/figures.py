@@ -19,7 +19,7 @@ from xpdeval._progress import progress
 from xpdeval._text import number
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.page.contents import ReportData
-from xpdeval.reporting.plot import fields, fits, lines, tables
+from xpdeval.reporting.plot import fields, fits, lines, measured, tables
 from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
 from xpdeval.reporting.plot.view import PlotView
 
@@ -92,6 +92,8 @@ def _planned(report: ReportData, view: PlotView | None) -> Iterator[Planned]:
         why = f"pictures of the fields show the {_MOST_PICTURED} that rank highest"
         report.omitted.append((f"Pictures of {hidden} more", why))
     if view is not None:
+        if view.windowed:
+            yield "", "Measured patterns", partial(measured.frames_and_spectra, view)
         view = replace(view, shown=[c for c in study.candidates if c.name in best])
         yield from _of_runs(view, report.all_figures)
         if report.trial is not None:

@@ -16,11 +16,12 @@ from xpdeval.reporting.escaping import csv_text
 from xpdeval.reporting.page import assumptions, reproduction
 from xpdeval.reporting.page.contents import ReportData, quietly
 from xpdeval.reporting.page.figures import figures, fit_figures
+from xpdeval.reporting.plot.measured import measured
 from xpdeval.reporting.plot.tables import GRADES, TOPICS
 from xpdeval.reporting.plot.view import PlotView, with_unit
 from xpdeval.study.registry import QUESTIONS
 
-_MOST_ROWS_ATTACHED = 50_000
+_MOST_ROWS_ATTACHED, _MOST_FRAMES_MEASURED = 50_000, 24
 
 
 def _environment(fit: Fit | None) -> jinja2.Environment:
@@ -66,6 +67,7 @@ def render(report: ReportData, title: str, fit: Fit | None = None) -> str:
             ranking=list(report.ranking.itertuples()),
             answers={(a.candidate, a.question): a for a in report.answers.itertuples()},
             comparisons={question: _comparison(report, question) for question in TOPICS},
+            measured=view and view.windowed and measured(view, _MOST_FRAMES_MEASURED),
             figures=figures(report, view),
             in_units=list(_in_units(report, view)) if view and not report.part else [],
             untrusted=list(untrusted.items()),

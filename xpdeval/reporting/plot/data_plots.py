@@ -14,9 +14,12 @@ from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.evaluation.fitted import fit_among, sole_part, study_of
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.field import check_field
-from xpdeval.reporting.plot import fields, lines, tables
+from xpdeval.reporting.plot import fields, lines, measured, tables
 from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
 from xpdeval.reporting.plot.view import PlotView, flat_index
+from xpdeval.study.observations import Observations
+from xpdeval.study.options import Options
+from xpdeval.study.study import Study
 
 
 class DataPlots:
@@ -31,26 +34,81 @@ class DataPlots:
     def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
         self._data = data
 
+    def patterns(
+        self,
+        *,
+        at: Any = None,
+        member: Any = None,
+        variable: Any = None,
+        part: str = "abs",
+        bc: Any = "auto",
+        time_unit: Any = None,
+        ax: Any = None,
+    ) -> Figure:
+        """Each frame with a zoom, its 2-D and radial spectra, and what `patterns` finds in it.
+
+        It needs no candidate. Up to eight frames get a row, of all members unless one is chosen.
+        """
+        options = Options(bc=bc)
+        data = Observations.of(check_field(self._data, time_unit=time_unit, start=True), options)
+        view = PlotView.of(Study((), None, data, options), member or 0, variable, part)
+        return measured.frames_and_spectra(view, ax, at, every_member=member is None)
+
     def solutions(
-        self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any
+        self,
+        candidates: Any,
+        *,
+        at: Any = None,
+        zoom: Any = None,
+        spectra: bool = False,
+        ax: Any = None,
+        **options: Any,
     ) -> Figure:
         """The data and each candidate's run, side by side on the data's colour scale.
 
         A 1-D field is a map of time and space, unless it has few frames or `at` names times. A few
         sensors get a trace each.
-        """
-        return fields.solutions(self._view(candidates, options), ax, at)
 
-    def frames(self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any) -> Figure:
-        """Strips of the frames near the times `at`, of the data and each run; in 1-D, curves."""
+        Of frames that are no trajectory, a window stands beside the pattern that each equation
+        grows, at one scale. `zoom` is a factor, or a box such as ``{"x": slice(a, b)}`` in the
+        data's units, and `spectra` adds each panel's 2-D spectrum.
+        """
+        return fields.solutions(self._view(candidates, options), ax, at, zoom, spectra)
+
+    def frames(
+        self,
+        candidates: Any,
+        *,
+        at: Any = None,
+        zoom: Any = None,
+        spectra: bool = False,
+        ax: Any = None,
+        **options: Any,
+    ) -> Figure:
+        """Strips of the frames near the times `at`, of the data and each run; in 1-D, curves.
+
+        `zoom` and `spectra` are as for `solutions`.
+        """
         view = self._view(candidates, options)
-        return (lines.profiles if view.one_dimensional else fields.solutions)(view, ax, at)
+        if view.one_dimensional and zoom is None and not spectra:
+            return lines.profiles(view, ax, at)
+        return fields.solutions(view, ax, at, zoom, spectra)
 
     def animation(
-        self, candidates: Any, *, interval: float = 100.0, ax: Any = None, **options: Any
+        self,
+        candidates: Any,
+        *,
+        interval: float = 100.0,
+        zoom: Any = None,
+        spectra: bool = False,
+        ax: Any = None,
+        **options: Any,
     ) -> FuncAnimation:
-        """2-D fields in motion, `interval` ms a frame. Show it with `.to_jshtml()` or `.save()`."""
-        return fields.animation(self._view(candidates, options), ax, interval)
+        """2-D fields in motion, `interval` ms a frame. Show it with `.to_jshtml()` or `.save()`.
+
+        `zoom` and `spectra` are as for `solutions`.
+        """
+        return fields.animation(self._view(candidates, options), ax, interval, zoom, spectra)
 
     def errors(self, candidates: Any, *, at: Any = None, ax: Any = None, **options: Any) -> Figure:
         """The absolute error at each point; in 1-D with the running mean of `rollout`, dashed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +19,18 @@ from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot import lines
 from xpdeval.reporting.plot.heatmaps import HeatmapGrid, colour_scale, draw, folded
 from xpdeval.reporting.plot.samples import FieldSample, sampled
+from xpdeval.reporting.plot.side_by_side import window_grids
 from xpdeval.reporting.plot.view import PlotView, squared, with_unit
 
 
-def solutions(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
+def solutions(
+    view: PlotView, ax: Any = None, at: Any = None, zoom: Any = None, spectra: bool = False
+) -> Figure:
+    if view.windowed:
+        frames = _frames(view, at)
+        grids = [g for n in view.variables for g in window_grids(view, n, frames, zoom, spectra)]
+        return draw(grids, ax, view.where)[0]
+    _refuse_windows(zoom, spectra)
     if view.one_dimensional and (view.few_frames or view.traces or at is not None):
         return lines.profiles(view, ax, at)
     grids = [_solutions(view, name, _frames(view, at)) for name in view.variables]
@@ -38,9 +47,14 @@ def scenarios(views: Sequence[PlotView], ax: Any = None, *, rollout: bool = Fals
     return _in_time(views[0], grids, ax)
 
 
-def animation(view: PlotView, ax: Any = None, interval: float = 100.0) -> FuncAnimation:
+def animation(
+    view: PlotView, ax: Any = None, interval: float = 100.0, zoom: Any = None, spectra: bool = False
+) -> FuncAnimation:
     if view.one_dimensional:
         raise ValueError("An animation is for 2-D and 3-D fields. In 1-D, `solutions` shows all.")
+    if view.windowed:
+        return _window_animation(view, ax, interval, zoom, spectra)
+    _refuse_windows(zoom, spectra)
     grids, movies = [], []
     for name in view.variables:
         samples = sampled(view, name)
@@ -56,11 +70,48 @@ def animation(view: PlotView, ax: Any = None, interval: float = 100.0) -> FuncAn
             if values.size:
                 image.set_array(grid.pixels(values[frame]))
 
+    return _played(figure, show, len(view.kept), interval)
+
+
+def _window_animation(
+    view: PlotView, ax: Any, interval: float, zoom: Any, spectra: bool
+) -> FuncAnimation:
+    every, each = range(len(view.kept)), 1 + bool(spectra)
+    movies = [window_grids(view, name, every, zoom, spectra) for name in view.variables]
+    stills = [
+        [grid for movie in movies for grid in movie[at : at + each]]
+        for at in range(0, min(map(len, movies)), each)
+    ]
+    # The panels keep the remarks of the last frame. Each frame has its own brightness.
+    drawn = [replace(grid, colours=deepcopy(grid.colours)) for grid in stills[-1]]
+    figure, images = draw(drawn, ax, view.where)
+
+    def show(frame: int) -> None:
+        panels = [(grid, panel) for grid in stills[frame] for row in grid.rows for panel in row]
+        for image, (grid, panel) in zip(images, panels, strict=True):
+            image.set_clim(grid.colours.get_clim())
+            if panel.solved:
+                image.set_array(grid.pixels(panel.values))
+            if panel.side and image.axes.get_ylabel():
+                image.axes.yaxis.label.set_text(panel.side)
+
+    return _played(figure, show, len(stills), interval)
+
+
+def _refuse_windows(zoom: Any, spectra: bool) -> None:
+    if zoom is not None or spectra:
+        raise ValueError(
+            "zoom= and spectra= are for equations beside 2-D or 3-D frames that are no trajectory. "
+            "Here, set the limits of the figure's axes, or use plot.spectra."
+        )
+
+
+def _played(figure: Figure, show: Any, count: int, interval: float) -> FuncAnimation:
     show(0)
     # Laying the figure out anew for each frame is slow, and makes it jitter.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    return FuncAnimation(figure, show, len(view.kept), interval=interval)  # type: ignore[arg-type]
+    return FuncAnimation(figure, show, count, interval=interval)
 
 
 def errors(view: PlotView, ax: Any = None, at: Any = None) -> Figure:
@@ -134,9 +185,8 @@ def _field_scale(view: PlotView, samples: Sequence[FieldSample], frames: Any) ->
     """The reference's range; with none, that of the runs that stay sound, or of their start."""
     seen = view.reference and not np.isnan(samples[0].values).all()
     sound = [] if seen else [s for s in samples[1:] if s.solved and not s.remark]
-    image = not view.one_dimensional and view.space[1].downward
     arrays = (sample.values[frames] for sample in sound or samples[:1])
-    return colour_scale(arrays, "image" if image else "field")
+    return colour_scale(arrays, view.colour_kind)
 
 
 def _sound(runs: Sequence[FieldSample]) -> list[FieldSample]:

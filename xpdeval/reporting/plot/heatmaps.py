@@ -14,6 +14,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
+from matplotlib.text import Text
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from xpdeval._text import number
 from xpdeval.reporting.plot import layout
@@ -27,7 +29,10 @@ _ON_TOP: Style = {"color": INK, "path_effects": [withStroke(linewidth=3, foregro
 
 @dataclass(frozen=True, eq=False)
 class HeatmapGrid:
-    """Rows of 2-D `values` with the same axes and one colour bar. `to_scale` gives equal units."""
+    """Rows of 2-D `values` with the same axes and one colour bar. `to_scale` gives equal units.
+
+    With `bar`, a scale bar stands in for the ticks.
+    """
 
     rows: Sequence[Sequence[FieldSample]]
     across: PlotAxis
@@ -35,6 +40,7 @@ class HeatmapGrid:
     colours: ScalarMappable
     label: str
     to_scale: bool = False
+    bar: bool = False
 
     def pixels(self, values: np.ndarray) -> np.ndarray:
         """Values far off the scale would cost the others their precision in resampling."""
@@ -99,11 +105,14 @@ def _grid(grid: HeatmapGrid, axes: np.ndarray) -> list[Any]:
             continue
         panel, leftmost = grid.rows[row][column], column == 0
         lowest = row + 1 == len(grid.rows) or column >= len(grid.rows[row + 1])
-        up = "\n".join(filter(None, [layout.wrapped(panel.side, 22), grid.up.label]))
+        up = "\n".join(
+            filter(None, [layout.wrapped(panel.side, 22), grid.up.label * (not grid.bar)])
+        )
+        across = grid.across.label * (lowest and not grid.bar)
         title = layout.wrapped(panel.name, 30 if axes.shape[1] < 4 else 24)
-        layout.label(ax, grid.across.label * lowest, up * leftmost, title, boxed=True)
+        layout.label(ax, across, up * leftmost, title, boxed=True)
         ax.tick_params(labelleft=leftmost, labelbottom=lowest)
-        images.append(_panel(ax, panel, grid))
+        images.append(heatmap(ax, panel, grid))
         if panel.rollout.size:
             twin, last = ax.twinx(), column + 1 == len(grid.rows[row])
             twin.plot(grid.across.points, np.minimum(panel.rollout, 10 * top), "--", **_ON_TOP)
@@ -120,7 +129,7 @@ def _grid(grid: HeatmapGrid, axes: np.ndarray) -> list[Any]:
     return images
 
 
-def _panel(ax: Axes, panel: FieldSample, grid: HeatmapGrid) -> Any:
+def heatmap(ax: Axes, panel: FieldSample, grid: HeatmapGrid) -> Any:
     across, up = grid.across.edges, grid.up.edges
     values = panel.values if panel.solved else np.full((len(across) - 1, len(up) - 1), np.nan)
     style: Style = {"norm": grid.colours.norm, "cmap": grid.colours.cmap}
@@ -133,6 +142,8 @@ def _panel(ax: Axes, panel: FieldSample, grid: HeatmapGrid) -> Any:
     ax.set_aspect("equal" if grid.to_scale and 0.1 < np.ptp(up) / np.ptp(across) < 10 else "auto")
     ax.set(xlim=across[[0, -1]], ylim=up[[-1, 0] if grid.up.downward else [0, -1]])
     ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
+    if grid.bar:
+        _scale_bar(ax, grid.across)
     if panel.solved and panel.horizon < across[-1]:
         ax.axvline(panel.horizon, ls=":", lw=1.2, gid="horizon", **_ON_TOP)
         ax.text(panel.horizon, up[0], " horizon", rotation=90, ha="right", size=8, **_ON_TOP)
@@ -142,3 +153,20 @@ def _panel(ax: Axes, panel: FieldSample, grid: HeatmapGrid) -> Any:
         remark = remark or f"off the scale, at about {number(np.median(known), 2)}"
     layout.remark(ax, remark, middle=not panel.solved)
     return image
+
+
+def _scale_bar(ax: Axes, axis: PlotAxis) -> None:
+    """Of a round length, and at most 0.4 of the panel."""
+    most = 0.4 * np.ptp(axis.edges)
+    decade = 10.0 ** math.floor(math.log10(most))
+    size = max(n * decade for n in (1, 2, 5) if n == 1 or n * decade <= most)
+    style: Style = {"pad": 0.3, "borderpad": 0.4, "color": INK, "fontproperties": {"size": 8}}
+    bar = AnchoredSizeBar(
+        ax.transData, size, axis.length(size / axis.factor), "lower left", **style
+    )
+    bar.size_bar.get_children()[0].set(linewidth=2, joinstyle="bevel")
+    bar.patch.set(alpha=0.88, edgecolor="none")
+    for text in bar.findobj(Text):
+        text.set(**PLAIN)
+    ax.add_artist(bar).set_in_layout(False)
+    ax.set(xticks=[], yticks=[])

@@ -18,7 +18,7 @@ Style = dict[str, Any]
 
 # After Okabe and Ito (2008), less the yellow that is lost on white.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-INK, FAINT = "#1c2430", "#6b7480"
+INK, FAINT, MARK = "#1c2430", "#6b7480", _COLOURS[1]
 #: For any text that holds a name or a unit of the user's.
 PLAIN: Style = {"parse_math": False, "usetex": False}
 #: For a legend's entry that has no line.

@@ -8,17 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpdeval.metrics.catalogue import metric
-from xpdeval.metrics.patterns.ensemble import Sampling
-from xpdeval.metrics.patterns.scale_fit import ScaleFit, fit_scales
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import Stream
 from xpdeval.numerics.spectra.radial import shells_of
-from xpdeval.numerics.system import Unsolvable
+from xpdeval.reporting.plot.grown import Grown
 from xpdeval.reporting.plot.view import PlotView
-from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
-from xpdeval.study.result import Undefined, Unresolved
 from xpdeval.study.study import Candidate
 from xpdeval.study.trajectory import sampled_frames
 
@@ -136,47 +131,13 @@ def _patterns(
 ) -> dict[str, FieldSample]:
     """For frames that are no trajectory: the runs from noise that the pattern metrics score."""
     names = [name for name in view.variables if name in candidate.variables]
-    usual = metric("spectrum_distance").all_params
-    sampling = Sampling(usual["members"], usual["roughness"], usual["wavelengths"])
-    try:
-        found = fit_scales(Case(candidate, view.study, candidate.variables), sampling)
-    except (Undefined, Unresolved, Unsolvable) as error:
-        return dict.fromkeys(names, FieldSample(candidate.name, str(error)))
-    x, samples = view.study.data.grid.axes[0], {}
-    step = found.ensemble.grid.axes[0].step * found.length
-    remark = "its pattern is out of scale with the frame: pass scales="
-    remark = "" if 0.02 * x.step < step < np.ptp(x.points) else remark
-    remark = found.ensemble.failure.status if found.ensemble.failure else remark
-    places = np.meshgrid(*(axis.points / axis.factor / step for axis in view.space), indexing="ij")
+    grown = Grown.of(view, candidate)
+    if isinstance(grown, str):
+        return dict.fromkeys(names, FieldSample(candidate.name, grown))
+    points, samples = [axis.points / axis.factor for axis in view.space], {}
     for name in names:
         frames = zip(view.kept, data[name].values, strict=True)
-        values = np.array([_tiled(found, name, places, *frame) for frame in frames])
-        samples[name] = FieldSample(candidate.name, remark, values=values)
-        if spectra := [
-            found.seen(name, runs, snapshot.whole, "quantiles")[0]
-            for snapshot in found.observed[name]
-            if snapshot.member == view.member and (runs := found.simulated(name, snapshot.frame))
-        ]:
-            power = np.mean([spectrum.power for spectrum in spectra], axis=0)
-            samples[name] = samples[name]._replace(wavenumbers=spectra[0].wavenumbers, power=power)
+        values = np.array([grown.picture(view, name, at, points, seen) for at, seen in frames])
+        spectrum: dict[str, Any] = grown.spectrum(name, view.member)
+        samples[name] = FieldSample(candidate.name, grown.remark(), values=values, **spectrum)
     return samples
-
-
-@np.errstate(all="ignore")
-def _tiled(
-    found: ScaleFit, variable: str, places: tuple[np.ndarray, ...], frame: int, data: np.ndarray
-) -> np.ndarray:
-    """The first run's periodic box, repeated to fill the data's frame, in the data's units."""
-    from scipy.ndimage import map_coordinates
-
-    run = found.ensemble.frames[variable][0]
-    box = run[found.step(frame)]
-    if not np.isfinite(box).all() or not np.isfinite(data).any():
-        return np.full(data.shape, np.nan)
-    plane = box[..., 0] if box.ndim == 3 else box
-    plane = np.abs(plane) if np.iscomplexobj(plane) else plane
-    picture = map_coordinates(plane, places, mode="grid-wrap")
-    level = np.nanmean(data) if variable in found.centred else picture.mean()
-    # A pattern that has died away must not be amplified back into one.
-    rescaled = variable in found.relative and picture.std() > 0.1 * run[0].std()
-    return level + (picture - picture.mean()) * (np.nanstd(data) / picture.std() if rescaled else 1)

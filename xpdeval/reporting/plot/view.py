@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ _MOST_POINTS_2D, _MOST_FRAMES_2D = 512, 61
 _MOST_VALUES = 2**22
 _MOST_SENSORS = 8
 _LENGTHS = ((1e-6, 1e9, "nm"), (1e-3, 1e6, "µm"), (1e-1, 1e3, "mm"))
+_METRES = {"m": 1.0, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,15 @@ class PlotAxis:
 
     def reading(self, index: int) -> str:
         return f"{self.name} = {self.points[index]:.4g} {self.unit}".strip()
+
+    def length(self, distance: float) -> str:
+        """One in the data's units, in the unit that suits it."""
+        value, unit = distance * self.factor, self.unit
+        if unit in _METRES:
+            metres = value * _METRES[unit]
+            unit = next((name for name, size in _METRES.items() if metres >= 0.9995 * size), "nm")
+            value = metres / _METRES[unit]
+        return f"{float(f'{value:.3g}'):g} {unit}".strip()
 
     def reciprocal(self, wavenumbers: np.ndarray) -> PlotAxis:
         return PlotAxis("wavenumber", self.unit and f"rad/{self.unit}", wavenumbers / self.factor)
@@ -80,6 +90,7 @@ class PlotView:
         if part not in _PARTS:
             raise ValueError(f'part must be "abs", "real" or "imag", not {part!r}.')
         evolved = [n for n in field.variables if any(n in c.variables for c in study.everyone)]
+        evolved = evolved if study.everyone else list(field.evolving)
         names = [variable] if isinstance(variable, str) else list(variable or evolved)
         names = ["u" if field.lone and name == field.name else name for name in names]
         if absent := [name for name in names if name not in evolved]:
@@ -93,6 +104,16 @@ class PlotView:
     @property
     def one_dimensional(self) -> bool:
         return len(self.field.space) == 1
+
+    @property
+    def windowed(self) -> bool:
+        """Whether equations grow patterns of their own, to be set beside a window on each frame."""
+        grown = self.study.data.no_trajectory and any(c.equation for c in self.shown)
+        return bool(grown and self.reference == "data") and not self.one_dimensional
+
+    @property
+    def colour_kind(self) -> Literal["image", "field"]:
+        return "image" if not self.one_dimensional and self.space[1].downward else "field"
 
     @property
     def few_frames(self) -> bool:
