@@ -66,7 +66,7 @@ def parts_of(candidates: Any, data: Any, options: Mapping[str, Any]) -> list[Fit
     parts: dict[Any, FitPart] = {}
     for number, (labels, members) in enumerate(_groups(fit, data)):
         for name, estimate in fit.estimates.items():
-            places = estimate.problem.model.places
+            places = estimate.model.places
             apart = any(places[place] for place in ("bc", "start", "observe"))
             if apart and rivals:
                 raise ValueError(
@@ -74,13 +74,16 @@ def parts_of(candidates: Any, data: Any, options: Mapping[str, Any]) -> list[Fit
                     "cannot share them. Evaluate those apart, and concatenate the tables."
                 )
             brought = {k: v for k, v in fit.options_at(name, labels).items() if k in _BROUGHT}
+            if estimate.record.data.fitted and (rivals or len(fit.estimates) > 1):
+                # Each law has units of its own, which a shared study finds again for each.
+                brought["scales"] = fit.options["scales"]
             if not _is_fitted(data, fit):
                 runs = separate_runs(members)
                 first = next(iter(runs.fields.values())) if runs else members
                 brought["noise"] = noise_for(first, brought["noise"])
             own = _cut({k: v for k, v in brought.items() if v is not None} | given, labels)
             run, law = members, _law(fit, name, labels)
-            if estimate.problem.model.surroundings.observe:
+            if estimate.model.surroundings.observe:
                 run, own = _calibrated(fit, name, labels, run, own)
             part = parts.setdefault((number, apart and name), FitPart({}, run, own, labels))
             part.candidates[names[name]] = law
@@ -160,7 +163,7 @@ def _is_fitted(data: Any, fit: Fit) -> bool:
 
 def _groups(fit: Fit, data: Any) -> list[tuple[dict[str, Any], Any]]:
     """The labels and the data of each set of members that share their constants."""
-    record = next(iter(fit.estimates.values())).problem.forwards[0].record
+    record = next(iter(fit.estimates.values())).record
     dims = [d for d in dict.fromkeys(fit.varies.values()) if record.labels(d) is not None]
     if not dims:
         return [({}, data)]
@@ -198,7 +201,7 @@ def _cut(given: Any, labels: Mapping[str, Any]) -> Any:
 
 def _law(fit: Fit, name: str, labels: Mapping[str, Any]) -> FittedLaw:
     """A constant is counted in the first law that holds it."""
-    model, unknowns = fit.estimates[name].problem.model, fit.estimates[name].problem.unknowns
+    model, unknowns = fit.estimates[name].model, fit.estimates[name].unknowns
     values = fit.values(name, labels)
     equation = model.stated(values)
     counts = dict.fromkeys(equation.variables, 0)
@@ -214,9 +217,9 @@ def _calibrated(
     fit: Fit, name: str, labels: Mapping[str, Any], data: Any, options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """The fields behind signals that have only a gain and an offset, with their error bars."""
-    problem = fit.estimates[name].problem
-    observe, sources = problem.model.surroundings.observe, problem.forwards[0].record.sources
-    fields = [field for field in problem.model.surroundings.fields if field in sources]
+    estimate = fit.estimates[name]
+    observe, sources = estimate.model.surroundings.observe, estimate.record.sources
+    fields = [field for field in estimate.model.surroundings.fields if field in sources]
     if not fields or isinstance(data, list | tuple | dict) or options.get("reference") is not None:
         raise NotScorable(
             "The metrics compare fields, and what observe= records here cannot be turned back into "
@@ -238,7 +241,7 @@ def _calibrated(
                 bar = bar.reset_coords(drop=True) if bar.ndim else float(bar)
         bars |= {} if bar is None else {field: bar}
     start = options.get("start")
-    if len(problem.model.surroundings.fields) == 1 and not isinstance(start, Mapping | None):
+    if len(estimate.model.surroundings.fields) == 1 and not isinstance(start, Mapping | None):
         start = {fields[0]: start}
     return found, options | {"noise": bars or None, "start": start}
 
@@ -246,9 +249,9 @@ def _calibrated(
 def _gain_and_offset(
     fit: Fit, name: str, labels: Mapping[str, Any], field: str, data: xr.Dataset
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    problem = fit.estimates[name].problem
-    model, source = problem.model, problem.forwards[0].record.sources[field]
-    sensors = [own for own in problem.unknowns.labels.values() if own.name not in labels]
+    estimate = fit.estimates[name]
+    model, source = estimate.model, estimate.record.sources[field]
+    sensors = [own for own in estimate.unknowns.labels.values() if own.name not in labels]
     sensors = list({own.name: own for own in sensors}.values())
 
     def at(*places: Any) -> tuple[float, float]:

@@ -26,6 +26,11 @@ from xpdeval.evaluation.fitting.forward import FailedRun, Forward
 from xpdeval.evaluation.fitting.guess import data_scales, searched, stated_values
 from xpdeval.evaluation.fitting.intervals import Estimate
 from xpdeval.evaluation.fitting.model import Model, Surroundings, declared_names, generic_values
+from xpdeval.evaluation.fitting.pattern_estimate import (
+    PatternEstimate,
+    compared_patterns,
+    free_scales,
+)
 from xpdeval.evaluation.fitting.problem import LOSSES, ON_RUN, Problem
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
@@ -73,11 +78,14 @@ def fit(
     start: Any = None,
     train: Mapping[str, Any] | None = None,
     solver: Solver | None = None,
-    scales: Mapping[str, float] | None = None,
+    scales: Mapping[str, float | str] | str | None = None,
     time_unit: Any = None,
     seed: int = 0,
 ) -> Fit:
     """Fit each model's constants by least squares on its solution, and compare the models.
+
+    Frames that are no trajectory, such as micrographs of different spots, are fitted by the
+    statistics of their patterns. ``scales="fit"`` then adds the scales to the constants.
 
     Parameters
     ----------
@@ -127,8 +135,15 @@ def fit(
         if unused := [repr(name) for name in declared if name not in known]:
             raise ValueError(f"constants= names {listed(unused)}, which no model has.")
         constraints = Constraints.of(known, **chosen)
-        problems = {model.name: _problem(model, records, constraints, loss) for model in read}
-        estimates, rows, comparison = _solved(problems)
+        asked = {"each=": each or None, "observe=": observe, "start=": start, "train=": train}
+        asked |= {"loss=": None if loss == "linear" else loss, "a list": records[0].position}
+        asked |= {"a constant in bc=": read[0].places["bc"] or None}
+        estimates: Mapping[str, Estimate | PatternEstimate]
+        if _by_patterns(records, [name for name, value in asked.items() if value is not None]):
+            estimates, rows, comparison = _matched(read, records[0], constraints)
+        else:
+            problems = {model.name: _problem(model, records, constraints, loss) for model in read}
+            estimates, rows, comparison = _solved(problems)
     table = pd.DataFrame(rows, columns=[*_COLUMNS, *dict.fromkeys(constraints.each.values())])
     for dim in constraints.each.values():
         if table[dim].isna().any():
@@ -249,12 +264,64 @@ def _record(
     options = replace(options, bc=bc, start=starts or None)
     if samples is not None:
         return SampledRecord.of(samples, sources, options), around
-    observations = Observations.of(field, options)
-    if observations.fitted:
-        raise ValueError("fit takes scales= as numbers. To fit a scale, write it as a constant.")
-    if len(field.times) < 2:
-        raise FieldError("A fit needs at least two frames, and the data has one.")
-    return Recording(observations, sources), around
+    return Recording(Observations.of(field, options), sources), around
+
+
+def _by_patterns(records: list[Recording], asked: list[str]) -> bool:
+    """`asked` needs a trajectory, and overrules frames that merely look incoherent."""
+    for data in (r.data for r in records if not isinstance(r, SampledRecord)):
+        if data.no_trajectory and not asked:
+            return True
+        if data.no_trajectory and (free_scales(data) or len(data.field.times) < 2):
+            raise FieldError(
+                f"fit cannot take {listed(asked)} where it matches the statistics of patterns: "
+                f"{data.no_trajectory.partition(':')[0]}."
+            )
+    return False
+
+
+def _matched(
+    models: list[Model], record: Recording, constraints: Constraints
+) -> tuple[dict[str, PatternEstimate], list[dict[str, Any]], pd.DataFrame]:
+    estimates, failures, rows = {}, {}, []
+    with _stages(len(models)) as finish:
+        for model in models:
+            unknowns = Unknowns.of(model, [record], constraints)
+            try:
+                estimates[model.name] = found = PatternEstimate.of(model, unknowns, record)
+                rows += [dict(zip(_COLUMNS, row, strict=True)) for row in found.rows()]
+            except FailedRun as error:
+                names = (*unknowns.names, *free_scales(record.data))
+                why = f"no values that were tried give a pattern ({error})"
+                failures[model.name] = why, len(names)
+                rows += _absent(model.name, names, why)
+            finish(1)
+    cause = record.data.no_trajectory.partition(":")[0]
+    advice = f" Patterns were matched because {cause}. Pass guess=, or for a trajectory set "
+    _need_one(estimates, failures, advice + "attrs['coherent'] = 1 and give scales= as numbers.")
+    return estimates, rows, _with_failures(compared_patterns(estimates), failures)
+
+
+def _absent(model: str, names: Sequence[str], why: str) -> list[dict[str, Any]]:
+    row = dict.fromkeys(_COLUMNS, math.nan) | {"candidate": model, "units": ""}
+    return [
+        row | {"constant": n, "status": "unresolved", "note": why} for n in dict.fromkeys(names)
+    ]
+
+
+def _need_one(
+    estimates: Mapping[str, Any], failures: Mapping[str, tuple[str, int]], advice: str = ""
+) -> None:
+    if not estimates:
+        name, (reason, _) = next(iter(failures.items()))
+        raise ValueError(f"{name!r} could not be fitted: {reason}.{advice}")
+
+
+def _with_failures(table: pd.DataFrame, failures: Mapping[str, tuple[str, int]]) -> pd.DataFrame:
+    for name, (_, size) in failures.items():
+        row = name, size, *[math.inf] * 4, math.nan, False
+        table = pd.concat([table, pd.DataFrame([row], columns=COLUMNS)], ignore_index=True)
+    return table
 
 
 def _problem(
@@ -306,10 +373,9 @@ def _solved(
             try:
                 found = searched(problem, dimensions)
             except FailedRun as error:
-                failures[name] = f"no starting values gave a solution ({error}): pass guess="
-                absent = dict.fromkeys(_COLUMNS, math.nan) | {"candidate": name, "units": ""}
-                absent |= {"status": "unresolved", "note": failures[name]}
-                rows += [absent | {"constant": n} for n in dict.fromkeys(problem.unknowns.names)]
+                why = f"no starting values gave a solution ({error}): pass guess="
+                failures[name] = why, len(problem.unknowns)
+                rows += _absent(name, problem.unknowns.names, why)
                 finish(3)
                 continue
             finish(1)
@@ -317,14 +383,9 @@ def _solved(
             finish(1)
             rows += _rows(estimates[name])
             finish(1)
-        if not estimates:
-            name, reason = next(iter(failures.items()))
-            raise ValueError(f"{name!r} could not be fitted: {reason}.")
+        _need_one(estimates, failures)
         table = compared(_on_the_same_values(estimates))
-    for name in failures:
-        row = name, len(problems[name][0].unknowns), *[math.inf] * 4, math.nan, False
-        table = pd.concat([table, pd.DataFrame([row], columns=COLUMNS)], ignore_index=True)
-    return estimates, rows, table
+    return estimates, rows, _with_failures(table, failures)
 
 
 def _on_the_same_values(estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:

@@ -10,7 +10,10 @@ import numpy as np
 
 from xpdeval._text import first_few, number
 from xpdeval.evaluation.fitting.errors import ErrorModel
+from xpdeval.evaluation.fitting.model import Model
 from xpdeval.evaluation.fitting.problem import DEPENDENT, Point, Problem
+from xpdeval.evaluation.fitting.records import Recording
+from xpdeval.evaluation.fitting.unknowns import Unknowns
 from xpdeval.solvers.settings import Solver
 
 # An interval whose half is this share of the value is checked by the profile.
@@ -58,6 +61,33 @@ class Estimate:
             point = finer.polished(estimate.point.vector, predicted)
             estimate = cls(finer, point, ErrorModel.of(finer, point), shift)
         return estimate
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
+
+    @property
+    def unknowns(self) -> Unknowns:
+        return self.problem.unknowns
+
+    @property
+    def record(self) -> Recording:
+        return self.problem.forwards[0].record
+
+    @property
+    def vector(self) -> np.ndarray:
+        return self.point.vector
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.unknowns.names
+
+    def correlations(self) -> np.ndarray:
+        """Constants that trade off exactly are correlated as they are along that direction."""
+        loose, idle = np.diag(self.partners), self.parts[2]
+        matrix = np.where(loose | loose[:, None], idle.T @ idle, self.covariance)
+        sizes = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
+        return np.where(loose == loose[:, None], matrix / np.outer(sizes, sizes), 0.0)
 
     @cached_property
     def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -173,17 +203,21 @@ class Estimate:
             return "the search did not converge: pass guess= or bounds="
         if np.abs(unknowns.bounds[:, entry] - value).min() <= 0.02 * self.uncertainty[entry]:
             return "it lies on its bound, so the bound sets it and not the data"
-        narrow = low * high > 0 and max(low / high, high / low) < _LOOSE_FACTOR
-        if narrow and self.uncertainty[entry] < _LOOSE_SHARE * abs(value):
-            return ""
         if name not in self.problem.model.places["law"]:
             # An offset or a position may well be 0, so it is judged by its effect on the values.
             effect = np.abs(self.point.jacobian[:, entry]).max() * (high - low) / 2
             if effect < _LOOSE_SHARE * np.std(self.problem.observed):
                 return ""
-        if low <= 0 <= high:
-            return "poorly fixed: the data cannot tell it from 0"
-        return f"poorly fixed: values from {number(low, 2)} to {number(high, 2)} fit about as well"
+        return looseness(value, self.uncertainty[entry], low, high)
+
+
+def looseness(value: float, uncertainty: float, low: float, high: float) -> str:
+    """Why this interval is too wide to fix its constant; empty if it is not."""
+    if low <= 0 <= high:
+        return "poorly fixed: the data cannot tell it from 0"
+    if max(low / high, high / low) < _LOOSE_FACTOR and uncertainty < _LOOSE_SHARE * abs(value):
+        return ""
+    return f"poorly fixed: values from {number(low, 2)} to {number(high, 2)} fit about as well"
 
 
 def _tighter(problem: Problem) -> list[Solver]:

@@ -22,6 +22,8 @@ from xpdeval.equation.names import spelled_out
 from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.intervals import Estimate, quantile
 from xpdeval.evaluation.fitting.model import LENGTHS, filled_in
+from xpdeval.evaluation.fitting.pattern_estimate import PatternEstimate
+from xpdeval.evaluation.fitting.pattern_search import THRESHOLD
 from xpdeval.evaluation.fitting.records import channels
 from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.evaluation.fitting.summary import FitSummary
@@ -54,21 +56,21 @@ class Fit:
     forms: Mapping[str, str]
     options: Mapping[str, Any]
     #: The solution for each model that could be run. It is internal.
-    estimates: Mapping[str, Estimate] = dataclasses.field(default_factory=dict)
+    estimates: Mapping[str, Estimate | PatternEstimate] = dataclasses.field(default_factory=dict)
 
     def values(self, candidate: str, labels: Mapping[str, Any] | None = None) -> dict[str, float]:
         """A model's constants by name, the fixed ones too. Under `each` they are those for the
         `labels`, such as ``{"well": 2}``, or else the mean over the labels."""
         estimate = self._chosen(candidate)[candidate]
-        unknowns, names = estimate.problem.unknowns, estimate.problem.model.constants
-        fitted = pd.Series(estimate.point.vector, list(unknowns.names))
+        unknowns, names = estimate.unknowns, estimate.model.constants
+        fitted = pd.Series(estimate.vector, list(unknowns.names))
         means = fitted.iloc[unknowns.within(labels or {})].groupby(level=0).mean()
         return {name: float({**unknowns.constraints.fixed, **means}[name]) for name in names}
 
     @cached_property
     def varies(self) -> dict[str, str]:
         """By constant, the dim along which it varies."""
-        return dict(next(iter(self.estimates.values())).problem.unknowns.constraints.each)
+        return dict(next(iter(self.estimates.values())).unknowns.constraints.each)
 
     def select(self, candidate: str) -> Fit:
         """The fit of one model alone."""
@@ -83,19 +85,22 @@ class Fit:
         name, *others = self.estimates
         if others:
             raise ValueError(f"simulate solves one model. Choose it: fit.select({name!r}).")
-        problem, labels = self.estimates[name].problem, {}
+        estimate, labels = self.estimates[name], {}
         for constant, dim in self.varies.items():
-            if constant in (*problem.model.places["law"], *problem.model.places["bc"]):
+            if constant in (*estimate.model.places["law"], *estimate.model.places["bc"]):
                 if dim not in start.coords or start[dim].size > 1:
                     raise ValueError(
                         f"{constant} was fitted for each {dim}, so the start must be of one: "
                         f"choose it with .sel({dim}=...), or label it with .assign_coords."
                     )
                 labels[dim] = start[dim].item()
-        options, data = self.options_at(name, labels), problem.forwards[0].record.data
+        options, data = self.options_at(name, labels), estimate.record.data
         found = {dim: "periodic" if own else "data" for dim, own in data.boundary.periodic.items()}
         bc = found if options["bc"] == "auto" else options["bc"]
-        return problem.model.equation(self.values(name, labels)), bc, options["time_unit"]
+        law = estimate.model.equation(self.values(name, labels))
+        if isinstance(estimate, PatternEstimate):
+            law, bc = estimate.rescaled(law), "periodic"
+        return law, bc, options["time_unit"]
 
     @cached_property
     def equations(self) -> dict[str, Equation]:
@@ -106,15 +111,18 @@ class Fit:
     @cached_property
     def variants(self) -> dict[str, tuple[str, Equation, dict[str, Any]]]:
         """For each of the `equations`: its model's name, itself, and the labels it holds for."""
-        found = {}
+        found: dict[str, tuple[str, Equation, dict[str, Any]]] = {}
         for name, estimate in self.estimates.items():
-            model, unknowns = estimate.problem.model, estimate.problem.unknowns
+            model, unknowns = estimate.model, estimate.unknowns
+            if isinstance(estimate, PatternEstimate):
+                found[name] = name, model.stated(self.values(name)), {}
+                continue
             for forward in estimate.problem.forwards:
                 for _, entries in forward.groups:
                     own = (at.item() for n, at in entries.items() if n in model.places["law"])
                     labels = {dim: label for at in own for dim, label in unknowns.label(at).items()}
                     suffix = ", ".join(f"{dim}={label}" for dim, label in labels.items())
-                    equation = model.stated(forward.values(estimate.point.vector, entries))
+                    equation = model.stated(forward.values(estimate.vector, entries))
                     found[f"{name} [{suffix}]" if labels else name] = name, equation, labels
         return found
 
@@ -126,8 +134,8 @@ class Fit:
     def options_at(self, name: str, labels: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """One model's `defaults`, for the members that have these labels."""
         estimate = self.estimates[name]
-        model, values = estimate.problem.model, self.values(name, labels)
-        around, grid = model.surroundings, estimate.problem.forwards[0].record.data.grid
+        model, values = estimate.model, self.values(name, labels)
+        around, grid = model.surroundings, estimate.record.data.grid
         shared = (
             "bc",
             "start",
@@ -141,6 +149,8 @@ class Fit:
         )
         own = {option: self.options.get(option) for option in shared}
         own["bc"] = around.walls(model.at("bc", values))
+        if isinstance(estimate, PatternEstimate):
+            own["scales"] = estimate.scales_option()
         if model.places["start"]:
             lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
             known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
@@ -157,14 +167,11 @@ class Fit:
         """`candidate, constant, other, correlation`, for each pair of a model's constants."""
         rows = []
         for name, estimate in self.estimates.items():
-            title, idle = estimate.problem.unknowns.title, estimate.parts[2]
-            # Constants that trade off exactly are correlated as they are along that direction.
-            loose = np.diag(estimate.partners)
-            matrix = np.where(loose | loose[:, None], idle.T @ idle, estimate.covariance)
-            sizes = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-            for a, b in combinations(range(len(sizes)), 2):
-                value = matrix[a, b] / (sizes[a] * sizes[b]) if loose[a] == loose[b] else 0.0
-                rows.append((name, title(a), title(b), float(np.clip(value, -1, 1))))
+            titles = [estimate.unknowns.title(at) for at in range(len(estimate.unknowns))]
+            titles += estimate.names[len(titles) :]
+            matrix = estimate.correlations().clip(-1, 1)
+            for a, b in combinations(range(len(titles)), 2):
+                rows.append((name, titles[a], titles[b], float(matrix[a, b])))
         return pd.DataFrame(rows, columns=["candidate", "constant", "other", "correlation"])
 
     @cached_property
@@ -172,12 +179,18 @@ class Fit:
         """`candidate, variable`, the data's dims, then `observed, predicted, noise, fitted`.
 
         Values that give the start or drive the walls, and those outside `train`, are not `fitted`.
+        Of frames that are no trajectory: `candidate, variable, member, t, statistic, at, observed,
+        predicted`.
         """
         tables = []
         with one_blas_thread():
             for name, estimate in self.estimates.items():
-                for forward in estimate.problem.forwards:
-                    table = _residual_table(estimate, forward)
+                own = (
+                    [estimate.best.statistics.copy()]
+                    if isinstance(estimate, PatternEstimate)
+                    else [_residual_table(estimate, each) for each in estimate.problem.forwards]
+                )
+                for table in own:
                     table.insert(0, "candidate", name)
                     tables.append(table)
         return pd.concat(tables, ignore_index=True)
@@ -189,23 +202,29 @@ class Fit:
 
         `delta_chi2` is the rise in χ² with the constant held at `value` and the others refitted,
         scaled for the residuals' size and correlation. The 95% interval lies below `threshold`.
+        Of frames that are no trajectory, the values are those that the search tried.
         """
         wanted = [
             (name, estimate, entry)
             for name, estimate in self._chosen(candidate).items()
-            for entry, own in enumerate(estimate.problem.unknowns.names)
+            for entry, own in enumerate(estimate.names)
             if own in (constant, spelled_out(constant))
         ]
         if not wanted:
             known = ", ".join(dict.fromkeys(self.constants.constant))
             raise ValueError(f"No constant {constant!r} was fitted. Choose from: {known}.")
-        rows = []
+        rows: list[dict[str, Any]] = []
         with (
             one_blas_thread(),
             progress(total=len(wanted) * points, description="profiling") as bar,
         ):
             for name, estimate, entry in wanted:
-                unknowns, value = estimate.problem.unknowns, estimate.point.vector[entry]
+                if isinstance(estimate, PatternEstimate):
+                    for at, rise in estimate.profile(entry).items():
+                        row = {"candidate": name, "constant": estimate.names[entry], "value": at}
+                        rows.append(row | {"delta_chi2": rise, "threshold": THRESHOLD})
+                    continue
+                unknowns, value = estimate.unknowns, estimate.vector[entry]
                 reach = np.abs(estimate.intervals[entry] - value)
                 reach = np.where(np.isfinite(reach), 1.5 * reach, 0.75 * abs(value) or 1.0)
                 shares = np.linspace(-1, 1, points)
@@ -216,6 +235,10 @@ class Fit:
                     row |= {"delta_chi2": estimate.profile(entry, at), "threshold": threshold}
                     rows.append(row | unknowns.label(entry))
                     bar.update()
+        if not rows:
+            raise ValueError(
+                f"The {constant} has no profile: each frame has a contrast of its own."
+            )
         return pd.DataFrame(rows)
 
     def predict(self, t: Any = None, *, candidate: str | None = None, run: int = 0) -> xr.Dataset:
@@ -225,14 +248,19 @@ class Fit:
         errors of the constants, the start and the walls, and not for a new measurement's noise.
         With `candidate` there is no such dim. Of data that is a list, `run` chooses one.
         """
-        chosen = self._chosen(candidate)
+        chosen = {n: e for n, e in self._chosen(candidate).items() if isinstance(e, Estimate)}
+        if not chosen:
+            raise ValueError(
+                "The frames are no trajectory, so there is no curve to predict. For a pattern of "
+                "the fitted law, use xe.simulate(fit, start, t) from a noisy start."
+            )
         with one_blas_thread():
             found = [_band(each, each.problem.forwards[run], t) for each in chosen.values()]
         if candidate is not None:
             return found[0]
         return xr.concat(found, pd.Index(list(chosen), name="candidate", dtype=object))
 
-    def _chosen(self, candidate: str | None) -> Mapping[str, Estimate]:
+    def _chosen(self, candidate: str | None) -> Mapping[str, Estimate | PatternEstimate]:
         if candidate is None:
             return self.estimates
         if candidate not in self.estimates:
@@ -245,8 +273,8 @@ class Fit:
         fixed = {
             name: {
                 constant: value
-                for constant, value in each.problem.unknowns.constraints.fixed.items()
-                if constant in each.problem.model.constants
+                for constant, value in each.unknowns.constraints.fixed.items()
+                if constant in each.model.constants
             }
             for name, each in self.estimates.items()
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from xpdeval.evaluation.fitting.pattern_estimate import PatternEstimate
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.plot import heatmaps, layout
@@ -26,6 +28,11 @@ from xpdeval.study.study import Study
 
 _MOST_MEMBERS, _MOST_TIMES, _MOST_DOTS = 4, 6, 80
 _SMOOTH_FRAMES = 60
+_STATISTICS = {
+    "spectrum": ("wavenumber", "share of the variance below it"),
+    "euler": ("darkest share of the area", "Euler characteristic"),
+    "boundary": ("darkest share of the area", "length of the boundary"),
+}
 _BAND: Style = {"alpha": 0.22, "lw": 0}
 
 
@@ -101,7 +108,10 @@ def fit(
     and 3-D along the line on which the data varies most. Scattered samples are set against their
     predictions. Hollow points were not fitted. `member` is a number or labels by dim (by default
     the first four), and `variable` names signals. Of a complex field the real part is shown.
+    Of frames that are no trajectory, the statistics that were matched are shown, for every frame.
     """
+    if _of_patterns(fit, at, member, variable):
+        return _statistics(fit, ax, residual=False)
     signals, models = list(_signals(fit, member, variable)), _models(fit)
     axes, predictions = _panels(ax, len(signals), len(models)), {}
     for signal, row in zip(signals, axes, strict=True):
@@ -143,6 +153,8 @@ def fit_residuals(
     The grey is twice the noise. Dense data is shown as a map, in 2-D of the last of the times `at`.
     The options are those of `plot.fit`.
     """
+    if _of_patterns(fit, at, member, variable):
+        return _statistics(fit, ax, residual=True)
     signals, models = list(_signals(fit, member, variable)), _models(fit)
     if all(_is_dense(signal, at) for signal in signals):
         return heatmaps.draw([_maps(signal, models, at) for signal in signals], ax)[0]
@@ -183,7 +195,8 @@ def profiles(fit: Fit, constants: Any = None, *, points: int = 9, ax: Any = None
     """
     models = _models(fit)
     table = fit.constants[fit.constants.candidate.isin(models)]
-    record = fit.estimates[models[0]].problem.forwards[0].record
+    record = fit.estimates[models[0]].record
+    table = table[~table.constant.isin([f"scale of {n}" for n in record.data.field.variables])]
     usual = [n for n in table.constant if n not in fit.varies or _by_member(record, fit.varies[n])]
     names = [constants] if isinstance(constants, str) else constants or usual or [*table.constant]
     if not names:
@@ -215,6 +228,38 @@ def profiles(fit: Fit, constants: Any = None, *, points: int = 9, ax: Any = None
     return layout.root_figure(axes)
 
 
+def _of_patterns(fit: Fit, *choices: Any) -> bool:
+    best = _models(fit)[0]
+    found = isinstance(fit.estimates[best], PatternEstimate)
+    if found and any(choice is not None for choice in choices):
+        raise ValueError("A fit of patterns shows every frame: leave out at=, member=, variable=.")
+    return found
+
+
+def _statistics(fit: Fit, ax: Any, *, residual: bool) -> Figure:
+    table, models = fit.residuals, _models(fit)
+    kinds, times = table.statistic.unique(), np.unique(table.t)
+    axes = layout.panels(ax, len(models), len(kinds), size=(9.5, 2.8 * len(models) + 0.3))
+    colours = dict(zip(times, layout.series_colours(len(times)), strict=True))
+    for one, (model, kind) in zip(axes.flat, itertools.product(models, kinds), strict=True):
+        rows = table[(table.candidate == model) & (table.statistic == kind)]
+        for (time, *_), own in rows.groupby(["t", "member", "variable"]):
+            curve = own.observed - own.predicted if residual else own.predicted
+            one.plot(own["at"], curve, c=colours[time], lw=1.2)
+            if not residual:
+                one.plot(own["at"], own.observed, ".", c=colours[time], ms=3)
+        across, up = _STATISTICS[kind]
+        title = layout.wrapped(model) * (kind == kinds[0])
+        one.set_xscale("log" if kind == "spectrum" else "linear")
+        layout.label(one, across, "residual of the\n" * residual + up, title)
+    marks: list[tuple[str, Style]] = [(f"t = {t:g}", {"c": c}) for t, c in colours.items()]
+    marks = marks[:: math.ceil(len(marks) / _MOST_TIMES)]
+    layout.legend(
+        axes[0, -1], marks + [("frames", {"c": INK, "marker": ".", "ls": ""})] * (not residual)
+    )
+    return layout.root_figure(axes)
+
+
 def _by_member(record: Recording, dim: str) -> bool:
     return record.labels(dim) is not None
 
@@ -229,7 +274,9 @@ def _models(fit: Fit) -> list[str]:
 def _members(fit: Fit, member: Any) -> list[tuple[int, Recording, dict[str, Any]]]:
     """Each one's record, with its place among the records, and its labels."""
     members = []
-    for run, forward in enumerate(fit.estimates[_models(fit)[0]].problem.forwards):
+    estimate = fit.estimates[_models(fit)[0]]
+    assert not isinstance(estimate, PatternEstimate)
+    for run, forward in enumerate(estimate.problem.forwards):
         record, field = forward.record, forward.record.data.field
         for index in np.ndindex(*field.ensemble_shape):
             labels = {} if record.position is None else {"run": record.position}
