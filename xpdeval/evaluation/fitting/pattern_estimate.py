@@ -24,7 +24,6 @@ from xpdeval.evaluation.fitting.problem import DEPENDENT, ON_RUN
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.unknowns import Unknowns
 from xpdeval.fields.units import units_of
-from xpdeval.metrics.patterns.observed import Snapshots
 from xpdeval.study.observations import Observations
 
 _NORMAL, _STEP = math.sqrt(THRESHOLD), 1e-7
@@ -33,8 +32,7 @@ _NORMAL, _STEP = math.sqrt(THRESHOLD), 1e-7
 def free_scales(data: Observations) -> dict[str, str]:
     """By its name among the constants, the axis or field of each scale that the fit leaves free."""
     field = data.field
-    images = (n for n in field.variables if Snapshots.of(data, n).image and n not in data.scales)
-    free = {*data.fitted, *images}
+    free = data.fitted | data.images.difference(data.scales)
     return {f"scale of {n}": n for n in (field.space[0], "t", *field.variables) if n in free}
 
 

@@ -13,7 +13,12 @@ from xpdeval.equation import Equation
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.metrics.patterns import snapshots
 from xpdeval.metrics.patterns.ensemble import Sampling
-from xpdeval.metrics.patterns.scale_fit import ScaleFit, fit_scales, fitted_scales
+from xpdeval.metrics.patterns.scale_fit import (
+    MORPHOLOGY_WEIGHT,
+    ScaleFit,
+    fit_scales,
+    fitted_scales,
+)
 from xpdeval.numerics.spectra.morphology import SHARES
 from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
@@ -26,7 +31,7 @@ _SAMPLING = Sampling(members=2, roughness=0.01, wavelengths=None)
 _WEIGHTS = {
     fs.Distance("power", fs.spectrum_gap): 1.0,
     fs.Distance("quantiles", fs.quantile_gap): 1.0,
-    fs.Distance("morphology", fs.morphology_gap): 3.0,
+    fs.Distance("morphology", fs.morphology_gap): MORPHOLOGY_WEIGHT,
 }
 _STRETCHES = np.exp(0.005 * np.sinh(np.linspace(-5, 5, 15)))
 

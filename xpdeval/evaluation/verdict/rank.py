@@ -189,7 +189,8 @@ class Standing:
         rivals = (contest.pairs.tier[index] >= 0) & (self._class == 0)
         rivals[index] = False
         if not rivals.any():
-            return "there is no other sound candidate to compare it with"
+            alone = "there is no other sound candidate to compare it with"
+            return "no other candidate earns credit for its fit" if any(self.doubts) else alone
         among = np.flatnonzero(rivals)
         closest = int(among[contest.pairs.lead[np.ix_(among, among)].sum(axis=1).argmax()])
         figures, name = contest.figures(index, closest, favouring=index), contest.names[closest]

@@ -61,6 +61,7 @@ class Ensemble:
     """`frames` holds (member, time, *space) per field. If `rate` is 0, no pattern grows.
 
     A pattern has formed after the time `formed`, when the growth of linear waves has stalled.
+    The runs start about the uniform `means`, on a box that suits `wavenumber`.
     """
 
     times: np.ndarray
@@ -69,6 +70,8 @@ class Ensemble:
     failure: Outcome | None
     rate: float
     formed: float
+    means: Mapping[str, complex]
+    wavenumber: float
     memo: dict[Hashable, Any] = field(default_factory=dict)
 
     def _shells(self, variable: str) -> Shells:
@@ -147,7 +150,7 @@ def run_ensemble(
     frames = {name: values[name][:, np.searchsorted(stops, times)] for name in equation.variables}
     # A taper widens a spectrum's peaks, so the runs get one wherever the data does.
     seen = Grid(tuple(Axis(axis.name, points, axis.periodic) for axis in data.grid.axes))
-    return Ensemble(times, seen, frames, failure, rate, formed)
+    return Ensemble(times, seen, frames, failure, rate, formed, means, wavenumber)
 
 
 def _relaxed(solver: Solver, growths: float) -> Solver:

@@ -26,7 +26,7 @@ from xpdeval.study.result import Undefined
 _LADDER, _EARLIEST_END = np.r_[0, np.geomspace(0.25, 64, 26)], 2.0
 _MOST_TIMES, _FRAMES_FITTED = 64, 12
 # The weight of the morphology beside the spectrum, which a background changes and it allows for.
-_MORPHOLOGY = 3.0
+MORPHOLOGY_WEIGHT = 3.0
 # Steps in the logarithm of the length, and how many are tried each way.
 _LENGTH_SEARCH = ((0.1, 8), (0.03, 2), (0.01, 2), (0.003, 2))
 
@@ -115,7 +115,7 @@ class ScaleFit:
         """The morphology, which the length does not change, counts with `shapes`, once formed."""
         gaps = [*self.gaps("power"), *self.gaps("quantiles")]
         if shapes and self.formed and len(self.ensemble.grid.axes) > 1:
-            gaps += [_MORPHOLOGY * gap for gap in self.gaps("morphology")]
+            gaps += [MORPHOLOGY_WEIGHT * gap for gap in self.gaps("morphology")]
         return float(np.nansum(np.square(gaps)))
 
     def at_peak(self) -> ScaleFit:

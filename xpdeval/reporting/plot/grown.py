@@ -13,7 +13,6 @@ from xpdeval.metrics.patterns.ensemble import Ensemble, Sampling, run_ensemble
 from xpdeval.metrics.patterns.frame_statistics import mean_statistics
 from xpdeval.metrics.patterns.scale_fit import ScaleFit, fit_scales
 from xpdeval.numerics.spectra.radial import shells_of
-from xpdeval.numerics.stability.growth import onset
 from xpdeval.numerics.system import Unsolvable
 from xpdeval.reporting.plot.view import PlotView
 from xpdeval.study.case import Case
@@ -60,19 +59,14 @@ class Grown:
         times = np.unique([fit.ensemble.times[fit.step(frame)] for frame in frames])
         if width <= self.width or len(dims) != 2 or self.runs.failure or not times[-1]:
             return self
-        means = {name: self._start(name) for name in fit.observed}
-        if not (growth := onset(self.case.equation.laws, dims, means)):
+        if not (scored := fit.ensemble).rate:
             return self
-        count = math.ceil(width * growth.wavenumber / math.tau / fit.length)
+        count = math.ceil(width * scored.wavenumber / math.tau / fit.length)
         sampling = replace(self.sampling, members=2, wavelengths=min(count, WIDEST))
-        runs = run_ensemble(self.case, sampling, means, growth.wavenumber, growth.rate, times)
+        runs = run_ensemble(
+            self.case, sampling, scored.means, scored.wavenumber, scored.rate, times
+        )
         return self if runs.failure else replace(self, runs=runs)
-
-    def _start(self, name: str) -> complex:
-        """The uniform state of the scored runs."""
-        first = np.ma.masked_invalid(self.case.data.probe.runs.values[name][0, 0])
-        mean = first.mean().item() if first.count() and name not in self.fit.centred else 0.0
-        return complex(mean) if np.iscomplexobj(self.runs.frames[name]) else mean
 
     def remark(self, frame: int | None = None) -> str:
         """What is amiss with the run, or with it at this frame."""
