@@ -11,7 +11,7 @@ from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import jet_of, with_field
 from xpdeval.equation.names import SPACE, TIME, spelled_out, spellings
 from xpdeval.equation.parsing.scope import finite_number
-from xpdeval.equation.terms import Coordinate, Jet, Law, Leaf, Sum, Term
+from xpdeval.equation.terms import Constraints, Coordinate, Jet, Law, Leaf, Sum, Term
 
 
 def data_names(
@@ -45,12 +45,19 @@ def data_names(
 
 def renamed(law: Law, names: Mapping[str, str]) -> Law:
     pairs = tuple(names.items())
-    rhs = Sum.collect(
-        (new, value * sign)
-        for term, value in law.rhs.terms
-        for new, sign in _renamed_term(term, pairs).terms
-    )
-    return Law(names[law.variable], with_field(law.lhs, names[law.variable]), rhs)
+
+    def moved(expression: Sum) -> Sum:
+        return Sum.collect(
+            (new, value * sign)
+            for term, value in expression.terms
+            for new, sign in _renamed_term(term, pairs).terms
+        )
+
+    if found := law.constraints:
+        found = Constraints(
+            tuple(map(moved, found.equations)), tuple(names[n] for n in found.fields)
+        )
+    return Law(names[law.variable], with_field(law.lhs, names[law.variable]), moved(law.rhs), found)
 
 
 @lru_cache(maxsize=4096)
@@ -78,7 +85,10 @@ def rescaled(law: Law, scales: Mapping[str, float], dims: Sequence[str]) -> Law:
         return float(lengths_along.pop() ** leaf.order) * weight(leaf.operand)
 
     rhs = substitute(law.rhs, lambda leaf: Sum.of(leaf) * weight(leaf))
-    return Law(law.variable, law.lhs, rhs * (1 / weight(law.lhs)))
+    if found := law.constraints:
+        zeros = (substitute(e, lambda leaf: Sum.of(leaf) * weight(leaf)) for e in found.equations)
+        found = Constraints(tuple(zeros), found.fields)
+    return Law(law.variable, law.lhs, rhs * (1 / weight(law.lhs)), found)
 
 
 def checked_scales(scales: Mapping[str, float]) -> dict[str, float]:

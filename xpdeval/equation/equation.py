@@ -10,6 +10,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from xpdeval.equation import binding
+from xpdeval.equation.constraints import check_determined, constraints_of, given_fields
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import typeset
 from xpdeval.equation.leaves import dims_of
@@ -104,14 +105,24 @@ class Equation:
 
     @cached_property
     def given(self) -> tuple[str, ...]:
-        """The fields that have no law, and so must come from the data."""
-        used = {jet.field for law in self.laws for jet in law.rhs.jets}
-        return tuple(sorted(used - set(self.variables)))
+        """The fields that have no law and no constraint, and so must come from the data."""
+        return given_fields(self.laws)
+
+    @property
+    def constraints(self) -> tuple[Sum, ...]:
+        """The expressions that are zero at all times, such as u_x + v_y."""
+        return found.equations if (found := constraints_of(self.laws)) else ()
+
+    @property
+    def determined(self) -> tuple[str, ...]:
+        """The fields that the constraints determine, such as the pressure."""
+        return found.fields if (found := constraints_of(self.laws)) else ()
 
     @cached_property
     def dims(self) -> tuple[str, ...]:
         """The space dims that the equation names."""
-        used = {dim for law in self.laws for term, _ in law.rhs.terms for dim in dims_of(term)}
+        sums = (*(law.rhs for law in self.laws), *self.constraints)
+        used = {dim for part in sums for term, _ in part.terms for dim in dims_of(term)}
         return tuple(dim for dim in SPACE if dim in used)
 
     @cached_property
@@ -145,6 +156,8 @@ class Equation:
             raise EquationError(
                 f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
             )
+        if dims is not None:
+            check_determined(bound.laws, dims)
         if not fields:
             return bound
         guessed = self._reading.guesses.difference(SPACE, "t")
@@ -154,6 +167,8 @@ class Equation:
                 f"that. Pass fields={list(fields)} to Equation."
             )
         names = binding.data_names(bound.variables, bound.given, fields, lone)
+        taken = set(names.values())
+        names |= {name: f"{name}0" if name in taken else name for name in bound.determined}
         if all(old == new for old, new in names.items()):
             return bound
         if bound.unexpanded:
@@ -188,6 +203,7 @@ class Equation:
         equalities = [
             sympy.Eq(side(Sum.of(law.lhs)), side(law.rhs), evaluate=False) for law in self.laws
         ]
+        equalities += [sympy.Eq(side(zero), 0, evaluate=False) for zero in self.constraints]
         return equalities[0] if len(equalities) == 1 else equalities
 
     @cached_property
@@ -218,7 +234,7 @@ class Equation:
 
     @cached_property
     def _text(self) -> str:
-        text = "; ".join(map(str, self.laws))
+        text = "; ".join([*map(str, self.laws), *(f"{zero} = 0" for zero in self.constraints)])
         return self._reading.unexpanded or with_declarations(text, self.laws, self.given)
 
     def __str__(self) -> str:
@@ -238,9 +254,12 @@ def written_form(source: Any) -> str:
     return source.strip() if isinstance(source, str) else ""
 
 
-def _laws_key(laws: Iterable[Law]) -> Hashable:
+def _laws_key(laws: Sequence[Law]) -> Hashable:
+    sides: list[tuple[Hashable, Sum]] = [(law.lhs, law.rhs) for law in laws]
+    if found := constraints_of(laws):
+        sides += [(found.fields, zero) for zero in found.equations]
     # The last digits are left out, so that 0.1 + 0.2 equals 0.3.
-    return frozenset((law.lhs, *((t, f"{c + 0.0:.13e}") for t, c in law.rhs.terms)) for law in laws)
+    return frozenset((left, *((t, f"{c + 0.0:.13e}") for t, c in s.terms)) for left, s in sides)
 
 
 def _pruned(reading: ParsedLaws, threshold: float) -> ParsedLaws:

@@ -123,7 +123,7 @@ class Group(_Enclosure):
 class Fractional:
     """A derivative of fractional order. Riesz's acts on all space dims, so its `dim` is None."""
 
-    kind: Literal["riesz", "caputo", "riemann_liouville"]
+    kind: Literal["riesz", "caputo", "riemann_liouville", "inverse"]
     operand: Jet
     order: float
     dim: str | None = None
@@ -140,6 +140,23 @@ class Fractional:
         if self.side == "right":
             arguments.append("right")
         return f"{self.kind}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inverse(Fractional):
+    """The z of zero mean for which `divisor` z is the operand, on a periodic box.
+
+    It stands for a field that a constraint determines, and is in no equation as stated.
+    """
+
+    divisor: Sum
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (*super().key, str(self.divisor))
+
+    def __str__(self) -> str:
+        return f"inverse({self.operand})"
 
 
 Leaf: TypeAlias = Jet | Coordinate | Fractional
@@ -391,12 +408,29 @@ def _opened(term: Term, value: Number) -> tuple[tuple[Term, Number], ...]:
 
 
 @dataclass(frozen=True)
+class Constraints:
+    """Linear `equations` that equal zero at all times, and the `fields` that they determine."""
+
+    equations: tuple[Sum, ...]
+    fields: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Law:
-    """One field's evolution: its highest pure time derivative equals the rest."""
+    """One field's evolution: its highest pure time derivative equals the rest.
+
+    Every law of a system carries the system's `constraints`.
+    """
 
     variable: str
     lhs: Jet | Fractional
     rhs: Sum
+    constraints: Constraints | None = None
+
+    @property
+    def response(self) -> Sum:
+        """What a residual holds the right-hand side against."""
+        return Sum.of(self.lhs)
 
     @property
     def time_order(self) -> float:

@@ -7,7 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Fractional, Jet
+from xpdeval.equation.terms import Fractional, Inverse, Jet, Sum
+
+
+def operator_symbol(
+    operator: Sum, wavevector: Sequence[np.ndarray], dims: Sequence[str]
+) -> np.ndarray:
+    """That of a sum of derivatives with constant coefficients."""
+    parts = (c * multiplier(jet, wavevector, dims) for t, c in operator.terms for jet in t.jets)
+    return sum(parts, np.zeros(np.broadcast_shapes(*map(np.shape, wavevector)), complex))
 
 
 def multiplier(
@@ -24,6 +32,9 @@ def multiplier(
         value = value * component ** jet.order(dim)
     if isinstance(leaf, Jet):
         return value
+    if isinstance(leaf, Inverse):
+        below = operator_symbol(leaf.divisor, wavevector, dims)
+        return value * (below != 0) / np.where(below == 0, 1, below)
     if leaf.dim is None:
         return -value * sum(component**2 for component in wavevector) ** (leaf.order / 2)
     side = 1j if leaf.side == "left" else -1j

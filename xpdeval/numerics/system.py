@@ -8,11 +8,16 @@ from functools import lru_cache
 
 from xpdeval.equation import algebra
 from xpdeval.equation.calculus import differentiate
+from xpdeval.equation.constraints import Projection, eliminated, in_flux_form
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum, Term
 
 
 class Unsolvable(ValueError):
     """The equation cannot be marched in time; the message says why."""
+
+
+class NeedsPeriodicBox(Unsolvable):
+    """The equation could be run elsewhere, so nothing is held against it."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class System:
     given: tuple[str, ...]
     rates: tuple[Sum, ...]
     masses: tuple[Sum, ...]
+    #: Under constraints: what keeps the rates to them, and the operators that are divided by.
+    projection: Projection | None = None
+    divisors: tuple[Sum, ...] = ()
 
 
 def rate_name(field: str, order: int = 1) -> str:
@@ -46,6 +54,11 @@ def first_order_system(laws: Sequence[Law]) -> System:
 
 @lru_cache(maxsize=256)
 def _system(laws: tuple[Law, ...]) -> System:
+    if (free := eliminated(laws)).divisors:
+        if free.projection and any(law.time_order != 1 for law in laws):
+            raise Unsolvable("A constraint with a multiplier needs laws of first order in time.")
+        plain = (replace(law, rhs=in_flux_form(law.rhs, free.projection)) for law in free.laws)
+        return replace(_system(tuple(plain)), projection=free.projection, divisors=free.divisors)
     for law in laws:
         if not isinstance(law.lhs, Jet):
             raise Unsolvable(f"{law.lhs} is not a time derivative of whole order.")

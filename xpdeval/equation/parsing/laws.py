@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+from xpdeval.equation.constraints import constrained, defined
 from xpdeval.equation.errors import (
     MAX_EXPONENT,
     MAX_ORDER,
@@ -40,6 +41,38 @@ def _leading(*sides: Sum) -> dict[str, Jet | Fractional]:
         field = jet_of(rate).field
         leading[field] = max(leading.get(field, rate), rate, key=time_order)
     return leading
+
+
+def system_of(
+    equations: Sequence[tuple[Sum, Sum]],
+    dims: Sequence[str],
+    given: Collection[str],
+    observed: Collection[str],
+) -> tuple[Law, ...]:
+    """Of the equations with no time derivative, definitions such as mu = u^3 - u are written out,
+    and the rest are constraints."""
+    timeless = [
+        not any(jet.order(TIME) for side in pair for jet in side.jets) and not _leading(*pair)
+        for pair in equations
+    ]
+    if all(timeless) or not any(timeless):
+        return solved_laws(equations)
+    evolving = {name for pair in equations for name in _leading(*pair)}
+    waiting = list(zip(timeless, equations, strict=True))
+    while found := next((p for t, p in waiting if t and _defines(*p, evolving, given)), None):
+        waiting.remove((True, found))
+        meaning = {next(iter(found[0].jets)).field: found[1]}
+        waiting = [(t, (defined(a, meaning), defined(b, meaning))) for t, (a, b) in waiting]
+    laws = solved_laws([pair for still, pair in waiting if not still])
+    zeros = [zero for still, (a, b) in waiting if still and (zero := a - b).terms]
+    return constrained(laws, zeros, dims, given, observed) if zeros else laws
+
+
+def _defines(left: Sum, right: Sum, evolving: Collection[str], given: Collection[str]) -> bool:
+    name = left.lone_factor
+    if not isinstance(name, Jet) or name.orders or name.field in (*evolving, *given):
+        return False
+    return all(jet.field != name.field for jet in right.jets)
 
 
 def solved_laws(equations: Sequence[tuple[Sum, Sum]]) -> tuple[Law, ...]:

@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 from xpdeval.equation.budget import EXPANSION
+from xpdeval.equation.constraints import given_fields
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, too_deep
-from xpdeval.equation.names import TIME, name_text
+from xpdeval.equation.names import TIME, name_text, spelled_out
 from xpdeval.equation.parsing.dialects import translate
 from xpdeval.equation.parsing.grammar import Written, monomial, parse
-from xpdeval.equation.parsing.laws import check_limits, solved_laws, time_order
+from xpdeval.equation.parsing.laws import check_limits, system_of, time_order
 from xpdeval.equation.parsing.lexer import (
     ENDS_OPERAND,
     STARTS_OPERAND,
@@ -68,7 +69,8 @@ def read_text(text: str, context: Context) -> ParsedLaws:
         lines = statements(source, scope, monomial if scope.dims else None)
         written, calculus = parse(lines, source, scope.dims, context.complex_fields)
         equations = _with_left_sides(written, context)
-        laws = solved_laws(equations)
+        given = _declared(text, "given")
+        laws = system_of(equations, calculus.dims, given, context.fields or ())
     reading = ParsedLaws(
         laws, None, frozenset(w for line in lines for x, _ in line for w in x.guesses)
     )
@@ -83,6 +85,8 @@ def read_text(text: str, context: Context) -> ParsedLaws:
     ]
     values = [x.value for line in lines for x, _ in line if isinstance(x.value, Sum)]
     names = {jet.field for value in values for jet in value.jets}
+    if len(equations) > len(laws):
+        names &= set(given_fields(laws))
     return replace(reading, unexpanded=with_declarations("; ".join(texts), laws, names))
 
 
@@ -121,6 +125,12 @@ def parse_term(text: str, fields: Iterable[str] = (), dims: Iterable[str] | None
 
 
 _DECLARATION = rf"(?m:^|;)[ \t]*+(?:given|fields) ++({WORD}(?: *+, *+{WORD})*+)[ \t]*+(?=;|\n|\Z)"
+
+
+def _declared(text: str, word: str) -> list[str]:
+    """The names that a closing statement such as `given f, g` lists."""
+    lists = re.findall(rf"(?m:^|;)[ \t]*+{word} ++([^;\n=]*+)(?!=)", text) if word in text else ()
+    return [spelled_out(name.strip(" `")) for names in lists for name in names.split(",")]
 
 
 def with_declarations(text: str, laws: Sequence[Law], names: Iterable[str]) -> str:

@@ -225,15 +225,31 @@ def scope_of(text: str, own: tuple[tuple[str, str], ...], context: Context) -> S
     Unless the fields are listed, any name with a time derivative is one too. With a space
     derivative only a short name is, since vw_y is more likely a product than a new field.
     """
+    determined = _determined(text, context)
     if context.fields is not None:
-        return _scope(context, own, frozenset())
+        return _scope(context, own, determined)
     evolving, varying = differentiated_names(text, dict(context.params))
     evolving.update(_APPLIED.findall(text) if "," in text else ())
     # On data that has no axis y, as in DeepXDE's examples, y may be the field.
     axes = context.dims or SPACE
     names = (evolving - _RESERVED).difference(axes) or set(() if own else "u")
     names.update(filter(_is_short, (varying - _RESERVED).difference(axes)))
-    return _scope(context, own, frozenset(names))
+    return _scope(context, own, determined.union(names))
+
+
+def _determined(text: str, context: Context) -> frozenset[str]:
+    """Beside an equation with no time derivative, a field need not be in the data."""
+    if text.count("=") + text.count("Eq(") < 2:
+        return frozenset()
+    params = dict(context.params)
+    stated = (part for part in re.split(r"[;\n]|,(?![^()]*+\))", text) if re.search("=|Eq", part))
+    timeless = [part for part in stated if not differentiated_names(part, params)[0]]
+    if not timeless:
+        return frozenset()
+    names = differentiated_names(text, params)[1]
+    names.update(found[1] for part in timeless if (found := re.match(rf"\s*({WORD})\s*=", part)))
+    plain = (name for name in names if not _derivative(name)[0])
+    return frozenset(plain).difference(_RESERVED, TIME, context.dims or SPACE)
 
 
 def _is_short(name: str) -> bool:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 
 import numpy as np
 from scipy import linalg, sparse, special
 
-from xpdeval.equation.terms import Fractional
+from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_weights
+from xpdeval.numerics.symbols import multiplier
 
 _GAUSS_POINTS = 10
 _PIECE_WIDTH = 6
@@ -27,7 +29,7 @@ def fractional_in_space(values: np.ndarray, grid: Grid, factor: Fractional) -> n
         return apply_along(one_sided_matrix(axis, factor, 6), values, position)
     if grid.fourier:
         waves = np.ix_(*(axis.wavenumbers for axis in grid.axes))
-        symbol = -(sum(k**2 for k in waves) ** (factor.order / 2))
+        symbol = multiplier(replace(factor, operand=Jet("")), waves, grid.names)
         result = np.fft.ifftn(
             symbol * np.fft.fftn(values, axes=grid.array_axes), axes=grid.array_axes
         )
