@@ -27,7 +27,7 @@ _NEGLIGIBLE = 1e-6
 def allow_for_truncation(rows: Rows, case: Case, floor: Any) -> None:
     """Put into the floor the share of an error that the data's scheme explains of the residual."""
     judged = rows.question == "Q1" or rows.metric in _WEAK
-    if case.equation is None or not case.usage.data or not judged:
+    if case.equation is None or case.equation.constraints or not (case.usage.data and judged):
         return
     floor = np.nan_to_num(floor)
     excess = np.where(rows.status == "ok", np.fmax(rows.value - floor, 0), 0.0)

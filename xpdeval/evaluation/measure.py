@@ -18,7 +18,7 @@ from xpdeval.evaluation.run_status import apply_run_status
 from xpdeval.evaluation.sampled import sampled_rows
 from xpdeval.evaluation.verdict.scores import RELATIVE_ERRORS, RESIDUALS
 from xpdeval.metrics.catalogue import metric as metric_named
-from xpdeval.numerics.system import Unsolvable
+from xpdeval.numerics.system import NeedsPeriodicBox, Unsolvable
 from xpdeval.study.case import Case, Usage
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.memo import memoized
@@ -119,6 +119,8 @@ def _results(metric: Metric, case: Case) -> list[Result]:
         return metric.call(case)
     except NoValue as reason:
         status, note, codes = reason.status, str(reason), reason.codes
+    except NeedsPeriodicBox as reason:
+        status, note, codes = "skipped", str(reason), (Code.NEEDS_PERIODIC_BOX,)
     except Unsolvable as reason:
         status, note = "undefined", f"cannot be solved: {reason}"
     except (ArithmeticError, np.linalg.LinAlgError) as error:

@@ -16,6 +16,7 @@ from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
+from xpdeval.study.residuals.balances import tested_laws
 from xpdeval.study.residuals.term_table import has_complex_numbers
 from xpdeval.study.stream.driver import alike_chunks
 
@@ -31,7 +32,8 @@ def residual(
     """The left-hand side minus the right-hand side at every point of the data.
 
     It is the field that `residual_nmse` adds up, so on noisy data it shows mostly noise. It is NaN
-    where a derivative touches a missing value, and lazy if the data is chunked.
+    where a derivative touches a missing value, and lazy if the data is chunked. Where a pressure
+    enforces a constraint, it is the curl of the residual.
     """
     study = study_of([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
     if study.candidates[1:]:
@@ -42,7 +44,8 @@ def residual(
     if study.data.fitted:
         raise ValueError('A residual needs the data\'s units: give scales= as numbers, not "fit".')
     variables = {
-        law.variable: (field.dims, of_law(law, field, study.data.grid)) for law in solved.laws
+        law.variable: (field.dims, of_law(law, field, study.data.grid))
+        for law in tested_laws(study.data, solved, "strong")
     }
     return field.restore(xr.Dataset(variables, field.data.coords, {"equation": str(solved)}))
 
@@ -50,7 +53,7 @@ def residual(
 def of_law(law: Law, field: Field, grid: Grid) -> Any:
     if len(field.times) <= law.time_order // 1:
         raise FieldError(f"{law.lhs} needs more than the data's {len(field.times)} frame(s).")
-    expression = Sum.of(law.lhs) - law.rhs
+    expression = law.response - law.rhs
     is_complex = any(field.data[name].dtype.kind == "c" for name in field.variables) or any(
         isinstance(value, complex) or has_complex_numbers(term) for term, value in expression.terms
     )

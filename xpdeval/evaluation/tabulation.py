@@ -62,7 +62,9 @@ def tabulate(study: Study, metrics: Sequence[Metric], *, weighed: bool = False) 
                 for row in _measured(metric, candidate, study, weighed):
                     found.append(own.setdefault((row.variable, row.label), row))
                 bar.update(1)
-            if metric.named and found and all(np.all(row.status == "skipped") for row in found):
+            skipped = all(np.all(row.status == "skipped") for row in found)
+            # No option would supply a periodic box, so that is no slip of the caller's.
+            if metric.named and found and skipped and not found[0].has(Code.NEEDS_PERIODIC_BOX):
                 raise Missing(f"{metric.definition.name}: {np.ravel(found[0].note)[0]}")
     table = as_table(
         [row for own in rows.values() for row in own.values()], study.cells, *["weight"] * weighed

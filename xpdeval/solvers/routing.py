@@ -10,7 +10,7 @@ import numpy as np
 from xpdeval.equation.leaves import has_memory, is_nonlocal
 from xpdeval.equation.terms import Coordinate, Law
 from xpdeval.numerics.stability.posedness import ill_posed_reason, objection
-from xpdeval.numerics.system import first_order_system
+from xpdeval.numerics.system import NeedsPeriodicBox, first_order_system
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy
 from xpdeval.solvers.composite import Absent, Divided, IllPosed, Paired, with_noise
@@ -28,6 +28,8 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     """Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
     if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
     are solved by finite differences, and those with no start sit out."""
+    if ivp.equation.constraints and not ivp.grid.fourier:
+        raise NeedsPeriodicBox
     if ivp.forcing_noise and companion:
         # Noise in a given field moves a run as noise in its start does, so the companion feels it.
         quiet, noise = replace(ivp, forcing_noise={}), (ivp.forcing_noise, ivp.seed)
@@ -88,7 +90,12 @@ def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:
     if has_memory(laws) or not ivp.grid.fourier:
         return False
     system = first_order_system(laws)
-    if solver.scheme != "auto" or solver.dt or any(map(is_nonlocal, system.rates)):
+    if (
+        solver.scheme != "auto"
+        or solver.dt
+        or system.divisors
+        or any(map(is_nonlocal, system.rates))
+    ):
         return True
     orders = {j.space_order for s in (*system.rates, *system.masses) for j in s.jets}
     if orders <= {0}:
@@ -104,7 +111,7 @@ def _have_fronts(ivp: IVP) -> list[bool]:
         return [False] * ivp.members
     system = first_order_system(ivp.equation.laws)
     order = max((jet.space_order for rate in system.rates for jet in rate.jets), default=0)
-    if order != 2 or any(map(is_nonlocal, system.rates)):
+    if order != 2 or system.divisors or any(map(is_nonlocal, system.rates)):
         return [False] * ivp.members
     return [any(front.density for front in own) for own in fronts(system, ivp, EMPTY)]
 

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.equation.terms import Law
+from xpdeval.numerics.system import NeedsPeriodicBox
 from xpdeval.study.caveats import SENTENCES, Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
@@ -91,6 +92,8 @@ class Case:
 
     def run(self, comparison: Comparison = TRACK) -> Run:
         """The record of this candidate against the data. Reading it makes the row simulated."""
+        if self.data.cannot_run(self.equation):
+            raise NeedsPeriodicBox
         self.usage.data = self.usage.run = True
         self.usage.pointwise |= comparison.pointwise
         run = self.study.run(self.candidate, comparison)

@@ -57,6 +57,7 @@ class Code(enum.StrEnum):
     LIKE_NOISE = enum.auto()
     PARTLY_NOISE = enum.auto()
     GREY_LEVELS = enum.auto()
+    NEEDS_PERIODIC_BOX = enum.auto()
 
 
 _CODES = frozenset(Code)

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xpdeval.equation import Equation
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
 from xpdeval.fields.spikes import without_spikes
 from xpdeval.fields.wrapping import Wrap, unwrapped
 from xpdeval.numerics.conditions import Boundary
+from xpdeval.numerics.gaps import lasting_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
 from xpdeval.simulation.boundary import resolve_boundary
@@ -114,6 +116,15 @@ class Observations:
         data = self.field.data
         marked = (n for n in self.field.variables if "info_bar_rows" in data.attrs | data[n].attrs)
         return frozenset(marked)
+
+    @cached_property
+    def is_periodic_box(self) -> bool:
+        """Whether Fourier modes span the domain: no walls, no uneven points and no obstacle."""
+        sampled = self.probe.runs.values.values() if self.probe.missing else ()
+        return self.grid.fourier and not any(lasting_holes(values).any() for values in sampled)
+
+    def cannot_run(self, equation: Equation | None) -> bool:
+        return bool(equation and equation.constraints and not self.is_periodic_box)
 
     @cached_property
     def shortest_step(self) -> float:

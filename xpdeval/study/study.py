@@ -282,7 +282,7 @@ class Study:
                     twin=candidate is self.true_candidate,
                 )
                 fields.append(candidate.prediction)
-            elif not self.data.no_trajectory:
+            elif not (self.data.no_trajectory or self.data.cannot_run(candidate.equation)):
                 subjects.setdefault(candidate.key, self._subject(candidate))
         for still in () if self.data.no_trajectory else self._persistence.values():
             subjects.setdefault(

@@ -14,6 +14,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.caveats import Code
 from xpdeval.study.inputs import Input
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.dictionary import default_terms, simplest
 from xpdeval.study.residuals.record import RecordSample, record_sample
 from xpdeval.study.residuals.residual import WeakResiduals, residual_of
@@ -55,6 +56,7 @@ class Diagnosis(Input):
     def of(cls, case: Case, params: Mapping[str, Any]) -> Self:
         if case.data.no_trajectory:
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
+        term_by_term(case.equation)
         case.usage.data = True
         return cls(case, params["named"])
 

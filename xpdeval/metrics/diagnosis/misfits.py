@@ -36,6 +36,8 @@ SLIGHT_MISFIT = _LIMITS.slight
 
 def slip(case: Case) -> Caveat | None:
     """The one that explains each law in scope, if any."""
+    if case.equation.constraints:
+        return None
     first, *rest = (_slip(case, w) for w in case.equation.laws if w.variable in case.variables)
     if first is None or any(other is None or other.code != first.code for other in rest):
         return None

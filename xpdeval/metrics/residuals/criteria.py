@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.equation.terms import Law, Sum, Term
+from xpdeval.equation.terms import Law, Term
 from xpdeval.equation.tree import expression_tree
 from xpdeval.study.case import Case
 from xpdeval.study.error_sums import SquaredErrors
@@ -264,9 +264,9 @@ def _in_common_units(fit: Residuals, law: LawResidual) -> Any:
     """Rivals for u_t and for u_tt are compared by the share of each that they leave unexplained."""
     study = fit.case.study
     lowest = _lowest_in_time(study, law.law.variable)
-    if study.options.paper or lowest.lhs == law.law.lhs:
+    if study.options.paper or lowest.response == law.law.response:
         return 1.0
-    return share(energies_of(study, fit.table, Sum.of(lowest.lhs))[0], law.energy)
+    return share(energies_of(study, fit.table, lowest.response)[0], law.energy)
 
 
 @memoized
@@ -276,4 +276,4 @@ def _lowest_in_time(study: Study, name: str) -> Law:
 
 @memoized
 def _all_terms(study: Study) -> set[Term]:
-    return {term for law in all_laws(study) for term, _ in law.rhs.terms}
+    return {term for e in study.equations for law in e.laws for term, _ in law.rhs.terms}

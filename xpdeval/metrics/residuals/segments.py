@@ -14,6 +14,7 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import has_memory
 from xpdeval.numerics.noise.denoising import FEWEST_POINTS
+from xpdeval.numerics.system import NeedsPeriodicBox
 from xpdeval.solvers.accuracy import Assessment
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.case import Case
@@ -59,6 +60,8 @@ class Restarted(Input):
             raise Undefined("needs at least two frames")
         if why := case.data.lacks(case.equation.variables):
             raise Undefined(why)
+        if case.data.cannot_run(case.equation):
+            raise NeedsPeriodicBox
         if has_memory(case.equation.laws):
             raise Undefined("a fractional derivative in time needs the past, which a restart loses")
         return cls(case, restarts)
@@ -184,7 +187,9 @@ def _restarts(study: Study, frames: int | None) -> Restarts:
     if frames is not None and (not isinstance(frames, int | np.integer) or frames < 1):
         raise ValueError(f"frames must be a whole number of at least 1, not {frames!r}.")
     equations = [e for e in study.equations if not (study.data.no_trajectory or has_memory(e.laws))]
-    equations = [e for e in equations if not study.data.lacks(e.variables)]
+    equations = [
+        e for e in equations if not (study.data.lacks(e.variables) or study.data.cannot_run(e))
+    ]
     solver = study.accuracy.loosest
     subjects = {
         e: Subject(e.variables, e, solver=solver, stopwatch=study.stopwatch(e)) for e in equations

@@ -14,8 +14,15 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.budget import Undecided
+from xpdeval.equation.constraints import (
+    Eliminated,
+    applied,
+    constraints_of,
+    eliminated,
+    operator_on,
+)
 from xpdeval.equation.leaves import remembers
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf, Sum
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stability.coefficient_bounds import bounded_terms
 from xpdeval.numerics.stability.dispersion import Dispersion, Fault
@@ -73,6 +80,8 @@ def posedness(
     Without `prove`, it holds if the search finds nothing against it.
     """
     states, dims = states or {}, tuple(dims) or ("x",)
+    if constraints_of(laws):
+        return _under_constraints(eliminated(tuple(laws)), dims, prove)
     is_complex = any(map(np.iscomplexobj, states.values())) or Equation.from_laws(laws).is_complex
     left = [law.lhs for law in laws for _ in range(1 + is_complex)]
     if len(left) > _MOST_UNKNOWNS:
@@ -101,6 +110,32 @@ def posedness(
             return Posedness(False, f"ill-posed: {evidence}")
     except Undecided as reason:
         return Posedness(None, str(reason))
+
+
+def _under_constraints(
+    free: Eliminated,
+    dims: Sequence[str],
+    prove: bool,
+) -> Posedness:
+    """If the leading terms are one operator on every field, a projection leaves its growth as is."""
+    leading = set()
+    for law in free.laws:
+        order = max((jet.space_order for jet in law.rhs.jets), default=0)
+        own = operator_on(law.variable, law.rhs)
+        highest = (
+            pair for pair in law.rhs.terms if any(j.space_order == order for j in pair[0].jets)
+        )
+        top = tuple(pair for pair in own.terms if any(j.space_order == order for j in pair[0].jets))
+        uniform = order % 2 == 0 and order and len(top) == len(list(highest))
+        leading.add(Sum(top) if uniform and law.time_order == 1 else None)
+    operators = [operator for operator in leading if operator is not None]
+    if len(operators) < len(leading):
+        return Posedness(None, "under constraints, only a leading linear damping is analysed")
+    on_u = (applied(operator, Sum.of(Jet("u"))) for operator in operators)
+    found = [posedness([Law("u", Jet("u", (("t", 1),)), rhs)], dims, prove=prove) for rhs in on_u]
+    if len({each.holds for each in found}) > 1 and free.projection:
+        return Posedness(None, "the fields' leading terms differ, and the constraint mixes them")
+    return min(found, key=lambda each: (False, None, True).index(each.holds))
 
 
 def _check_scope(relation: Dispersion) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term, inside
@@ -12,6 +12,18 @@ from xpdeval.equation.variational import peeled
 Orders = tuple[tuple[str, int], ...]
 #: The coefficient, the derivative that a test function can take over, and what it acts on.
 DivergencePart = tuple[complex, Orders, Term]
+
+
+class _HeldDerivative(Call):
+    """A derivative of a product that is not expanded. Its `function` is "d_" and the dims."""
+
+
+def held_derivative(orders: Orders, term: Term) -> Sum:
+    """A term for a weak table alone, whose test functions take over these derivatives."""
+    along, lone = Jet("", orders).subscript, Sum.of(term).lone_factor
+    if isinstance(lone, Jet) or not term.factors:
+        return reduce(differentiate, along, Sum.of(term))
+    return Sum.of(_HeldDerivative(f"d_{along}", Sum.of(term)))
 
 
 @lru_cache(maxsize=4096)
@@ -24,6 +36,11 @@ def divergence_form(term: Term) -> tuple[DivergencePart, ...]:
     0.5 {'x': 2} u^2
     -1.0 {} u_x^2
     """
+    if isinstance(held := Sum.of(term).lone_factor, _HeldDerivative):
+        return tuple(
+            (weight, reduce(Jet.differentiated, held.function[2:], Jet("", orders)).orders, inner)
+            for weight, orders, inner in divergence_form(held.argument.terms[0][0])
+        )
     step = _one_step(term)
     if step is None:
         return ((1.0, (), term),)

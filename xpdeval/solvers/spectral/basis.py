@@ -77,10 +77,15 @@ class Basis:
             outside |= np.abs(numbers) > m
         return outside.ravel()
 
+    @property
+    def wavevector(self) -> list[np.ndarray]:
+        return [2 * np.pi / size * n for size, n in zip(self.lengths, self.numbers, strict=True)]
+
     def symbol(self, operator: Jet | Fractional) -> np.ndarray:
         """What the space derivatives in `operator` multiply each mode by."""
-        k = [2 * np.pi / length * n for length, n in zip(self.lengths, self.numbers, strict=True)]
-        return np.broadcast_to(multiplier(operator, k, self.names), self.shape).flatten()
+        return np.broadcast_to(
+            multiplier(operator, self.wavevector, self.names), self.shape
+        ).flatten()
 
     def coordinates(self, points: tuple[int, ...]) -> dict[str, np.ndarray]:
         """An even grid of this many points, each axis shaped to broadcast."""

@@ -20,10 +20,11 @@ from xpdeval.solvers.spectral.batch import SpectralBatch
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.launch import Job, first_batch, tail_tolerance
 from xpdeval.solvers.spectral.problem import SpectralSystem
+from xpdeval.solvers.spectral.projection import projected
 from xpdeval.solvers.spectral.splitting import split
 from xpdeval.solvers.spectral.stiffness import divides_by_zero
 from xpdeval.solvers.spectral.supervisor import Supervisor, groups
-from xpdeval.solvers.spectral.transforms import analyse, synthesise_into
+from xpdeval.solvers.spectral.transforms import analyse, synthesise, synthesise_into
 from xpdeval.solvers.stopwatch import Stopwatch
 
 _SINGULAR_BUDGET_SHARE = 50
@@ -65,6 +66,10 @@ class SpectralEngine:
                 "The mixed derivatives cancel the time derivative at one of this grid's "
                 "wavelengths, so the equation does not say how that wave evolves."
             )
+        if self._problem.projector is not None:
+            start = self._start.real if real else self._start
+            kept = projected(self._problem.projector, analyse(data, start))
+            self._start = synthesise(data, kept, grid.shape)
         if forcing is not None:
             self._problem.given.load(forcing)
         self._job = Job(solver, grid.shape, data, horizon - t0, math.nan, ill_posed)

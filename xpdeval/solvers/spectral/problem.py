@@ -18,6 +18,7 @@ from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.horner import horner, horner_form
 from xpdeval.solvers.spectral.linear import LinearPart
+from xpdeval.solvers.spectral.projection import projected, projector
 from xpdeval.solvers.spectral.splitting import Splitting, field_of
 from xpdeval.solvers.spectral.transforms import dealiased_points, synthesise, transforms
 
@@ -74,6 +75,10 @@ class SpectralSystem:
         )
 
     @cached_property
+    def projector(self) -> np.ndarray | None:
+        return projector(self.splitting.system, self.basis, self.masses)
+
+    @cached_property
     def matrices(self) -> np.ndarray:
         """The linear part before any shift: (variable, variable, mode)."""
         variables = self.splitting.system.variables
@@ -82,6 +87,11 @@ class SpectralSystem:
             source = variables.index(field_of(operator))
             matrices[target, source] += coefficient * self.basis.symbol(operator)
         matrices /= self.masses[:, None]
+        if self.projector is not None:
+            # What commutes with the projection keeps the constraints, and may stay diagonal.
+            pairs = (self.projector, matrices), (matrices, self.projector)
+            after, before = (np.einsum("uvk,vwk->uwk", *pair) for pair in pairs)
+            matrices = matrices if np.allclose(after, before, 1e-12, 0) else after
         if self.damping:
             axes = zip(self.basis.numbers, self.basis.cutoff, strict=True)
             shares = np.ravel(sum((numbers / m) ** 4 for numbers, m in axes))
@@ -186,6 +196,7 @@ class _NonlinearTerm:
     def __init__(self, problem: SpectralSystem):
         basis, points, splitting = problem.basis, problem.points, problem.splitting
         self._shift, self._shape = problem.shift, (problem.rows, *points)
+        self._projector = problem.projector
         _, self._analyse = transforms(basis, points, problem.rows)
         is_companion = np.arange(problem.rows) >= len(problem.members)
         self._nodes: list[dict[Any, Any]] = [{}]
@@ -231,6 +242,7 @@ class _NonlinearTerm:
                     rates = (factor * coefficients)[None]
                 else:
                     rates[target] += factor * coefficients
+        rates = projected(self._projector, rates)
         return rates if self._shift is None else rates - self._shift * state
 
 

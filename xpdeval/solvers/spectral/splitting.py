@@ -140,7 +140,7 @@ def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
     """Expressions that differ only by a factor share one transform."""
     entries: dict[Sum, list[LinearEntry]] = {}
     for target, rate in enumerate(nonlinear):
-        parts = _integrated(rate, Jet("")) if by_parts else {Jet(""): rate}
+        parts = integrated(rate, Jet("")) if by_parts else {Jet(""): rate}
         for derivative, part in parts.items():
             if part.terms:
                 lead = part.terms[0][1]
@@ -149,7 +149,7 @@ def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
     return tuple(Flux(shape, tuple(found)) for shape, found in entries.items())
 
 
-def _integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
+def integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
     """The expression as derivatives of simpler ones: u*u_x is the x derivative of u^2/2."""
     inner: dict[str, Sum] = {}
     for _ in range(_MOST_TERMS_TO_INTEGRATE):
@@ -161,7 +161,7 @@ def _integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
         expression = expression - differentiate(antiderivative, dim)
     parts = {outer: expression}
     for dim, antiderivative in inner.items():
-        for derivative, part in _integrated(antiderivative, outer.differentiated(dim)).items():
+        for derivative, part in integrated(antiderivative, outer.differentiated(dim)).items():
             parts[derivative] = parts.get(derivative, Sum()) + part
     return parts
 

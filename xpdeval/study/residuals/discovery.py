@@ -10,6 +10,7 @@ from xpdeval.equation import Equation
 from xpdeval.equation.terms import Jet, Law, Sum
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.dictionary import default_terms, simplest
 from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.residual import Residuals, response_of
@@ -29,6 +30,7 @@ _COMMON = 4
 
 def least_squares(residuals: Residuals) -> Equation:
     """The candidate's terms, with the coefficients that make its residual least."""
+    term_by_term(residuals.case.equation)
     study, table = residuals.case.study, residuals.table
     laws = []
     for law in (found.law for found in residuals.laws):

@@ -19,6 +19,7 @@ from xpdeval.study.inputs import Input
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.ratios import share
+from xpdeval.study.residuals.balances import Balance, tested_laws
 from xpdeval.study.residuals.gathering import moments_of, requests_for
 from xpdeval.study.residuals.tables import (
     NEGLIGIBLE,
@@ -122,12 +123,14 @@ class Residuals(Input):
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
         if why := case.data.lacks(case.candidate.variables):
             raise Undefined(why)
+        tested_laws(case.data, case.equation, "weak")
         return cls(case, cls.table_of(case.study, params, case.equation))
 
     @cached_property
     def laws(self) -> list[LawResidual]:
         self.case.usage.data = True
-        laws = (law for law in self.case.equation.laws if law.variable in self.case.variables)
+        tested = tested_laws(self.case.data, self.case.equation, self.table.form)
+        laws = (law for law in tested if law.variable in self.case.variables)
         return [residual_of(self.case.study, self.table, law) for law in laws]
 
     def total(self, name: str) -> np.ndarray:
@@ -278,8 +281,8 @@ def _outruns_frames(
 
 def response_of(study: Study, table: TermTable, law: Law) -> Sum:
     """What the right-hand side should equal: under the paper's protocol, the truth's."""
-    if not study.options.paper or table.form == "weak":
-        return Sum.of(law.lhs)
+    if not study.options.paper or table.form == "weak" or isinstance(law, Balance):
+        return law.response
     if study.truth is None:
         raise Missing('under protocol="paper", u_t comes from the true equation: pass truth=')
     for true_law in study.truth.laws:

@@ -7,9 +7,10 @@ does not depend on its rivals. Only the criteria, which need one sample, still s
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.numerics.window import Window
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.balances import tested_laws
 from xpdeval.study.residuals.basis import choose_basis
 from xpdeval.study.residuals.gathering import keeps_columns
 from xpdeval.study.residuals.moments import TableMoments
@@ -37,6 +39,7 @@ from xpdeval.study.residuals.term_table import (
     leaves,
 )
 from xpdeval.study.residuals.weak import WeakTable
+from xpdeval.study.result import NoValue
 from xpdeval.study.statistics import Block
 from xpdeval.study.study import Study
 
@@ -81,7 +84,7 @@ def _strong_table(study: Study, peers: _Peers | None) -> StrongTable:
     stride = 1 if "t" in data.by else max(frames * data.grid.size // _FLOOR_POINTS, 1)
     # With u_t taken from the truth, clean data leaves nothing to estimate.
     draws = 0 if data.options.paper and not data.probe.noisy else 1
-    common = _common(study, peers, with_lhs=not data.options.paper)
+    common = _common(study, peers, "strong", with_lhs=not data.options.paper)
     return StrongTable(**common, draws=draws, stride=min(stride, 1 + frames // 32))
 
 
@@ -111,7 +114,7 @@ def _shared_tables(data: Observations) -> dict[tuple[float, int | None], WeakTab
 def _own_weak_table(
     study: Study, peers: _Peers | None, width: float, draws: int | None
 ) -> WeakTable:
-    common, probe = _common(study, peers), study.data.probe
+    common, probe = _common(study, peers, "weak"), study.data.probe
     # Only a field's holes bear on the test functions.
     fields = {jet.field for term in common["terms"] for jet in term.jets if probe.missing}
     basis = choose_basis(study.data, width, frozenset(fields - common["sparse"]))
@@ -152,8 +155,17 @@ def quadratic(grams: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.
 
 
 @memoized
-def all_laws(study: Study) -> tuple[Law, ...]:
-    return tuple(dict.fromkeys(law for equation in study.equations for law in equation.laws))
+def all_laws(study: Study, form: str = "weak") -> tuple[Law, ...]:
+    return _laws(study, study.equations, form)
+
+
+def _laws(study: Study, equations: Iterable[Equation], form: str) -> tuple[Law, ...]:
+    """As they are tested. An equation that cannot be says why when it is scored."""
+    found: list[Law] = []
+    for equation in equations:
+        with contextlib.suppress(NoValue):
+            found += tested_laws(study.data, equation, form)
+    return tuple(dict.fromkeys(found))
 
 
 def _peers(study: Study, form: str, equation: Equation | None) -> _Peers | None:
@@ -166,7 +178,7 @@ def _peers(study: Study, form: str, equation: Equation | None) -> _Peers | None:
 def _groups(study: Study, form: str, holed: bool) -> dict[Equation, _Peers]:
     groups: dict[frozenset, _Peers] = {}
     for equation in study.equations if len(study.equations) > 1 else ():
-        terms = _terms(equation.laws)
+        terms = _terms(_laws(study, [equation], form))
         if form == "weak":
             terms = {inner for term in terms for *_, inner in divergence_form(term)}
         groups.setdefault(costly(leaves(terms), study.data), _Peers([])).equations.append(equation)
@@ -175,15 +187,17 @@ def _groups(study: Study, form: str, holed: bool) -> dict[Equation, _Peers]:
 
 
 def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
-    lhs = {Term.of(lhs) for lhs in {law.lhs for law in laws}} if with_lhs else set()
+    lhs = {term for law in laws for term, _ in law.response.terms} if with_lhs else set()
     return lhs | {term for law in laws for term, _ in law.rhs.terms}
 
 
-def _common(study: Study, peers: _Peers | None, *, with_lhs: bool = True) -> dict[str, Any]:
-    laws, probe = all_laws(study), study.data.probe
+def _common(
+    study: Study, peers: _Peers | None, form: str, *, with_lhs: bool = True
+) -> dict[str, Any]:
+    laws, probe = all_laws(study, form), study.data.probe
     if peers:
         response = [study.truth] if study.truth and not with_lhs else []
-        laws = tuple(law for equation in (*peers.equations, *response) for law in equation.laws)
+        laws = _laws(study, (*peers.equations, *response), form)
     used = _terms(laws, with_lhs=with_lhs)
     terms = tuple(sorted(used or {ONE}, key=lambda term: term.key))
     return {
@@ -259,12 +273,12 @@ def better_form(study: Study) -> str:
     if moments.count < count * study.data.grid.size:
         return "weak"
     energies = (abs(moments.triangle) ** 2).sum(axis=0)
-    for law in all_laws(study):
-        columns, values = combination(table, Sum.of(law.lhs), less=law.rhs)
+    for law in all_laws(study, "strong"):
+        columns, values = combination(table, law.response, less=law.rhs)
         if moments.broken[columns].any():
             continue
         with np.errstate(over="ignore", invalid="ignore"):
             floor = quadratic(moments.grams, columns, values).max()
-        if floor > NEGLIGIBLE * energies[table.columns[Term.of(law.lhs)]]:
+        if floor > NEGLIGIBLE * energies[combination(table, law.response)[0]].sum():
             return "weak"
     return "strong"
