@@ -117,7 +117,7 @@ def _under_constraints(
     dims: Sequence[str],
     prove: bool,
 ) -> Posedness:
-    """If the leading terms are one operator on every field, a projection leaves its growth as is."""
+    """If each field has the same leading operator, a projection leaves its growth as it is."""
     leading = set()
     for law in free.laws:
         order = max((jet.space_order for jet in law.rhs.jets), default=0)

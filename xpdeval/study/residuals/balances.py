@@ -63,7 +63,7 @@ def tested_laws(data: Observations, equation: Equation, form: str) -> tuple[Law,
 
 
 def _balance(law: Law, laws: tuple[Law, ...], projection: Projection, form: str) -> Law:
-    """With the next law that the multiplier enters, so that three give the three parts of a curl."""
+    """With the next law that the multiplier enters: three give the three parts of a curl."""
     gradient = dict(projection.columns[0])
     coupled = [other for other in laws if gradient[other.variable].terms]
     if law not in coupled:
