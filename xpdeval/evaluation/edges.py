@@ -24,13 +24,21 @@ _NEAR_NOISE, _CLOSE = 1.2, 1e-4
 
 
 def apply_edge_status(rows: Rows, data: Observations) -> None:
-    if gap := _masked_edge(data):
+    if region := data.boundary.region:
+        rows.add_note(
+            f"solved on the {region.inner.sum()} cells clear of the mask, driven by the data on "
+            f"the {region.rim.sum()} at their edge, which are not scored"
+        )
+    elif gap := _masked_edge(data):
         rows.overrule(rows.status == "ok", "unresolved", gap)
         rows.add_note(gap)
 
 
 def apply_hole_status(rows: Rows, case: Case) -> None:
-    """A run goes through a hole. If it still follows the data, the hole only hid the field."""
+    """A run goes through a hole that some frames or members lack, as no fixed mask holds it.
+
+    If it still follows the data, the hole only hid the field.
+    """
     data, names = case.data, case.variables
     if data.options.paper or not any(_has_hole(data, name) for name in names):
         return
@@ -51,7 +59,10 @@ def _allowed(data: Observations, name: str) -> float:
 
 @memoized
 def _has_hole(data: Observations, name: str) -> bool:
-    return bool(data.probe.missing and lasting_holes(data.probe.runs.values[name]).any())
+    if not data.probe.missing:
+        return False
+    holes, region = lasting_holes(data.probe.runs.values[name]), data.boundary.region
+    return bool((holes & region.inner if region else holes).any())
 
 
 @memoized

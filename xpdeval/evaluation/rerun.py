@@ -46,5 +46,7 @@ def simulate_like(
         for note in list(dict.fromkeys(o.note for o in run.outcomes if o.status != "ok"))[:3]:
             warnings.warn(note, RuntimeWarning, stacklevel=3)
     fields = trajectories(study, subject, run)["main"]
+    if region := study.data.boundary.region:
+        fields = fields.where(xr.DataArray(~region.mask, dims=study.data.field.space))
     fields = fields.assign_attrs(equation=str(solved), bc=str(study.data.boundary))
     return read_from(study.data.field.restore(fields), sources_of(data))

@@ -12,6 +12,7 @@ import numpy as np
 from xpdeval.equation import parse_sum
 from xpdeval.equation.terms import Sum
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.region import Region
 
 Value = float | complex | str
 Extra = str | Mapping[int, Value] | tuple[tuple[int, Value], ...] | None
@@ -92,12 +93,13 @@ Condition = Dirichlet | Neumann | Robin | FromData
 class Boundary:
     """Which axes are periodic, and the (low, high) conditions by (variable, dim) on the others.
 
-    `note` is empty unless the choice was in doubt.
+    `note` is empty unless the choice was in doubt. With a `region`, runs keep out of its mask.
     """
 
     periodic: dict[str, bool]
     conditions: dict[tuple[str, str], tuple[Condition, Condition]] = field(default_factory=dict)
     note: str = ""
+    region: Region | None = None
 
     @classmethod
     def all_periodic(cls, dims: Iterable[str]) -> Boundary:
@@ -105,8 +107,9 @@ class Boundary:
 
     @property
     def from_data(self) -> bool:
-        """Whether any wall is driven from the data."""
-        return any(isinstance(wall, FromData) for pair in self.conditions.values() for wall in pair)
+        """Whether any wall, or the rim of a mask, is driven from the data."""
+        walls = (wall for pair in self.conditions.values() for wall in pair)
+        return self.region is not None or any(isinstance(wall, FromData) for wall in walls)
 
     def __hash__(self) -> int:
         return hash((frozenset(self.periodic.items()), frozenset(self.conditions.items())))
@@ -116,7 +119,7 @@ class Boundary:
         for (variable, dim), pair in self.conditions.items():
             walls = ("data" if isinstance(wall, FromData) else _spelled(wall) for wall in pair)
             parts.append(f"{variable} on {dim}: {', '.join(dict.fromkeys(walls))}")
-        return "; ".join(parts)
+        return "; ".join(parts + ["round the mask: data"] * (self.region is not None))
 
 
 @dataclass(frozen=True)
@@ -215,6 +218,8 @@ def interior_points(boundary: Boundary, grid: Grid) -> dict[str, np.ndarray]:
 
     A run is handed those values, so it earns nothing by matching them.
     """
+    if boundary.region is not None:
+        return dict.fromkeys(boundary.region.noise, boundary.region.inner)
     masks: dict[str, np.ndarray] = {}
     for (name, dim), walls in boundary.conditions.items():
         for end, wall in zip((0, -1), walls, strict=True):

@@ -46,8 +46,13 @@ def lasting_holes(values: np.ndarray) -> np.ndarray:
     missing = ~np.isfinite(values)
     lasting = ndimage.minimum_filter1d(missing, 2 * TIME_REACH + 1, axis=1, mode="nearest")
     lasting &= ~missing.all(axis=tuple(range(2, values.ndim)), keepdims=True)
-    patch = (3,) if values.ndim == 3 else (2,) * (values.ndim - 2)
+    patch = (smallest_patch(values.ndim - 2),) * (values.ndim - 2)
     return ndimage.binary_opening(lasting, np.ones((1, 1, *patch))) if lasting.any() else lasting
+
+
+def smallest_patch(rank: int) -> int:
+    """The side of the smallest cube of missing cells that may be an obstacle."""
+    return 3 if rank == 1 else 2
 
 
 def fill_holes(values: np.ndarray, grid: Grid, *, smooth: bool = True) -> np.ndarray:

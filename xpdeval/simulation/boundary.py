@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from xpdeval.numerics.conditions import (
     Boundary,
@@ -13,6 +16,7 @@ from xpdeval.numerics.conditions import (
     Neumann,
     parse_value,
 )
+from xpdeval.numerics.region import Region
 
 if TYPE_CHECKING:
     from xpdeval.fields.probe import Probe
@@ -80,6 +84,26 @@ def resolve_boundary(
                 noise = probe.noise.get(name, 0.0) if probe and noisy else 0.0
                 conditions[name, dim] = _pair(choice, space, float(noise))
     return Boundary(periodic, conditions, "; ".join(notes))
+
+
+def with_region(boundary: Boundary, probe: Probe) -> Boundary:
+    """With the region that is left where a field lacks a patch in every frame of every member."""
+    field, region = probe.field, None
+    names = [name for name in probe.about if name in field.evolving]
+    if names and len(field.times) > 1 and probe.missing and probe.coherent:
+        missing = np.any([np.isnan(probe.runs.values[n]).all(axis=(0, 1)) for n in names], axis=0)
+
+        def follows(dim: str, side: int) -> bool:
+            pairs = (boundary.conditions.get((name, dim)) for name in names)
+            return any(isinstance(pair[side], FromData) for pair in pairs if pair)
+
+        driven = tuple(
+            None if boundary.periodic[dim] else (follows(dim, 0), follows(dim, 1))
+            for dim in field.space
+        )
+        noise = {name: probe.noise[name] * probe.noisy for name in field.variables}
+        region = Region.around(missing, driven, noise)
+    return replace(boundary, region=region)
 
 
 def _select(

@@ -21,7 +21,7 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.from_data import start_from_data, state_size
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.simulation import start as inputs
-from xpdeval.simulation.boundary import resolve_boundary
+from xpdeval.simulation.boundary import resolve_boundary, with_region
 from xpdeval.simulation.simulation import Simulation, in_memory
 from xpdeval.solvers.settings import Solver
 
@@ -55,6 +55,7 @@ def simulate(
         The state at ``t[0]``: a DataArray, or a Dataset with a variable for each field. A law
         that is second order in time takes its starting rate from the variable ``u_t``, or
         estimates it if `u0` has several frames. Dims other than t, x, y and z are an ensemble.
+        Cells that all its frames lack are an obstacle, at whose edge those frames drive the run.
     t
         Increasing times, even or not: numbers, dates or durations.
     bc
@@ -100,6 +101,8 @@ def simulate(
     boundary = resolve_boundary(bc, field.space, field.variables, probe)
     periodic = [dim for dim in field.space if boundary.periodic[dim]]
     field = field.without_last(dim for dim in periodic if probe.seams[dim].repeated)
+    if all(_varies(field, name) for name in law.variables):
+        boundary = with_region(boundary, Probe(field, law.variables))
     grid = field.grid(boundary.periodic)
 
     start = _start(law, field, grid, times[0])

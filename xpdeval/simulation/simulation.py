@@ -69,15 +69,22 @@ class Simulation:
         window = Window(self.forcing_times[self.forcing_frames(frames)], values) if values else None
         if run is None:
             state = {name: _flat(array, rank) for name, array in start.items()}
-            for name in (name for name, array in state.items() if not np.isfinite(array).all()):
+            masked = self.boundary.region.mask if self.boundary.region else False
+            for name in (
+                n for n, array in state.items() if not (np.isfinite(array) | masked).all()
+            ):
                 raise FieldError(
                     f"The start of {name} has missing or infinite values. "
-                    "Fill them in, for instance with .interpolate_na(...)."
+                    "Fill them in, for instance with .interpolate_na(...). If they are an obstacle, "
+                    "give u0 frames over the whole run, to drive it at the obstacle's edge."
                 )
             span = float(self.times[0]), float(self.times[-1])
             ivp = IVP(self.equation, self.grid, self.boundary, state, span, window, perturbed)
             run = solve(ivp, self.solver, companion=bool(perturbed), stopwatch=self.stopwatch)
-        return run, run.advance(self.times[frames], window)
+        solved = run.advance(self.times[frames], window)
+        if region := self.boundary.region:
+            solved = Frames(region.blanked(solved.values), solved.companion)
+        return run, solved
 
     def stretches(
         self, start: Arrays, forcing: Arrays, perturbed: Arrays | None = None, fewest: int = 1

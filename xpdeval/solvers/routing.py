@@ -87,7 +87,7 @@ def _spectral(
 def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:
     """Not if nothing smooths the solution: it may form shocks, or each point goes its own way."""
     laws = ivp.equation.laws
-    if has_memory(laws) or not ivp.grid.fourier:
+    if has_memory(laws) or not ivp.grid.fourier or ivp.boundary.region:
         return False
     system = first_order_system(laws)
     if (

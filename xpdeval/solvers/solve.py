@@ -42,6 +42,12 @@ def solve(
     ):
         if name not in ivp.start:
             raise Unsolvable(f"The start has no {name}. Add it as a variable of a Dataset.")
+    if region := ivp.boundary.region:
+        start, moved = (
+            {name: region.filled(values, ivp.grid) for name, values in state.items()}
+            for state in (ivp.start, ivp.perturbed or {})
+        )
+        ivp = replace(ivp, start=start, perturbed=moved or None)
     record = record if is_driven(equation, ivp.boundary) else None
     if record is not None:
         ivp = replace(ivp, forcing=record(t0, t0))

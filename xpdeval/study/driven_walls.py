@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.numerics.conditions import FromData
+from xpdeval.numerics.gaps import fill_holes
 from xpdeval.numerics.noise.differences import differenced_in_time, mean_square, thinned
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
@@ -26,6 +27,8 @@ _SLIGHT = 1e-3
 _LITTLE, _LEAST, _ABOVE_NOISE = 0.1, 1e-5, 9.0
 # Noise that is not white is seldom even either, so at one place it may be this much louder.
 _LOCALLY = 1.5
+# Frames in which a mask's rim is interpolated, each at the cost of a Laplace problem.
+_RIM_FRAMES = 8
 
 
 @memoized
@@ -43,9 +46,17 @@ def edge_flattery(data: Observations, variables: tuple[str, ...], centred: bool)
 
 
 def _left_by_edges(data: Observations, name: str) -> float:
-    """The mean square, less noise, of a field minus the transfinite interpolant of its edges."""
+    """The mean square, less noise, of a field minus the transfinite interpolant of its edges.
+
+    Round a mask, it is the harmonic interpolant of the rim.
+    """
     rest, noise = data.probe.runs.values[name], data.probe.noise[name] ** 2
     rest = rest - data.probe.mean[name]
+    if region := data.boundary.region:
+        frames = rest.reshape(-1, *region.shape)
+        frames = frames[:: math.ceil(len(frames) / _RIM_FRAMES)]
+        given = fill_holes(np.where(region.rim, frames, np.nan), data.grid, smooth=False)
+        return mean_square((frames - given)[:, region.inner]) - noise
     for position, axis in enumerate(data.grid.axes, 2):
         walls = data.boundary.conditions.get((name, axis.name), ())
         if walls and all(isinstance(wall, FromData) for wall in walls):
@@ -62,6 +73,8 @@ def wall_variance(data: Observations, name: str) -> float:
     """The mean squared error that a field may owe to its walls: an upper estimate."""
     runs, errors, model = data.probe.runs, [0.0], data.probe.noise_models[name]
     noise = model.level * (1.0 if model.white else _LOCALLY)
+    if region := data.boundary.region:
+        errors.append(_between_frames(runs.values[name][..., region.rim], runs.times, noise))
     for (field, dim), walls in data.boundary.conditions.items():
         for inwards, wall in zip((1, -1), walls, strict=True):
             if field == name and isinstance(wall, FromData):

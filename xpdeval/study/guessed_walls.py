@@ -9,6 +9,8 @@ import numpy as np
 from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData, Neumann
 from xpdeval.study.study import Study
 
+UNMASKED = "solved on the whole box, without the mask, at whose edge no condition is known"
+
 # An edge that moves by less than this share of the field's spread, noise aside, is held fixed.
 _STEADY = 0.01
 
@@ -22,8 +24,11 @@ def stated_walls(study: Study) -> Boundary:
         (name, dim): (_guessed(study, name, dim, low, 0), _guessed(study, name, dim, high, -1))
         for (name, dim), (low, high) in boundary.conditions.items()
     }
-    guessed = replace(boundary, conditions=conditions)
-    return replace(guessed, note=f"the data's walls were taken to be {guessed}; pass bc=")
+    guessed = replace(boundary, conditions=conditions, region=None)
+    notes = [UNMASKED] if boundary.region else []
+    if guessed.conditions != boundary.conditions:
+        notes.append(f"the data's walls were taken to be {guessed}; pass bc=")
+    return replace(guessed, note="; ".join(notes))
 
 
 def _guessed(study: Study, variable: str, dim: str, wall: Condition, end: int) -> Condition:

@@ -21,7 +21,7 @@ from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.gaps import lasting_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
-from xpdeval.simulation.boundary import resolve_boundary
+from xpdeval.simulation.boundary import resolve_boundary, with_region
 from xpdeval.solvers.accuracy import Accuracy
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.cells import Cells
@@ -85,6 +85,9 @@ class Observations:
         if repeated := [d for d in field.space if boundary.periodic[d] and probe.seams[d].repeated]:
             field = field.without_last(repeated)
             probe = Probe(field, about)
+        # A field that was not observed has no values to follow at the rim of a mask.
+        boundary = replace(boundary, region=None)
+        boundary = boundary if options.paper or unobserved else with_region(boundary, probe)
         cells, training = Cells.of(options.by, field), training_part(options.train, field)
         scales, fitted = read_scales(options.scales, field)
         grid = field.grid(boundary.periodic)

@@ -154,8 +154,9 @@ class Restarts(Statistic):
                     starts[key] = self._start(equation, block, key[1])
             start, lead = Start.stacked([starts[key] for key in keys]), segments[0]
             clock = plan.times
-            if equation.given and not reads_the_clock(equation, plan.boundary):
-                # Noise in a given field is drawn by the time, so that must not depend on the batch.
+            draws = equation.given or plan.boundary.region
+            if draws and not reads_the_clock(equation, plan.boundary):
+                # Noise in given fields and rims is drawn by the time, which no batch may change.
                 clock = np.roll(clock, lead.start - self._earliest[self._kind(lead, driven=True)])
             span = float(clock[lead.start]), float(clock[lead.end])
             drive = self._drive(equation, block, segments, clock, lead.start, min(lead.end, last))

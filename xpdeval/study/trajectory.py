@@ -81,6 +81,8 @@ def sampled_frames(
                 f and {name: v[0, indices - own.start] for name, v in f.items()}
                 for f in map(found.get, candidates)
             ]
+            if region := plan.boundary.region:
+                solved = [f and region.blanked(f) for f in solved]
             yield SampledFrames(indices, data, solved)
 
 

@@ -31,7 +31,7 @@ from xpdeval.numerics.noise.model import NoiseModel, Stream
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import rate_name
 from xpdeval.numerics.window import Window
-from xpdeval.simulation.boundary import resolve_boundary
+from xpdeval.simulation.boundary import resolve_boundary, with_region
 from xpdeval.solvers.ivp import IVP, is_driven, reads_the_clock
 from xpdeval.solvers.outcome import StopReason
 from xpdeval.solvers.settings import Solver
@@ -228,7 +228,8 @@ class Forward:
         if not self.model.places["bc"]:
             return data.boundary
         bc = self.model.surroundings.walls(self.model.at("bc", values))
-        return resolve_boundary(bc, data.field.space, data.field.variables, data.probe)
+        boundary = resolve_boundary(bc, data.field.space, data.field.variables, data.probe)
+        return with_region(boundary, data.probe) if data.boundary.region else boundary
 
     def _segments(
         self, times: np.ndarray, equation: Equation, boundary: Boundary

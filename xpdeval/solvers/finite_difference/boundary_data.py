@@ -1,4 +1,4 @@
-"""What a batch reads from the data: the values at driven walls, and the given fields."""
+"""What a batch reads from the data: the values at driven walls and rims, and the given fields."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import numpy as np
 from xpdeval.equation.terms import Jet
 from xpdeval.numerics.conditions import Boundary, FromData
 from xpdeval.numerics.edge_values import edge_values
+from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stencils import apply_along, derivative_matrix
 from xpdeval.numerics.window import Window
+from xpdeval.solvers.composite import with_noise
 from xpdeval.solvers.forcing import Interpolant, frames_of, without_gaps
 
 
@@ -35,6 +37,25 @@ class Forcing:
                 for edge in edge_values(lines, axis, side, order, wall.noise, time=1)
             ]
         return self._edges[key]
+
+    def follows(self, field: str) -> bool:
+        """Whether the data drives this field at the rim of a mask."""
+        return self._boundary.region is not None and field in self._boundary.region.noise
+
+    def rim(self, field: str, cells: np.ndarray) -> list[np.ndarray]:
+        """The values at these flat cells, and the same moved by about their own error."""
+        assert self._boundary.region is not None
+        frames, grid, found = frames_of(self._window, field), self._grid, []
+        for coarsening in (0, 1):
+            whole, flat = frames, (*frames.shape[:2], -1)
+            if not np.isfinite(whole.reshape(flat)[..., cells]).all():
+                whole = bridge_gaps(whole, grid, self.times, coarsening=coarsening)
+            if not np.isfinite(whole.reshape(flat)[..., cells]).all():
+                whole = fill_holes(whole, grid, smooth=not coarsening)
+            own = whole.reshape(flat)[..., cells]
+            found.append(without_gaps(field, own, self.times, in_space=False))
+        noise = {field: self._boundary.region.noise[field]}
+        return [found[0], with_noise(Window(self.times, {field: found[1]}), noise, 0).values[field]]
 
     def given(self, jet: Jet) -> np.ndarray:
         """A given field's derivative in space, on the data's grid."""

@@ -65,6 +65,9 @@ class Slot:
 class Layout:
     """It knows no equation and no member, so that all candidates and restarts can share it."""
 
+    #: Whether the unknowns fill a box, so that an operator is a product of one matrix per axis.
+    separable = True
+
     def __init__(self, grid: Grid, plan: MeshPlan, dtype: type, time_order: int) -> None:
         self.grid, self.plan, self.dtype = grid, plan, dtype
         self.rank, self.copies = len(grid.axes), len(plan.accuracies)
@@ -172,6 +175,14 @@ class Layout:
     def at_unknowns(self, field: str, nodal: np.ndarray) -> np.ndarray:
         """Values at all nodes, as flat values at the field's unknowns."""
         return nodal[self.unknowns[field]].reshape(*nodal.shape[: -self.rank], -1)
+
+    def boxed(self, field: str, unknowns: np.ndarray) -> np.ndarray:
+        """Flat values at the field's unknowns, along the axes of space; NaN in any gaps."""
+        return unknowns.reshape(*unknowns.shape[:-1], *self.shapes[field])
+
+    def solved(self, nodal: np.ndarray) -> np.ndarray:
+        """Values at all nodes, with NaN in any mask and on its rim."""
+        return nodal
 
     def operator(self, leaf: Jet | Fractional, field: str, target: str) -> Apply:
         """From the slots of `field` to the leaf at the unknowns of `target`."""
@@ -310,13 +321,13 @@ class Layout:
     def coordinates(self, field: str) -> Mapping[str, np.ndarray]:
         """The flat coordinates of a field's unknowns."""
         return {
-            name: np.broadcast_to(points, self.mesh.shape)[self.free[field]].ravel()
+            name: np.broadcast_to(points, self.mesh.shape)[self.unknowns[field]].ravel()
             for name, points in self.mesh.coordinates.items()
         }
 
     def embedding(self, field: str) -> np.ndarray:
         """Where the field's unknowns stand in its flat slots."""
-        return np.arange(self.mesh.size).reshape(self.mesh.shape)[self.free[field]].ravel()
+        return np.arange(self.mesh.size).reshape(self.mesh.shape)[self.unknowns[field]].ravel()
 
     def count(self, field: str) -> int:
         return math.prod(self.shapes[field])

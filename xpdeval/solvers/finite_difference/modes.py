@@ -76,9 +76,8 @@ class Modes:
         for position, dim in enumerate(layout.grid.names, -layout.rank):
             pure = {key: c for key, c in own.items() if 0 < key[1].order(dim) == key[1].space_order}
             lines = [each[position] for each in layout.lines[field]]
-            for kept, form in (
-                _forms(pure) if lines[0].axis.size <= _MOST_NODES[layout.rank] else ()
-            ):
+            possible = layout.separable and lines[0].axis.size <= _MOST_NODES[layout.rank]
+            for kept, form in _forms(pure) if possible else ():
                 bases = zip(*(_eigenbasis(line, form) for line in lines), strict=True)
                 basis = _Eigenbasis(*map(np.array, bases))
                 if basis.error.max() < tolerance:

@@ -131,12 +131,12 @@ class Monitor:
         """By member: 1 for a sawtooth anywhere, and near 0 for what the mesh resolves."""
         rates, layout, members = self._rates, self._rates.layout, y.shape[1]
         found = np.zeros(members)
-        for field, shape in layout.shapes.items():
-            own = y[0, ..., rates.parts[field]].reshape(members, -1, *shape)
+        for field in layout.shapes:
+            flat = y[0, ..., rates.parts[field]]
+            own, largest = layout.boxed(field, flat), np.abs(flat).max(axis=(1, 2))
             for position in np.flatnonzero(layout.plan.cells):
                 fourth = np.diff(own, 4, axis=2 + position).reshape(members, -1)
-                largest = np.abs(own).reshape(members, -1).max(axis=1)
-                found = np.fmax(found, np.abs(fourth).max(axis=1) / 16 / largest)
+                found = np.fmax(found, np.fmax.reduce(np.abs(fourth), axis=1) / 16 / largest)
         return found
 
 
@@ -153,7 +153,8 @@ def unresolved_shares(instant: Instant, scales: ErrorScales) -> np.ndarray:
     for field, peak in zip(layout.lines, scales.peaks, strict=False):
         nodal = instant.nodal(field)[:, :, 0]
         for at in np.flatnonzero(layout.plan.cells).tolist():
-            part = unresolved_part(nodal, layout.mesh.axes[at], 2 + at)
+            part = unresolved_part(layout.solved(nodal), layout.mesh.axes[at], 2 + at)
+            part[np.isnan(part)] = 0.0
             shares[..., at] = np.fmax(shares[..., at], relative(part, nodal, peak))
     return shares
 

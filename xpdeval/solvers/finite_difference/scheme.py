@@ -20,10 +20,12 @@ from xpdeval.numerics.mesh import (
     unresolved_part,
 )
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.region import Region
 from xpdeval.solvers.finite_difference.boundary_data import Forcing, space_derivative
 from xpdeval.solvers.finite_difference.closure import Walls, choose_walls, extra_nodes
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.layout import Layout, MeshPlan
+from xpdeval.solvers.finite_difference.masked import MaskedLayout, check_local
 from xpdeval.solvers.finite_difference.monitor import rms
 from xpdeval.solvers.finite_difference.problem import PreparedEquation, order_along
 from xpdeval.solvers.finite_difference.rates import ODESystem, Rates
@@ -92,7 +94,10 @@ class Discretisation:
     def rates(self, plan: MeshPlan) -> Rates:
         time_order = 1 + max(order for _, order in self.problem.origins.values())
         dtype = complex if any(map(np.iscomplexobj, self.starts.values())) else float
-        return _rates(self.problem, _layout(self.ivp.grid, plan, dtype, time_order))
+        grid, region = self.ivp.grid, self.ivp.boundary.region
+        if region:
+            check_local(self.problem, grid)
+        return _rates(self.problem, _layout(grid, plan, dtype, time_order, region))
 
     def start(self, rates: Rates, members: np.ndarray, forcing: Forcing, end: float) -> MeshState:
         layout = rates.layout
@@ -100,8 +105,7 @@ class Discretisation:
         for name, field in rates.fields.items():
             for copy in range(layout.copies):
                 nodal = layout.from_start(field, self.starts[name][members, copy], copy)
-                own = nodal[:, *layout.free[field]]
-                y[0, :, copy, rates.parts[name]] = own.reshape(len(members), -1)
+                y[0, :, copy, rates.parts[name]] = layout.at_unknowns(field, nodal)
         instant = ODESystem(rates, forcing, {}).at(self.span[0], y)
         baselines = {
             name: instant.leaf(memory.owner, memory.operand) * memory.caputo
@@ -185,6 +189,8 @@ class Discretisation:
         if not any(orders):
             return 0
         cells = cell_count(axis)
+        if self.ivp.boundary.region:  # A mask and its rim are known on the data's points alone.
+            return cells
         fewest = _MESHES.fewest_cells + 2 * max(0, math.ceil(max(orders)) - 4)
         if self.solver.modes is not None:
             return max(fewest, self.solver.modes - (not axis.periodic))
@@ -286,13 +292,20 @@ class Discretisation:
         nodes = math.prod(n or size for n, size in zip(cells, grid.shape, strict=True))
         crowded = len(cells) > 1 and nodes > max(_MESHES.most_nodes, 1.1 * grid.size)
         grows = any(new > 1.1 * old for new, old in zip(cells, plan.cells, strict=True))
-        allowed = grows and not (crowded or self.solver.fixed_resolution)
+        allowed = grows and not (
+            crowded or self.solver.fixed_resolution or self.ivp.boundary.region
+        )
         return replace(plan, cells=cells) if allowed else None
 
     def for_shocks(self, plan: MeshPlan) -> MeshPlan | None:
         """The finest mesh, with the scheme that captures shocks; None if the law has no flux."""
         is_complex = any(map(np.iscomplexobj, self.starts.values()))
-        if self.problem.transport is None or self.ill_posed or is_complex:
+        if (
+            self.problem.transport is None
+            or self.ill_posed
+            or is_complex
+            or self.ivp.boundary.region
+        ):
             return None
         while finer := self.finer(plan, [n > 0 for n in plan.cells]):
             plan = finer
@@ -319,5 +332,9 @@ _rates = lru_cache(maxsize=4)(Rates)
 
 
 @lru_cache(maxsize=12)
-def _layout(grid: Grid, plan: MeshPlan, dtype: type, time_order: int) -> Layout:
+def _layout(
+    grid: Grid, plan: MeshPlan, dtype: type, time_order: int, region: Region | None
+) -> Layout:
+    if region:
+        return MaskedLayout(grid, plan, dtype, time_order, region)
     return Layout(grid, plan, dtype, time_order)

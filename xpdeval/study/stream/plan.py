@@ -101,7 +101,9 @@ class PassPlan:
             key: (wall(key[0], low), wall(key[0], high))
             for key, (low, high) in self.boundary.conditions.items()
         }
-        boundary = replace(self.boundary, conditions=conditions)
+        if region := self.boundary.region:
+            region = replace(region, noise={**region.noise, **{n: m.level for n, m in own.items()}})
+        boundary = replace(self.boundary, conditions=conditions, region=region)
         return replace(self, noise={**self.noise, **own}, boundary=boundary)
 
     def blocks(self, members: int, first: int = 0) -> list[slice]:
