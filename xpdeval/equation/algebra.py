@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import cmath
+import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
 from operator import mul
@@ -13,7 +14,20 @@ from operator import mul
 from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
 from xpdeval.equation.names import FUNCTIONS, number_text
-from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Leaf, Number, Power, Sum, Term
+from xpdeval.equation.terms import (
+    TIME,
+    Call,
+    Coordinate,
+    Factor,
+    Group,
+    Integral,
+    Leaf,
+    Number,
+    Power,
+    Sum,
+    Term,
+    inside,
+)
 
 _ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "sign"})
 _EVEN = frozenset({"cos", "cosh"})
@@ -118,7 +132,44 @@ def call(function: str, argument: Sum) -> Sum:
     return Sum.of(Call(function, argument))
 
 
+def integrated(like: Integral, integrand: Sum, kernel: Sum | None = None) -> Sum:
+    """The operator of `like` on other sums. What is uniform in space comes out, and mean(1) is 1.
+
+    >>> from xpdeval.equation import parse_sum
+    >>> print(parse_sum("mean(2 + 3*t*u*mean(u))"))
+    2 + 3*t*mean(u)^2
+    """
+    kernels = [(Sum.of(1.0), None)] if kernel is None else list(_uniform_parts(kernel))
+    return total(
+        outer * scale * Sum.of(dataclasses.replace(like, integrand=term, kernel=shape))
+        if term.factors or like.function != "mean"
+        else outer
+        for outer, term in _uniform_parts(integrand)
+        for scale, shape in kernels
+    )
+
+
+def _uniform_parts(expression: Sum) -> Iterator[tuple[Sum, Term]]:
+    for term, value in expression.terms:
+        uniform = tuple(pair for pair in term.factors if _is_uniform(pair[0]))
+        others = tuple(pair for pair in term.factors if pair not in uniform)
+        yield Sum(((Term(uniform), value),)), Term(others)
+
+
+def _is_uniform(factor: Factor) -> bool:
+    if (body := inside(factor)) is not None:
+        return all(_is_uniform(f) for term, _ in body.terms for f, _ in term.factors)
+    return factor.kernel is None if isinstance(factor, Integral) else factor == Coordinate(TIME)
+
+
+def under_integral(factor: Integral, change: Callable[[Sum], Sum]) -> Sum:
+    """With the change made to its integrand and to its kernel."""
+    return integrated(factor, *(change(Sum.of(part)) for part in reversed(factor.parts)))
+
+
 def _conjugate(factor: Factor) -> Sum:
+    if isinstance(factor, Integral):
+        return under_integral(factor, lambda part: call("conj", part))
     if isinstance(factor, Group):
         return call("conj", factor.body)
     if not isinstance(factor, Call):
@@ -144,15 +195,30 @@ def _of_number(function: str, value: Number) -> Number:
         raise EquationError(f"{function}({number_text(value)}) is not a finite number.") from None
 
 
-def substitute(expression: Sum, replace: Callable[[Leaf], Sum]) -> Sum:
-    """Put `replace(leaf)` for every jet, coordinate and fractional derivative, at any depth."""
+def substitute(
+    expression: Sum, replace: Callable[[Leaf], Sum], stretch: Mapping[str, float] | None = None
+) -> Sum:
+    """Put `replace(leaf)` for every jet, coordinate and fractional derivative, at any depth.
+
+    If that multiplies the space coordinates by numbers, integrals need each of them in `stretch`.
+    """
 
     def changed(factor: Factor) -> Sum:
         if isinstance(factor, Call):
-            return call(factor.function, substitute(factor.argument, replace))
-        return substitute(factor.body, replace) if isinstance(factor, Group) else replace(factor)
+            return call(factor.function, of_sum(factor.argument))
+        if isinstance(factor, Integral):
+            return under_integral(factor, of_sum) * _measure(factor, stretch or {})
+        return of_sum(factor.body) if isinstance(factor, Group) else replace(factor)
 
-    return total(_product(term, value, changed) for term, value in expression.terms)
+    def of_sum(part: Sum) -> Sum:
+        return total(_product(term, value, changed) for term, value in part.terms)
+
+    return of_sum(expression)
+
+
+def _measure(factor: Integral, stretch: Mapping[str, float]) -> float:
+    volume = 1.0 if factor.function == "mean" else abs(math.prod(stretch.values()))
+    return volume / math.prod(stretch.get(dim, 1.0) ** n for dim, n in factor.orders)
 
 
 def _product(term: Term, value: Number, changed: Callable[[Factor], Sum]) -> Sum:

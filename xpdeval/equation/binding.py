@@ -84,7 +84,8 @@ def rescaled(law: Law, scales: Mapping[str, float], dims: Sequence[str]) -> Law:
             raise EquationError(f"{leaf} is isotropic, so every space dim needs the same scale.")
         return float(lengths_along.pop() ** leaf.order) * weight(leaf.operand)
 
-    rhs = substitute(law.rhs, lambda leaf: Sum.of(leaf) * weight(leaf))
+    stretch = {dim: weight(Coordinate(dim)) for dim in dims}
+    rhs = substitute(law.rhs, lambda leaf: Sum.of(leaf) * weight(leaf), stretch)
     if found := law.constraints:
         zeros = (substitute(e, lambda leaf: Sum.of(leaf) * weight(leaf)) for e in found.equations)
         found = Constraints(tuple(zeros), found.fields)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from xpdeval.equation.algebra import call, power, total
+from xpdeval.equation.algebra import call, integrated, power, total
 from xpdeval.equation.errors import MAX_ORDER, EquationError
 from xpdeval.equation.names import POLYGAMMAS, TIME
-from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Jet, Leaf, Sum, Term
+from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Integral, Jet, Leaf, Sum, Term
 
 _ZERO, _UNIT = Sum(), Sum.of(1.0)
 
@@ -59,30 +59,58 @@ def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) ->
         where = "time" if dim == TIME else dim
         raise EquationError(f"{leaf} cannot be differentiated again in {where}.")
 
-    return variation(expression, of_leaf, complex_fields=complex_fields)
+    def of_integral(factor: Integral) -> Sum:
+        if factor.kernel is None:
+            return _ZERO
+        return Sum.of(replace(factor, orders=Jet("", factor.orders).differentiated(dim).orders))
+
+    in_space = None if dim == TIME else of_integral
+    return variation(expression, of_leaf, complex_fields=complex_fields, of_integral=in_space)
 
 
 def partial(expression: Sum, jet: Leaf) -> Sum:
     """The derivative with respect to one jet, all others held fixed.
 
     For a complex field it is the derivative along a real change of the jet. A fractional
-    derivative counts as a variable of its own.
+    derivative or an integral counts as a variable of its own.
     """
-    return variation(expression, lambda leaf: _UNIT if leaf == jet else _ZERO)
+    return variation(expression, lambda leaf: _UNIT if leaf == jet else _ZERO, of_integral=frozen)
+
+
+def frozen(_: Integral) -> Sum:
+    """The change of an integral under a change at one point."""
+    return _ZERO
 
 
 def variation(
-    expression: Sum, change: Callable[[Leaf], Sum], *, complex_fields: bool = False
+    expression: Sum,
+    change: Callable[[Leaf], Sum],
+    *,
+    complex_fields: bool = False,
+    of_integral: Callable[[Integral], Sum] | None = None,
 ) -> Sum:
-    """The first-order change of the sum when each of its leaves moves by `change(leaf)`."""
+    """The first-order change of the sum when each of its leaves moves by `change(leaf)`.
+
+    An integral moves with what it holds, unless `of_integral` says otherwise.
+    """
+
+    def of_sum(part: Sum) -> Sum:
+        return variation(part, change, complex_fields=complex_fields, of_integral=of_integral)
+
+    def of_parts(factor: Integral) -> Sum:
+        integrand, *kernel = map(Sum.of, reversed(factor.parts))
+        by_kernel = (integrated(factor, integrand, of_sum(each)) for each in kernel)
+        return total([integrated(factor, of_sum(integrand), *kernel), *by_kernel])
 
     def of_factor(factor: Factor) -> Sum:
+        if isinstance(factor, Integral):
+            return (of_integral or of_parts)(factor)
         if isinstance(factor, Group):
-            return variation(factor.body, change, complex_fields=complex_fields)
+            return of_sum(factor.body)
         if not isinstance(factor, Call):
             return change(factor)
         argument = factor.argument
-        moved = variation(argument, change, complex_fields=complex_fields)
+        moved = of_sum(argument)
         if not moved.terms:
             return _ZERO
         if factor.function in ("conj", "re", "im"):

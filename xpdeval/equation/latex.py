@@ -12,6 +12,8 @@ _BRACKETS = {
     "^": ("^{", "}"),
     "abs": (r"\left|", r"\right|"),
     "conj": (r"\overline{", "}"),
+    "mean": (r"\left\langle ", r"\right\rangle"),
+    "integral": (r"\left(\int_\Omega ", r"\,dV\right)"),
     "gamma": (r"\Gamma\left(", r"\right)"),
 }
 _COMMANDS = ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh")

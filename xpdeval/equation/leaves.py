@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from xpdeval.equation.names import TIME
-from xpdeval.equation.terms import Coordinate, Factor, Fractional, Jet, Law, Sum, Term
+from xpdeval.equation.terms import Coordinate, Factor, Fractional, Integral, Jet, Law, Sum, Term
 
 
 def jet_of(leaf: Jet | Fractional) -> Jet:
@@ -26,11 +26,18 @@ def dims_of(term: Term) -> frozenset[str]:
     """The coordinates that a term holds, or takes a derivative along."""
     named = [f.name for f in term.walk() if isinstance(f, Coordinate)]
     named += [f.dim for f in term.walk() if isinstance(f, Fractional) and f.dim]
+    named += [dim for f in integrals_in(term) for dim, _ in f.orders]
     return frozenset(named).union(dim for jet in term.jets for dim, _ in jet.orders)
 
 
 def is_nonlocal(expression: Sum | Term) -> bool:
-    return any(isinstance(factor, Fractional) for factor in expression.walk())
+    return any(isinstance(factor, Fractional | Integral) for factor in expression.walk())
+
+
+def integrals_in(*expressions: Sum | Term) -> list[Integral]:
+    """The means, integrals and convolutions, at any depth."""
+    found = (f for expression in expressions for f in expression.walk() if isinstance(f, Integral))
+    return list(dict.fromkeys(found))
 
 
 def remembers(factor: Factor) -> bool:

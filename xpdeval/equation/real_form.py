@@ -4,10 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from xpdeval.equation.algebra import call, power
+from xpdeval.equation.algebra import call, power, under_integral
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import jet_of, with_field
-from xpdeval.equation.terms import Call, Factor, Fractional, Group, Jet, Law, Power, Sum, inside
+from xpdeval.equation.terms import (
+    Call,
+    Factor,
+    Fractional,
+    Group,
+    Integral,
+    Jet,
+    Law,
+    Power,
+    Sum,
+    inside,
+)
 from xpdeval.equation.variational import net, product
 
 
@@ -33,6 +44,8 @@ def _may_be_complex(expression: Sum, fields: Collection[str]) -> bool:
         if (body := inside(factor)) is not None:
             real = isinstance(factor, Call) and factor.function in ("abs", "re", "im")
             return not real and _may_be_complex(body, fields)
+        if isinstance(factor, Integral):
+            return any(_may_be_complex(Sum.of(part), fields) for part in factor.parts)
         return isinstance(factor, Jet | Fractional) and jet_of(factor).field in fields
 
     return any(c.imag or any(of_factor(f) for f, _ in t.factors) for t, c in expression.terms)
@@ -46,7 +59,11 @@ def real_parts(expression: Sum, fields: Collection[str]) -> tuple[Sum, Sum]:
         for factor, exponent in term.factors:
             piece = product(piece, _raised(factor, exponent, fields))
         pieces.append(piece)
-    terms = net(pieces).terms
+    return _split(net(pieces))
+
+
+def _split(expression: Sum) -> tuple[Sum, Sum]:
+    terms = expression.terms
     return Sum.collect((t, c.real) for t, c in terms), Sum.collect((t, c.imag) for t, c in terms)
 
 
@@ -78,6 +95,9 @@ def _parts(factor: Factor, fields: Collection[str]) -> tuple[Sum, Sum]:
     if isinstance(factor, Jet | Fractional) and (field := jet_of(factor).field) in fields:
         real_name, imaginary_name = part_names(field)
         return Sum.of(with_field(factor, real_name)), Sum.of(with_field(factor, imaginary_name))
+    if isinstance(factor, Integral):
+        whole = under_integral(factor, lambda part: net(real_parts(part, fields), (1.0, 1j)))
+        return _split(whole)
     if isinstance(factor, Group):
         return real_parts(factor.body, fields)
     if not isinstance(factor, Call):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from xpdeval.equation.algebra import total
-from xpdeval.equation.terms import Call, Factor, Fractional, Group, Law, Sum, Term
+from xpdeval.equation.terms import Call, Factor, Fractional, Group, Integral, Law, Sum, Term
 
 _PLACEHOLDER = "§"
 
@@ -39,6 +39,9 @@ def factor_skeleton(factor: Factor) -> str:
         return f"{factor.function}({sum_skeleton(factor.argument)})"
     if isinstance(factor, Group):
         return f"({sum_skeleton(factor.body)})"
+    if isinstance(factor, Integral):
+        parts = (term_skeleton(term).partition("*")[2] or "1" for term in factor.parts)
+        return f"{factor.function}({', '.join(parts)}){str(factor).rpartition(')')[2]}"
     if isinstance(factor, Fractional):
         where = f", {factor.dim}, {factor.side}" if factor.dim not in (None, "t") else ""
         return f"{factor.kind}({factor.operand}, {_PLACEHOLDER}{where})"

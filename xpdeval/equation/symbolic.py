@@ -10,7 +10,16 @@ from sympy.core.function import AppliedUndef
 
 from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
 from xpdeval.equation.names import POLYGAMMAS, SPACE, TIME, number_text
-from xpdeval.equation.terms import Call, Coordinate, Factor, Fractional, Group, Number, Sum
+from xpdeval.equation.terms import (
+    Call,
+    Coordinate,
+    Factor,
+    Fractional,
+    Group,
+    Integral,
+    Number,
+    Sum,
+)
 
 _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
 
@@ -56,6 +65,10 @@ def to_sympy(
             return sympy.Symbol(str(factor), real=True)
         if isinstance(factor, Coordinate):
             return sympy.Symbol(factor.name)
+        if isinstance(factor, Integral):
+            whole = sympy.Function(factor.function)(*map(of_sum, map(Sum.of, factor.parts)))
+            along = [(sympy.Symbol(dim), n) for dim, n in factor.orders]
+            return sympy.Derivative(whole, *along) if along else whole
         if isinstance(factor, Fractional):
             where = map(sympy.Symbol, (factor.dim, factor.side) if factor.dim else ())
             return sympy.Function(factor.kind)(of_factor(factor.operand), factor.order, *where)

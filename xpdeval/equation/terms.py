@@ -80,13 +80,15 @@ class _Enclosure:
     depth: int
     jets: frozenset[Jet]
 
-    def _enclose(self, rank: int, name: str, body: Sum) -> None:
-        inner = (f.depth for t, _ in body.terms for f, _ in t.factors if isinstance(f, _Enclosure))
-        depth, text = 1 + max(inner, default=0), f"{name}({body})"
+    def _enclose(self, rank: int, name: str, *bodies: Sum, suffix: str = "") -> None:
+        factors = (f for body in bodies for t, _ in body.terms for f, _ in t.factors)
+        depth = 1 + max((f.depth for f in factors if isinstance(f, _Enclosure)), default=0)
+        text = f"{name}({', '.join(map(str, bodies))}){suffix}"
         if depth > MAX_NESTING:
             raise too_deep()
         EXPANSION.spend(10 + len(text) // 32)
-        self.__dict__.update(key=(rank, text), depth=depth, jets=body.jets)
+        jets = frozenset().union(*(body.jets for body in bodies))
+        self.__dict__.update(key=(rank, text), depth=depth, jets=jets)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Enclosure) and self.key == other.key
@@ -117,6 +119,30 @@ class Group(_Enclosure):
 
     def __post_init__(self) -> None:
         self._enclose(3, "", self.body)
+
+
+@dataclass(frozen=True, eq=False)
+class Integral(_Enclosure):
+    """The mean or the integral of a term over the whole domain, or its convolution with a `kernel`.
+
+    Its value at a point is no function of the `integrand` there, so `inside` does not open it and
+    a lookup must give it as it does a leaf. The kernel's coordinates are displacements. Space
+    derivatives stay outside, as `orders`: between walls they do not commute with a convolution.
+    """
+
+    function: Literal["mean", "integral", "convolve"]
+    integrand: Term
+    kernel: Term | None = None
+    orders: tuple[tuple[str, int], ...] = ()
+
+    def __post_init__(self) -> None:
+        suffix = str(Jet("u", self.orders)).removeprefix("u")
+        self._enclose(5, self.function, *map(Sum.of, self.parts), suffix=suffix)
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        """The terms in which it is linear."""
+        return (self.integrand,) if self.kernel is None else (self.kernel, self.integrand)
 
 
 @dataclass(frozen=True)
@@ -160,11 +186,11 @@ class Inverse(Fractional):
 
 
 Leaf: TypeAlias = Jet | Coordinate | Fractional
-Factor: TypeAlias = Leaf | Call | Group
+Factor: TypeAlias = Leaf | Call | Group | Integral
 
 
 def inside(factor: Factor) -> Sum | None:
-    """The sum that a function or a group encloses."""
+    """The sum that a pointwise function or a group encloses."""
     if isinstance(factor, Call):
         return factor.argument
     return factor.body if isinstance(factor, Group) else None
@@ -192,7 +218,7 @@ class Term:
         return _times(self, other) if self.factors else other
 
     def walk(self) -> Iterator[Factor]:
-        """Every factor, those inside functions and groups too."""
+        """Every factor, those inside functions, groups and integrals too."""
         return iter(self._all_factors)
 
     @cached_property
@@ -202,6 +228,8 @@ class Term:
             found.append(pending.pop())
             if (body := inside(found[-1])) is not None:
                 pending += [f for term, _ in body.terms[::-1] for f, _ in term.factors[::-1]]
+            elif isinstance(last := found[-1], Integral):
+                pending += [f for term in last.parts[::-1] for f, _ in term.factors[::-1]]
         return tuple(found)
 
     @cached_property
@@ -217,12 +245,15 @@ class Term:
         total = 0
         for factor, power in self.factors:
             body = inside(factor)
+            if isinstance(factor, Integral):
+                body = Sum.of(factor.integrand * (factor.kernel or ONE))
             if isinstance(factor, Coordinate) or (body is not None and not body.jets):
                 continue
             if not isinstance(power, int) or power < 0:
                 return None
             name = factor.function if isinstance(factor, Call) else ""
             polynomial = name in ("conj", "re", "im") or (name == "abs" and power % 2 == 0)
+            polynomial |= isinstance(factor, Integral)
             inner = 1 if body is None else body.degree if polynomial else None
             if inner is None:
                 return None
@@ -311,7 +342,7 @@ class Sum:
             return value
         if type(value) is float and value:
             return cls(((ONE, value),))
-        if isinstance(value, Jet | Coordinate | Call | Group | Fractional):
+        if isinstance(value, Jet | Coordinate | _Enclosure | Fractional):
             value = Term(((value, 1),))
         return cls(((value, 1.0),)) if isinstance(value, Term) else cls.collect([(ONE, value)])
 

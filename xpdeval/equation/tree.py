@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from xpdeval.equation.names import number_text
-from xpdeval.equation.terms import Call, Factor, Fractional, Group, Power, Sum, Term
+from xpdeval.equation.terms import Call, Factor, Fractional, Group, Integral, Jet, Power, Sum, Term
 
 CONSTANT = "const"
 
@@ -65,6 +65,9 @@ def _factor_tree(factor: Factor, power: Power, unit_coefficients: bool) -> Node:
         node = Node(factor.function, (argument,))
     elif isinstance(factor, Group):
         node = expression_tree(factor.body, unit_coefficients=unit_coefficients)
+    elif isinstance(factor, Integral):
+        parts = (_term_tree(term, not term.factors, unit_coefficients) for term in factor.parts)
+        node = Node(str(Jet(factor.function, factor.orders)), tuple(parts))
     elif isinstance(factor, Fractional):
         label = " ".join(filter(None, (factor.kind, factor.dim, factor.side)))
         node = Node(label, (Node(str(factor.operand)), Node(CONSTANT)))

@@ -11,7 +11,7 @@ import numpy as np
 from xpdeval.equation.names import POLYGAMMAS
 from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term
 
-# Takes a Jet, a Coordinate or a Fractional, and gives an array that broadcasts with the others.
+# Takes a leaf or an Integral, and gives an array that broadcasts with the others.
 Lookup = Callable[[Any], Any]
 
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from xpdeval.equation.algebra import call, power
+from xpdeval.equation.algebra import call, integrated, power
 from xpdeval.equation.errors import MAX_ORDER, EquationError
+from xpdeval.equation.leaves import dims_of, integrals_in, is_nonlocal
 from xpdeval.equation.names import FUNCTIONS, TIME
 from xpdeval.equation.parsing.operators import (
     Calculus,
@@ -16,12 +17,13 @@ from xpdeval.equation.parsing.operators import (
     Value,
     add,
     divide,
+    each,
     multiply,
     negated,
     real_number,
     scalar,
 )
-from xpdeval.equation.terms import Coordinate, Sum
+from xpdeval.equation.terms import ONE, Coordinate, Integral, Sum
 
 Argument = Value | str  # Or the word left or right.
 
@@ -98,6 +100,43 @@ def _one_sided(
     return calculus.fractional(kind, value, real_number(order, "The order"), dim, side)
 
 
+def _mean(_: Calculus, value: Value) -> Value:
+    return each(partial(integrated, Integral("mean", ONE)), value)
+
+
+def _integral(calculus: Calculus, value: Value, *along: Argument) -> Value:
+    """The dims of a measure such as dx dy must be all that there are."""
+    calculus.used_dims |= bool(along)
+    if along and sorted(map(_dim, along)) != sorted(calculus.dims):
+        raise EquationError(
+            f"An integral is over the whole domain, whose axes are {', '.join(calculus.dims)}.\n"
+            "Write integral(...) for that. One along some of the axes is not supported."
+        )
+    return each(partial(integrated, Integral("integral", ONE)), value)
+
+
+def _convolve(_: Calculus, kernel: Value, value: Value) -> Value:
+    def of_sum(integrand: Sum) -> Sum:
+        found = integrated(Integral("convolve", ONE, ONE), integrand, scalar(kernel))
+        for shape in filter(None, (factor.kernel for factor in integrals_in(found))):
+            named = dims_of(shape) if not shape.jets else frozenset()
+            placed = any(isinstance(factor, Coordinate) for factor in shape.walk())
+            if TIME in named or is_nonlocal(shape) or (placed and shape.jets):
+                raise EquationError(
+                    f"{shape} cannot be a kernel, which is a field or a function of the "
+                    "displacement in space.\nWrite the kernel first, as in convolve(exp(-x^2), u)."
+                )
+        return found
+
+    return each(of_sum, value)
+
+
+def _overline(calculus: Calculus, value: Value) -> Value:
+    """A real field is its own conjugate, so a bar over it is a mean."""
+    calculus.assumed_real = True
+    return each(partial(call, "conj"), value) if calculus.complex_fields else _mean(calculus, value)
+
+
 def _entries(names: str, function: Callable[..., Value], least: int, most: int = 0) -> _Table:
     return dict.fromkeys(names.split(), (function, least, most or least))
 
@@ -130,13 +169,21 @@ _TABLE: _Table = {
     **_entries("cond", lambda c, a, b: _greater(c, a, Sum()) * scalar(b), 2),
     **_entries("polygamma", _polygamma, 2),
     **_entries("riesz", lambda c, a, b: c.fractional("riesz", a, real_number(b, "The order")), 2),
+    # Notation is rewritten to the longer names, which no field or parameter is likely to hide.
+    **_entries("mean domain_mean", _mean, 1),
+    **_entries("integral domain_integral", _integral, 1, 4),
+    **_entries("convolve", _convolve, 2),
+    **_entries("overline", _overline, 1),
     **_entries("caputo", partial(_one_sided, "caputo"), 2, 4),
     **_entries("riemann_liouville rl", partial(_one_sided, "riemann_liouville"), 2, 4),
 }
 CALLABLE = frozenset({*_TABLE, "Eq"})
+# Common words, which a text may as well use for its fields.
+UNRESERVED = frozenset({"mean", "integral", "convolve"})
 # These may also be written without brackets, as in sin u.
 PREFIXES = frozenset(
-    {*FUNCTIONS, *_RECIPROCALS, *_ARCS, "ln", "sqrt", "sgn", "grad", "div"} - {"re", "im", "gamma"}
+    {*FUNCTIONS, *_RECIPROCALS, *_ARCS, "ln", "sqrt", "sgn", "grad", "div", "overline"}
+    - {"re", "im", "gamma"}
 )
 COMPLEX_MARKS = frozenset({*_COMPLEX, *_COMPLEX.values()})
 

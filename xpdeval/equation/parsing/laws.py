@@ -17,7 +17,7 @@ from xpdeval.equation.errors import (
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.names import TIME
 from xpdeval.equation.parsing.operators import divide, scalar
-from xpdeval.equation.terms import Factor, Fractional, Jet, Law, Sum, Term, inside
+from xpdeval.equation.terms import Factor, Fractional, Integral, Jet, Law, Sum, Term, inside
 
 
 def time_order(factor: Factor) -> float:
@@ -150,3 +150,8 @@ def _check_term(term: Term) -> None:
                 raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
         elif (body := inside(factor)) is not None:
             check_limits(body)
+        elif isinstance(factor, Integral):
+            if sum(n for _, n in factor.orders) > MAX_ORDER:
+                raise EquationError(f"{factor} passes the limit of order {MAX_ORDER}.")
+            for part in factor.parts:
+                _check_term(part)

@@ -21,6 +21,9 @@ _SYMBOLS = {
     **dict.fromkeys("’′", "'"),
     "\u2062": " ",
     "√": " sqrt ",
+    "∫": r"\int ",
+    **dict.fromkeys("⟨\u3008", r"\langle "),
+    **dict.fromkeys("⟩\u3009", r"\rangle "),
     "≈": "=",
     "û": "u",
     "ᵧ": "y",
@@ -46,7 +49,9 @@ _COMMANDS = {
     "laplacian": "Δ",
     "approx": "=",
     "simeq": "=",
-    "overline": " conj",
+    **dict.fromkeys(("overline", "bar"), " overline"),
+    "langle": " domain_mean(",
+    "rangle": ")",
     "Re": " re",
     "Im": " im",
     "imath": " i ",
@@ -105,9 +110,9 @@ def from_latex(source: SourceText) -> SourceText:
     source = source.sub(r"\\\\(?:\[[\w.]+\])?", "\n").sub(_LAYOUT, " ")
     source = source.sub(r"\\([{}|_])", r"\1")
     source.refuse(
-        r"\\bar\b",
-        "A bar marks a complex conjugate in some papers and a mean in others.",
-        "Write conj(u) for the first; a mean must be a field of the data.",
+        r"\\rangle\s*+_",
+        "This subscript either says what is averaged over, or is a derivative.",
+        "Leave it out for the mean over the whole domain.",
     )
     source.refuse(r"\\nabla\s*+\\times", *_NO_CURL)
     if source.has(r"\\(?:nabla|grad)"):
@@ -117,12 +122,37 @@ def from_latex(source: SourceText) -> SourceText:
     for _ in range(3):
         source = source.sub(rf"\\(?:{_STYLES})(?:\s*+\{{\s*+([^{{}}]*+)\}}|\s++(\w))", _styled)
         source = source.sub(r"\\(d?)dot\s*+(?:\{\s*+(\w+)\s*+\}|(\w))", _dotted)
+    source = _with_plain_integrals(source)
     source.refuse(r"\\[a-zA-Z]*", "This LaTeX command is not one that an equation can hold.")
     source = source.sub(rf"sqrt\[(\d+)\]\s*+({balanced('{', '}')})", r"(\2^(1/\1))")
     source = source.sub(r"\{\s*+([A-Za-z]\w*+)\s*+\}(?=_)", r" \1")
     # LaTeX sets a power and a subscript on the same letter: u^2_x is u_x^2.
     script = r"(\{[^{}]*+\}|[txyz]+|\d+)"
     return source.sub(rf"(?<=[A-Za-z])\^{script}_{script}", r"_\2^\1")
+
+
+def _with_plain_integrals(source: SourceText) -> SourceText:
+    r"""\int u dx dy as domain_integral(u, x, y). Over Ω, or with dV, it names no axes."""
+
+    def integral(match: re.Match[str]) -> str:
+        axes = [] if match["domain"] else re.findall("[xyz]", match["measure"])
+        return f" domain_integral({', '.join([match['body'], *axes])})"
+
+    piece = rf"(?:[^\\=;(){{}}]|{balanced('(', ')')}|{balanced('{', '}')})"
+    pattern = (
+        r"(?:\\i{1,3}nt(?![a-zA-Z])\s*+){1,3}+(?:\\limits)?"
+        r"(?P<domain>_\s*+(?:Omega|\{\s*+Omega\s*+\}))?+(?!\s*+[_^])"
+        rf"(?P<body>{piece}{{1,400}}?)(?<![\w/])"
+        r"(?P<measure>(?:d\s*+[xyz]\s*){1,3}|d\s*+(?:[AV]|Omega))(?!\w)"
+    )
+    for _ in range(3):  # Once for each integral inside another.
+        source = source.sub(pattern, integral) if source.has(r"\\i+nt") else source
+    source.refuse(
+        r"\\i{1,3}nt(?![a-zA-Z])",
+        "An integral is over the whole domain: it has no limits, and it ends in its dx.",
+        "Write integral(u), or convolve(K, u) for a kernel K of the displacement.",
+    )
+    return source
 
 
 def _with_plain_fractions(source: SourceText) -> SourceText:

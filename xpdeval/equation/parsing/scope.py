@@ -11,7 +11,7 @@ from typing import Any
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, name_text, spelled_out, spellings
-from xpdeval.equation.parsing.functions import CALLABLE
+from xpdeval.equation.parsing.functions import CALLABLE, UNRESERVED
 from xpdeval.equation.parsing.source import MASKS
 from xpdeval.equation.terms import Coordinate, Jet, Number
 
@@ -185,7 +185,7 @@ def _pieces(word: str, start: int, scope: Scope) -> Iterator[tuple[Piece, int]]:
 
 _WORDS = re.compile(rf"{NUMBER}|({WORD})")
 _DERIVED = re.compile(r"(.+?)((?:_[txyz]+)+)")
-_RESERVED = {"", "d", "D", "pi", TIME, *CALLABLE - GREEK_NAMES}
+_RESERVED = {"", "d", "D", "pi", TIME, *CALLABLE - GREEK_NAMES - UNRESERVED}
 POWER = r"(?:\s*+\^\s*+(?:[\d.]++|[{(][^{}()]*+[})]))?+"
 _EVOLVING = re.compile(
     rf"(?:[∂D]_?t++{POWER}\s*+\(?|\b(?:caputo|riemann_liouville|rl|d_dt|dt)\()\s*+({WORD})"

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from xpdeval.equation.calculus import variation
+from xpdeval.equation.calculus import frozen, variation
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Sum
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
@@ -79,7 +79,9 @@ def _slopes(
     for leaf, part in itertools.product(leaves, range(1 + is_complex)):
         if (field := jet_of(leaf).field) in unknowns:
             changes = dict.fromkeys(term.walk(), Sum()) | {leaf: Sum.of(1j if part else 1.0)}
-            slope = variation(term, changes.__getitem__, complex_fields=is_complex)
+            slope = variation(
+                term, changes.__getitem__, complex_fields=is_complex, of_integral=frozen
+            )
             found.append((unknowns.index(field) * (1 + is_complex) + part, leaf, slope))
     return found
 
