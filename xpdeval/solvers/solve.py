@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpdeval.equation.leaves import has_memory
+from xpdeval.numerics.origin import check_origin
 from xpdeval.numerics.system import Unsolvable, first_order_system, rate_name
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.composite import Absent
@@ -48,6 +49,8 @@ def solve(
             for state in (ivp.start, ivp.perturbed or {})
         )
         ivp = replace(ivp, start=start, perturbed=moved or None)
+    check_origin(equation.laws, ivp.grid)
+    check_origin(equation.laws, ivp.grid)
     record = record if is_driven(equation, ivp.boundary) else None
     if record is not None:
         ivp = replace(ivp, forcing=record(t0, t0))

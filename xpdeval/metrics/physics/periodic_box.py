@@ -22,6 +22,7 @@ from xpdeval.metrics.physics.symbolic.real_model import RealModel, holds_coordin
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.origin import radii
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.solvers.ivp import IVP, State
@@ -137,6 +138,8 @@ def box_of(case: Case, time: float | None, length: float | None, share: float = 
 @memoized
 def _for_whole_span(case: Case, length: float | None) -> PeriodicBox:
     study, model = case.study, model_of(case, case.equation)
+    if radial := radii(case.equation.laws):
+        raise Undefined(f"{min(radial)} is a radius, and this test needs a periodic box")
     equation = case.equation if model.has_memory else _first_order(case.equation)
     if study.observations is not None:
         if length is not None:

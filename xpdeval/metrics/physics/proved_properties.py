@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import zip_longest
 
 from xpdeval.equation import Equation, parse_sum
 from xpdeval.equation.real_form import real_parts
-from xpdeval.equation.terms import TIME, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Sum, Term
 from xpdeval.equation.variational import single
 from xpdeval.fields.units import unit_name, units_of
 from xpdeval.metrics.physics.observed_integrals import demanded
+from xpdeval.metrics.physics.run_constants import with_constants
 from xpdeval.metrics.physics.symbolic import (
     dimensional_analysis,
     gradient_flows,
@@ -36,6 +37,7 @@ from xpdeval.metrics.physics.symbolic.real_model import (
     weakest,
 )
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.origin import radii
 from xpdeval.numerics.stability.posedness import posedness
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
@@ -69,10 +71,46 @@ def read_density(text: str, model: RealModel, option: str) -> Sum:
     return parse_sum(text, fields=model.fields, dims=model.dims)
 
 
-def _judged(case: Case, check: Callable[[RealModel], Finding], observed: str = "") -> Result:
-    """The row for a check. `observed` names the property of the data that bears on it."""
+Check = Callable[[RealModel], Finding]
+
+
+def _found(case: Case, check: Check, observed: str, kept: Collection[str]) -> Finding:
+    """What does not hold for every given field may hold for those that are constants."""
     finding = decide(lambda: check(model_of(case)))
+    if finding.holds or case.study.observations is None:
+        return finding
+    # A balance holds instant by instant, where a symmetry may mix time with space.
+    forms = with_constants(case.stated, case.data, kept, steady=not observed)
+    each = {at: decide(partial(check, model_of(case, form))) for at, form in forms.items()}
+    return weakest([Finding(f.holds, f"{f.note}; at {at}") for at, f in each.items()] or [finding])
+
+
+def _cartesian(check: Check) -> Check:
+    """For a proof that knows no geometry, and would blame a radial law for its own."""
+
+    def checked(model: RealModel) -> Finding:
+        if radial := radii(model.stated):
+            return Finding(None, f"{min(radial)} is a radius, and this proof takes Cartesian axes")
+        return check(model)
+
+    return checked
+
+
+def _in_volume(case: Case, density: Sum) -> Sum:
+    """Times the volume element of each radius."""
+    powers = radii(case.stated.laws).items()
+    return density * Sum.of(Term.from_powers({Coordinate(dim): m for dim, m in powers}))
+
+
+def _judged(case: Case, check: Check, observed: str = "", kept: Collection[str] = ()) -> Result:
+    """The row for a check. `observed` names the property of the data that bears on it, and `kept`
+    the given fields that must not be replaced by their values."""
+    finding, volume = _found(case, check, observed, kept), _in_volume(case, Sum.of(1.0))
     expected, note = None, plain(finding.note)
+    if volume.constant is None and observed:
+        # The data's own integrals have no such weight.
+        note += f"; with the volume element {volume}" * observed.startswith("conserves")
+        observed = ""
     from_data = observed and case.study.observations and case.study.truth is None
     if from_data and (demand := demanded(case.data, case.variables).get(observed)):
         expected = float(bool(demand.holds))
@@ -102,9 +140,12 @@ def space_translation(case: Case) -> Result:
     .. math:: u(x, t) \mapsto u(x - a, t)
 
     1 if every shift maps solutions to solutions; 0, naming the terms that hold a coordinate. A
-    given field is shifted along. Section 4.4 of the paper.
+    given field is shifted along, and a radius is not. Section 4.4 of the paper.
     """
-    return _judged(case, lambda model: symmetries.translation(model, model.dims))
+    radial = radii(case.stated.laws)
+    straight = [dim for dim in model_of(case).dims if dim not in radial]
+    check: Check = partial(symmetries.translation, dims=straight)
+    return _judged(case, check if straight else _cartesian(check))
 
 
 @_default
@@ -162,7 +203,7 @@ def galilean(case: Case) -> Result:
     the ones raised, and a complex field may turn its phase, as in Schrödinger's equation. With a
     velocity vector, every direction must hold; otherwise one is enough.
     """
-    return _judged(case, symmetries.galilean)
+    return _judged(case, _cartesian(symmetries.galilean))
 
 
 @_default
@@ -174,7 +215,7 @@ def rotation(case: Case) -> Result:
     1 or 0 for every angle; undefined in one dim. Fields that must turn as a vector are found, and
     named in the note.
     """
-    return _judged(case, symmetries.rotation)
+    return _judged(case, _cartesian(symmetries.rotation))
 
 
 @_further
@@ -212,7 +253,7 @@ def symmetry(case: Case, *, transformation: str | Mapping[str, str] | None = Non
     if transformation is None:
         raise Missing('needs one: pass metric("symmetry", transformation="x -> -x, u -> -u")')
     read = read_transformation(transformation, model_of(case))
-    return _judged(case, lambda model: symmetries.invariance(model, read))
+    return _judged(case, lambda m: symmetries.invariance(m, read), kept=case.stated.given)
 
 
 @_default_by_field
@@ -223,13 +264,16 @@ def conserves_mass(case: Case) -> Result:
 
     1 with the flux F, or 0 with the source. The Euler operator is applied to the whole sum, so
     terms may cancel each other's sources. A system's pooled row is about the sum of its fields.
+    Along a radius the integral has the weight r^m.
     """
 
     def check(model: RealModel) -> Finding:
         if any(law.time_order > 1 for law in case.laws) and not model.has_memory:
-            return second_order_mass(model, model.parts(*case.variables), _domain(case))
+            fields, grid = model.parts(*case.variables), _domain(case)
+            return _cartesian(partial(second_order_mass, fields=fields, grid=grid))(model)
         parts = zip_longest(*map(model.parts, case.variables))
-        found = [conservation(model, power_sum(filter(None, p)), _domain(case)) for p in parts]
+        densities = (_in_volume(case, power_sum(filter(None, p))) for p in parts)
+        found = [conservation(model, density, _domain(case)) for density in densities]
         if len(found) == 2 and all(finding.holds for finding in found):
             return Finding(True, f"real part: {found[0].note}; imaginary part: {found[1].note}")
         return weakest(found)
@@ -246,7 +290,7 @@ def conserves_l2(case: Case) -> Result:
     1 with the flux, or 0 with the terms at fault, for smooth solutions: a shock may still lose
     some. A system's pooled row is about the sum of the squares.
     """
-    density = power_sum(model_of(case).parts(*case.variables), 2)
+    density = _in_volume(case, power_sum(model_of(case).parts(*case.variables), 2))
     return _judged(case, partial(conservation, density=density, grid=_domain(case)), "conserves_l2")
 
 
@@ -260,7 +304,7 @@ def dissipates_l2(case: Case) -> Result:
     a state from which it grows, and the terms that make it.
     """
     density = power_sum(model_of(case).parts(*case.variables), 2)
-    return _judged(case, partial(dissipation, density=density), "dissipates_l2")
+    return _judged(case, _cartesian(partial(dissipation, density=density)), "dissipates_l2")
 
 
 @_metric(also=("Q4",), better="higher", suites=("default", "physics"), per_field=False, worst=0.0)
@@ -283,7 +327,7 @@ def well_posed(case: Case) -> Result:
             found = posedness(case.equation.laws, model.dims, states, data.grid, data.field.times)
         return Finding(found.holds, found.note)
 
-    return _judged(case, check)
+    return _judged(case, check, kept=case.stated.given)
 
 
 @_on_request
@@ -298,7 +342,9 @@ def conserves(case: Case, *, density: str | None = None) -> Result:
     if density is None:
         raise Missing('needs a density: pass metric("conserves", density="u_x^2/2 - u^3")')
     read = read_density(density, model_of(case), "density")
-    return _judged(case, lambda m: conservation(m, real_parts(read, m.complex)[0], _domain(case)))
+    real = real_parts(read, model_of(case).complex)[0]
+    check = partial(conservation, density=real, grid=_domain(case))
+    return _judged(case, check, kept={jet.field for jet in read.jets})
 
 
 @_on_request
@@ -312,7 +358,8 @@ def dissipates(case: Case, *, energy: str | None = None) -> Result:
     if energy is None:
         raise Missing('needs an energy: pass metric("dissipates", energy="u_x^2/2 + u^4/4")')
     read = read_density(energy, model_of(case), "energy")
-    return _judged(case, lambda model: dissipation(model, real_parts(read, model.complex)[0]))
+    check = partial(dissipation, density=real_parts(read, model_of(case).complex)[0])
+    return _judged(case, _cartesian(check), kept={jet.field for jet in read.jets})
 
 
 @_further
@@ -324,7 +371,7 @@ def gradient_flow(case: Case) -> Result:
     1 with the energy's density, or 0, by Helmholtz's condition. Each field of a system may have a
     constant mobility of its own. Cahn-Hilliard descends in another metric, and scores 0.
     """
-    return _judged(case, gradient_flows.gradient_flow)
+    return _judged(case, _cartesian(gradient_flows.gradient_flow))
 
 
 @_further
@@ -336,7 +383,7 @@ def wasserstein_flow(case: Case) -> Result:
     1 with the energy's density for u > 0, or 0. Diffusion, Fokker-Planck, porous-medium and
     thin-film forms are recognised in any dims, and any local energy in one.
     """
-    return _judged(case, gradient_flows.wasserstein_flow)
+    return _judged(case, _cartesian(gradient_flows.wasserstein_flow))
 
 
 @_further
@@ -388,7 +435,8 @@ def dimensions(
         )
     read = {name: dimensional_analysis.read_unit(found[name], name) for name in names}
     stated = dimensional_analysis.read_coefficients(coefficients or {}, model)
-    return _judged(case, partial(dimensional_analysis.consistency, units=read, stated=stated))
+    check = partial(dimensional_analysis.consistency, units=read, stated=stated)
+    return _judged(case, check, kept=case.stated.given)
 
 
 @_metric(also=("Q3",), suites=("physics",))

@@ -91,7 +91,7 @@ def _from_columns(study: Study, table: Any, held: _Holdings) -> TableMoments:
 
 def _kind_of_column(data: Observations, table: WeakTable) -> Hashable:
     """All that a term's column owes to its table: the test functions, and the points left out."""
-    return table.basis, table.draws, table.is_complex, costly(table.required, data)
+    return table.basis, table.draws, table.is_complex, costly(table.required, data), table.poles
 
 
 @memoized

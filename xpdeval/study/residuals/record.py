@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Term
+from xpdeval.numerics.origin import singular_points
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.basis import basis_of_frames, data_scales, scored_stretches
@@ -140,7 +141,8 @@ class RecordSample:
         return TermColumns(tuple(found), values, self._places[:, valid], self._independence)
 
     def _group(self, terms: tuple[Term, ...]) -> dict[Term, tuple[np.ndarray, np.ndarray]]:
-        company = None if self._complete and not any(map(is_nonlocal, terms)) else terms
+        costly = any(map(is_nonlocal, terms)) or singular_points(terms, self._data.grid)
+        company = None if self._complete and not costly else terms
         known = {t: self._known[t, company] for t in terms if (t, company) in self._known}
         new = tuple(term for term in terms if term not in known)
         step = max(_LIMITS.batch // (self.basis.size * (2 + self.draws)), 1)

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.terms import Jet, Law, Sum, Term
+from xpdeval.numerics.origin import singular_points
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
@@ -142,6 +143,7 @@ def weak_columns(
         seed=data.options.seed,
         is_complex=data.is_complex or any(map(has_complex_numbers, terms)),
         sparse=frozenset(),
+        poles=singular_points(among, data.grid),
         basis=basis,
         bands=signal_bands(data),
         among=leaves(inner for term in among for *_, inner in divergence_form(term)),

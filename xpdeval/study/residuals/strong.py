@@ -10,6 +10,7 @@ import numpy as np
 
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.derivatives import Derivatives, differencing_error
+from xpdeval.numerics.origin import regular_points
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 from xpdeval.study.residuals.memory import FractionalMemory
 from xpdeval.study.residuals.moments import TableMoments, by_cell, extended, tamed
@@ -51,7 +52,8 @@ class StrongTable(TermTable):
             holed = not is_complete(block.window)
             whole = Derivatives(block.grid, block.window, block.own, known=past.values)
             perturbed = block.window.shifted(noises[0]) if noises else None
-            scored = np.broadcast_to(block.scored, own_shape(block))
+            regular = regular_points(self.poles, block.grid)
+            scored = np.broadcast_to(block.scored & regular, own_shape(block))
             tiles, valids = [], []
             for first in range(0, count, step):
                 tile = slice(first, min(first + step, count))

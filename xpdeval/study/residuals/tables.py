@@ -23,6 +23,7 @@ from xpdeval.fields.probe import each_member
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.noise.denoising import Band, signal_band
 from xpdeval.numerics.noise.model import NoiseModel
+from xpdeval.numerics.origin import singular_points
 from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.numerics.window import Window
 from xpdeval.study.memo import memoized
@@ -96,7 +97,7 @@ def _weak_table(study: Study, peers: _Peers | None, width: float, draws: int | N
     if last and terms <= last.columns.keys():
         return last
     table = _own_weak_table(study, peers, width, draws)
-    if costly(table.leaves, study.data) or table.is_complex != study.data.is_complex:
+    if table.poles or costly(table.leaves, study.data) or table.is_complex != study.data.is_complex:
         return table
     terms |= set(last.terms if last else ())
     wider = dataclasses.replace(table, terms=tuple(sorted(terms, key=lambda term: term.key)))
@@ -181,7 +182,8 @@ def _groups(study: Study, form: str, holed: bool) -> dict[Equation, _Peers]:
         terms = _terms(_laws(study, [equation], form))
         if form == "weak":
             terms = {inner for term in terms for *_, inner in divergence_form(term)}
-        groups.setdefault(costly(leaves(terms), study.data), _Peers([])).equations.append(equation)
+        lost = costly(leaves(terms), study.data) | singular_points(terms, study.data.grid)
+        groups.setdefault(lost, _Peers([])).equations.append(equation)
     apart = groups.values() if len(groups) > 1 else ()
     return {equation: peers for peers in apart for equation in peers.equations}
 
@@ -212,6 +214,7 @@ def _common(
         "noisy": probe.noisy,
         "seed": study.options.seed,
         "is_complex": study.data.is_complex or any(map(has_complex_numbers, terms)),
+        "poles": singular_points(terms, study.data.grid),
         "sparse": frozenset() if peers else _sparse_fields(study),
     }
 

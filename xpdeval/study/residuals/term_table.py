@@ -38,6 +38,8 @@ class TermTable(Statistic):
     seed: int
     is_complex: bool
     sparse: frozenset[str]
+    #: The `singular_points` of the terms, such as the origin of a radius, which are left out.
+    poles: frozenset[tuple[str, int]] = dataclasses.field(default=frozenset(), kw_only=True)
 
     form: ClassVar[str]
     of_data_alone = False

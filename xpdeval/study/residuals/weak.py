@@ -17,6 +17,7 @@ from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.gaps import bridge_gaps, lasting_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.denoising import Band, smoothed
+from xpdeval.numerics.origin import regular_points
 from xpdeval.numerics.pointwise import Lookup, evaluate_term
 from xpdeval.numerics.weak.basis import Rule
 from xpdeval.numerics.weak.by_parts import Orders, divergence_form
@@ -145,7 +146,7 @@ class WeakTable(TermTable):
         memory, past = memory.advanced(self, block, window, self._noises(block))
         lookup = self._lookup(block, window, past.values)
         valid = block.scored & computable(lookup, self.required, self.times[0], holed=holed)
-        valid = np.broadcast_to(valid, shape)
+        valid = np.broadcast_to(valid & regular_points(self.poles, block.grid), shape)
         whole = bool(valid.all())
         integrate = self.basis.integrator(tests, frames)
         aliased = self.basis.aliased
