@@ -36,6 +36,7 @@ from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.evaluation.fitting.unknowns import Constraints, Unknowns
+from xpdeval.evaluation.fitting.weak_estimate import WeakEstimate, compared_weakly
 from xpdeval.evaluation.separate import prepared_run
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
@@ -85,7 +86,8 @@ def fit(
     """Fit each model's constants by least squares on its solution, and compare the models.
 
     Frames that are no trajectory, such as micrographs of different spots, are fitted by the
-    statistics of their patterns. ``scales="fit"`` then adds the scales to the constants.
+    statistics of their patterns. ``scales="fit"`` then adds the scales to the constants. Laws
+    with constraints, such as Navier-Stokes, are fitted in weak form.
 
     Parameters
     ----------
@@ -138,9 +140,12 @@ def fit(
         asked = {"each=": each or None, "observe=": observe, "start=": start, "train=": train}
         asked |= {"loss=": None if loss == "linear" else loss, "a list": records[0].position}
         asked |= {"a constant in bc=": read[0].places["bc"] or None}
-        estimates: Mapping[str, Estimate | PatternEstimate]
-        if _by_patterns(records, [name for name, value in asked.items() if value is not None]):
+        estimates: Mapping[str, Any]
+        of_runs = [name for name, value in asked.items() if value is not None]
+        if _by_patterns(records, of_runs):
             estimates, rows, comparison = _matched(read, records[0], constraints)
+        elif any(model.stated(generic_values(model.constants)).constraints for model in read):
+            estimates, rows, comparison = _in_weak_form(read, records[0], constraints, of_runs)
         else:
             problems = {model.name: _problem(model, records, constraints, loss) for model in read}
             estimates, rows, comparison = _solved(problems)
@@ -283,23 +288,44 @@ def _by_patterns(records: list[Recording], asked: list[str]) -> bool:
 def _matched(
     models: list[Model], record: Recording, constraints: Constraints
 ) -> tuple[dict[str, PatternEstimate], list[dict[str, Any]], pd.DataFrame]:
+    why = "no values that were tried give a pattern ({})"
+    estimates, failures, rows = _each(PatternEstimate, why, models, record, constraints)
+    cause = record.data.no_trajectory.partition(":")[0]
+    advice = f" Patterns were matched because {cause}. Pass guess=, or for a trajectory set "
+    _need_one(estimates, failures, advice + "attrs['coherent'] = 1 and give scales= as numbers.")
+    return estimates, rows, _with_failures(compared_patterns(estimates), failures)
+
+
+def _in_weak_form(
+    models: list[Model], record: Recording, constraints: Constraints, asked: list[str]
+) -> tuple[dict[str, WeakEstimate], list[dict[str, Any]], pd.DataFrame]:
+    if unfit := asked + ["scattered samples"] * isinstance(record, SampledRecord):
+        raise ValueError(
+            f"A law with constraints is fitted in weak form, which cannot take {listed(unfit)}."
+        )
+    estimates, failures, rows = _each(WeakEstimate, "{}", models, record, constraints)
+    _need_one(estimates, failures)
+    return estimates, rows, _with_failures(compared_weakly(estimates), failures)
+
+
+def _each(
+    kind: Any, why: str, models: list[Model], record: Recording, constraints: Constraints
+) -> tuple[dict[str, Any], dict[str, tuple[str, int]], list[dict[str, Any]]]:
+    """The estimates of this kind, the models that have none, and the rows of all."""
     estimates, failures, rows = {}, {}, []
     with _stages(len(models)) as finish:
         for model in models:
             unknowns = Unknowns.of(model, [record], constraints)
             try:
-                estimates[model.name] = found = PatternEstimate.of(model, unknowns, record)
+                found = kind.of(model, unknowns, record)
                 rows += [dict(zip(_COLUMNS, row, strict=True)) for row in found.rows()]
+                estimates[model.name] = found
             except FailedRun as error:
                 names = (*unknowns.names, *free_scales(record.data))
-                why = f"no values that were tried give a pattern ({error})"
-                failures[model.name] = why, len(names)
-                rows += _absent(model.name, names, why)
+                failures[model.name] = why.format(error), len(names)
+                rows += _absent(model.name, names, why.format(error))
             finish(1)
-    cause = record.data.no_trajectory.partition(":")[0]
-    advice = f" Patterns were matched because {cause}. Pass guess=, or for a trajectory set "
-    _need_one(estimates, failures, advice + "attrs['coherent'] = 1 and give scales= as numbers.")
-    return estimates, rows, _with_failures(compared_patterns(estimates), failures)
+    return estimates, failures, rows
 
 
 def _absent(model: str, names: Sequence[str], why: str) -> list[dict[str, Any]]:

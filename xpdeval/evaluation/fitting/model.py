@@ -13,6 +13,7 @@ from xpdeval.equation.names import spelled_out
 from xpdeval.equation.parsing.functions import CALLABLE
 from xpdeval.equation.parsing.inputs import as_text
 from xpdeval.equation.parsing.scope import Context, differentiated_names
+from xpdeval.equation.terms import Constraints, Law
 from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
 from xpdeval.study.observations import Observations
 
@@ -173,8 +174,9 @@ class Model:
             return self.read(params=self.at("law", values))
         terms = [(v, term, unit * values[n]) for n, (v, term, unit, _) in self.numbers.items()]
         return Equation.from_laws(
-            replace(law, rhs=Sum.collect((t, c) for v, t, c in terms if v == law.variable))
+            replace(law, rhs=Sum.collect((t, c) for v, t, c in terms if v == law.variable) + kept)
             for law in self.read().laws
+            for kept in [_of_multipliers(law)]
         )
 
     def equation(self, values: Values) -> Equation:
@@ -183,11 +185,19 @@ class Model:
         return stated.rescaled(self.scales, self.space) if self.scales else stated
 
 
+def _of_multipliers(law: Law) -> Sum:
+    """Terms such as p_x, whose coefficient only sets the unit of a field that is not measured."""
+    found = law.constraints or Constraints((), ())
+    stated = {jet.field for equation in found.equations for jet in equation.jets}
+    hidden = set(found.fields) - stated
+    return Sum(tuple(p for p in law.rhs.terms if any(jet.field in hidden for jet in p[0].jets)))
+
+
 def _numbers(equation: Equation) -> dict[str, tuple[str, Term, complex, float]]:
     found = {}
     for law in equation.laws:
         prefix = f"{law.variable}: " * (len(equation.laws) > 1)
-        for term, value in law.rhs.terms:
+        for term, value in (law.rhs - _of_multipliers(law)).terms:
             for word, unit, part in (("", 1, value.real), ("i*", 1j, value.imag)):
                 if part:
                     found[f"{prefix}{word}{term}"] = law.variable, term, unit, part

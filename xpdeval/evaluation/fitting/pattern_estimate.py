@@ -81,6 +81,10 @@ class PatternEstimate:
     def best(self) -> PatternTrial:
         return self.trials[tuple(self.vector)]
 
+    @property
+    def statistics(self) -> pd.DataFrame:
+        return self.best.statistics.copy()
+
     @cached_property
     def scales(self) -> dict[str, str]:
         return free_scales(self.record.data)

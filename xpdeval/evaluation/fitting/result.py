@@ -27,6 +27,7 @@ from xpdeval.evaluation.fitting.pattern_search import THRESHOLD
 from xpdeval.evaluation.fitting.records import channels
 from xpdeval.evaluation.fitting.samples import SampledRecord
 from xpdeval.evaluation.fitting.summary import FitSummary
+from xpdeval.evaluation.fitting.weak_estimate import WeakEstimate
 from xpdeval.solvers.ivp import is_driven
 
 
@@ -56,7 +57,9 @@ class Fit:
     forms: Mapping[str, str]
     options: Mapping[str, Any]
     #: The solution for each model that could be run. It is internal.
-    estimates: Mapping[str, Estimate | PatternEstimate] = dataclasses.field(default_factory=dict)
+    estimates: Mapping[str, Estimate | PatternEstimate | WeakEstimate] = dataclasses.field(
+        default_factory=dict
+    )
 
     def values(self, candidate: str, labels: Mapping[str, Any] | None = None) -> dict[str, float]:
         """A model's constants by name, the fixed ones too. Under `each` they are those for the
@@ -114,7 +117,7 @@ class Fit:
         found: dict[str, tuple[str, Equation, dict[str, Any]]] = {}
         for name, estimate in self.estimates.items():
             model, unknowns = estimate.model, estimate.unknowns
-            if isinstance(estimate, PatternEstimate):
+            if not isinstance(estimate, Estimate):
                 found[name] = name, model.stated(self.values(name)), {}
                 continue
             for forward in estimate.problem.forwards:
@@ -179,15 +182,15 @@ class Fit:
         """`candidate, variable`, the data's dims, then `observed, predicted, noise, fitted`.
 
         Values that give the start or drive the walls, and those outside `train`, are not `fitted`.
-        Of frames that are no trajectory: `candidate, variable, member, t, statistic, at, observed,
+        Of a fit of patterns or in weak form: `candidate, variable, member, t, statistic, at, observed,
         predicted`.
         """
         tables = []
         with one_blas_thread():
             for name, estimate in self.estimates.items():
                 own = (
-                    [estimate.best.statistics.copy()]
-                    if isinstance(estimate, PatternEstimate)
+                    [estimate.statistics]
+                    if not isinstance(estimate, Estimate)
                     else [_residual_table(estimate, each) for each in estimate.problem.forwards]
                 )
                 for table in own:
@@ -219,7 +222,7 @@ class Fit:
             progress(total=len(wanted) * points, description="profiling") as bar,
         ):
             for name, estimate, entry in wanted:
-                if isinstance(estimate, PatternEstimate):
+                if not isinstance(estimate, Estimate):
                     for at, rise in estimate.profile(entry).items():
                         row = {"candidate": name, "constant": estimate.names[entry], "value": at}
                         rows.append(row | {"delta_chi2": rise, "threshold": THRESHOLD})
@@ -251,8 +254,8 @@ class Fit:
         chosen = {n: e for n, e in self._chosen(candidate).items() if isinstance(e, Estimate)}
         if not chosen:
             raise ValueError(
-                "The frames are no trajectory, so there is no curve to predict. For a pattern of "
-                "the fitted law, use xe.simulate(fit, start, t) from a noisy start."
+                "No trajectory was fitted, but statistics or the weak form, so there is no curve "
+                "to predict. For a run of the fitted law, use xe.simulate(fit, start, t)."
             )
         with one_blas_thread():
             found = [_band(each, each.problem.forwards[run], t) for each in chosen.values()]
@@ -260,7 +263,9 @@ class Fit:
             return found[0]
         return xr.concat(found, pd.Index(list(chosen), name="candidate", dtype=object))
 
-    def _chosen(self, candidate: str | None) -> Mapping[str, Estimate | PatternEstimate]:
+    def _chosen(
+        self, candidate: str | None
+    ) -> Mapping[str, Estimate | PatternEstimate | WeakEstimate]:
         if candidate is None:
             return self.estimates
         if candidate not in self.estimates:

@@ -17,7 +17,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from xpdeval.evaluation.fitting.pattern_estimate import PatternEstimate
+from xpdeval.evaluation.fitting.intervals import Estimate
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.reporting.plot import heatmaps, layout
@@ -230,9 +230,9 @@ def profiles(fit: Fit, constants: Any = None, *, points: int = 9, ax: Any = None
 
 def _of_patterns(fit: Fit, *choices: Any) -> bool:
     best = _models(fit)[0]
-    found = isinstance(fit.estimates[best], PatternEstimate)
+    found = not isinstance(fit.estimates[best], Estimate)
     if found and any(choice is not None for choice in choices):
-        raise ValueError("A fit of patterns shows every frame: leave out at=, member=, variable=.")
+        raise ValueError("This fit shows every frame: leave out at=, member=, variable=.")
     return found
 
 
@@ -275,7 +275,7 @@ def _members(fit: Fit, member: Any) -> list[tuple[int, Recording, dict[str, Any]
     """Each one's record, with its place among the records, and its labels."""
     members = []
     estimate = fit.estimates[_models(fit)[0]]
-    assert not isinstance(estimate, PatternEstimate)
+    assert isinstance(estimate, Estimate)
     for run, forward in enumerate(estimate.problem.forwards):
         record, field = forward.record, forward.record.data.field
         for index in np.ndindex(*field.ensemble_shape):
