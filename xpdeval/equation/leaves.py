@@ -35,9 +35,9 @@ def is_nonlocal(expression: Sum | Term) -> bool:
 
 
 def integrals_in(*expressions: Sum | Term) -> list[Integral]:
-    """The means, integrals and convolutions, at any depth."""
+    """The means, integrals and convolutions, at any depth, and each after those that it holds."""
     found = (f for expression in expressions for f in expression.walk() if isinstance(f, Integral))
-    return list(dict.fromkeys(found))
+    return sorted(dict.fromkeys(found), key=lambda factor: factor.depth)
 
 
 def remembers(factor: Factor) -> bool:

@@ -12,10 +12,10 @@ from xpdeval.equation.terms import Fractional, Law, Sum
 from xpdeval.evaluation.fitted import study_of
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
-from xpdeval.numerics.derivatives import TIME_REACH, Derivatives
+from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
-from xpdeval.numerics.window import Window
+from xpdeval.numerics.window import TIME_REACH, Window
 from xpdeval.study.residuals.balances import tested_laws
 from xpdeval.study.residuals.term_table import has_complex_numbers
 from xpdeval.study.stream.driver import alike_chunks

@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from xpdeval.equation import parse_sum
+from xpdeval.equation.leaves import integrals_in
 from xpdeval.equation.terms import Sum
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.region import Region
@@ -164,10 +165,10 @@ def parse_value(value: Value, dims: tuple[str, ...]) -> Sum:
     if not isinstance(value, str):
         return Sum.of(value)
     expression = parse_sum(value, fields=(), dims=dims)
-    if expression.jets:
+    if others := [*expression.jets, *integrals_in(expression)]:
         raise ValueError(
             f"The wall value {value!r} may hold only numbers and the coordinates "
-            f"({', '.join(('t', *dims))}), not {min(map(str, expression.jets))}."
+            f"({', '.join(('t', *dims))}), not {min(map(str, others))}."
         )
     return expression
 

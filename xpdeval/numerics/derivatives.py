@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.terms import Coordinate, Fractional, Jet
+from xpdeval.equation.terms import Coordinate, Fractional, Integral, Jet
+from xpdeval.numerics.gaps import bridge_gaps, fill_holes, lasting_holes
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_matrix
-from xpdeval.numerics.window import Window
+from xpdeval.numerics.window import TIME_REACH, Window
 
 Orders = Mapping[str, int] | Iterable[tuple[str, int]]
 
-# A time derivative uses the frames within this many of its own, so it is the same in any window
-# that has that margin.
-TIME_REACH = 4
 _STENCIL_ACCURACY = 6
 _stencil = lru_cache(maxsize=64)(derivative_matrix)
 
@@ -61,15 +60,18 @@ class Derivatives:
     ) -> None:
         self.grid, self.window, self.frames, self.coarsening = grid, window, frames, coarsening
         self._given = known or {}
-        self._known: dict[Jet | Fractional, np.ndarray] = dict(self._given)
+        self._known: dict[Jet | Fractional | Integral, np.ndarray] = dict(self._given)
 
-    def __call__(self, factor: Jet | Coordinate | Fractional) -> np.ndarray:
+    def __call__(self, factor: Jet | Coordinate | Fractional | Integral) -> np.ndarray:
         if isinstance(factor, Coordinate):
             if factor.name == "t":
                 return self.window.times[self.frames].reshape(-1, *[1] * len(self.grid.axes))
             return self.grid.coordinates[factor.name]
         if factor not in self._known:
-            found = self._jet(factor) if isinstance(factor, Jet) else self._fractional(factor)
+            if isinstance(factor, Integral):
+                found = self._integral(factor)
+            else:
+                found = self._jet(factor) if isinstance(factor, Jet) else self._fractional(factor)
             self._known[factor] = found
         return self._known[factor]
 
@@ -104,6 +106,21 @@ class Derivatives:
             return np.full_like(values[:, self.frames], np.nan)
         matrix = _time_matrix(self.window.times.astype(float).tobytes(), order, self.coarsening)
         return np.ascontiguousarray(apply_along(matrix[self.frames], values, 1))
+
+    def _integral(self, factor: Integral) -> np.ndarray:
+        """Cells that stay missing are outside the domain, and other gaps are interpolated."""
+        within: Any = True
+        for name in {jet.field for jet in factor.integrand.jets} or self.window.values:
+            if not np.isfinite((values := self.window.values[name]).sum()):
+                within = within & ~lasting_holes(values)[:, self.frames]
+
+        def filled(leaf: Any) -> np.ndarray:
+            if np.isfinite((values := self(leaf)).sum()) or not isinstance(leaf, Jet | Fractional):
+                return values
+            values = bridge_gaps(values, self.grid, coarsening=self.coarsening)
+            return fill_holes(values, self.grid, smooth=not self.coarsening)
+
+        return integral_values(factor, filled, self.grid, 8 - 2 * self.coarsening, within)
 
     def _fractional(self, factor: Fractional) -> np.ndarray:
         from xpdeval.numerics.fractional.space import fractional_in_space  # Loads SciPy.

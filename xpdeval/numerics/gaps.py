@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stencils import stencil_weights
+from xpdeval.numerics.window import TIME_REACH
 
 # Bounds on memory: gaps bridged at once, and by dimension the most unknowns of a sparse LU.
 _BATCH = 2**15

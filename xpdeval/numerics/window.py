@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# A time derivative uses the frames within this many of its own, so it is the same in any window
+# that has that margin.
+TIME_REACH = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Window:

@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
-from xpdeval.numerics.window import Window
+from xpdeval.numerics.window import TIME_REACH, Window
 
 #: A block holds as many frames on each side as a time derivative at its ends reads.
 HALO = TIME_REACH

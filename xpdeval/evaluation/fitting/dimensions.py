@@ -13,7 +13,7 @@ import numpy as np
 
 from xpdeval.equation import Call, Coordinate, Fractional, Jet, Sum, Term, parse_sum
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import inside
+from xpdeval.equation.terms import Integral, inside
 from xpdeval.evaluation.fitting.model import (
     LENGTHS,
     Model,
@@ -145,6 +145,8 @@ class _Reader:
             for factor, _ in term.factors:
                 if (inner := inside(factor)) is not None:
                     yield from self._walk(inner, self._of_term(Term.of(factor)))
+                for held in factor.parts if isinstance(factor, Integral) else ():
+                    yield from list(self._walk(Sum.of(held), self._of_term(held)))[1:]
 
     def _of_term(self, term: Term) -> np.ndarray:
         total = np.zeros(len(self.bases))
@@ -157,6 +159,11 @@ class _Reader:
                 if isinstance(factor, Fractional):
                     orders.append((factor.dim or self.bases[1], factor.order))
                 total -= sum(power * order * self._base(dim) for dim, order in orders)
+            elif isinstance(factor, Integral):
+                across = self.record.data.grid.names if factor.function != "mean" else ()
+                lengths = [*((dim, -1) for dim in across), *factor.orders]
+                total += power * sum(map(self._of_term, factor.parts))
+                total -= sum(power * order * self._base(dim) for dim, order in lengths)
             elif not isinstance(factor, Call) or factor.function in _HOMOGENEOUS:
                 terms = (inside(factor) or Sum()).terms
                 total += power * self._of_term(min(terms, key=lambda p: abs(abs(p[1]) - 1))[0])

@@ -15,13 +15,14 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.leaves import jet_of, remembers
-from xpdeval.equation.terms import TIME, Coordinate, Jet, Law, Leaf, Sum
+from xpdeval.equation.terms import TIME, Coordinate, Integral, Jet, Law, Leaf, Sum
 from xpdeval.equation.variational import derive
 from xpdeval.metrics.physics.proved_properties import model_of
 from xpdeval.metrics.physics.symbolic.real_model import RealModel, holds_coordinate
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.derivatives import space_derivative
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.origin import radii
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.system import first_order_system, rate_name
@@ -111,7 +112,9 @@ class PeriodicBox:
 
         instants = np.reshape(times, (*np.shape(times), *[1] * len(self.grid.axes)))
 
-        def lookup(leaf: Leaf) -> np.ndarray:
+        def lookup(leaf: Leaf | Integral) -> np.ndarray:
+            if isinstance(leaf, Integral):
+                return integral_values(leaf, lookup, self.grid)
             if isinstance(leaf, Coordinate):
                 return instants if leaf.name == TIME else self.grid.coordinates[leaf.name]
             orders = dict(jet_of(leaf).orders)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.terms import Fractional, Sum
+from xpdeval.equation.leaves import is_nonlocal
+from xpdeval.equation.terms import Sum
 from xpdeval.metrics.pic.network import SineNetwork, least_squares
 from xpdeval.metrics.pic.sample import TOO_FEW_FRAMES, TrainingSample
 from xpdeval.metrics.residuals.segments import Restarted
@@ -132,8 +133,8 @@ def _by_network(
 ) -> tuple[float, float, str, str]:
     """One member's two losses, their status and their note."""
     data, laws, case.usage.data = case.data, case.equation.laws, True
-    if any(isinstance(f, Fractional) for law in laws for f in (law.lhs, *law.rhs.walk())):
-        raise Undefined('a network has no fractional derivatives: pass method="fast"')
+    if any(is_nonlocal(Sum.of(law.lhs) - law.rhs) for law in laws):
+        raise Undefined('a network has no fractional derivatives or integrals: pass method="fast"')
     smooth = _smoothed(data, *smoothing)
     sample, tables = smooth.data, [smooth.table(law) for law in laws]
     if not all(np.isfinite(table).all() for table in tables):

@@ -11,6 +11,7 @@ import numpy as np
 from xpdeval._text import counted, first_few
 from xpdeval.equation import Fractional, Jet, Law, Term
 from xpdeval.equation.compact import compact_terms
+from xpdeval.equation.terms import Integral
 from xpdeval.equation.tree import expression_tree
 from xpdeval.metrics.accuracy.errors import nmae
 from xpdeval.study.case import Case, cases
@@ -152,7 +153,7 @@ def weighted_complexity(
        + w_n\, n_{\mathrm{fractional}}
 
     1 or more. Every term has a node for its coefficient, so refitting never changes the value. A
-    fractional derivative reaches across all of space or of the past, and is charged
+    fractional derivative or an integral reaches across all of space or of the past, and is charged
     `nonlocal_weight` more. The left side is charged for what it has beyond u_t.
     """
 
@@ -165,6 +166,8 @@ def weighted_complexity(
                 total += (
                     order_weight * (factor.order + factor.operand.total_order) + nonlocal_weight
                 )
+            elif isinstance(factor, Integral):
+                total += order_weight * sum(n for _, n in factor.orders) + nonlocal_weight
             elif isinstance(factor, Jet):
                 total += order_weight * factor.total_order
         return total

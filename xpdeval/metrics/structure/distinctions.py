@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from xpdeval.equation.leaves import integrals_in
 from xpdeval.equation.names import POLYGAMMAS
 from xpdeval.equation.skeleton import factor_skeleton
 from xpdeval.equation.terms import Call, Factor, Group, Leaf, Power, Sum, Term, inside
@@ -29,6 +30,8 @@ _INDEPENDENT = (
 
 def never_alike(first: Sum, second: Sum, *, is_complex: bool) -> bool:
     """For sums whose forms differ, whether it is proved that no identity can make them one."""
+    if integrals_in(first) and integrals_in(second):
+        return False  # A mean is a multiple of an integral, and may be a convolution too.
     if _terms_are_independent(first, second, is_complex):
         return True
     reasons = [_holds_more] if is_complex else [_holds_more, _has_own_kind, _reaches_further]

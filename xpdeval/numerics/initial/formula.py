@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from xpdeval.equation import EquationError, parse_sum
+from xpdeval.equation.terms import Coordinate, Integral
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.pointwise import evaluate_sum
 
 
@@ -25,6 +28,10 @@ def formula_values(
             f"{text!r} may hold only the coordinates ({', '.join(grid.names)}), not a field."
         )
     at = {**grid.coordinates, "t": np.float64(t0)}
+
+    def lookup(leaf: Coordinate | Integral) -> Any:
+        return integral_values(leaf, lookup, grid) if isinstance(leaf, Integral) else at[leaf.name]
+
     with np.errstate(all="ignore"):
-        values = evaluate_sum(expression, lambda coordinate: at[coordinate.name])
+        values = evaluate_sum(expression, lookup)
     return values + np.zeros(grid.shape)

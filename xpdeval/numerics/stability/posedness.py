@@ -7,6 +7,7 @@ takes an energy estimate, or the roots along one direction where that stands for
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from xpdeval.equation.constraints import (
     eliminated,
     operator_on,
 )
-from xpdeval.equation.leaves import remembers
+from xpdeval.equation.leaves import integrals_in, remembers
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf, Sum
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.stability.coefficient_bounds import bounded_terms
@@ -93,6 +94,7 @@ def posedness(
         return visited(leaf) * plain
 
     try:
+        _check_convolutions(laws)
         with np.errstate(all="ignore"):
             relation = Dispersion(left, linearise(laws, visited, is_complex=is_complex), dims)
             _check_scope(relation)
@@ -136,6 +138,17 @@ def _under_constraints(
     if len({each.holds for each in found}) > 1 and free.projection:
         return Posedness(None, "the fields' leading terms differ, and the constraint mixes them")
     return min(found, key=lambda each: (False, None, True).index(each.holds))
+
+
+def _check_convolutions(laws: Sequence[Law]) -> None:
+    """Integrals are frozen as coefficients, which holds while they are bounded at short waves.
+
+    A kernel of bounded variation makes up for one derivative.
+    """
+    for factor in integrals_in(*(law.rhs for law in laws)):
+        inner = max((jet.space_order for jet in factor.jets), default=-math.inf)
+        if factor.kernel is not None and inner + sum(n for _, n in factor.orders) > 1:
+            raise Undecided(f"at short waves, {factor} depends on how smooth its kernel is")
 
 
 def _check_scope(relation: Dispersion) -> None:

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Fractional, Leaf
+from xpdeval.equation.terms import Coordinate, Fractional, Integral, Leaf, Term, inside
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.noise.level import rough_noise
 from xpdeval.numerics.system import rate_name
 
@@ -36,10 +36,10 @@ class VisitedStates:
     grid: Grid | None
     times: np.ndarray | None
     is_complex: bool
-    asked: dict[Leaf, np.ndarray] = field(default_factory=dict)
-    guessed: set[Leaf] = field(default_factory=set)
+    asked: dict[Leaf | Integral, np.ndarray] = field(default_factory=dict)
+    guessed: set[Leaf | Integral] = field(default_factory=set)
 
-    def __call__(self, leaf: Leaf) -> np.ndarray:
+    def __call__(self, leaf: Leaf | Integral) -> np.ndarray:
         if leaf not in self.asked:
             shape = np.broadcast_shapes(*(values.shape for values in self._frames.values()))
             if (seen := self._seen(leaf, shape)) is None:
@@ -61,10 +61,16 @@ class VisitedStates:
             found[name] = frames[np.linspace(0, len(frames) - 1, count).astype(int)]
         return found
 
-    def _seen(self, leaf: Leaf, shape: tuple[int, ...]) -> np.ndarray | None:
+    def _seen(self, leaf: Leaf | Integral, shape: tuple[int, ...]) -> np.ndarray | None:
         grid = self.grid
         if not self.states or isinstance(leaf, Fractional):
             return None
+        if isinstance(leaf, Integral):
+            held = (f for part in leaf.parts for f in part.walk() if inside(f) is None)
+            seen = {factor: self._seen(factor, shape) for factor in held}
+            if grid is None or any(values is None for values in seen.values()):
+                return None
+            return integral_values(leaf, seen.__getitem__, grid)
         if isinstance(leaf, Coordinate):
             if leaf.name == "t" and self.times is not None:
                 instants = np.linspace(self.times[0], self.times[-1], 17)
@@ -84,11 +90,11 @@ class VisitedStates:
             return _trimmed(values.real, noise) + 1j * _trimmed(values.imag, noise)
         return _trimmed(values, noise).astype(float, copy=False)
 
-    def _guess(self, leaf: Leaf) -> np.ndarray:
+    def _guess(self, leaf: Leaf | Integral) -> np.ndarray:
         rng = np.random.default_rng(zlib.crc32(str(leaf).encode()))
         signs = rng.permutation(np.resize([1.0, -1.0], _GUESSES))[:, None]
         spread = rng.uniform(-1, 1, (_GUESSES, 1))
-        if not isinstance(leaf, Coordinate) and jet_of(leaf).field in self.unknowns:
+        if any(jet.field in self.unknowns for jet in Term.of(leaf).jets):
             phase = np.exp(1j * np.pi * rng.random((_GUESSES, 1))) if self.is_complex else 1.0
             return _SMALL * signs * 2**spread * phase
         return 10**spread * (1.0 if leaf == Coordinate("t") else signs)

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Coordinate, Jet, Sum
+from xpdeval.equation.terms import Coordinate, Fractional, Integral, Jet, Sum
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.system import Unsolvable
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.inflow import Inflow, Pull
@@ -156,7 +158,7 @@ class Instant:
     def nodal(self, name: str) -> np.ndarray:
         return self.rates.layout.to_nodes(self.rates.fields[name], self.slots(name))
 
-    def leaf(self, name: str, leaf: Leaf | Coordinate) -> Any:
+    def leaf(self, name: str, leaf: Leaf | Coordinate | Integral) -> Any:
         """The values of a factor at the unknowns of the variable `name`."""
         key = (self.rates.fields[name], leaf)
         values = self._leaves.get(key)
@@ -164,12 +166,14 @@ class Instant:
             values = self._leaves[key] = self._leaf(name, leaf)
         return values
 
-    def _leaf(self, name: str, leaf: Leaf | Coordinate) -> Any:
+    def _leaf(self, name: str, leaf: Leaf | Coordinate | Integral) -> Any:
         rates, layout, field = self.rates, self.rates.layout, self.rates.fields[name]
         if isinstance(leaf, Coordinate):
             if leaf.name == "t":
                 return self.t[:, None, None, None]
             return rates.coordinates[field][leaf.name]
+        if isinstance(leaf, Integral):
+            return layout.at_unknowns(field, self.at_nodes(leaf))
         jet = jet_of(leaf)
         if jet.field in rates.fields:
             plain = leaf is jet and not jet.orders
@@ -182,18 +186,46 @@ class Instant:
             return memory.kernel.weights @ self.lags(memory)
         return layout.at_unknowns(field, layout.given_value(leaf, self.t, self.system.forcing))
 
+    def at_nodes(self, leaf: Leaf | Coordinate | Integral) -> np.ndarray:
+        """The values of a factor at all nodes, those on the walls too."""
+        if ("", leaf) not in self._leaves:
+            shape = (*self.y.shape[:-1], *self.rates.layout.mesh.shape)
+            self._leaves["", leaf] = np.broadcast_to(self._at_nodes(leaf), shape)
+        return self._leaves["", leaf]
+
+    def _at_nodes(self, leaf: Leaf | Coordinate | Integral) -> np.ndarray:
+        rates, layout = self.rates, self.rates.layout
+        if isinstance(leaf, Coordinate):
+            times = self.t.reshape(-1, 1, 1, *[1] * layout.rank)
+            return times if leaf.name == "t" else layout.mesh.coordinates[leaf.name]
+        if isinstance(leaf, Integral):
+            parts = [
+                integral_values(leaf, partial(self._of_copy, copy), layout.mesh, accuracy)
+                for copy, accuracy in enumerate(layout.plan.accuracies)
+            ]
+            return np.stack(parts, 2) if parts[0].ndim > layout.rank else parts[0]
+        if jet_of(leaf) in rates.problem.given:
+            return layout.given_value(leaf, self.t, self.system.forcing)
+        if isinstance(leaf, Fractional) or leaf.field in rates.memories:
+            raise Unsolvable("Finite differences cannot take an integral of a fractional term.")
+        if not leaf.orders:
+            return self.nodal(leaf.field)
+        field, slots = rates.fields[leaf.field], self.slots(leaf.field)
+        make = partial(
+            layout.product, field, None, lambda ln, _: ln.derivative(leaf.order(ln.axis.name))
+        )
+        return layout.kept(("at nodes", field, leaf.orders), make)(slots).reshape(slots.shape)
+
+    def _of_copy(self, copy: int, leaf: Leaf | Coordinate | Integral) -> np.ndarray:
+        return self.at_nodes(leaf)[:, :, copy]
+
     def diffusivity(self, front: DegenerateDiffusion) -> np.ndarray:
         """At all nodes. Noise below zero diffuses forwards, as its mirror image would."""
-        layout = self.rates.layout
 
         def at_nodes(leaf: Jet | Coordinate) -> np.ndarray:
-            if isinstance(leaf, Coordinate):
-                times = self.t.reshape(-1, 1, 1, *[1] * layout.rank)
-                return times if leaf.name == "t" else layout.mesh.coordinates[leaf.name]
-            if leaf.field not in self.rates.fields:
-                return layout.given_value(leaf, self.t, self.system.forcing)
-            values = self.nodal(leaf.field)
-            return np.abs(values) if leaf.field in self.rates.densities else values
+            values = self._at_nodes(leaf)
+            density = isinstance(leaf, Jet) and leaf.field in self.rates.densities
+            return np.abs(values) if density else values
 
         return evaluate_sum(front.diffusivity, at_nodes)
 

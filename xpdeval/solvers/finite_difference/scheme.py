@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.terms import Coordinate, Jet, Sum
+from xpdeval.equation.terms import Coordinate, Integral, Jet, Sum
 from xpdeval.numerics.grid import Axis, Grid
+from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.mesh import (
     cell_count,
     interpolation_doubt,
@@ -175,6 +176,8 @@ class Discretisation:
         grid, t = self.ivp.grid, np.array(self.span[:1])
         if isinstance(leaf, Coordinate):
             return t[0] if leaf.name == "t" else grid.coordinates[leaf.name]
+        if isinstance(leaf, Integral):
+            return integral_values(leaf, partial(self._on_data, start=start, forcing=forcing), grid)
         if leaf in self.problem.given:
             assert isinstance(leaf, Jet)
             given = Interpolant(forcing.times, [forcing.given(leaf)])

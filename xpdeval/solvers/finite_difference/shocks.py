@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from xpdeval.equation.calculus import partial
+from xpdeval.equation.leaves import integrals_in
 from xpdeval.equation.terms import Coordinate, Jet, Sum
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.pointwise import evaluate_sum
@@ -59,7 +60,7 @@ def conservation_law(system: System) -> ConservationLaw | None:
     }
     entries = [entry for matrix in speeds.values() for row in matrix for entry in row]
     read = {jet for entry in entries for jet in entry.jets}
-    if not read or not read <= set(plain):
+    if not read or not read <= set(plain) or integrals_in(*entries):
         return None
     remainders = dict(zip(fields, system.rates, strict=True))
     for dim, matrix in speeds.items():

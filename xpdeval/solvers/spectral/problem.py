@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import integrals_in, jet_of
 from xpdeval.equation.terms import TIME, Coordinate, Sum
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.blow_up import GridSnapshot
@@ -17,6 +17,7 @@ from xpdeval.solvers.derivatives import Operator, operators_in
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.given import GivenSpectra
 from xpdeval.solvers.spectral.horner import horner, horner_form
+from xpdeval.solvers.spectral.integrals import fewest_points, with_integrals
 from xpdeval.solvers.spectral.linear import LinearPart
 from xpdeval.solvers.spectral.projection import projected, projector
 from xpdeval.solvers.spectral.splitting import Splitting, field_of
@@ -56,7 +57,8 @@ class SpectralSystem:
 
     @cached_property
     def points(self) -> tuple[int, ...]:
-        return dealiased_points(self.basis, self.splitting.degree)
+        fewest = fewest_points(self.splitting.integrals, len(self.basis.cutoff))
+        return tuple(max(n, fewest) for n in dealiased_points(self.basis, self.splitting.degree))
 
     @cached_property
     def tail(self) -> np.ndarray:
@@ -139,7 +141,8 @@ class SpectralSystem:
     ) -> dict[Any, Any]:
         """The values on the grid of all that these expressions, or else N, are made of."""
         values = _GridValues(self, expressions or self.splitting.nonlinear)
-        return values.named(values(state, time), time) | _coordinates(self.basis, self.points)
+        known = values.named(values(state, time), time) | _coordinates(self.basis, self.points)
+        return with_integrals(known, values.integrals, self.basis, self.points)
 
     def snapshot(self, state: np.ndarray, time: float) -> GridSnapshot:
         both = synthesise(self.basis, np.stack([state, self.rates(state, time)]), self.points)
@@ -163,6 +166,7 @@ class _GridValues:
         self, problem: SpectralSystem, expressions: Sequence[Sum], phases: np.ndarray | float = 1.0
     ):
         self._problem, self.operators = problem, operators_in(*expressions)
+        self.integrals = integrals_in(*expressions)
         own = [(name, 0) for name in problem.splitting.system.variables]
         wanted = [(jet.field, jet.order(TIME)) for jet in map(jet_of, self.operators)]
         self._given = sorted(set(wanted) - set(own))
@@ -201,7 +205,7 @@ class _NonlinearTerm:
         is_companion = np.arange(problem.rows) >= len(problem.members)
         self._nodes: list[dict[Any, Any]] = [{}]
         phases = np.ones((1, 1))
-        if splitting.coordinates - {TIME}:
+        if splitting.coordinates - {TIME} or splitting.integrals:
             halves = (
                 is_companion.reshape(-1, *[1] * len(points))[: None if is_companion[-1] else 1] / 2
             )
@@ -213,6 +217,13 @@ class _NonlinearTerm:
                 right[name] = left[name] + length * (left[name] == line.min())
             self._nodes = [left, right] if _jumps(splitting, left, right) else [left]
         self._values = _GridValues(problem, [flux.expression for flux in splitting.fluxes], phases)
+        self._with_integrals = partial(
+            with_integrals,
+            integrals=self._values.integrals,
+            basis=basis,
+            points=points,
+            companions=int(is_companion.sum()),
+        )
         kept = ~np.outer(is_companion, problem.tail) / phases
         # For each flux, what its coefficients are multiplied by in the rates that it enters.
         self._fluxes = []
@@ -227,11 +238,14 @@ class _NonlinearTerm:
     def __call__(self, state: np.ndarray, time: float) -> np.ndarray:
         rates: Any = None if self._alone else np.zeros(state.shape, complex)
         stack = self._values(state, time) if self._fluxes else state
+        lookups: list[dict[Any, Any]] = []
         for polynomial, others, factors in self._fluxes:
             values = horner(polynomial, stack)
             if others.terms:
-                known = self._values.named(stack, time)
-                sides = [evaluate_sum(others, (known | at).__getitem__) for at in self._nodes]
+                if not lookups:
+                    known = self._values.named(stack, time)
+                    lookups = [self._with_integrals(known | at) for at in self._nodes]
+                sides = [evaluate_sum(others, known.__getitem__) for known in lookups]
                 mean = sides[0] if len(sides) == 1 else (sides[0] + sides[1]) / 2
                 values = mean if values is None else values + mean
                 if values.shape != self._shape:
@@ -251,10 +265,8 @@ def _jumps(splitting: Splitting, left: dict[Any, Any], right: dict[Any, Any]) ->
     leaves = {
         leaf: np.float64(0.7) for nonlinear in splitting.nonlinear for leaf in nonlinear.walk()
     }
-    sides = (
-        [evaluate_sum(nonlinear, (leaves | at).__getitem__) for nonlinear in splitting.nonlinear]
-        for at in (left, right)
-    )
+    sums = (*splitting.nonlinear, *(Sum.of(factor.integrand) for factor in splitting.integrals))
+    sides = ([evaluate_sum(s, (leaves | at).__getitem__) for s in sums] for at in (left, right))
     return any(np.abs(a - b).max() > 1e-12 * np.abs(a).max() for a, b in zip(*sides, strict=True))
 
 

@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from xpdeval.equation.calculus import differentiate
-from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import TIME, Coordinate, Jet, Number, Sum, Term
+from xpdeval.equation.leaves import integrals_in, jet_of
+from xpdeval.equation.terms import TIME, Coordinate, Integral, Jet, Number, Sum, Term
 from xpdeval.equation.variational import peeled, single, steps
 from xpdeval.numerics.system import System
 from xpdeval.solvers.derivatives import Operator, operators_in, order_of
@@ -54,6 +54,10 @@ class Splitting:
     def homogeneous(self) -> bool:
         """Whether fine scales can come only from the solution itself."""
         return not (self.coordinates - {TIME} or self.system.given)
+
+    @cached_property
+    def integrals(self) -> list[Integral]:
+        return integrals_in(*self.nonlinear)
 
     @cached_property
     def dispersion(self) -> int:
@@ -129,6 +133,7 @@ def field_of(operator: Operator) -> str:
 def _degree(term: Term) -> int:
     varying = any(isinstance(f, Coordinate) and f.name != TIME for f in term.walk())
     degree = _DEGREE_OF_FUNCTIONS if term.degree is None else term.degree + varying
+    degree = max([degree, *(_degree(factor.integrand) for factor in integrals_in(term))])
     return min(degree, _HIGHEST_DEGREE)
 
 

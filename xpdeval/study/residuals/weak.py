@@ -168,7 +168,9 @@ class WeakTable(TermTable):
         main, crude = self.basis.rule("main"), self.basis.rule("crude")
         plain = _integrand(lookup)
         table = tabulate(plain, [main, crude, *aliased])
-        if erring := {i for i in self._uses if holed or any(map(self._may_err, leaves([i])))}:
+        if erring := {
+            i for i in self._uses if holed or is_nonlocal(i) or any(map(self._may_err, leaves([i])))
+        }:
             rough = self._lookup(block, crude_window, past.crude, coarsening=1)
             table[1] = tabulate(_cruder(_integrand(rough), plain, erring), [crude])[0]
         table[1] -= table[0]

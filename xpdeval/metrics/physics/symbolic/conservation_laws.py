@@ -13,9 +13,20 @@ from xpdeval.equation.algebra import call, substitute
 from xpdeval.equation.budget import Undecided
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.flux import undo_divergence
-from xpdeval.equation.leaves import dims_of, is_nonlocal
+from xpdeval.equation.leaves import dims_of, integrals_in, is_nonlocal
 from xpdeval.equation.signs import never_negative
-from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Jet, Leaf, Sum, Term, inside
+from xpdeval.equation.terms import (
+    TIME,
+    Call,
+    Coordinate,
+    Factor,
+    Integral,
+    Jet,
+    Leaf,
+    Sum,
+    Term,
+    inside,
+)
 from xpdeval.equation.variational import (
     base,
     derive,
@@ -39,6 +50,7 @@ from xpdeval.metrics.physics.symbolic.real_model import (
     at_fault,
     holds_coordinate,
     named,
+    not_for,
     show,
     through,
     where,
@@ -74,7 +86,20 @@ def rate_of(model: RealModel, density: Sum) -> Shares:
             multipliers[name] = gradient - where(gradient, has_gradient)
         else:
             multipliers[name] = gradient
-    return {"": net(own)} | model.shares(lambda name, part: product(multipliers[name], part))
+    shares = model.shares(lambda name, part: _without_means(product(multipliers[name], part)))
+    return {"": net(own)} | shares
+
+
+def _without_means(rate: Sum) -> Sum:
+    """A local rate with the same integral, since that of mean(f) is that of f."""
+    parts = []
+    for term, value in rate.terms:
+        factor = single(term).lone_factor
+        if isinstance(factor, Integral) and factor.function == "mean":
+            term = factor.integrand
+        parts.append(single(term, value))
+    not_for(integrals_in(*parts))
+    return net(parts) if integrals_in(rate) else rate
 
 
 def has_gradient(term: Term | Sum) -> bool:
@@ -108,6 +133,9 @@ def conservation(model: RealModel, density: Sum, grid: Grid | None = None) -> Fi
             # It is blind as well to what does not hold the fields, such as a constant forcing.
             if forced := _forced(model, shares, _at_rest(model, local), grid):
                 return forced
+            if model.integrals:
+                note = "each mean integrates as what it holds, and the rate is then a divergence"
+                return Finding(True, note)
             if local != explicit:
                 note = "the fractional terms integrate to zero, and the rest is a divergence"
                 return Finding(True, note)

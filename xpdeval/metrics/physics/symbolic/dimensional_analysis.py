@@ -21,6 +21,7 @@ from xpdeval.equation.terms import (
     Coordinate,
     Factor,
     Fractional,
+    Integral,
     Jet,
     Sum,
     Term,
@@ -29,7 +30,7 @@ from xpdeval.equation.terms import (
 from xpdeval.equation.variational import CANCELS, single
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import difference, duration, quantity, registry
-from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, show
+from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, not_for, show
 
 if TYPE_CHECKING:
     from pint import Quantity
@@ -52,7 +53,10 @@ def _weight(term: Term, space: str, per: Term | None = None) -> Weight:
             if isinstance(factor, Fractional):
                 total[factor.dim or space] -= power * factor.order
         elif not isinstance(factor, Call) or factor.function in _HOMOGENEOUS:
-            for name, inner in _weight((inside(factor) or Sum()).terms[0][0], space).items():
+            if isinstance(factor, Integral):
+                not_for([factor] * (factor.function != "mean"))
+            body = Sum.of(factor.integrand) if isinstance(factor, Integral) else inside(factor)
+            for name, inner in _weight((body or Sum()).terms[0][0], space).items():
                 total[name] += power * inner
     return total
 

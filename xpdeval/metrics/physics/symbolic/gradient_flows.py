@@ -32,6 +32,7 @@ from xpdeval.metrics.physics.symbolic.real_model import (
     at_fault,
     holds_coordinate,
     named,
+    not_for,
     show,
     where,
 )
@@ -48,6 +49,7 @@ def _asymmetry(gradient: Mapping[str, Sum], fields: tuple[str, ...]) -> Sum:
 
 
 def _out_of_scope(model: RealModel) -> Finding | None:
+    not_for(model.integrals)
     if model.has_memory or any(map(model.is_implicit, model.rhs.values())):
         return Finding(None, "the law does not give the first time derivative by itself")
     for law in model.stated:

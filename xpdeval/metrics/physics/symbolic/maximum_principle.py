@@ -14,7 +14,7 @@ from xpdeval.equation.leaves import is_nonlocal
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Call, Coordinate, Factor, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import net, single, steps
-from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, show
+from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, not_for, show
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stability.energy_bound import positive_semidefinite
 from xpdeval.numerics.stability.posedness import objection
@@ -25,6 +25,7 @@ _TRIALS = 4000
 def positivity(model: RealModel) -> Finding:
     if model.complex:
         return Finding(None, "a complex field has no sign")
+    not_for(model.integrals)
     for law in model.stated:
         if law.time_order > 1:
             note = f"with {law.lhs} on the left, a downward start takes {law.variable} below zero"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.leaves import integrals_in, jet_of
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
 from xpdeval.equation.variational import CANCELS, single
@@ -14,6 +14,8 @@ def mechanism(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) ->
     jets = [jet for jet in term.jets if jet.field in unknowns]
     if not jets:
         return "forcing: a source that does not depend on the state"
+    if reaching := [factor for factor in integrals_in(term) if factor.jets]:
+        return f"nonlocal coupling: the rate depends on the field elsewhere, through {reaching[-1]}"
     leaves = [f for f in term.walk() if isinstance(f, Fractional) and f.operand.field in unknowns]
     highest = max(jets, key=lambda j: (j.total_order, j.field == law.variable, j.key))
     top: Jet | Fractional = leaves[0] if leaves else highest

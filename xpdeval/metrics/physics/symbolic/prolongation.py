@@ -20,7 +20,7 @@ from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.real_form import real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import derive, effort, jumps, net, product, single, slope, tagged
-from xpdeval.metrics.physics.symbolic.real_model import RealModel, Shares, show
+from xpdeval.metrics.physics.symbolic.real_model import RealModel, Shares, not_for, show
 
 #: The new value of each coordinate and field that changes, in terms of the old ones. It maps the
 #: graph of a solution: x -> x + 2*t, u -> u + 2 turns u(x, t) into u(x - 2*t, t) + 2. For the
@@ -71,8 +71,11 @@ def affine(images: Transformation, dims: tuple[str, ...]) -> tuple[np.ndarray, n
 
 def defect_under(model: RealModel, transformation: Transformation) -> Shares:
     names, images = (TIME, *model.dims), dict(transformation)
-    matrix, _ = affine(images, model.dims)
+    matrix, offset = affine(images, model.dims)
     inverse = np.linalg.inv(matrix)
+    stretch = dict(zip(model.dims, np.diag(matrix)[1:].tolist(), strict=True))
+    if offset[1:].any() or (np.abs(matrix) != np.eye(len(names)))[1:].any():
+        not_for(model.integrals)  # Only a mirror leaves the domain and displacements as they were.
     for name in images.keys() - set(names):
         parts = real_parts(images[name], model.complex)
         if parts[1].terms and name not in model.complex:
@@ -95,7 +98,7 @@ def defect_under(model: RealModel, transformation: Transformation) -> Shares:
             leaves = [(f, p) for f, p in term.factors if isinstance(f, Jet | Coordinate)]
             size = math.prod(len(moved(f).terms) ** min(math.ceil(abs(p)), 4) for f, p in leaves)
             spend(effort(term) + size)
-        return net(substitute(single(*pair), moved) for pair in expression.terms)
+        return net(substitute(single(*pair), moved, stretch) for pair in expression.terms)
 
     return _defect(model, image)
 
@@ -132,6 +135,7 @@ def _fractional_of(leaf: Fractional, operand: Sum) -> Sum:
 
 def defect_along(model: RealModel, generator: Transformation) -> Shares:
     """The first-order defect. It is zero just when the whole family is a symmetry (Lie)."""
+    not_for(model.integrals)
     moves = {dim: generator[dim] for dim in model.dims if dim in generator}
 
     @cache

@@ -15,9 +15,9 @@ from xpdeval._text import first_few
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
 from xpdeval.equation.errors import EquationError
-from xpdeval.equation.leaves import has_memory, with_field
+from xpdeval.equation.leaves import has_memory, integrals_in, with_field
 from xpdeval.equation.real_form import complex_fields, part_names, real_parts
-from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Leaf, Sum, Term
+from xpdeval.equation.terms import TIME, Coordinate, Fractional, Integral, Jet, Law, Leaf, Sum, Term
 from xpdeval.equation.variational import derive, net, single, steps, without_signs
 
 # How many names, and how many terms of a sum, a note shows.
@@ -33,6 +33,12 @@ class Finding:
 
     holds: bool | None
     note: str
+
+
+def not_for(integrals: Iterable[Integral]) -> None:
+    """Leave the question open if there are any, in a proof that reasons point by point."""
+    if found := named(map(str, integrals)):
+        raise Undecided(f"this proof does not cover the nonlocal {found}")
 
 
 def weakest(findings: Iterable[Finding]) -> Finding:
@@ -152,6 +158,10 @@ class RealModel:
     @property
     def has_memory(self) -> bool:
         return has_memory(self.stated)
+
+    @cached_property
+    def integrals(self) -> list[Integral]:
+        return integrals_in(*(law.rhs for law in self.stated))
 
     def refuted(self, guilty: list[str], note: str) -> Finding:
         """A 0 with the note, unless the values of given fields could clear all terms at fault."""

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
 
-from xpdeval.equation.leaves import is_nonlocal
-from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum, Term
+from xpdeval.equation.leaves import integrals_in, is_nonlocal
+from xpdeval.equation.terms import TIME, Coordinate, Integral, Jet, Sum, Term, inside
 from xpdeval.equation.variational import jumps, net, single, slope
 from xpdeval.metrics.physics.symbolic.identities import complete_relations, vanishes
 from xpdeval.metrics.physics.symbolic.prolongation import (
@@ -24,6 +24,7 @@ from xpdeval.metrics.physics.symbolic.real_model import (
     at_fault,
     holds_coordinate,
     named,
+    not_for,
     show,
 )
 
@@ -45,11 +46,23 @@ def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:
     return list(itertools.islice(every, _MOST_SIGN_CHOICES))
 
 
+def _only_in_kernels(expression: Sum, dim: str) -> bool:
+    """Whether the coordinate stands only in convolutions, where it is a displacement."""
+    factors = (factor for term, _ in expression.terms for factor, _ in term.factors)
+    return all(
+        isinstance(f, Integral)
+        or (f != Coordinate(dim) and _only_in_kernels(inside(f) or Sum(), dim))
+        for f in factors
+    )
+
+
 def translation(model: RealModel, dims: Sequence[str]) -> Finding:
     guilty = []
     for law, dim in itertools.product(model.stated, dims):
+        not_for(f for f in integrals_in(law.rhs) if holds_coordinate(f.integrand, dim))
         varying = Sum(tuple(pair for pair in law.rhs.terms if holds_coordinate(pair[0], dim)))
         steps = any(holds_coordinate(argument, dim) for argument in jumps(varying))
+        steps = steps and not _only_in_kernels(varying, dim)
         if steps or not vanishes(slope(varying, Coordinate(dim))):
             guilty += [show(single(*pair)) for pair in varying.terms]
     if guilty:
