@@ -19,6 +19,8 @@ _FITS, _NEEDED = 0.02, 0.1
 def runs_backward(case: Case) -> bool:
     """It is ill-posed forwards and well-posed backwards, and the data shows that it must be."""
     data, laws = case.data, case.equation.laws
+    if case.equation.constraints:
+        return False
     if any(law.time_order != 1 or any(jet.order(TIME) for jet in law.rhs.jets) for law in laws):
         return False
     if not all((fit := sampled_residual(data, law)) and fit.misfit < _FITS for law in laws):

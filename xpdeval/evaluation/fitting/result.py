@@ -182,8 +182,8 @@ class Fit:
         """`candidate, variable`, the data's dims, then `observed, predicted, noise, fitted`.
 
         Values that give the start or drive the walls, and those outside `train`, are not `fitted`.
-        Of a fit of patterns or in weak form: `candidate, variable, member, t, statistic, at, observed,
-        predicted`.
+        Of a fit of patterns or in weak form: `candidate, variable, member, t, statistic, at,
+        observed, predicted`.
         """
         tables = []
         with one_blas_thread():

@@ -33,6 +33,8 @@ from xpdeval.study.result import NoValue
 from xpdeval.study.study import Candidate, Study
 
 _DRAWS, _STEPS, _STEP = 24, 50, 1e-6
+# Test functions narrower than `weak_residual`'s see the fine scales that fix a viscosity.
+_WIDTH = 0.6
 # Student's 97.5% point for a variance from that many draws.
 _QUANTILE = 2.064
 _NOTE = "from the weak form alone"
@@ -60,7 +62,7 @@ class WeakEstimate:
             tested_laws(by_time, law, "weak")
         except NoValue as reason:
             raise FailedRun(str(reason)) from None
-        table = weak_table(study, draws=_DRAWS)
+        table = weak_table(study, _WIDTH, draws=_DRAWS)
         moments = moments_of(study, table)
         cells = moments.reshaped((moments.count.size,))
         if not cells.count.any():

@@ -30,6 +30,7 @@ _MOST_MEMBERS, _MOST_TIMES, _MOST_DOTS = 4, 6, 80
 _SMOOTH_FRAMES = 60
 _STATISTICS = {
     "spectrum": ("wavenumber", "share of the variance below it"),
+    "rate": ("test function in time", "size of the rate"),
     "euler": ("darkest share of the area", "Euler characteristic"),
     "boundary": ("darkest share of the area", "length of the boundary"),
 }
@@ -253,7 +254,7 @@ def _statistics(fit: Fit, ax: Any, *, residual: bool) -> Figure:
         one.set_xscale("log" if kind == "spectrum" else "linear")
         layout.label(one, across, "residual of the\n" * residual + up, title)
     marks: list[tuple[str, Style]] = [(f"t = {t:g}", {"c": c}) for t, c in colours.items()]
-    marks = marks[:: math.ceil(len(marks) / _MOST_TIMES)]
+    marks = marks[:: math.ceil(len(marks) / _MOST_TIMES)] if "rate" not in kinds else []
     layout.legend(
         axes[0, -1], marks + [("frames", {"c": INK, "marker": ".", "ls": ""})] * (not residual)
     )
