@@ -63,8 +63,9 @@ def round_a_cold_pin():
     return u.where(r > pin)
 
 
-def test_a_run_through_an_obstacle_is_unresolved(round_a_cold_pin):
-    table = xe.evaluate(HEAT, round_a_cold_pin, metrics=["nmse", "segment_nmse"])
+def test_a_run_through_an_obstacle_that_moves_is_unresolved(round_a_cold_pin):
+    moved = xr.concat([round_a_cold_pin, round_a_cold_pin.roll(x=10)], "member")
+    table = xe.evaluate(HEAT, moved, metrics=["nmse", "segment_nmse"], bc="data")
     assert set(table.status) == {"unresolved"}
     assert all("hole" in caveats.split() for caveats in table.caveats)
 

@@ -35,7 +35,7 @@ def apply_edge_status(rows: Rows, data: Observations) -> None:
 
 
 def apply_hole_status(rows: Rows, case: Case) -> None:
-    """A run goes through a hole that some frames or members lack, as no fixed mask holds it.
+    """A run goes through a hole that is no fixed mask, as one that moves or differs by member.
 
     If it still follows the data, the hole only hid the field.
     """

@@ -75,7 +75,7 @@ class Simulation:
             ):
                 raise FieldError(
                     f"The start of {name} has missing or infinite values. "
-                    "Fill them in, for instance with .interpolate_na(...). If they are an obstacle, "
+                    "Fill them in, for instance with .interpolate_na(...). For an obstacle, "
                     "give u0 frames over the whole run, to drive it at the obstacle's edge."
                 )
             span = float(self.times[0]), float(self.times[-1])

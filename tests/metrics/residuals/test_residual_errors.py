@@ -34,9 +34,7 @@ def test_the_true_law_sits_on_its_floor_and_a_wrong_one_above(kit, kind, level):
         if name == "residual_nmse" and level:
             assert good.status == "unresolved"
         elif name != "residual_nmse":
-            # A run that misses the data may owe that to an obstacle in the hole.
-            blocked = (kind, name) == ("2-D with a hole", "segment_nmse")
-            assert (good.status, bad.status) == ("ok", "unresolved" if blocked else "ok")
+            assert (good.status, bad.status) == ("ok", "ok")
             assert bad.value - bad.expected > 1.5 * bad.uncertainty, name
             assert level or good.expected < 1e-5
     good, bad = rows.loc["true", "bic"], rows.loc["wrong", "bic"]

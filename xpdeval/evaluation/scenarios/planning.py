@@ -21,7 +21,7 @@ from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import check_field
 from xpdeval.numerics.system import rate_name
-from xpdeval.study.guessed_walls import stated_walls
+from xpdeval.study.guessed_walls import UNMASKED, stated_walls
 from xpdeval.study.study import Study
 
 _SPANS = (2, 4)
@@ -95,7 +95,12 @@ class Planner:
         times = self.study.data.field.times
         for name, (bc, boundary) in read_walls(bcs, self.study).items():
             starts = fitted(self._reader.own, boundary, self.study)
-            starts = replace(starts, note="; ".join(filter(None, [str(boundary), starts.note])))
+            notes = [
+                str(boundary),
+                UNMASKED if self.study.data.boundary.region else "",
+                starts.note,
+            ]
+            starts = replace(starts, note="; ".join(filter(None, notes)))
             yield Scenario("bc", {name: len(times)}, starts, boundary, times, bc)
 
     def _longer(self, horizons: Any) -> Iterator[Scenario | Observed]:

@@ -11,6 +11,7 @@ from xpdeval.evaluation.tabulation import is_possible, requests_of
 from xpdeval.fields.field import Field
 from xpdeval.fields.probe import Probe
 from xpdeval.numerics.conditions import Boundary
+from xpdeval.simulation.boundary import with_region
 from xpdeval.solvers.outcome import Outcome
 from xpdeval.study.cells import Cells
 from xpdeval.study.metric import Metric
@@ -46,11 +47,13 @@ def exact_study(base: Study, reference: Trajectories, boundary: Boundary) -> Stu
         replace(c, prediction=field) if sound and c.equation == reference.equation else c
         for c in base.candidates
     )
+    probe = Probe(field, exact=True)
     return derived(
         base,
         field=field,
-        probe=Probe(field, exact=True),
-        boundary=boundary,
+        probe=probe,
+        # A model's run has its own mask, or none.
+        boundary=with_region(boundary, probe) if boundary.region else boundary,
         start={},
         unobserved=(),
         candidates=candidates,

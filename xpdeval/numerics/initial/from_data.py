@@ -243,7 +243,9 @@ def _rate(
         denoise(part, grid, noise, seed + degree, guide=raw[order], draws=draw)
         for degree, part in enumerate(raw)
     ]
-    energy = np.array([(abs(part.values) ** 2).sum() for part in parts])
+    # A filled hole magnifies the noise at its rim, which would pass for signal of every degree.
+    seen = np.isfinite(values[near]).any(axis=0)
+    energy = np.array([(abs(part.values[seen]) ** 2).sum() for part in parts])
     modes = np.array([np.sum(part.modes) for part in parts])
     excess, chance = energy - noise.level**2 * modes, noise.level**2 * np.sqrt(2 * modes)
     strong = excess > np.maximum(_DEVIATIONS * chance, _CHANCE_PEAK * noise.level**2)

@@ -142,9 +142,11 @@ class Comparer:
                 self._plan.kept,
                 noise=self._plan.noise[variable],
             )
-            if not (block.scored.all() and np.isfinite(pair.frame_energy).all()):
+            region = self._plan.boundary.region
+            if region or not (block.scored.all() and np.isfinite(pair.frame_energy).all()):
                 scored = np.broadcast_to(block.scored, self._own(variable).shape)[:, frames]
-                valid = np.isfinite(values) & scored
+                # No run holds under a mask, even of a field that has values there.
+                valid = np.isfinite(values) & scored & (~region.mask if region else True)
                 values = np.where(valid, values, 0)
                 pair = replace(
                     pair, prediction=values, reference=values, valid=valid, of_reference={}
