@@ -109,12 +109,14 @@ def test_noise_in_a_given_field_is_part_of_the_floor(heat):
     assert chunked.expected[0] == pytest.approx(table.expected[0], rel=1e-3)
 
 
-def test_walls_that_a_mask_hides_are_not_trusted():
+def test_walls_that_dead_lines_hide_are_not_trusted():
     t, x = T[:4], np.linspace(0, 1, 12)
     data = xr.DataArray(np.exp(-0.2 * t), coords={"t": t})
     data = data * xr.DataArray(np.outer(np.sin(x + 0.3), np.cos(x)), coords={"x": x, "y": x})
     cornerless = data.where((data.x > 0.4) | (data.y > 0.4))
-    table = xe.evaluate("u_t = 0.1*∇²u", cornerless, metrics="nmse", bc="data")
+    assert xe.evaluate("u_t = 0.1*∇²u", cornerless, metrics="nmse", bc="data").value.item() < 1e-8
+    striped = data.where(~data.y.isin(x[[3, 7]]))
+    table = xe.evaluate("u_t = 0.1*∇²u", striped, metrics="nmse", bc="data")
     assert table.status.item() == "unresolved"
     assert "crop the data" in table.note.item()
     holed = data.where((abs(data.x - 0.5) > 0.1) | (abs(data.y - 0.5) > 0.1))
