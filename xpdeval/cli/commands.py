@@ -105,8 +105,10 @@ def _from_first_frame(
 ) -> inputs.Data:
     from xpdeval.fields.field import check_field
     from xpdeval.fields.probe import Probe
+    from xpdeval.fields.roles import with_roles
 
     times = values.series("--times", text)
+    data = with_roles(data, equation)
     field = check_field(data, time_unit=options.pop("time_unit", None), start=True)
     if "t" in data.coords and times.size and not np.isclose(times[0], field.times[0], atol=0):
         raise ValueError(f"--times must begin at the first frame, t = {field.times[0]:.9g}.")

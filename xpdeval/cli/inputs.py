@@ -19,7 +19,8 @@ from xpdeval._decoding import decoded
 from xpdeval._files import check_destination
 from xpdeval._text import split
 from xpdeval.cli import values
-from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, counted_in
+from xpdeval.fields.roles import with_roles
+from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, axis_dims, counted_in, with_parameters
 
 Data = xr.DataArray | xr.Dataset
 
@@ -107,7 +108,8 @@ def _as_understood(source: Any, field: Data | None, unobserved: list[str]) -> st
 
     if field is None:
         return str(as_equation(source))
-    arrays, dims = as_dataset(field), tuple(dim for dim in "xyz" if dim in field.dims)
+    arrays = with_parameters(as_dataset(with_roles(field, source)))
+    dims = tuple(dim for dim, axis in axis_dims(arrays).items() if axis != "t")
     is_complex = any(array.dtype.kind == "c" for array in arrays.values())
     fields, lone = (*map(str, arrays), *unobserved), isinstance(field, xr.DataArray)
     return str(as_equation(source, fields, dims, lone, complex_fields=is_complex))
@@ -283,20 +285,25 @@ def known_start(arguments: Namespace) -> Any:
 
 def start(arguments: Namespace, bc: Any) -> Data:
     """The state that --start and --grid describe. A periodic axis leaves out its upper end."""
+    from xpdeval.equation.names import axis_letters
+    from xpdeval.equation.parsing.axes import in_letters
+    from xpdeval.equation.parsing.scope import axes_of
     from xpdeval.numerics.grid import Axis, Grid
     from xpdeval.numerics.initial.formula import formula_values
-    from xpdeval.simulation.boundary import resolve_boundary
+    from xpdeval.simulation.boundary import resolve_boundary, walls_in_letters
 
     spans = values.pairs("--grid", arguments.grid)
-    if not arguments.start or not spans or not spans.keys() <= set("xyz"):
+    if not arguments.start or not spans or "t" in spans:
         raise ValueError("Pass DATA, or --start 'sin(x)' with --grid x=LOW:HIGH:POINTS.")
     texts = values.pairs("--start", (s if "=" in s else f"u={s}" for s in arguments.start))
-    dims = tuple(sorted(spans))
-    periodic = resolve_boundary(bc, dims, texts, None).periodic
-    coords = {dim: values.axis(spans[dim], periodic[dim]) for dim in dims}
-    grid = Grid(tuple(Axis(dim, coords[dim], periodic[dim]) for dim in dims))
+    axes, letters = axes_of(tuple(spans)), axis_letters(tuple(spans))
+    dims = tuple(sorted(spans, key=letters.__getitem__))
+    space = tuple(letters[dim] for dim in dims)
+    periodic = resolve_boundary(walls_in_letters(bc, axes), space, texts, None).periodic
+    coords = {dim: values.axis(spans[dim], periodic[letters[dim]]) for dim in dims}
+    grid = Grid(tuple(Axis(letters[dim], coords[dim], periodic[letters[dim]]) for dim in dims))
     params = _equation_options(arguments, None).get("params")
     state = xr.Dataset(coords=coords)
     for name, text in texts.items():
-        state[name] = (dims, formula_values(text, grid, 0.0, params))
+        state[name] = (dims, formula_values(in_letters(text, axes), grid, 0.0, params))
     return state if len(texts) > 1 else state[next(iter(texts))]

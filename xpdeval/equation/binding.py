@@ -21,7 +21,8 @@ def data_names(
 
     With `lone`, the data is the first of the `fields`, and any others were not observed.
     """
-    others = {name: name for name in (*variables, *given) if name in fields[1:]}
+    further = spellings(fields[1:])
+    others = {name: further[name] for name in (*variables, *given) if name in further}
     own = [name for name in (*variables, *given) if name not in others]
     if lone and len(own) <= 1:
         return dict.fromkeys(own, fields[0]) | others

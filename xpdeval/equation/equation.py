@@ -14,10 +14,11 @@ from xpdeval.equation.constraints import check_determined, constraints_of, given
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.latex import typeset
 from xpdeval.equation.leaves import dims_of
-from xpdeval.equation.names import SPACE
+from xpdeval.equation.names import SPACE, Axes, in_names, is_label, spelled_out
+from xpdeval.equation.parsing.axes import guessed_axes
 from xpdeval.equation.parsing.inputs import as_text
 from xpdeval.equation.parsing.reader import ParsedLaws, read_text, with_declarations
-from xpdeval.equation.parsing.scope import Context, without_rates
+from xpdeval.equation.parsing.scope import Context, axes_of, without_rates
 from xpdeval.equation.terms import Law, Sum, inside
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ class Equation:
     fields
         The names of all fields, those that evolve first. By default they are read off the text.
     dims
-        The space dims. Without them ∇ stays unexpanded until the equation meets data.
+        The space dims, under any names. Without them ∇ stays unexpanded until the equation meets
+        data, and the axes are x, y, z and those that the text plainly differentiates along.
     params
         Values of named constants, or text for the term that a name stands for.
     format
@@ -71,7 +73,9 @@ class Equation:
     ) -> None:
         context = Context.of(fields, dims, params, format)
         if isinstance(source, Equation):
-            reading = source.bind(context.fields, context.dims)._reading
+            reading = source.bind(
+                context.fields, tuple(dict(context.axes)) or context.dims
+            )._reading
         else:
             reading = read_text(*as_text(source, context))
         self.__dict__["_reading"] = _pruned(reading, threshold) if threshold else reading
@@ -85,8 +89,13 @@ class Equation:
         return equation
 
     @classmethod
-    def from_laws(cls, laws: Iterable[Law]) -> Equation:
-        return cls._of(ParsedLaws(tuple(laws)))
+    def from_laws(cls, laws: Iterable[Law], axes: Axes = ()) -> Equation:
+        return cls._of(ParsedLaws(tuple(laws), axes=axes))
+
+    @property
+    def axes(self) -> Axes:
+        """If an axis has a name such as r: each one's name, and its letter in `laws` and `dims`."""
+        return self._reading.axes
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -137,7 +146,8 @@ class Equation:
         """A row of `variable, term, coefficient` for each term on the right."""
         import pandas as pd
 
-        rows = [(law.variable, str(t), c) for law in self.laws for t, c in law.rhs.terms]
+        pairs = ((law.variable, *pair) for law in self.laws for pair in law.rhs.terms)
+        rows = [(name, in_names(str(term), self.axes), value) for name, term, value in pairs]
         table = pd.DataFrame(rows, columns=["variable", "term", "coefficient"])
         table.attrs["lhs"] = {law.variable: str(law.lhs) for law in self.laws}
         return table.astype({"coefficient": float}) if not rows else table
@@ -149,15 +159,7 @@ class Equation:
 
         With `lone`, the data is a single array, and the equation's only field is that one.
         """
-        bound = self
-        if dims is not None and self.unexpanded:
-            bound = Equation._of(read_text(self._text, Context(dims=tuple(dims))))
-        if dims is not None and (absent := [dim for dim in bound.dims if dim not in dims]):
-            raise EquationError(
-                f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
-            )
-        if dims is not None:
-            check_determined(bound.laws, dims)
+        bound = self if dims is None else self._on(dims)
         if not fields:
             return bound
         guessed = self._reading.guesses.difference(SPACE, "t")
@@ -175,14 +177,39 @@ class Equation:
             raise EquationError("Give dims too: a field under ∇ is renamed as ∇ is expanded.")
         return Equation._of(bound._reading.mapped(partial(binding.renamed, names=names)))
 
+    def _on(self, dims: Sequence[str]) -> Equation:
+        """`dims` are the data's names, or else the very letters that the equation already has."""
+        bound, axes = self, axes_of(dims) if dims else ()
+        if not axes and set(dims) == set(dict(self.axes).values()):
+            axes = self.axes
+        letters = tuple(dict(axes).get(spelled_out(dim), dim) for dim in dims)
+        absent = [name for name in self._named_axes if name not in dict(axes)]
+        if not self.unexpanded and set(self.axes) < set(axes):
+            bound = Equation._of(replace(self._reading, axes=axes))
+        elif not absent and (self.unexpanded or axes != self.axes):
+            bound = Equation._of(read_text(self._named_text, Context(dims=letters, axes=axes)))
+        if absent := absent or [dim for dim in bound.dims if dim not in letters]:
+            raise EquationError(
+                f"The equation needs the axis {absent[0]}; the data has only {', '.join(dims)}."
+            )
+        check_determined(bound.laws, letters)
+        return bound
+
+    @property
+    def _named_axes(self) -> list[str]:
+        """The names other than x, y and z that its text holds."""
+        return sorted(n for n, letter in self.axes if n != letter and letter in self.dims)
+
     def rescaled(self, scales: Mapping[str, float], dims: Sequence[str] | None = None) -> Equation:
         """The same law in the data's units: `scales["x"]` is the equation's unit length in them.
 
         >>> print(Equation("u_t = u_xx").rescaled({"x": 10, "t": 4}))
         u_t = 25*u_xx
         """
-        scales = binding.checked_scales(scales)
         bound = self.bind(None, dims)
+        letters = dict(bound.axes)
+        scales = binding.checked_scales({letters.get(n, n): v for n, v in scales.items()})
+        dims = dims and [letters.get(spelled_out(dim), dim) for dim in dims]
         if bound.unexpanded:
             raise EquationError("Give dims: ∇ must be expanded before the equation is rescaled.")
         along = dims or bound.dims or [dim for dim in SPACE if dim in scales] or SPACE[:1]
@@ -191,7 +218,7 @@ class Equation:
 
     def latex(self, digits: int | None = None) -> str:
         """The equation as LaTeX, its numbers in full or to `digits` significant ones."""
-        return typeset(self._text, digits)
+        return typeset(self._text, digits, self.axes)
 
     def to_sympy(self) -> Any:
         """A SymPy equality in functions and their derivatives; for a system, a list of them."""
@@ -204,6 +231,11 @@ class Equation:
             sympy.Eq(side(Sum.of(law.lhs)), side(law.rhs), evaluate=False) for law in self.laws
         ]
         equalities += [sympy.Eq(side(zero), 0, evaluate=False) for zero in self.constraints]
+        names = {letter: sympy.Symbol(name) for name, letter in self.axes}
+        equalities = [
+            each.xreplace({s: names.get(s.name, s) for s in each.free_symbols}) if names else each
+            for each in equalities
+        ]
         return equalities[0] if len(equalities) == 1 else equalities
 
     @cached_property
@@ -213,7 +245,7 @@ class Equation:
         for count in (1, 2, 3) if self.unexpanded else ():
             with suppress(EquationError):
                 keys[count] = _laws_key(read_text(self._text, Context(dims=SPACE[:count])).laws)
-        return tuple(keys.items())
+        return (*keys.items(), *self._named_axes)
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Equation) else NotImplemented
@@ -229,7 +261,7 @@ class Equation:
     def __reduce__(self) -> tuple[Any, ...]:
         factors = (factor for law in self.laws for factor in law.rhs.walk())
         if any(getattr(factor, "depth", 0) > _DEEPEST_PICKLE for factor in factors):
-            return (Equation, (self._text,))
+            return (Equation, (self._named_text,))
         return (Equation._of, (self._reading,))
 
     @cached_property
@@ -237,11 +269,19 @@ class Equation:
         text = "; ".join([*map(str, self.laws), *(f"{zero} = 0" for zero in self.constraints)])
         return self._reading.unexpanded or with_declarations(text, self.laws, self.given)
 
+    @cached_property
+    def _named_text(self) -> str:
+        """`_text`, which is in x, y and z, under the user's names."""
+        text = in_names(self._text, self.axes)
+        told = dict(guessed_axes(text, Context())) if self.axes else {}
+        hidden = [name for name in self._named_axes if name not in told]
+        return f"{text}; axes {', '.join(hidden)}" if hidden else text
+
     def __str__(self) -> str:
-        return self._text
+        return self._named_text
 
     def __repr__(self) -> str:
-        return f"Equation({self._text!r})"
+        return f"Equation({self._named_text!r})"
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.latex(6)}$"
@@ -287,7 +327,12 @@ def as_equation(
     """Anything that `Equation` takes, read in the light of the data's fields, dims and type."""
     if not isinstance(source, Equation):
         context = Context.of(None if lone else fields, dims or None, params, format, ordered=False)
-        source = Equation._of(read_text(*as_text(source, context)))
+        text, context = as_text(source, context)
+        # A single array's own field is read off the text, but its labels could not be.
+        labels = (spelled_out(name) for name in fields or () if lone and is_label(name))
+        if held := [name for name in labels if name in spelled_out(text)]:
+            text += f"\ngiven {', '.join(held)}"
+        source = Equation._of(read_text(text, context))
     bound: Equation = source.bind(fields, dims, lone)
     again = bound._reading.if_complex
     return Equation._of(again()) if complex_fields and again else bound

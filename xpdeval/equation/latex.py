@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xpdeval.equation.names import GREEK_NAMES, number_text
+from xpdeval.equation.names import GREEK_NAMES, Axes, number_text
 
 _SYMBOLS = {"∇": r"\nabla ", "Δ": r"\Delta ", "·": r"\cdot ", "∂": r"\partial ", "*": r"\,"}
 _BRACKETS = {
@@ -25,13 +25,14 @@ _TOKEN = re.compile(
 )
 
 
-def typeset(text: str, digits: int | None = None) -> str:
+def typeset(text: str, digits: int | None = None, axes: Axes = ()) -> str:
     r"""
     >>> print(typeset("u_t = 1.2345e-07*abs(u_x)^2", digits=2))
     u_{t} = 1.2 \cdot 10^{-7}\,\left|u_{x}\right|^{2}
     """
     laws = re.sub(r"; (?:given|fields) (?:`[^`]+`|[^`=])*\Z", "", text)
     closing: list[str] = []
+    names = {letter: name for name, letter in axes}
 
     def piece(token: re.Match[str]) -> str:
         if (name := token["opening"]) is not None:
@@ -48,9 +49,10 @@ def typeset(text: str, digits: int | None = None) -> str:
             leading = laws.endswith((" ", "(", " -", "(-"), 0, token.start())
             return "" if leading and (number, token["after"]) == ("1", "*") else number + after
         if token["name"]:
-            return _name(token["name"].strip("`"))
+            return _name(names.get(token["name"], token["name"].strip("`")))
         if token["along"]:
-            return f"_{{{token['along']}}}"
+            each = (_name(names.get(letter, letter)) for letter in token["along"])
+            return f"_{{{(' ' if axes else '').join(each)}}}"
         return closing.pop() if token[0] == ")" else _SYMBOLS[token[0]]
 
     lines = _TOKEN.sub(piece, laws).split("; ")

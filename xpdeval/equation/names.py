@@ -9,6 +9,8 @@ from functools import lru_cache
 
 TIME = "t"
 SPACE = ("x", "y", "z")
+#: The user's name and our letter for each space axis; empty if the names are the letters.
+Axes = tuple[tuple[str, str], ...]
 # The derivatives of the gamma function need these. Each name holds its order.
 POLYGAMMAS = {f"polygamma{n}": n for n in range(40)}
 FUNCTIONS = (
@@ -34,9 +36,41 @@ _READS_AS_SOMETHING_ELSE = re.compile(
 )
 
 
+def axis_letters(names: Sequence[str]) -> dict[str, str]:
+    """Our letter for each of up to three space axes: others take those that x, y and z leave.
+
+    >>> axis_letters(["z", "r"])
+    {'z': 'z', 'r': 'x'}
+    """
+    others = sorted(set(names) - set(SPACE), key=spelled_out)
+    free = dict(zip(others, (letter for letter in SPACE if letter not in names), strict=False))
+    return {name: free.get(name, name) for name in names}
+
+
+def in_names(text: str, axes: Axes) -> str:
+    """Printed text, with the user's names for the axes in place of our letters."""
+    names = {letter: name for name, letter in axes}
+
+    def named(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == "`" else "".join(names.get(c, c) for c in match[0])
+
+    return re.sub(r"`[^`]*`|_[txyz]+\b|\b[xyz]\b", named, text) if axes else text
+
+
+def label_field(name: str) -> str:
+    """The field that holds a coordinate's values. The two cannot share a name in a Dataset, so
+    this one has braces, which neither `spelled_out` nor `name_text` shows."""
+    return f"{{{spelled_out(name)}}}"
+
+
+def is_label(field: str) -> bool:
+    return field.startswith("{") and field.endswith("}")
+
+
 @lru_cache(maxsize=1024)
 def name_text(name: str) -> str:
     """A field's name as it is typed: in backticks if it would read as something else."""
+    name = name[1:-1] if is_label(name) else name
     plain = _PLAIN_NAME.fullmatch(name) and not _READS_AS_SOMETHING_ELSE.fullmatch(name)
     return name if plain else f"`{name}`"
 

@@ -159,7 +159,7 @@ class CandidateReader:
     def _context(self) -> tuple[Any, Any, bool]:
         if self.data is None:
             return None, None, False
-        return self.data.variables, self.data.space, self.data.lone
+        return self.data.variables, self.data.space_names, self.data.lone
 
     def _predicted(self, item: xr.DataArray | xr.Dataset, name: str | None) -> Candidate:
         if (data := self.observations) is None:

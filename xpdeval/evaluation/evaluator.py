@@ -21,6 +21,7 @@ from xpdeval.evaluation.pooling import joined
 from xpdeval.evaluation.separate import part_for, settings_of
 from xpdeval.evaluation.setting import Setting
 from xpdeval.evaluation.tabulation import tabulate, with_patterns
+from xpdeval.fields.roles import Roles, spare_coordinates
 from xpdeval.fields.several import AnyData, separate_runs
 from xpdeval.metrics.catalogue import items_of, select
 from xpdeval.study.metric import Metric
@@ -32,7 +33,8 @@ class Evaluator:
 
     It takes the options of `evaluate`. It holds the data itself and no copy, so make a new one if
     you change the data. It can be pickled for a process pool, whose workers each prepare the data
-    once. Threads take turns.
+    once. Threads take turns. A dim such as r is a space axis from the first batch on that
+    differentiates along it.
 
     Examples
     --------
@@ -57,22 +59,39 @@ class Evaluator:
         self._data, self._errors, self._asked = data, errors, items_of(metrics)
         self._options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
         self._metrics = select(self._asked)
-        with one_blas_thread():
+        self._roles: Roles | None = None
+        self._token, self._lock = uuid.uuid4().hex, threading.RLock()
+        # With other coordinates, what is space is known only once there are candidates.
+        self._is_open = bool(spare_coordinates(data))
+        if not self._is_open:
+            with one_blas_thread():
+                self._prepare(())
+
+    def _prepare(self, candidates: Any) -> None:
+        """Prepare the data, unless that was done with the roles that these candidates need."""
+        if self._roles is not None and not self._is_open:
+            return
+        stated = [self._options.get(name) for name in ("truth", "dictionary")]
+        roles = (self._roles or Roles.of(self._data, stated)) | Roles.of(self._data, candidates)
+        if roles != self._roles:
+            data = roles.marked(self._data)
             self._runs = runs = separate_runs(data)
             self._settings = (
                 settings_of(runs, **self._options) if runs else {(): Setting(data, **self._options)}
             )
-        self._token, self._lock = uuid.uuid4().hex, threading.RLock()
+            self._roles = roles
+            vars(self).pop("_loss", None)
 
     def evaluate(self, candidates: Any) -> pd.DataFrame:
         """The table that `xpdeval.evaluate` gives for these candidates."""
         if fit_among(candidates):
             options = {"metrics": self._asked, "errors": self._errors, **self._options}
             return evaluate_fit(candidates, self._data, options)
+        candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
         with self._lock, one_blas_thread():
+            self._prepare(candidates)
             if (runs := self._runs) is None:
                 return self._table(self._settings[()], candidates)
-            candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
             by = Options(by=self._options.get("by")).by
             pools = by is not None and not set(runs.dims) <= set(by)
             tables = {
@@ -106,6 +125,7 @@ class Evaluator:
             return np.array(means)
         items = items_given(candidates)
         with self._lock, one_blas_thread():
+            self._prepare(items)
             losses = [self._loss.of(item, refit) for item in items]
         # A dict of coefficients by term is one equation, and so is (names, coefficients).
         return losses[0] if len(items) == 1 and items[0] is candidates else np.array(losses, float)
@@ -113,6 +133,7 @@ class Evaluator:
     def refit(self, candidate: Any) -> Equation:
         """The equation that ``loss(candidate, refit=True)`` scores."""
         with self._lock, one_blas_thread():
+            self._prepare(candidate)
             return self._loss.refit(candidate)
 
     @cached_property
@@ -146,6 +167,7 @@ def evaluate_fit(candidates: Any, data: AnyData | None, options: dict[str, Any])
             tables.append(evaluator.evaluate(part.candidates))
             continue
         with one_blas_thread():
+            evaluator._prepare(part.candidates)
             settings = evaluator._settings.values()
             tables.append(
                 pd.concat(evaluator._table(s, part.candidates, weighed=True) for s in settings)

@@ -14,6 +14,7 @@ from xpdeval.evaluation.candidates import CandidateReader
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.roles import with_roles
 from xpdeval.fields.samples import Samples
 from xpdeval.fields.tidy import NEEDS_GRID, sample_dim
 from xpdeval.study.cells import Cells
@@ -123,6 +124,8 @@ def set_up(candidates: Any, data: xr.DataArray | xr.Dataset | None = None, **opt
     """For all that needs the data on one grid."""
     if sample_dim(data):
         raise FieldError(NEEDS_GRID)
+    candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
+    data = with_roles(data, [candidates, options.get("truth"), options.get("dictionary")])
     return Setting(data, **options).study(candidates)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from xpdeval._progress import progress
 from xpdeval._version import __version__
+from xpdeval.equation.names import in_names
 from xpdeval.evaluation.measure import measure
 from xpdeval.evaluation.pooling import weight_of
 from xpdeval.evaluation.rows import Rows, as_table
@@ -69,6 +70,9 @@ def tabulate(study: Study, metrics: Sequence[Metric], *, weighed: bool = False) 
     table = as_table(
         [row for own in rows.values() for row in own.values()], study.cells, *["weight"] * weighed
     )
+    if axes := next((c.stated.axes for c in study.everyone if c.stated and c.stated.axes), ()):
+        for column in ("label", "note"):
+            table[column] = table[column].map(lambda text: in_names(text, axes))
     table.attrs = _record(study)
     return table
 

@@ -59,8 +59,8 @@ def align(
 
 
 def in_units_of(data: Data, reference: Field) -> Data:
-    """With its axes and fields in the units that the user's reference states."""
-    what = "{name} is in {{}} here and in {{}} in the data"
+    """With its axes and fields in the units that the user's reference states, and its letters."""
+    what, data = "{name} is in {{}} here and in {{}} in the data", reference.lettered(data)
     for name, coordinate in list(data.coords.variables.items()):
         if (axis := canonical_name(name)) and axis in reference.labels:
             wanted = reference.labels[axis].units or units_of(reference.data[axis])

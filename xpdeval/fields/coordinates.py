@@ -13,6 +13,10 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import conversion, duration
 
 SPACE = ("x", "y", "z")
+#: A coordinate with this attribute is a space axis, whatever its name.
+SPACE_AXIS = "space_axis"
+#: A coordinate with this attribute serves equations as a variable does.
+PARAMETER = "equation_parameter"
 TimeUnit = str | datetime.timedelta | np.timedelta64
 
 # Points this close, as a share of their spacing, are the same point.

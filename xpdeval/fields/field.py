@@ -14,18 +14,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xpdeval.equation.names import Axes
+from xpdeval.equation.parsing.scope import axes_of
 from xpdeval.fields.coordinates import (
     SPACE,
     Calendar,
     Labels,
     TimeUnit,
     as_labels,
+    canonical_name,
     instant,
     is_calendar,
     unit_ratio,
 )
 from xpdeval.fields.errors import FieldError
-from xpdeval.fields.tidy import as_dataset, named_axes, tidy_variable
+from xpdeval.fields.tidy import Data, as_dataset, named_axes, tidy_variable, with_parameters
 from xpdeval.fields.units import conversion, units_of
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.noise.model import NoiseModel
@@ -60,6 +63,23 @@ class Field:
     @property
     def dims(self) -> tuple[str, ...]:
         return (*self.ensemble, "t", *self.space)
+
+    @cached_property
+    def space_names(self) -> tuple[str, ...]:
+        """The space dims as equations name them: r, where `space` has x."""
+        names = ((dim, self.labels[dim].name) for dim in self.space)
+        return tuple(dim if canonical_name(name) else name for dim, name in names)
+
+    @cached_property
+    def axes(self) -> Axes:
+        return axes_of(self.space_names)
+
+    def lettered(self, other: Data) -> Data:
+        """Other data, with our letter for each axis that it names as the user's data does."""
+        pairs = zip(self.space_names, self.space, strict=True)
+        return other.rename(
+            {name: dim for name, dim in pairs if name != dim and name in other.dims}
+        )
 
     @cached_property
     def ensemble_shape(self) -> tuple[int, ...]:
@@ -197,7 +217,7 @@ def check_field(
     >>> field.dims, field.points("x").tolist()
     (('t', 'x'), [0.0, 1.0, 2.0])
     """
-    data, names = named_axes(as_dataset(obj), start=start)
+    data, names = named_axes(with_parameters(as_dataset(obj)), start=start)
     for dim, name in names.items():
         if dim not in data.coords:
             raise FieldError(

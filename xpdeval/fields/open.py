@@ -18,13 +18,20 @@ import xarray as xr
 
 from xpdeval._files import read_from
 from xpdeval._natural import natural_key
-from xpdeval.fields.coordinates import Calendar, Labels, is_calendar
+from xpdeval.fields.coordinates import Calendar, Labels, canonical_name, is_calendar
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.formats.collection import joined
 from xpdeval.fields.formats.hints import Hints
 from xpdeval.fields.formats.names import axis_of, listed
 from xpdeval.fields.formats.stored import decoding
-from xpdeval.fields.tidy import as_dataset, counted_in, named_axes, real_if_negligible, sample_dim
+from xpdeval.fields.tidy import (
+    as_dataset,
+    axis_dims,
+    counted_in,
+    named_axes,
+    real_if_negligible,
+    sample_dim,
+)
 from xpdeval.tables import TableError
 
 # Each kind of file has a reader, given as its module and name, and its usual suffixes.
@@ -223,7 +230,10 @@ def _kind(path: Path) -> str:
 
 def _tidied(data: xr.Dataset) -> xr.Dataset:
     """With sorted axes in the usual order, and without rounding in its imaginary part."""
-    if sample_dim(data):
+    # An axis such as r keeps its name. Unmarked, it is known only from an equation.
+    axes = axis_dims(data)
+    unsettled = set(axes.values()) == {"t"} and len(data.indexes) > 1
+    if sample_dim(data) or unsettled or not all(map(canonical_name, axes)):
         return data
     is_state = "t" not in data.dims
     had_time = "t" in data.variables

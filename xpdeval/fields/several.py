@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.samples import run_labels
-from xpdeval.fields.tidy import sample_dim
+from xpdeval.fields.tidy import axis_dims, sample_dim
 
 Data = xr.DataArray | xr.Dataset
 AnyData = Data | Sequence[Data] | Mapping[Any, Data]
@@ -65,7 +64,7 @@ def _labelled(samples: Data) -> SeparateRuns | None:
 
 
 def _unpadded(data: Data) -> SeparateRuns | None:
-    axes = {str(dim): axis for dim in data.dims if (axis := canonical_name(dim))}
+    axes = axis_dims(data)
     clock = next((dim for dim, axis in axes.items() if axis == "t"), None)
     arrays = [data] if isinstance(data, xr.DataArray) else list(data.data_vars.values())
     arrays = [array for array in arrays if set(axes) < set(array.dims) and array.size]

@@ -9,8 +9,11 @@ from typing import TypeVar, cast
 import numpy as np
 import xarray as xr
 
+from xpdeval.equation.names import axis_letters, label_field
 from xpdeval.fields.coordinates import (
+    PARAMETER,
     SPACE,
+    SPACE_AXIS,
     Calendar,
     TimeUnit,
     as_labels,
@@ -82,15 +85,35 @@ def sample_dim(data: object) -> str | None:
     return str(along["t"][0]) if len(dims) == 1 and {"t"} < along.keys() - {None} else None
 
 
+def axis_dims(data: xr.DataArray | xr.Dataset) -> dict[str, str]:
+    """For each dim that is time or space, by its name or by its mark, the axis that it is."""
+    found = {str(dim): axis for dim in data.dims if (axis := canonical_name(dim))}
+    others = (str(dim) for dim in data.dims if dim not in found and dim in data.coords)
+    if marked := [dim for dim in others if data.coords[dim].attrs.get(SPACE_AXIS)]:
+        space = [*(axis for axis in found.values() if axis != "t"), *marked]
+        if len(space) > len(SPACE):
+            raise FieldError(f"There are more than three space dims: {', '.join(space)}.")
+        found |= {dim: axis_letters(space)[dim] for dim in marked}
+    return found
+
+
+def with_parameters(data: xr.Dataset) -> xr.Dataset:
+    """With a variable for each coordinate that is marked as a parameter."""
+    for name, own in list(data.coords.variables.items()):
+        if own.attrs.get(PARAMETER):
+            attrs = {key: value for key, value in own.attrs.items() if key != PARAMETER}
+            data = data.assign_coords({name: (own.dims, own.values, attrs)})
+            data[label_field(str(name))] = own.dims, own.values.astype(float), attrs
+    return data
+
+
 def named_axes(data: xr.Dataset, *, start: bool = False) -> tuple[xr.Dataset, dict[str, str]]:
     """The data with its axes called t, x, y and z, and the user's name for each."""
     if sample_dim(data):
         raise FieldError(NEEDS_GRID)
     data = _promoted(data)
     names: dict[str, str] = {}
-    for dim in map(str, data.dims):
-        if (axis := canonical_name(dim)) is None:
-            continue
+    for dim, axis in axis_dims(data).items():
         if axis in names:
             raise FieldError(f"Both {names[axis]!r} and {dim!r} could be {axis}. Rename one.")
         names[axis] = dim
@@ -98,7 +121,7 @@ def named_axes(data: xr.Dataset, *, start: bool = False) -> tuple[xr.Dataset, di
     if not set(names) & set(SPACE):
         raise FieldError(
             f"The field has no space dim: its dims are ({found}), and none is x, y or z. "
-            "Name it with .rename({...: 'x'})."
+            "Name it with .rename({...: 'x'}), or differentiate along it in an equation."
         )
     if "t" not in names:
         if not start:

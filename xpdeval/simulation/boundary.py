@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xpdeval.equation.names import Axes, spelled_out
+from xpdeval.equation.parsing.axes import in_letters
 from xpdeval.numerics.conditions import (
     Boundary,
     Condition,
     Dirichlet,
     FromData,
     Neumann,
+    Robin,
     parse_value,
 )
 from xpdeval.numerics.region import Region
@@ -47,7 +50,7 @@ def resolve_boundary(
     """
     if isinstance(bc, Boundary):
         return bc
-    variables = tuple(variables)
+    variables, bc = tuple(variables), walls_in_letters(bc, probe.field.axes if probe else ())
     periodic: dict[str, bool] = {}
     conditions: dict[tuple[str, str], tuple[Condition, Condition]] = {}
     notes = []
@@ -104,6 +107,31 @@ def with_region(boundary: Boundary, probe: Probe) -> Boundary:
         noise = {name: probe.noise[name] * probe.noisy for name in field.variables}
         region = Region.around(missing, driven, noise)
     return replace(boundary, region=region)
+
+
+def with_wall_values(bc: Any, change: Callable[[str, int], Any]) -> Any:
+    """`bc=` with `change` applied to each text, and the order of the derivative that it sets."""
+
+    def changed(value: Any, order: int) -> Any:
+        return change(value, order) if isinstance(value, str) else value
+
+    if isinstance(bc, Mapping):
+        return {key: with_wall_values(each, change) for key, each in bc.items()}
+    if isinstance(bc, tuple | list):
+        return tuple(with_wall_values(each, change) for each in bc)
+    if not isinstance(bc, Dirichlet | Neumann | Robin):
+        return bc
+    pairs = bc.extra if isinstance(bc.extra, tuple) else ()
+    extra = {order: changed(value, order) for order, value in pairs}
+    return replace(bc, value=changed(bc.value, isinstance(bc, Neumann)), extra=extra or None)
+
+
+def walls_in_letters(bc: Any, axes: Axes) -> Any:
+    """`bc=` with x, y and z for the user's names of the axes, in its keys and its texts."""
+    if axes and isinstance(bc, Mapping):
+        keys = {key: dict(axes).get(spelled_out(str(key)), key) for key in bc}
+        return {keys[key]: walls_in_letters(each, axes) for key, each in bc.items()}
+    return with_wall_values(bc, lambda text, _: in_letters(text, axes)) if axes else bc
 
 
 def _select(

@@ -11,10 +11,12 @@ import xarray as xr
 from xpdeval._files import read_from, sources_of
 from xpdeval.equation import Equation, as_equation
 from xpdeval.equation.leaves import has_memory
+from xpdeval.equation.names import is_label
 from xpdeval.fields.coordinates import TimeUnit
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field, check_field
 from xpdeval.fields.probe import Probe
+from xpdeval.fields.roles import with_roles
 from xpdeval.fields.tidy import as_dataset
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
@@ -54,7 +56,8 @@ def simulate(
     u0
         The state at ``t[0]``: a DataArray, or a Dataset with a variable for each field. A law
         that is second order in time takes its starting rate from the variable ``u_t``, or
-        estimates it if `u0` has several frames. Dims other than t, x, y and z are an ensemble.
+        estimates it if `u0` has several frames. Dims other than t, x, y, z and those that the
+        equation differentiates along are an ensemble.
         Cells that all its frames lack are an obstacle, at whose edge those frames drive the run.
     t
         Increasing times, even or not: numbers, dates or durations.
@@ -88,13 +91,13 @@ def simulate(
         time_unit = unit if time_unit is None else time_unit
     bc = walls if bc is None else bc
     labels = inputs.output_labels(t)
-    field = _checked_start(u0, given, time_unit)
+    field = _checked_start(with_roles(u0, equation), given, time_unit)
     times = inputs.output_times(labels, field, time_unit)
     rates = {rate_name(name, order) for name in field.variables for order in (1, 2, 3)}
     fields = [name for name in field.variables if name not in rates]
-    lone = field.lone and len(fields) == 1
+    lone = field.lone and all(map(is_label, fields[1:]))
     complex_fields = any(field.data[name].dtype.kind == "c" for name in field.variables)
-    law = as_equation(equation, fields, field.space, lone, complex_fields=complex_fields)
+    law = as_equation(equation, fields, field.space_names, lone, complex_fields=complex_fields)
     if not has_memory(law.laws):
         first_order_system(law.laws)
     probe = Probe(field)

@@ -50,7 +50,6 @@ def solve(
         )
         ivp = replace(ivp, start=start, perturbed=moved or None)
     check_origin(equation.laws, ivp.grid)
-    check_origin(equation.laws, ivp.grid)
     record = record if is_driven(equation, ivp.boundary) else None
     if record is not None:
         ivp = replace(ivp, forcing=record(t0, t0))

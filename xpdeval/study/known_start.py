@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from xpdeval.equation import EquationError
+from xpdeval.equation.parsing.axes import in_letters
 from xpdeval.fields.align import align
 from xpdeval.fields.coordinates import canonical_name
 from xpdeval.fields.errors import FieldError
@@ -61,9 +62,9 @@ def start_values(name: str, given: Any, field: Field, grid: Grid) -> np.ndarray:
     """As (member, *space), with one member if all start alike."""
     try:
         if isinstance(given, xr.DataArray):
-            values = _aligned(name, given, field)
+            values = _aligned(name, field.lettered(given), field)
         elif isinstance(given, str):
-            values = formula_values(given, grid, field.times[0])[None]
+            values = formula_values(in_letters(given, field.axes), grid, field.times[0])[None]
         elif isinstance(given, numbers.Complex) and not isinstance(given, bool):
             values = np.full((1, *grid.shape), given + 0.0)
         else:

@@ -243,13 +243,19 @@ _POLYNOMIAL = re.compile(
 )
 
 
-def translate(text: str, format: str | None, known: Context) -> SourceText:
-    """The text in the grammar's own notation."""
+def translate(
+    text: str,
+    format: str | None,
+    known: Context,
+    in_letters: Callable[[SourceText], SourceText] | None = None,
+) -> SourceText:
+    """The text in the grammar's own notation. `in_letters` brings its axes to x, y and z."""
     source = SourceText(text, text)
-    if format is None and _POLYNOMIAL.fullmatch(text):
+    if format is None and in_letters is None and _POLYNOMIAL.fullmatch(text):
         return source
     source.refuse(f"[{MASKS}]", "This character has no meaning in an equation.")
     source = source.masked().sub(r"\r\n?", "\n")
+    source = in_letters(source) if in_letters else source
     source.refuse(
         r"\b(?:tensor|array)\(\[|\A\s*+\[[-+\d\s.,eE\[\]]++\Z",
         "These are coefficients without term names.",

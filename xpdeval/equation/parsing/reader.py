@@ -12,7 +12,8 @@ from typing import Any
 from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.constraints import given_fields
 from xpdeval.equation.errors import MAX_TEXT_BYTES, EquationError, too_deep
-from xpdeval.equation.names import TIME, name_text, spelled_out
+from xpdeval.equation.names import TIME, Axes, name_text, spelled_out
+from xpdeval.equation.parsing.axes import fields_in, guessed_axes, renamed
 from xpdeval.equation.parsing.dialects import translate
 from xpdeval.equation.parsing.grammar import Written, monomial, parse
 from xpdeval.equation.parsing.laws import check_limits, system_of, time_order
@@ -41,10 +42,11 @@ class ParsedLaws:
     unexpanded: str | None = None
     guesses: frozenset[str] = frozenset()
     if_complex: Callable[[], ParsedLaws] | None = None
+    axes: Axes = ()
 
     def mapped(self, change: Callable[[Law], Law]) -> ParsedLaws:
         later = partial(_mapped, self.if_complex, change) if self.if_complex else None
-        return ParsedLaws(tuple(map(change, self.laws)), if_complex=later)
+        return ParsedLaws(tuple(map(change, self.laws)), if_complex=later, axes=self.axes)
 
 
 def _mapped(read: Callable[[], ParsedLaws], change: Callable[[Law], Law]) -> ParsedLaws:
@@ -63,6 +65,17 @@ def _limited(text: str) -> Iterator[None]:
 
 
 def read_text(text: str, context: Context) -> ParsedLaws:
+    """Without dims, a text that cannot be read in x, y and z may name axes of its own."""
+    try:
+        return _read(text, context)
+    except EquationError:
+        is_open = context.dims is None and not context.axes and len(text) <= MAX_TEXT_BYTES
+        if not (is_open and (axes := guessed_axes(text, context))):
+            raise
+    return _read(text, replace(context, axes=axes))
+
+
+def _read(text: str, context: Context) -> ParsedLaws:
     source, scope = _prepared(text, context)
     with _limited(text):
         # Without dims the lexemes may have to be printed, so each is needed.
@@ -71,9 +84,8 @@ def read_text(text: str, context: Context) -> ParsedLaws:
         equations = _with_left_sides(written, context)
         given = _declared(text, "given")
         laws = system_of(equations, calculus.dims, given, context.fields or ())
-    reading = ParsedLaws(
-        laws, None, frozenset(w for line in lines for x, _ in line for w in x.guesses)
-    )
+    guesses = frozenset(w for line in lines for x, _ in line for w in x.guesses)
+    reading = ParsedLaws(laws, None, guesses, axes=context.axes)
     if calculus.assumed_real and not calculus.complex_fields:
         again = partial(read_text, text, replace(context, complex_fields=True))
         reading = replace(reading, if_complex=again)
@@ -152,8 +164,11 @@ def with_declarations(text: str, laws: Sequence[Law], names: Iterable[str]) -> s
 def _prepared(text: str, context: Context) -> tuple[SourceText, Scope]:
     if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise EquationError(f"The text passes the limit of {MAX_TEXT_BYTES // 1000} kB.")
-    source = translate(text, context.format, context)
-    texts = {n: translate(v, None, context).text for n, v in context.params if isinstance(v, str)}
+    fields = fields_in(text, context) if context.axes else None
+    rename = None if fields is None else partial(renamed, context=context, fields=fields)
+    source = translate(text, context.format, context, rename)
+    terms = ((name, value) for name, value in context.params if isinstance(value, str))
+    texts = {name: translate(value, None, context, rename).text for name, value in terms}
     if texts:
         context = replace(context, params=tuple((dict(context.params) | texts).items()))
     own = source.quoted

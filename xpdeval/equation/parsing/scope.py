@@ -10,7 +10,16 @@ from functools import lru_cache
 from typing import Any
 
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
-from xpdeval.equation.names import GREEK_NAMES, SPACE, TIME, name_text, spelled_out, spellings
+from xpdeval.equation.names import (
+    GREEK_NAMES,
+    SPACE,
+    TIME,
+    Axes,
+    axis_letters,
+    name_text,
+    spelled_out,
+    spellings,
+)
 from xpdeval.equation.parsing.functions import CALLABLE, UNRESERVED
 from xpdeval.equation.parsing.source import MASKS
 from xpdeval.equation.terms import Coordinate, Jet, Number
@@ -33,16 +42,18 @@ class Context:
     format: str | None = None
     ordered: bool = True
     complex_fields: bool = False
+    axes: Axes = ()
 
     @classmethod
     def of(
         cls, fields: Any, dims: Any, params: Any, format: Any = None, *, ordered: bool = True
     ) -> Context:
         names, axes = _names(fields), _names(dims)
+        named: Axes = ()
         if axes is not None:
             axes = tuple(dim for dim in axes if dim not in (TIME, "time"))
-            if not axes or set(axes) - set(SPACE):
-                raise EquationError(f"dims must be among x, y and z, not {list(axes)}.")
+            named = axes_of(axes)
+            axes = tuple(dict(named).values()) or axes
         if params is not None and not isinstance(params, Mapping):
             raise EquationError('params must map names to values, as in {"nu": 0.1}.')
         values = tuple(
@@ -50,9 +61,12 @@ class Context:
             for k, v in (params or {}).items()
         )
         for name, value in values:
-            if name in (TIME, *(axes or ("x",))) or (name in (names or ()) and value != name):
+            if name in (TIME, *(axes or ("x",)), *dict(named)) or (
+                name in (names or ()) and value != name
+            ):
                 raise EquationError(f"'{name}' is in params, but it is a field or a coordinate.")
-        return cls(names or None, axes, tuple(p for p in values if p[0] != p[1]), format, ordered)
+        known = tuple(pair for pair in values if pair[0] != pair[1])
+        return cls(names or None, axes, known, format, ordered, axes=named)
 
     @property
     def names(self) -> frozenset[str]:
@@ -76,6 +90,14 @@ class Context:
                 f"{written} needs {ordinal} space axis; the data has only {', '.join(dims)}."
             )
         return dims[index]
+
+
+def axes_of(dims: Sequence[str]) -> Axes:
+    if not 0 < len(dims) <= len(SPACE) or not all(dim.isidentifier() for dim in dims):
+        raise EquationError(f"dims must be one to three names, such as x or r, not {list(dims)}.")
+    if set(dims) <= set(SPACE):
+        return ()
+    return tuple(axis_letters([spelled_out(dim) for dim in dims]).items())
 
 
 def _names(names: str | Iterable[Any] | None) -> tuple[str, ...] | None:

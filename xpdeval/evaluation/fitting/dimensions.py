@@ -19,10 +19,10 @@ from xpdeval.evaluation.fitting.model import (
     Model,
     Values,
     generic_values,
-    with_wall_values,
 )
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.fields.units import units_of
+from xpdeval.simulation.boundary import with_wall_values
 from xpdeval.study.known_start import field_of
 
 _STEP = 1e-7

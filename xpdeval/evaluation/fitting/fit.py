@@ -17,6 +17,8 @@ from xpdeval._progress import progress
 from xpdeval._text import counted, listed
 from xpdeval._threads import one_blas_thread
 from xpdeval.equation import Equation, Jet, Term, read_equations
+from xpdeval.equation.names import spelled_out
+from xpdeval.equation.parsing.axes import in_letters
 from xpdeval.equation.parsing.inputs import as_text
 from xpdeval.equation.parsing.scope import Context, differentiated_names
 from xpdeval.evaluation.candidates import items_given
@@ -40,9 +42,11 @@ from xpdeval.evaluation.fitting.weak_estimate import WeakEstimate, compared_weak
 from xpdeval.evaluation.separate import prepared_run
 from xpdeval.fields.error_bars import checked_with_noise
 from xpdeval.fields.errors import FieldError
+from xpdeval.fields.roles import Roles
 from xpdeval.fields.samples import Samples
 from xpdeval.fields.several import AnyData, separate_runs
 from xpdeval.fields.tidy import sample_dim
+from xpdeval.simulation.boundary import walls_in_letters
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.known_start import by_variable
 from xpdeval.study.observations import Observations
@@ -131,7 +135,13 @@ def fit(
     chosen = {"guess": guess, "bounds": bounds, "fixed": fixed, "each": each}
     sources, declared = _named(models), declared_names(constants)
     with one_blas_thread():
-        records, around = _prepared(data, sources, observe, declared, Options(by=(), **shared))
+        # A name that the options treat as a constant is one, even if a coordinate has it too.
+        asked_for = (
+            name for names in chosen.values() if isinstance(names, Mapping) for name in names
+        )
+        free = {*declared, *map(spelled_out, asked_for), *_single_labels(data)}
+        marked = Roles.of(data, [model for _, model in sources], free).marked(data)
+        records, around = _prepared(marked, sources, observe, declared, Options(by=(), **shared))
         read = _numbered([Model.of(*pair, records[0].data, around, declared) for pair in sources])
         known = list(dict.fromkeys(name for model in read for name in model.constants))
         if unused := [repr(name) for name in declared if name not in known]:
@@ -155,6 +165,11 @@ def fit(
             table[dim] = pd.Series([row.get(dim) for row in rows], dtype=object)
     options = shared | chosen | {"constants": constants, "observe": observe, "loss": loss}
     return Fit(table, comparison, data, {m.name: m.form for m in read}, options, estimates)
+
+
+def _single_labels(data: Any) -> list[str]:
+    """What `.sel` leaves of a dim labels the whole record, and is a constant to be fitted."""
+    return [spelled_out(str(n)) for n, own in getattr(data, "coords", {}).items() if not own.ndim]
 
 
 def _named(models: Any) -> list[tuple[str | None, Any]]:
@@ -242,8 +257,12 @@ def _record(
     else:
         field = blank_field(samples, 0.0, dict.fromkeys(samples.space, np.arange(2.0)))
     starts = by_variable(options.start, field)
-    texts_of_starts = {name: text for name, text in starts.items() if isinstance(text, str)}
-    around = Surroundings(options.bc, texts_of_starts, observe or {}, tuple(fields))
+    texts_of_starts = {
+        n: in_letters(s, field.axes) for n, s in starts.items() if isinstance(s, str)
+    }
+    around = Surroundings(
+        walls_in_letters(options.bc, field.axes), texts_of_starts, observe or {}, tuple(fields)
+    )
     names = around.names(declared)
     sources = {name: name for name in field.variables if name not in around.observe}
     for signal, body in around.signals(generic_values(names["observe"])).items():

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from xpdeval.equation import Equation, EquationError, Sum, Term, as_equation, parse_sum
-from xpdeval.equation.names import spelled_out
+from xpdeval.equation.names import in_names, spelled_out
 from xpdeval.equation.parsing.functions import CALLABLE
 from xpdeval.equation.parsing.inputs import as_text
 from xpdeval.equation.parsing.scope import Context, differentiated_names
 from xpdeval.equation.terms import Constraints, Law
-from xpdeval.numerics.conditions import Dirichlet, Neumann, Robin
+from xpdeval.simulation.boundary import with_wall_values
 from xpdeval.study.observations import Observations
 
 Values = Mapping[str, float]
@@ -54,23 +54,6 @@ def free_names(read: Callable[[Values], Any], declared: Collection[str]) -> tupl
 
 def _declare(word: str) -> str:
     return f"'{word}' could be something other than a constant. If it is one: constants=[{word!r}]."
-
-
-def with_wall_values(bc: Any, change: Callable[[str, int], Any]) -> Any:
-    """`bc=` with `change` applied to each text, and the order of the derivative that it sets."""
-
-    def changed(value: Any, order: int) -> Any:
-        return change(value, order) if isinstance(value, str) else value
-
-    if isinstance(bc, Mapping):
-        return {key: with_wall_values(each, change) for key, each in bc.items()}
-    if isinstance(bc, tuple | list):
-        return tuple(with_wall_values(each, change) for each in bc)
-    if not isinstance(bc, Dirichlet | Neumann | Robin):
-        return bc
-    pairs = bc.extra if isinstance(bc.extra, tuple) else ()
-    extra = {order: changed(value, order) for order, value in pairs}
-    return replace(bc, value=changed(bc.value, isinstance(bc, Neumann)), extra=extra or None)
 
 
 def filled_in(text: str, values: Values, fields: Collection[str] = ()) -> Any:
@@ -137,7 +120,7 @@ class Model:
         declared: Collection[str],
     ) -> Model:
         field = data.field
-        context = field.variables, field.space, field.lone
+        context = field.variables, field.space_names, field.lone
         read = partial(as_equation, source, *context, complex_fields=data.is_complex)
         try:
             names = free_names(lambda values: read(params=values), declared)
@@ -173,11 +156,13 @@ class Model:
         if not self.numbers:
             return self.read(params=self.at("law", values))
         terms = [(v, term, unit * values[n]) for n, (v, term, unit, _) in self.numbers.items()]
-        return Equation.from_laws(
+        stated = self.read()
+        laws = (
             replace(law, rhs=Sum.collect((t, c) for v, t, c in terms if v == law.variable) + kept)
-            for law in self.read().laws
+            for law in stated.laws
             for kept in [_of_multipliers(law)]
         )
+        return Equation.from_laws(laws, stated.axes)
 
     def equation(self, values: Values) -> Equation:
         """The law at these values, in the data's units."""
@@ -200,7 +185,8 @@ def _numbers(equation: Equation) -> dict[str, tuple[str, Term, complex, float]]:
         for term, value in (law.rhs - _of_multipliers(law)).terms:
             for word, unit, part in (("", 1, value.real), ("i*", 1j, value.imag)):
                 if part:
-                    found[f"{prefix}{word}{term}"] = law.variable, term, unit, part
+                    name = prefix + word + in_names(str(term), equation.axes)
+                    found[name] = law.variable, term, unit, part
     return found
 
 

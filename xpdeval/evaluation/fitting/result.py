@@ -19,6 +19,7 @@ from xpdeval._progress import progress
 from xpdeval._threads import one_blas_thread
 from xpdeval.equation import Equation
 from xpdeval.equation.names import spelled_out
+from xpdeval.equation.parsing.axes import in_letters
 from xpdeval.evaluation.fitting.forward import FailedRun, Forward, Trial
 from xpdeval.evaluation.fitting.intervals import Estimate, quantile
 from xpdeval.evaluation.fitting.model import LENGTHS, filled_in
@@ -158,7 +159,11 @@ class Fit:
             lengths = [axis.length for axis in (grid.axes[0], *grid.axes)]
             known = dict(zip(LENGTHS, lengths, strict=False)) | model.at("start", values)
             given = own["start"] if isinstance(own["start"], Mapping) else {"": own["start"]}
-            filled = {n: filled_in(s, known) if isinstance(s, str) else s for n, s in given.items()}
+            axes = estimate.record.data.field.axes
+            filled = {
+                name: filled_in(in_letters(s, axes), known) if isinstance(s, str) else s
+                for name, s in given.items()
+            }
             own["start"] = filled.get("", filled)
         if around.observe:
             signals = around.signals(model.at("observe", values))

@@ -99,7 +99,7 @@ class CallableReference:
                 raise FieldError(f"It is a {type(returned).__name__}, not a DataArray or Dataset.")
             if not self.takes_times:
                 unit = source.clock.unit if source.clock else None
-                times = check_field(returned, time_unit=unit).times
+                times = check_field(source.lettered(returned), time_unit=unit).times
             still = standing_still(replace(scenario, starts=starts, times=times), tuple(states))
             like = replace(still.field, lone=source.lone, name=source.name, clock=source.clock)
             like = replace(like, labels={**source.labels, "t": like.labels["t"]})

@@ -15,6 +15,7 @@ import xarray as xr
 
 from xpdeval._text import counted
 from xpdeval.equation import Equation, EquationError
+from xpdeval.equation.parsing.axes import in_letters
 from xpdeval.evaluation.scenarios.families import FACTORS, FAMILIES, draw_family
 from xpdeval.evaluation.scenarios.scenario import Starts
 from xpdeval.fields.align import in_units_of
@@ -208,7 +209,8 @@ class StartReader:
         grid = source.grid(self.study.data.boundary.periodic)
         if near := difflib.get_close_matches(text.lower(), FAMILIES, n=1, cutoff=0.7):
             raise EquationError(f"There is no family {text!r}. Did you mean {near[0]!r}?")
-        return formula_values(text, grid, self.study.data.field.times[0])
+        field = self.study.data.field
+        return formula_values(in_letters(text, field.axes), grid, field.times[0])
 
 
 def _kept(ensemble: Mapping[str, np.ndarray], kept: np.ndarray) -> dict[str, np.ndarray]:

@@ -111,7 +111,10 @@ def from_labelled(data: xr.Dataset, hints: Hints) -> xr.Dataset:
         data = _with_axis(data, axis, hints, chosen)
     data = data[chosen] if chosen else data
     others = [dim for dim in data.dims if dim not in (*AXES, FIELD_DIM, *hints.ensemble)]
-    if not set(data.dims) & set(SPACE):
+    labelled = "t" in data.dims and any(
+        d in data.coords and data[d].dtype.kind == "f" for d in others
+    )
+    if not (set(data.dims) & set(SPACE) or labelled):
         raise FieldError(f"none of its dims ({listed(data.dims)}) is known as space. Pass x=.")
     if "t" not in data.variables and "t" not in data.dims and others:
         raise FieldError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpdeval.equation import Equation
 from xpdeval.equation.algebra import substitute
+from xpdeval.equation.names import name_text
 from xpdeval.equation.terms import TIME, Jet, Leaf, Sum
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
@@ -45,10 +46,12 @@ def with_constants(
     sets = np.unique(np.column_stack(list(columns.values())), axis=0)
     spread = np.linspace(0, len(sets) - 1, _MOST_SETS).round().astype(int)
     chosen = sets[np.unique([*spread, *sets.argmin(axis=0), *sets.argmax(axis=0)])]
-    among = f" ({len(chosen)} of {len(sets)} sets of values were tried)" * (len(sets) > 1)
+    among = f" (sets of values tried: {len(chosen)} of {len(sets)})" * (len(sets) > 1)
     each = (dict(zip(columns, map(float, row), strict=True)) for row in chosen)
     return {
-        ", ".join(f"{n} = {v:.12g}" for n, v in values.items()) + among: _at(equation, values)
+        ", ".join(f"{name_text(n)} = {v:.12g}" for n, v in values.items()) + among: _at(
+            equation, values
+        )
         for values in each
     }
 

@@ -14,6 +14,7 @@ from xpdeval.evaluation.evaluate import evaluate
 from xpdeval.evaluation.fitted import fit_among, sole_part, study_of
 from xpdeval.evaluation.setting import set_up
 from xpdeval.fields.field import check_field
+from xpdeval.fields.roles import with_roles
 from xpdeval.reporting.plot import fields, lines, measured, tables
 from xpdeval.reporting.plot.scenario_runs import USUAL_STARTS, scenario_views, usual_end
 from xpdeval.reporting.plot.view import PlotView, flat_index
@@ -198,7 +199,9 @@ class DataPlots:
         if fit := fit_among(candidates):
             if fit.varies:
                 # Members have laws of their own, so the study is of the one that is shown.
-                field = check_field(data, time_unit=fit.options["time_unit"])
+                field = check_field(
+                    with_roles(data, fit.equations), time_unit=fit.options["time_unit"]
+                )
                 index = flat_index(field, own.pop("member", 0))
                 at = np.unravel_index(index, field.ensemble_shape or (1,))
                 data = data.assign_coords({dim: data[dim] for dim in field.ensemble})

@@ -37,7 +37,7 @@ def least_squares(residuals: Residuals) -> Equation:
         terms = [term for term, _ in law.rhs.terms]
         coefficients, _ = _solved(*_system(study, table, law))
         laws.append(replace(law, rhs=Sum.collect(zip(terms, coefficients, strict=True))))
-    return Equation.from_laws(laws)
+    return Equation.from_laws(laws, study.data.field.axes)
 
 
 @memoized
