@@ -68,8 +68,8 @@ class MaskedLayout(Layout):
         )
         self.grid, self.plan = grid, plan
         pairs = list(zip(self.mesh.axes, grid.axes, strict=True))
-        self._data_nodes = np.ix_(*(n.points.searchsorted(a.exact_points) for n, a in pairs))
-        self._cells = np.ix_(
+        self._data_nodes: Any = np.ix_(*(n.points.searchsorted(a.exact_points) for n, a in pairs))
+        self._cells: Any = np.ix_(
             *(a.exact_points.searchsorted(n.points).clip(max=a.size - 1) for n, a in pairs)
         )
         self._mask, self._inner = region.mask[self._cells], region.inner[self._cells]
