@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from xpdeval.equation.calculus import variation
+from xpdeval.equation.constraints import constraints_of
 from xpdeval.equation.leaves import jet_of, with_field
-from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
+from xpdeval.equation.terms import Constraints, Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.conditions import Boundary, Condition, Dirichlet, FromData
 
 
@@ -32,7 +33,8 @@ def tangent_laws(
     >>> print(*tangent_laws([Law("u", Jet("u", (("t", 1),)), u * u)], forcing={"u": u}))
     `δ0u`_t = u + 2*u*`δ0u`
     """
-    unknowns = {law.variable for law in laws}
+    found = constraints_of(laws)
+    unknowns = {law.variable for law in laws}.union(found.fields if found else ())
 
     def renamed(operator: Jet | Fractional) -> Jet | Fractional:
         return with_field(operator, tangent_name(jet_of(operator).field, index))
@@ -43,15 +45,27 @@ def tangent_laws(
         jet = jet_of(leaf)
         return Sum.of(renamed(leaf)) if jet.field in unknowns else Sum()
 
+    if found:
+        zeros = tuple(variation(zero, change) for zero in found.equations)
+        found = Constraints(zeros, tuple(tangent_name(name, index) for name in found.fields))
     return [
         Law(
             tangent_name(law.variable, index),
             renamed(law.lhs),
             variation(law.rhs, change, complex_fields=complex_fields)
             + (forcing or {}).get(law.variable, Sum()),
+            found,
         )
         for law in laws
     ]
+
+
+def as_one_system(laws: Sequence[Law]) -> list[Law]:
+    """With each law carrying the constraints of them all."""
+    each = list(dict.fromkeys(law.constraints for law in laws if law.constraints))
+    zeros = tuple(zero for own in each for zero in own.equations)
+    joint = Constraints(zeros, tuple(name for own in each for name in own.fields))
+    return [replace(law, constraints=joint if each else None) for law in laws]
 
 
 def tangent_boundary(boundary: Boundary, indices: Iterable[int]) -> Boundary:

@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from xpdeval.equation import Equation, algebra
-from xpdeval.equation.terms import Call, Factor, Group, Jet, Law, Power, Sum, Term
+from xpdeval.equation.terms import Call, Factor, Group, Jet, Power, Sum, Term
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import Window
 from xpdeval.solvers.ivp import IVP, State
@@ -54,7 +54,7 @@ def continued(equation: Equation) -> Equation:
         return math.prod((factor(*pair) for pair in own.factors), start=Sum.of(1.0))
 
     return Equation.from_laws(
-        Law(law.variable, law.lhs, algebra.total(term(t) * c for t, c in law.rhs.terms))
+        replace(law, rhs=algebra.total(term(t) * c for t, c in law.rhs.terms))
         for law in equation.laws
     )
 

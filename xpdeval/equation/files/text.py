@@ -30,10 +30,15 @@ def text_entries(text: str) -> Iterator[FileEntry]:
         return
     groups: list[list[FileEntry]] = []
     evolving: set[str] = set()
+    waiting = False
     for statement in _statements(text):
         fields = _evolving(statement.source)
         declaration = re.match(r"\s*(given|fields) ", statement.source) is not None
-        joins = declaration or (fields and evolving and not fields & evolving)
+        # A constraint joins the laws above it, or else waits for those below.
+        constraint = "=" in statement.source and not fields
+        joins = declaration or (evolving and (constraint or fields) and not fields & evolving)
+        joins = joins or (waiting and (constraint or fields))
+        waiting = constraint and not (joins and evolving and statement.name is None)
         if groups and statement.name is None and joins:
             groups[-1].append(statement)
             evolving |= fields

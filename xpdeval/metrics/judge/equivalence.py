@@ -12,7 +12,7 @@ from typing import Any
 from xpdeval.metrics.judge.endpoint import Endpoint, NoReply
 from xpdeval.metrics.judge.local import LocalModel
 from xpdeval.metrics.judge.prompt import REMINDER, as_note, question, read_answer
-from xpdeval.metrics.structure.recovery import require_true_law
+from xpdeval.metrics.structure.recovery import compared, require_true_law
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
@@ -128,7 +128,7 @@ def llm_equivalent(
     key = (identity, endpoint, api_key, timeout, retries, max_tokens, str(device))
     if key not in (judges := _judges(case.study)):
         judges[key] = judge()
-    return judges[key].answer(question(case.laws, case.true_laws))
+    return judges[key].answer(question(*compared(case)))
 
 
 @memoized

@@ -13,7 +13,8 @@ from xpdeval.equation.real_form import real_parts
 from xpdeval.equation.terms import Jet, Sum
 from xpdeval.metrics.physics.periodic_box import BoxRun, PeriodicBox, angles, box_of, failed, ripple
 from xpdeval.metrics.physics.proved_properties import read_density
-from xpdeval.metrics.physics.symbolic.conservation_laws import conservation, power_sum
+from xpdeval.metrics.physics.symbolic.conservation_laws import power_sum
+from xpdeval.metrics.physics.symbolic.constrained_integrals import conservation
 from xpdeval.metrics.physics.symbolic.real_model import decide, holds_coordinate
 from xpdeval.solvers.ivp import State
 from xpdeval.study.case import Case
@@ -150,6 +151,8 @@ def negativity(case: Case, *, time: float | None = None, length: float | None = 
     box = box_of(case, time, length)
     if box.model.complex:
         raise Undefined("a complex field has no sign")
+    if box.model.multipliers:
+        raise Undefined("a start that touches zero does not stay so once it meets the constraints")
 
     def read(values: State) -> tuple[float, float, str]:
         depths = {n: -values[n].min() / (values[n][0].max() or box.size(n)) for n in case.variables}

@@ -25,6 +25,7 @@ from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.origin import radii
 from xpdeval.numerics.pointwise import evaluate_sum
+from xpdeval.numerics.projection import admissible
 from xpdeval.numerics.system import first_order_system, rate_name
 from xpdeval.solvers.ivp import IVP, State
 from xpdeval.solvers.outcome import Outcome
@@ -84,10 +85,12 @@ class PeriodicBox:
         return any(holds_coordinate(law.rhs, *dims) for law in self.equation.laws)
 
     def changed(self, fields: State) -> State:
-        """The start with some fields replaced, faded out at any seam where coefficients jump."""
+        """The start with some fields replaced, faded out at any seam where coefficients jump,
+        and projected onto the constraints."""
         around = zip(self.grid.names, angles(self.grid), strict=True)
         fade = math.prod(np.sin(angle / 2) ** 24 for dim, angle in around if self.varies_along(dim))
-        return {**self.start, **{name: values * fade for name, values in fields.items()}}
+        start = {**self.start, **{name: values * fade for name, values in fields.items()}}
+        return admissible(self.equation.laws, self.grid, start)
 
     def run(self, start: State, times: np.ndarray, perturbed: State | None = None) -> BoxRun:
         study, grid = self.case.study, self.grid
@@ -164,6 +167,8 @@ def _for_whole_span(case: Case, length: float | None) -> PeriodicBox:
 
 def _first_order(equation: Equation) -> Equation:
     """With u_t as a field beside u, so that a run gives it too."""
+    if equation.constraints and all(law.time_order == 1 for law in equation.laws):
+        return equation
     system, laws = first_order_system(equation.laws), []
     for name, rate, mass in zip(system.variables, system.rates, system.masses, strict=True):
         mixed = derive(Sum.of(Jet(name)) - mass, TIME)

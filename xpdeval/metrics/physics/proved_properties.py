@@ -21,11 +21,10 @@ from xpdeval.metrics.physics.symbolic import (
     symmetries,
 )
 from xpdeval.metrics.physics.symbolic.conservation_laws import (
-    conservation,
     power_sum,
     second_order_mass,
 )
-from xpdeval.metrics.physics.symbolic.lyapunov_functionals import dissipation
+from xpdeval.metrics.physics.symbolic.constrained_integrals import conservation, dissipation
 from xpdeval.metrics.physics.symbolic.mechanisms import mechanism
 from xpdeval.metrics.physics.symbolic.prolongation import read_transformation
 from xpdeval.metrics.physics.symbolic.real_model import (
@@ -428,12 +427,14 @@ def dimensions(
     found = {**known, **(units or {})}
     if model.dims[0] in found:
         found = dict.fromkeys(model.dims, found[model.dims[0]]) | found
-    if lacking := [name for name in names if name not in found]:
+    if lacking := [name for name in names if name not in (*found, *model.determined)]:
         raise Missing(
             f"needs the units of {', '.join(lacking)}: set their `units` attributes, or pass "
             'metric("dimensions", units={...})'
         )
-    read = {name: dimensional_analysis.read_unit(found[name], name) for name in names}
+    read = {
+        name: dimensional_analysis.read_unit(found[name], name) for name in names if name in found
+    }
     stated = dimensional_analysis.read_coefficients(coefficients or {}, model)
     check = partial(dimensional_analysis.consistency, units=read, stated=stated)
     return _judged(case, check, kept=case.stated.given)

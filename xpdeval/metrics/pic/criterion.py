@@ -22,6 +22,7 @@ from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.regression import regress
 from xpdeval.study.residuals.residual import WeakResiduals, labelled
@@ -96,6 +97,7 @@ def pic(
         raise Undefined(data.no_trajectory, Code.NO_TRAJECTORY)
     if any(dim not in data.field.ensemble for dim in study.by):
         raise Undefined("judges the record as a whole, so it has no value by time or place")
+    term_by_term(case.equation)
     if not any(law.rhs.terms for law in case.equation.laws):
         raise Undefined("the equation has no terms whose coefficients could vary")
 

@@ -14,6 +14,7 @@ from xpdeval.metrics.residuals.criteria import Likelihood
 from xpdeval.study.memo import memoized
 from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.gathering import moments_of
 from xpdeval.study.residuals.regression import Regression, regress
 from xpdeval.study.residuals.residual import LawResidual, Residuals, residual_of, response_of
@@ -43,6 +44,8 @@ class RefittedTerms(Residuals):
 
     def terms(self) -> Iterator[tuple[LawResidual, Term, complex, Regression, dict[str, object]]]:
         """Each term with its coefficient, its regression over the cells, and its tags."""
+        if not {law.law.rhs for law in self.laws} <= {law.rhs for law in self.case.equation.laws}:
+            term_by_term(self.case.equation)  # A determined field was eliminated from the terms.
         if not any(law.law.rhs.terms for law in self.laws):
             raise Undefined("the equation has no terms")
         for law in self.laws:

@@ -14,10 +14,11 @@ from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.compatibility import compatible_start
 from xpdeval.numerics.initial.from_data import state_size
 from xpdeval.numerics.initial.perturbation import nudged
+from xpdeval.numerics.projection import admissible
 from xpdeval.numerics.regrid import refined, regrid
 from xpdeval.numerics.stencils import stencil_weights
 from xpdeval.numerics.system import rate_name
-from xpdeval.numerics.tangent import tangent_boundary, tangent_laws, tangent_name
+from xpdeval.numerics.tangent import as_one_system, tangent_boundary, tangent_laws, tangent_name
 from xpdeval.solvers.accuracy import sufficient
 from xpdeval.solvers.ivp import IVP, State, is_driven
 from xpdeval.solvers.outcome import Outcome
@@ -146,8 +147,9 @@ class _TangentFlow:
         is_complex = trials.fields_are_complex(equation, start)
         tangents = tangent_laws(equation.laws, complex_fields=is_complex)
         # A linear equation's perturbations do not depend on its solution, which may well overflow.
-        linear = not any(jet.field in equation.variables for t in tangents for jet in t.rhs.jets)
-        system = Equation.from_laws([*(() if linear else equation.laws), *tangents])
+        unknowns = (*equation.variables, *equation.determined)
+        linear = not any(jet.field in unknowns for t in tangents for jet in t.rhs.jets)
+        system = Equation.from_laws(as_one_system([*(() if linear else equation.laws), *tangents]))
         boundary = tangent_boundary(data.boundary, [0])
         kept = {
             key: pair for key, pair in boundary.conditions.items() if key[0] in system.variables
@@ -185,6 +187,7 @@ class _TangentFlow:
                 state[tangent_name(name)] = tangent / scale
                 if not linear:
                     state[name] = nudged(regrid(start[name], data.grid, grid), nudge, grid, 1e-2)
+        state = dict(admissible(system.laws, grid, state))
         self.ivp = IVP(system, grid, boundary, self._normalised(state, grid)[0], span)
 
     def segment(

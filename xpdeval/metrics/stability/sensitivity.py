@@ -21,6 +21,7 @@ from xpdeval.solvers.solve import solve
 from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
+from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.result import Result, Undefined, Unresolved
 from xpdeval.study.study import Study
 from xpdeval.study.trials import DataForcing, data_span, data_start, energy, fields_are_complex
@@ -93,6 +94,7 @@ def coef_lyapunov(case: Case, *, exponent: float | None = None, log: bool = Fals
 
 def _errors_and_energies(case: Case) -> tuple[np.ndarray, np.ndarray, str, str]:
     """By coefficient in scope, over the frames for which all have one; then a status and a note."""
+    term_by_term(case.equation)
     true, stated = {law.variable: law for law in case.true_laws}, {}
     for law in case.laws:
         if law.variable not in true or true[law.variable].lhs != law.lhs:
@@ -140,9 +142,11 @@ class Sensitivity(NamedTuple):
 def sensitivities(study: Study) -> list[Sensitivity]:
     """For the terms of the truth, of every candidate and of the dictionary."""
     assert study.stated_truth is not None
+    if study.stated_truth.constraints:
+        raise Undefined("sensitivities to coefficients are not solved for a law with constraints")
     left = {law.lhs: law for law in study.stated_truth.laws}
     stated = [study.stated_truth, *(c.stated for c in study.candidates if c.stated is not None)]
-    laws = [law for equation in stated for law in equation.laws if law.lhs in left]
+    laws = [law for e in stated for law in e.laws if law.lhs in left and not e.constraints]
     wanted = [(left[law.lhs], term) for law in laws for term, _ in law.rhs.terms]
     wanted += [(law, term) for law in left.values() for term in study.dictionary or ()]
     wanted, size = list(dict.fromkeys(wanted)), max(1, _TANGENTS_IN_A_RUN // len(left))

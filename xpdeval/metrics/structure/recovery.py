@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from xpdeval.equation import Law, Sum
+from xpdeval.equation.alignment import aligned, with_constraints
 from xpdeval.equation.matching import ORDER_TOLERANCE, Matching, fractional_factors, match_terms
 from xpdeval.equation.tree import Node, expression_tree
 from xpdeval.metrics.physics.proved_properties import complex_data
@@ -41,7 +42,16 @@ def _matched(case: Case, _scope: tuple[str, ...], order_tolerance: float) -> Mat
     assert case.study.stated_truth is not None
     named = sorted({*case.stated.dims, *case.study.stated_truth.dims}) or ["x"]
     dims = case.data.field.space if case.study.observations else named
-    return match_terms(case.laws, case.true_laws, dims, order_tolerance)
+    return match_terms(*compared(case), dims, order_tolerance)
+
+
+def compared(case: Case) -> tuple[tuple[Law, ...], tuple[Law, ...]]:
+    """The laws in scope and the truth's, each with its constraints, which bear on every field."""
+    require_true_law(case)
+    assert case.study.stated_truth is not None
+    whole = aligned(case.stated.laws, case.study.stated_truth.laws)
+    laws = tuple(law for law in whole if law.variable in case.variables)
+    return with_constraints(laws), with_constraints(case.true_laws)
 
 
 def _tversky(matching: Matching, spurious: float, missed: float) -> Result:
@@ -117,13 +127,13 @@ def equivalent(case: Case) -> Result:
     Where the forms differ in their functions or fractions, 1 needs a proved identity, such as
     sin(2u) = 2 sin(u) cos(u), and 0 a proof that there is none; otherwise it is undefined.
     """
-    require_true_law(case)
-    laws = {law.variable: law for law in case.laws}
+    found, true = compared(case)
+    laws = {law.variable: law for law in found}
     findings = [
         decide(partial(same_form, laws.pop(truth.variable), truth, complex_data(case)))
         if truth.variable in laws
         else Finding(False, f"the candidate has no law for {truth.variable}")
-        for truth in case.true_laws
+        for truth in true
     ]
     findings += [Finding(False, f"the truth has no law for {name}") for name in laws]
     holds = weakest(findings).holds
@@ -143,11 +153,11 @@ def tree_edit_distance(case: Case, *, normalized: bool = False) -> float:
     coefficient, whatever the value, and children stand in canonical order, so the way that an
     equation was written does not matter. `normalized` divides by the size of the true tree.
     """
-    require_true_law(case)
-    found, true = _laws_tree(case.laws), _laws_tree(case.true_laws)
+    laws, true_laws = compared(case)
+    found, true = _laws_tree(laws), _laws_tree(true_laws)
     if found.size * true.size > _MOST_NODE_PAIRS:
         raise Undefined(f"trees of {found.size} and {true.size} nodes are too large to compare")
-    size = sum(expression_tree(law.rhs, unit_coefficients=True).size for law in case.true_laws)
+    size = sum(expression_tree(law.rhs, unit_coefficients=True).size for law in true_laws)
     return _edit_distance(found, true) / (size if normalized else 1)
 
 

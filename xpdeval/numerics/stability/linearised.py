@@ -13,6 +13,7 @@ from xpdeval.equation.calculus import frozen, variation
 from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Sum
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
+from xpdeval.numerics.projection import projection_matrices
 from xpdeval.numerics.symbols import multiplier
 from xpdeval.numerics.system import System
 
@@ -102,4 +103,9 @@ def fourier_jacobian(
         return matrix
 
     with np.errstate(all="ignore"):
-        return symbol(system.rates) / np.einsum("...ii->...i", symbol(system.masses))[..., None]
+        jacobian = symbol(system.rates) / np.einsum("...ii->...i", symbol(system.masses))[..., None]
+    if system.projection is None:
+        return jacobian
+    return (
+        np.kron(projection_matrices(system, list(waves.T), dims), np.eye(1 + is_complex)) @ jacobian
+    )

@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from xpdeval.equation import Equation
+from xpdeval.equation import Equation, Law
+from xpdeval.equation.alignment import aligned
 from xpdeval.evaluation.fitted import study_of
 from xpdeval.evaluation.verdict.rank import Standing, rank
 from xpdeval.evaluation.verdict.scores import (
@@ -181,8 +182,9 @@ def coefficients(candidates: Any, *, truth: Any = None, ax: Any = None) -> Axes:
 def coefficients_of(stated: Mapping[str, Equation | None], truth: Equation | None, ax: Any) -> Axes:
     """A candidate with None for its equation is not drawn, and keeps its colour."""
     system = len({law.lhs for e in (truth, *stated.values()) if e for law in e.laws}) > 1
-    found = {name: _by_term(equation, system) for name, equation in stated.items() if equation}
-    true = _by_term(truth, system) if truth else {}
+    true_laws = truth.laws if truth else ()
+    found = {name: _by_term(aligned(e.laws, true_laws), system) for name, e in stated.items() if e}
+    true = _by_term(true_laws, system)
     terms = list(dict.fromkeys(term for own in (true, *found.values()) for term in own))
     if not terms:
         raise Missing("There is no coefficient to plot: no candidate has a term.")
@@ -294,10 +296,10 @@ def _mark(style: Style, trusted: bool = True) -> Style:
     return style | NO_LINE | {"mfc": style["color"] if trusted else "white", "zorder": 3}
 
 
-def _by_term(equation: Equation, system: bool) -> dict[str, float]:
+def _by_term(laws: Sequence[Law], system: bool) -> dict[str, float]:
     return {
         f"{law.lhs}: " * system + f"{term}{suffix}": part
-        for law in equation.laws
+        for law in laws
         for term, value in law.rhs.terms
         for suffix, part in (("", value.real), (" (imaginary)", value.imag))
         if part

@@ -118,9 +118,11 @@ def local_part(rate: Sum, dims: Sequence[str]) -> Sum:
     return rate - linear - (Sum() if any(hermitian_symbols(square, dims)) else square)
 
 
-def conservation(model: RealModel, density: Sum, grid: Grid | None = None) -> Finding:
+def conservation(
+    model: RealModel, density: Sum, grid: Grid | None = None, shares: Shares | None = None
+) -> Finding:
     """Whether ∫density is constant on a periodic domain, or but for what crosses the boundary."""
-    shares = rate_of(model, density)
+    shares = shares or rate_of(model, density)
     rate = net(shares.values())
     explicit = explicit_part(model, rate)
     local = None if explicit is None else local_part(explicit, model.dims)
@@ -150,6 +152,8 @@ def conservation(model: RealModel, density: Sum, grid: Grid | None = None) -> Fi
 def second_order_mass(model: RealModel, fields: Sequence[str], grid: Grid | None) -> Finding:
     """With u_tt on the left, the integral of u drifts at whatever rate it is given at the start."""
     speeds = derive(power_sum(fields), TIME)
+    if model.constraints:
+        return Finding(None, "under constraints, this proof takes laws of first order in time")
     rate = net(rate_of(model, speeds).values())
     local = local_part(where(rate, lambda term: term not in speeds.coefficients), model.dims)
     if len(fields) > 1 or is_nonlocal(local) or is_divergence(model, local):

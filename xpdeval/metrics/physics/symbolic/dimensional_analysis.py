@@ -6,6 +6,7 @@ the weight u² x⁻¹. The exponents of a scaling are the null space of the diff
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +31,14 @@ from xpdeval.equation.terms import (
 from xpdeval.equation.variational import CANCELS, single
 from xpdeval.fields.errors import FieldError
 from xpdeval.fields.units import difference, duration, quantity, registry
-from xpdeval.metrics.physics.symbolic.real_model import Finding, RealModel, named, not_for, show
+from xpdeval.metrics.physics.symbolic.real_model import (
+    Finding,
+    RealModel,
+    constraint_label,
+    named,
+    not_for,
+    show,
+)
 
 if TYPE_CHECKING:
     from pint import Quantity
@@ -81,6 +89,10 @@ def scaling(model: RealModel) -> Finding:
             rows += [weight for _, _, weight in _inner_weights(term, space)]
             if any(isinstance(f, Fractional) and f.dim is None for f in term.walk()):
                 rows += [{space: 1.0, dim: -1.0} for dim in model.dims[1:]]
+    for zero in model.constraints:
+        needs[constraint_label(zero)] = [
+            _weight(t, space, zero.terms[-1][0]) for t, _ in zero.terms
+        ]
     used = {name for rows in needs.values() for row in rows for name in row}
     names = [*(dim for dim in model.dims if dim in used), TIME, *model.fields][::-1]
 
@@ -99,6 +111,10 @@ def scaling(model: RealModel) -> Finding:
         return Finding(True, f"unchanged by {'; and by '.join(found)}")
     if any(isinstance(factor, Call) and factor.function == "log" for factor in factors):
         return Finding(None, "logarithms turn a scale into a shift, which exponents do not follow")
+    if model.multipliers:
+        return Finding(
+            None, f"the terms do not scale alike, but {named(model.multipliers)} may absorb some"
+        )
     lone = [t for t in needs if len(needs) <= 12 and stretches(needs.keys() - {t})]
     hint = f"; there would be without any one of {named(lone)}" if lone else ""
     return Finding(False, f"there are no exponents under which {named(needs)} scale alike{hint}")
@@ -136,12 +152,26 @@ def read_coefficients(units: Mapping[str, object], model: RealModel) -> dict[_Pl
 def consistency(
     model: RealModel, units: Mapping[str, Quantity], stated: Mapping[_Place, Quantity]
 ) -> Finding:
-    """`units` has those of every coordinate and field, `stated` those of some coefficients."""
+    """`units` has those of the coordinates and fields, `stated` those of some coefficients.
+
+    A determined field that has none gets those that make its leading coefficient a pure number.
+    """
+    units, taken = dict(units), []
 
     def unit_of(weight: Weight) -> Quantity:
         powers = (units[name] ** round(n, 9) for name, n in weight.items() if round(n, 9))
         return math.prod(powers, start=registry().Quantity(1.0))
 
+    sides = [(t, z) for z in model.constraints for t, _ in z.terms if t.jets]
+    sides += [(Term.of(law.lhs), law.rhs) for law in model.stated]
+    for (left, right), name in itertools.product(sides, model.determined):
+        leading = [term for term, _ in right.terms if {jet.field for jet in term.jets} == {name}]
+        weight = dict(_weight(left, model.dims[0], leading[-1])) if leading else {}
+        if name not in units and weight.pop(name, 0) == -1 and weight.keys() <= units.keys():
+            units[name] = unit_of(weight)
+            taken.append(f"{name} is taken to be in {_text(units[name])}")
+    if lacking := [name for name in model.determined if name not in units]:
+        return Finding(None, f"the units of {named(lacking)} do not follow: pass them in units=")
     faults, checked, inferred = [], [], []
     for law in model.stated:
         for term, value in law.rhs.terms:
@@ -163,7 +193,9 @@ def consistency(
                     inferred.append(f"[{_text(unit)}] for {inner} inside {factor}")
     parts = [f"the given units fit for {named(checked)}"] if checked else []
     parts += [f"coefficients must be in {', '.join(dict.fromkeys(inferred))}"] if inferred else []
-    return Finding(not faults, "; ".join(faults or parts) or "there is no term to check")
+    return Finding(
+        not faults, "; ".join([*(faults or parts), *taken]) or "there is no term to check"
+    )
 
 
 def _text(unit: Quantity) -> str:

@@ -49,6 +49,10 @@ def _asymmetry(gradient: Mapping[str, Sum], fields: tuple[str, ...]) -> Sum:
 
 
 def _out_of_scope(model: RealModel) -> Finding | None:
+    if model.constraints:
+        return Finding(
+            None, "under constraints the energy or the metric is nonlocal: try dissipates"
+        )
     not_for(model.integrals)
     if model.has_memory or any(map(model.is_implicit, model.rhs.values())):
         return Finding(None, "the law does not give the first time derivative by itself")

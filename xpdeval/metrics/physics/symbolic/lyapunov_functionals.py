@@ -47,9 +47,9 @@ from xpdeval.metrics.physics.symbolic.real_model import (
 )
 
 
-def dissipation(model: RealModel, density: Sum) -> Finding:
+def dissipation(model: RealModel, density: Sum, shares: Shares | None = None) -> Finding:
     """Whether ∫density never grows, from any state on any periodic domain."""
-    shares = rate_of(model, density)
+    shares = shares or rate_of(model, density)
     rate, growth = net(shares.values()), None
     if (explicit := explicit_part(model, rate)) is not None:
         rate = by_parts(local_part(explicit, model.dims))
@@ -143,7 +143,11 @@ def _as_squares(model: RealModel, density: Sum, rate: Sum, shares: Shares) -> st
 
 def _by_flux(model: RealModel, density: Sum) -> str | None:
     """∫μ div G = -∫∇μ·G, for a diffusivity that depends on the gradient in any way."""
-    if model.has_given(density) or any(jet.order(TIME) for jet in density.jets):
+    if (
+        not density.terms
+        or model.has_given(density)
+        or any(jet.order(TIME) for jet in density.jets)
+    ):
         return None
     parts = [slope(density, Coordinate(TIME))]
     for field in ordered({base(jet) for jet in density.jets}):

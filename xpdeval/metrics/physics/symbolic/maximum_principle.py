@@ -25,6 +25,9 @@ _TRIALS = 4000
 def positivity(model: RealModel) -> Finding:
     if model.complex:
         return Finding(None, "a complex field has no sign")
+    if model.multipliers:
+        return Finding(None, f"the maximum principle does not cover {named(model.multipliers)}")
+    model = model.unconstrained
     not_for(model.integrals)
     for law in model.stated:
         if law.time_order > 1:

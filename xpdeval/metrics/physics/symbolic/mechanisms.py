@@ -6,12 +6,19 @@ from xpdeval.equation.leaves import integrals_in, jet_of
 from xpdeval.equation.signs import never_negative
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Law, Number, Term
 from xpdeval.equation.variational import CANCELS, single
+from xpdeval.metrics.physics.symbolic.potentials import fields_of
 from xpdeval.metrics.physics.symbolic.real_model import plain
 
 
 def mechanism(law: Law, term: Term, value: Number, unknowns: tuple[str, ...]) -> str:
     """The mechanism, then a colon and what it does."""
     jets = [jet for jet in term.jets if jet.field in unknowns]
+    determined = law.constraints.fields if law.constraints else ()
+    if not jets and (held := sorted({jet.field for jet in term.jets}.intersection(determined))):
+        zeros = law.constraints.equations if law.constraints else ()
+        if held[0] in fields_of(*zeros):
+            return f"nonlocal coupling: to {held[0]}, which a constraint gives from the whole state"
+        return f"pressure: {held[0]} is the multiplier that keeps the state to its constraint"
     if not jets:
         return "forcing: a source that does not depend on the state"
     if reaching := [factor for factor in integrals_in(term) if factor.jets]:

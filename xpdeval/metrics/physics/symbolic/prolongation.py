@@ -6,6 +6,7 @@ zero just for a symmetry.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,10 @@ from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.real_form import real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Jet, Leaf, Sum, Term
 from xpdeval.equation.variational import derive, effort, jumps, net, product, single, slope, tagged
+from xpdeval.metrics.physics.symbolic.constrained_symmetries import (
+    constrained_defect,
+    constraint_defects,
+)
 from xpdeval.metrics.physics.symbolic.real_model import RealModel, Shares, not_for, show
 
 #: The new value of each coordinate and field that changes, in terms of the old ones. It maps the
@@ -70,6 +75,23 @@ def affine(images: Transformation, dims: tuple[str, ...]) -> tuple[np.ndarray, n
 
 
 def defect_under(model: RealModel, transformation: Transformation) -> Shares:
+    image = _substitution(model, completed(model, transformation))
+    broken = constraint_defects(model, image)
+    return broken if net(broken.values()).terms else _defect(model, image)
+
+
+def completed(model: RealModel, transformation: Transformation) -> Transformation:
+    """With the signs that their constraints then give the determined fields, if any will do."""
+    names = [name for name in model.solved if name not in transformation]
+    for flips in itertools.product((False, True), repeat=len(names)) if names else ():
+        whole = {**transformation, **flipping((), itertools.compress(names, flips))}
+        defects = constraint_defects(model, _substitution(model, whole))
+        if not any(defects[label].terms for label in model.solving):
+            return whole
+    return transformation
+
+
+def _substitution(model: RealModel, transformation: Transformation) -> Callable[[Sum], Sum]:
     names, images = (TIME, *model.dims), dict(transformation)
     matrix, offset = affine(images, model.dims)
     inverse = np.linalg.inv(matrix)
@@ -100,7 +122,7 @@ def defect_under(model: RealModel, transformation: Transformation) -> Shares:
             spend(effort(term) + size)
         return net(substitute(single(*pair), moved, stretch) for pair in expression.terms)
 
-    return _defect(model, image)
+    return image
 
 
 def _moved_fractional(
@@ -163,6 +185,8 @@ def defect_along(model: RealModel, generator: Transformation) -> Shares:
 
 def _defect(model: RealModel, image: Callable[[Sum], Sum]) -> Shares:
     """The defects of all the laws as one sum, each tagged with its field."""
+    if model.constraints:
+        return constrained_defect(model, image)
     left = net(tagged(image(Sum.of(lhs)), name) for name, lhs in model.lhs.items())
     mix = {name: slope(left, lhs) for name, lhs in model.lhs.items()}
     own = net([left, *(-mix[name] * Sum.of(lhs) for name, lhs in model.lhs.items())])

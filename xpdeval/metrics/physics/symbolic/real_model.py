@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from xpdeval._text import first_few
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.budget import Undecided, work_budget
+from xpdeval.equation.constraints import constraints_of, eliminated, given_fields
 from xpdeval.equation.errors import EquationError
 from xpdeval.equation.leaves import has_memory, integrals_in, with_field
 from xpdeval.equation.real_form import complex_fields, part_names, real_parts
 from xpdeval.equation.terms import TIME, Coordinate, Fractional, Integral, Jet, Law, Leaf, Sum, Term
 from xpdeval.equation.variational import derive, net, single, steps, without_signs
+from xpdeval.metrics.physics.symbolic.potentials import Potentials, fields_of, potentials
 
 # How many names, and how many terms of a sum, a note shows.
 _MOST_NAMED, _MOST_SHOWN = 8, 40
@@ -79,8 +81,8 @@ class RealModel:
 
     @cached_property
     def fields(self) -> tuple[str, ...]:
-        """The variables, then the given fields, as they are named in the stated laws."""
-        used = {jet.field for law in self.stated for jet in law.rhs.jets}
+        """The variables, then the other fields, as they are named in the stated laws."""
+        used = fields_of(*(law.rhs for law in self.stated), *self.constraints)
         return (*self.variables, *sorted(used - set(self.variables)))
 
     @cached_property
@@ -89,7 +91,45 @@ class RealModel:
 
     @cached_property
     def given(self) -> tuple[str, ...]:
-        return self.parts(*self.fields[len(self.stated) :])
+        return self.parts(*given_fields(self.stated))
+
+    @property
+    def constraints(self) -> tuple[Sum, ...]:
+        return found.equations if (found := constraints_of(self.stated)) else ()
+
+    @property
+    def determined(self) -> tuple[str, ...]:
+        return found.fields if (found := constraints_of(self.stated)) else ()
+
+    @property
+    def solved(self) -> tuple[str, ...]:
+        """The determined fields that stand in a constraint, as a streamfunction does."""
+        return tuple(name for name in self.determined if name in fields_of(*self.constraints))
+
+    @property
+    def solving(self) -> list[str]:
+        """The labels of the constraints in which they stand."""
+        return [constraint_label(z) for z in self.constraints if fields_of(z) & set(self.solved)]
+
+    @property
+    def multipliers(self) -> tuple[str, ...]:
+        """Those that do not, as the pressure."""
+        return tuple(name for name in self.determined if name not in self.solved)
+
+    @property
+    def screened(self) -> tuple[str, ...]:
+        """The solved fields, if the constraints fix their means too, as ∇²c - c + u = 0 does."""
+        divisors = eliminated(self.stated).divisors
+        return self.solved if divisors and Jet("") in divisors[0].jets else ()
+
+    @cached_property
+    def potentials(self) -> Potentials:
+        return potentials(self.constraints, self.variables, self.screened)
+
+    @cached_property
+    def unconstrained(self) -> RealModel:
+        """With the determined fields as given ones. It has every solution of this, and more."""
+        return replace(self, stated=tuple(replace(law, constraints=None) for law in self.stated))
 
     @cached_property
     def lhs(self) -> dict[str, Jet | Fractional]:
@@ -165,9 +205,15 @@ class RealModel:
 
     def refuted(self, guilty: list[str], note: str) -> Finding:
         """A 0 with the note, unless the values of given fields could clear all terms at fault."""
-        if guilty and all(any(map(self.has_given, self._terms[g].values())) for g in guilty):
+        if guilty and all(
+            any(map(self.has_given, self._terms.get(g, {}).values())) for g in guilty
+        ):
             return Finding(None, f"it depends on the given field in {named(guilty)}")
         return Finding(False, note)
+
+
+def constraint_label(zero: Sum) -> str:
+    return f"the constraint {show(zero)} = 0"
 
 
 def at_fault(shares: Shares, remainder: Sum | None = None) -> list[str]:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
 
+from xpdeval.equation.budget import Undecided
 from xpdeval.equation.leaves import integrals_in, is_nonlocal
 from xpdeval.equation.terms import TIME, Coordinate, Integral, Jet, Sum, Term, inside
 from xpdeval.equation.variational import jumps, net, single, slope
@@ -13,6 +14,7 @@ from xpdeval.metrics.physics.symbolic.identities import complete_relations, vani
 from xpdeval.metrics.physics.symbolic.prolongation import (
     Transformation,
     as_rules,
+    completed,
     defect_along,
     defect_under,
     flipping,
@@ -33,11 +35,14 @@ _MOST_SIGN_CHOICES = 32
 
 def _held(model: RealModel, note: str) -> Finding:
     carried = f", if the given {named(model.given)} is transformed too" if model.given else ""
+    carried += f", with {named(model.multipliers)} changed to suit" * bool(model.multipliers)
     return Finding(True, note + carried)
 
 
 def _broken(model: RealModel, defect: Shares, what: str) -> Finding:
     guilty = at_fault(defect)
+    if changed := [label for label in model.solving if label in guilty]:
+        return Finding(None, f"{what} changes {changed[0]}, so it needs another {model.solved[0]}")
     return model.refuted(guilty, f"{what} is broken by {named(guilty) or 'the time derivative'}")
 
 
@@ -65,6 +70,9 @@ def translation(model: RealModel, dims: Sequence[str]) -> Finding:
         steps = steps and not _only_in_kernels(varying, dim)
         if steps or not vanishes(slope(varying, Coordinate(dim))):
             guilty += [show(single(*pair)) for pair in varying.terms]
+    shifts = (net(defect_along(model, {dim: Sum.of(1.0)}).values()) for dim in dims)
+    if guilty and model.constraints and all(map(vanishes, shifts)):
+        return _held(model, f"under the constraints, {named(guilty)} has no effect")
     if guilty:
         place = "time" if TIME in dims else "position"
         return Finding(False, f"the law depends on {place}, through {named(guilty)}")
@@ -72,6 +80,7 @@ def translation(model: RealModel, dims: Sequence[str]) -> Finding:
 
 
 def invariance(model: RealModel, transformation: Transformation) -> Finding:
+    transformation = completed(model, transformation)
     defect = defect_under(model, transformation)
     if vanishes(net(defect.values())):
         return _held(model, f"unchanged by {as_rules(transformation)}")
@@ -99,13 +108,15 @@ def reversal(model: RealModel) -> Finding:
     fields, defects = [*model.unknowns[::-1], *model.given], {}
     for some, dims in itertools.product(_subsets(fields), _subsets(model.dims)):
         if not set(model.unknowns) <= set(some):
-            rules = as_rules(backward := flipping([TIME, *dims], some))
+            rules = as_rules(backward := completed(model, flipping([TIME, *dims], some)))
             defects[rules] = defect_under(model, backward)
             if vanishes(net(defects[rules].values())):
                 return _held(model, f"unchanged by {rules}")
     if 2 ** len(fields) > _MOST_SIGN_CHOICES:
         return Finding(None, "too many fields to try every choice of their signs")
-    rules = min(defects, key=lambda rules: len(at_fault(defects[rules])))
+    # One that changes a determined field's constraint leaves the question open.
+    open_ = [rules for rules in defects if any(defects[rules][c].terms for c in model.solving)]
+    rules = min(open_ or defects, key=lambda r: ("" not in defects[r], len(at_fault(defects[r]))))
     return _broken(model, defects[rules], f"each reversal of time fails; the nearest, {rules},")
 
 
@@ -144,6 +155,11 @@ def boosts(model: RealModel) -> tuple[list[Transformation], Transformation | Non
 
     A boost may add a constant to each field, or turn the phase of a complex one along x.
     """
+    if model.solved != model.screened:
+        raise Undecided(
+            f"a moving frame may need a uniform gradient of {named(model.solved)}, which a "
+            "periodic box does not hold: state the law for the velocity"
+        )
     inner: list[Transformation] = [{name: Sum.of(1.0)} for name in model.parts(*model.fields)]
     pairs = [model.parts(name) for name in model.variables if name in model.complex]
     pairs = pairs or [model.unknowns] * (len(model.unknowns) == 2)
@@ -198,7 +214,8 @@ def turning(model: RealModel, a: str, b: str) -> tuple[Transformation, bool]:
     Fields turn as scalars, or mix as the components of a vector if that is what it takes.
     """
     turn = {a: -Sum.of(Coordinate(b)), b: Sum.of(Coordinate(a))}
-    pairs = itertools.combinations(model.parts(*model.fields), 2)
+    fields = [name for name in model.fields if name not in model.multipliers]
+    pairs = itertools.combinations(model.parts(*fields), 2)
     mixing = [_mixing(first, second, Sum.of(1.0)) for first, second in pairs]
     if (holds := vanishes(net(defect_along(model, turn).values()))) or not mixing:
         return turn, holds
