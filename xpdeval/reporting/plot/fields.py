@@ -21,6 +21,8 @@ from xpdeval.reporting.plot.heatmaps import HeatmapGrid, colour_scale, draw, fol
 from xpdeval.reporting.plot.samples import FieldSample, sampled
 from xpdeval.reporting.plot.side_by_side import window_grids
 from xpdeval.reporting.plot.view import PlotView, squared, with_unit
+from xpdeval.study.residuals.balances import tested_laws
+from xpdeval.study.result import NoValue
 
 
 def solutions(
@@ -204,13 +206,13 @@ def _with_rollout(view: PlotView, run: FieldSample) -> FieldSample:
 
 
 def _residual(view: PlotView, equation: Equation, variable: str, run: FieldSample) -> FieldSample:
-    law = next((law for law in equation.laws if law.variable == variable), None)
-    if law is None:
+    if variable not in equation.variables:
         return run
     member = replace(view.field, data=view.field.data.isel(view.place, drop=True), ensemble=())
     try:
+        law = tested_laws(view.study.data, equation, "strong")[equation.variables.index(variable)]
         values = np.asarray(of_law(law, member, view.study.data.grid)[:, *view.thinning][view.kept])
-    except (FieldError, Unsolvable) as error:
+    except (FieldError, NoValue, Unsolvable) as error:
         return FieldSample(run.name, str(error))
     return FieldSample(run.name, values=np.abs(values), rollout=_with_rollout(view, run).rollout)
 

@@ -166,9 +166,9 @@ def consistency(
     sides += [(Term.of(law.lhs), law.rhs) for law in model.stated]
     for (left, right), name in itertools.product(sides, model.determined):
         leading = [term for term, _ in right.terms if {jet.field for jet in term.jets} == {name}]
-        weight = dict(_weight(left, model.dims[0], leading[-1])) if leading else {}
-        if name not in units and weight.pop(name, 0) == -1 and weight.keys() <= units.keys():
-            units[name] = unit_of(weight)
+        powers = dict(_weight(left, model.dims[0], leading[-1])) if leading else {}
+        if name not in units and powers.pop(name, 0) == -1 and powers.keys() <= units.keys():
+            units[name] = unit_of(powers)
             taken.append(f"{name} is taken to be in {_text(units[name])}")
     if lacking := [name for name in model.determined if name not in units]:
         return Finding(None, f"the units of {named(lacking)} do not follow: pass them in units=")
