@@ -38,6 +38,9 @@ def test_the_origin_overrules_the_stated_wall():
     solved = xe.simulate(DISC, u.isel(t=0), T, bc={"r": "dirichlet"})
     assert solved.dims == ("t", "r")
     np.testing.assert_allclose(solved, u, atol=1e-6)
+    noisy = u + 0.005 * np.random.default_rng(0).normal(size=u.shape)
+    row = xe.evaluate(DISC, noisy, bc="dirichlet", metrics="nmse").iloc[0]
+    assert row.value < 1.5 * 0.005**2 / (u**2).mean()
     with pytest.raises(ValueError, match="cannot be periodic"):
         xe.simulate(DISC, u.isel(t=0), T)
 

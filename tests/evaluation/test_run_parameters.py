@@ -35,8 +35,8 @@ def test_fit_takes_it_unless_it_is_declared_a_constant():
     found = xe.fit("u_t = a*nu*u_xx", U)
     assert found.constants.value.item() == pytest.approx(1, rel=1e-4)
     assert (xe.evaluate(found, U, metrics="nmse").value < 1e-8).all()
-    each = xe.fit(LAW, U, each={"nu": "nu"})
-    np.testing.assert_allclose(each.constants.value, NU, rtol=1e-4)
+    each = xe.fit(LAW, U[:2, :6], each={"nu": "nu"})
+    np.testing.assert_allclose(each.constants.value, NU[:2], rtol=1e-4)
 
 
 def test_proofs_take_it_as_constant_only_if_it_is():

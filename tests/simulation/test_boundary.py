@@ -82,7 +82,7 @@ def test_auto_follows_the_seams_and_says_when_in_doubt():
         "x": SimpleNamespace(periodic=False, doubtful=False),
         "y": SimpleNamespace(periodic=True, doubtful=True),
     }
-    field = SimpleNamespace(data=xr.Dataset(coords={"x": [0, 1], "y": [0, 1]}))
+    field = SimpleNamespace(axes=(), data=xr.Dataset(coords={"x": [0, 1], "y": [0, 1]}))
     probe = SimpleNamespace(field=field, seams=seams, noisy=True, noise={"u": 0.1, "v": 0})
     boundary = resolved("auto", probe)
     assert boundary.from_data

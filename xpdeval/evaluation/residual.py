@@ -14,6 +14,7 @@ from xpdeval.fields.errors import FieldError
 from xpdeval.fields.field import Field
 from xpdeval.numerics.derivatives import Derivatives
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.origin import regular_points, singular_points
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.window import TIME_REACH, Window
 from xpdeval.study.residuals.balances import tested_laws
@@ -32,8 +33,8 @@ def residual(
     """The left-hand side minus the right-hand side at every point of the data.
 
     It is the field that `residual_nmse` adds up, so on noisy data it shows mostly noise. It is NaN
-    where a derivative touches a missing value, and lazy if the data is chunked. Where a pressure
-    enforces a constraint, it is the curl of the residual.
+    where a derivative touches a missing value and at the origin of a radius, and lazy if the data
+    is chunked. Where a pressure enforces a constraint, it is the curl of the residual.
     """
     study = study_of([equation], data, by=(), bc=bc, scales=scales, time_unit=time_unit)
     if study.candidates[1:]:
@@ -97,6 +98,8 @@ def _of_block(
             operator = TimeFractional(factor, window.times)
             known[factor] = operator.advance(None, lookup(factor.operand), 0, slice(None))[1]
         found = evaluate_sum(expression, lookup.with_known(known))
+    poles = singular_points(expression.coefficients, grid)
+    found = np.where(regular_points(poles, grid), found, np.nan)
     return (
         np.asarray(np.broadcast_to(found, values[0].shape), dtype).reshape(arrays[0].shape).copy()
     )

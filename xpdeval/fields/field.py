@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -77,9 +77,8 @@ class Field:
     def lettered(self, other: Data) -> Data:
         """Other data, with our letter for each axis that it names as the user's data does."""
         pairs = zip(self.space_names, self.space, strict=True)
-        return other.rename(
-            {name: dim for name, dim in pairs if name != dim and name in other.dims}
-        )
+        letters = {name: dim for name, dim in pairs if name != dim and name in other.dims}
+        return cast(Data, other.rename(letters)) if letters else other
 
     @cached_property
     def ensemble_shape(self) -> tuple[int, ...]:

@@ -110,6 +110,14 @@ def regularity(rates: Sequence[Sum], field: str, axis: Axis, side: int) -> Condi
     return None
 
 
+def regular_walls(
+    rates: Sequence[Sum], field: str, axis: Axis, stated: tuple[Condition, Condition]
+) -> tuple[Condition, Condition]:
+    """The stated walls, each overruled by the `regularity` that a pole there asks for."""
+    low, high = (regularity(rates, field, axis, side) or stated[side] for side in (0, 1))
+    return low, high
+
+
 def _vanishes_with(term: Term, jet: Jet) -> bool:
     return any(factor == jet and power > 0 for factor, power in term.factors)
 

@@ -28,7 +28,7 @@ _TELLING = re.compile(
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:
     """Each name under every way to write it, the longest first."""
-    found = {}
+    found: dict[str, str] = {}
     for name in names:
         letters = [letter for letter, word in GREEK.items() if word == name]
         commands = [f"\\{name}", f"\\var{name}"] if letters else []

@@ -12,6 +12,7 @@ from xpdeval.equation import Equation
 from xpdeval.numerics.conditions import Boundary, Condition, FromData, constraints, parse_value
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.mesh import is_smooth
+from xpdeval.numerics.origin import regular_walls
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import stencil_weights
 
@@ -37,7 +38,9 @@ def compatible_start(
     for (name, dim), pair in boundary.conditions.items():
         if name in result and dim in grid.names:
             order = max([2, *(jet.order(dim) for jet in jets if jet.field == name)])
-            result[name] = _fitted(result[name], grid, dim, pair, order, t0)
+            rates = [law.rhs for law in equation.laws if law.variable == name] if equation else []
+            walls = regular_walls(rates, name, grid.along(dim)[0], pair)
+            result[name] = _fitted(result[name], grid, dim, walls, order, t0)
     return result
 
 

@@ -19,7 +19,7 @@ from xpdeval.equation.leaves import jet_of
 from xpdeval.equation.terms import Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Boundary, Constraint, constraints, parse_value
 from xpdeval.numerics.grid import Axis
-from xpdeval.numerics.origin import regularity
+from xpdeval.numerics.origin import regular_walls, regularity
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.numerics.stencils import derivative_matrix, stencil_weights
 from xpdeval.numerics.system import Unsolvable
@@ -146,8 +146,6 @@ def choose_walls(
     """
     leaves = problem.leaves_of(field)
     order = math.ceil(max((order_along(leaf, axis.name) for leaf in leaves), default=0))
-    rates = [rate for name, rate in problem.rates.items() if problem.origins[name][0] == field]
-    regular = [regularity(rates, field, axis, side) for side in (0, 1)]
     if axis.periodic or order == 0:
         return Walls()
     if (field, axis.name) not in boundary.conditions:
@@ -167,13 +165,13 @@ def choose_walls(
         low, high = speed.take(0, position).mean(), speed.take(-1, position).mean()
         low, high = low or speed.mean(), high or speed.mean()
         counts = [counts[0] + bool(low > 0), counts[1] + (not high > 0)]
-    if order == 1 and any(regular):
+    rates = [rate for name, rate in problem.rates.items() if problem.origins[name][0] == field]
+    if order == 1 and any(regularity(rates, field, axis, side) for side in (0, 1)):
         raise Unsolvable(
             f"The law of {field} is singular at an end of {axis.name}, where regularity is imposed "
             "only from second order on. Leave that point out of the data."
         )
-    stated = boundary.conditions[field, axis.name]
-    pair = [own or wall for own, wall in zip(regular, stated, strict=True)]
+    pair = regular_walls(rates, field, axis, boundary.conditions[field, axis.name])
     first, second = (tuple(constraints(pair[side], counts[side], order)) for side in (0, 1))
     return Walls((first, second), weak=order == 1 and not along)
 

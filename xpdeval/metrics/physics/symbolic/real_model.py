@@ -237,7 +237,8 @@ def show(expression: Sum) -> str:
 
 
 def plain(text: str) -> str:
-    """Without the quotes that the names of real and imaginary parts would get as fields."""
+    """Without the quotes of real and imaginary parts as fields, or a `label_field`'s braces."""
+    text = re.sub(r"\{(\w+)\}", r"\1", text)
     return re.sub(r"`((?:re|im)\([^`]*\))`", r"\1", text)
 
 
