@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from xpdeval.equation.algebra import call, integrated, power, total
 from xpdeval.equation.errors import MAX_ORDER, EquationError
-from xpdeval.equation.names import POLYGAMMAS, TIME
+from xpdeval.equation.names import POLYGAMMAS, SPIKES, TIME
 from xpdeval.equation.terms import Call, Coordinate, Factor, Group, Integral, Jet, Leaf, Sum, Term
 
 _ZERO, _UNIT = Sum(), Sum.of(1.0)
@@ -33,7 +33,8 @@ _SLOPES: dict[str, Callable[[Sum], Sum]] = {
     **{f: functools.partial(call, f"polygamma{n + 1}") for f, n in POLYGAMMAS.items()},
     "erf": lambda a: call("exp", -(a * a)) * (2 / math.sqrt(math.pi)),
     "abs": lambda a: call("sign", a),
-    "sign": lambda a: _ZERO,
+    "sign": lambda a: _ZERO if a.jets else call("DiracDelta", a) * 2,
+    **{f: functools.partial(call, f"DiracDelta{n + 1}") for f, n in SPIKES.items()},
 }
 
 
@@ -41,6 +42,7 @@ def differentiate(expression: Sum, dim: str, *, complex_fields: bool = False) ->
     """The total derivative along `dim`.
 
     That of abs(u) is sign(u)*u_x, and that of sign(u) is 0, unless `complex_fields` is set.
+    That of sign(x) is 2*DiracDelta(x).
 
     >>> u = Sum.of(Jet("u"))
     >>> print(differentiate(u * u, "x"))

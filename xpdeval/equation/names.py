@@ -13,10 +13,12 @@ SPACE = ("x", "y", "z")
 Axes = tuple[tuple[str, str], ...]
 # The derivatives of the gamma function need these. Each name holds its order.
 POLYGAMMAS = {f"polygamma{n}": n for n in range(40)}
+# Those of a step need these: Dirac's delta and its own derivatives.
+SPIKES = {f"DiracDelta{n or ''}": n for n in range(40)}
 FUNCTIONS = (
     *("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh"),
     *("asin", "acos", "atan", "erf", "abs", "sign", "conj", "re", "im"),
-    *("asinh", "acosh", "atanh", "gamma", *POLYGAMMAS),
+    *("asinh", "acosh", "atanh", "gamma", *POLYGAMMAS, *SPIKES),
 )
 
 

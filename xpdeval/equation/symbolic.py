@@ -9,7 +9,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from xpdeval.equation.errors import MAX_NESTING, EquationError, too_deep
-from xpdeval.equation.names import POLYGAMMAS, SPACE, TIME, number_text
+from xpdeval.equation.names import POLYGAMMAS, SPACE, SPIKES, TIME, number_text
 from xpdeval.equation.terms import (
     Call,
     Coordinate,
@@ -25,6 +25,8 @@ _SYMPY_NAMES = {"abs": "Abs", "conj": "conjugate"}
 
 
 def _applied(function: str, argument: Any, **options: bool) -> Any:
+    if function in SPIKES:
+        return sympy.DiracDelta(argument, *filter(None, [SPIKES[function]]))
     if function in POLYGAMMAS:
         return sympy.polygamma(POLYGAMMAS[function], argument, **options)
     return getattr(sympy, _SYMPY_NAMES.get(function, function))(argument, **options)

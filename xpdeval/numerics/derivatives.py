@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from xpdeval.equation.layers import Flux
 from xpdeval.equation.terms import Coordinate, Fractional, Integral, Jet
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes, lasting_holes
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.integrals import integral_values
+from xpdeval.numerics.layers import flux_divergence
 from xpdeval.numerics.stencils import apply_along, derivative_matrix, stencil_matrix
 from xpdeval.numerics.window import TIME_REACH, Window
 
@@ -60,9 +62,9 @@ class Derivatives:
     ) -> None:
         self.grid, self.window, self.frames, self.coarsening = grid, window, frames, coarsening
         self._given = known or {}
-        self._known: dict[Jet | Fractional | Integral, np.ndarray] = dict(self._given)
+        self._known: dict[Jet | Fractional | Integral | Flux, np.ndarray] = dict(self._given)
 
-    def __call__(self, factor: Jet | Coordinate | Fractional | Integral) -> np.ndarray:
+    def __call__(self, factor: Jet | Coordinate | Fractional | Integral | Flux) -> np.ndarray:
         if isinstance(factor, Coordinate):
             if factor.name == "t":
                 return self.window.times[self.frames].reshape(-1, *[1] * len(self.grid.axes))
@@ -70,6 +72,8 @@ class Derivatives:
         if factor not in self._known:
             if isinstance(factor, Integral):
                 found = self._integral(factor)
+            elif isinstance(factor, Flux):
+                found = flux_divergence(factor, self, self.grid, self.coarsening)
             else:
                 found = self._jet(factor) if isinstance(factor, Jet) else self._fractional(factor)
             self._known[factor] = found

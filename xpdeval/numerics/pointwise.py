@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xpdeval.equation.names import POLYGAMMAS
+from xpdeval.equation.layers import Flux
+from xpdeval.equation.names import POLYGAMMAS, SPIKES
 from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term
 
-# Takes a leaf or an Integral, and gives an array that broadcasts with the others.
+# Takes a leaf, an Integral or a Flux, and gives an array that broadcasts with the others.
 Lookup = Callable[[Any], Any]
 
 
@@ -43,6 +44,8 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name) for name in ("exp", "log", "abs", "sign", "conj")},
     **{name: partial(_special, name) for name in ("erf", "gamma")},
     **{name: partial(_polygamma, order) for name, order in POLYGAMMAS.items()},
+    # A delta has no values at points, and zeros would drop it unnoticed.
+    **dict.fromkeys(SPIKES, lambda values: values * np.nan),
     "re": np.real,
     "im": np.imag,
 }
@@ -75,7 +78,7 @@ def evaluate_sum(expression: Sum, lookup: Lookup) -> np.ndarray:
 
 
 def _factor_values(factor: Factor, lookup: Lookup) -> np.ndarray:
-    if isinstance(factor, Call):
+    if isinstance(factor, Call) and not isinstance(factor, Flux):
         return _FUNCTIONS[factor.function](evaluate_sum(factor.argument, lookup))
     if isinstance(factor, Group):
         return evaluate_sum(factor.body, lookup)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from xpdeval.equation import Equation
 from xpdeval.equation.terms import Coordinate
 from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.grid import Grid
+from xpdeval.numerics.layers import stepped_fields
 from xpdeval.numerics.window import Window, of_members
 
 #: An array (member, *space) for each variable, and for ``"u_t"`` under a law of second order.
@@ -64,6 +66,15 @@ class IVP:
         frame, values = np.abs(self.forcing.times - self.span[0]).argmin(), self.forcing.values
         given = (name for name in self.equation.given if name in values)
         return {**self.start, **{name: np.nan_to_num(values[name][:, frame]) for name in given}}
+
+    @cached_property
+    def stepped(self) -> frozenset[str]:
+        """The given fields that the laws differentiate, and that jump."""
+        derived = {j.field for law in self.equation.laws for j in law.rhs.jets if j.space_order}
+        given = derived.intersection(self.equation.given)
+        return stepped_fields(
+            {n: v for n, v in self.first_states().items() if n in given}, self.grid
+        )
 
     def of(self, members: np.ndarray) -> IVP:
         return replace(

@@ -8,9 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from xpdeval.equation.leaves import has_memory, is_nonlocal
+from xpdeval.equation.spikes import spikes
 from xpdeval.equation.terms import Coordinate, Law
 from xpdeval.numerics.stability.posedness import ill_posed_reason, objection
-from xpdeval.numerics.system import NeedsPeriodicBox, first_order_system
+from xpdeval.numerics.system import NeedsPeriodicBox, Unsolvable, first_order_system
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy
 from xpdeval.solvers.composite import Absent, Divided, IllPosed, Paired, with_noise
@@ -90,6 +91,13 @@ def _suits_fourier_modes(ivp: IVP, solver: Solver) -> bool:
     if has_memory(laws) or not ivp.grid.fourier or ivp.boundary.region:
         return False
     system = first_order_system(laws)
+    if ivp.stepped or any(map(spikes, system.rates)):
+        from xpdeval.solvers.finite_difference.problem import PreparedEquation
+
+        if PreparedEquation.of(laws, 1.0, solver.rtol).layers(ivp.stepped):
+            if ivp.equation.constraints:
+                raise Unsolvable("A flux across a step is not solved under constraints.")
+            return False
     if (
         solver.scheme != "auto"
         or solver.dt

@@ -12,6 +12,7 @@ from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import number_text
+from xpdeval.equation.spikes import without_void_spikes
 from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term
 
 
@@ -123,6 +124,7 @@ class Calculus:
             )
             for dim in along:
                 expression = differentiate(expression, dim, complex_fields=self.complex_fields)
+                expression = without_void_spikes(expression)
                 if any(jet.total_order > MAX_ORDER for jet in expression.jets):
                     raise too_high()
             return expression

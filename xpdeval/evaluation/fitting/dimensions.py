@@ -13,6 +13,7 @@ import numpy as np
 
 from xpdeval.equation import Call, Coordinate, Fractional, Jet, Sum, Term, parse_sum
 from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.names import SPIKES
 from xpdeval.equation.terms import Integral, inside
 from xpdeval.evaluation.fitting.model import (
     LENGTHS,
@@ -144,7 +145,9 @@ class _Reader:
                 yield abs(part), whole - self._of_term(term)
             for factor, _ in term.factors:
                 if (inner := inside(factor)) is not None:
-                    yield from self._walk(inner, self._of_term(Term.of(factor)))
+                    step = isinstance(factor, Call) and factor.function in ("sign", *SPIKES)
+                    size = self._of_sum(inner) if step else self._of_term(Term.of(factor))
+                    yield from self._walk(inner, size)
                 for held in factor.parts if isinstance(factor, Integral) else ():
                     yield from list(self._walk(Sum.of(held), self._of_term(held)))[1:]
 
@@ -165,9 +168,14 @@ class _Reader:
                 total += power * sum(map(self._of_term, factor.parts))
                 total -= sum(power * order * self._base(dim) for dim, order in lengths)
             elif not isinstance(factor, Call) or factor.function in _HOMOGENEOUS:
-                terms = (inside(factor) or Sum()).terms
-                total += power * self._of_term(min(terms, key=lambda p: abs(abs(p[1]) - 1))[0])
+                total += power * self._of_sum(inside(factor) or Sum())
+            elif factor.function in SPIKES:
+                total -= power * (1 + SPIKES[factor.function]) * self._of_sum(factor.argument)
         return total
+
+    def _of_sum(self, body: Sum) -> np.ndarray:
+        """Those of the term that is likeliest to have no constant in it."""
+        return self._of_term(min(body.terms, key=lambda p: abs(abs(p[1]) - 1))[0])
 
     def _base(self, name: str) -> np.ndarray:
         return np.array([base == name for base in self.bases], float)

@@ -16,6 +16,7 @@ from xpdeval.study.inputs import Input
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.dictionary import default_terms, simplest
+from xpdeval.study.residuals.layers import in_one_medium
 from xpdeval.study.residuals.record import RecordSample, record_sample
 from xpdeval.study.residuals.residual import WeakResiduals, residual_of
 from xpdeval.study.residuals.subsets import Subsets
@@ -57,6 +58,7 @@ class Diagnosis(Input):
         if case.data.no_trajectory:
             raise Undefined(case.data.no_trajectory, Code.NO_TRAJECTORY)
         term_by_term(case.equation)
+        in_one_medium(case.data, case.equation.laws)
         case.usage.data = True
         return cls(case, params["named"])
 

@@ -14,6 +14,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.caveats import Caveat, Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.layers import is_layered
 from xpdeval.study.residuals.subsets import SubsetFit, Subsets
 from xpdeval.study.result import NoValue
 
@@ -36,7 +37,7 @@ SLIGHT_MISFIT = _LIMITS.slight
 
 def slip(case: Case) -> Caveat | None:
     """The one that explains each law in scope, if any."""
-    if case.equation.constraints:
+    if case.equation.constraints or is_layered(case.data, case.equation.laws):
         return None
     first, *rest = (_slip(case, w) for w in case.equation.laws if w.variable in case.variables)
     if first is None or any(other is None or other.code != first.code for other in rest):

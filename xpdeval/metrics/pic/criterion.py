@@ -24,6 +24,7 @@ from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.gathering import moments_of
+from xpdeval.study.residuals.layers import in_one_medium
 from xpdeval.study.residuals.regression import regress
 from xpdeval.study.residuals.residual import WeakResiduals, labelled
 from xpdeval.study.residuals.tables import combination, weak_table
@@ -98,6 +99,7 @@ def pic(
     if any(dim not in data.field.ensemble for dim in study.by):
         raise Undefined("judges the record as a whole, so it has no value by time or place")
     term_by_term(case.equation)
+    in_one_medium(case.data, case.equation.laws)
     if not any(law.rhs.terms for law in case.equation.laws):
         raise Undefined("the equation has no terms whose coefficients could vary")
 

@@ -16,6 +16,7 @@ from xpdeval.study.ratios import share
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.gathering import moments_of
+from xpdeval.study.residuals.layers import in_one_medium
 from xpdeval.study.residuals.regression import Regression, regress
 from xpdeval.study.residuals.residual import LawResidual, Residuals, residual_of, response_of
 from xpdeval.study.residuals.tables import all_laws, combination, weak_table
@@ -46,6 +47,7 @@ class RefittedTerms(Residuals):
         """Each term with its coefficient, its regression over the cells, and its tags."""
         if not {law.law.rhs for law in self.laws} <= {law.rhs for law in self.case.equation.laws}:
             term_by_term(self.case.equation)  # A determined field was eliminated from the terms.
+        in_one_medium(self.case.data, self.case.equation.laws)
         if not any(law.law.rhs.terms for law in self.laws):
             raise Undefined("the equation has no terms")
         for law in self.laws:

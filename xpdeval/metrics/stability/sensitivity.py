@@ -22,6 +22,7 @@ from xpdeval.study.case import Case
 from xpdeval.study.memo import memoized
 from xpdeval.study.registry import register_metric
 from xpdeval.study.residuals.balances import term_by_term
+from xpdeval.study.residuals.layers import in_one_medium
 from xpdeval.study.result import Result, Undefined, Unresolved
 from xpdeval.study.study import Study
 from xpdeval.study.trials import DataForcing, data_span, data_start, energy, fields_are_complex
@@ -95,6 +96,7 @@ def coef_lyapunov(case: Case, *, exponent: float | None = None, log: bool = Fals
 def _errors_and_energies(case: Case) -> tuple[np.ndarray, np.ndarray, str, str]:
     """By coefficient in scope, over the frames for which all have one; then a status and a note."""
     term_by_term(case.equation)
+    in_one_medium(case.data, case.equation.laws)
     true, stated = {law.variable: law for law in case.true_laws}, {}
     for law in case.laws:
         if law.variable not in true or true[law.variable].lhs != law.lhs:

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpdeval.equation.calculus import frozen, variation
 from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.spikes import between_spikes
 from xpdeval.equation.terms import TIME, Fractional, Jet, Law, Sum
 from xpdeval.numerics.pointwise import Lookup, evaluate_sum
 from xpdeval.numerics.projection import projection_matrices
@@ -56,7 +57,7 @@ def linearise(laws: Sequence[Law], lookup: Lookup, *, is_complex: bool) -> list[
     unknowns, parts = tuple(law.variable for law in laws), 1 + is_complex
     found = []
     for row, law in enumerate(laws):
-        for source in (Sum((pair,)) for pair in law.rhs.terms):
+        for source in (Sum((pair,)) for pair in between_spikes(law.rhs).terms):
             for column, derivative, slope in _slopes(source, unknowns, is_complex):
                 values = evaluate_sum(slope, lookup)
                 if is_complex and np.isnan(values).any():

@@ -22,6 +22,7 @@ from xpdeval.equation.constraints import (
     eliminated,
     operator_on,
 )
+from xpdeval.equation.layers import NoFluxForm, layered
 from xpdeval.equation.leaves import integrals_in, remembers
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Leaf, Sum
 from xpdeval.numerics.grid import Grid
@@ -95,6 +96,8 @@ def posedness(
 
     try:
         _check_convolutions(laws)
+        for law in laws:  # The coefficients between steps settle it only for a flux.
+            layered(law.rhs, tuple(each.variable for each in laws), frozenset())
         with np.errstate(all="ignore"):
             relation = Dispersion(left, linearise(laws, visited, is_complex=is_complex), dims)
             _check_scope(relation)
@@ -110,7 +113,7 @@ def posedness(
                 if not Dispersion(left, level, dims).faults():
                     raise Undecided(f"dispersion may or may not average this out: {evidence}")
             return Posedness(False, f"ill-posed: {evidence}")
-    except Undecided as reason:
+    except (Undecided, NoFluxForm) as reason:
         return Posedness(None, str(reason))
 
 

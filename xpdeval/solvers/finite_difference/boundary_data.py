@@ -23,6 +23,8 @@ class Forcing:
         self._edges: dict[object, list[np.ndarray]] = {}
         self.times = np.empty(0) if window is None else np.asarray(window.times, float)
         self.curves: dict[object, Interpolant] = {}
+        #: What a mesh has made of coefficients that do not change in time.
+        self.steady: dict[object, list[np.ndarray]] = {}
 
     def edge(self, field: str, position: int, side: int, order: int) -> list[np.ndarray]:
         """Two estimates of an outward derivative at a wall, at the data's points along it."""
@@ -62,6 +64,10 @@ class Forcing:
         values = frames_of(self._window, jet.field)
         values = without_gaps(jet.field, values, self.times, in_space=True)
         return space_derivative(values, jet, self._grid)
+
+    def is_steady(self, jet: Jet) -> bool:
+        """Whether a given field is the same in every frame."""
+        return not np.diff(self.given(jet), axis=1).any()
 
     def size(self, name: str) -> np.ndarray:
         """By member, the largest magnitude in the last frame; 0 for a field that is not there."""

@@ -61,12 +61,17 @@ class FiniteDifferenceEngine:
             for name in names
         }
         self._window, self._driven = ivp.forcing, is_driven(equation, ivp.boundary)
-        found = [() if is_complex else own for own in fronts(problem.system, ivp, LOW)]
+        stepped = ivp.stepped if (layered := bool(problem.layers(ivp.stepped))) else frozenset()
+        if layered and ivp.boundary.region:
+            raise Unsolvable("A flux across a step is not solved round masked cells.")
+        found = [() if is_complex or layered else own for own in fronts(problem.system, ivp, LOW)]
         # The first window would otherwise travel with every pickle.
         ivp = replace(
             ivp, forcing=None, start={n: v[:, 0] for n, v in starts.items()}, perturbed=None
         )
-        self._scheme = Discretisation(ivp, span, solver, stopwatch, starts, ill_posed, found)
+        self._scheme = Discretisation(
+            ivp, span, solver, stopwatch, starts, ill_posed, found, stepped
+        )
         self._companion, self._reached = companion, span[0]
         self._batches: list[MeshBatch] | None = None
         self.evaluations = 0

@@ -36,7 +36,7 @@ class ModalETD:
         self.nonlinear = nonlinear = without(system.rates, modes.taken)
         rates = system.rates
         self.linear = not any(each.terms for each in nonlinear.values()) and not (
-            rates.inflows or rates.fronts or rates.transport or rates.problem.masses
+            rates.inflows or rates.conservative or rates.transport or rates.problem.masses
         )
         slots = [slot for each in rates.layout.slots.values() for slot in each if not slot.weak]
         self._nodes = 1 if all(slot.steady for slot in slots) else WIDTH

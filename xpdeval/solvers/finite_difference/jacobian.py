@@ -73,6 +73,7 @@ class Jacobian:
             second = rates.operator(Jet(name, ((front.dim, 2),)), name)
             diffusivity = rates.layout.at_unknowns(name, instant.diffusivity(front))
             yield MatrixTerm(name, name, diffusivity, second, inside=True)
+        yield from (MatrixTerm(*exchange) for exchange in instant.exchanges())
         for pull in instant.pulls():
             strength = np.zeros((*self.lead, rates.layout.count(pull.on)))
             strength[..., pull.rows] = pull.strength

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -13,7 +13,8 @@ from scipy import sparse
 
 from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.leaves import jet_of
-from xpdeval.equation.terms import Fractional, Jet, Sum
+from xpdeval.equation.spikes import between_spikes
+from xpdeval.equation.terms import Coordinate, Fractional, Jet, Sum
 from xpdeval.numerics.conditions import Constraint, parse_value
 from xpdeval.numerics.grid import Axis, Grid
 from xpdeval.numerics.mesh import (
@@ -43,6 +44,7 @@ class MeshPlan:
     accuracies: tuple[int, ...]  # By copy.
     fronts: tuple[DegenerateDiffusion, ...] = ()
     shocks: bool = False
+    stepped: frozenset[str] = frozenset()  # The given fields that jump inside a flux.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class Slot:
 
     @cached_property
     def steady(self) -> bool:
-        return self.values is not None and not self.values[1].terms
+        return self.values is not None and Coordinate("t") not in self.values[0].walk()
 
 
 class Layout:
@@ -109,7 +111,7 @@ class Layout:
                     if constraint.value is not None:
                         values = (parse_value(constraint.value, self.grid.names),)
                         for _ in range(time_order):
-                            values += (differentiate(values[-1], "t"),)  # type: ignore[assignment]
+                            values += (between_spikes(differentiate(values[-1], "t")),)  # type: ignore[assignment]
                     at = slice(-1 - depth, -depth or None) if side else slice(depth, depth + 1)
                     index = (..., at, *[slice(None)] * (self.rank - 1 - position))
                     weak = line.walls.weak
@@ -157,11 +159,37 @@ class Layout:
 
     def given_value(self, leaf: Jet | Fractional, t: np.ndarray, forcing: Forcing) -> np.ndarray:
         """A derivative of a given field, at all nodes."""
+        if isinstance(leaf, Jet) and leaf.field in self.plan.stepped and not leaf.space_order:
+            return self.cell_values(leaf, t, forcing, [axis.points for axis in self.mesh.axes])
         key = (self, leaf)
         if key not in forcing.curves:
             copies = [forcing.given(jet_of(leaf))] * self.copies
             forcing.curves[key] = Interpolant(forcing.times, copies, partial(self._given, leaf))
         return forcing.curves[key].at(t, jet_of(leaf).order("t"))
+
+    def cell_values(
+        self, jet: Jet, t: np.ndarray, forcing: Forcing, places: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        """A given field that jumps, from its nearest sample, at points ([copy,] point) by axis.
+
+        The companion takes the sample before, since a step may lie anywhere between two.
+        """
+        if jet not in forcing.curves:
+            forcing.curves[jet] = Interpolant(forcing.times, [forcing.given(jet)])
+        frames, parts = forcing.curves[jet].at(t, jet.order("t"))[:, :, 0], []
+        for copy in range(self.copies):
+            values = frames
+            for at, axis, own in zip(self.grid.array_axes, self.grid.axes, places, strict=True):
+                points = np.append(axis.exact_points, axis.bounds[1:] * axis.periodic)
+                index = np.interp(own[copy] if own.ndim > 1 else own, points, range(len(points)))
+                # A point that lies on a step takes the mean of its two sides.
+                sides = (
+                    np.floor(index + 0.5 * (not copy) + by).astype(int) for by in (-1e-6, 1e-6)
+                )
+                mode: Any = "wrap" if axis.periodic else "clip"
+                values = np.add(*(values.take(side, at, mode=mode) for side in sides)) / 2
+            parts.append(values)
+        return np.stack(parts, axis=2)
 
     def _given(self, leaf: Jet | Fractional, frames: np.ndarray) -> np.ndarray:
         if isinstance(leaf, Fractional):

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 from xpdeval.equation.algebra import substitute
 from xpdeval.equation.calculus import partial
+from xpdeval.equation.layers import Layered, NoFluxForm, layered
 from xpdeval.equation.leaves import has_memory, is_nonlocal, jet_of
 from xpdeval.equation.terms import Coordinate, Fractional, Jet, Law, Sum
 from xpdeval.numerics.fractional.kernel import Kernel
@@ -100,6 +101,14 @@ class PreparedEquation:
             for leaf in dict.fromkeys(rate.walk())
             if isinstance(leaf, Jet | Fractional) and jet_of(leaf).field not in given
         }
+
+    def layers(self, stepped: frozenset[str]) -> dict[str, Layered]:
+        """The rates that have a flux across a step, given the fields that jump."""
+        try:
+            found = {n: layered(r, self.system.variables, stepped) for n, r in self.rates.items()}
+        except NoFluxForm as reason:
+            raise Unsolvable(str(reason)) from None
+        return {name: each for name, each in found.items() if each.fluxes}
 
     def leaves_of(self, field: str) -> list[Leaf]:
         """The leaves that are derivatives of this field, or of its rates."""

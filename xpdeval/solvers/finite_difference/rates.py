@@ -21,6 +21,7 @@ from xpdeval.numerics.system import Unsolvable
 from xpdeval.solvers.finite_difference.boundary_data import Forcing
 from xpdeval.solvers.finite_difference.fronts import DegenerateDiffusion
 from xpdeval.solvers.finite_difference.inflow import Inflow, Pull
+from xpdeval.solvers.finite_difference.layers import LayeredFlux
 from xpdeval.solvers.finite_difference.layout import Layout, Slot
 from xpdeval.solvers.finite_difference.operators import Apply, KroneckerProduct
 from xpdeval.solvers.finite_difference.problem import Leaf, Memory, PreparedEquation
@@ -45,10 +46,18 @@ class Rates:
         for front in layout.plan.fronts:
             self.expanded[front.field] -= front.term
             self.fronts.append((front, layout.kept(front, partial(self._second, front))))
+        self.layers: list[tuple[str, LayeredFlux]] = []
+        for name, each in problem.layers(layout.plan.stepped).items():
+            self.expanded[name] = each.rest
+            for weight, flux in each.fluxes:
+                ends = self.fields[flux.field.field], self.fields[name]
+                self.layers.append((name, LayeredFlux(layout, weight, flux, *ends)))
+        #: Whether any term is differenced in conservative form.
+        self.conservative = bool(self.fronts or self.layers)
         self.transport = problem.transport if layout.plan.shocks else None
         if self.transport:
             self.expanded = dict(self.transport.remainders)
-        self.slopes = problem.slopes_of(self.expanded) if self.fronts else problem.slopes
+        self.slopes = problem.slopes_of(self.expanded) if self.conservative else problem.slopes
         self.inflows = []
         for position in range(layout.rank):
             groups: dict[object, list[str]] = {}
@@ -229,6 +238,13 @@ class Instant:
 
         return evaluate_sum(front.diffusivity, at_nodes)
 
+    def exchanges(self) -> Iterator[tuple[str, str, np.ndarray, Apply]]:
+        """The fluxes across layers: a rate gains a factor times an operator on a variable."""
+        for name, layer in self.rates.layers:
+            weight = self.value(name, layer.weight)
+            for factor, difference in layer.terms(self.t, self.system.forcing, self._at_nodes):
+                yield name, layer.flux.field.field, weight * factor, difference
+
     def lags(self, memory: Memory) -> np.ndarray:
         """How far each fading copy is behind the memory's operand."""
         key = (memory.name, None)
@@ -258,6 +274,8 @@ class Instant:
             u_xx, d_xx, du_xx = second_derivative(stack)
             u, d = rates.layout.at_unknowns(front.field, stack[:2])
             result[..., rates.parts[front.field]] += (du_xx + d * u_xx - u * d_xx) / 2
+        for name, source, factor, difference in self.exchanges():
+            result[..., rates.parts[name]] += factor * difference(self.slots(source))
         if rates.transport:
             nodal = {name: self.nodal(name) for name in rates.fields}
             fluxes, self.system.crossings = convection(
@@ -285,7 +303,7 @@ class Instant:
         if self.rates.layout.dtype is float:
             return self.value(name, self.rates.slopes.get((name, leaf), Sum()))
         # abs and conj have no complex derivative, so each direction is differenced.
-        terms = self.rates.problem.rates[name].terms
+        terms = self.rates.expanded[name].terms
         holding = Sum(tuple(pair for pair in terms if leaf in pair[0].walk()))
         step = 1e-6 * (np.abs(self.leaf(name, leaf)).max() or 1.0)
 

@@ -44,6 +44,8 @@ class _Meshes:
     accuracies: tuple[int, int] = (8, 6)
     accuracies_at_fronts: tuple[int, int] = (8, 2)
     accuracies_at_smooth_fronts: tuple[int, int] = (8, 4)
+    # A flux across a step is of second order, and the solution has a kink there.
+    accuracies_in_layers: tuple[int, int] = (4, 2)
     fewest_cells: int = 14
     # Along an axis, by the number of dims; or this many times the data's.
     most_cells: tuple[int, ...] = (1024, 128, 128)
@@ -85,6 +87,11 @@ class Discretisation:
     starts: Mapping[str, np.ndarray]
     ill_posed: bool
     fronts: list[tuple[DegenerateDiffusion, ...]]  # By member.
+    stepped: frozenset[str]  # The given fields that jump inside a flux.
+
+    @property
+    def layered(self) -> bool:
+        return bool(self.problem.layers(self.stepped))
 
     @property
     def problem(self) -> PreparedEquation:
@@ -169,6 +176,9 @@ class Discretisation:
             plan = MeshPlan(
                 cells, nodes, walls, (accuracies if found else _MESHES.accuracies)[:copies], found
             )
+            if self.layered:
+                orders, even = _MESHES.accuracies_in_layers[:copies], ((),) * len(axes)
+                plan = MeshPlan(cells, even, walls, orders, stepped=self.stepped)
             inviscid = problem.transport is not None and problem.transport.inviscid
             yield (sharp and inviscid and self.for_shocks(plan)) or plan, np.array(members)
 
@@ -229,7 +239,7 @@ class Discretisation:
     def _most_cells(self, axis: Axis) -> int:
         cells, rank = cell_count(axis), len(self.ivp.grid.axes)
         most = max(_MESHES.most_cells[rank - 1], _MESHES.most_times_the_data * cells)
-        if rank > 1 and any(self.fronts):
+        if rank > 1 and (any(self.fronts) or self.layered):
             most = max(_MESHES.fewest_thinned[0], _MESHES.times_the_data_at_fronts * cells)
         if self.problem.dense:
             most = max(min(most, _MESHES.most_dense_cells), cells + 16)
@@ -307,6 +317,7 @@ class Discretisation:
             self.problem.transport is None
             or self.ill_posed
             or is_complex
+            or self.layered
             or self.ivp.boundary.region
         ):
             return None

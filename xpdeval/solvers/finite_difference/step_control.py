@@ -240,7 +240,7 @@ class StepController:
         rates, control = self.rates, self.control
         implicit = partial(Radau, self.system, state.t, state.y, self._tally)
         terms = {} if rates.problem.masses else constant_terms(rates)
-        linear = not rates.fronts and not any(s.terms for s in without(rates, terms).values())
+        linear = not rates.conservative and not any(s.terms for s in without(rates, terms).values())
         # On a line a step of Radau costs under three exponential ones, and may span frames.
         banded = rates.layout.rank == 1 and rates.problem.damped and not rates.transport
         if control.fixed or rates.memories or state.implicit:
@@ -254,7 +254,9 @@ class StepController:
         order = max(map(order_of, operators_in(*integrator.nonlinear.values())), default=0)
         self._never_stiff = integrator.linear or bool(rates.transport and rates.transport.inviscid)
         # Derivatives of a lower order than those among the modes are damped by them.
-        self._damped = rates.problem.damped and order < integrator.modes.order and not rates.fronts
+        self._damped = (
+            rates.problem.damped and order < integrator.modes.order and not rates.conservative
+        )
         if not (self._never_stiff or self._damped):
             stable = self._stable_step(integrator)
             if self._is_stiff(stable, state.t) and not control.ill_posed:

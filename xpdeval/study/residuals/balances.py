@@ -17,6 +17,7 @@ from xpdeval.solvers.spectral.splitting import integrated
 from xpdeval.study.caveats import Code
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
+from xpdeval.study.residuals.layers import with_fluxes
 from xpdeval.study.result import Missing, Undefined
 
 
@@ -44,7 +45,7 @@ def term_by_term(equation: Equation) -> None:
 def tested_laws(data: Observations, equation: Equation, form: str) -> tuple[Law, ...]:
     """One for each field, in the "weak" or the "strong" form."""
     if not equation.constraints:
-        return equation.laws
+        return with_fluxes(data, equation.laws)
     free, measured = eliminated(equation.laws), set(data.field.variables) - set(data.unobserved)
     if not free.projection and measured.issuperset(equation.determined):
         return tuple(replace(law, constraints=None) for law in equation.laws)

@@ -13,6 +13,7 @@ from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.balances import term_by_term
 from xpdeval.study.residuals.dictionary import default_terms, simplest
 from xpdeval.study.residuals.gathering import moments_of
+from xpdeval.study.residuals.layers import in_one_medium
 from xpdeval.study.residuals.residual import Residuals, response_of
 from xpdeval.study.residuals.tables import combination, weak_table
 from xpdeval.study.residuals.term_table import TermTable
@@ -31,6 +32,7 @@ _COMMON = 4
 def least_squares(residuals: Residuals) -> Equation:
     """The candidate's terms, with the coefficients that make its residual least."""
     term_by_term(residuals.case.equation)
+    in_one_medium(residuals.case.data, residuals.case.equation.laws)
     study, table = residuals.case.study, residuals.table
     laws = []
     for law in (found.law for found in residuals.laws):

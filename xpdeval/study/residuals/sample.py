@@ -16,6 +16,7 @@ from xpdeval.numerics.weak.by_parts import divergence_form
 from xpdeval.study.memo import memoized
 from xpdeval.study.observations import Observations
 from xpdeval.study.residuals.basis import ProductBasis, basis_of_frames
+from xpdeval.study.residuals.layers import is_layered
 from xpdeval.study.residuals.tables import signal_bands
 from xpdeval.study.residuals.term_table import has_complex_numbers, leaves
 from xpdeval.study.residuals.weak import WeakColumns
@@ -65,10 +66,12 @@ def projected_out(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def sampled_residual(
     data: Observations, law: Law, expressions: Sequence[Sum] = ()
 ) -> SampledResidual | None:
-    """None for a nonlocal law, or where the data does not give all of these terms."""
+    """None for a nonlocal or layered law, or where the data does not give all of these terms."""
     if not isinstance(law.lhs, Jet) or is_nonlocal(law.rhs) or not (sample := _sample(data)):
         return None
     if data.lacks({law.variable, *(jet.field for jet in law.rhs.jets)}):
+        return None
+    if is_layered(data, [law]):
         return None
     rate = Sum.of(law.lhs)
     sums = [rate, rate - law.rhs, *expressions]

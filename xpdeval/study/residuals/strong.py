@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xpdeval.equation.layers import Flux
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.origin import regular_points
@@ -83,7 +84,7 @@ class StrongTable(TermTable):
             column[...] = evaluate_term(term, lookup)
         return table
 
-    def _error(self, leaf: Jet | Fractional, levels: list[Derivatives]) -> np.ndarray:
+    def _error(self, leaf: Jet | Fractional | Flux, levels: list[Derivatives]) -> np.ndarray:
         in_time = leaf.order("t") if isinstance(leaf, Jet) else 0
         if in_time and len(self.times) <= in_time + 1:
             # There is no cruder rule to check it by.
@@ -105,7 +106,11 @@ class StrongTable(TermTable):
         grams = []
         for chosen in np.split(sampled, range(step, len(sampled), step)):
             levels = [whole.narrowed(chosen, coarsening=level) for level in range(3)]
-            erring = {leaf: levels[0](leaf) + self._error(leaf, levels) for leaf in self.leaves} | {
+            taken = (
+                *self.leaves,
+                *(f for t in self.terms for f in t.walk() if isinstance(f, Flux)),
+            )
+            erring = {leaf: levels[0](leaf) + self._error(leaf, levels) for leaf in taken} | {
                 leaf: values[:, chosen] for leaf, values in crude.items()
             }
             counted = valid[:, chosen]

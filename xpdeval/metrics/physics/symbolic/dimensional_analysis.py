@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from xpdeval.equation import parse_term
 from xpdeval.equation.flux import relations
 from xpdeval.equation.leaves import jet_of
+from xpdeval.equation.names import SPIKES
 from xpdeval.equation.terms import (
     TIME,
     Call,
@@ -60,7 +61,9 @@ def _weight(term: Term, space: str, per: Term | None = None) -> Weight:
                 total[dim] -= power * order
             if isinstance(factor, Fractional):
                 total[factor.dim or space] -= power * factor.order
-        elif not isinstance(factor, Call) or factor.function in _HOMOGENEOUS:
+        elif not isinstance(factor, Call) or factor.function in (*_HOMOGENEOUS, *SPIKES):
+            if isinstance(factor, Call) and factor.function in SPIKES:
+                power *= -1 - SPIKES[factor.function]
             if isinstance(factor, Integral):
                 not_for([factor] * (factor.function != "mean"))
             body = Sum.of(factor.integrand) if isinstance(factor, Integral) else inside(factor)
@@ -73,7 +76,11 @@ def _inner_weights(term: Term, space: str) -> Iterator[tuple[Factor, Term, Weigh
     """Those of the numbers inside a function or a denominator, whose terms must be alike."""
     for factor in term.walk():
         if (body := inside(factor)) is not None:
-            free = not isinstance(factor, Call) or factor.function in (*_HOMOGENEOUS, "sign")
+            free = not isinstance(factor, Call) or factor.function in (
+                *_HOMOGENEOUS,
+                "sign",
+                *SPIKES,
+            )
             whole = body.terms[0][0] if free else Term()
             yield from ((factor, inner, _weight(whole, space, inner)) for inner, _ in body.terms)
 
