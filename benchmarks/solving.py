@@ -30,6 +30,7 @@ def run() -> Iterator[Figure]:
     yield from _ring(1024, "at least 4")
     yield from _ring(96, "at least 1")
     yield from _square()
+    yield from _turbulence()
 
 
 def _ring(points: int, target: str) -> Iterator[Figure]:
@@ -69,12 +70,34 @@ def _square(points: int = 256, length: float = 60.0) -> Iterator[Figure]:
     yield from _compared("nmse of 2-D KS on 256²", KS_2D, data, stepper, "at least 1")
 
 
+def _turbulence(points: int = 256, viscosity: float = 4e-3) -> Iterator[Figure]:
+    """Decaying 2-D turbulence of unit speed, from a developed state."""
+    law = f"w_t = psi_y*w_x - psi_x*w_y + {viscosity}*∇²w; ∇²psi = w"
+    x, k = np.arange(points) * 2 * np.pi / points, np.fft.fftfreq(points, 1 / points)
+    squared = k[:, None] ** 2 + k**2
+    noise = np.fft.fft2(np.random.default_rng(0).normal(size=(points, points)))
+    w = np.fft.ifft2(noise * squared * np.exp(-squared / 16)).real
+    start = xr.DataArray(4 * w / w.std(), {"x": x, "y": x})
+    start = xe.simulate(law, start, [0, 1], solver=xe.Solver(rtol=1e-4))[-1]
+    data = xe.simulate(law, start.expand_dims("member"), np.linspace(0, 1, 21))
+
+    def stepper(dt: float) -> exponax.BaseStepper:
+        return exponax.stepper.NavierStokesVorticity(
+            2, 2 * np.pi, points, dt, diffusivity=viscosity, vorticity_convection_scale=-1, order=4
+        )
+
+    # exponax is unstable with fewer steps, and its two-thirds rule stops it gaining with more.
+    work, equal = "nmse of 2-D Navier-Stokes on 256²", (xe.Solver(rtol=0.03), 4)
+    yield from _compared(work, law, data, stepper, "at least 1", equal)
+
+
 def _compared(
     work: str,
     equation: str,
     data: xr.DataArray,
     stepper: Callable[[float], exponax.BaseStepper],
     target: str,
+    equal: tuple[xe.Solver, int] | None = None,
 ) -> Iterator[Figure]:
     start, space = data.isel(t=0), data.dims[2:]
     exact = xe.simulate(equation, start, data.t, solver=CONVERGED)
@@ -108,9 +131,12 @@ def _compared(
             f"exponax only solving, {substeps} steps a frame (error {error(solve()):.0e})",
             times["peer"] / times["ours"],
             "times faster",
-            "" if solver.stated else target,
+            "" if solver.stated and not equal else target,
         )
 
+    if equal:
+        yield figure(*equal, peer(equal[1]))
+        return
     yield figure(xe.Solver(), 1, peer(1))
     tight, peers = xe.Solver(rtol=1e-6), ((n, peer(n)) for n in (1, 2, 3, 4, 5, 6, 8, 12))
     yield figure(tight, *next(pair for pair in peers if error(pair[1]()) <= tight.rtol))

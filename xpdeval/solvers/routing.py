@@ -29,7 +29,7 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     """Members whose equation is ill-posed are solved at the data's resolution, and are `diverged`
     if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
     are solved by finite differences, and those with no start sit out."""
-    if ivp.equation.constraints and not ivp.grid.fourier:
+    if ivp.equation.constraints and (ivp.boundary.region is not None or not ivp.grid.fourier):
         raise NeedsPeriodicBox
     if ivp.forcing_noise and companion:
         # Noise in a given field moves a run as noise in its start does, so the companion feels it.

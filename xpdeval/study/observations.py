@@ -124,7 +124,8 @@ class Observations:
     def is_periodic_box(self) -> bool:
         """Whether Fourier modes span the domain: no walls, no uneven points and no obstacle."""
         sampled = self.probe.runs.values.values() if self.probe.missing else ()
-        return self.grid.fourier and not any(lasting_holes(values).any() for values in sampled)
+        whole = self.grid.fourier and self.boundary.region is None
+        return whole and not any(lasting_holes(values).any() for values in sampled)
 
     def cannot_run(self, equation: Equation | None) -> bool:
         return bool(equation and equation.constraints and not self.is_periodic_box)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -16,6 +17,7 @@ Transform = Callable[[np.ndarray], np.ndarray]
 _FEW_MODES = 48
 _CALL_IN_PRODUCTS = 80_000
 _LARGEST_MATRIX = 2**16
+_CACHED_POINTS = 2**14
 
 
 def analyse(basis: Basis, values: np.ndarray) -> np.ndarray:
@@ -63,10 +65,26 @@ def synthesise(basis: Basis, coefficients: np.ndarray, points: tuple[int, ...]) 
 
 def transforms(basis: Basis, points: tuple[int, ...], rows: int) -> tuple[Transform, Transform]:
     """`synthesise` and `analyse` in their quickest forms, for many calls on so many rows."""
+    if basis.real and len(points) > 1 and math.prod(points) > _CACHED_POINTS:
+        return _one_by_one(
+            partial(synthesise, basis, points=points), 1, points, float
+        ), _one_by_one(partial(analyse, basis), len(points), (basis.size,), complex)
     if not _matrix_is_quicker(basis, points, rows):
         return partial(synthesise, basis, points=points), partial(analyse, basis)
     inverse, forward = _dft_matrices(basis.size, points[0])
     return lambda modes: modes.view(float) @ inverse, lambda v: v.dot(forward).view(complex)
+
+
+def _one_by_one(transform: Transform, rank: int, shape: tuple[int, ...], dtype: type) -> Transform:
+    """Field by field, so that each stays in the cache from one axis to the next."""
+
+    def each(stack: np.ndarray) -> np.ndarray:
+        result: np.ndarray = np.empty((*stack.shape[:-rank], *shape), dtype)
+        for at in np.ndindex(stack.shape[:-rank]):
+            result[at] = transform(stack[at])
+        return result
+
+    return each
 
 
 def synthesise_into(frames: np.ndarray, rows: np.ndarray, basis: Basis, states: np.ndarray) -> None:
