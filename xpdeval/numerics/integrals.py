@@ -71,7 +71,9 @@ def integral_values(
 def _weights(axis: Axis, accuracy: int) -> np.ndarray:
     """Those that integrate the piecewise polynomial interpolant: Gregory's, on even points."""
     if axis.fourier:
-        return axis.weights
+        # The cruder rule takes every other point, which shows what a kink or a jump does.
+        turns = np.arange(axis.size) * (axis.size // 2) / axis.size
+        return axis.weights * (1 + (accuracy < 8) * np.cos(2 * np.pi * turns))
     points = axis.exact_points
     edges = np.union1d(points, Axis(axis.name, points, axis.periodic, axis.cell_centred).bounds)
     nodes, weights = np.polynomial.legendre.leggauss(accuracy // 2)
@@ -135,8 +137,10 @@ class _Lattice:
     @cached_property
     def onto(self) -> Any:
         """From the axis to the nodes, with the quadrature's corrections by the walls."""
-        shares = _weights(self.nodes, self.accuracy)[:, None] / self.nodes.step
         matrix = interpolation_matrix(self.axis, self.nodes.points, self.accuracy)
+        if self.axis.periodic:
+            return matrix
+        shares = _weights(self.nodes, self.accuracy)[:, None] / self.nodes.step
         return matrix.multiply(shares).tocsr()
 
     @cached_property

@@ -11,7 +11,6 @@ import numpy as np
 from xpdeval.equation import Equation
 from xpdeval.equation.terms import Law
 from xpdeval.numerics.conditions import Boundary
-from xpdeval.numerics.derivatives import TIME_REACH
 from xpdeval.numerics.gaps import bridge_gaps, fill_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.initial.compatibility import compatible_start
@@ -19,7 +18,7 @@ from xpdeval.numerics.initial.positivity import sign_of, with_sign_kept
 from xpdeval.numerics.noise.denoising import FEWEST_POINTS, Denoised, denoise, draw_signs
 from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.system import Unsolvable, rate_name
-from xpdeval.numerics.window import Window
+from xpdeval.numerics.window import TIME_REACH, Window
 
 # How often a hole is filled again from its denoised rim.
 _REFILLS = 3

@@ -95,14 +95,15 @@ def posedness(
         return visited(leaf) * plain
 
     try:
-        _check_convolutions(laws)
         for law in laws:  # The coefficients between steps settle it only for a flux.
             layered(law.rhs, tuple(each.variable for each in laws), frozenset())
         with np.errstate(all="ignore"):
             relation = Dispersion(left, linearise(laws, visited, is_complex=is_complex), dims)
             _check_scope(relation)
             if not (faults := relation.faults()):
+                _check_convolutions(laws, 1)
                 return _proof(relation, visited) if prove else Posedness(True, "")
+            _check_convolutions(laws, max(1, faults[0].growth.power))
             evidence = _evidence(relation, faults[0], visited)
             if len(faults) < relation.usable.any(axis=1).sum():
                 return Posedness(None, f"it depends on the sign or size of the state: {evidence}")
@@ -143,14 +144,14 @@ def _under_constraints(
     return min(found, key=lambda each: (False, None, True).index(each.holds))
 
 
-def _check_convolutions(laws: Sequence[Law]) -> None:
-    """Integrals are frozen as coefficients, which holds while they are bounded at short waves.
+def _check_convolutions(laws: Sequence[Law], order: float) -> None:
+    """Integrals are frozen as coefficients, which holds up to this `order` of derivative.
 
-    A kernel of bounded variation makes up for one derivative.
+    A kernel of bounded variation makes up for one, and any kernel's transform tends to zero.
     """
     for factor in integrals_in(*(law.rhs for law in laws)):
         inner = max((jet.space_order for jet in factor.jets), default=-math.inf)
-        if factor.kernel is not None and inner + sum(n for _, n in factor.orders) > 1:
+        if factor.kernel is not None and inner + sum(n for _, n in factor.orders) > order:
             raise Undecided(f"at short waves, {factor} depends on how smooth its kernel is")
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xpdeval.equation.layers import Flux
+from xpdeval.equation.leaves import integrals_in
 from xpdeval.equation.terms import Fractional, Jet
 from xpdeval.numerics.derivatives import Derivatives, differencing_error
 from xpdeval.numerics.origin import regular_points
@@ -110,9 +111,10 @@ class StrongTable(TermTable):
                 *self.leaves,
                 *(f for t in self.terms for f in t.walk() if isinstance(f, Flux)),
             )
-            erring = {leaf: levels[0](leaf) + self._error(leaf, levels) for leaf in taken} | {
-                leaf: values[:, chosen] for leaf, values in crude.items()
-            }
+            erring: dict[Any, np.ndarray] = {
+                leaf: levels[0](leaf) + self._error(leaf, levels) for leaf in taken
+            } | {leaf: values[:, chosen] for leaf, values in crude.items()}
+            erring |= {factor: levels[1](factor) for factor in integrals_in(*self.terms)}
             counted = valid[:, chosen]
             lookups = noisy.narrowed(chosen), levels[0].with_known(erring)
             changes = np.stack([self._table(lookup, counted.shape) for lookup in lookups])
