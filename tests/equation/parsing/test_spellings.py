@@ -150,7 +150,7 @@ def test_vector_calculus_in_two_dims(text, meaning):
         ("u_t = 1e-999*u", "range of a float"),
         ("u_t = __import__('os')", "no meaning"),
         ("(u)[k+1] = 0.9 u[k]", "discrete time"),
-        (r"u_t = \int u", "LaTeX command"),
+        (r"u_t = \sum u", "LaTeX command"),
         ("u_t = u +", "ends too soon"),
         (" # nothing", "no equation"),
     ],

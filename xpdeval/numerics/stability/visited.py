@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xpdeval.equation.terms import Coordinate, Fractional, Integral, Leaf, Term, inside
+from xpdeval.equation.terms import Coordinate, Fractional, Integral, Leaf, Term
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.integrals import integral_values
 from xpdeval.numerics.noise.level import rough_noise
@@ -66,7 +66,7 @@ class VisitedStates:
         if not self.states or isinstance(leaf, Fractional):
             return None
         if isinstance(leaf, Integral):
-            held = (f for part in leaf.parts for f in part.walk() if inside(f) is None)
+            held = (f for p in leaf.parts for f in p.walk() if isinstance(f, Leaf | Integral))
             seen = {factor: self._seen(factor, shape) for factor in held}
             if grid is None or any(values is None for values in seen.values()):
                 return None
