@@ -22,6 +22,7 @@ nav:
       - guides/physics.md
       - guides/generalisation.md
       - guides/images.md
+      - guides/flows.md
       - guides/search.md
       - guides/reports.md
       - guides/simulate.md

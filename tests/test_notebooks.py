@@ -19,6 +19,7 @@ NEEDS = {
     "5-dask-ensemble": ("distributed", "zarr"),
     "6-learned-evaluators": ("neuralop", "safetensors", "torch", "transformers"),
     "7-measurements-to-a-paper": (),
+    "8-judging-a-flow": (),
 }
 MACHINE = re.compile(r"/(tmp|home|root|work|Users|var)/|site-packages|\d+(\.\d+){3}|localhost")
 

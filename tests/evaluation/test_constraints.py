@@ -11,10 +11,8 @@ import xpdeval as xe
 
 def navier_stokes(nu, dims="xy", advection=1):
     pairs = list(zip("uvw", dims, strict=False))
-    laws = [
-        f"{a}_t = -{advection}*({' + '.join(f'{b}*{a}_{e}' for b, e in pairs)}) - p_{d} + {nu}*∇²{a}"
-        for a, d in pairs
-    ]
+    carried = {a: " + ".join(f"{b}*{a}_{d}" for b, d in pairs) for a, _ in pairs}
+    laws = [f"{a}_t = -{advection}*({carried[a]}) - p_{d} + {nu}*∇²{a}" for a, d in pairs]
     return "; ".join([*laws, " + ".join(f"{a}_{d}" for a, d in pairs) + " = 0"])
 
 

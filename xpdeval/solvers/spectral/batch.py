@@ -19,6 +19,7 @@ from xpdeval.solvers.spectral import resolution
 from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.integrator import Integrator, squared_norms
 from xpdeval.solvers.spectral.problem import SpectralSystem
+from xpdeval.solvers.spectral.projection import as_one_vector
 from xpdeval.solvers.spectral.stiffness import fastest_rate, with_frozen
 from xpdeval.solvers.spectral.switching import MethodSwitching
 
@@ -67,6 +68,8 @@ class RunPlan:
     lost_tail: float
     finest: tuple[int, ...] | None
     capped: bool = False
+    #: The variables that a projection mixes.
+    components: tuple[int, ...] = ()
     affordable: float = math.inf
 
 
@@ -83,7 +86,7 @@ def variation(state: np.ndarray, basis: Basis, plan: RunPlan) -> np.ndarray:
     share = min(_PRECISION_OF_MEAN / plan.step_tolerance, _LARGEST_SHARE_OF_MEAN)
     means, centred = np.abs(state[..., basis.mean_index]), state.copy()
     centred[..., basis.mean_index] = 0
-    spread = np.sqrt(squared_norms(centred))
+    spread = as_one_vector(np.sqrt(squared_norms(centred)), plan.components)
     return np.hypot(spread, np.where(spread < FLAT * means, _LARGEST_SHARE_OF_MEAN, share) * means)
 
 

@@ -18,6 +18,7 @@ from xpdeval.solvers.spectral.basis import Basis
 from xpdeval.solvers.spectral.batch import PEAK_OVER_NORM, RunPlan, SpectralBatch, variation
 from xpdeval.solvers.spectral.integrator import Integrator, squared_norms
 from xpdeval.solvers.spectral.problem import SpectralSystem
+from xpdeval.solvers.spectral.projection import as_one_vector, components
 from xpdeval.solvers.spectral.runge_kutta import ETDRungeKutta, StepDoubling
 from xpdeval.solvers.spectral.stiffness import fastest_rate, with_drift, with_frozen
 from xpdeval.solvers.spectral.switching import MethodSwitching
@@ -58,7 +59,8 @@ def tail_tolerance(solver: Solver) -> float:
 def first_batch(job: Job, problem: SpectralSystem, state: np.ndarray) -> SpectralBatch:
     """`problem` and `state` are on the data's own modes."""
     solver, data = job.solver, job.data
-    norms = np.sqrt(squared_norms(state))
+    mixed = components(problem.splitting.system)
+    norms = as_one_vector(np.sqrt(squared_norms(state)), mixed)
     first = norms if norms.all() else np.where(norms > 0, norms, _drift(job, problem, state))
     first = np.maximum(without_zeros(first, 0.0), SMALLEST)
     finest = resolution.finest_cutoff(data, solver.max_refine)
@@ -73,6 +75,7 @@ def first_batch(job: Job, problem: SpectralSystem, state: np.ndarray) -> Spectra
         lost_tail=lost if capped else max(_LOST_TAIL, solver.rtol),
         finest=None if solver.fixed_resolution else finest,
         capped=capped,
+        components=mixed,
         affordable=_affordable(solver, problem),
     )
     scales = ErrorScales(first, np.where(norms > 0, 0, first)).after(variation(state, data, plan))

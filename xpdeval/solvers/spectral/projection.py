@@ -34,6 +34,18 @@ def projector(system: System, basis: Basis, masses: np.ndarray) -> np.ndarray | 
     return np.ascontiguousarray(found if found.imag.any() else found.real)
 
 
+def components(system: System) -> tuple[int, ...]:
+    columns = system.projection.columns if system.projection else ()
+    return tuple({at for column in columns for at, (_, own) in enumerate(column) if own.terms})
+
+
+def as_one_vector(sizes: np.ndarray, components: tuple[int, ...]) -> np.ndarray:
+    """Sizes (variable, row). A component that starts at rest holds the others' rounding."""
+    if components:
+        sizes[list(components)] = sizes[list(components)].max(axis=0)
+    return sizes
+
+
 def projected(matrices: np.ndarray | None, state: np.ndarray) -> np.ndarray:
     """A state (variable, row, mode) with what breaks the constraints taken out."""
     if matrices is None:
