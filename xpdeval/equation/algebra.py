@@ -13,7 +13,7 @@ from operator import mul
 
 from xpdeval.equation.budget import EXPANSION
 from xpdeval.equation.errors import MAX_EXPONENT, MAX_TERMS, EquationError
-from xpdeval.equation.names import FUNCTIONS, number_text
+from xpdeval.equation.names import FUNCTIONS, SPIKES, number_text
 from xpdeval.equation.terms import (
     TIME,
     Call,
@@ -31,6 +31,8 @@ from xpdeval.equation.terms import (
 
 _ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "sign"})
 _EVEN = frozenset({"cos", "cosh"})
+_ODD |= {name for name, order in SPIKES.items() if order % 2}
+_EVEN |= SPIKES.keys() - _ODD
 _OF_A_NUMBER: dict[str, Callable[[Number], Number]] = {
     "abs": abs,
     "sign": lambda z: z / abs(z) if z else 0.0,

@@ -70,8 +70,9 @@ def layered(expression: Sum, unknowns: tuple[str, ...], stepped: frozenset[str])
 
     rest, fluxes = expression, []
     for jet in ordered(expression.jets) if singular(expression) else ():
-        if jet.field in unknowns and jet.space_order == 2:
-            for weight, flux in _readings(partial(rest, jet), jet, stepped):
+        is_second = jet.field in unknowns and jet.space_order == 2
+        for slope in _shares(partial(rest, jet)) if is_second else ():
+            for weight, flux in _readings(slope, jet, stepped):
                 expansion = weight * differentiate(flux.argument, flux.dim)
                 less = without_void_spikes(net([rest, -expansion]))
                 if singular(less) < singular(rest):
@@ -85,6 +86,15 @@ def layered(expression: Sum, unknowns: tuple[str, ...], stepped: frozenset[str])
             "derivative in k. Write it so, or smooth the step, for instance with tanh."
         )
     return Layered(rest, tuple(fluxes))
+
+
+def _shares(slope: Sum) -> list[Sum]:
+    """The sum, and then its terms by denominator, since each flux may have its own capacity."""
+    parts: dict[Term, Sum] = {}
+    for term, value in slope.terms:
+        below = Term(tuple(pair for pair in term.factors if pair[1] < 0))
+        parts[below] = parts.get(below, Sum()) + Sum.of(term) * value
+    return list(dict.fromkeys([slope, *parts.values()]))
 
 
 def _readings(slope: Sum, jet: Jet, stepped: Collection[str]) -> Iterator[tuple[Sum, Flux]]:

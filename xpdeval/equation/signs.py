@@ -12,7 +12,7 @@ from xpdeval.equation.terms import Call, Factor, Power, Sum, Term, inside
 from xpdeval.equation.variational import CANCELS, single
 
 _SIGN_OF_ARGUMENT = ("sign", "tanh", "sinh", "atan", "asin", "asinh", "atanh", "erf")
-_WITHIN_ONE = ("sin", "cos", "tanh", "erf")
+_WITHIN_ONE = ("sin", "cos", "tanh", "erf", "sign")
 
 
 def never_negative(expression: Sum, positive: Collection[Factor] = ()) -> bool:

@@ -104,12 +104,12 @@ def ordered(jets: Iterable[Jet]) -> list[Jet]:
 
 
 def jumps(expression: Sum | Term) -> list[Sum]:
-    """The arguments of sign(), whose derivative is a spike that the calculus here leaves out."""
+    """The arguments of sign(). Its derivative is a spike, left out if they hold a field."""
     return [f.argument for f in expression.walk() if isinstance(f, Call) and f.function == "sign"]
 
 
 def has_jump(expression: Sum | Term) -> bool:
-    return bool(jumps(expression)) or _has_abs(expression, below=0)
+    return any(argument.jets for argument in jumps(expression)) or _has_abs(expression, below=0)
 
 
 def has_kink(expression: Sum | Term) -> bool:

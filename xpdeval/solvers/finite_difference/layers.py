@@ -3,19 +3,22 @@ r"""Layered media by finite volumes, with the harmonic mean of the conductivity 
 .. math:: (k u_x)_x \approx \sum_{j = i \pm 1} \frac{u_j - u_i}{w_i |\int_{x_i}^{x_j} dx / k|}
 
 It is exact for a steady flux wherever a step lies in its cell. The companion takes cells twice as
-wide and the arithmetic mean, which bounds the conductance from the other side.
+wide, and moves each step: one in a given field by half a cell of the data, and one in text half way
+to the arithmetic mean, which shows the first-order error of oblique steps and of other terms.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from xpdeval.equation.terms import TIME, Coordinate, Jet, Sum
+from xpdeval.equation.variational import jumps
 from xpdeval.numerics.pointwise import evaluate_sum
 from xpdeval.solvers.finite_difference.operators import KroneckerProduct
 
@@ -23,15 +26,20 @@ if TYPE_CHECKING:
     from xpdeval.equation.layers import Flux
     from xpdeval.solvers.finite_difference.boundary_data import Forcing
     from xpdeval.solvers.finite_difference.layout import Layout
+    from xpdeval.solvers.finite_difference.problem import PreparedEquation
 
-# Samples of the conductivity between two nodes: on a line, and in a plane or box.
-_SAMPLES = (64, 8)
+# Just inside a cell's ends, so that one at the end of a period is not taken for its start.
+_ENDS = (1e-9, 1 - 1e-9)
 
 
 class LayeredFlux:
-    """`weight` times a flux's divergence, at the unknowns of the field `target`."""
+    """`weight` times a flux's divergence, in the rate of the variable `name`."""
 
-    def __init__(self, layout: Layout, weight: Sum, flux: Flux, source: str, target: str) -> None:
+    def __init__(
+        self, layout: Layout, problem: PreparedEquation, name: str, weight: Sum, flux: Flux
+    ) -> None:
+        source, target = (problem.origins[each][0] for each in (flux.field.field, name))
+        self._given = problem.given
         self._layout, self.weight, self.flux, self._target = layout, weight, flux, target
         axis, self._position = layout.mesh.along(flux.dim)
         #: By side, copy and node.
@@ -62,43 +70,57 @@ class LayeredFlux:
             if all(
                 leaf.name != TIME
                 if isinstance(leaf, Coordinate)
-                else leaf.field in self._layout.plan.stepped and forcing.is_steady(leaf)
+                else leaf in self._given and forcing.is_steady(leaf)
                 for leaf in leaves
             ):
                 forcing.steady[self] = [factor[:1] for factor in factors]
         return zip(factors, self._differences, strict=True)
 
     def _factor(self, side: int, t: np.ndarray, forcing: Forcing, at_nodes: Any) -> np.ndarray:
-        layout, count = self._layout, _SAMPLES[self._layout.rank > 1]
-        shares = (np.arange(count) + 0.5) / count
-        lookups = (partial(self._between, side, s, t, forcing, at_nodes) for s in shares)
-        shape = (1, 1, layout.copies, *layout.mesh.shape)
-        samples = np.array(
-            [evaluate_sum(self.flux.conductivity, each) + np.zeros(shape) for each in lookups]
-        )
-        mean = samples.mean(axis=0)
-        mean[:, :, 0] = 1 / (1 / samples[:, :, :, 0]).mean(axis=0)
+        """The conductance to a neighbour, by the midpoint rule between the steps on the way."""
+        layout, conductivity = self._layout, self.flux.conductivity
+        zero = np.zeros((1, 1, layout.copies, *layout.mesh.shape))
+
+        def at(expression: Sum, share: Any) -> np.ndarray:
+            lookup = partial(self._between, side, share, t, forcing, at_nodes)
+            return evaluate_sum(expression, lookup) + zero
+
+        edges = [zero, zero + 0.5, zero + 1]
+        signs = [step for step in dict.fromkeys(jumps(conductivity)) if not step.jets]
+        for step in signs:
+            here, there = (at(step, end).real for end in _ENDS)
+            edges.append(np.nan_to_num(here / (here - there)).clip(0, 1))
+        pieces = list(pairwise(np.sort(np.broadcast_arrays(*edges), axis=0)))
+        parts = [(high - low, at(conductivity, (low + high) / 2)) for low, high in pieces]
+        mean = 1 / np.sum([np.where(length, length / k, 0) for length, k in parts], axis=0)
+        if signs:
+            arithmetic = sum(length * k for length, k in parts)
+            mean[:, :, 1:] = 2 / (1 / mean + 1 / arithmetic)[:, :, 1:]
         sizes = abs(self._gaps[side]) * (self._gaps[1] - self._gaps[0]) / 2
         return layout.at_unknowns(self._target, mean / self._along(np.where(sizes, sizes, np.inf)))
 
     def _between(
-        self, side: int, share: float, t: np.ndarray, forcing: Forcing, at_nodes: Any, leaf: Any
+        self, side: int, share: Any, t: np.ndarray, forcing: Forcing, at_nodes: Any, leaf: Any
     ) -> np.ndarray:
-        """A leaf this share of the way to the neighbours; one that has no step, half way."""
-        layout, position = self._layout, self._position
+        """A leaf this share of the way to the neighbours; a field that has no step, half way."""
+        layout, position, gaps = self._layout, self._position, self._gaps[side]
         axis = layout.mesh.axes[position]
-        points = axis.points + share * self._gaps[side]
-        if axis.periodic:
-            points = axis.points[0] + (points - axis.points[0]) % axis.length
+
+        def wrapped(points: np.ndarray) -> np.ndarray:
+            low = axis.points[0]
+            return low + (points - low) % axis.length if axis.periodic else points
+
         if leaf == Coordinate(self.flux.dim):
-            return self._along(points)
+            return wrapped(at_nodes(leaf) + share * self._along(gaps))
         if isinstance(leaf, Coordinate):
             return at_nodes(leaf)
         if leaf.field in layout.plan.stepped:
-            places: Sequence[Any] = [
-                points if other is axis else other.points for other in layout.mesh.axes
-            ]
-            return layout.cell_values(leaf, t, forcing, places)
+            halves = []
+            for middle in (0.25, 0.75):
+                places = [other.points for other in layout.mesh.axes]
+                places[position] = wrapped(axis.points + middle * gaps)
+                halves.append(layout.cell_values(leaf, t, forcing, places))
+            return np.where(share < 0.5, halves[0], halves[1])
         values, near = at_nodes(leaf), self._along(self._near[side])[None, None]
         return (values + np.take_along_axis(values, near, position)) / 2
 

@@ -49,9 +49,7 @@ class Rates:
         self.layers: list[tuple[str, LayeredFlux]] = []
         for name, each in problem.layers(layout.plan.stepped).items():
             self.expanded[name] = each.rest
-            for weight, flux in each.fluxes:
-                ends = self.fields[flux.field.field], self.fields[name]
-                self.layers.append((name, LayeredFlux(layout, weight, flux, *ends)))
+            self.layers += [(name, LayeredFlux(layout, problem, name, *f)) for f in each.fluxes]
         #: Whether any term is differenced in conservative form.
         self.conservative = bool(self.fronts or self.layers)
         self.transport = problem.transport if layout.plan.shocks else None

@@ -52,6 +52,8 @@ class _Meshes:
     most_times_the_data: float = 4.0
     # Halving the cells of a plane costs a front sixteen times the work, and only halves its error.
     times_the_data_at_fronts: float = 2.0
+    # The data does not show where its kink is, and that error stays on any mesh.
+    cells_in_layers: int = 256
     most_dense_cells: int = 256
     most_nodes: int = 70_000
     # A smooth start is solved on fewer points than the data's, down to this many, while its
@@ -241,6 +243,8 @@ class Discretisation:
         most = max(_MESHES.most_cells[rank - 1], _MESHES.most_times_the_data * cells)
         if rank > 1 and (any(self.fronts) or self.layered):
             most = max(_MESHES.fewest_thinned[0], _MESHES.times_the_data_at_fronts * cells)
+        elif self.layered:
+            most = max(_MESHES.cells_in_layers, _MESHES.times_the_data_at_fronts * cells)
         if self.problem.dense:
             most = max(min(most, _MESHES.most_dense_cells), cells + 16)
         if self.solver.max_refine is not None:

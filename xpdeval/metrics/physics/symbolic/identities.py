@@ -12,7 +12,8 @@ import numpy as np
 from xpdeval.equation.algebra import power
 from xpdeval.equation.budget import Undecided, spend
 from xpdeval.equation.flux import relations
-from xpdeval.equation.terms import Call, Factor, Group, Leaf, Power, Sum, Term, inside
+from xpdeval.equation.spikes import between_spikes, spikes, without_void_spikes
+from xpdeval.equation.terms import Call, Factor, Group, Power, Sum, Term, inside
 from xpdeval.equation.variational import net, product, single
 from xpdeval.numerics.pointwise import evaluate_term
 
@@ -29,6 +30,8 @@ def _only_monomials(expression: Sum) -> bool:
 
 def vanishes(expression: Sum) -> bool:
     """True with a proof, False with a point where the sum is not zero; else `Undecided`."""
+    if spikes(expression):
+        return _spikes_vanish(expression)
     if _only_monomials(expression):
         return not expression.terms
     values = samples(expression)
@@ -44,9 +47,21 @@ def vanishes(expression: Sum) -> bool:
     raise Undecided("a remainder is zero wherever it was tried, but was not proved to be zero")
 
 
+def _spikes_vanish(expression: Sum) -> bool:
+    """Never provably. They do not if the rest does not, or if one step's weights are plain."""
+    found = spikes(expression)
+    held = (f for term, _ in expression.terms if spikes(term) for f, _ in term.factors)
+    plain = len({f.argument for f in found}) == 1 and all(
+        f in found or not (inside(f) or f in found[0].argument.walk()) for f in held
+    )
+    if plain or not vanishes(between_spikes(expression)):
+        return False
+    raise Undecided("the answer turns on the values at a step")
+
+
 def complete_relations(columns: Sequence[Sum]) -> list[dict[int, float]]:
     """As `relations`, but `Undecided` if an identity between functions may hide another."""
-    columns = [Sum() if vanishes(column) else column for column in columns]
+    columns = [Sum() if vanishes(each) else each for each in map(without_void_spikes, columns)]
     found = relations(columns)
     if not all(map(_only_monomials, columns)):
         matrix = np.array([samples(column).sum(axis=0) for column in columns])
@@ -62,13 +77,19 @@ def samples(expression: Sum) -> np.ndarray:
     """Each term at fixed random points of several sizes, half of them with all values positive."""
 
     @cache
-    def lookup(leaf: Leaf) -> np.ndarray:
+    def lookup(leaf: Factor) -> np.ndarray:
         rng = np.random.default_rng(zlib.crc32(str(leaf).encode()))
         values = rng.uniform(-1, 1, _POINTS) * np.resize([0.3, 1.0, 4.0], _POINTS)
         return np.where(np.arange(_POINTS) % 2, values, np.abs(values))
 
+    def at_points(term: Term) -> np.ndarray:
+        """A delta counts as a variable of its own."""
+        own = {f: p for f, p in term.factors if f in spikes(term)}
+        rest = Term(tuple(pair for pair in term.factors if pair[0] not in own))
+        return evaluate_term(rest, lookup) * math.prod(lookup(f) ** p for f, p in own.items())
+
     with np.errstate(all="ignore"):
-        rows = [c * evaluate_term(t, lookup) * np.ones(_POINTS) for t, c in expression.terms]
+        rows = [c * at_points(t) * np.ones(_POINTS) for t, c in expression.terms]
     values = np.array(rows).reshape(-1, _POINTS)
     return np.where(np.isfinite(values), values, np.nan)
 
