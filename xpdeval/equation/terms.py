@@ -16,6 +16,7 @@ from xpdeval.equation.names import TIME, name_text, number_text
 
 Number: TypeAlias = float | complex
 Power: TypeAlias = int | float
+FractionalKind: TypeAlias = Literal["riesz", "caputo", "riemann_liouville", "inverse"]
 
 # Rounding leaves about this much of two coefficients that cancel, as in 0.1 + 0.2 - 0.3.
 _ROUNDING = 4e-16
@@ -149,7 +150,7 @@ class Integral(_Enclosure):
 class Fractional:
     """A derivative of fractional order. Riesz's acts on all space dims, so its `dim` is None."""
 
-    kind: Literal["riesz", "caputo", "riemann_liouville", "inverse"]
+    kind: FractionalKind
     operand: Jet
     order: float
     dim: str | None = None

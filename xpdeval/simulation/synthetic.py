@@ -197,7 +197,7 @@ def _with_artefacts(
     view: np.ndarray, edges: float, debris: int, wavelength: float, rng: np.random.Generator
 ) -> np.ndarray:
     """In units of the pattern's contrast. Particles are up to two `wavelength` pixels wide."""
-    slope = sum(part**2 for part in np.gradient(view))
+    slope = np.square(np.gradient(view)).sum(axis=0)
     view = view + edges * view.std() / (slope.std() or 1.0) * slope
     relief = (view - view.mean()) / (view.std() or 1.0)
     y, x = np.ix_(*map(np.arange, view.shape))

@@ -13,7 +13,7 @@ from xpdeval.equation.calculus import differentiate
 from xpdeval.equation.errors import MAX_ORDER, EquationError, too_high
 from xpdeval.equation.names import number_text
 from xpdeval.equation.spikes import without_void_spikes
-from xpdeval.equation.terms import Call, Fractional, Jet, Sum, Term
+from xpdeval.equation.terms import Call, Fractional, FractionalKind, Jet, Sum, Term
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Calculus:
 
     def fractional(
         self,
-        kind: Literal["riesz", "caputo", "riemann_liouville"],
+        kind: FractionalKind,
         value: Value,
         order: float,
         dim: str | None = None,

@@ -37,7 +37,7 @@ from xpdeval.evaluation.fitting.problem import LOSSES, ON_RUN, Problem
 from xpdeval.evaluation.fitting.records import Recording
 from xpdeval.evaluation.fitting.result import Fit
 from xpdeval.evaluation.fitting.samples import SampledRecord
-from xpdeval.evaluation.fitting.unknowns import Constraints, Unknowns
+from xpdeval.evaluation.fitting.unknowns import ConstantOptions, Unknowns
 from xpdeval.evaluation.fitting.weak_estimate import WeakEstimate, compared_weakly
 from xpdeval.evaluation.separate import prepared_run
 from xpdeval.fields.error_bars import checked_with_noise
@@ -146,7 +146,7 @@ def fit(
         known = list(dict.fromkeys(name for model in read for name in model.constants))
         if unused := [repr(name) for name in declared if name not in known]:
             raise ValueError(f"constants= names {listed(unused)}, which no model has.")
-        constraints = Constraints.of(known, **chosen)
+        constraints = ConstantOptions.of(known, **chosen)
         asked = {"each=": each or None, "observe=": observe, "start=": start, "train=": train}
         asked |= {"loss=": None if loss == "linear" else loss, "a list": records[0].position}
         asked |= {"a constant in bc=": read[0].places["bc"] or None}
@@ -305,7 +305,7 @@ def _by_patterns(records: list[Recording], asked: list[str]) -> bool:
 
 
 def _matched(
-    models: list[Model], record: Recording, constraints: Constraints
+    models: list[Model], record: Recording, constraints: ConstantOptions
 ) -> tuple[dict[str, PatternEstimate], list[dict[str, Any]], pd.DataFrame]:
     why = "no values that were tried give a pattern ({})"
     estimates, failures, rows = _each(PatternEstimate, why, models, record, constraints)
@@ -316,7 +316,7 @@ def _matched(
 
 
 def _in_weak_form(
-    models: list[Model], record: Recording, constraints: Constraints, asked: list[str]
+    models: list[Model], record: Recording, constraints: ConstantOptions, asked: list[str]
 ) -> tuple[dict[str, WeakEstimate], list[dict[str, Any]], pd.DataFrame]:
     if unfit := asked + ["scattered samples"] * isinstance(record, SampledRecord):
         raise ValueError(
@@ -328,7 +328,7 @@ def _in_weak_form(
 
 
 def _each(
-    kind: Any, why: str, models: list[Model], record: Recording, constraints: Constraints
+    kind: Any, why: str, models: list[Model], record: Recording, constraints: ConstantOptions
 ) -> tuple[dict[str, Any], dict[str, tuple[str, int]], list[dict[str, Any]]]:
     """The estimates of this kind, the models that have none, and the rows of all."""
     estimates, failures, rows = {}, {}, []
@@ -370,7 +370,7 @@ def _with_failures(table: pd.DataFrame, failures: Mapping[str, tuple[str, int]])
 
 
 def _problem(
-    model: Model, records: list[Recording], constraints: Constraints, loss: str
+    model: Model, records: list[Recording], constraints: ConstantOptions, loss: str
 ) -> tuple[Problem, Dimensions]:
     unknowns, record = Unknowns.of(model, records, constraints), records[0]
     stated = stated_values(model, constraints.guess, constraints.fixed)

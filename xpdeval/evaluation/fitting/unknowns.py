@@ -18,7 +18,7 @@ from xpdeval.evaluation.fitting.records import Recording
 
 
 @dataclass(frozen=True)
-class Constraints:
+class ConstantOptions:
     """`guess=`, `bounds=`, `fixed=` and `each=`, checked, by constant."""
 
     guess: Mapping[str, float]
@@ -27,7 +27,7 @@ class Constraints:
     each: Mapping[str, str]
 
     @classmethod
-    def of(cls, known: Sequence[str], **options: Any) -> Constraints:
+    def of(cls, known: Sequence[str], **options: Any) -> ConstantOptions:
         given = {option: _by_constant(option, value, known) for option, value in options.items()}
         guess, fixed = (
             {name: _number(value, f"{option}[{name!r}]") for name, value in given[option].items()}
@@ -89,10 +89,12 @@ class Unknowns:
 
     names: tuple[str, ...]
     labels: Mapping[str, pd.Index]
-    constraints: Constraints
+    constraints: ConstantOptions
 
     @classmethod
-    def of(cls, model: Model, records: Sequence[Recording], constraints: Constraints) -> Unknowns:
+    def of(
+        cls, model: Model, records: Sequence[Recording], constraints: ConstantOptions
+    ) -> Unknowns:
         free = [name for name in model.constants if name not in constraints.fixed]
         labels = {}
         for name in (name for name in free if name in constraints.each):

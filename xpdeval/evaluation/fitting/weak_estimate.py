@@ -78,7 +78,7 @@ class WeakEstimate:
         """(side, law, column): the coefficients of each left-hand side and each residual."""
         values = {**self.unknowns.constraints.fixed, **dict(zip(self.names, vector, strict=True))}
         laws = tested_laws(self.record.data, self.model.equation(values), "weak")
-        found = np.zeros((2, len(laws), len(self.table.terms)), self.table.dtype)
+        found: np.ndarray = np.zeros((2, len(laws), len(self.table.terms)), self.table.dtype)
         for row, law in enumerate(laws):
             # A constant before the pressure would scale both sides, and shrink them to nothing.
             unit = abs(law.response.terms[0][1])

@@ -28,7 +28,7 @@ def imaged_morphologies(
     strengths, rng = _EDGES if edges else _EDGES[:1], np.random.default_rng(0)
     found = np.full((len(frames), len(strengths), len(_BACKGROUNDS), LENGTH), np.nan)
     for member, frame in enumerate(frames):
-        slope = sum(part**2 for part in np.gradient(frame))
+        slope = np.square(np.gradient(frame)).sum(axis=0)
         background = relief(rng.standard_normal(frame.shape), grid, wavenumber)
         for row, strength in enumerate(strengths):
             image = frame + strength * frame.std() / (slope.std() or 1.0) * slope

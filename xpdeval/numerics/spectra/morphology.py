@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def relief(frame: np.ndarray, grid: Grid, wavenumber: float) -> Relief | None:
     kept = tuple(slice(min(pair)) for pair in zip(shape, frame.shape, strict=True))
     modes = fft.dctn(scores)[kept]
     waves = np.ix_(*(np.pi * np.arange(n) / at for n, at in zip(modes.shape, lengths, strict=True)))
-    relative = (sum(k**2 for k in waves) / wavenumber**2).astype(np.float32).clip(1e-12)
+    relative = np.asarray(sum(k**2 for k in waves) / wavenumber**2, np.float32).clip(1e-12)
     values = fft.idctn(modes * np.exp(-0.125 * (np.log(relative) / _BAND) ** 2), s=shape)
     valid = ndimage.minimum_filter(valid, 2 * _MARGIN + 1, mode="constant")
     spread = values[valid].std() if valid.sum() > _POINTS_PER_WAVELENGTH**frame.ndim else 0.0
@@ -95,11 +95,11 @@ def morphology(frame: Relief | None, tiles: int = 1) -> np.ndarray:
     whole = np.logical_and.reduce([frame.valid[corner] for corner in corners])
     places = np.ix_(*(np.arange(n) * tiles // n for n in whole.shape))
     kinds = 2 ** len(corners)
-    offsets = kinds * sum(place * tiles**n for n, place in enumerate(places))[whole]
+    offsets = kinds * np.asarray(sum(place * tiles**n for n, place in enumerate(places)))[whole]
     counts, ordered = [], np.sort(values[frame.valid])
     for level in ordered[(SHARES * len(ordered)).astype(int)]:
         below = (values < level).view(np.uint8)
-        cells = sum(below[corner] * np.uint8(1 << bit) for bit, corner in enumerate(corners))
+        cells: Any = sum(below[corner] * np.uint8(1 << bit) for bit, corner in enumerate(corners))
         counts.append(np.bincount(offsets + cells[whole], minlength=kinds * tiles**dims))
     by_tile = np.reshape(counts, (len(SHARES), -1, kinds)).swapaxes(0, 1)
     filled = by_tile[:, 0].sum(axis=1)

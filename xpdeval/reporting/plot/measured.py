@@ -50,7 +50,7 @@ class Measured(NamedTuple):
 
 def measured(
     view: PlotView, most: int, at: Any = None, every_member: bool = True
-) -> tuple[list[Measured], bool]:
+) -> tuple[list[MeasuredFrame], bool]:
     """At `most` so many frames, in order of time, and whether any were left out."""
     members = range(view.field.n_members) if every_member else [view.member]
     frames = view.frames_at(at, most)

@@ -28,7 +28,7 @@ class LinearEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Flux:
+class NonlinearFlux:
     """A pointwise expression, of which the `entries` take derivatives."""
 
     expression: Sum
@@ -42,7 +42,7 @@ class Splitting:
     system: System
     linear: tuple[LinearEntry, ...]
     nonlinear: tuple[Sum, ...]
-    fluxes: tuple[Flux, ...]
+    fluxes: tuple[NonlinearFlux, ...]
     degree: int
     coordinates: frozenset[str]
 
@@ -137,11 +137,11 @@ def _degree(term: Term) -> int:
     return min(degree, _HIGHEST_DEGREE)
 
 
-def _transforms_needed(fluxes: tuple[Flux, ...]) -> int:
+def _transforms_needed(fluxes: tuple[NonlinearFlux, ...]) -> int:
     return len(fluxes) + len(operators_in(*(flux.expression for flux in fluxes)))
 
 
-def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
+def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[NonlinearFlux, ...]:
     """Expressions that differ only by a factor share one transform."""
     entries: dict[Sum, list[LinearEntry]] = {}
     for target, rate in enumerate(nonlinear):
@@ -151,7 +151,7 @@ def _fluxes(nonlinear: list[Sum], *, by_parts: bool) -> tuple[Flux, ...]:
                 lead = part.terms[0][1]
                 shape = Sum.collect((term, value / lead) for term, value in part.terms)
                 entries.setdefault(shape, []).append(LinearEntry(target, lead, derivative))
-    return tuple(Flux(shape, tuple(found)) for shape, found in entries.items())
+    return tuple(NonlinearFlux(shape, tuple(found)) for shape, found in entries.items())
 
 
 def integrated(expression: Sum, outer: Jet) -> dict[Jet, Sum]:
