@@ -29,7 +29,12 @@ def projection_matrices(
         symbols(system.projection.rows),
         (symbols(system.projection.columns) / masses).mT,
     )
-    return np.eye(len(system.variables)) - columns @ np.linalg.pinv(rows @ columns) @ rows
+    coupling = rows @ columns
+    if len(system.projection.rows) == 1:
+        inverse = (coupling != 0) / np.where(coupling == 0, 1, coupling)
+    else:
+        inverse = np.linalg.pinv(coupling)
+    return np.eye(len(system.variables)) - columns @ inverse @ rows
 
 
 def admissible(

@@ -25,7 +25,7 @@ _MOST_ROWS, _MOST_PIXELS = 8, 400
 _ZOOM = 10  # Wavelengths.
 
 
-class Measured(NamedTuple):
+class MeasuredFrame(NamedTuple):
     """One frame. `found` has its rows of `patterns` by property, and none if nothing shows."""
 
     member: int
@@ -67,7 +67,7 @@ def measured(
 
 
 @memoized
-def _measured(view: PlotView, frame: int, member: int, variable: str) -> Measured:
+def _measured(view: PlotView, frame: int, member: int, variable: str) -> MeasuredFrame:
     own = replace(view, member=member)
     data = view.field.data[[variable]].isel({**own.place, "t": [view.kept[frame]]})
     # One frame alone might pass for periodic where the series does not.
@@ -75,7 +75,7 @@ def _measured(view: PlotView, frame: int, member: int, variable: str) -> Measure
     table = patterns(data, bc=bc)
     field = view.quantity(variable)[0] * (len(view.variables) > 1)
     name = ", ".join(filter(None, [field, view.time.reading(frame), own.where]))
-    return Measured(member, view.kept[frame], variable, name, table.set_index("property"))
+    return MeasuredFrame(member, view.kept[frame], variable, name, table.set_index("property"))
 
 
 def frames_and_spectra(
@@ -95,7 +95,9 @@ def frames_and_spectra(
     return figure
 
 
-def _row(view: PlotView, row: Measured, whole: Axes, zoom: Axes, plane: Axes, radial: Axes) -> None:
+def _row(
+    view: PlotView, row: MeasuredFrame, whole: Axes, zoom: Axes, plane: Axes, radial: Axes
+) -> None:
     picture = Picture.of(view, view.field, row.variable, row.member, row.frame).trimmed()
     assert picture
     # With no pattern, the spectra reach the grid's shortest wave.

@@ -78,7 +78,7 @@ class SpectralSystem:
 
     @cached_property
     def projector(self) -> np.ndarray | None:
-        return projector(self.splitting.system, self.basis, self.masses)
+        return projector(self.splitting.system, self.basis)
 
     @cached_property
     def matrices(self) -> np.ndarray:

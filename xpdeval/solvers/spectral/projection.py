@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpdeval.equation.constraints import Operators
+from xpdeval.numerics.projection import projection_matrices
 from xpdeval.numerics.symbols import operator_symbol
 from xpdeval.numerics.system import System, Unsolvable
 from xpdeval.solvers.spectral.basis import Basis
 
 
-def projector(system: System, basis: Basis, masses: np.ndarray) -> np.ndarray | None:
+def projector(system: System, basis: Basis) -> np.ndarray | None:
     """1 - G (C G)⁻¹ C as (variable, variable, mode). It leaves the mean alone where C G is 0."""
     waves = basis.wavevector
     for divisor in system.divisors:
@@ -20,17 +20,8 @@ def projector(system: System, basis: Basis, masses: np.ndarray) -> np.ndarray | 
     if system.projection is None:
         return None
 
-    def symbols(lines: tuple[Operators, ...]) -> np.ndarray:
-        each = [[operator_symbol(op, waves, basis.names) for _, op in line] for line in lines]
-        return np.reshape(each, (len(lines), -1, basis.size))
-
-    rows, columns = symbols(system.projection.rows), symbols(system.projection.columns) / masses
-    coupling = np.einsum("cvk,mvk->kcm", rows, columns)
-    if not np.linalg.det(coupling[basis.mean_index]):
-        coupling[basis.mean_index], rows[..., basis.mean_index] = np.eye(len(rows)), 0
-    inverse = 1 / coupling if len(rows) == 1 else np.linalg.inv(coupling)
-    removed = np.einsum("mvk,kmc,cwk->vwk", columns, inverse, rows, optimize=True)
-    found = np.eye(len(masses))[..., None] - removed
+    matrices = projection_matrices(system, waves, basis.names)
+    found = np.moveaxis(matrices.reshape(basis.size, *matrices.shape[-2:]), 0, -1)
     return np.ascontiguousarray(found if found.imag.any() else found.real)
 
 
