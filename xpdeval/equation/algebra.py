@@ -36,6 +36,7 @@ _EVEN |= SPIKES.keys() - _ODD
 _OF_A_NUMBER: dict[str, Callable[[Number], Number]] = {
     "abs": abs,
     "sign": lambda z: z / abs(z) if z else 0.0,
+    **dict.fromkeys(SPIKES, lambda z: 0.0 / abs(z)),  # It has no value at zero.
     "conj": lambda z: z.conjugate(),
     "re": lambda z: z.real,
     "im": lambda z: z.imag,
