@@ -3,6 +3,10 @@ from ._version import __version__ as __version__
 from .equation import Equation as Equation
 from .equation import EquationError as EquationError
 from .equation import read_equations as read_equations
+from .evaluation.benchmarking.benchmark import benchmark as benchmark
+from .evaluation.benchmarking.catalogue import problems as problems
+from .evaluation.benchmarking.program import Program as Program
+from .evaluation.benchmarking.summary import summarize as summarize
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluator import Evaluator as Evaluator
 from .evaluation.fitting.fit import fit as fit

@@ -58,6 +58,8 @@ class Code(enum.StrEnum):
     PARTLY_NOISE = enum.auto()
     GREY_LEVELS = enum.auto()
     NEEDS_PERIODIC_BOX = enum.auto()
+    METHOD_FAILED = enum.auto()
+    TRUTH_UNRESOLVED = enum.auto()
 
 
 _CODES = frozenset(Code)
@@ -131,6 +133,7 @@ SENTENCES: Mapping[Code, str] = {
         "scores {:.2g}"
     ),
     Code.PARTLY_NOISE: "it explains only {:.0%} of what sets the frames apart from filtered noise",
+    Code.TRUTH_UNRESOLVED: "it is unresolved for the true law too, as under chaos",
     Code.GREY_LEVELS: "grey levels are not heights, so a misfit may be the instrument's",
     Code.BUILDS_UP: (
         "the error is small over the first tenth of the record, then builds up: under chaos any "

@@ -13,6 +13,7 @@ import pandas as pd
 
 from xpdeval.evaluation.verdict.contest import BLOCK_PAIRS, Contest, PairResults
 from xpdeval.evaluation.verdict.scores import UNCREDITED, Score, pooled, remark, scores, tidy
+from xpdeval.evaluation.verdict.trials import compares_methods, rank_methods
 from xpdeval.study.caveats import Code
 
 _SIZES = ("n_terms", "weighted_complexity", "tree_size")
@@ -29,9 +30,15 @@ def rank(table: pd.DataFrame) -> pd.DataFrame:
     One that blows up or is ill-posed comes after all that do not. `pareto` marks those for which
     no other fits better and is as simple, or fits as well and is simpler.
 
+    Where a candidate is a method, whose equation differs between trials, the order is that of
+    `summarize`'s mean rank, and size plays no part. Methods that it cannot tell apart share a rank,
+    unless one fails more often or recovers the true terms less often.
+
     It reads only the table's columns, so the table may be concatenated or read back from CSV.
     """
-    table = tidy(table)
+    given, table = table, tidy(table)
+    if compares_methods(given, table):
+        return rank_methods(given)
     standing = Standing.of(table, scores(table).values())
     if apart := standing.unrelated():
         warnings.warn(

@@ -66,8 +66,17 @@ class Score:
         return self.caveats[Code.COMPACT].number if Code.COMPACT in self.caveats else self.value
 
 
-def tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with no gaps in its text, and a `cell` number for its `by` columns and repeats."""
+def extra_columns(table: pd.DataFrame) -> list[Any]:
+    """Those that tell its cells apart. A trial's `equation` and `seconds` are results."""
+    usual = {*COLUMNS, *_KEY, "index", "equation", "seconds"}
+    return [c for c in table.columns if c not in usual and not str(c).startswith("Unnamed:")]
+
+
+def tidy(table: pd.DataFrame, *, copies: bool = False) -> pd.DataFrame:
+    """The table with no gaps in its text, and a `cell` number for its `by` columns and repeats.
+
+    Rows that only repeat others are left out, unless `copies` are wanted.
+    """
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
             f"Expected the DataFrame that evaluate returns, not {type(table).__name__}."
@@ -79,8 +88,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
         )
     if table.empty:
         raise ValueError("The table has no rows.")
-    usual = {*COLUMNS, *_KEY, "index"}
-    by = [c for c in table.columns if c not in usual and not str(c).startswith("Unnamed:")]
+    by = extra_columns(table)
     cell = table.groupby(by, dropna=False, sort=False).ngroup().to_numpy() if by else 0
     rows = table.reindex(columns=[*COLUMNS, "scenario", "case", "draw"]).reset_index(drop=True)
     _check_names(rows.assign(cell=cell))
@@ -97,7 +105,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
             map(caveats_of_format_1, old.label, old.value, old.note)
         )
     rows["label"] = common_labels(rows)
-    return _repeats_apart(rows.assign(cell=cell))
+    return _repeats_apart(rows.assign(cell=cell), copies)
 
 
 def common_labels(rows: pd.DataFrame) -> pd.Series:
@@ -106,7 +114,7 @@ def common_labels(rows: pd.DataFrame) -> pd.Series:
     return rows.label.map({label: plain.get(label, label) for label in rows.label.unique()})
 
 
-def _repeats_apart(rows: pd.DataFrame) -> pd.DataFrame:
+def _repeats_apart(rows: pd.DataFrame, copies: bool) -> pd.DataFrame:
     """Tables of several data sets repeat their keys, and are read as the members of an ensemble.
 
     A label that only repeats its values is no further evidence.
@@ -116,7 +124,7 @@ def _repeats_apart(rows: pd.DataFrame) -> pd.DataFrame:
         return rows
     copied = rows.duplicated([*_KEY, "cell", "value"]).groupby([rows.label, rows.case, repeat])
     rows = rows.assign(cell=rows.cell + repeat * (rows.cell.max() + 1))
-    return rows[~copied.transform("all")].reset_index(drop=True)
+    return rows if copies else rows[~copied.transform("all")].reset_index(drop=True)
 
 
 def _check_names(rows: pd.DataFrame) -> None:

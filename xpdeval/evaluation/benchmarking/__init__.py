@@ -1,0 +1,1 @@
+"""Comparing discovery methods over problems, noise and seeds."""
