@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 # Tests run a process per core; threaded BLAS on top of that only fights for the cores.
@@ -14,6 +15,14 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """One cache for the session and not the user's. Workers and subprocesses inherit it."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="xpdeval-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["XPDEVAL_CACHE"] = cache.name
 
 
 @pytest.fixture(autouse=True)
