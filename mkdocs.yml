@@ -23,6 +23,7 @@ nav:
       - guides/generalisation.md
       - guides/images.md
       - guides/flows.md
+      - guides/methods.md
       - guides/search.md
       - guides/reports.md
       - guides/simulate.md

@@ -43,7 +43,7 @@ class Program:
     command
         Text, or a list of words. ``{data}`` stands for the file of noisy data, and ``{output}`` for
         the file in which the program leaves its equation; without that, the equation is all that it
-        prints. ``{problem}`` and ``{seed}`` are filled in too. An exit code other than 0 is a crash.
+        prints. ``{problem}`` and ``{seed}`` are filled in too. It must exit with the code 0.
     data_format
         ``"csv"`` (a row for each point, with a header), ``"nc"``, ``"mat"`` or ``"npz"``.
     output_format
