@@ -20,6 +20,7 @@ NEEDS = {
     "6-learned-evaluators": ("neuralop", "safetensors", "torch", "transformers"),
     "7-measurements-to-a-paper": (),
     "8-judging-a-flow": (),
+    "9-comparing-methods": ("pysindy",),
 }
 MACHINE = re.compile(r"/(tmp|home|root|work|Users|var)/|site-packages|\d+(\.\d+){3}|localhost")
 

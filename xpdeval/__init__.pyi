@@ -26,6 +26,7 @@ from .numerics.conditions import Robin as Robin
 from .reporting import plot as plot
 from .reporting.comparison import compare as compare
 from .reporting.report import report as report
+from .reporting.summary_table import summary_to_latex as summary_to_latex
 from .simulation.simulate import simulate as simulate
 from .simulation.surrogate import Surrogate as Surrogate
 from .simulation.synthetic import synthetic_sem as synthetic_sem

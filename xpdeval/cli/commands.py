@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 from argparse import Namespace
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 import xpdeval as xe
-from xpdeval.cli import inputs, terminal, values
+from xpdeval.cli import inputs, terminal, trials, values
 from xpdeval.fields.tidy import CHUNK_BYTES, EAGER_BYTES
 
 
@@ -53,13 +52,7 @@ def fit(arguments: Namespace) -> None:
 
     tables, piped = (".csv", ".tsv"), arguments.output == "-"
     kinds = {"output": (*tables, ".tex"), "comparison": tables, "report": (".html", ".htm")}
-    paths = {option: vars(arguments)[option] for option in kinds if vars(arguments)[option]}
-    if piped:
-        del paths["output"]
-    for option in paths:
-        inputs.check_output(arguments, kinds[option], option)
-    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
-        raise ValueError("--output and --comparison name the same file. Give each its own.")
+    paths = inputs.outputs(arguments, kinds)
     data = inputs.data(arguments)
     assert data is not None
     found = xe.fit(inputs.models(arguments), data, **inputs.fitting(arguments))
@@ -72,6 +65,35 @@ def fit(arguments: Namespace) -> None:
         else:
             write_csv(found.constants if option == "output" else found.comparison, path)
         print(f"Wrote {path}.", file=sys.stderr if piped else sys.stdout, flush=True)
+
+
+def benchmark(arguments: Namespace) -> None:
+    """Compare discovery methods on built-in problems, over levels of noise and seeds."""
+    from xpdeval.reporting.escaping import csv_text, write_csv
+
+    if arguments.list:
+        print(terminal.frame(xe.problems()[["problem", "dims", "boundary", "equation"]]))
+        return
+    options, by = trials.options(arguments), trials.by(arguments)
+    tables, piped = (".csv", ".tsv"), arguments.output == "-"
+    kinds = {"output": tables, "summary": (*tables, ".tex"), "path": ()}
+    paths = inputs.outputs(arguments, kinds, trials.files_read(arguments))
+    methods = trials.methods(arguments)
+    with trials.cluster(arguments):
+        table = xe.benchmark(methods, **options)
+    # The table first: a study of hours must not be lost to anything that follows.
+    if piped:
+        sys.stdout.write(csv_text(table))
+    elif "output" in paths:
+        write_csv(table, paths["output"])
+    summary = xe.summarize(table, by)
+    if paths.get("summary", "").lower().endswith(".tex"):
+        xe.summary_to_latex(summary, paths["summary"])
+    elif "summary" in paths:
+        write_csv(summary, paths["summary"])
+    wrote = "\n".join(f"Wrote {path}." for option, path in paths.items() if option != "path")
+    blocks = filter(None, [*terminal.methods_compared(table, summary), wrote])
+    print(*blocks, sep="\n\n", file=sys.stderr if piped else sys.stdout)
 
 
 def simulate(arguments: Namespace) -> None:

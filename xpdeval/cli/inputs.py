@@ -7,7 +7,7 @@ import glob
 import os
 import re
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,26 @@ from xpdeval.fields.tidy import EAGER_BYTES, as_dataset, axis_dims, counted_in, 
 Data = xr.DataArray | xr.Dataset
 
 
+def outputs(
+    arguments: Namespace, kinds: dict[str, tuple[str, ...]], also_read: Iterable[str] = ()
+) -> dict[str, str]:
+    """The files that are asked for, by option. `kinds` holds the suffixes that each may have."""
+    paths = {option: vars(arguments)[option] for option in kinds if vars(arguments)[option]}
+    if paths.get("output") == "-":
+        del paths["output"]
+    owners: dict[Path, str] = {}
+    for option, path in paths.items():
+        check_output(arguments, kinds[option], option, also_read)
+        if (first := owners.setdefault(Path(path).expanduser().resolve(), option)) != option:
+            raise ValueError(f"--{first} and --{option} name the same file. Give each its own.")
+    return paths
+
+
 def check_output(
-    arguments: Namespace, suffixes: tuple[str, ...] = (), option: str = "output"
+    arguments: Namespace,
+    suffixes: tuple[str, ...] = (),
+    option: str = "output",
+    also_read: Iterable[str] = (),
 ) -> None:
     """Fail before the work is done, and never write over an input."""
     output, given = vars(arguments)[option], vars(arguments)
@@ -34,7 +52,7 @@ def check_output(
     named += [_named_file(item)[1] for item in given.get("prediction", ())]
     patterns = [os.path.expanduser(name) for name in named]
     read = [match for pattern in patterns for match in glob.glob(pattern, recursive=True)]
-    read += [*named, *filter(None, map(given.get, ("truth", "dictionary")))]
+    read += [*named, *also_read, *filter(None, map(given.get, ("truth", "dictionary")))]
     # A file in a folder may be a link to one elsewhere.
     read += [each.path for folder in filter(os.path.isdir, read) for each in os.scandir(folder)]
     target = check_destination(output, filter(os.path.exists, map(os.path.expanduser, read)))
@@ -133,7 +151,7 @@ def _named_file(item: str) -> tuple[str, str]:
 def _equation_options(arguments: Namespace, field: Data | None) -> dict[str, Any]:
     params = values.pairs("--param", arguments.param)
     unobserved = _unobserved(arguments, field)
-    return _stated(
+    return stated(
         fields=[*map(str, field), *unobserved] if isinstance(field, xr.Dataset) else None,
         format=arguments.format,
         params={name: values.number("--param", text) for name, text in params.items()} or None,
@@ -194,8 +212,8 @@ def _noise(texts: list[str] | None) -> Any:
 
 def solving(arguments: Namespace) -> dict[str, Any]:
     """The options that `simulate` and `evaluate` share, where the user gave them."""
-    given = _stated(**{f.name: vars(arguments).get(f.name) for f in dataclasses.fields(xe.Solver)})
-    return _stated(
+    given = stated(**{f.name: vars(arguments).get(f.name) for f in dataclasses.fields(xe.Solver)})
+    return stated(
         bc=values.boundary(arguments.bc),
         solver=xe.Solver(**given) if given else None,
         time_unit=arguments.time_unit,
@@ -205,7 +223,7 @@ def solving(arguments: Namespace) -> dict[str, Any]:
 def scoring(arguments: Namespace, field: Data | None) -> dict[str, Any]:
     """The options of `evaluate`, where the user gave them."""
     by = arguments.by
-    return solving(arguments) | _stated(
+    return solving(arguments) | stated(
         truth=_truth(arguments, field),
         metrics=values.metrics(arguments.metrics) if arguments.metrics else None,
         dictionary=_dictionary(arguments.dictionary),
@@ -248,7 +266,7 @@ def fitting(arguments: Namespace) -> dict[str, Any]:
 
     observe = arguments.observe
     lone = len(observe) == 1 and "=" not in observe[0]
-    return solving(arguments) | _stated(
+    return solving(arguments) | stated(
         constants=arguments.constants and split(arguments.constants),
         guess=by_constant("guess", values.number),
         bounds=by_constant("bounds", values.interval),
@@ -264,7 +282,7 @@ def fitting(arguments: Namespace) -> dict[str, Any]:
     )
 
 
-def _stated(**options: Any) -> dict[str, Any]:
+def stated(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 

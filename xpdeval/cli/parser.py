@@ -65,6 +65,25 @@ _OPTIONS: dict[str, list[tuple]] = {
         ("--observe", "[SIGNAL=]TEXT", "what the instrument records, as in 'a*u + b'", list),
         ("--loss", "NAME", "for outliers: soft_l1, huber, cauchy or arctan"),
     ],
+    "methods": [
+        ("-m --method", "[NAME=]MODULE:FUNCTION", "a function; MODULE may be a .py file", list),
+        ("--program", "NAME=COMMAND", "as in 'mine=Rscript find.R {data} {output}'", list),
+        ("--data-format", "KIND", "what programs are handed: csv, nc, mat or npz"),
+        ("--output-format", "SUFFIX", "the kind of file that programs write; by default txt"),
+        ("--format", "TOOL", "the tool that printed a program's equation, where that is not plain"),
+    ],
+    "trials": [
+        ("--problems", "NAME,NAME", "built-in problems; by default all", list),
+        ("--noise-levels", "SHARE,SHARE", "by default 0,0.01,0.1"),
+        ("--noise-kind", "KIND", "additive or multiplicative"),
+        ("--subsample", "[DIM=]N", "methods see every N-th point, as in 2 or t=4,x=2"),
+        ("--seeds", "N", "how many draws of the noise, by default 5; or a list of their seeds"),
+        ("--metrics", "NAME,NAME", "what to score, as for evaluate", list),
+        ("--timeout", "S", "the seconds that a method may take for one trial", float),
+        ("--path", "FILE", "where finished trials are stored, so that a second run resumes"),
+        ("--workers", "N", "run trials on this many local Dask workers", int),
+        ("--scheduler", "ADDRESS", "run trials on the Dask cluster at this address"),
+    ],
     "judging": [
         ("--expect", "PROPERTY[=false]", "what the physics should do, as in conserves_mass", list),
     ],
@@ -160,6 +179,11 @@ def build_parser() -> argparse.ArgumentParser:
     add(*output, metavar="FILE", help="the constants: a .csv, .tsv or .tex file, or - for CSV")
     add("--comparison", metavar="FILE", help="the comparison of the models: a .csv or .tsv file")
     add("--report", metavar="FILE", help="an HTML page, with the plots")
+    add = command(commands.benchmark, "", "methods", "trials")
+    add("--list", action="store_true", help="list the built-in problems, and run nothing")
+    add("--by", metavar="NAME,NAME", help="summarise each problem, noise or seed by itself")
+    add(*output, metavar="FILE", help="the whole table: a .csv or .tsv file, or - for CSV")
+    add("--summary", metavar="FILE", help="the summary: a .csv, .tsv or .tex file")
     add = command(commands.simulate, "*", "start and times", "equations", *shared)
     add(*output, metavar="FILE", required=True, help="a .nc file or a .zarr store")
     command(commands.describe, "+", "reading the data")

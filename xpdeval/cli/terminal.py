@@ -36,6 +36,26 @@ def results(table: pd.DataFrame) -> str:
     return "\n\n".join(blocks)
 
 
+def methods_compared(table: pd.DataFrame, summary: pd.DataFrame) -> list[str]:
+    """Blocks of text: the summary, the ranking, and why each method first gave no equation."""
+    from xpdeval.evaluation.verdict.rank import rank
+    from xpdeval.reporting.summary_table import summary_cells
+    from xpdeval.study.caveats import Code
+
+    cells = pd.concat(
+        (values + " " + intervals for values, intervals in summary_cells(summary)),
+        ignore_index=True,
+    )
+    lost = table[table.caveats == Code.METHOD_FAILED.value].drop_duplicates("candidate")
+    ranking = rank(table).rename(columns={"candidate": "method"})[["rank", "method", "reason"]]
+    where = "{0.candidate} on {0.problem}, noise {0.noise:g}, seed {0.seed}: {0.note}".format
+    return [
+        f"Summary, with 95% intervals; p is against the best\n{frame(cells)}",
+        f"Ranking over all trials\n{frame(ranking)}",
+        "\n".join(one_line(where(row)) for row in lost.itertuples()),
+    ]
+
+
 def _said_once(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """A row that is the same in every cell of `by`, as a symmetry's is, stands for them all."""
     cells = len(rows[by].drop_duplicates())

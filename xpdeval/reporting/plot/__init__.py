@@ -4,6 +4,7 @@ Each takes `ax=`, and returns its Axes, or its Figure if it has several panels.
 """
 
 from xpdeval.reporting.plot.fits import fit, fit_residuals, profiles
+from xpdeval.reporting.plot.methods import critical_difference, recovery
 from xpdeval.reporting.plot.tables import (
     coefficients,
     convergence,
@@ -16,11 +17,13 @@ from xpdeval.reporting.plot.tables import (
 __all__ = [
     "coefficients",
     "convergence",
+    "critical_difference",
     "curves",
     "fit",
     "fit_residuals",
     "front",
     "profiles",
+    "recovery",
     "scenarios",
     "scorecard",
 ]
