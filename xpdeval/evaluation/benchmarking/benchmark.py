@@ -10,6 +10,8 @@ import numbers
 import os
 import pickle
 import sys
+import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, NamedTuple
@@ -33,6 +35,8 @@ from xpdeval.metrics.catalogue import select
 
 # How often a trial is sent again after Dask has given it up for the workers that died under it.
 _RESUBMISSIONS = 2
+# On a worker, by study and thread: starting one takes longer than most trials.
+_PROCESSES: dict[str, dict[int, Isolated]] = {}
 
 
 class _TrialKey(NamedTuple):
@@ -187,10 +191,10 @@ def _on_cluster(
     # Not scattered: the scheduler can make a task's result again when its worker is lost.
     names = {trial.problem for trial in waiting}
     held = {name: client.submit(_itself, scorers[name], pure=False) for name in names}
-    running, tries = as_completed(), {}
+    running, tries, study = as_completed(), {}, uuid.uuid4().hex
 
     def submit(trial: _TrialKey, count: int) -> None:
-        arguments = protocol, held[trial.problem], tuple(trial), waiting[trial]
+        arguments = study, protocol, held[trial.problem], tuple(trial), waiting[trial]
         running.add(future := client.submit(_whole_trial, *arguments, pure=False))
         tries[future] = trial, count
 
@@ -205,6 +209,7 @@ def _on_cluster(
                 yield trial, *future.result()
     finally:
         client.cancel(list(tries))
+        client.run(_release, study, on_error="ignore")
 
 
 def _itself(scorer: Scorer) -> Scorer:
@@ -212,11 +217,16 @@ def _itself(scorer: Scorer) -> Scorer:
 
 
 def _whole_trial(
-    protocol: _Protocol, scorer: Scorer, trial: tuple[Any, ...], found: Attempt | None
+    study: str, protocol: _Protocol, scorer: Scorer, trial: tuple[Any, ...], found: Attempt | None
 ) -> tuple[Attempt, Records]:
-    with contextlib.closing(Isolated()) as process:
-        found = found or protocol.run(scorer, _TrialKey(*trial), process)
+    process = _PROCESSES.setdefault(study, {}).setdefault(threading.get_ident(), Isolated())
+    found = found or protocol.run(scorer, _TrialKey(*trial), process)
     return found, scorer.rows(found)
+
+
+def _release(study: str) -> None:
+    for process in _PROCESSES.pop(study, {}).values():
+        process.close()
 
 
 def _table(stored: Mapping[_TrialKey, Any]) -> pd.DataFrame:

@@ -69,18 +69,20 @@ def _proportion(flags: np.ndarray) -> tuple[float, float, float]:
 
 
 def _mean_rank(ranks: np.ndarray, methods: int) -> tuple[float, float, float]:
-    """With Student's interval."""
+    """With Student's interval, or if the ranks hardly vary, room for 3/n of trials to differ."""
     from scipy.special import stdtrit
 
     mean, count = ranks.mean(), len(ranks)
     reach = stdtrit(count - 1, 0.975) * ranks.std(ddof=1) / count**0.5 if count > 1 else math.inf
+    reach = max(reach, 3 / count)
     return mean, max(mean - reach, 1), min(mean + reach, methods)
 
 
 def _median(values: np.ndarray) -> tuple[float, float, float]:
-    """With the order statistics that bound it, which under six values are only their range."""
+    """With the order statistics that bound it. The range of five values does so to 94%."""
     from scipy.stats import binom
 
     values, count = np.sort(values), len(values)
     outside = max(int(binom.ppf(0.025, count, 0.5)) - 1, 0)
-    return values[[(count - 1) // 2, count // 2]].mean(), values[outside], values[-1 - outside]
+    ends = (values[outside], values[-1 - outside]) if count > 4 else (-math.inf, math.inf)
+    return values[[(count - 1) // 2, count // 2]].mean(), *ends
