@@ -82,4 +82,5 @@ def _runs(name: str) -> xr.Dataset:
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    """Of the recipe too, so that a file made while one was being edited is never used."""
+    return hashlib.sha256(repr(RECIPES[path.stem]).encode() + path.read_bytes()).hexdigest()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -12,7 +13,6 @@ import xarray as xr
 from xpdeval.simulation.simulate import simulate
 from xpdeval.solvers.settings import Solver
 
-_SOLVER = Solver(rtol=1e-9)
 _TAU = 2 * math.pi
 
 
@@ -32,6 +32,7 @@ class Recipe:
     dims: tuple[str, ...] = ("x",)
     fields: tuple[str, ...] = ("u",)
     chaotic: bool = False
+    rtol: float = 1e-9
     #: The closed law that makes the data, if the truth takes the velocity as given.
     vorticity_law: str = ""
 
@@ -47,7 +48,7 @@ class Recipe:
         if self.truth.startswith("u_tt"):
             start["u_t"] = 0 * start.u
         law = self.vorticity_law or self.truth
-        solved = simulate(law, start, t, bc=self.boundary, solver=_SOLVER)
+        solved = simulate(law, start, t, bc=self.boundary, solver=Solver(rtol=self.rtol))
         order = ("member", "t", *self.dims)
         values = [solved[name].transpose(*order).values for name in evolved]
         if self.vorticity_law:
@@ -81,32 +82,33 @@ def _velocity(w: np.ndarray, length: float) -> list[np.ndarray]:
     return [np.fft.ifft2(1j * factor * psi).real for factor in (k, -k[:, None])]
 
 
-def _plane(truth: str, duration: float, **rest: object) -> Recipe:
-    shape = {"dims": ("x", "y"), "points": 32, "frames": 36, "modes": 2}
-    return Recipe(truth, duration, **shape | rest)  # type: ignore[arg-type]
-
+_plane = partial(Recipe, dims=("x", "y"), points=48, frames=36, modes=3)
+_walled = partial(Recipe, points=65, modes=6)
 
 RECIPES = {
     "advection": Recipe("u_t = -0.8*u_x", 4, modes=5),
-    "heat": Recipe("u_t = 0.2*u_xx", 3, points=65, modes=6, boundary="dirichlet"),
-    "wave": Recipe("u_tt = 0.64*u_xx", 6, points=65, modes=5, boundary="dirichlet"),
+    "heat": _walled("u_t = 0.2*u_xx", 3, boundary="dirichlet"),
+    # A tighter tolerance takes minutes between walls.
+    "wave": _walled("u_tt = 0.64*u_xx", 6, boundary="dirichlet", rtol=1e-8),
     "burgers": Recipe("u_t = -u*u_x + 0.1*u_xx", 2, modes=3),
-    "kdv": Recipe("u_t = -6*u*u_x - u_xxx", 3, length=30, amplitude=0.2),
+    "kdv": Recipe("u_t = -6*u*u_x - u_xxx", 3, length=30, points=192, amplitude=0.2),
     "kuramoto_sivashinsky": Recipe(
-        "u_t = -u*u_x - u_xx - u_xxxx", 40, 36, frames=101, modes=6, amplitude=1.2, chaotic=True
-    ),
-    "allen_cahn": Recipe("u_t = 0.1*u_xx + u - u^3", 3, points=65, modes=6, boundary="neumann"),
-    "cahn_hilliard": Recipe("u_t = (u^3 - u)_xx - 0.5*u_xxxx", 6, 20, modes=5, amplitude=0.3),
-    "fisher": Recipe(
-        "u_t = 0.1*u_xx + u - u^2",
-        3,
-        points=65,
+        "u_t = -u*u_x - u_xx - u_xxxx",
+        40,
+        length=36,
+        points=192,
+        frames=201,
         modes=6,
-        mean=0.3,
-        amplitude=0.1,
-        boundary="neumann",
+        amplitude=1.2,
+        chaotic=True,
     ),
+    "allen_cahn": _walled("u_t = 0.1*u_xx + u - u^3", 3, boundary="neumann"),
+    "cahn_hilliard": Recipe(
+        "u_t = (u^3 - u)_xx - 0.5*u_xxxx", 6, length=20, modes=5, amplitude=0.3
+    ),
+    "fisher": _walled("u_t = 0.1*u_xx + u - u^2", 3, mean=0.3, amplitude=0.1, boundary="neumann"),
     "porous_medium": Recipe("u_t = 0.1*(u^2)_xx", 2, modes=3, mean=1, amplitude=0.3),
+    # The real and imaginary parts, since few methods take complex data.
     "schrodinger": Recipe(
         "u_t = -0.5*v_xx - u^2*v - v^3; v_t = 0.5*u_xx + u^3 + u*v^2", 2, modes=2, fields=("u", "v")
     ),
@@ -114,19 +116,21 @@ RECIPES = {
     "fitzhugh_nagumo": Recipe(
         "u_t = 0.1*u_xx + u - u^3 - v; v_t = 0.05*v_xx + 0.4*u - 0.2*v", 5, fields=("u", "v")
     ),
+    "advection_diffusion": _plane("u_t = -0.5*u_x + 0.3*u_y + 0.05*u_xx + 0.1*u_yy", 2),
     "reaction_diffusion": _plane(
-        "u_t = 0.1*∇²u + u - u^3 - u*v^2 + u^2*v + v^3; v_t = 0.1*∇²v + v - u^3 - u*v^2 - u^2*v - v^3",
+        "u_t = 0.1*∇²u + u - u^3 - u*v^2 + u^2*v + v^3; "
+        "v_t = 0.1*∇²v + v - u^3 - u*v^2 - u^2*v - v^3",
         1.5,
+        modes=2,
         amplitude=0.4,
         fields=("u", "v"),
     ),
-    "swift_hohenberg": _plane(
-        "u_t = -0.7*u - 2*∇²u - ∇⁴u - u^3", 2, length=16, modes=3, amplitude=0.3
-    ),
+    "swift_hohenberg": _plane("u_t = -0.7*u - 2*∇²u - ∇⁴u - u^3", 4, length=16, amplitude=0.3),
     "navier_stokes": _plane(
         "w_t = -u*w_x - v*w_y + 0.05*∇²w",
         2,
-        modes=3,
+        points=40,
+        frames=31,
         amplitude=1,
         fields=("w", "u", "v"),
         vorticity_law="w_t = -psi_y*w_x + psi_x*w_y + 0.05*∇²w; ∇²psi = -w",
