@@ -37,6 +37,7 @@ nav:
       - reference/verdict.md
       - reference/grammar.md
       - reference/formats.md
+      - reference/problems.md
       - reference/noise.md
       - reference/fitting.md
       - reference/properties.md

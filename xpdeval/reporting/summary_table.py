@@ -27,8 +27,7 @@ def summary_to_latex(
 
     Each value has its 95% interval beneath it, and `n` counts the trials. The best method of a
     group is bold only if `p_value` tells it apart from every other. A median of ∞ means that at
-    least half of the trials gave no trusted score. Under six trials, a median's interval is only
-    their range.
+    least half of the trials gave no trusted score. Under five trials a median is unbounded.
 
     Parameters
     ----------

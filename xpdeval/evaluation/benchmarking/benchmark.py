@@ -28,7 +28,7 @@ from xpdeval.evaluation.benchmarking.attempt import Attempt, Method, attempt
 from xpdeval.evaluation.benchmarking.corruption import Corruption
 from xpdeval.evaluation.benchmarking.isolation import Isolated
 from xpdeval.evaluation.benchmarking.problem import BenchmarkProblem
-from xpdeval.evaluation.benchmarking.scoring import METRICS, Records, Scorer
+from xpdeval.evaluation.benchmarking.scoring import METRICS, ProblemScorer, Records
 from xpdeval.evaluation.benchmarking.store import TrialStore
 from xpdeval.evaluation.rows import COLUMNS
 from xpdeval.metrics.catalogue import select
@@ -55,7 +55,7 @@ class _Protocol:
     timeout: float | None
     isolate: bool
 
-    def run(self, scorer: Scorer, trial: _TrialKey, process: Isolated) -> Attempt:
+    def run(self, scorer: ProblemScorer, trial: _TrialKey, process: Isolated) -> Attempt:
         data = self.corruption.applied(scorer.problem, trial.noise, trial.seed)
         offered = {"problem": trial.problem, "seed": trial.seed}
         where = process if self.isolate else None
@@ -127,7 +127,7 @@ def benchmark(
     chosen, levels, draws = select(metrics), _levels(noise_levels), _seeds(seeds)
     labels = [metric.label() for metric in chosen]
     with contextlib.closing(TrialStore(path)) as store:
-        scorers = {problem.name: Scorer(problem, chosen) for problem in _problems(problems)}
+        scorers = {problem.name: ProblemScorer(problem, chosen) for problem in _problems(problems)}
         _check_strides(protocol.corruption, subsample, scorers.values())
         marks = {name: _fingerprint(scorer.problem) for name, scorer in scorers.items()}
         product = itertools.product(scorers, levels, draws, protocol.methods)
@@ -161,7 +161,9 @@ def benchmark(
 
 
 def _finished(
-    protocol: _Protocol, scorers: Mapping[str, Scorer], waiting: Mapping[_TrialKey, Attempt | None]
+    protocol: _Protocol,
+    scorers: Mapping[str, ProblemScorer],
+    waiting: Mapping[_TrialKey, Attempt | None],
 ) -> Iterator[tuple[_TrialKey, Attempt, Records | None]]:
     """A method's result comes first without its rows, so that it is kept even if they never are."""
     if client := _client():
@@ -183,7 +185,7 @@ def _client() -> Any:
 def _on_cluster(
     client: Any,
     protocol: _Protocol,
-    scorers: Mapping[str, Scorer],
+    scorers: Mapping[str, ProblemScorer],
     waiting: Mapping[_TrialKey, Attempt | None],
 ) -> Iterator[tuple[_TrialKey, Attempt, Records]]:
     from distributed import KilledWorker, as_completed
@@ -212,12 +214,16 @@ def _on_cluster(
         client.run(_release, study, on_error="ignore")
 
 
-def _itself(scorer: Scorer) -> Scorer:
+def _itself(scorer: ProblemScorer) -> ProblemScorer:
     return scorer
 
 
 def _whole_trial(
-    study: str, protocol: _Protocol, scorer: Scorer, trial: tuple[Any, ...], found: Attempt | None
+    study: str,
+    protocol: _Protocol,
+    scorer: ProblemScorer,
+    trial: tuple[Any, ...],
+    found: Attempt | None,
 ) -> tuple[Attempt, Records]:
     process = _PROCESSES.setdefault(study, {}).setdefault(threading.get_ident(), Isolated())
     found = found or protocol.run(scorer, _TrialKey(*trial), process)
@@ -270,7 +276,7 @@ def _check(protocol: _Protocol) -> None:
             ) from None
 
 
-def _check_strides(corruption: Corruption, asked: Any, scorers: Iterable[Scorer]) -> None:
+def _check_strides(corruption: Corruption, asked: Any, scorers: Iterable[ProblemScorer]) -> None:
     dims = {"t", "x", "y", "z"}.union(*(scorer.problem.data.dims for scorer in scorers))
     if isinstance(asked, Mapping) and (stray := dict(corruption.strides).keys() - dims):
         raise ValueError(f"subsample= names {min(stray)!r}, which is a dim of no problem.")

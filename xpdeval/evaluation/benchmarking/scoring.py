@@ -30,7 +30,7 @@ _HELD_OUT = {"scenario": "ic", "case": "held out", "question": "Q4"}
 _BLANK = dict.fromkeys(NUMBERS, math.nan)
 
 
-class Scorer:
+class ProblemScorer:
     """Each equation is scored alone and once, so a row owes nothing to the order of the trials."""
 
     def __init__(self, problem: BenchmarkProblem, metrics: Sequence[Metric]) -> None:
@@ -39,7 +39,7 @@ class Scorer:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer, (self.problem, self._metrics)
+        return ProblemScorer, (self.problem, self._metrics)
 
     @cached_property
     def reading(self) -> tuple[Any, ...]:
