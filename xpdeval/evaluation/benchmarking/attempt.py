@@ -69,7 +69,7 @@ def _called(
 def _parameters(method: Method) -> set[str]:
     """Past the first, which takes the data."""
     try:
-        _, *others = (*inspect.signature(method).parameters.values(), None)
+        others = list(inspect.signature(method).parameters.values())[1:]
     except ValueError:  # A compiled function may have no signature.
         return set()
-    return {p.name for p in others if p and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return {p.name for p in others if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}

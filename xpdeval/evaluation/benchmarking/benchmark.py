@@ -208,7 +208,8 @@ def _on_cluster(
             if isinstance(future.exception(), KilledWorker) and count < _RESUBMISSIONS:
                 submit(trial, count + 1)
             else:
-                yield trial, *future.result()
+                attempt, rows = future.result()
+                yield trial, attempt, rows
     finally:
         client.cancel(list(tries))
         client.run(_release, study, on_error="ignore")

@@ -28,8 +28,8 @@ class Corruption:
     def of(cls, kind: str, subsample: int | Mapping[str, int] | None) -> Corruption:
         if kind not in KINDS:
             raise ValueError(f"noise_kind must be {' or '.join(map(repr, KINDS))}, not {kind!r}.")
-        every = dict.fromkeys("txyz", 1 if subsample is None else subsample)
-        strides = subsample if isinstance(subsample, Mapping) else every
+        given = 1 if subsample is None else subsample
+        strides = given if isinstance(given, Mapping) else dict.fromkeys("txyz", given)
         if not all(isinstance(n, int | np.integer) and n > 0 for n in strides.values()):
             raise ValueError(
                 f'subsample= takes a whole stride, or one by dim as in {{"t": 2}}: {subsample!r}.'
@@ -48,7 +48,7 @@ class Corruption:
         for field in [data] if lone else data.data_vars.values():
             # A coefficient that is given is no measurement.
             if level and any(canonical_name(dim) == "t" for dim in field.dims):
-                field.variable.data = self._noisy(field.values, level, rng)
+                field.variable.data = self._noisy(np.asarray(field), level, rng)
         parts = [data, *data.coords.values(), *([] if lone else data.data_vars.values())]
         for part in parts:
             part.attrs = {name: part.attrs[name] for name in _HARMLESS if name in part.attrs}

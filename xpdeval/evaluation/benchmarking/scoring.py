@@ -58,7 +58,9 @@ class ProblemScorer:
             m for m in self._metrics if m.definition.needs in (("data",), ("data", "equation"))
         ]
         stated = [metric for metric in self._metrics if metric not in solved]
-        parts = [(self._evaluator(problem.data, stated, **truth), {})] if stated else []
+        parts: list[tuple[Evaluator, dict[str, Any]]] = (
+            [(self._evaluator(problem.data, stated, **truth), {})] if stated else []
+        )
         rows = _records(parts, truth)
         if unread := next((r for r in rows if Code.UNREADABLE in r["caveats"].split()), None):
             raise ValueError(f"The truth of {problem.name!r} {unread['note']}")
