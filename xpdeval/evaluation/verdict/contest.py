@@ -66,6 +66,8 @@ class LabelScores:
     predictive: bool
     #: Empty for a scenario's score.
     metric: str
+    #: What the data's noise adds to each value, where that differs between laws.
+    floors: np.ndarray | None = None
 
     def mean(self, candidate: int, beside: int) -> float:
         """As in the table, over the cells that both candidates have."""
@@ -77,6 +79,10 @@ class LabelScores:
         with np.errstate(invalid="ignore", divide="ignore"):
             gaps = self.values[second] - self.values[first]
             shared = ~np.isnan(gaps)
+            if self.floors is not None:
+                # A law loses nothing by letting more noise through, and gains nothing by it.
+                beyond = gaps - (self.floors[second] - self.floors[first])
+                gaps = np.clip(beyond, np.minimum(gaps, 0), np.maximum(gaps, 0))
             gaps = np.where(shared, gaps, 0)
             variances = self.uncertainties[second] ** 2 + self.uncertainties[first] ** 2
             if self.shared.size:
@@ -186,6 +192,8 @@ class Contest:
             np.copyto(lead, np.nansum(advantages, axis=0), where=open_pairs)
             used[open_pairs] = index
         settled = ~beats & ~outdone & (lead > 0) & (self.terms[first] >= self.terms[second])
+        # `bic` has no floor, so it cannot put a law with no run ahead of one that was run.
+        settled &= self.noisy[first] >= self.noisy[second]
         if settled.any():
             settled &= _wins(np.array([e.advantage(first, second) for e in self.criteria]))
         # Between laws of one size there is no simplicity to fall back on, and each gained as much
@@ -291,4 +299,9 @@ def _evidence(
             where = f" for {scenario} {case}" if scenario else ""
             predictive = metric in (*_RUN_ERRORS, *_OF_SHAPE)
             numbers = sign, values, uncertainties, shared
-            yield LabelScores(label + of + where, *numbers, predictive, "" if scenario else metric)
+            floors = np.zeros(values.shape) if metric in RESIDUALS else None
+            if floors is not None:
+                truncation = [data_error(read_caveats(c)) for c in own.caveats]
+                floors[at] = np.nan_to_num(own.expected.to_numpy() - truncation, posinf=0.0)
+            own_metric = "" if scenario else metric
+            yield LabelScores(label + of + where, *numbers, predictive, own_metric, floors)
