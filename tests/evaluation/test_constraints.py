@@ -194,3 +194,36 @@ def test_a_definition_is_written_out():
 def test_a_constraint_that_determines_nothing_is_refused(text, cause):
     with pytest.raises(ValueError, match=cause):
         xe.Equation(text)
+
+
+def forced(force):
+    return navier_stokes(0.05).replace("∇²u;", f"∇²u + {force};")
+
+
+def shear_flow(amplitude):
+    """u = a(t) sin 2y, which advection leaves alone."""
+    (x, y), t = box(24), times(2, 21)
+    u = (amplitude(t) * np.sin(2 * y) + 0 * x).transpose("t", "x", "y")
+    return xr.Dataset({"u": u, "v": 0 * u})
+
+
+def test_kolmogorov_forcing_spins_a_flow_up_as_its_closed_form_does():
+    flow = shear_flow(lambda t: (1 - np.exp(-0.2 * t)) / 0.2)
+    table = xe.evaluate(forced("sin(2*y)"), flow, metrics=["nmse", "weak_residual"])
+    table = table[table.variable == "all"]
+    assert list(table.status) == ["ok", "ok"] and table.value.max() < 1e-8
+
+
+@pytest.mark.parametrize("force", ["9.81", "b"])
+def test_a_force_that_the_pressure_holds_is_not_charged_to_the_law(force):
+    flow = shear_flow(lambda t: np.exp(-0.2 * t))
+    flow["b"] = 0 * flow.u + 9.81
+    row = xe.evaluate(forced(force), flow, metrics="nmse").iloc[-1]
+    assert row.status == "skipped" and "mean pressure gradient" in row.note
+    assert nmse(forced("b - mean(b)"), flow) < 1e-8
+    assert nmse(forced(force), flow.assign(u=flow.u + 9.81 * flow.t)) < 1e-8
+
+
+def test_a_pressure_from_one_row_of_taps_is_no_obstacle():
+    flow = shear_flow(lambda t: np.exp(-0.2 * t))
+    assert nmse(navier_stokes(0.05), flow.assign(p=flow.v.where(flow.y == 0))) < 1e-8

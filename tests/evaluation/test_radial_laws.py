@@ -154,3 +154,15 @@ def test_the_command_line(tmp_path, capsys):
     mode(j0).rename("u").to_netcdf(path := str(tmp_path / "plain.nc"))
     assert not main(["evaluate", path, "-e", DISC, "--metrics", "nmse"])
     assert "u_rr" in capsys.readouterr().out
+
+
+def test_a_law_that_lets_less_noise_through_does_not_beat_the_true_one():
+    t = r = np.linspace(0, 1, 41)
+    modes = ((1, 1), (2, -0.6), (3, 0.2))
+    c = sum(a * np.sinc(n * r) * np.exp(-0.1 * (n * np.pi) ** 2 * t[:, None]) for n, a in modes)
+    c = xr.DataArray(c + np.random.default_rng(0).normal(0, 0.005, c.shape).T, {"t": t, "r": r})
+    laws = {
+        "true": "u_t = 0.1*(u_rr + 2*u_r/r)",
+        "no diffusion": "u_t = 0.171*u_r/r + 1.98*u^2*u_r",
+    }
+    assert list(xe.rank(xe.evaluate(laws, c)).query("rank == 1").candidate) == ["true"]

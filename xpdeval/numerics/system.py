@@ -19,11 +19,11 @@ class Unsolvable(ValueError):
 class NeedsPeriodicBox(Unsolvable):
     """The equation could be run elsewhere, so nothing is held against it."""
 
-    def __str__(self) -> str:
-        return (
-            "a law with constraints is run only on a whole, even, periodic box, since the data "
-            "gives no boundary condition for the fields that they determine: read weak_residual"
-        )
+
+NO_PERIODIC_BOX = (
+    "a law with constraints is run only on a whole, even, periodic box, since the data gives no "
+    "boundary condition for the fields that they determine: read weak_residual"
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,12 @@ from xpdeval.equation.leaves import has_memory, is_nonlocal
 from xpdeval.equation.spikes import spikes
 from xpdeval.equation.terms import Coordinate, Law
 from xpdeval.numerics.stability.posedness import ill_posed_reason, objection
-from xpdeval.numerics.system import NeedsPeriodicBox, Unsolvable, first_order_system
+from xpdeval.numerics.system import (
+    NO_PERIODIC_BOX,
+    NeedsPeriodicBox,
+    Unsolvable,
+    first_order_system,
+)
 from xpdeval.numerics.window import of_members
 from xpdeval.solvers import accuracy
 from xpdeval.solvers.composite import Absent, Divided, IllPosed, Paired, with_noise
@@ -30,7 +35,7 @@ def engine_for(ivp: IVP, solver: Solver, stopwatch: Stopwatch, *, companion: boo
     if they blow up there and `unresolved` if they do not. Those with a front that borders on zero
     are solved by finite differences, and those with no start sit out."""
     if ivp.equation.constraints and (ivp.boundary.region is not None or not ivp.grid.fourier):
-        raise NeedsPeriodicBox
+        raise NeedsPeriodicBox(NO_PERIODIC_BOX)
     if ivp.forcing_noise and companion:
         # Noise in a given field moves a run as noise in its start does, so the companion feels it.
         quiet, noise = replace(ivp, forcing_noise={}), (ivp.forcing_noise, ivp.seed)

@@ -92,8 +92,8 @@ class Case:
 
     def run(self, comparison: Comparison = TRACK) -> Run:
         """The record of this candidate against the data. Reading it makes the row simulated."""
-        if self.data.cannot_run(self.equation):
-            raise NeedsPeriodicBox
+        if why := self.data.cannot_run(self.equation):
+            raise NeedsPeriodicBox(why)
         self.usage.data = self.usage.run = True
         self.usage.pointwise |= comparison.pointwise
         run = self.study.run(self.candidate, comparison)

@@ -21,11 +21,14 @@ from xpdeval.numerics.conditions import Boundary
 from xpdeval.numerics.gaps import lasting_holes
 from xpdeval.numerics.grid import Grid
 from xpdeval.numerics.noise.model import NoiseModel
+from xpdeval.numerics.system import NO_PERIODIC_BOX
 from xpdeval.simulation.boundary import resolve_boundary, with_region
 from xpdeval.solvers.accuracy import Accuracy
 from xpdeval.solvers.settings import Solver
 from xpdeval.study.cells import Cells
 from xpdeval.study.known_start import by_variable, field_of, start_values, with_unobserved
+from xpdeval.study.mean_flow import held_mean_flow
+from xpdeval.study.memo import memoized
 from xpdeval.study.options import Options
 from xpdeval.study.scales import read_scales
 from xpdeval.study.statistics import Statistic
@@ -120,15 +123,22 @@ class Observations:
         marked = (n for n in self.field.variables if "info_bar_rows" in data.attrs | data[n].attrs)
         return frozenset(marked)
 
-    @cached_property
-    def is_periodic_box(self) -> bool:
-        """Whether Fourier modes span the domain: no walls, no uneven points and no obstacle."""
-        sampled = self.probe.runs.values.values() if self.probe.missing else ()
+    @memoized
+    def is_periodic_box(self, equation: Equation) -> bool:
+        """No walls, no uneven points, and no obstacle in the fields that the equation reads."""
+        read = (*equation.variables, *equation.given) if self.probe.missing else ()
+        sampled = (self.probe.runs.values[name] for name in read if name in self.field.variables)
         whole = self.grid.fourier and self.boundary.region is None
         return whole and not any(lasting_holes(values).any() for values in sampled)
 
-    def cannot_run(self, equation: Equation | None) -> bool:
-        return bool(equation and equation.constraints and not self.is_periodic_box)
+    @memoized
+    def cannot_run(self, equation: Equation | None) -> str:
+        """Why a law with constraints gets no run on this data; empty if it does."""
+        if not (equation and equation.constraints):
+            return ""
+        if not self.is_periodic_box(equation):
+            return NO_PERIODIC_BOX
+        return held_mean_flow(equation.laws, self.probe.runs, self.grid)
 
     @cached_property
     def shortest_step(self) -> float:

@@ -58,8 +58,8 @@ def first_frames(study: Study, members: int = 1) -> Window:
 
 def data_start(study: Study, equation: Equation, members: int = 1) -> dict[str, np.ndarray]:
     """The state from which `evaluate` runs the equation, for the members of `first_frames`."""
-    if study.data.cannot_run(equation):
-        raise NeedsPeriodicBox
+    if why := study.data.cannot_run(equation):
+        raise NeedsPeriodicBox(why)
     window, numbers = first_frames(study, members), np.array(_with_a_start(study, members))
     return dict(study.plan.start(window, 0, equation, study.options.seed, members=numbers).values)
 

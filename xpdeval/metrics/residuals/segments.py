@@ -60,8 +60,8 @@ class Restarted(Input):
             raise Undefined("needs at least two frames")
         if why := case.data.lacks(case.equation.variables):
             raise Undefined(why)
-        if case.data.cannot_run(case.equation):
-            raise NeedsPeriodicBox
+        if why := case.data.cannot_run(case.equation):
+            raise NeedsPeriodicBox(why)
         if has_memory(case.equation.laws):
             raise Undefined("a fractional derivative in time needs the past, which a restart loses")
         return cls(case, restarts)

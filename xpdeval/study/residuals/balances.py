@@ -50,7 +50,7 @@ def tested_laws(data: Observations, equation: Equation, form: str) -> tuple[Law,
     if not free.projection and measured.issuperset(equation.determined):
         return tuple(replace(law, constraints=None) for law in equation.laws)
     solved = any(isinstance(factor, Inverse) for law in free.laws for factor in law.rhs.walk())
-    if solved and not data.is_periodic_box:
+    if solved and not data.is_periodic_box(equation):
         raise Missing(
             f"{', '.join(equation.determined)} follows from the data only on a whole periodic box: "
             "measure it, or state the law for the velocity",

@@ -179,13 +179,18 @@ def _peers(study: Study, form: str, equation: Equation | None) -> _Peers | None:
 def _groups(study: Study, form: str, holed: bool) -> dict[Equation, _Peers]:
     groups: dict[frozenset, _Peers] = {}
     for equation in study.equations if len(study.equations) > 1 else ():
-        terms = _terms(_laws(study, [equation], form))
-        if form == "weak":
-            terms = {inner for term in terms for *_, inner in divergence_form(term)}
+        terms = _evaluated(_terms(_laws(study, [equation], form)), form)
         lost = costly(leaves(terms), study.data) | singular_points(terms, study.data.grid)
         groups.setdefault(lost, _Peers([])).equations.append(equation)
     apart = groups.values() if len(groups) > 1 else ()
     return {equation: peers for peers in apart for equation in peers.equations}
+
+
+def _evaluated(terms: set[Term], form: str) -> set[Term]:
+    """What is computed on the grid: in weak form, what the test functions leave of each term."""
+    if form != "weak":
+        return terms
+    return {inner for term in terms for *_, inner in divergence_form(term)}
 
 
 def _terms(laws: Sequence[Law], *, with_lhs: bool = True) -> set[Term]:
@@ -214,7 +219,7 @@ def _common(
         "noisy": probe.noisy,
         "seed": study.options.seed,
         "is_complex": study.data.is_complex or any(map(has_complex_numbers, terms)),
-        "poles": singular_points(terms, study.data.grid),
+        "poles": singular_points(_evaluated(used, form), study.data.grid),
         "sparse": frozenset() if peers else _sparse_fields(study),
     }
 
