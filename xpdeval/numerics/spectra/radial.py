@@ -18,8 +18,9 @@ BLUR = 0.08
 _MOST_SHELLS = 4096
 # Along ln k: the widest peak that is a ring, and how far its band reaches each way.
 _WIDEST_RING, _RING_BAND = 1.6, 0.55
-# A ring stands this many standard errors above the background, and half as high again.
-_PROMINENT = 5.0
+# A ring stands this many standard errors above the background, and half as high again. Two of
+# them are chance, since the background follows the spectrum's troughs.
+_PROMINENT = 7.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,11 +182,16 @@ def ring_wavenumber(shells: Shells, power: np.ndarray, noise: np.ndarray) -> flo
     per_mode = power @ spread / white
     background = grey_opening(per_mode, round(_WIDEST_RING / (scale[1] - scale[0])), mode="nearest")
     # Half of a real frame's modes are free, and the blur spans seven steps of the scale.
-    error = background * np.maximum(_PROMINENT / np.sqrt(3.5 * white * shells.grid.size), 0.5)
-    prominent = (per_mode - background > error) & (scale > math.log(3 * shells.resolution))
-    excess = (per_mode - background) * white * prominent
+    error = 1 / np.sqrt(3.5 * white * shells.grid.size)
+    # Power scatters by a factor, so in shells of few modes its upper tail is long.
+    prominent = per_mode * np.exp(-np.maximum(_PROMINENT * error, math.log(1.5))) > background
+    prominent &= scale > math.log(3 * shells.resolution)
     signal = (power - noise) * high_pass(k, shells.cutoff)
-    found = np.exp(scale[excess.argmax()]) if excess.any() else dominant_wavenumber(k, k * signal)
+    found = dominant_wavenumber(k, k * signal)
+    # Specks interfere in faint rings, which must not displace cells that stand out by more.
+    rivals = np.fmax(prominent, band_pass(np.exp(scale), found))
+    if prominent[best := ((per_mode - background) * white * rivals).argmax()]:
+        found = np.exp(scale[best])
     for _ in range(2):
         found = dominant_wavenumber(k, signal * band_pass(k, found))
     return float(found)
