@@ -209,12 +209,13 @@ def morphology_distance(
     :math:`\ell`. They are taken from the ranks of the values, band-passed about the pattern's own
     wavelength, so that no increasing brightness curve, and no length scale, changes them. 0 is
     perfect; a lattice of holes lies about 0.7 from Gaussian noise and 1.2 from one of bumps. It is
-    `undefined` in 1-D.
+    `undefined` in 1-D. Along a trajectory, the prediction is first given the data's noise.
 
-    Against frames that are no trajectory, the runs get the Gaussian background (up to 75% of the
-    band's variance) and, for images, the bright edges that suit each frame best. A law that then
-    lies no nearer than noise with the data's own spectrum has the caveat `like_noise`, and earns
-    nothing. `expected` and the ensemble's options are as for `spectrum_distance`.
+    Against frames that are no trajectory, the runs get the pixel noise or Gaussian background (up
+    to 75% of the band's variance) and, for images, the bright edges that suit each frame best. A
+    law that then lies no nearer than noise with the data's own spectrum has the caveat
+    `like_noise`, and earns nothing. `expected` and the ensemble's options are as for
+    `spectrum_distance`.
     """
     if (dims := len(shapes.case.data.field.space)) < 2:
         raise Undefined("a pattern on a line has no shape")

@@ -122,7 +122,8 @@ def _score(
     status, note = "ok", distance.words(ours, theirs, ()) if distance.words else ""
     if distance.part == "morphology":
         edges, share = imaging_of(scale_fit.nearest_imaging(fs.mean_statistics(members), whole))
-        note += f", with {share:.0%} background" + f" and edges of {edges:.2g}" * bool(edges)
+        amount = "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+        note += f", with {amount} background" + f" and edges of {edges:.2g}" * bool(edges)
     if failure and ensemble.times[fit.step(snapshot.frame)] >= failure.time:
         status, note = "unresolved", failure.note
     elif not flat and ensemble.too_sharp(name, fit.step(snapshot.frame)):

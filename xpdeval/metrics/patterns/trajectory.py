@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from xpdeval.fields.probe import Probe
 from xpdeval.metrics.patterns import frame_statistics as fs
 from xpdeval.numerics.grid import Grid
-from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel
+from xpdeval.numerics.noise.model import NO_NOISE, NoiseModel, Stream
 from xpdeval.numerics.spectra.morphology import LENGTH, morphology, relief
 from xpdeval.numerics.spectra.orientation import FOLDS, orientational_order
 from xpdeval.numerics.spectra.radial import Shells, ring_wavenumber, shells_of
@@ -34,9 +35,13 @@ class _FrameSums(Comparison):
 
     part: fs.Part
     settings: tuple[tuple[str, Any], ...]
+    #: The share of the variance of each field's noise that the prediction is still to be given.
+    lacking: tuple[tuple[str, float], ...] = ()
 
     def sums(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {"sums": self.of(pair.prediction, pair.valid, pair.grid, pair.variable)}
+        lacking = dict(self.lacking).get(pair.variable, 0.0)
+        frames = _with_noise(pair, lacking) if lacking > 0 and pair.noise else pair.prediction
+        return {"sums": self.of(frames, pair.valid, pair.grid, pair.variable)}
 
     def of(self, frames: np.ndarray, valid: np.ndarray | None, grid: Grid, name: str) -> np.ndarray:
         """(member, frame, bin). The last bin is 1, and all are 0 if the frame has no statistic."""
@@ -58,6 +63,19 @@ class _FrameSums(Comparison):
                 found[at] = measure(frames[at], known, shells, setting)
             counted, found = np.isfinite(found).all(axis=-1), np.nan_to_num(found)
         return np.concatenate([found, counted[..., None]], axis=-1)
+
+
+def _with_noise(pair: Pair, lacking: float) -> np.ndarray:
+    """The prediction with the data's noise, which cannot be taken out of the data's level sets."""
+    draws = []
+    # Keyed by time, so that chunks do not matter.
+    for index, key in enumerate(pair.times.astype(float).view(np.uint64).tolist()):
+        draws.append(pair.noise.draw(pair.prediction[:, [index]], (0, Stream.FLOOR, key)))
+    heights, valid = fs.heights(pair.prediction), True if pair.valid is None else pair.valid
+    top = heights.max(pair.grid.array_axes, keepdims=True, where=valid, initial=-np.inf)
+    # A flat frame stays flat: it has no shape.
+    varies = ((heights < top) & valid).any(pair.grid.array_axes, keepdims=True)
+    return pair.prediction + math.sqrt(lacking) * varies * np.concatenate(draws, axis=1)
 
 
 def _morphology(
@@ -119,7 +137,10 @@ def observed(data: Observations, part: fs.Part, variable: str) -> _DataSums:
 
 
 def predicted(study: Study, part: fs.Part, candidate: Candidate) -> _FrameSums:
-    return _frame_sums(study.data, part, _own_noise(study, candidate))
+    own = _own_noise(study, candidate)
+    wanted = study.data.noise_models.items() if part == "morphology" else ()
+    lacking = tuple((n, 1 - (own.get(n, NO_NOISE).level / m.level) ** 2) for n, m in wanted if m)
+    return replace(_frame_sums(study.data, part, own), lacking=lacking)
 
 
 @memoized
