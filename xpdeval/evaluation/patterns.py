@@ -28,6 +28,8 @@ _LEAST_POLARITY, _SIGNIFICANT = 0.025, 4.0
 _STRIPED = 0.6
 # Below this angular moment, no direction prevails.
 _ORIENTED = 0.1
+_MEASURES = ("wavelength", *(f"order_{fold}" for fold in FOLDS), "orientation", "polarity")
+_BLANK = (*((name, math.nan) for name in _MEASURES), ("holes", 0), ("bumps", 0))
 
 
 def patterns(
@@ -35,7 +37,8 @@ def patterns(
 ) -> pd.DataFrame:
     """Measure the pattern of each frame: its wavelength, order, orientation and polarity.
 
-    Shading, debris and noise are allowed for. A frame in which nothing shows has no rows.
+    Shading, debris and noise are allowed for. Where nothing shows above the noise, `holes` and
+    `bumps` are 0 and the rest is NaN. A frame whose values are all missing has no rows.
 
     Returns
     -------
@@ -64,17 +67,26 @@ def patterns(
         study.gather(wanted.values())
     dims = {dim: field.labels["t"].name if dim == "t" else dim for dim in (*field.ensemble, "t")}
     for name, statistic in wanted.items():
-        for snapshot in study.total(statistic):
-            place = (*np.unravel_index(snapshot.member, field.ensemble_shape), snapshot.frame)
+        shown = {(s.member, s.frame): s for s in study.total(statistic)}
+        held = np.ones((field.n_members, len(field.times)), bool)
+        if len(shown) < held.size:  # Only then is the data read again.
+            known = field.data[name].notnull().any(field.space)
+            held = known.transpose(*dims).values.reshape(held.shape)
+        for member, frame in np.argwhere(held):
+            place = (*np.unravel_index(member, field.ensemble_shape), frame)
             labels = [observed.cells.values(dim)[at] for dim, at in zip(dims, place, strict=True)]
-            rows += [(*labels, name, *row) for row in _properties(snapshot, len(field.space))]
+            found = _properties(shown.get((member, frame)), len(field.space))
+            rows += [(*labels, name, *row) for row in found]
     columns = [*dims.values(), "variable", "property", "value", "uncertainty"]
     unused = [label for label in dims.values() if label not in (*data.coords, *data.dims)]
     table = pd.DataFrame(rows, columns=columns).astype({"value": float, "uncertainty": float})
     return table.drop(columns=unused + ["variable"] * (len(wanted) == 1))
 
 
-def _properties(snapshot: Snapshot, dims: int) -> Iterator[tuple[str, float, float]]:
+def _properties(snapshot: Snapshot | None, dims: int) -> Iterator[tuple[str, float, float]]:
+    if snapshot is None:
+        yield from ((name, value, math.nan) for name, value in _BLANK[: 1 if dims == 1 else None])
+        return
     whole = snapshot.whole
 
     def measured(of: Callable[[FrameStatistics], Any]) -> tuple[Any, Any]:

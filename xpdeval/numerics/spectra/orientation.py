@@ -70,7 +70,9 @@ def angular_moments(
     near = np.abs(np.log(shells.magnitudes.clip(1e-300) / wavenumber)) < _BAND
     power = np.abs(fft.fftn(shells.windowed(frame, valid))[near]) ** 2
     kx, ky = (np.broadcast_to(k, near.shape)[near] for k in shells.wavevectors[:2])
-    return np.exp(1j * np.outer(FOLDS, np.arctan2(ky, kx))) @ power / (power.sum() or np.nan)
+    if not power.any():
+        return np.full(len(FOLDS), complex(math.nan))
+    return np.exp(1j * np.outer(FOLDS, np.arctan2(ky, kx))) @ power / power.sum()
 
 
 def _lowest(wavenumbers: np.ndarray, highest: float) -> np.ndarray:

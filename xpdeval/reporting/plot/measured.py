@@ -26,7 +26,7 @@ _ZOOM = 10  # Wavelengths.
 
 
 class MeasuredFrame(NamedTuple):
-    """One frame. `found` has its rows of `patterns` by property, and none if nothing shows."""
+    """One frame. `found` has its rows of `patterns` by property."""
 
     member: int
     frame: int
@@ -40,7 +40,7 @@ class MeasuredFrame(NamedTuple):
 
     @property
     def kind(self) -> str:
-        if self.found.empty:
+        if math.isnan(self.wavelength):
             return "nothing above the noise"
         if self.found.value[["holes", "bumps"]].isna().any():
             return "too small to tell holes from bumps"
