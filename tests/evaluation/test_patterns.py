@@ -118,3 +118,91 @@ def test_a_trajectory_is_scored_on_its_own_run():
     laws = [PATTERNS["holes"], "u_t = 8*u^2*(0.3 - u) + ∇²u"]
     same, other = xe.evaluate(laws, u, metrics="morphology_distance", solver=loose).value
     assert same < 0.01 < other
+
+
+def frames_of(values, times):
+    x = np.arange(float(np.shape(values)[-1]))
+    return xr.DataArray(values, {"t": np.array(times, float), "y": x, "x": x})
+
+
+def grown(growth, nonlinear, step, dt, times, size):
+    """By exponential Euler steps from seeded noise, which is quicker than `simulate`."""
+    k = 2 * np.pi * np.fft.rfftfreq(size, step), 2 * np.pi * np.fft.fftfreq(size, step)[:, None]
+    z, frames = dt * growth(*k) + 1e-12, []
+    decay, weight = np.exp(z), dt * np.expm1(z) / z
+    for seed, time in enumerate(times):
+        modes = np.fft.rfft2(0.02 * np.random.default_rng(seed).standard_normal((size, size)))
+        for _ in range(round(time / dt)):
+            modes = decay * modes + weight * np.fft.rfft2(nonlinear(modes, k))
+        frames.append(np.fft.irfft2(modes))
+    return frames_of(frames / np.std(frames), times).assign_attrs(coherent=0)
+
+
+def test_specks_of_debris_do_not_displace_the_wavelength_of_cells():
+    def slopes(modes, k):
+        return -sum(np.fft.irfft2(1j * own * modes) ** 2 for own in k) / 2
+
+    cells = grown(lambda p, q: (p**2 + q**2) * (1 - p**2 - q**2), slopes, 0.9, 0.1, [30], 192)
+    clean = values(cells.pdeval.patterns())["wavelength"]
+    (y, x), rng = np.indices((192, 192)), np.random.default_rng(0)
+    places = rng.uniform(0, 192, (12, 3, 2, 1, 1))
+    specks = 7 * np.exp(-((((x - places[:, :, 0]) ** 2 + (y - places[:, :, 1]) ** 2) / 45) ** 2))
+    images = frames_of(cells.values + specks.sum(axis=1), range(12)).assign_attrs(info_bar_rows=0)
+    table = images.pdeval.patterns()
+    assert values(table)["wavelength"].tolist() == pytest.approx([clean] * 12, rel=0.05)
+    assert values(table)["holes"].all()
+
+
+ALIGNED = "u_t = 0.2*u - (1+∇²)²u - u^3 + 0.5*u_yy"
+
+
+@pytest.fixture(scope="module")
+def stripes():
+    def growth(p, q):
+        return 0.2 - (1 - p**2 - q**2) ** 2 - q**2 / 2
+
+    def cubic(modes, k):
+        return -(u := np.fft.irfft2(modes)) * u * u
+
+    return grown(growth, cubic, 0.55, 0.5, [60, 100], 160)
+
+
+def test_pixel_noise_on_aligned_stripes_is_not_charged_to_their_law(stripes):
+    noisy = stripes.copy(
+        data=stripes + 0.2 * np.random.default_rng(5).standard_normal(stripes.shape)
+    )
+    scales = {"x": 1 / 0.55, "t": 1, "u": "fit"}
+    row = noisy.pdeval.evaluate(ALIGNED, metrics="morphology_distance", scales=scales).iloc[0]
+    assert (row.status, row.caveats) == ("ok", "")
+    assert row.value < 1.5 * row.expected < 0.15
+
+
+def test_nor_is_it_on_a_trajectory(stripes):
+    start = 0.5 * stripes[1, :80, :80].drop_vars("t").drop_attrs()
+    start = start.assign_coords(x=0.55 * start.x, y=0.55 * start.y)
+    loose = xe.Solver(rtol=1e-3, refine=1)
+    u = xe.simulate(ALIGNED, start, np.r_[0, 30:36], solver=loose)[1:]
+    noisy = u + 0.07 * np.random.default_rng(5).standard_normal(u.shape)
+    table = xe.evaluate([ALIGNED, noisy, 0 * u], noisy, metrics="morphology_distance", solver=loose)
+    assert table.status.tolist() == ["ok", "ok", "undefined"]
+    assert table.value[0] < 0.08
+    assert table.value[1] == pytest.approx(0, abs=1e-9)
+
+
+def test_grey_levels_taken_for_the_field_are_named_as_the_cause(stripes):
+    options = {"scales": {"x": 1 / 0.55, "t": 1}, "solver": xe.Solver(max_evaluations=100)}
+    grey = stripes.copy(data=128 + 40 * stripes.values)
+    row = grey.pdeval.evaluate(ALIGNED, metrics=SMALL[0], **options).iloc[0]
+    assert row.status == "unresolved"
+    assert "u = 128" in row.note
+    assert "add {'u': 'fit'} to scales=" in row.note
+
+
+@pytest.mark.filterwarnings("error")
+def test_blank_and_noisy_frames_keep_their_rows_and_missing_ones_have_none(stripes):
+    noise = np.random.default_rng(0).standard_normal((160, 160))
+    u = frames_of([stripes[0], 0 * noise + 128, noise, np.nan * noise], range(4))
+    table = u.assign_attrs(info_bar_rows=0).pdeval.patterns()
+    assert table.t.value_counts().to_dict() == {0: 8, 1: 8, 2: 8}
+    for time in (1, 2):
+        assert values(table[table.t == time]).dropna().to_dict() == {"holes": 0, "bumps": 0}

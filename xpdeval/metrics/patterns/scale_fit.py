@@ -189,6 +189,15 @@ def fit_scales(case: Case, sampling: Sampling) -> ScaleFit:
             raise Undefined("there is no rate of growth to fit a time by: give scales={'t': ...}")
         times = _LADDER / pace
     ensemble = run_ensemble(case, sampling, means, wavenumber, rate, times)
+    stalled = (failure := ensemble.failure) and failure.status == "unresolved" and not rate
+    if failure and stalled and onset(laws, dims, dict.fromkeys(means, 0.0)):
+        level = ", ".join(f"{name} = {mean:.3g}" for name, mean in means.items())
+        free = ", ".join(f"{name!r}: 'fit'" for name in means)
+        note = (
+            f"the runs stall at the data's mean, {level}, and a pattern grows about 0 but not "
+            f"there: if the values are grey levels, add {{{free}}} to scales="
+        )
+        ensemble = replace(ensemble, failure=replace(failure, note=note))
     fits = [
         ScaleFit(ensemble, observed, elapsed, frozenset(relative), frozenset(centred), data.images)
     ]
