@@ -136,3 +136,11 @@ def test_patches_that_dead_pixels_form_by_chance_are_no_obstacle():
 def test_a_law_that_reaches_past_the_rim_is_not_run(law):
     (row,) = xe.evaluate(law, PIN, metrics="nmse").itertuples()
     assert row.status == "undefined" and "must be local" in row.note
+
+
+def test_edges_explain_nothing_where_no_run_follows_them():
+    t, x = np.linspace(0, 1, 21), np.linspace(0, 0.5, 33)
+    u = xr.DataArray(np.exp(x + t[:, None]), {"t": t, "x": x})
+    for scales, marked in ((None, True), ("fit", False)):
+        table = xe.evaluate("u_t = u_xx", u, metrics=["nmse"], bc="data", scales=scales)
+        assert table.caveats.str.contains("edges_explain").any() == marked

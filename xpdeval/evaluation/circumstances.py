@@ -58,6 +58,7 @@ def _caveats(rows: Rows, case: Case) -> Iterator[Caveat]:
         if size / _LARGE_MEAN > variation > max(_ABOVE_NOISE * noise, 1e-13 * size):
             yield Caveat(Code.LARGE_MEAN, (size / variation) ** _POWERS[rows.metric])
     driven = rows.tags.get("bc") == "data" and rows.metric in (*_POWERS, "nmse_centered")
+    driven = driven and not data.no_trajectory
     if driven and (factor := edge_flattery(data, case.variables, rows.metric not in _POWERS)):
         yield Caveat(Code.EDGES_EXPLAIN, factor ** (_POWERS.get(rows.metric, 2) / 2))
     if spikes := sum(data.spikes.get(name, 0) for name in case.variables):
