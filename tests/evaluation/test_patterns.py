@@ -206,3 +206,11 @@ def test_blank_and_noisy_frames_keep_their_rows_and_missing_ones_have_none(strip
     assert table.t.value_counts().to_dict() == {0: 8, 1: 8, 2: 8}
     for time in (1, 2):
         assert values(table[table.t == time]).dropna().to_dict() == {"holes": 0, "bumps": 0}
+
+
+def test_grey_levels_with_a_scale_to_be_fitted_are_not_the_states_of_a_law():
+    t, x = np.arange(3.0), np.arange(32) * np.pi / 16
+    grey = xr.DataArray(128 + 40 * np.sin(x + t[:, None]), {"t": t, "x": x})
+    for scales, posed in ((None, 0), ("fit", 1)):
+        table = xe.evaluate("u_t = (1 - u^2)*u_xx", grey, metrics="well_posed", scales=scales)
+        assert table.value.item() == posed

@@ -319,7 +319,9 @@ def well_posed(case: Case) -> Result:
     """
 
     def check(model: RealModel) -> Finding:
-        if (data := case.study.observations) is None:
+        data = case.study.observations
+        # Values whose scale is still to be fitted, such as grey levels, are not the law's states.
+        if data is None or data.fitted.issuperset(case.equation.variables):
             found = posedness(model.stated, model.dims)
         else:
             states = data.probe.runs.values
